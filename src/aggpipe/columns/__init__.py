@@ -1,0 +1,1 @@
+"""Batches of documents, and their lazily extracted, typed columns."""

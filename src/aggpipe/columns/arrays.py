@@ -1,0 +1,122 @@
+"""Arrays as one column of all their elements."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import chain
+from typing import Self
+
+import numpy as np
+
+from aggpipe.columns.base import Array, Column, Mask, Rows, View
+from aggpipe.columns.chained import Chained
+from aggpipe.columns.typed import int_array, mask_of
+from aggpipe.values.types import Value
+
+
+def spans(starts: Array, lengths: Array) -> Rows:
+    """The ranges `start` to `start + length`, end to end."""
+    ends = lengths.cumsum()
+    return np.arange(ends[-1] if len(ends) else 0) + np.repeat(starts - (ends - lengths), lengths)
+
+
+class Arrays(View):
+    """Row `i` owns the next `lengths[i]` elements.
+
+    A row that is not an array owns one element, itself. `loose` marks those rows, if there are any.
+    """
+
+    holds = frozenset({list})
+
+    def __init__(
+        self,
+        like: Column,
+        elements: Callable[[], Column],
+        lengths: Array,
+        loose: Mask | None = None,
+    ) -> None:
+        """`elements` is called late: there may be too many to list, and lengths may be enough."""
+        super().__init__(len(lengths))
+        self._elements, self.lengths = elements, lengths
+        self.loose = loose if loose is not None and loose.any() else None
+        self.clean, self.borrowed, self.name = like.clean, like.borrowed, like.name
+
+    @classmethod
+    def of(cls, elements: Column, lengths: Array, loose: Mask | None = None) -> Self:
+        return cls(elements, lambda: elements, lengths, loose)
+
+    @cached_property
+    def elements(self) -> Column:
+        return self._elements()
+
+    @classmethod
+    def read(cls, column: Column) -> Self:
+        only_arrays, rows, loose = column.types <= {list}, column.raw(), None
+        if not only_arrays:
+            loose = mask_of([type(row) is not list for row in rows])
+            rows = rows.copy()
+            for row in loose.nonzero()[0].tolist():
+                rows[row] = (rows[row],)
+        like, resident = column.like([]), column.resident
+
+        def elements() -> Column:
+            flat = like.like(list(chain.from_iterable(rows)))
+            flat.resident = resident
+            return flat
+
+        return cls(like, elements, int_array(map(len, rows), len(rows)), loose)
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        loose = [np.zeros(p.size, np.bool_) if p.loose is None else p.loose for p in parts]
+        lengths = np.concatenate([part.lengths for part in parts])
+        return cls(
+            Chained(parts),
+            lambda: Chained([p.elements for p in parts]),
+            lengths,
+            np.concatenate(loose),
+        )
+
+    @cached_property
+    def starts(self) -> Array:
+        return self.lengths.cumsum() - self.lengths
+
+    @cached_property
+    def owners(self) -> Rows:
+        """The row of each element."""
+        return np.repeat(np.arange(self.size), self.lengths)
+
+    def any(self, hits: Mask) -> Mask:
+        """Which rows own one of the marked elements."""
+        found = np.zeros(self.size, np.bool_)
+        found[self.owners[hits]] = True
+        return found
+
+    @property
+    def types(self) -> frozenset[type]:
+        return frozenset({list}) if self.loose is None else self.elements.types | {list}
+
+    def raw(self) -> list[Value]:
+        if not self.clean:
+            self.elements.types  # noqa: B018  (makes their top level canonical)
+        return self._assemble(self.elements.raw())
+
+    def exported(self, depth: int = 1) -> list[Value]:
+        return self._assemble(self.elements.exported(depth + 1))
+
+    def _assemble(self, elements: list[Value]) -> list[Value]:
+        bounds = zip(self.starts.tolist(), self.lengths.cumsum().tolist())
+        rows: list[Value] = [elements[start:end] for start, end in bounds]
+        for row in () if self.loose is None else self.loose.nonzero()[0].tolist():
+            rows[row] = rows[row][0]
+        return rows
+
+    def take(self, rows: Rows) -> Self:
+        lengths, loose = self.lengths[rows], None if self.loose is None else self.loose[rows]
+        return type(self)(
+            self, lambda: self.elements.take(spans(self.starts[rows], lengths)), lengths, loose
+        )
+
+    def _extract(self, name: str) -> Column:
+        return super()._extract(name) if self.loose is None else self.like(self.raw()).field(name)

@@ -1,0 +1,329 @@
+"""Columns: one value for each row of a batch. A batch is itself a column, of documents.
+
+A column never changes. It computes its fields and its typed views when first asked, and keeps them.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, repeat
+from operator import itemgetter
+from typing import Any, ClassVar, Final, Self, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aggpipe.values.canonical import (
+    ATOM_TYPES,
+    CANONICAL_TYPES,
+    are_canonical,
+    canonical,
+    exported,
+    recognise,
+)
+from aggpipe.values.size import POINTER, deep_size
+from aggpipe.values.types import MISSING, Opaque, Value
+
+Array: TypeAlias = NDArray[Any]
+Rows: TypeAlias = NDArray[np.intp]
+Mask: TypeAlias = NDArray[np.bool_]
+T = TypeVar("T")
+V = TypeVar("V", bound="View")
+
+DOCUMENTS_ONLY: Final[frozenset[type]] = frozenset({dict})
+_FEW_ROWS: Final = 64  # not worth extracting a whole resident column for
+
+
+class Column(ABC):
+    """The interface of every column."""
+
+    clean = True  # its values are known to be canonical
+    borrowed = False  # the caller or a collection keeps its values alive, not the query
+    resident = False  # it outlives one batch, so work on all of its rows pays off
+    name = ""  # the field it came from, for messages
+    metadata: Column | None = None  # of a batch: what `$meta` reads
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._cache: dict[Any, Any] = {}
+
+    def __len__(self) -> int:
+        return self.size
+
+    @abstractmethod
+    def raw(self) -> list[Value]:
+        """The values as they are, perhaps not canonical. Neither they nor the list may be changed."""
+
+    @property
+    @abstractmethod
+    def types(self) -> frozenset[type]:
+        """The canonical types among the values, and perhaps a few more."""
+
+    def values(self) -> list[Value]:
+        """The values in canonical form. Neither they nor the list may be changed."""
+        if self.clean:
+            return self.raw()
+        if Column not in self._cache:
+            types, raw = self.types, self.raw()
+            fine = are_canonical(raw, types)
+            self._cache[Column] = raw if fine else [canonical(value, self.name) for value in raw]
+        return self._cache[Column]  # type: ignore[no-any-return]
+
+    def exported(self, depth: int = 1) -> list[Value]:
+        """The values for the caller: they share nothing that can be changed with any input."""
+        return self.raw() if self.types <= ATOM_TYPES else exported(self.raw(), depth)
+
+    def take(self, rows: Rows) -> Column:
+        """The given rows, in that order. A row may be given more than once."""
+        return Taken(self, rows)
+
+    def gather(self, rows: Rows) -> Objects:
+        """Like `take`, but done now."""
+        if len(rows) * 4 < self.size and np.ndarray not in self._cache:
+            return self.like(list(map(self.raw().__getitem__, rows.tolist())))
+        if np.ndarray not in self._cache:
+            self._cache[np.ndarray] = np.fromiter(self.raw(), object, self.size)
+        return self.like(self._cache[np.ndarray][rows].tolist())
+
+    def like(self, items: list[Value], name: str | None = None) -> Objects:
+        """A column of values that were taken out of this one."""
+        name = self.name if name is None else name
+        return Objects(items, clean=self.clean, borrowed=self.borrowed, name=name)
+
+    def field(self, name: str) -> Column:
+        """That field of each document. Any other value, an array too, gives missing."""
+        if name not in self._cache:
+            self._cache[name] = self._extract(name)
+        return self._cache[name]  # type: ignore[no-any-return]
+
+    def _extract(self, name: str) -> Column:
+        return Constant(MISSING, self.size)
+
+    def prefetch(self, names: Sequence[str]) -> None:  # noqa: B027
+        """A hint that these fields are about to be read for every row."""
+
+    def view(self, kind: type[V]) -> V | None:
+        """The same values as a typed column, or None if that type cannot hold them all exactly."""
+        if isinstance(self, kind):
+            return self
+        if kind not in self._cache:
+            self._cache[kind] = self._derive(kind)
+        return self._cache[kind]  # type: ignore[no-any-return]
+
+    def _derive(self, kind: type[V]) -> V | None:
+        return kind.read(self)
+
+    def remember(self, compute: Callable[[Column], T]) -> T:
+        """`compute(self)`, kept for as long as the column."""
+        if compute not in self._cache:
+            self._cache[compute] = compute(self)
+        return self._cache[compute]  # type: ignore[no-any-return]
+
+    def has_cached(self, key: str | type[View]) -> bool:
+        return self._cache.get(key) is not None
+
+    def compacted(self) -> Column:
+        """An equal column that keeps nothing alive but its own rows, for stages that buffer."""
+        return self.like(self.raw())
+
+    def nbytes(self) -> int:
+        """The memory that holding this column costs the query, once it is compacted."""
+        return POINTER * self.size if self.borrowed else deep_size(self.raw())
+
+
+class View(Column):
+    """A column held in numpy arrays, which kernels compute on."""
+
+    holds: ClassVar[frozenset[type]]  # the types it is made for
+
+    @classmethod
+    @abstractmethod
+    def read(cls, column: Column) -> Self | None:
+        """Converts from Python objects, or declines."""
+
+    @classmethod
+    @abstractmethod
+    def join(cls, parts: Sequence[Self]) -> Self | None:
+        """Concatenates, or declines."""
+
+    @abstractmethod
+    def take(self, rows: Rows) -> Self: ...
+
+
+class Objects(Column):
+    """Python objects in a list."""
+
+    def __init__(
+        self,
+        items: list[Value],
+        *,
+        clean: bool = True,
+        borrowed: bool = False,
+        resident: bool = False,
+        name: str = "",
+        types: frozenset[type] | None = None,
+    ) -> None:
+        super().__init__(len(items))
+        self._items, self._types = items, types
+        self.clean, self.borrowed, self.resident, self.name = clean, borrowed, resident, name
+
+    def raw(self) -> list[Value]:
+        return self._items
+
+    @property
+    def types(self) -> frozenset[type]:
+        """Exact. From now on `raw()` has canonical types, at its top level."""
+        if self._types is None:
+            types = frozenset(map(type, self._items))
+            if not (self.clean or types <= CANONICAL_TYPES):
+                self._items = [recognise(item, self.name) for item in self._items]
+                self._cache.pop(np.ndarray, None)
+                types = frozenset(map(type, self._items))
+            self._types = types
+        return self._types
+
+    def gather(self, rows: Rows) -> Objects:
+        gathered = super().gather(rows)
+        if self._types is not None and len(self._types) == 1:
+            gathered._types = self._types
+        return gathered
+
+    def _child(self, items: list[Value], name: str) -> Column:
+        child = self.like(items, name)
+        child.resident = self.resident
+        return child
+
+    def _extract(self, name: str) -> Column:
+        if self.types == DOCUMENTS_ONLY:
+            return self._child(
+                list(map(dict.get, self._items, repeat(name), repeat(MISSING))), name
+            )
+        if Opaque in self.types:
+            next(item for item in self._items if type(item) is Opaque).refuse()
+        found = [item.get(name, MISSING) if type(item) is dict else MISSING for item in self._items]
+        return self._child(found, name)
+
+    def prefetch(self, names: Sequence[str]) -> None:
+        # One visit to each document costs far fewer cache misses than one per field.
+        wanted = [name for name in names if name not in self._cache]
+        if len(wanted) < 2 or self.size < _FEW_ROWS or self.types != DOCUMENTS_ONLY:
+            return
+        probes = self._items[:: self.size // 16]
+        wanted = [name for name in wanted if all(name in probe for probe in probes)]
+        if len(wanted) < 2:
+            return
+        try:
+            flat = list(chain.from_iterable(map(itemgetter(*wanted), self._items)))
+        except KeyError:
+            return
+        for position, name in enumerate(wanted):
+            self._cache[name] = self._child(flat[position :: len(wanted)], name)
+
+    def compacted(self) -> Column:
+        if self.resident and self.borrowed:
+            return self
+        compact = self.like(self._items)
+        compact._types = self._types
+        return compact
+
+
+class Constant(Column):
+    """One canonical value, in every row."""
+
+    def __init__(self, value: Value, size: int, single: Column | None = None) -> None:
+        """`single` is the value as a column of one row, whose views many batches can share."""
+        super().__init__(size)
+        self.value = value
+        self.single = single or Objects([value], types=frozenset({type(value)}))
+
+    def raw(self) -> list[Value]:
+        return [self.value] * self.size
+
+    @property
+    def types(self) -> frozenset[type]:
+        return self.single.types
+
+    def take(self, rows: Rows) -> Column:
+        return Constant(self.value, len(rows), self.single)
+
+    def _extract(self, name: str) -> Column:
+        return Constant(self.single.field(name).raw()[0], self.size)
+
+    def _derive(self, kind: type[V]) -> V | None:
+        single = self.single.view(kind)
+        return None if single is None else single.take(np.zeros(self.size, np.intp))
+
+    def compacted(self) -> Column:
+        return Constant(self.value, self.size, self.single)
+
+    def nbytes(self) -> int:
+        return POINTER * self.size
+
+
+class Taken(Column):
+    """Some rows of another column, left where they are until their objects are needed."""
+
+    def __init__(self, source: Column, rows: Rows) -> None:
+        super().__init__(len(rows))
+        self.source, self.rows = source, rows
+        self.clean, self.borrowed, self.name = source.clean, source.borrowed, source.name
+        self.resident = source.resident and self.size >= _FEW_ROWS
+        self._gathered: Objects | None = None
+
+    @property
+    def gathered(self) -> Objects:
+        if self._gathered is None:
+            self._gathered = self.source.gather(self.rows)
+        return self._gathered
+
+    @property
+    def _works_on_source(self) -> bool:
+        """Whether it is cheaper to compute on all of the source, and pick rows afterwards."""
+        return self.resident or self.size >= self.source.size
+
+    def raw(self) -> list[Value]:
+        return self.gathered.raw()
+
+    @property
+    def types(self) -> frozenset[type]:
+        return (self.source if self.clean and self._works_on_source else self.gathered).types
+
+    def take(self, rows: Rows) -> Column:
+        return Taken(self.source, self.rows[rows])
+
+    def _extract(self, name: str) -> Column:
+        if self.source.has_cached(name) or (
+            self._works_on_source and Opaque not in self.source.types
+        ):
+            return self.source.field(name).take(self.rows)
+        return self.gathered.field(name)
+
+    def prefetch(self, names: Sequence[str]) -> None:
+        if self._works_on_source:
+            self.source.prefetch(names)
+        elif wanted := [name for name in names if not self.source.has_cached(name)]:
+            self.gathered.prefetch(wanted)
+
+    def _derive(self, kind: type[V]) -> V | None:
+        if self._works_on_source or self.source.has_cached(kind):
+            whole = self.source.view(kind)
+            if whole is not None:
+                return whole.take(self.rows)
+            if not kind.holds & self.source.types:
+                return None
+        return self.gathered.view(kind)
+
+    def compacted(self) -> Column:
+        if self.resident and self.borrowed:
+            return Taken(self.source, self.rows)
+        return self.gathered.compacted()
+
+
+def slices(column: Column, size: int) -> Iterator[Column]:
+    """A column in consecutive pieces of at most `size` rows."""
+    if column.size <= size:
+        yield from [column] if column.size else []
+        return
+    for start in range(0, column.size, size):
+        yield column.take(np.arange(start, min(start + size, column.size)))

@@ -1,0 +1,57 @@
+"""Several columns end to end, joined only as far as they are read."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import chain
+
+from aggpipe.columns.base import Column, V
+from aggpipe.values.types import Value
+
+
+class Chained(Column):
+    """The rows of each part in turn."""
+
+    resident = True
+
+    def __init__(self, parts: Sequence[Column]) -> None:
+        super().__init__(sum(part.size for part in parts))
+        self.parts = parts
+        self.clean = all(part.clean for part in parts)
+        self.borrowed = all(part.borrowed for part in parts)
+        self.name = parts[0].name if parts else ""
+
+    @cached_property
+    def types(self) -> frozenset[type]:
+        return frozenset().union(*(part.types for part in self.parts))
+
+    @cached_property
+    def _items(self) -> list[Value]:
+        if not self.clean:
+            self.types  # noqa: B018  (makes each part's top level canonical)
+        return list(chain.from_iterable(part.raw() for part in self.parts))
+
+    def raw(self) -> list[Value]:
+        return self._items
+
+    def _extract(self, name: str) -> Column:
+        return Chained([part.field(name) for part in self.parts])
+
+    def prefetch(self, names: Sequence[str]) -> None:
+        for part in self.parts:
+            part.prefetch(names)
+
+    def _derive(self, kind: type[V]) -> V | None:
+        views = []
+        for part in self.parts:
+            if (view := part.view(kind)) is None:
+                return None
+            views.append(view)
+        return kind.join(views) if views else None
+
+    def compacted(self) -> Column:
+        return Chained([part.compacted() for part in self.parts])
+
+    def nbytes(self) -> int:
+        return sum(part.nbytes() for part in self.parts)

@@ -1,0 +1,110 @@
+"""Columns that repeat a few values: work on each distinct value once."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from itertools import count
+from operator import itemgetter
+from typing import Final, Self
+
+import numpy as np
+
+from aggpipe.columns.base import Array, Column, Constant, Objects, Rows, V, View
+from aggpipe.columns.chained import Chained
+from aggpipe.columns.typed import int_array
+from aggpipe.values.size import POINTER
+from aggpipe.values.types import NULLISH_TYPES, Opaque, Value
+
+# Python's equality tells all of these apart, as it does not 1, 1.0 and true.
+_CODABLE: Final = NULLISH_TYPES | {str, bool}
+
+
+def look_up(table: Mapping[Hashable, int], keys: Sequence[Hashable]) -> Array:
+    """`table[key]` for each key, as an array."""
+    found = itemgetter(*keys)(table) if len(keys) > 1 else [table[key] for key in keys]
+    return int_array(found, len(keys))
+
+
+def distinct(codes: Array, bound: int) -> tuple[Rows, Rows]:
+    """The codes below `bound` that occur, in order, and each row's position among them."""
+    if bound > 4 * len(codes) + 256:
+        return np.unique(codes, return_inverse=True)
+    occurs = np.zeros(bound, np.bool_)
+    occurs[codes] = True
+    used = occurs.nonzero()[0]
+    return used, codes if len(used) == bound else (occurs.cumsum() - 1).take(codes)
+
+
+class Coded(View):
+    """Row `i` holds `dictionary[codes[i]]`. Entries need not be distinct, nor all in use."""
+
+    holds = frozenset({str})
+
+    def __init__(self, dictionary: Column, codes: Rows) -> None:
+        super().__init__(len(codes))
+        self.dictionary, self.codes = dictionary, codes
+        self.clean, self.borrowed, self.name = (
+            dictionary.clean,
+            dictionary.borrowed,
+            dictionary.name,
+        )
+
+    @classmethod
+    def read(cls, column: Column) -> Self | None:
+        if not column.types <= _CODABLE:
+            return None
+        table: dict[Hashable, int] = defaultdict(count().__next__)
+        codes = look_up(table, column.raw())
+        return cls(Objects(list(table), borrowed=column.borrowed, name=column.name), codes)
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        parts = [part if len(part.dictionary) <= part.size else part.pruned() for part in parts]
+        starts = np.cumsum([0, *(len(part.dictionary) for part in parts)])
+        codes = np.concatenate([part.codes + start for part, start in zip(parts, starts)])
+        dictionary = Chained([part.dictionary for part in parts])
+        merged = cls.read(dictionary)
+        return cls(dictionary, codes) if merged is None else merged.take(codes)
+
+    def pruned(self) -> Self:
+        """Without the entries that no row uses."""
+        used, codes = distinct(self.codes, len(self.dictionary))
+        return self if codes is self.codes else type(self)(self.dictionary.take(used), codes)
+
+    @property
+    def types(self) -> frozenset[type]:
+        return self.dictionary.types
+
+    def raw(self) -> list[Value]:
+        if not self.clean:
+            self.dictionary.types  # noqa: B018  (makes its top level canonical)
+        return self.dictionary.gather(self.codes).raw()
+
+    def take(self, rows: Rows) -> Self:
+        return type(self)(self.dictionary, self.codes.take(rows))
+
+    def _extract(self, name: str) -> Column:
+        coded = self.pruned() if Opaque in self.types else self
+        return Coded(coded.dictionary.field(name), coded.codes)
+
+    def _derive(self, kind: type[V]) -> V | None:
+        entries = self.dictionary.view(kind)
+        return None if entries is None else entries.take(self.codes)
+
+    def compacted(self) -> Column:
+        pruned = self.pruned()
+        return Coded(pruned.dictionary.compacted(), pruned.codes)
+
+    def nbytes(self) -> int:
+        return POINTER * self.size + self.dictionary.nbytes()
+
+
+def repetitive(column: Column) -> Coded | None:
+    """The column as codes, if those are at hand or will be kept, and the values repeat enough."""
+    if isinstance(column, Constant):
+        return Coded(column.single, np.zeros(column.size, np.intp))
+    if not (column.resident or isinstance(column, Coded) or column.has_cached(Coded)):
+        return None
+    coded = column.view(Coded)
+    return coded if coded is not None and 2 * len(coded.dictionary) <= column.size else None

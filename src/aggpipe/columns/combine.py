@@ -1,0 +1,137 @@
+"""Columns from columns: end to end, interleaved, or along a path."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from aggpipe.columns.base import Column, Constant, Mask, Objects, Rows
+from aggpipe.columns.chained import Chained
+from aggpipe.columns.coded import Coded, repetitive
+from aggpipe.columns.documents import Annotated, Extended, Record, Selected, annotated, with_fields
+from aggpipe.columns.typed import ABSENT, NULL, Booleans, Dates, Numbers, Tagged, mask_of
+from aggpipe.values.paths import Path, follow, follow_documents, with_value
+from aggpipe.values.types import MISSING, NULLISH_TYPES, Missing, is_true, or_null
+
+
+def _join_records(records: Sequence[Record]) -> Record | None:
+    names = list(records[0].fields)
+    if any(list(record.fields) != names for record in records):
+        return None
+    fields = {name: concatenate([record.fields[name] for record in records]) for name in names}
+    return Record(fields, sum(record.size for record in records))
+
+
+def concatenate(parts: Sequence[Column]) -> Column:
+    """End to end. Documents that are not yet built stay that way if the parts are alike."""
+    if len(parts) < 2:
+        return parts[0] if parts else Objects([])
+    if any(part.metadata is not None for part in parts):
+        metadata = [Record({}, p.size) if p.metadata is None else p.metadata for p in parts]
+        return Annotated(concatenate([annotated(p, None) for p in parts]), concatenate(metadata))
+    if len(records := [p for p in parts if isinstance(p, Record)]) == len(parts):
+        if (record := _join_records(records)) is not None:
+            return record
+    elif len(extended := [p for p in parts if isinstance(p, Extended)]) == len(parts):
+        if (changes := _join_records([part.changes for part in extended])) is not None:
+            return Extended(concatenate([part.base for part in extended]), changes)
+    elif len(selected := [p for p in parts if isinstance(p, Selected)]) == len(parts):
+        (names, keep), *others = {(part.names, part.keep) for part in selected}
+        if not others:
+            return Selected(concatenate([part.base for part in selected]), names, keep)
+    return Chained(parts)
+
+
+def interleave(pieces: Sequence[tuple[Rows, Column]], size: int) -> Column:
+    """One column from pieces that each give some of its rows, in ascending order."""
+    pieces = [(rows, column) for rows, column in pieces if len(rows)]
+    if len(pieces) == 1:
+        return pieces[0][1]
+    sources: list[Column] = []
+    positions, start = np.empty(size, np.intp), 0
+    for rows, column in pieces:
+        constant = isinstance(column, Constant)
+        sources.append(column.single if isinstance(column, Constant) else column)
+        positions[rows] = start if constant else np.arange(start, start + len(rows))
+        start += sources[-1].size
+    if 2 * start <= size:
+        return Coded(Chained(sources), positions)
+    joined = concatenate(sources)
+    # Only codes that are at hand are worth carrying on.
+    if all(source.size == 1 or repetitive(source) is not None for source in sources):
+        return (joined.view(Coded) or joined).take(positions)
+    if isinstance(joined, Chained):
+        joined.resident = False
+    return joined.take(positions)
+
+
+def plain_path(documents: Column, path: Path) -> Column | None:
+    """The values at a path, or None if an array may lie on the way."""
+    for name in path:
+        if list in documents.types:
+            return None
+        documents = documents.field(name)
+    return documents
+
+
+def read_path(documents: Column, path: Path, through_arrays: bool = True) -> Column:
+    """The values of `$a.b`. With `through_arrays=False` an array on the way gives missing."""
+    for depth, name in enumerate(path):
+        if list in documents.types:
+            step = follow if through_arrays else follow_documents
+            found = [step(value, path[depth:]) for value in documents.values()]
+            return Objects(found, borrowed=documents.borrowed)
+        documents = documents.field(name)
+    return documents
+
+
+def write_path(documents: Column, path: Path, values: Column) -> Column:
+    """The documents with a value set at a path. Anything but a document on the way is replaced."""
+    if len(path) > 1:
+        inner = documents.field(path[0])
+        if inner.types == {dict}:
+            values = write_path(inner, path[1:], values)
+        else:
+            pairs = zip(inner.values(), values.values())
+            values = Objects([with_value(old, path[1:], new) for old, new in pairs])
+    return with_fields(documents, {path[0]: values})
+
+
+def tagged(column: Column) -> Tagged | None:
+    """The column as numbers or as dates."""
+    return column.view(Numbers) or column.view(Dates)
+
+
+def nullish(column: Column, missing_only: bool = False) -> Mask:
+    """Where a column is null or missing."""
+    if not column.types & ({Missing} if missing_only else NULLISH_TYPES):
+        return np.zeros(column.size, np.bool_)
+    if (coded := repetitive(column)) is not None and coded.size > 1:
+        return nullish(coded.dictionary, missing_only).take(coded.codes)
+    if (column.resident or isinstance(column, Tagged)) and (typed := tagged(column)):
+        return typed.row_tags() >= (ABSENT if missing_only else NULL)
+    if missing_only:
+        return mask_of([value is MISSING for value in column.raw()])
+    return mask_of([value is MISSING or value is None for value in column.raw()])
+
+
+def truths(column: Column) -> Mask:
+    """Where a column counts as true."""
+    if booleans := column.view(Booleans):
+        return booleans.data
+    if numbers := column.view(Numbers):
+        return numbers.data != 0  # type: ignore[no-any-return]
+    return mask_of(map(is_true, column.values()))
+
+
+def missing_as_null(column: Column) -> Column:
+    if Missing not in column.types:
+        return column
+    if isinstance(column, Constant):
+        return Constant(None, column.size)
+    if (coded := repetitive(column)) is not None:
+        return Coded(missing_as_null(coded.dictionary), coded.codes)
+    if (column.resident or isinstance(column, Tagged)) and (typed := tagged(column)):
+        return type(typed)(typed.data, np.minimum(typed.tags, NULL))
+    return column.like(list(map(or_null, column.raw())))

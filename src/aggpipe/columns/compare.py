@@ -1,0 +1,83 @@
+"""Compares whole columns, where that can be done exactly."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from itertools import repeat
+from typing import Any, Final, TypeAlias
+
+import numpy as np
+
+from aggpipe.columns.base import Column, Constant, Mask
+from aggpipe.columns.combine import tagged
+from aggpipe.columns.typed import EXACT_IN_DOUBLE, NULL, Dates, Numbers, Tagged, mask_of
+from aggpipe.values.order import Order
+from aggpipe.values.types import NULLISH_TYPES
+
+Relation: TypeAlias = Callable[[Any, Any], Any]
+
+RELATIONS: Final[dict[str, Relation]] = {
+    "$eq": operator.eq,
+    "$ne": operator.ne,
+    "$gt": operator.gt,
+    "$gte": operator.ge,
+    "$lt": operator.lt,
+    "$lte": operator.le,
+}
+
+
+def compare(
+    relation: Relation, left: Column, right: Column, order: Order, same_type: bool = False
+) -> Mask | None:
+    """Where `relation(left, right)` holds in BSON's order, or None to decline.
+
+    With `same_type`, as in a query, null, missing and NaN stand in no relation to a number or date.
+    """
+    if right.types == {str} and order.is_binary:
+        equality = relation in (operator.eq, operator.ne)
+        if not left.types <= (NULLISH_TYPES | {str} if equality else {str}):
+            return None
+        return mask_of(map(relation, left.raw(), right.raw()))
+    if (
+        isinstance(right, Constant)
+        and (found := _compare_datetimes(relation, left, right)) is not None
+    ):
+        return found
+    ours = tagged(left.single if isinstance(left, Constant) else left)
+    theirs = tagged(right.single if isinstance(right, Constant) else right)
+    if ours is None or theirs is None or type(ours) is not type(theirs):
+        return None
+    if isinstance(ours, Numbers) and isinstance(theirs, Numbers):
+        mixed = ours.is_float != theirs.is_float
+        if mixed and max(ours.integer_bound, theirs.integer_bound) >= EXACT_IN_DOUBLE:
+            return None
+        if theirs.has_nan or (not same_type and ours.has_nan):
+            return None
+    holds: Mask = relation(ours.data, theirs.data)
+    if ours.gaps is not None or theirs.gaps is not None:
+        gaps = np.maximum(ours.tags, theirs.tags) >= NULL
+        by_type = False if same_type else relation(_type_rank(ours), _type_rank(theirs))
+        holds = np.where(gaps, by_type, holds)
+    return holds if len(holds) == left.size else np.full(left.size, holds[0])
+
+
+def _type_rank(column: Tagged) -> Any:
+    """Missing comes before null, and null before any number or date."""
+    return ~np.maximum(column.tags, NULL - 1)
+
+
+def _compare_datetimes(relation: Relation, left: Column, bound: Constant) -> Mask | None:
+    """Compares datetime objects as they are, which is faster than converting them to be used once."""
+    if type(bound.value) is not datetime or left.resident or isinstance(left, Dates):
+        return None
+    if left.types != {datetime} or relation in (operator.eq, operator.ne):
+        return None
+    try:
+        limit = bound.value
+        if relation in (operator.le, operator.gt):  # the objects may hold stray microseconds
+            limit += timedelta(microseconds=999)
+        return mask_of(map(relation, left.raw(), repeat(limit)))
+    except TypeError:  # some have a time zone
+        return None

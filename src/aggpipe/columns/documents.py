@@ -1,0 +1,231 @@
+"""Documents that are built late: as columns, until someone needs the dicts."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from itertools import repeat
+from typing import Final
+
+from aggpipe.columns.base import DOCUMENTS_ONLY, Column, Constant, Rows
+from aggpipe.values.canonical import as_reference
+from aggpipe.values.types import MISSING, Document, Missing, Value
+
+_MAX_LAYERS: Final = 24  # of changes on top of one another, before the dicts are built
+
+
+def _fill(documents: list[Document], name: str, column: Column, values: list[Value]) -> None:
+    for document, value in zip(documents, values):
+        document[name] = value
+    if Missing in column.types:
+        for document, value in zip(documents, values):
+            if value is MISSING:
+                del document[name]
+
+
+class _Documents(Column):
+    layers = 0
+
+    @property
+    def types(self) -> frozenset[type]:
+        return DOCUMENTS_ONLY
+
+
+class Record(_Documents):
+    """Documents made of named columns. A missing value leaves its field out."""
+
+    def __init__(self, fields: dict[str, Column], size: int) -> None:
+        super().__init__(size)
+        self.fields = fields
+        self.clean = all(column.clean for column in fields.values())
+
+    def _build(self, values: Sequence[list[Value]]) -> list[Document]:
+        documents = list(map(dict.copy, repeat(dict.fromkeys(self.fields), self.size)))
+        for (name, column), items in zip(self.fields.items(), values):
+            _fill(documents, name, column, items)
+        return documents
+
+    def raw(self) -> list[Value]:
+        return self._build([column.raw() for column in self.fields.values()])
+
+    def values(self) -> list[Value]:
+        return self._build([column.values() for column in self.fields.values()])
+
+    def exported(self, depth: int = 1) -> list[Value]:
+        documents = self._build([column.exported(depth + 1) for column in self.fields.values()])
+        is_reference = depth > 1 and "$ref" in self.fields
+        return list(map(as_reference, documents)) if is_reference else documents
+
+    def take(self, rows: Rows) -> Column:
+        return Record({name: column.take(rows) for name, column in self.fields.items()}, len(rows))
+
+    def _extract(self, name: str) -> Column:
+        return self.fields[name] if name in self.fields else super()._extract(name)
+
+    def compacted(self) -> Column:
+        return Record({name: column.compacted() for name, column in self.fields.items()}, self.size)
+
+    def nbytes(self) -> int:
+        return sum(column.nbytes() for column in self.fields.values())
+
+
+class Extended(_Documents):
+    """Other documents with fields set, in place where they had them. A missing value removes one."""
+
+    def __init__(self, base: Column, changes: Record) -> None:
+        super().__init__(base.size)
+        self.base, self.changes = base, changes
+        self.clean, self.resident = base.clean and changes.clean, base.resident
+        self.layers = getattr(base, "layers", 0) + 1
+
+    def _as_record(self) -> Record | None:
+        base = self.base.as_record() if isinstance(self.base, Selected) else None
+        return None if base is None else Record(base.fields | self.changes.fields, self.size)
+
+    def raw(self) -> list[Value]:
+        if (record := self._as_record()) is not None:
+            return record.raw()
+        documents = list(map(dict.copy, self.base.raw()))
+        for name, column in self.changes.fields.items():
+            _fill(documents, name, column, column.raw())
+        return documents
+
+    def exported(self, depth: int = 1) -> list[Value]:
+        record = self._as_record()
+        return super().exported(depth) if record is None else record.exported(depth)
+
+    def take(self, rows: Rows) -> Column:
+        fields = {name: column.take(rows) for name, column in self.changes.fields.items()}
+        return Extended(self.base.take(rows), Record(fields, len(rows)))
+
+    def _extract(self, name: str) -> Column:
+        return (self.changes if name in self.changes.fields else self.base).field(name)
+
+    def prefetch(self, names: Sequence[str]) -> None:
+        self.base.prefetch([name for name in names if name not in self.changes.fields])
+
+    def compacted(self) -> Column:
+        if not self.base.borrowed:  # the old values of changed fields must not stay alive
+            return super().compacted()
+        fields = {name: column.compacted() for name, column in self.changes.fields.items()}
+        return Extended(self.base.compacted(), Record(fields, self.size))
+
+    def nbytes(self) -> int:
+        return self.base.nbytes() + self.changes.nbytes()
+
+
+class Selected(_Documents):
+    """Other documents with only some fields, or without them, in their own order."""
+
+    def __init__(self, base: Column, names: frozenset[str], keep: bool) -> None:
+        super().__init__(base.size)
+        self.base, self.names, self.keep = base, names, keep
+        self.clean, self.borrowed, self.resident = base.clean, base.borrowed, base.resident
+        self.layers = getattr(base, "layers", 0) + 1
+
+    def _has(self, name: str) -> bool:
+        return (name in self.names) == self.keep
+
+    def as_record(self) -> Record | None:
+        """The same documents as columns, if no field order has to be looked up."""
+        if not self.keep:
+            return None
+        self.base.prefetch(list(self.names))
+        fields = {name: self.base.field(name) for name in self.names}
+        fields = {name: column for name, column in fields.items() if column.types != {Missing}}
+        return Record(fields, self.size) if len(fields) < 2 else None
+
+    def raw(self) -> list[Value]:
+        names = self.names
+        if not self.keep:
+            documents = list(map(dict.copy, self.base.raw()))
+            for name in names:
+                for document in documents:
+                    document.pop(name, None)
+            return documents
+        if len(names) < 2 and (record := self.as_record()) is not None:
+            return record.raw()
+        return [{key: old[key] for key in old if key in names} for old in self.base.raw()]
+
+    def exported(self, depth: int = 1) -> list[Value]:
+        record = self.as_record()
+        return super().exported(depth) if record is None else record.exported(depth)
+
+    def take(self, rows: Rows) -> Column:
+        return Selected(self.base.take(rows), self.names, self.keep)
+
+    def _extract(self, name: str) -> Column:
+        return self.base.field(name) if self._has(name) else Constant(MISSING, self.size)
+
+    def prefetch(self, names: Sequence[str]) -> None:
+        self.base.prefetch([name for name in names if self._has(name)])
+
+    def compacted(self) -> Column:
+        if self.borrowed:
+            return Selected(self.base.compacted(), self.names, self.keep)
+        return super().compacted()
+
+
+class Annotated(_Documents):
+    """Documents with metadata beside them, such as a text score."""
+
+    metadata: Column
+
+    def __init__(self, base: Column, metadata: Column) -> None:
+        super().__init__(base.size)
+        self.base, self.metadata, self.clean = base, metadata, base.clean
+
+    def raw(self) -> list[Value]:
+        return self.base.raw()
+
+    def exported(self, depth: int = 1) -> list[Value]:
+        return self.base.exported(depth)
+
+    def take(self, rows: Rows) -> Column:
+        return Annotated(self.base.take(rows), self.metadata.take(rows))
+
+    def _extract(self, name: str) -> Column:
+        return self.base.field(name)
+
+    def compacted(self) -> Column:
+        return Annotated(self.base.compacted(), self.metadata.compacted())
+
+    def nbytes(self) -> int:
+        return self.base.nbytes() + self.metadata.nbytes()
+
+
+def annotated(documents: Column, metadata: Column | None) -> Column:
+    bare = documents.base if isinstance(documents, Annotated) else documents
+    return bare if metadata is None else Annotated(bare, metadata)
+
+
+def _foundation(documents: Column) -> Column:
+    deep = getattr(documents, "layers", 0) >= _MAX_LAYERS
+    return documents.like(documents.raw()) if deep else documents
+
+
+def with_fields(documents: Column, fields: dict[str, Column]) -> Column:
+    """The documents with these top-level fields set."""
+    if isinstance(documents, Annotated):
+        return Annotated(with_fields(documents.base, fields), documents.metadata)
+    if not fields:
+        return documents
+    if isinstance(documents, Record):
+        return Record(documents.fields | fields, documents.size)
+    if isinstance(documents, Extended):
+        return Extended(documents.base, Record(documents.changes.fields | fields, documents.size))
+    return Extended(_foundation(documents), Record(fields, documents.size))
+
+
+def select(documents: Column, names: Collection[str], keep: bool = True) -> Column:
+    """The documents with only these top-level fields or, with `keep=False`, without them."""
+    if isinstance(documents, Annotated):
+        return Annotated(select(documents.base, names, keep), documents.metadata)
+    if keep and not names:
+        return Record({}, documents.size)
+    if isinstance(documents, Record | Extended):
+        own = documents.fields if isinstance(documents, Record) else documents.changes.fields
+        kept = {name: column for name, column in own.items() if (name in names) == keep}
+        if isinstance(documents, Record):
+            return Record(kept, documents.size)
+        return with_fields(select(documents.base, names, keep), kept)
+    return Selected(_foundation(documents), frozenset(names), keep)

@@ -1,0 +1,159 @@
+"""Numbers the distinct values of columns, for grouping and joining."""
+
+from __future__ import annotations
+
+import sys
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from datetime import datetime
+from itertools import count, repeat
+from typing import Final
+
+import numpy as np
+
+from aggpipe.columns.base import Array, Column, Constant, Rows
+from aggpipe.columns.coded import look_up, repetitive
+from aggpipe.columns.typed import EXACT_IN_DOUBLE, Numbers, int_array
+from aggpipe.values.order import Order
+from aggpipe.values.size import deep_size
+
+UNKNOWN: Final = -1
+_FEW_ROWS: Final = 64
+_ID_BYTES: Final = 32  # each id is an int object
+_SLOTS_PER_ROW: Final = 8  # how sparse integer keys may be and still index an array
+_MAX_SLOTS: Final = 1 << 22
+
+
+def identities(column: Column, order: Order) -> Sequence[Hashable]:
+    """A hashable for each row, equal where BSON's values are."""
+    types = column.types
+    if types <= order.self_identifying:
+        return column.values() if int in types or datetime in types else column.raw()
+    if (numbers := column.view(Numbers)) and not numbers.has_nan:
+        return column.raw()
+    return list(map(order.identity, column.values()))
+
+
+class Interner:
+    """Gives each distinct value the next id, from 0, in order of first appearance."""
+
+    def __init__(self, order: Order, max_bytes: int = sys.maxsize) -> None:
+        self._order = order
+        self._ids: dict[Hashable, int] = defaultdict(count().__next__)
+        self._key_bytes = 0
+        # A cache of `_ids` for the integers from `_first` on.
+        self._slots, self._first = np.empty(0, np.intp), 0
+        self._max_slots = min(_MAX_SLOTS, max_bytes // 64)
+        self._rows_seen = 0
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def nbytes(self) -> int:
+        table = sys.getsizeof(self._ids) + _ID_BYTES * len(self._ids)
+        return table + self._key_bytes + self._slots.nbytes
+
+    def ids(self, column: Column, add: bool = True) -> Rows:
+        """The id of each row. With `add=False`, a new value is `UNKNOWN` and stays so."""
+        if isinstance(column, Constant):
+            return np.full(column.size, self._by_hashing(column.single, add)[0])
+        if column.size < _FEW_ROWS:
+            return self._by_hashing(column, add)
+        self._rows_seen += column.size
+        if (coded := repetitive(column)) is not None:
+            known = self._by_hashing(coded.dictionary, add=False)
+            ids = known.take(coded.codes)
+            if add and known.min() == UNKNOWN:
+                self._complete(ids, column, add)
+            return ids
+        numbers = column.view(Numbers)
+        slots = None if numbers is None else self._slots_of(numbers)
+        if numbers is None or slots is None:
+            return self._by_hashing(column, add)
+        ids = self._slots.take(slots)
+        if numbers.gaps is not None:
+            ids[numbers.gaps] = UNKNOWN
+        new = self._complete(ids, numbers, add)
+        if numbers.gaps is not None:
+            new = new[~numbers.gaps[new]]
+        self._slots[slots[new]] = ids[new]
+        return ids
+
+    def _complete(self, ids: Rows, column: Column, add: bool) -> Rows:
+        """Fills in the ids that a shortcut did not know, and returns their rows."""
+        rows = (ids == UNKNOWN).nonzero()[0]
+        if len(rows):
+            ids[rows] = self._by_hashing(column.take(rows), add)
+        return rows
+
+    def _by_hashing(self, column: Column, add: bool) -> Rows:
+        keys = identities(column, self._order)
+        if not add:
+            return int_array(map(self._ids.get, keys, repeat(UNKNOWN)), len(keys))
+        before = len(self._ids)
+        ids = look_up(self._ids, keys)
+        if added := len(self._ids) - before:
+            if isinstance(column, Numbers):
+                self._key_bytes += _ID_BYTES * added
+            else:
+                new = [keys[row] for row in first_rows(ids, before).tolist()]
+                self._key_bytes += deep_size(new) - 8 * added
+        return ids
+
+    def _slots_of(self, numbers: Numbers) -> Array | None:
+        """Each row's place in the cache, grown if need be; None unless they are close integers."""
+        data = numbers.data
+        if numbers.gaps is not None:
+            data = np.where(numbers.gaps, data[numbers.gaps.argmin()], data)
+        low, high = data.min(), data.max()
+        if not -EXACT_IN_DOUBLE < low <= high < EXACT_IN_DOUBLE:
+            return None
+        whole = data.astype(np.intp, copy=False)
+        if numbers.is_float and (whole != data).any():
+            return None
+        first, end = self._first, self._first + len(self._slots)
+        if low < first or high >= end:
+            first, end = (first, end) if len(self._slots) else (int(low), int(low))
+            span = max(end, int(high) + 1) - min(first, int(low))
+            if span > min(self._max_slots, _SLOTS_PER_ROW * self._rows_seen + (1 << 17)):
+                return None
+            before = first - int(low) + span // 2 if low < first else 0
+            after = int(high) + 1 - end + span // 2 if high >= end else 0
+            self._slots = np.pad(self._slots, (before, after), constant_values=UNKNOWN)
+            self._first = first - before
+        return whole - self._first if self._first else whole
+
+
+def first_rows(ids: Rows, known: int) -> Rows:
+    """Where each id from `known` on first appears, given that new ids appear in order."""
+    rows = (ids >= known).nonzero()[0]
+    highest = np.maximum.accumulate(ids[rows])
+    is_first = np.ones(len(rows), np.bool_)
+    is_first[1:] = highest[1:] != highest[:-1]
+    return rows[is_first]
+
+
+class KeyTable:
+    """An `Interner` for keys of several parts."""
+
+    def __init__(self, parts: int, order: Order, max_bytes: int = sys.maxsize) -> None:
+        self._parts = [Interner(order, max_bytes // parts) for _ in range(parts)]
+        self._pairs = [Interner(order, max_bytes // parts) for _ in range(parts - 1)]
+
+    def __len__(self) -> int:
+        return len((self._pairs or self._parts)[-1])
+
+    def nbytes(self) -> int:
+        return sum(interner.nbytes() for interner in (*self._parts, *self._pairs))
+
+    def ids(self, parts: Sequence[Column], add: bool = True) -> Rows:
+        ids = self._parts[0].ids(parts[0], add)
+        for interner, pairs, part in zip(self._parts[1:], self._pairs, parts[1:]):
+            more = interner.ids(part, add)
+            # Numbers the cells of a grid in growing squares, so old pairs keep their numbers.
+            side = np.maximum(ids, more)
+            cells = side * (side + 1) + (ids - more)
+            if not add:
+                cells[np.minimum(ids, more) == UNKNOWN] = UNKNOWN
+            ids = pairs.ids(Numbers(cells), add)
+        return ids

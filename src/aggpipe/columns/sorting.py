@@ -1,0 +1,161 @@
+"""Sort specifications, and the key that each gives a document."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cmp_to_key
+from typing import Final
+
+from aggpipe.columns.base import Array, Column, Objects, Rows
+from aggpipe.columns.combine import missing_as_null, plain_path
+from aggpipe.columns.documents import Record
+from aggpipe.columns.ranks import ranks, sorted_rows
+from aggpipe.errors import BAD_VALUE, AggregationError
+from aggpipe.values.numbers import clamp_long
+from aggpipe.values.order import Order
+from aggpipe.values.paths import Fields, Path, as_position, dotted, parse_path, top_names
+from aggpipe.values.types import MISSING, Document, Value, brief, is_number, known, wrong_type
+
+MAX_KEYS: Final = 32
+SORTABLE_METADATA: Final = (
+    *("textScore", "randVal", "geoNearDistance"),
+    *("searchScore", "vectorSearchScore"),
+)
+
+
+@dataclass(frozen=True)
+class SortField:
+    path: Path
+    descending: bool
+    meta: str | None = None
+
+
+@dataclass(frozen=True)
+class SortKey:
+    """A parsed sort specification. An array sorts by its smallest element, or its largest."""
+
+    fields: tuple[SortField, ...]
+    order: Order
+
+    @property
+    def reads(self) -> Fields:
+        return frozenset(field.path for field in self.fields if field.meta is None)
+
+    def columns(self, documents: Column) -> list[Column]:
+        """What each document sorts by. Missing sorts as null, and an empty array before that."""
+        documents.prefetch(top_names(self.reads))
+        plain = [self._plain(documents, field) for field in self.fields]
+        columns = [column for column in plain if column is not None]
+        if len(columns) == len(plain):
+            return columns
+        names = top_names(self.reads)
+        parts = Record({name: documents.field(name) for name in names}, documents.size)
+        keys = zip(*map(self._smallest_key, parts.values()))
+        return [
+            column if field.meta and column is not None else Objects(list(values))
+            for field, column, values in zip(self.fields, plain, keys)
+        ]
+
+    @staticmethod
+    def _plain(documents: Column, field: SortField) -> Column | None:
+        if field.meta:
+            metadata = (
+                Record({}, documents.size) if documents.metadata is None else documents.metadata
+            )
+            return missing_as_null(metadata.field(field.meta))
+        column = plain_path(documents, field.path)
+        return None if column is None or list in column.types else missing_as_null(column)
+
+    def _smallest_key(self, document: Document) -> Sequence[Value]:
+        paths = [() if field.meta else field.path for field in self.fields]
+        starts = [None if field.meta else document for field in self.fields]
+        return min(_index_keys(list(zip(starts, paths))), key=cmp_to_key(self.compare))
+
+    def compare(self, left: Sequence[Value], right: Sequence[Value]) -> int:
+        for field, ours, theirs in zip(self.fields, left, right):
+            if sign := self.order.compare(ours, theirs):
+                return -sign if field.descending else sign
+        return 0
+
+    def ranks(self, columns: Sequence[Column]) -> list[Array]:
+        """Integers that sort ascending as the key columns do."""
+        ascending = (ranks(column, self.order) for column in columns)
+        return [~rank if field.descending else rank for field, rank in zip(self.fields, ascending)]
+
+    def sorted_rows(self, columns: Sequence[Column]) -> Rows:
+        return sorted_rows(self.ranks(columns))
+
+
+def _descend(value: Value, path: Path) -> tuple[Value, Path]:
+    """Follows a path up to the first array that it does not index."""
+    while path:
+        if type(known(value)) is dict:
+            value, path = value.get(path[0], MISSING), path[1:]
+        elif type(value) is not list:
+            return None, ()
+        elif (position := as_position(path[0])) is not None and position < len(value):
+            if any(type(item) is dict and path[0] in item for item in value):
+                raise AggregationError(16746, f"{path[0]!r} names both an element and a field")
+            value, path = value[position], path[1:]
+            if not path and type(value) is list:
+                return (value,), ()
+        else:
+            return value, path
+    return (None if value is MISSING else value), ()
+
+
+def _index_keys(parts: list[tuple[Value, Path]]) -> Iterator[list[Value]]:
+    """The keys that an index would hold: paths into the same array read the same element.
+
+    A tuple wraps a finished value that must not be opened again.
+    """
+    parts = [part if type(part[0]) is tuple else _descend(*part) for part in parts]
+    arrays = [value for value, _ in parts if type(value) is list]
+    if not arrays:
+        yield [value[0] if type(value) is tuple else value for value, _ in parts]
+        return
+    if any(array is not arrays[0] for array in arrays):
+        raise AggregationError(BAD_VALUE, "cannot sort by fields that are two different arrays")
+    for element in arrays[0] or [MISSING]:
+        inside = element if type(element) is dict else None
+        yield from _index_keys(
+            [
+                (value, path)
+                if value is not arrays[0]
+                else (inside, path)
+                if path
+                else ((element,), ())
+                for value, path in parts
+            ]
+        )
+
+
+def parse_sort(spec: Document, order: Order) -> SortKey:
+    if len(spec) > MAX_KEYS:
+        raise AggregationError(13103, f"a sort may have at most {MAX_KEYS} keys")
+    return SortKey(tuple(_parse_field(name, how) for name, how in spec.items()), order)
+
+
+def _parse_field(name: str, how: Value) -> SortField:
+    if type(how) is dict:
+        if next(iter(how), None) != "$meta":
+            raise AggregationError(17312, f"sort key {name!r} must be 1, -1 or a $meta")
+        if len(how) > 1:
+            raise AggregationError(9, "a $meta sort key takes no other fields")
+        if how["$meta"] not in SORTABLE_METADATA:
+            raise AggregationError(31138, f"cannot sort by $meta {brief(how['$meta'])}")
+        return SortField((name,), how["$meta"] != "geoNearDistance", how["$meta"])
+    if not is_number(how):
+        raise wrong_type(15974, "1 or -1", how, f"the direction of {name!r}")
+    if clamp_long(how) not in (1, -1):
+        raise wrong_type(15975, "1 or -1", how, f"the direction of {name!r}")
+    return SortField(parse_path(name), clamp_long(how) < 0)
+
+
+def sort_spec(key: SortKey) -> Document:
+    """The specification that parses to a key."""
+    return {
+        dotted(field.path): {"$meta": field.meta} if field.meta else -1 if field.descending else 1
+        for field in key.fields
+    }

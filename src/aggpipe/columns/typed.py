@@ -1,0 +1,248 @@
+"""Numbers, dates and booleans in numpy arrays."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from functools import cached_property
+from itertools import repeat
+from operator import sub
+from typing import Any, Final, Self
+
+import numpy as np
+from bson import Int64
+
+from aggpipe.columns.base import Array, Column, Mask, Objects, Rows, View
+from aggpipe.values.dates import DAY, EPOCH, FIRST_MILLIS, LAST_MILLIS, SECOND
+from aggpipe.values.numbers import DOUBLE, INT, LONG
+from aggpipe.values.types import INT_MAX, INT_MIN, MISSING, NULLISH_TYPES, Missing, NoneType, Value
+
+# A row's tag is its number width, or one of these. The tag of a sum or product is the largest.
+PRESENT, NULL, ABSENT = 0, 4, 5
+EXACT_IN_DOUBLE: Final = 2**53
+
+_TAGS: Final = {
+    int: INT,
+    Int64: LONG,
+    float: DOUBLE,
+    datetime: PRESENT,
+    NoneType: NULL,
+    Missing: ABSENT,
+}
+_NUMBER_TYPES: Final = {INT: int, LONG: Int64, DOUBLE: float, NULL: NoneType, ABSENT: Missing}
+_READABLE_NUMBERS: Final = frozenset(_NUMBER_TYPES.values())
+
+
+def int_array(integers: Iterable[int], count: int) -> Array:
+    """A read-only int64 array. Twice as fast as numpy's own conversions."""
+    return np.frombuffer(struct.pack(f"{count}q", *integers), np.int64)
+
+
+def mask_of(truths: Iterable[bool]) -> Mask:
+    return np.frombuffer(bytes(truths), np.bool_)
+
+
+class Tagged(View):
+    """Data with a tag for each row, or one tag for all. Null and missing rows hold zero."""
+
+    def __init__(self, data: Array, tags: Any = PRESENT) -> None:
+        super().__init__(len(data))
+        self.data = data
+        self.uniform = not isinstance(tags, np.ndarray)
+        self.tags: Any = np.uint8(tags) if self.uniform else tags
+
+    @cached_property
+    def top(self) -> int:
+        """The largest tag."""
+        return int(self.tags if self.uniform else self.tags.max(initial=0))
+
+    @cached_property
+    def gaps(self) -> Mask | None:
+        """Where a row is null or missing; None if none is."""
+        return None if self.top < NULL else self.row_tags() >= NULL
+
+    def row_tags(self) -> Array:
+        return np.full(self.size, self.tags) if self.uniform else self.tags  # type: ignore[no-any-return]
+
+    def _tags_used(self) -> list[int]:
+        return [self.top] if self.uniform else np.bincount(self.tags).nonzero()[0].tolist()
+
+    def take(self, rows: Rows) -> Self:
+        return type(self)(self.data.take(rows), self.tags if self.uniform else self.tags.take(rows))
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self | None:
+        data = np.concatenate([part.data for part in parts])
+        if all(part.uniform and part.tags == parts[0].tags for part in parts):
+            return cls(data, parts[0].tags)
+        return cls(data, np.concatenate([part.row_tags() for part in parts]))
+
+    def _with_gaps(self, items: list[Value]) -> list[Value]:
+        if self.gaps is not None:
+            rows = self.gaps.nonzero()[0]
+            for row, tag in zip(rows.tolist(), self.row_tags()[rows].tolist()):
+                items[row] = None if tag == NULL else MISSING
+        return items
+
+    def exported(self, depth: int = 1) -> list[Value]:
+        return self.raw()
+
+    def compacted(self) -> Column:
+        return type(self)(self.data, self.tags)
+
+    def nbytes(self) -> int:
+        return self.data.nbytes + (0 if self.uniform else self.size)
+
+
+def _read_tags(column: Column, filler: Value) -> tuple[Sequence[Value], Any]:
+    """A column's objects with a filler for null and missing, and their tags."""
+    items = column.raw()
+    if len(column.types) == 1:
+        tag = _TAGS[next(iter(column.types))]
+        return items if tag < NULL else [filler] * len(items), tag
+    tags = np.frombuffer(bytes(map(_TAGS.__getitem__, map(type, items))), np.uint8)
+    if column.types & NULLISH_TYPES:
+        items = items.copy()
+        for row in (tags >= NULL).nonzero()[0].tolist():
+            items[row] = filler
+    return items, tags
+
+
+class Numbers(Tagged):
+    """Ints, longs and doubles in any mix. Beside a double, every integer is exact as a double."""
+
+    holds = frozenset({int, Int64, float})
+
+    @classmethod
+    def read(cls, column: Column) -> Self | None:
+        if not column.types <= _READABLE_NUMBERS:
+            return None
+        items, tags = _read_tags(column, 0)
+        try:
+            if float in column.types:
+                numbers = cls(np.frombuffer(struct.pack(f"{len(items)}d", *items)), tags)
+            else:
+                numbers = cls(int_array(items, len(items)), tags)
+        except (struct.error, OverflowError):
+            return None
+        return numbers.settled()
+
+    def settled(self) -> Self | None:
+        """Retags ints that outgrew 32 bits. None if an integer is too large for its double."""
+        if self.integer_bound <= INT_MAX:
+            return self
+        if self.is_float and self.integer_bound >= EXACT_IN_DOUBLE:
+            return None
+        wide = (self.data < INT_MIN) | (self.data > INT_MAX)
+        return type(self)(self.data, np.maximum(self.tags, wide.view(np.uint8)))
+
+    @property
+    def is_float(self) -> bool:
+        return self.data.dtype.kind == "f"
+
+    @cached_property
+    def has_nan(self) -> bool:
+        return self.is_float and bool(np.isnan(self.data).any())
+
+    @cached_property
+    def integer_bound(self) -> int:
+        """No int or long here is larger in magnitude."""
+        if self.uniform and self.top > LONG:
+            return 0
+        data = self.data[self.tags <= LONG] if self.is_float and not self.uniform else self.data
+        return max(int(data.max(initial=0)), -int(data.min(initial=0)))
+
+    def take(self, rows: Rows) -> Self:
+        taken = super().take(rows)
+        if "integer_bound" in self.__dict__:
+            taken.integer_bound = self.integer_bound
+        return taken
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self | None:
+        floats = any(part.is_float for part in parts)
+        if floats and any(part.integer_bound >= EXACT_IN_DOUBLE for part in parts):
+            return None
+        return super().join(parts)
+
+    @cached_property
+    def types(self) -> frozenset[type]:
+        return frozenset(_NUMBER_TYPES[tag] for tag in self._tags_used())
+
+    def raw(self) -> list[Value]:
+        items: list[Value] = self.data.tolist()
+        for tag, kind in (INT, int), (LONG, Int64):
+            if kind not in self.types or (kind is int and not self.is_float):
+                continue
+            if self.uniform:
+                return list(map(kind, items))
+            for row in (self.tags == tag).nonzero()[0].tolist():
+                items[row] = kind(items[row])
+        return self._with_gaps(items)
+
+
+class Dates(Tagged):
+    """Milliseconds since 1970, within the range of Python's datetime."""
+
+    holds = frozenset({datetime})
+
+    @classmethod
+    def read(cls, column: Column) -> Self | None:
+        if not column.types <= NULLISH_TYPES | {datetime}:
+            return None
+        items, tags = _read_tags(column, EPOCH)
+        try:
+            spans = list(map(sub, items, repeat(EPOCH)))
+        except TypeError:  # some have a time zone
+            return None if column.clean else Objects(column.values()).view(cls)
+        days = int_array([span.days for span in spans], len(spans))
+        seconds = int_array([span.seconds for span in spans], len(spans))
+        micros = int_array([span.microseconds for span in spans], len(spans))
+        return cls(days * DAY + seconds * SECOND + micros // 1000, tags)
+
+    def settled(self) -> Self | None:
+        """None if arithmetic took a date out of range."""
+        first, last = self.data.min(initial=0), self.data.max(initial=0)
+        return self if first >= FIRST_MILLIS and last <= LAST_MILLIS else None
+
+    @cached_property
+    def types(self) -> frozenset[type]:
+        return frozenset(_NUMBER_TYPES[tag] if tag else datetime for tag in self._tags_used())
+
+    def raw(self) -> list[Value]:
+        return self._with_gaps(self.data.view("M8[ms]").tolist())
+
+
+class Booleans(View):
+    """True and false, with no null among them."""
+
+    holds = frozenset({bool})
+
+    def __init__(self, data: Mask) -> None:
+        super().__init__(len(data))
+        self.data = data
+
+    @classmethod
+    def read(cls, column: Column) -> Self | None:
+        return cls(mask_of(column.raw())) if column.types <= {bool} else None
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        return cls(np.concatenate([part.data for part in parts]))
+
+    @property
+    def types(self) -> frozenset[type]:
+        return frozenset({bool})
+
+    def raw(self) -> list[Value]:
+        return self.data.tolist()  # type: ignore[no-any-return]
+
+    def take(self, rows: Rows) -> Self:
+        return type(self)(self.data.take(rows))
+
+    def compacted(self) -> Column:
+        return Booleans(self.data)
+
+    def nbytes(self) -> int:
+        return self.size

@@ -1,0 +1,3 @@
+"""Expressions: their parser, their nodes, and every operator."""
+
+from aggpipe.expressions import operators  # noqa: F401

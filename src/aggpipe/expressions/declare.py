@@ -1,0 +1,92 @@
+"""The two ways to declare an operator: as a function of its arguments, or with its own syntax."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Final, TypeVar
+
+from aggpipe.errors import AggregationError
+from aggpipe.expressions.calls import Body, Call, Traits
+from aggpipe.expressions.nodes import Expression, Literal
+from aggpipe.expressions.parser import OPERATORS, Operator, Parser, parse_expression
+from aggpipe.expressions.scope import Scope
+from aggpipe.values.specs import Options
+from aggpipe.values.types import Value
+
+B = TypeVar("B", bound=Body)
+ANY_NUMBER: Final = range(2**31)
+
+
+@dataclass(frozen=True)
+class Named:
+    """Arguments given as an object. The body takes them in this order."""
+
+    required: Mapping[str, int]  # each with the error code for its absence
+    optional: Mapping[str, Value] = field(default_factory=dict)  # each with its default
+    not_object: int = field(kw_only=True)
+    unknown: int = field(kw_only=True)
+
+    def options(self, name: str, spec: Value, *more: str) -> Options:
+        optional = [*self.optional, *more]
+        return Options(
+            spec, name, self.required, optional, not_object=self.not_object, unknown=self.unknown
+        )
+
+    def parse(self, options: Options, scope: Scope) -> list[Expression]:
+        return [
+            parse_expression(options[name], scope)
+            if name in options
+            else Literal(self.optional[name])
+            for name in (*self.required, *self.optional)
+        ]
+
+
+def positional(spec: Value, scope: Scope, arity: int | range) -> list[Expression]:
+    """Arguments given as an array, or a single one given bare."""
+    specs = spec if type(spec) is list else [spec]
+    arguments = [parse_expression(item, scope) for item in specs]
+    if isinstance(arity, int):
+        if len(specs) != arity:
+            plural = "" if arity == 1 else "s"
+            raise AggregationError(16020, f"takes {arity} argument{plural}, not {len(specs)}")
+    elif len(specs) not in arity:
+        raise AggregationError(
+            28667, f"takes {arity[0]} to {arity[-1]} arguments, not {len(specs)}"
+        )
+    return arguments
+
+
+def summary_of(declared: object) -> str:
+    return " ".join((declared.__doc__ or "").split("\n\n")[0].split())
+
+
+def syntax(name: str, *, vectorised: bool = False, summary: str = "") -> Callable[[Parser], Parser]:
+    """Declares an operator by the function that parses it."""
+
+    def declare(parse: Parser) -> Parser:
+        OPERATORS[name] = Operator(name, parse, summary or summary_of(parse), vectorised)
+        return parse
+
+    return declare
+
+
+def function(
+    name: str, arguments: int | range | Named, *, summary: str = "", **traits: Any
+) -> Callable[[B], B]:
+    """Declares an operator by its scalar body. See `Traits` for the keywords."""
+
+    def declare(body: B) -> B:
+        declared = Traits(**traits)
+
+        def parse(spec: Value, scope: Scope) -> Expression:
+            if isinstance(arguments, Named):
+                parsed = arguments.parse(arguments.options(name, spec), scope)
+            else:
+                parsed = positional(spec, scope, arguments)
+            return Call(name, body, declared, parsed, scope.order)
+
+        syntax(name, vectorised=bool(declared.kernel), summary=summary or summary_of(body))(parse)
+        return body
+
+    return declare

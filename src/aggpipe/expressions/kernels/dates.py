@@ -1,0 +1,194 @@
+"""Calendar functions on columns of dates."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from datetime import datetime
+from functools import lru_cache
+from typing import Any, Final
+
+import numpy as np
+
+from aggpipe.columns.base import Array, Column, Constant, Objects
+from aggpipe.columns.coded import Coded, distinct
+from aggpipe.columns.typed import NULL, Dates, Numbers, int_array
+from aggpipe.expressions.calls import Kernel
+from aggpipe.values import calendar
+from aggpipe.values.date_format import TIME_SPECIFIERS, format_date
+from aggpipe.values.dates import DAY, EPOCH, Whole
+from aggpipe.values.numbers import LONG
+from aggpipe.values.types import Value
+from aggpipe.values.zones import UTC, Zone, zone_named
+
+_TABLE_DAYS: Final = 4096
+_MAX_AMOUNT: Final = 1 << 24
+
+
+def _constant(column: Column, kind: type) -> Value:
+    return column.value if isinstance(column, Constant) and type(column.value) is kind else None
+
+
+def _zone(column: Column) -> Zone | None:
+    name = _constant(column, str)
+    return None if name is None else zone_named(name)
+
+
+def _distinct_days(days: Array) -> tuple[list[int], Array]:
+    first = days.min()
+    used, codes = distinct(days - first, int(days.max() - first) + 1)
+    return (used + first).tolist(), codes
+
+
+@lru_cache(maxsize=1 << 15)
+def _steady_offset(zone: Zone, day: int) -> int | None:
+    """The zone's offset all through a UTC day, unless it changes that day."""
+    offset = zone.offset(day * DAY)
+    return offset if offset == zone.offset(day * DAY + DAY - 1) else None
+
+
+def _local(instants: Array, zone: Zone) -> Array:
+    if zone.rules is None:
+        return instants + zone.fixed if zone.fixed else instants
+    days, codes = _distinct_days(instants // DAY)
+    offsets = [_steady_offset(zone, day) for day in days]
+    local: Array = instants + np.array([offset or 0 for offset in offsets]).take(codes)
+    changing = np.array([offset is None for offset in offsets]).take(codes)
+    local[changing] = [zone.local(instant) for instant in instants[changing].tolist()]
+    return local
+
+
+def _utc_days(column: Column) -> tuple[Array, Any] | None:
+    if not (column.resident or isinstance(column, Dates)) and column.types == {datetime}:
+        items = column.raw()
+        # Far cheaper than finding milliseconds that are used once.
+        if column.clean or not [item for item in items if item.tzinfo]:
+            return int_array(map(datetime.toordinal, items), len(items)) - EPOCH.toordinal(), 0
+    dates = column.view(Dates)
+    return None if dates is None else (dates.data // DAY, np.minimum(dates.tags, NULL))
+
+
+def _local_days(column: Column, zone: Zone | None) -> tuple[Array, Any] | None:
+    """The day number of each date, and the tags of a result that is null where they are."""
+    if zone == UTC:
+        return column.remember(_utc_days)
+    if zone is None or (dates := column.view(Dates)) is None:
+        return None
+    return _local(dates.data, zone) // DAY, np.minimum(dates.tags, NULL)
+
+
+def _without_gaps(data: Array, tags: Any) -> Array:
+    return np.where(tags >= NULL, 0, data) if np.max(tags) >= NULL else data
+
+
+@lru_cache(maxsize=64)
+def _table(part: Callable[[Whole], Whole], first: int, last: int) -> Array:
+    return part(np.arange(first * _TABLE_DAYS, (last + 1) * _TABLE_DAYS))  # type: ignore[no-any-return]
+
+
+def of_day(part: Callable[[Whole], Whole], width: int = 0) -> Kernel:
+    """The kernel of a date part that depends only on the day."""
+
+    def kernel(column: Column, timezone: Column) -> Column | None:
+        if (found := _local_days(column, _zone(timezone))) is None:
+            return None
+        days, tags = found
+        first, last = int(days.min()) // _TABLE_DAYS, int(days.max()) // _TABLE_DAYS
+        if last - first > 16:
+            data = part(days)
+        else:
+            data = _table(part, first, last).take(days - first * _TABLE_DAYS)
+        return Numbers(_without_gaps(data, tags), np.maximum(tags, np.uint8(width)))
+
+    return kernel
+
+
+def of_clock(part: Callable[[Whole], Whole]) -> Kernel:
+    """The kernel of a part of the time of day."""
+
+    def kernel(column: Column, timezone: Column) -> Column | None:
+        zone, dates = _zone(timezone), column.view(Dates)
+        if zone is None or dates is None:
+            return None
+        tags = np.minimum(dates.tags, NULL)
+        return Numbers(_without_gaps(part(_local(dates.data, zone)), tags), tags)
+
+    return kernel
+
+
+def to_string(column: Column, template: Column, timezone: Column) -> Column | None:
+    text = _constant(template, str)
+    if text is None or TIME_SPECIFIERS.search(text):
+        return None
+    found = _local_days(column, _zone(timezone))
+    if found is None or np.max(found[1]) >= NULL:
+        return None
+    days, codes = _distinct_days(found[0])
+    return Coded(Objects([format_date(day * DAY, text) for day in days]), codes)
+
+
+def _week_start(unit: str, column: Column) -> int | None:
+    name = _constant(column, str)
+    return calendar.SUNDAY if unit != "week" else name and calendar.weekday_named(name)
+
+
+def truncate(
+    column: Column, units: Column, sizes: Column, timezone: Column, week_starts: Column
+) -> Column | None:
+    unit, size, zone = _constant(units, str), _constant(sizes, int), _zone(timezone)
+    week_start = _week_start(unit, week_starts)
+    if unit not in calendar.UNITS or not (size and 0 < size < _MAX_AMOUNT and zone and week_start):
+        return None
+    if unit in calendar.CLOCK_UNITS:
+        if (dates := column.view(Dates)) is None:
+            return None
+        data = calendar.start_of_clock_bin(dates.data, unit, size, zone)
+        tags = np.minimum(dates.tags, NULL)
+    else:
+        if (found := _local_days(column, zone)) is None:
+            return None
+        (days, codes), tags = _distinct_days(found[0]), found[1]
+        firsts = calendar.first_day_of_bin(np.array(days), unit, size, week_start).tolist()
+        starts = {day: zone.instant(day * DAY) for day in set(firsts)}
+        data = np.array([starts[day] for day in firsts]).take(codes)
+    return Dates(_without_gaps(data, tags), tags).settled()
+
+
+def add(sign: int) -> Kernel:
+    def kernel(column: Column, units: Column, amounts: Column, timezone: Column) -> Column | None:
+        unit, zone = _constant(units, str), _zone(timezone)
+        step = calendar.CLOCK_UNITS.get(unit)
+        if zone and zone.rules is None and unit in calendar.DAY_UNITS:
+            step = calendar.DAY_UNITS[unit] * DAY
+        if not (
+            step and zone and (amount := amounts.view(Numbers)) and (dates := column.view(Dates))
+        ):
+            return None
+        if amount.is_float or amount.gaps is not None or amount.integer_bound > _MAX_AMOUNT:
+            return None
+        tags = np.minimum(dates.tags, NULL)
+        return Dates(_without_gaps(dates.data + amount.data * (sign * step), tags), tags).settled()
+
+    return kernel
+
+
+def difference(
+    starts: Column, ends: Column, units: Column, timezone: Column, week_starts: Column
+) -> Column | None:
+    unit, zone = _constant(units, str), _zone(timezone)
+    week_start = _week_start(unit, week_starts)
+    if unit not in calendar.UNITS or not (zone and week_start):
+        return None
+    if unit in calendar.CLOCK_UNITS:
+        if zone != UTC or not ((start := starts.view(Dates)) and (end := ends.view(Dates))):
+            return None
+        size = calendar.CLOCK_UNITS[unit]
+        data, tags = end.data // size - start.data // size, np.maximum(start.tags, end.tags)
+    else:
+        if not ((first := _local_days(starts, zone)) and (last := _local_days(ends, zone))):
+            return None
+        data = calendar.period(last[0], unit, week_start) - calendar.period(
+            first[0], unit, week_start
+        )
+        tags = np.maximum(first[1], last[1])
+    tags = np.minimum(np.maximum(tags, np.uint8(LONG)), NULL)
+    return Numbers(_without_gaps(data, tags), tags)

@@ -1,0 +1,249 @@
+"""Arithmetic and bitwise operators."""
+
+from __future__ import annotations
+
+import decimal
+import math
+import operator
+from collections.abc import Callable
+from decimal import Decimal
+from functools import reduce
+
+import numpy as np
+from bson import Decimal128
+
+from aggpipe.errors import BAD_VALUE, TYPE_MISMATCH, AggregationError
+from aggpipe.expressions.declare import ANY_NUMBER, function
+from aggpipe.expressions.kernels import arithmetic as kernels
+from aggpipe.values import numbers
+from aggpipe.values.decimals import CONTEXT, EXACT, pack, to_decimal, to_precise_decimal, unpack
+from aggpipe.values.numbers import DECIMAL, DOUBLE, integer, is_nan, to_python, width_of
+from aggpipe.values.types import (
+    INTEGER_TYPES,
+    LONG_MAX,
+    LONG_MIN,
+    Value,
+    is_nullish,
+    is_number,
+    is_true,
+    wrong_type,
+)
+
+
+def number(value: Value, code: int = 28765, what: str = "") -> Value:
+    """The value, which must be a number."""
+    if not is_number(value):
+        raise wrong_type(code, "a number", value, what)
+    return value
+
+
+def inexact(result: Decimal) -> Decimal128:
+    """A result with all 34 digits, as the server's transcendental functions give it."""
+    if not (result.is_finite() and result):
+        return pack(result)
+    rounded = CONTEXT.plus(result)
+    unit = Decimal((0, (1,), max(rounded.adjusted() - 33, CONTEXT.Etiny())))
+    return pack(EXACT.quantize(rounded, unit) if rounded.is_finite() else rounded)
+
+
+@function("$add", ANY_NUMBER, stops_at_null=True, kernel=kernels.add)
+def add(*operands: Value) -> Value:
+    """Adds numbers, or milliseconds to a date."""
+    return numbers.add(operands)
+
+
+@function("$multiply", ANY_NUMBER, stops_at_null=True, kernel=kernels.multiply)
+def multiply(*operands: Value) -> Value:
+    """Multiplies numbers."""
+    return numbers.multiply(operands)
+
+
+function("$subtract", 2, kernel=kernels.subtract)(numbers.subtract)
+
+
+@function("$divide", 2, null_gives_null=True, kernel=kernels.divide)
+def divide(dividend: Value, divisor: Value) -> Value:
+    """Divides; the result is a double or a decimal."""
+    number(dividend, TYPE_MISMATCH)
+    if not is_true(number(divisor, TYPE_MISMATCH)):
+        raise AggregationError(BAD_VALUE, "cannot divide by zero")
+    return numbers.divide(dividend, divisor)
+
+
+@function("$mod", 2, null_gives_null=True, kernel=kernels.mod)
+def mod(dividend: Value, divisor: Value) -> Value:
+    """The remainder, with the sign of the dividend."""
+    width = max(width_of(number(dividend, 16611)), width_of(number(divisor, 16611)))
+    if not is_true(divisor):
+        raise AggregationError(5733415 if width == DECIMAL else 16610, "cannot divide by zero")
+    return numbers.remainder(dividend, divisor)
+
+
+@function("$abs", 1, null_gives_null=True, kernel=kernels.elementwise(np.abs))
+def absolute(value: Value) -> Value:
+    """The absolute value."""
+    width = width_of(number(value))
+    if width >= DOUBLE:
+        return abs(value) if width == DOUBLE else pack(unpack(value).copy_abs())
+    if value == LONG_MIN:
+        raise AggregationError(28680, "the smallest long has no absolute value")
+    return integer(abs(value), width)
+
+
+def _to_whole(value: Value, of_float: Callable[[float], int], rounding: str) -> Value:
+    if type(number(value)) is Decimal128:
+        exact = unpack(value)
+        return pack(exact.quantize(Decimal(1), rounding, CONTEXT.copy()))
+    if type(value) is float and math.isfinite(value):
+        return math.copysign(of_float(value), value)
+    return value
+
+
+@function("$ceil", 1, null_gives_null=True, kernel=kernels.elementwise(np.ceil))
+def ceil(value: Value) -> Value:
+    """The smallest whole number that is not less."""
+    return _to_whole(value, math.ceil, decimal.ROUND_CEILING)
+
+
+@function("$floor", 1, null_gives_null=True, kernel=kernels.elementwise(np.floor))
+def floor(value: Value) -> Value:
+    """The largest whole number that is not greater."""
+    return _to_whole(value, math.floor, decimal.ROUND_FLOOR)
+
+
+def _to_places(value: Value, places: Value, rounding: str) -> Value:
+    if is_nullish(value):
+        return None
+    width = width_of(number(value, 51081))
+    if is_nullish(places):
+        return None
+    digits = numbers.coerce_long(number(places, 16004, "the number of places"))
+    if numbers.as_int(places) is None:
+        raise wrong_type(51082, "a whole number", places, "the number of places")
+    if not -20 <= digits <= 100:
+        raise wrong_type(51083, "from -20 to 100", places, "the number of places")
+    exact = to_precise_decimal(value)
+    if not exact.is_finite() or (width < DOUBLE and digits >= 0):
+        return value
+    rounded = CONTEXT.create_decimal(exact.quantize(Decimal((0, (1,), -digits)), rounding, EXACT))
+    if width >= DOUBLE:
+        return float(rounded) if width == DOUBLE else pack(rounded)
+    if not LONG_MIN <= int(rounded) <= LONG_MAX:
+        raise AggregationError(51080, f"rounding {value} gives more than 64 bits")
+    return integer(int(rounded), width)
+
+
+@function("$round", range(1, 3), kernel=kernels.round_half_even)
+def round_(value: Value, places: Value = 0) -> Value:
+    """Rounds to a number of decimal places; halves go to the even digit."""
+    return _to_places(value, places, decimal.ROUND_HALF_EVEN)
+
+
+@function("$trunc", range(1, 3))
+def trunc(value: Value, places: Value = 0) -> Value:
+    """Cuts to a number of decimal places."""
+    return _to_places(value, places, decimal.ROUND_DOWN)
+
+
+@function("$sqrt", 1, null_gives_null=True, kernel=kernels.sqrt)
+def sqrt(value: Value) -> Value:
+    """The square root."""
+    if to_python(number(value)) < 0:
+        raise wrong_type(28714, "zero or more", value)
+    return pack(CONTEXT.sqrt(unpack(value))) if type(value) is Decimal128 else math.sqrt(value)
+
+
+@function("$exp", 1, null_gives_null=True)
+def exp(value: Value) -> Value:
+    """Euler's number to a power."""
+    if type(number(value)) is Decimal128:
+        return pack(CONTEXT.exp(unpack(value)))
+    try:
+        return math.exp(value)
+    except OverflowError:
+        return math.inf
+
+
+def _positive(value: Value, code: int, what: str = "") -> Value:
+    if to_python(value) <= 0:
+        raise wrong_type(code, "a positive number", value, what)
+    return value
+
+
+@function("$ln", 1, null_gives_null=True)
+def ln(value: Value) -> Value:
+    """The natural logarithm."""
+    if is_nan(_positive(number(value), 28766)):
+        return math.nan
+    return pack(CONTEXT.ln(unpack(value))) if type(value) is Decimal128 else math.log(float(value))
+
+
+@function("$log10", 1, null_gives_null=True)
+def log10(value: Value) -> Value:
+    """The logarithm to base 10."""
+    if is_nan(_positive(number(value), 28761)):
+        return math.nan
+    return pack(CONTEXT.log10(unpack(value))) if type(value) is Decimal128 else math.log10(value)
+
+
+@function("$log", 2, null_gives_null=True)
+def log(value: Value, base: Value) -> Value:
+    """The logarithm to a given base."""
+    width = max(width_of(number(value, 28756)), width_of(number(base, 28757, "the base")))
+    _positive(value, 28758)
+    if to_python(_positive(base, 28759, "the base")) == 1:
+        raise AggregationError(28759, "the base may not be 1")
+    if is_nan(value) or is_nan(base):
+        return math.nan
+    if width == DECIMAL:
+        return pack(CONTEXT.divide(CONTEXT.ln(to_decimal(value)), CONTEXT.ln(to_decimal(base))))
+    return math.log(float(value)) / math.log(float(base))
+
+
+@function("$pow", 2, null_gives_null=True)
+def power(base: Value, exponent: Value) -> Value:
+    """Raises to a power; integers give an integer if it fits."""
+    width = max(width_of(number(base, 28762)), width_of(number(exponent, 28763, "the exponent")))
+    if not is_true(base) and to_python(exponent) < 0:
+        raise AggregationError(28764, "zero has no negative power")
+    if width == DECIMAL:
+        if not is_true(exponent):
+            return pack(Decimal(1))
+        return inexact(CONTEXT.power(to_decimal(base), to_decimal(exponent)))
+    if width < DOUBLE:
+        if abs(base) <= 1:
+            return integer(base ** (2 - exponent % 2) if exponent else 1, width)
+        if 0 <= exponent < 64 and LONG_MIN <= base**exponent <= LONG_MAX:
+            return integer(base**exponent, width)
+    try:
+        return math.pow(base, exponent)
+    except ValueError:
+        return math.nan
+    except OverflowError:
+        return -math.inf if base < 0 and float(exponent) % 2 else math.inf
+
+
+def _bitwise(name: str, operation: Callable[[int, int], int], neutral: int) -> None:
+    @function(name, ANY_NUMBER, stops_at_null=True, summary=f"Bitwise {name[4:].lower()}.")
+    def combine(*operands: Value) -> Value:
+        for operand in operands:
+            if is_nullish(operand):
+                return None
+            if type(operand) not in INTEGER_TYPES:
+                raise wrong_type(TYPE_MISMATCH, "an int or a long", operand)
+        return integer(
+            reduce(operation, operands, neutral), max(map(width_of, operands), default=0)
+        )
+
+
+_bitwise("$bitAnd", operator.and_, -1)
+_bitwise("$bitOr", operator.or_, 0)
+_bitwise("$bitXor", operator.xor, 0)
+
+
+@function("$bitNot", 1, null_gives_null=True)
+def bit_not(value: Value) -> Value:
+    """Bitwise not."""
+    if type(number(value)) not in INTEGER_TYPES:
+        raise wrong_type(TYPE_MISMATCH, "an int or a long", value)
+    return integer(~value, width_of(value))

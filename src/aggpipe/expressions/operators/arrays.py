@@ -1,0 +1,217 @@
+"""Array operators, other than the loops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from itertools import chain
+from typing import Any
+
+from aggpipe.columns.base import Constant
+from aggpipe.errors import AggregationError
+from aggpipe.expressions.calls import Call, Traits, spend_on
+from aggpipe.expressions.declare import ANY_NUMBER, Named, function, syntax
+from aggpipe.expressions.env import Env
+from aggpipe.expressions.kernels import arrays as kernels
+from aggpipe.expressions.nodes import ArrayOf, Expression
+from aggpipe.expressions.operators.strings import int_argument, search_bounds
+from aggpipe.expressions.parser import parse_expression
+from aggpipe.expressions.scope import Scope
+from aggpipe.values.numbers import to_python
+from aggpipe.values.order import Order
+from aggpipe.values.paths import as_position
+from aggpipe.values.specs import Options
+from aggpipe.values.types import MISSING, Value, brief, is_nullish, is_number, known, wrong_type
+
+_INT_BYTES = 40
+_LIST_BYTES = 72
+
+
+def array(value: Value, code: int, what: str = "") -> list[Value]:
+    """The value, which must be an array."""
+    if type(value) is not list:
+        raise wrong_type(code, "an array", value, what)
+    return value
+
+
+@function("$isArray", 1, can_raise=False)
+def is_array(value: Value) -> bool:
+    """Whether a value is an array."""
+    return type(known(value)) is list
+
+
+@function("$size", 1, kernel=kernels.size)
+def size(value: Value) -> int:
+    """The number of elements."""
+    return len(array(value, 17124))
+
+
+@function("$arrayElemAt", 2, null_gives_null=True, kernel=kernels.element_at)
+def element_at(value: Value, index: Value) -> Value:
+    """The element at an index; a negative index counts from the end."""
+    elements = array(value, 28689)
+    position = int_argument(index, 28690, 28691, "the index")
+    return elements[position] if -len(elements) <= position < len(elements) else MISSING
+
+
+def _declare_end(name: str, index: int) -> None:
+    @function(
+        name,
+        1,
+        summary=f"The {name[1:]} element.",
+        null_gives_null=True,
+        kernel=lambda column: kernels.element_at(column, Constant(index, column.size)),
+    )
+    def end(value: Value) -> Value:
+        return element_at(value, index)
+
+
+_declare_end("$first", 0)
+_declare_end("$last", -1)
+
+
+@function("$reverseArray", 1, null_gives_null=True)
+def reverse(value: Value) -> list[Value]:
+    """The elements in reverse order."""
+    return array(value, 34435)[::-1]
+
+
+@function("$concatArrays", ANY_NUMBER, stops_at_null=True, spends=True)
+def concat_arrays(env: Env, *parts: Value) -> list[Value] | None:
+    """Joins arrays."""
+    length = 0
+    for part in parts:
+        if is_nullish(part):
+            return None
+        length += len(array(part, 28664))
+    spend_on(env, length)
+    return list(chain.from_iterable(parts))
+
+
+@function("$in", 2, collated=True, kernel=kernels.is_in)
+def is_in(order: Order, needle: Value, haystack: Value) -> bool:
+    """Whether a value is an element of an array."""
+    elements = array(haystack, 40081, "the second argument")
+    return order.identity(needle) in map(order.identity, elements)
+
+
+@function("$indexOfArray", range(2, 5), collated=True)
+def index_of(order: Order, haystack: Value, needle: Value, *bounds: Value) -> int | None:
+    """Where a value first occurs in an array, or -1."""
+    if is_nullish(haystack):
+        return None
+    elements, wanted = array(haystack, 40090), order.identity(needle)
+    positions = range(*search_bounds(bounds, len(elements)))
+    return next((at for at in positions if order.identity(elements[at]) == wanted), -1)
+
+
+@function("$slice", range(2, 4))
+def slice_(value: Value, second: Value, *third: Value) -> list[Value] | None:
+    """The first or last elements, or some from a position."""
+    if is_nullish(value) or is_nullish(second):
+        return None
+    elements = array(value, 28724)
+    position = int_argument(second, 28725, 28726, "the second argument")
+    if not third:
+        return elements[position:] if position < 0 else elements[:position]
+    if is_nullish(third[0]):
+        return None
+    count = int_argument(third[0], 28727, 28728, "the third argument")
+    if count <= 0:
+        raise wrong_type(28729, "positive", third[0], "the third argument")
+    start = max(0, len(elements) + position) if position < 0 else position
+    return elements[start : start + count]
+
+
+@function("$range", range(2, 4), spends=True)
+def range_(env: Env, start: Value, end: Value, step: Value = 1) -> list[int]:
+    """The ints from a start up to an end."""
+    first = int_argument(start, 34443, 34444, "the start")
+    last = int_argument(end, 34445, 34446, "the end")
+    if not (stride := int_argument(step, 34447, 34448, "the step")):
+        raise AggregationError(34449, "the step may not be zero")
+    spend_on(env, len(range(first, last, stride)), _INT_BYTES)
+    return list(range(first, last, stride))
+
+
+def _zip(longest: bool, env: Env, inputs: list[Value], defaults: list[Value]) -> Value:
+    for value in inputs:
+        if is_nullish(value):
+            return None
+        array(value, 34468, "each input")
+    length = (max if longest else min)(map(len, inputs))
+    spend_on(env, length, _LIST_BYTES + 8 * len(inputs))
+    fillers = defaults or [None] * len(inputs)
+    padded = [value + [filler] * (length - len(value)) for value, filler in zip(inputs, fillers)]
+    return list(map(list, zip(*padded)))
+
+
+@syntax("$zip")
+def parse_zip(spec: Value, scope: Scope) -> Expression:
+    """Transposes arrays."""
+    names = ["inputs", "defaults", "useLongestLength"]
+    options = Options(spec, "$zip", (), names, not_object=34460, unknown=34464)
+    inputs, defaults = options.array("inputs", 34461), options.array("defaults", 34462)
+    longest = options.flag("useLongestLength", code=34463)
+    if not inputs:
+        raise AggregationError(34465, "needs at least one input")
+    if defaults and not longest:
+        raise AggregationError(34466, "'defaults' needs useLongestLength: true")
+    if defaults and len(defaults) != len(inputs):
+        raise AggregationError(34467, "'defaults' must be as long as 'inputs'")
+    arguments = [
+        ArrayOf([parse_expression(s, scope) for s in specs]) for specs in (inputs, defaults)
+    ]
+    return Call("$zip", partial(_zip, longest), Traits(spends=True), arguments, scope.order)
+
+
+def _sort_value(element: Value, path: list[str]) -> Value:
+    """What an element sorts by. Unlike in `$sort`, an array is compared whole."""
+    if type(known(element)) is not dict:
+        return None
+    for name in path:
+        position = as_position(name)
+        if type(element) is list and position is not None and position < len(element):
+            element = element[position]
+        elif type(element) is dict and name in element:
+            element = element[name]
+        else:
+            return None
+    return element
+
+
+def _sort_array(keys: list[tuple[Callable[[Value], Any], bool]], value: Value) -> list[Value]:
+    elements = array(value, 2942504, "'input'").copy()
+    for key, descending in reversed(keys):
+        elements.sort(key=key, reverse=descending)
+    return elements
+
+
+def _descending(direction: Value, code: int) -> bool:
+    if not is_number(direction) or to_python(direction) not in (1, -1):
+        raise wrong_type(code, "1 or -1", direction, "a direction in 'sortBy'")
+    return bool(to_python(direction) == -1)
+
+
+_SORT_ARRAY = Named({"input": 2942502, "sortBy": 2942503}, not_object=2942500, unknown=2942501)
+
+
+@syntax("$sortArray")
+def parse_sort_array(spec: Value, scope: Scope) -> Expression:
+    """Sorts an array by its elements, or by their fields."""
+    by, order = _SORT_ARRAY.options("$sortArray", spec)["sortBy"], scope.order
+
+    def key_at(name: str) -> Callable[[Value], Any]:
+        if "" in (path := name.split(".")):
+            raise AggregationError(2942505, f"{brief(name)} in 'sortBy' is not a field path")
+        return lambda element: order.key(_sort_value(element, path))
+
+    keys: list[tuple[Callable[[Value], Any], bool]]
+    if type(by) is not dict:
+        keys = [(order.key, _descending(by, 2942506 if is_number(by) else 2942507))]
+    elif not (keys := [(key_at(name), _descending(way, 2942505)) for name, way in by.items()]):
+        raise AggregationError(2942505, "'sortBy' may not be empty")
+    arguments = [parse_expression(spec["input"], scope)]
+    return Call(
+        "$sortArray", partial(_sort_array, keys), Traits(null_gives_null=True), arguments, order
+    )

@@ -1,0 +1,160 @@
+"""Boolean and conditional operators. A branch is computed only for the rows that reach it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from aggpipe.columns.base import Column, Rows
+from aggpipe.columns.combine import interleave, nullish, truths
+from aggpipe.columns.typed import Booleans
+from aggpipe.errors import AggregationError
+from aggpipe.expressions.declare import ANY_NUMBER, Named, function, positional, syntax
+from aggpipe.expressions.env import Env, Frame
+from aggpipe.expressions.nodes import Expression
+from aggpipe.expressions.parser import parse_expression
+from aggpipe.expressions.scope import Scope
+from aggpipe.values.specs import Options
+from aggpipe.values.types import MISSING, Document, Value, is_true
+
+
+class Junction(Expression):
+    """`$and` or `$or`: the first operand whose truth is `decisive` settles the result."""
+
+    def __init__(self, operands: Sequence[Expression], decisive: bool) -> None:
+        super().__init__(*operands)
+        self.operands, self.decisive = operands, decisive
+
+    def value(self, document: Document, env: Env) -> Value:
+        for operand in self.operands:
+            if is_true(operand.value(document, env)) is self.decisive:
+                return self.decisive
+        return not self.decisive
+
+    def column(self, frame: Frame) -> Column:
+        undecided = np.arange(frame.size)
+        for operand in self.operands:
+            if len(undecided):
+                truth = truths(operand.column(frame.narrow(undecided)))
+                undecided = undecided[truth != self.decisive]
+        result = np.full(frame.size, self.decisive)
+        result[undecided] = not self.decisive
+        return Booleans(result)
+
+
+@syntax("$and", vectorised=True)
+def parse_and(spec: Value, scope: Scope) -> Expression:
+    """Whether every value is true."""
+    return Junction(positional(spec, scope, ANY_NUMBER), decisive=False)
+
+
+@syntax("$or", vectorised=True)
+def parse_or(spec: Value, scope: Scope) -> Expression:
+    """Whether any value is true."""
+    return Junction(positional(spec, scope, ANY_NUMBER), decisive=True)
+
+
+@function("$not", 1, can_raise=False, kernel=lambda column: Booleans(~truths(column)))
+def not_(value: Value) -> bool:
+    """Whether a value is false, null, missing or zero."""
+    return not is_true(value)
+
+
+class Switch(Expression):
+    def __init__(
+        self, branches: Sequence[tuple[Expression, Expression]], default: Expression | None
+    ) -> None:
+        parts = [part for branch in branches for part in branch]
+        super().__init__(*parts, *([default] if default else []))
+        self.branches, self.default = branches, default
+        self.can_raise |= default is None
+
+    def _fallback(self) -> Expression:
+        if self.default is None:
+            error = AggregationError(40066, "no branch matches, and there is no default")
+            raise error.locate(operator="$switch")
+        return self.default
+
+    def value(self, document: Document, env: Env) -> Value:
+        for case, then in self.branches:
+            if is_true(case.value(document, env)):
+                return then.value(document, env)
+        return self._fallback().value(document, env)
+
+    def column(self, frame: Frame) -> Column:
+        pieces: list[tuple[Rows, Column]] = []
+        rest = np.arange(frame.size)
+        for case, then in self.branches:
+            truth = truths(case.column(frame.narrow(rest)))
+            chosen, rest = rest.compress(truth), rest.compress(~truth)
+            if len(chosen):
+                pieces.append((chosen, then.column(frame.narrow(chosen))))
+            if not len(rest):
+                break
+        else:
+            pieces.append((rest, self._fallback().column(frame.narrow(rest))))
+        return interleave(pieces, frame.size)
+
+
+_COND = Named({"if": 17080, "then": 17081, "else": 17082}, not_object=16020, unknown=17083)
+
+
+@syntax("$cond", vectorised=True)
+def parse_cond(spec: Value, scope: Scope) -> Expression:
+    """One of two values, by a condition."""
+    if type(spec) is dict:
+        case, then, otherwise = _COND.parse(_COND.options("$cond", spec), scope)
+    else:
+        case, then, otherwise = positional(spec, scope, 3)
+    return Switch([(case, then)], otherwise)
+
+
+_BRANCH = Named({"case": 40064, "then": 40065}, not_object=40062, unknown=40063)
+
+
+@syntax("$switch", vectorised=True)
+def parse_switch(spec: Value, scope: Scope) -> Expression:
+    """The value of the first branch whose case is true."""
+    options = Options(spec, "$switch", (), ["branches", "default"], not_object=40060, unknown=40067)
+    branches = []
+    for branch in options.array("branches", 40061):
+        case, then = _BRANCH.parse(_BRANCH.options("a branch", branch), scope)
+        branches.append((case, then))
+    if not branches:
+        raise AggregationError(40068, "needs at least one branch")
+    return Switch(branches, parse_expression(spec["default"], scope) if "default" in spec else None)
+
+
+class IfNull(Expression):
+    def __init__(self, choices: Sequence[Expression]) -> None:
+        super().__init__(*choices)
+        *self.choices, self.last = choices
+
+    def value(self, document: Document, env: Env) -> Value:
+        for choice in self.choices:
+            value = choice.value(document, env)
+            if value is not None and value is not MISSING:
+                return value
+        return self.last.value(document, env)
+
+    def column(self, frame: Frame) -> Column:
+        pieces: list[tuple[Rows, Column]] = []
+        rest = np.arange(frame.size)
+        for choice in self.choices:
+            found = choice.column(frame.narrow(rest))
+            gaps = nullish(found)
+            if not gaps.any():
+                return interleave([*pieces, (rest, found)], frame.size)
+            pieces.append((rest.compress(~gaps), found.take((~gaps).nonzero()[0])))
+            rest = rest.compress(gaps)
+        return interleave([*pieces, (rest, self.last.column(frame.narrow(rest)))], frame.size)
+
+
+@syntax("$ifNull", vectorised=True)
+def parse_if_null(spec: Value, scope: Scope) -> Expression:
+    """The first value that is neither null nor missing, or else the last."""
+    choices = positional(spec, scope, ANY_NUMBER)
+    if len(choices) < 2:
+        raise AggregationError(1257300, f"takes at least 2 arguments, not {len(choices)}")
+    return IfNull(choices)

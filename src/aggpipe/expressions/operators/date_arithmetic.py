@@ -1,0 +1,95 @@
+"""Operators that add to, subtract and truncate dates."""
+
+from __future__ import annotations
+
+from bson import Int64
+
+from aggpipe.expressions.declare import Named, function
+from aggpipe.expressions.kernels import dates as kernels
+from aggpipe.expressions.operators.date_parts import zone_of
+from aggpipe.expressions.operators.strings import text
+from aggpipe.values import calendar
+from aggpipe.values.dates import from_millis, instant
+from aggpipe.values.numbers import as_long
+from aggpipe.values.types import LONG_MIN, Value, is_nullish, wrong_type
+
+
+def _unit(value: Value) -> str:
+    return calendar.check_unit(text(value, 5439013, "'unit'"))
+
+
+def _week_start(unit: str, value: Value) -> int | None:
+    """None if it is needed, and null or missing."""
+    if unit != "week":
+        return calendar.SUNDAY
+    return (
+        None if is_nullish(value) else calendar.weekday_named(text(value, 5439015, "'startOfWeek'"))
+    )
+
+
+def _declare_shift(name: str, sign: int, summary: str) -> None:
+    required = dict.fromkeys(["startDate", "unit", "amount"], 5166402)
+    arguments = Named(required, {"timezone": "UTC"}, not_object=5166400, unknown=5166401)
+
+    @function(name, arguments, summary=summary, kernel=kernels.add(sign))
+    def shift(start: Value, unit: Value, amount: Value, timezone: Value) -> Value:
+        if is_nullish(start) or is_nullish(unit):
+            return None
+        _unit(unit)
+        if is_nullish(amount) or (zone := zone_of(timezone)) is None:
+            return None
+        millis = instant(start, 5166403, "'startDate'")
+        if (count := as_long(amount)) is None:
+            raise wrong_type(5166405, "a whole number", amount, "'amount'")
+        if sign < 0 and count == LONG_MIN:
+            raise wrong_type(6045000, "a number that can be negated", amount, "'amount'")
+        return from_millis(calendar.add(millis, unit, sign * count, zone))
+
+
+_declare_shift("$dateAdd", 1, "Adds some units of time to a date.")
+_declare_shift("$dateSubtract", -1, "Subtracts some units of time from a date.")
+
+_DIFFERENCE = Named(
+    {"startDate": 5166303, "endDate": 5166304, "unit": 5166305},
+    {"timezone": "UTC", "startOfWeek": "sunday"},
+    not_object=5166301,
+    unknown=5166302,
+)
+
+
+@function("$dateDiff", _DIFFERENCE, kernel=kernels.difference)
+def difference(start: Value, end: Value, unit: Value, timezone: Value, first_day: Value) -> Value:
+    """How many boundaries of a unit of time lie between two dates."""
+    if is_nullish(start) or is_nullish(end) or is_nullish(unit):
+        return None
+    if (week_start := _week_start(_unit(unit), first_day)) is None:
+        return None
+    if (zone := zone_of(timezone)) is None:
+        return None
+    first, last = instant(start, 5166307, "'startDate'"), instant(end, 5166307, "'endDate'")
+    return Int64(calendar.difference(first, last, unit, zone, week_start))
+
+
+_TRUNCATE = Named(
+    {"date": 5439009, "unit": 5439010},
+    {"binSize": 1, "timezone": "UTC", "startOfWeek": "sunday"},
+    not_object=5439007,
+    unknown=5439008,
+)
+
+
+@function("$dateTrunc", _TRUNCATE, kernel=kernels.truncate)
+def truncate(date: Value, unit: Value, size: Value, timezone: Value, first_day: Value) -> Value:
+    """The start of the period that holds a date."""
+    if is_nullish(date) or is_nullish(unit):
+        return None
+    _unit(unit)
+    if is_nullish(size):
+        return None
+    if (count := as_long(size)) is None or count < 1:
+        code = 5439017 if count is None else 5439018
+        raise wrong_type(code, "a positive whole number", size, "'binSize'")
+    if (week_start := _week_start(unit, first_day)) is None or (zone := zone_of(timezone)) is None:
+        return None
+    millis = instant(date, 5439012, "'date'")
+    return from_millis(calendar.truncate(millis, unit, count, zone, week_start))

@@ -1,0 +1,69 @@
+"""Operators that write dates as text, and read them from it."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from aggpipe.errors import CONVERSION_FAILURE
+from aggpipe.expressions.declare import Named, syntax
+from aggpipe.expressions.fallbacks import Use, with_fallbacks
+from aggpipe.expressions.kernels import dates as kernels
+from aggpipe.expressions.nodes import Expression
+from aggpipe.expressions.operators.date_parts import zone_of
+from aggpipe.expressions.operators.strings import text
+from aggpipe.expressions.scope import Scope
+from aggpipe.values.date_format import ISO_LOCAL, ISO_UTC, format_date, parse_format
+from aggpipe.values.date_parsing import check_input_format, parse_date
+from aggpipe.values.dates import from_millis, instant
+from aggpipe.values.types import Value, is_nullish
+from aggpipe.values.zones import UTC
+
+
+def _to_string(has_format: bool, date: Value, template: Value, timezone: Value) -> Value:
+    if not is_nullish(template):
+        parse_format(text(template, 18533, "'format'"))
+    if (zone := zone_of(timezone)) is None:
+        return None
+    if is_nullish(date):
+        return Use.ON_NULL
+    if not has_format:
+        template = ISO_UTC if zone == UTC else ISO_LOCAL
+    return None if is_nullish(template) else format_date(instant(date), template, zone)
+
+
+_TO_STRING = Named(
+    {"date": 18628}, {"format": None, "timezone": "UTC"}, not_object=18629, unknown=18534
+)
+
+
+@syntax("$dateToString", vectorised=True)
+def parse_to_string(spec: Value, scope: Scope) -> Expression:
+    """Writes a date as text."""
+    options = _TO_STRING.options("$dateToString", spec, "onNull")
+    body, arguments = partial(_to_string, "format" in options), _TO_STRING.parse(options, scope)
+    return with_fallbacks("$dateToString", body, arguments, options, scope, kernels.to_string)
+
+
+def _from_string(has_format: bool, value: Value, template: Value, timezone: Value) -> Value:
+    if not is_nullish(template):
+        check_input_format(text(template, 40684, "'format'"))
+    zone = zone_of(timezone)
+    if is_nullish(value):
+        return Use.ON_NULL
+    text(value, CONVERSION_FAILURE, "'dateString'")
+    if zone is None or (has_format and is_nullish(template)):
+        return None
+    return from_millis(parse_date(value, template, zone))
+
+
+_FROM_STRING = Named(
+    {"dateString": 40542}, {"format": None, "timezone": "UTC"}, not_object=40540, unknown=40541
+)
+
+
+@syntax("$dateFromString")
+def parse_from_string(spec: Value, scope: Scope) -> Expression:
+    """Reads a date from text, with or without a format."""
+    options = _FROM_STRING.options("$dateFromString", spec, "onNull", "onError")
+    body, arguments = partial(_from_string, "format" in options), _FROM_STRING.parse(options, scope)
+    return with_fallbacks("$dateFromString", body, arguments, options, scope)

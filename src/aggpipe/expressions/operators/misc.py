@@ -1,0 +1,136 @@
+"""Literals, types, randomness, metadata, timestamps and hashes."""
+
+from __future__ import annotations
+
+import hashlib
+import random
+import struct
+from collections.abc import Iterator
+from typing import Final
+
+from bson import Int64, Timestamp
+
+from aggpipe.columns.base import Column, Constant
+from aggpipe.errors import AggregationError, did_you_mean
+from aggpipe.expressions.calls import Call, Traits
+from aggpipe.expressions.declare import function, syntax
+from aggpipe.expressions.env import METADATA
+from aggpipe.expressions.nodes import Expression, Literal, Variable
+from aggpipe.expressions.scope import Scope
+from aggpipe.values.encoding import to_bson
+from aggpipe.values.numbers import clamp_long
+from aggpipe.values.types import (
+    LONG_MIN,
+    MISSING,
+    NUMBER_TYPES,
+    Opaque,
+    Value,
+    brief,
+    is_number,
+    known,
+    or_null,
+    type_name,
+    wrong_type,
+)
+
+# Each kind of metadata, and whether it is an error to ask for it when no stage provides it.
+_METADATA: Final = {
+    **dict.fromkeys(["textScore", "geoNearDistance", "geoNearPoint"], True),
+    **dict.fromkeys(["randVal", "indexKey", "recordId", "sortKey", "vectorSearchScore"], False),
+    **dict.fromkeys(["searchScore", "searchHighlights", "searchScoreDetails"], False),
+    "searchSequenceToken": False,
+}
+
+
+@syntax("$const", summary="The same as `$literal`.")
+@syntax("$literal")
+def parse_literal(spec: Value, scope: Scope) -> Expression:
+    """A value as it is written, not parsed as an expression."""
+    return Literal(spec)
+
+
+function("$type", 1, can_raise=False, summary="The name of a value's type.")(type_name)
+
+
+def _all_or_no_numbers(column: Column) -> Column | None:
+    if Opaque in column.types or (column.types & NUMBER_TYPES and column.types - NUMBER_TYPES):
+        return None
+    return Constant(column.types <= NUMBER_TYPES, column.size)
+
+
+@function("$isNumber", 1, can_raise=False, kernel=_all_or_no_numbers)
+def is_number_(value: Value) -> bool:
+    """Whether a value is a number."""
+    return is_number(known(value))
+
+
+@syntax("$rand")
+def parse_rand(spec: Value, scope: Scope) -> Expression:
+    """A random double from 0 up to 1."""
+    if type(spec) not in (dict, list):
+        raise wrong_type(10065, "{}", spec)
+    if spec:
+        raise AggregationError(3040501, "takes no arguments")
+    return Call("$rand", random.random, Traits(pure=False, can_raise=False), [], scope.order)
+
+
+def check_metadata(kind: str, scope: Scope) -> None:
+    if kind not in _METADATA:
+        raise AggregationError(
+            17308, f"unknown metadata {brief(kind)}{did_you_mean(kind, _METADATA)}"
+        )
+    if _METADATA[kind] and kind not in scope.metadata:
+        raise AggregationError(40218, f"no earlier stage provides {kind}")
+
+
+@syntax("$meta")
+def parse_meta(spec: Value, scope: Scope) -> Expression:
+    """What an earlier stage found out about a document, such as its text score."""
+    if type(spec) is not str:
+        raise wrong_type(17307, "a string", spec)
+    check_metadata(spec, scope)
+    return Variable(METADATA, (spec,)) if spec in scope.metadata else Literal(MISSING)
+
+
+@function("$tsSecond", 1, null_gives_null=True)
+def timestamp_seconds(value: Value) -> Int64:
+    """The seconds of a timestamp."""
+    if type(value) is not Timestamp:
+        raise wrong_type(5687301, "a timestamp", value)
+    return Int64(value.time)
+
+
+@function("$tsIncrement", 1, null_gives_null=True)
+def timestamp_increment(value: Value) -> Int64:
+    """The ordinal of a timestamp within its second."""
+    if type(value) is not Timestamp:
+        raise wrong_type(5687302, "a timestamp", value)
+    return Int64(value.inc)
+
+
+_HASHED_TYPES: Final = {
+    **{"minKey": -1, "null": 5, "string": 15, "object": 20, "array": 25, "binData": 30},
+    **{"objectId": 35, "bool": 40, "date": 45, "timestamp": 47, "regex": 50, "javascript": 60},
+    **{"javascriptWithScope": 65, "maxKey": 127},
+}
+
+
+def _hashed_bytes(value: Value, name: bytes = b"") -> Iterator[bytes]:
+    yield struct.pack("<i", 10 if is_number(value) else _HASHED_TYPES[type_name(value)]) + name
+    if is_number(value):
+        too_large = type(value) is float and value == 2.0**63
+        yield struct.pack("<q", LONG_MIN if too_large else clamp_long(value))
+    elif type(value) in (dict, list):
+        for key, item in value.items() if type(value) is dict else enumerate(value):
+            yield from _hashed_bytes(item, f"{key}\0".encode())
+        yield bytes(4)
+    else:
+        yield to_bson({"": value})[6:-1]
+
+
+@function("$toHashedIndexKey", 1)
+def hashed_index_key(value: Value) -> Int64:
+    """The hash that a hashed index gives a value."""
+    data = b"".join([bytes(4), *_hashed_bytes(or_null(value))])
+    digest = hashlib.md5(data, usedforsecurity=False).digest()
+    return Int64(int.from_bytes(digest[:8], "little", signed=True))

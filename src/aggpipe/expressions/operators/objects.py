@@ -1,0 +1,123 @@
+"""Operators on documents."""
+
+from __future__ import annotations
+
+from aggpipe.errors import AggregationError
+from aggpipe.expressions.calls import Call, Traits
+from aggpipe.expressions.declare import Named, function, syntax
+from aggpipe.expressions.nodes import Expression, FieldPath, Literal
+from aggpipe.expressions.operators.arrays import array
+from aggpipe.expressions.operators.strings import text
+from aggpipe.expressions.parser import parse_expression, variable
+from aggpipe.expressions.scope import Scope
+from aggpipe.values.encoding import to_bson
+from aggpipe.values.paths import with_value
+from aggpipe.values.types import MISSING, Document, Value, brief, is_nullish, known, wrong_type
+
+
+def document(value: Value, code: int, what: str = "") -> Document:
+    """The value, which must be a document."""
+    if type(value) is not dict:
+        raise wrong_type(code, "an object", value, what)
+    return value
+
+
+@function("$objectToArray", 1, null_gives_null=True)
+def object_to_array(value: Value) -> list[Document]:
+    """A document's fields as an array of `{k, v}`."""
+    return [{"k": name, "v": item} for name, item in document(value, 40390).items()]
+
+
+def _field_name(name: Value, not_string: int, has_null: int) -> str:
+    if "\0" in text(name, not_string, "a key"):
+        raise AggregationError(has_null, "a key may not contain a null byte")
+    return str(name)
+
+
+def _from_pair(pair: Value) -> tuple[str, Value]:
+    if len(array(pair, 40396, "like the first, each element")) != 2:
+        raise wrong_type(40397, "a key and a value", pair, "each element")
+    return _field_name(pair[0], 40395, 4940400), pair[1]
+
+
+def _from_entry(entry: Value) -> tuple[str, Value]:
+    if document(entry, 40391, "like the first, each element").keys() != {"k", "v"}:
+        code = 40393 if len(entry) == 2 else 40392
+        raise wrong_type(code, "an object of just k and v", entry, "each element")
+    return _field_name(entry["k"], 40394, 4940401), entry["v"]
+
+
+@function("$arrayToObject", 1, null_gives_null=True)
+def array_to_object(value: Value) -> Document:
+    """A document from an array of `[key, value]` or of `{k, v}`."""
+    if not array(value, 40386):
+        return {}
+    if type(value[0]) not in (list, dict):
+        raise wrong_type(40398, "an array or an object", value[0], "each element")
+    return dict(map(_from_pair if type(value[0]) is list else _from_entry, value))
+
+
+@function("$bsonSize", 1, null_gives_null=True)
+def bson_size(value: Value) -> int:
+    """The size of a document as BSON, in bytes."""
+    return len(to_bson(document(value, 31393)))
+
+
+def _get_field(name: Value, value: Value) -> Value:
+    text(name, 3041704, "'field'")
+    if type(known(value)) is dict:
+        return value.get(name, MISSING)
+    return None if value is None else MISSING
+
+
+_GET_FIELD = Named({"field": 3041702, "input": 3041703}, not_object=0, unknown=3041701)
+
+
+@syntax("$getField")
+def parse_get_field(spec: Value, scope: Scope) -> Expression:
+    """One field of a document, whose name may hold '.' or '$'."""
+    if type(spec) is dict and not next(iter(spec), "").startswith("$"):
+        name, holder = _GET_FIELD.parse(_GET_FIELD.options("$getField", spec), scope)
+    else:
+        name, holder = parse_expression(spec, scope), variable("CURRENT", (), scope)
+    return Call("$getField", _get_field, Traits(), [name, holder], scope.order)
+
+
+def _set_field(name: str, holder: Value, value: Value) -> Document | None:
+    if is_nullish(holder):
+        return None
+    return with_value(document(holder, 4161105, "'input'"), (name,), value)
+
+
+def _parse_field_change(name: str, spec: Value, scope: Scope, arguments: Named) -> Expression:
+    options = arguments.options(name, spec)
+    field = parse_expression(options["field"], scope)
+    if isinstance(field, FieldPath):
+        raise AggregationError(
+            4161108, f"'field' is a path; use $literal for {brief(spec['field'])}"
+        )
+    computed = type(spec["field"]) is dict and not spec["field"].keys() <= {"$literal", "$const"}
+    if computed or not isinstance(field, Literal):
+        raise AggregationError(4161106, "'field' must be a constant")
+    _field_name(field.constant, 4161107, 9534700)
+    value = parse_expression(options["value"], scope) if "value" in options else Literal(MISSING)
+    parsed = [field, parse_expression(options["input"], scope), value]
+    return Call(name, _set_field, Traits(), parsed, scope.order)
+
+
+_SET_FIELD = Named(
+    {"field": 4161102, "value": 4161103, "input": 4161109}, not_object=4161100, unknown=4161101
+)
+_UNSET_FIELD = Named({"field": 4161102, "input": 4161109}, not_object=4161100, unknown=4161101)
+
+
+@syntax("$setField")
+def parse_set_field(spec: Value, scope: Scope) -> Expression:
+    """A document with one field set, whose name may hold '.' or '$'."""
+    return _parse_field_change("$setField", spec, scope, _SET_FIELD)
+
+
+@syntax("$unsetField")
+def parse_unset_field(spec: Value, scope: Scope) -> Expression:
+    """A document without one field, whose name may hold '.' or '$'."""
+    return _parse_field_change("$unsetField", spec, scope, _UNSET_FIELD)

@@ -1,0 +1,70 @@
+"""Regular expression operators."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from bson import Regex
+
+from aggpipe.errors import AggregationError
+from aggpipe.expressions.declare import Named, function
+from aggpipe.expressions.env import Env
+from aggpipe.expressions.operators.strings import text
+from aggpipe.values.regex import Pattern, compile_pattern, flag_letters
+from aggpipe.values.types import Document, Value, is_nullish, wrong_type
+
+_ARGUMENTS = Named(
+    {"input": 31022, "regex": 31023}, {"options": None}, not_object=51103, unknown=31024
+)
+_MATCH_BYTES = 400
+
+
+def _pattern(subject: Value, regex: Value, options: Value) -> Pattern | None:
+    """The compiled pattern, or None if it or the subject is null or missing."""
+    if not is_nullish(regex) and type(regex) not in (str, Regex):
+        raise wrong_type(51105, "a string or a regex", regex, "'regex'")
+    letters = "" if is_nullish(options) else text(options, 51106, "'options'")
+    if type(regex) is Regex:
+        if regex.flags and not is_nullish(options):
+            raise AggregationError(51107, "both 'regex' and 'options' give options")
+        regex, letters = regex.pattern, letters or flag_letters(regex)
+    if not is_nullish(regex) and "\0" in regex:
+        raise AggregationError(51109, "'regex' may not contain a null byte")
+    if "\0" in letters:
+        raise AggregationError(51110, "'options' may not contain a null byte")
+    pattern = None if is_nullish(regex) else compile_pattern(regex, letters, 51111)
+    if is_nullish(subject):
+        return None
+    text(subject, 51104, "'input'")
+    return pattern
+
+
+def _report(match: Any, pattern: Pattern) -> Document:
+    captures = [match.group(group) for group in range(1, pattern.groups + 1)]
+    return {"match": match.group(), "idx": match.start(), "captures": captures}
+
+
+@function("$regexMatch", _ARGUMENTS)
+def regex_match(subject: Value, regex: Value, options: Value) -> bool:
+    """Whether a pattern matches."""
+    pattern = _pattern(subject, regex, options)
+    return pattern is not None and pattern.search(subject) is not None
+
+
+@function("$regexFind", _ARGUMENTS)
+def regex_find(subject: Value, regex: Value, options: Value) -> Document | None:
+    """The first match of a pattern, with its position and captures."""
+    pattern = _pattern(subject, regex, options)
+    match = pattern and pattern.search(subject)
+    return _report(match, pattern) if pattern and match else None
+
+
+@function("$regexFindAll", _ARGUMENTS, spends=True)
+def regex_find_all(env: Env, subject: Value, regex: Value, options: Value) -> list[Document]:
+    """Every match of a pattern."""
+    reports = []
+    if pattern := _pattern(subject, regex, options):
+        for match in pattern.find_all(subject):
+            reports.append(report := _report(match, pattern))
+            env.spend(_MATCH_BYTES + sum(len(capture or "") for capture in report["captures"]))
+    return reports

@@ -1,0 +1,92 @@
+"""Operators that treat arrays as sets."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from itertools import chain
+
+from aggpipe.errors import AggregationError
+from aggpipe.expressions.calls import Call, Traits
+from aggpipe.expressions.declare import ANY_NUMBER, function, positional, syntax
+from aggpipe.expressions.nodes import Expression
+from aggpipe.expressions.operators.arrays import array
+from aggpipe.expressions.scope import Scope
+from aggpipe.values.order import Order
+from aggpipe.values.types import Value, is_nullish, is_true
+
+
+def distinct_values(order: Order, values: Iterable[Value]) -> dict[Hashable, Value]:
+    """The first of each set of equal values, by identity."""
+    found: dict[Hashable, Value] = {}
+    for value in values:
+        found.setdefault(order.identity(value), value)
+    return found
+
+
+def _members(order: Order, value: Value, code: int) -> set[Hashable]:
+    return set(map(order.identity, array(value, code, "each operand")))
+
+
+def _all_arrays(operands: Iterable[Value], code: int) -> bool:
+    """False at the first operand that is null or missing."""
+    return all(not is_nullish(o) and array(o, code, "each operand") is o for o in operands)
+
+
+@function("$setUnion", ANY_NUMBER, collated=True, stops_at_null=True)
+def union(order: Order, *operands: Value) -> list[Value] | None:
+    """The values in any of the arrays."""
+    if not _all_arrays(operands, 17043):
+        return None
+    return sorted(distinct_values(order, chain.from_iterable(operands)).values(), key=order.key)
+
+
+@function("$setIntersection", ANY_NUMBER, collated=True, stops_at_null=True)
+def intersection(order: Order, *operands: Value) -> list[Value] | None:
+    """The values in all of the arrays."""
+    if not _all_arrays(operands, 17047):
+        return None
+    common = distinct_values(order, operands[0]) if operands else {}
+    for operand in operands[1:]:
+        members = _members(order, operand, 17047)
+        common = {identity: value for identity, value in common.items() if identity in members}
+    return sorted(common.values(), key=order.key)
+
+
+@function("$setDifference", 2, collated=True, null_gives_null=True)
+def difference(order: Order, left: Value, right: Value) -> list[Value]:
+    """The values in the first array and not in the second."""
+    values = distinct_values(order, array(left, 17048, "each operand"))
+    unwanted = _members(order, right, 17049)
+    return [value for identity, value in values.items() if identity not in unwanted]
+
+
+def _equal(order: Order, first: Value, *others: Value) -> bool:
+    members = _members(order, first, 17044)
+    return all(_members(order, other, 5887502) == members for other in others)
+
+
+@syntax("$setEquals")
+def parse_set_equals(spec: Value, scope: Scope) -> Expression:
+    """Whether the arrays hold the same values."""
+    operands = positional(spec, scope, ANY_NUMBER)
+    if len(operands) < 2:
+        raise AggregationError(17045, f"takes at least 2 arguments, not {len(operands)}")
+    return Call("$setEquals", _equal, Traits(collated=True), operands, scope.order)
+
+
+@function("$setIsSubset", 2, collated=True)
+def is_subset(order: Order, left: Value, right: Value) -> bool:
+    """Whether every value in the first array is in the second."""
+    return _members(order, left, 17046) <= _members(order, right, 17042)
+
+
+@function("$allElementsTrue", 1)
+def all_true(value: Value) -> bool:
+    """Whether every element is true."""
+    return all(map(is_true, array(value, 17040)))
+
+
+@function("$anyElementTrue", 1)
+def any_true(value: Value) -> bool:
+    """Whether any element is true."""
+    return any(map(is_true, array(value, 17041)))

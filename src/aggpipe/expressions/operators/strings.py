@@ -1,0 +1,239 @@
+"""String operators."""
+
+from __future__ import annotations
+
+import string
+from collections.abc import Callable
+from typing import AnyStr, Final
+
+from bson import Code, Decimal128, Timestamp
+
+from aggpipe.errors import AggregationError
+from aggpipe.expressions.calls import spend_on
+from aggpipe.expressions.declare import ANY_NUMBER, Named, function
+from aggpipe.expressions.env import Env
+from aggpipe.expressions.kernels import strings as kernels
+from aggpipe.values.date_format import format_date
+from aggpipe.values.dates import SECOND, to_millis
+from aggpipe.values.numbers import as_int, coerce_long, to_python
+from aggpipe.values.types import (
+    BINARY_TYPES,
+    INTEGER_TYPES,
+    Value,
+    binary_parts,
+    is_date,
+    is_nullish,
+    is_number,
+    wrong_type,
+)
+
+# The server changes the case of ASCII letters only.
+_UPPER: Final = str.maketrans(string.ascii_lowercase, string.ascii_uppercase)
+_LOWER: Final = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+_WHITESPACE: Final = "\0 \t\n\v\f\r\xa0\u1680" + "".join(map(chr, range(0x2000, 0x200B)))
+_PIECE_BYTES: Final = 60
+
+
+def text(value: Value, code: int, what: str = "") -> str:
+    """The value, which must be a string."""
+    if type(value) is not str:
+        raise wrong_type(code, "a string", value, what)
+    return value
+
+
+def utf8(value: str) -> bytes:
+    return value.encode("utf-8", "surrogatepass")
+
+
+def _as_text(value: Value) -> str:
+    """The loose conversion of the older string operators, which is not that of `$toString`."""
+    kind = type(value)
+    if kind is str or kind is Code or kind is Decimal128:
+        return str(value)
+    if is_nullish(value):
+        return ""
+    if kind in INTEGER_TYPES or kind is float:
+        return f"{value:g}" if kind is float else str(int(value))
+    if is_date(value):
+        return format_date(to_millis(value))
+    if kind is Timestamp:
+        month, day, time = format_date(value.time * SECOND, "%b %d %H:%M:%S").split()
+        return f"{month} {int(day):2} {time}:{value.inc}"
+    raise wrong_type(16007, "a string", value)
+
+
+@function("$concat", ANY_NUMBER, stops_at_null=True, spends=True, kernel=kernels.concat)
+def concat(env: Env, *parts: Value) -> str | None:
+    """Joins strings."""
+    length = 0
+    for part in parts:
+        if type(part) is not str and is_nullish(part):
+            return None
+        length += len(text(part, 16702))
+    spend_on(env, length, 1)
+    return "".join(parts)
+
+
+@function("$toUpper", 1, kernel=kernels.change_case(str.upper))
+def to_upper(value: Value) -> str:
+    """Makes ASCII letters upper case."""
+    return _as_text(value).translate(_UPPER)
+
+
+@function("$toLower", 1, kernel=kernels.change_case(str.lower))
+def to_lower(value: Value) -> str:
+    """Makes ASCII letters lower case."""
+    return _as_text(value).translate(_LOWER)
+
+
+@function("$strcasecmp", 2)
+def strcasecmp(left: Value, right: Value) -> int:
+    """Compares strings, ignoring the case of ASCII letters."""
+    ours, theirs = to_upper(left), to_upper(right)
+    return (ours > theirs) - (ours < theirs)
+
+
+@function("$strLenBytes", 1)
+def length_in_bytes(value: Value) -> int:
+    """The length of a string in UTF-8 bytes."""
+    return len(utf8(text(value, 34473)))
+
+
+@function("$strLenCP", 1, kernel=kernels.length)
+def length_in_code_points(value: Value) -> int:
+    """The length of a string in code points."""
+    return len(text(value, 34471))
+
+
+@function("$binarySize", 1, null_gives_null=True)
+def binary_size(value: Value) -> int:
+    """The size of a string or of binary data in bytes."""
+    return len(binary_parts(value)[0] if type(value) in BINARY_TYPES else utf8(text(value, 51276)))
+
+
+@function("$substr", 3, summary="The same as `$substrBytes`.")
+@function("$substrBytes", 3)
+def substring_by_bytes(value: Value, start: Value, length: Value) -> str:
+    """Part of a string, by UTF-8 bytes."""
+    data = utf8(_as_text(value))
+    for bound, code, what in (start, 16034, "the start"), (length, 16035, "the length"):
+        if not is_number(bound) or type(bound) is Decimal128:
+            raise wrong_type(code, "an int, a long or a double", bound, what)
+    first = coerce_long(start)
+    if first < 0:
+        raise wrong_type(50752, "zero or more", start, "the start")
+    count = coerce_long(length)
+    end = len(data) if count < 0 else first + count
+    for position, code in (first, 28656), (end, 28657):
+        if position < len(data) and data[position] & 0xC0 == 0x80:
+            raise AggregationError(code, f"byte {position} is in the middle of a character")
+    return data[first:end].decode("utf-8", "surrogatepass")
+
+
+def int_argument(value: Value, not_number: int, not_int: int, what: str) -> int:
+    """The value, which must be a whole number that fits in 32 bits."""
+    whole = as_int(value)
+    if whole is None:
+        code = not_int if is_number(value) else not_number
+        raise wrong_type(code, "a whole number that fits in 32 bits", value, what)
+    return whole
+
+
+@function("$substrCP", 3)
+def substring_by_code_points(value: Value, start: Value, length: Value) -> str:
+    """Part of a string, by code points."""
+    whole = _as_text(value)
+    first = int_argument(start, 34450, 34451, "the start")
+    count = int_argument(length, 34452, 34453, "the length")
+    if count < 0:
+        raise wrong_type(34454, "zero or more", length, "the length")
+    if first < 0:
+        raise wrong_type(34455, "zero or more", start, "the start")
+    return whole[first : first + count]
+
+
+@function("$split", 2, null_gives_null=True, spends=True)
+def split(env: Env, value: Value, separator: Value) -> list[str]:
+    """Splits a string at a separator."""
+    whole = text(value, 40085)
+    if not text(separator, 40086, "the separator"):
+        raise AggregationError(40087, "the separator may not be empty")
+    spend_on(env, whole.count(separator), _PIECE_BYTES)
+    return whole.split(separator)
+
+
+def _declare_trim(name: str, strip: Callable[[str, str], str], where: str) -> None:
+    arguments = Named({"input": 50695}, {"chars": _WHITESPACE}, not_object=50696, unknown=50694)
+    summary = f"Removes white space, or given characters, from {where} of a string."
+
+    @function(name, arguments, stops_at_null=True, summary=summary)
+    def trim(value: Value, chars: Value = None) -> str | None:
+        if is_nullish(value):
+            return None
+        whole = text(value, 50699, "'input'")
+        return None if is_nullish(chars) else strip(whole, text(chars, 50700, "'chars'"))
+
+
+_declare_trim("$trim", str.strip, "both ends")
+_declare_trim("$ltrim", str.lstrip, "the start")
+_declare_trim("$rtrim", str.rstrip, "the end")
+
+
+def search_bounds(bounds: tuple[Value, ...], length: int) -> tuple[int, int]:
+    """The optional start and end of an `$indexOf` operator."""
+    found = [0, length]
+    for position, (bound, what) in enumerate(zip(bounds, ("the start", "the end"))):
+        found[position] = int_argument(bound, 40096, 40096, what)
+        if to_python(bound) < 0:
+            raise wrong_type(40097, "zero or more", bound, what)
+    return found[0], min(found[1], length)
+
+
+def _find(whole: AnyStr, part: AnyStr, bounds: tuple[Value, ...]) -> int:
+    return whole.find(part, *search_bounds(bounds, len(whole)))
+
+
+@function("$indexOfBytes", range(2, 5))
+def index_by_bytes(value: Value, part: Value, *bounds: Value) -> int | None:
+    """Where a substring first occurs, in UTF-8 bytes, or -1."""
+    if is_nullish(value):
+        return None
+    return _find(utf8(text(value, 40091)), utf8(text(part, 40092, "the substring")), bounds)
+
+
+@function("$indexOfCP", range(2, 5))
+def index_by_code_points(value: Value, part: Value, *bounds: Value) -> int | None:
+    """Where a substring first occurs, in code points, or -1."""
+    if is_nullish(value):
+        return None
+    return _find(text(value, 40093), text(part, 40094, "the substring"), bounds)
+
+
+_REPLACE = Named(
+    {"input": 51749, "find": 51748, "replacement": 51747}, not_object=51751, unknown=51750
+)
+
+
+def _all_present(*arguments: Value) -> bool:
+    for argument, code, name in zip(arguments, (51746, 51745, 51744), _REPLACE.required):
+        if not is_nullish(argument):
+            text(argument, code, repr(name))
+    return not any(map(is_nullish, arguments))
+
+
+@function("$replaceOne", _REPLACE, spends=True)
+def replace_one(env: Env, whole: Value, old: Value, new: Value) -> Value:
+    """Replaces the first occurrence of a substring."""
+    if not _all_present(whole, old, new):
+        return None
+    spend_on(env, len(whole) + len(new), 1)
+    return whole.replace(old, new, 1)
+
+
+@function("$replaceAll", _REPLACE, spends=True)
+def replace_all(env: Env, whole: Value, old: Value, new: Value) -> Value:
+    """Replaces every occurrence of a substring."""
+    if not _all_present(whole, old, new):
+        return None
+    spend_on(env, len(whole) + whole.count(old) * len(new), 1)
+    return whole.replace(old, new)

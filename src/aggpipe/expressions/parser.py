@@ -1,0 +1,115 @@
+"""Parses expressions, and folds those that are constant."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Final, TypeAlias
+
+from aggpipe.errors import AggregationError, did_you_mean
+from aggpipe.expressions.env import NOW, Env
+from aggpipe.expressions.nodes import ArrayOf, Expression, FieldPath, Literal, ObjectOf, Variable
+from aggpipe.expressions.scope import Scope, Slot, UnboundError, check_variable_name
+from aggpipe.values.paths import Path, check_name, follow, parse_path
+from aggpipe.values.types import MISSING, Document, Value, brief, known
+
+Parser: TypeAlias = Callable[[Value, Scope], Expression]
+
+
+@dataclass(frozen=True)
+class Operator:
+    """The one declaration of an operator, which the parser and the docs both read."""
+
+    name: str
+    parse: Parser
+    summary: str
+    vectorised: bool
+
+
+OPERATORS: Final[dict[str, Operator]] = {}
+
+_SYSTEM_VARIABLES: Final = {"NOW": Slot(NOW), "REMOVE": MISSING, "USER_ROLES": []}
+_SERVER_VARIABLES: Final = {"CLUSTER_TIME": 51144, "SEARCH_META": 6347902}
+
+
+def parse_expression(spec: Value, scope: Scope, unknown: int = 168) -> Expression:
+    """`unknown` is the error code for an unknown operator at the top."""
+    expression: Expression
+    if type(spec) is str and spec.startswith("$"):
+        return _parse_reference(spec, scope)
+    if type(spec) is list:
+        expression = ArrayOf([parse_expression(item, scope) for item in spec])
+    elif type(spec) is not dict:
+        return Literal(known(spec))
+    elif is_operator(spec):
+        name = _operator_name(spec, unknown)
+        try:
+            expression = OPERATORS[name].parse(spec[name], scope)
+        except AggregationError as error:
+            error.locate(operator=name)
+            raise
+    else:
+        expression = ObjectOf({check_name(k): parse_expression(v, scope) for k, v in spec.items()})
+    return _folded(expression, spec, scope)
+
+
+def is_operator(spec: Value) -> bool:
+    return type(spec) is dict and next(iter(spec), "").startswith("$")
+
+
+def _operator_name(spec: Document, unknown: int) -> str:
+    name = next(iter(spec))
+    if len(spec) > 1:
+        raise AggregationError(15983, f"an operator must be alone in its object: {brief(spec)}")
+    if name not in OPERATORS:
+        hint = did_you_mean(name, OPERATORS)
+        raise AggregationError(unknown, f"unknown expression operator {brief(name)}{hint}")
+    return name
+
+
+def _folded(expression: Expression, spec: Value, scope: Scope) -> Expression:
+    if not (scope.fold and expression.is_constant) or isinstance(expression, Literal):
+        return expression
+    try:
+        constant = expression.value({}, Env())
+    except AggregationError:  # it fails only if a document reaches it
+        return expression
+    if is_operator(spec):
+        scope.folded[id(spec)] = constant
+    return Literal(constant)
+
+
+def _parse_reference(text: str, scope: Scope) -> Expression:
+    if text == "$":
+        raise AggregationError(16872, "'$' alone is not a field path")
+    if not text.startswith("$$"):
+        return variable("CURRENT", parse_path(text[1:]), scope)
+    name, dot, rest = text[2:].partition(".")
+    check_variable_name(name, reading=True)
+    return variable(name, parse_path(f"{name}.{rest}")[1:] if dot else (), scope)
+
+
+def variable(name: str, path: Path, scope: Scope) -> Expression:
+    """The expression `$$name.path`."""
+    if name in scope.variables or name in _SYSTEM_VARIABLES:
+        found = scope.variables.get(name, _SYSTEM_VARIABLES.get(name))
+        return Variable(found.name, path) if type(found) is Slot else Literal(follow(found, path))
+    if name in ("CURRENT", "ROOT"):
+        return FieldPath(path)
+    if name in _SERVER_VARIABLES:
+        raise AggregationError(_SERVER_VARIABLES[name], f"only a server has $${name}")
+    if scope.unbound is not None and not name[0].isupper():
+        scope.unbound.add(name)
+        return Variable(name, path)
+    hint = did_you_mean(name, [*scope.variables, *_SYSTEM_VARIABLES, "ROOT", "CURRENT"])
+    raise AggregationError(17276, f"undefined variable {brief(name)}{hint}")
+
+
+def parse_constant(spec: Value, scope: Scope, code: int, what: str) -> Value:
+    """The value of an expression that may not depend on any document."""
+    expression = parse_expression(spec, scope)
+    if expression.is_constant:
+        return expression.value({}, Env())
+    if scope.unbound and not expression.reads and expression.variables <= scope.unbound:
+        raise UnboundError
+    raise AggregationError(code, f"{what} must be a constant, but found {brief(spec)}")

@@ -1,0 +1,85 @@
+"""Temporary files for what does not fit in memory."""
+
+from __future__ import annotations
+
+import pickle
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple, Self
+
+from aggpipe.columns.base import Column, Objects
+from aggpipe.columns.documents import Record, annotated
+from aggpipe.columns.typed import Booleans, Tagged
+from aggpipe.errors import AggregationError
+
+_OUT_OF_DISK_SPACE = 14031
+
+
+class Block(NamedTuple):
+    """Where one write went."""
+
+    start: int
+    length: int
+
+
+def portable(column: Column) -> Column:
+    """An equal column that pickles compactly and owns its values."""
+    if column.metadata is not None:
+        return annotated(portable(annotated(column, None)), portable(column.metadata))
+    if isinstance(column, Record):
+        return Record({name: portable(part) for name, part in column.fields.items()}, column.size)
+    if isinstance(column, Tagged | Booleans):
+        return column.compacted()
+    return Objects(column.raw(), clean=column.clean, name=column.name)
+
+
+class SpillFile:
+    """Blocks of pickled values in one file.
+
+    The file has no name and only its owner may read it, so nothing is left however the process ends.
+    """
+
+    def __init__(self) -> None:
+        with _disk_errors():
+            self._file = tempfile.TemporaryFile(prefix="aggpipe-")  # noqa: SIM115
+        self.nbytes = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with suppress(OSError):  # closing retries a write that has already been reported
+            self._file.close()
+
+    def write(self, value: object) -> Block:
+        try:
+            data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+        except (pickle.PicklingError, TypeError, AttributeError) as error:
+            reason = f"a Python object in a document cannot be spilled to disk: {error}"
+            raise AggregationError(14, reason) from error
+        with _disk_errors():
+            self._file.seek(self.nbytes)
+            self._file.write(data)
+            self._file.flush()
+        self.nbytes += len(data)
+        return Block(self.nbytes - len(data), len(data))
+
+    def read(self, blocks: Iterable[Block]) -> Iterator[Any]:
+        for start, length in blocks:
+            with _disk_errors():
+                self._file.seek(start)
+                data = self._file.read(length)
+            yield pickle.loads(data)
+
+
+@contextmanager
+def _disk_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise AggregationError(
+            _OUT_OF_DISK_SPACE,
+            f"cannot spill to {tempfile.tempdir or 'a temporary folder'}: {error.strerror}. "
+            "Free some space, or point TMPDIR elsewhere",
+        ) from error

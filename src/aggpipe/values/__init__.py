@@ -1,0 +1,1 @@
+"""BSON values as Python objects: their types, order, arithmetic, paths and dates."""

@@ -1,0 +1,213 @@
+"""The border between Python's values and BSON's: what comes in, and what is handed back."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from decimal import Decimal
+from itertools import chain
+from operator import attrgetter
+from typing import Final
+from uuid import UUID
+
+import numpy as np
+from bson import Binary, Code, DBRef, Int64, ObjectId, Regex
+from bson.datetime_ms import DatetimeMS
+
+from aggpipe.errors import BAD_VALUE, OVERFLOW, AggregationError
+from aggpipe.values.dates import from_millis, to_millis
+from aggpipe.values.decimals import pack
+from aggpipe.values.types import LONG_MAX, LONG_MIN, TYPE_NAMES, Opaque, Value, brief
+
+MAX_DEPTH: Final = 200
+MAX_VALUES: Final = 50_000_000  # in one document, counting a shared part each time it appears
+
+CANONICAL_TYPES: Final = frozenset({*TYPE_NAMES, Opaque}) - {DatetimeMS}
+# These need no copy and no second look on the way out.
+ATOM_TYPES: Final = CANONICAL_TYPES - {dict, list, datetime, Opaque}
+_SETTLED_TYPES: Final = (ATOM_TYPES | {Opaque}) - {int, Int64}
+
+# Copying counts the values it meets. Past this many it checks the whole shape, once.
+_UNCHECKED_VALUES: Final = 100_000
+
+_READERS: Final[tuple[tuple[type | tuple[type, ...], Callable[[Value], Value]], ...]] = (
+    (Mapping, dict),
+    ((list, tuple), list),
+    (DBRef, lambda ref: dict(ref.as_doc())),
+    ((datetime, DatetimeMS), lambda date: from_millis(to_millis(date))),
+    (np.bool_, bool),
+    (Int64, Int64),
+    (int, int.__int__),
+    (np.integer, int),
+    ((float, np.floating), float),
+    (Decimal, pack),
+    (Code, lambda code: Code(str(code), code.scope)),
+    (str, lambda text: "".join([text, ""])),  # str() would give an Enum member's name
+    (Binary, lambda data: Binary(data, data.subtype)),
+    (bytes, bytes),
+    (ObjectId, ObjectId),
+    (UUID, lambda uuid: UUID(int=uuid.int)),
+    (re.Pattern, Regex.from_native),
+)
+
+
+def recognise(value: object, field: str = "") -> Value:
+    """Gives a value its canonical type, but leaves what it contains alone."""
+    if type(value) in CANONICAL_TYPES:
+        return value
+    if not isinstance(value, np.timedelta64):  # which numpy counts among its integers
+        for kinds, read in _READERS:
+            if isinstance(value, kinds):
+                return read(value)
+    return Opaque(value, field)
+
+
+def _whole_millis(date: datetime) -> Value:
+    if date.tzinfo is None and not date.microsecond % 1000:
+        return date
+    return from_millis(to_millis(date))
+
+
+def too_deep() -> AggregationError:
+    return AggregationError(
+        OVERFLOW, f"a value is nested more than {MAX_DEPTH} levels deep, or contains itself"
+    )
+
+
+def check_shape(root: Value) -> int:
+    """Counts a value's parts in time linear in the distinct ones, and refuses too many or too deep."""
+    measured: dict[int, tuple[int, int, Value]] = {}
+
+    def measure(value: Value, depth: int) -> tuple[int, int]:
+        if id(value) not in measured:
+            if depth > MAX_DEPTH:
+                raise too_deep()
+            count, height = len(value), 0
+            for child in value.values() if isinstance(value, Mapping) else value:
+                if type(child) not in ATOM_TYPES and isinstance(child, (Mapping, list, tuple)):
+                    below, levels = measure(child, depth + 1)
+                    count, height = count + below, max(height, levels)
+            measured[id(value)] = count, height + 1, value
+        return measured[id(value)][:2]
+
+    if not isinstance(root, (Mapping, list, tuple)):
+        return 0
+    count, height = measure(root, 1)
+    if height > MAX_DEPTH:
+        raise too_deep()
+    if count > MAX_VALUES:
+        raise AggregationError(10334, f"a document holds more than {MAX_VALUES:,} values")
+    return count
+
+
+class _Copier:
+    """Walks one value at a time, and stops at nesting or size that no real document has."""
+
+    __slots__ = ("_allowance", "_root")
+
+    def start(self, root: Value) -> None:
+        self._root, self._allowance = root, _UNCHECKED_VALUES
+
+    def _check(self) -> None:
+        check_shape(self._root)
+        self._allowance = LONG_MAX
+
+    def inward(self, value: Value, field: str, depth: int) -> Value:
+        kind = type(value)
+        if kind is int or kind is Int64:
+            return value if LONG_MIN <= value <= LONG_MAX else Opaque(value, field)
+        if kind is datetime:
+            return _whole_millis(value)
+        if kind is not dict and kind is not list:
+            if kind in CANONICAL_TYPES:
+                return value
+            return self.inward(recognise(value, field), field, depth)
+        self._allowance -= len(value)
+        if self._allowance < 0:
+            self._check()
+        if depth > MAX_DEPTH:
+            raise too_deep()
+        copy = value.copy()
+        for key, child in enumerate(value) if kind is list else value.items():
+            if kind is dict and not isinstance(key, str):
+                raise AggregationError(BAD_VALUE, f"a field name must be a string: {brief(key)}")
+            if type(child) not in _SETTLED_TYPES:
+                copy[key] = self.inward(child, field if kind is list else key, depth + 1)
+        return copy
+
+    def outward(self, value: Value, depth: int) -> Value:
+        kind = type(value)
+        if kind is datetime:
+            return _whole_millis(value)
+        if kind is not dict and kind is not list:
+            if kind is Opaque:
+                return value.value
+            return value if kind in ATOM_TYPES else self._outward_foreign(recognise(value), depth)
+        self._allowance -= len(value)
+        if self._allowance < 0:
+            self._check()
+        if depth > MAX_DEPTH:
+            raise too_deep()
+        copy = value.copy()
+        for key, child in enumerate(value) if kind is list else value.items():
+            if type(child) not in ATOM_TYPES:
+                copy[key] = self.outward(child, depth + 1)
+        return as_reference(copy) if kind is dict and "$ref" in copy and depth > 1 else copy
+
+    def _outward_foreign(self, value: Value, depth: int) -> Value:
+        return value if type(value) is DatetimeMS else self.outward(value, depth)
+
+
+def as_reference(document: dict[str, Value]) -> Value:
+    """A DBRef for a document of that shape, as pymongo decodes it."""
+    name, database = document.get("$ref"), document.get("$db")
+    if type(name) is not str or "$id" not in document or not isinstance(database, str | None):
+        return document
+    extra = {key: item for key, item in document.items() if key not in ("$ref", "$id", "$db")}
+    return DBRef(name, document["$id"], database, extra)
+
+
+def canonical(value: object, field: str = "") -> Value:
+    """A deep copy in canonical types: the value as pymongo would store it and read it back."""
+    copier = _Copier()
+    copier.start(value)
+    return copier.inward(value, field, 1)
+
+
+def exported(values: Sequence[Value], depth: int = 1) -> list[Value]:
+    """Deep copies for the caller to keep and change. `depth` is 1 for whole documents."""
+    copier, copies = _Copier(), []
+    for value in values:
+        copier.start(value)
+        copies.append(copier.outward(value, depth))
+    return copies
+
+
+def are_canonical(values: Sequence[Value], types: frozenset[type], levels: int = 5) -> bool:
+    """A check at C speed, a level at a time. It may say no to canonical values, never yes to others."""
+    if types <= _SETTLED_TYPES:
+        return True
+    if not types <= CANONICAL_TYPES or not levels:
+        return False
+
+    def of_type(kind: type) -> Sequence[Value]:
+        if kind not in types:
+            return ()
+        return values if len(types) == 1 else [value for value in values if type(value) is kind]
+
+    for integers in of_type(int), of_type(Int64):
+        if integers and not (min(integers) >= LONG_MIN and max(integers) <= LONG_MAX):
+            return False
+    dates = of_type(datetime)
+    if any(map(attrgetter("tzinfo"), dates)) or any(
+        micros % 1000 for micros in set(map(attrgetter("microsecond"), dates))
+    ):
+        return False
+    documents, arrays = of_type(dict), of_type(list)
+    if sum(map(len, documents)) + sum(map(len, arrays)) > 10 * _UNCHECKED_VALUES:
+        return False
+    if not set(map(type, chain.from_iterable(documents))) <= {str}:
+        return False
+    children = [*chain.from_iterable(map(dict.values, documents)), *chain.from_iterable(arrays)]
+    return are_canonical(children, frozenset(map(type, children)), levels - 1)

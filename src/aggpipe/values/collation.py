@@ -1,0 +1,76 @@
+"""Turns a collation document into an `Order`, by way of ICU."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any, Final
+
+from aggpipe.errors import BAD_VALUE, FAILED_TO_PARSE, AggregationError, import_extra
+from aggpipe.values.canonical import canonical
+from aggpipe.values.order import BINARY, Order
+from aggpipe.values.specs import Options
+from aggpipe.values.types import brief
+
+_SWITCHES: Final = {
+    "caseLevel": "CASE_LEVEL",
+    "numericOrdering": "NUMERIC_COLLATION",
+    "normalization": "NORMALIZATION_MODE",
+    "backwards": "FRENCH_COLLATION",
+}
+_CHOICES: Final = {
+    "caseFirst": ("upper", "lower", "off"),
+    "alternate": ("non-ignorable", "shifted"),
+    "maxVariable": ("punct", "space"),
+}
+_ICU_VALUES: Final = {
+    "upper": "UPPER_FIRST",
+    "lower": "LOWER_FIRST",
+    "off": "OFF",
+    "non-ignorable": "NON_IGNORABLE",
+    "shifted": "SHIFTED",
+    True: "ON",
+    False: "OFF",
+}
+_STRENGTHS: Final = ("PRIMARY", "SECONDARY", "TERTIARY", "QUATERNARY", "IDENTICAL")
+
+
+def order_for(collation: object) -> Order:
+    """The order for None, a collation document or a `pymongo.collation.Collation`."""
+    spec = canonical(getattr(collation, "document", collation))
+    if spec is None or spec == {}:
+        return BINARY
+    options = Options(spec, "collation", ["locale"], ["strength", "version", *_SWITCHES, *_CHOICES])
+    locale = options.text("locale")
+    settings: dict[str, Any] = {name: options.flag(name) for name in _SWITCHES if name in options}
+    settings |= {name: options.choice(name, _CHOICES[name]) for name in _CHOICES if name in options}
+    strength = options.whole("strength", 3)
+    if not 1 <= strength <= 5:
+        raise AggregationError(BAD_VALUE, f"a collation's strength is 1 to 5, not {strength}")
+    if locale == "simple":
+        if len(spec) > 1:
+            raise AggregationError(FAILED_TO_PARSE, "the simple collation takes no other options")
+        return BINARY
+    if strength == 1 and settings.get("backwards"):
+        raise AggregationError(BAD_VALUE, "a collation with backwards needs a strength above 1")
+    if strength < 3 and settings.get("caseFirst", "off") != "off" and not settings.get("caseLevel"):
+        raise AggregationError(BAD_VALUE, "caseFirst needs caseLevel, or a strength above 2")
+    return Order(_collator(locale, strength, **settings).getSortKey, spec)
+
+
+@lru_cache(maxsize=32)
+def _collator(name: str, strength: int, **settings: Any) -> Any:
+    icu = import_extra("icu", "collation", "a collation with a locale")
+    base, _, keywords = name.partition("@")
+    if base not in icu.Collator.getAvailableLocales():
+        raise AggregationError(BAD_VALUE, f"unknown collation locale {brief(name)}")
+    if "maxVariable" in settings:  # the binding offers it only as a keyword of the locale
+        keywords = ";".join(filter(None, [keywords, f"kv={settings.pop('maxVariable')}"]))
+    collator = icu.Collator.createInstance(icu.Locale(f"{base}@{keywords}" if keywords else base))
+    collator.setStrength(getattr(icu.Collator, _STRENGTHS[strength - 1]))
+    attributes = {**_SWITCHES, "caseFirst": "CASE_FIRST", "alternate": "ALTERNATE_HANDLING"}
+    for setting, value in settings.items():
+        collator.setAttribute(
+            getattr(icu.UCollAttribute, attributes[setting]),
+            getattr(icu.UCollAttributeValue, _ICU_VALUES[value]),
+        )
+    return collator

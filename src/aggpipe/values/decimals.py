@@ -1,0 +1,59 @@
+"""Decimal128 as Python's Decimal, and back."""
+
+from __future__ import annotations
+
+import decimal
+import math
+from decimal import Decimal
+from typing import Final
+
+from bson import Decimal128
+
+from aggpipe.values.types import Value
+
+CONTEXT: Final = decimal.Context(
+    prec=34, rounding=decimal.ROUND_HALF_EVEN, Emin=-6143, Emax=6144, clamp=1, traps=[]
+)
+# Wide enough to hold any sum or remainder of two Decimal128 values without rounding.
+EXACT: Final = decimal.Context(prec=13_000, Emin=-999_999, Emax=999_999, traps=[])
+
+_BIAS, _COEFFICIENT_BITS = 6176, 113
+
+
+def unpack(number: Decimal128) -> Decimal:
+    """The same as `number.to_decimal()`, several times faster for finite numbers."""
+    bits = int.from_bytes(number.bid, "little")
+    if bits >> 125 & 3 == 3:
+        return number.to_decimal()
+    exponent = (bits >> _COEFFICIENT_BITS & 0x3FFF) - _BIAS
+    magnitude = Decimal(bits & (1 << _COEFFICIENT_BITS) - 1).scaleb(exponent, EXACT)
+    return magnitude.copy_negate() if bits >> 127 else magnitude
+
+
+def pack(number: Decimal) -> Decimal128:
+    """Rounds to 34 digits."""
+    if number.is_nan():
+        return Decimal128("NaN")
+    number = CONTEXT.create_decimal(number)
+    sign, _, exponent = number.as_tuple()
+    if not isinstance(exponent, int):
+        return Decimal128(number)
+    coefficient = int(number.copy_abs().scaleb(-exponent, EXACT))
+    bits = sign << 127 | (exponent + _BIAS) << _COEFFICIENT_BITS | coefficient
+    return Decimal128((bits >> 64, bits & (1 << 64) - 1))
+
+
+def to_decimal(number: Value) -> Decimal:
+    """Any number as a decimal. A double keeps exactly 15 digits, as in the server's arithmetic."""
+    if type(number) is Decimal128:
+        return unpack(number)
+    if type(number) is float and number and math.isfinite(number):
+        return Decimal(f"{number:.14e}")
+    return Decimal.from_float(number)
+
+
+def to_precise_decimal(number: Value) -> Decimal:
+    """Any number as a decimal. A double keeps up to 34 digits."""
+    if type(number) is Decimal128:
+        return unpack(number)
+    return CONTEXT.create_decimal(Decimal.from_float(number))

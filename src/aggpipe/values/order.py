@@ -1,0 +1,122 @@
+"""BSON's order and equality. Unlike Python's, true is not 1, and NaN equals NaN."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from datetime import datetime
+from typing import Any, Final, TypeAlias
+
+from bson import Code, Decimal128, Int64, MaxKey, MinKey, ObjectId, Regex, Timestamp
+
+from aggpipe.values.dates import to_millis
+from aggpipe.values.numbers import to_python
+from aggpipe.values.regex import flag_letters
+from aggpipe.values.types import (
+    BINARY_TYPES,
+    DATE_TYPES,
+    NUMBER_TYPES,
+    Document,
+    Missing,
+    NoneType,
+    Value,
+    binary_parts,
+    known,
+)
+
+Key: TypeAlias = tuple[Any, ...]
+
+# Values of different ranks compare by rank alone.
+_BY_RANK: Final[tuple[frozenset[type] | set[type], ...]] = (
+    {MinKey},
+    {Missing},
+    {NoneType},
+    NUMBER_TYPES,
+    {str},
+    {dict},
+    {list},
+    BINARY_TYPES,
+    {ObjectId},
+    {bool},
+    DATE_TYPES,
+    {Timestamp},
+    {Regex},
+    {Code},
+    {MaxKey},
+)
+RANKS: Final = {kind: rank for rank, kinds in enumerate(_BY_RANK) for kind in kinds}
+_NUMBER, _STRING = RANKS[int], RANKS[str]
+_SELF_IDENTIFYING: Final = frozenset({int, Int64, NoneType, Missing, datetime})
+
+
+def rank(value: Value) -> int:
+    return RANKS[type(known(value))]
+
+
+class Order:
+    """Compares values, with strings ordered by code point or by a collation."""
+
+    def __init__(
+        self, text_key: Callable[[str], bytes] | None = None, spec: Document | None = None
+    ) -> None:
+        self._text_key = text_key
+        self.spec = spec
+        self.is_binary = text_key is None
+        # Values of these types are their own identity.
+        self.self_identifying = _SELF_IDENTIFYING | {str} if self.is_binary else _SELF_IDENTIFYING
+
+    def key(self, value: Value) -> Key:
+        """A hashable tuple that Python orders as BSON orders the value."""
+        kind = type(value)
+        if kind is str:
+            return _STRING, self._text_key(value) if self._text_key else value
+        if kind in NUMBER_TYPES:
+            number = to_python(value) if kind is Decimal128 else value
+            return (_NUMBER, number) if number == number else (_NUMBER,)
+        position = rank(value)
+        if kind is dict:
+            keys = map(self.key, value.values())
+            return position, *[(key[0], name, key) for name, key in zip(value, keys)]
+        if kind is list:
+            return position, *map(self.key, value)
+        return position, *_payload(value)
+
+    def identity(self, value: Value) -> Hashable:
+        """A hashable that is equal for equal values; cheaper than `key` for the common types."""
+        kind = type(value)
+        if kind in self.self_identifying:
+            return value  # type: ignore[no-any-return]
+        key = self.key(value)
+        return key[1] if key[0] == _NUMBER and len(key) == 2 else key  # type: ignore[no-any-return]
+
+    def compare(self, left: Value, right: Value) -> int:
+        """-1, 0 or 1."""
+        kind = type(left)
+        if kind is not type(right) or kind not in self.self_identifying or left is right:
+            left, right = self.key(left), self.key(right)
+        return int(left > right) - int(left < right)
+
+    def equal(self, left: Value, right: Value) -> bool:
+        return self.identity(left) == self.identity(right)
+
+
+def _payload(value: Value) -> Key:
+    kind = type(value)
+    if kind is bool:
+        return (value,)
+    if kind in DATE_TYPES:
+        return (to_millis(value),)
+    if kind is ObjectId:
+        return (value.binary,)
+    if kind in BINARY_TYPES:
+        data, subtype = binary_parts(value)
+        return len(data), subtype, data
+    if kind is Timestamp:
+        return value.time, value.inc
+    if kind is Regex:
+        return value.pattern, flag_letters(value)
+    if kind is Code:
+        return value.scope is not None, str(value), BINARY.key(value.scope)
+    return ()
+
+
+BINARY: Final = Order()
