@@ -92,14 +92,7 @@ WITH_ZONE = [
     ("2024-07-15 10:30", "America/New_York", "2024-07-15T14:30:00.000"),
     ("July 15, 2024", "+05:30", "2024-07-14T18:30:00.000"),
     ("2024-03-10T02:30", "America/New_York", "2024-03-10T07:30:00.000"),
-    pytest.param(
-        "2024-11-03T01:30",
-        "America/New_York",
-        "2024-11-03T06:30:00.000",
-        marks=pytest.mark.xfail(
-            strict=True, reason="Zone.instant takes the first of a repeated time"
-        ),
-    ),
+    ("2024-11-03T01:30", "America/New_York", "2024-11-03T06:30:00.000"),
     ("2024-01-15T10:30Z", "+00:00", "2024-01-15T10:30:00.000"),
     ("2024-01-15T10:30Z", "Europe/London", None),
     ("2024-01-15 10:30 EST", "-05", None),

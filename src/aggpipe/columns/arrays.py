@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from itertools import chain
 from typing import Self
 
@@ -12,6 +11,7 @@ import numpy as np
 from aggpipe.columns.base import Array, Column, Mask, Rows, View
 from aggpipe.columns.chained import Chained
 from aggpipe.columns.typed import int_array, mask_of
+from aggpipe.lazy import lazy
 from aggpipe.values.types import Value
 
 
@@ -46,7 +46,7 @@ class Arrays(View):
     def of(cls, elements: Column, lengths: Array, loose: Mask | None = None) -> Self:
         return cls(elements, lambda: elements, lengths, loose)
 
-    @cached_property
+    @lazy
     def elements(self) -> Column:
         return self._elements()
 
@@ -78,11 +78,11 @@ class Arrays(View):
             np.concatenate(loose),
         )
 
-    @cached_property
+    @lazy
     def starts(self) -> Array:
         return self.lengths.cumsum() - self.lengths
 
-    @cached_property
+    @lazy
     def owners(self) -> Rows:
         """The row of each element."""
         return np.repeat(np.arange(self.size), self.lengths)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
 from itertools import chain
 
 from aggpipe.columns.base import Column, V
+from aggpipe.lazy import lazy
 from aggpipe.values.types import Value
 
 
@@ -22,11 +22,11 @@ class Chained(Column):
         self.borrowed = all(part.borrowed for part in parts)
         self.name = parts[0].name if parts else ""
 
-    @cached_property
+    @lazy
     def types(self) -> frozenset[type]:
         return frozenset().union(*(part.types for part in self.parts))
 
-    @cached_property
+    @lazy
     def _items(self) -> list[Value]:
         if not self.clean:
             self.types  # noqa: B018  (makes each part's top level canonical)

@@ -35,7 +35,9 @@ def concatenate(parts: Sequence[Column]) -> Column:
             return record
     elif len(extended := [p for p in parts if isinstance(p, Extended)]) == len(parts):
         if (changes := _join_records([part.changes for part in extended])) is not None:
-            return Extended(concatenate([part.base for part in extended]), changes)
+            return Extended(
+                concatenate([part.base for part in extended]), changes, extended[0].in_place
+            )
     elif len(selected := [p for p in parts if isinstance(p, Selected)]) == len(parts):
         (names, keep), *others = {(part.names, part.keep) for part in selected}
         if not others:
@@ -86,16 +88,16 @@ def read_path(documents: Column, path: Path, through_arrays: bool = True) -> Col
     return documents
 
 
-def write_path(documents: Column, path: Path, values: Column) -> Column:
+def write_path(documents: Column, path: Path, values: Column, in_place: bool = False) -> Column:
     """The documents with a value set at a path. Anything but a document on the way is replaced."""
     if len(path) > 1:
         inner = documents.field(path[0])
         if inner.types == {dict}:
-            values = write_path(inner, path[1:], values)
+            values = write_path(inner, path[1:], values, in_place)
         else:
             pairs = zip(inner.values(), values.values())
             values = Objects([with_value(old, path[1:], new) for old, new in pairs])
-    return with_fields(documents, {path[0]: values})
+    return with_fields(documents, {path[0]: values}, in_place)
 
 
 def tagged(column: Column) -> Tagged | None:

@@ -71,9 +71,10 @@ class Record(_Documents):
 class Extended(_Documents):
     """Other documents with fields set, in place where they had them. A missing value removes one."""
 
-    def __init__(self, base: Column, changes: Record) -> None:
+    def __init__(self, base: Column, changes: Record, in_place: Collection[str] = ()) -> None:
+        """A missing value keeps its field's place for a later change, unless it is `in_place`."""
         super().__init__(base.size)
-        self.base, self.changes = base, changes
+        self.base, self.changes, self.in_place = base, changes, frozenset(in_place)
         self.clean, self.resident = base.clean and changes.clean, base.resident
         self.layers = getattr(base, "layers", 0) + 1
 
@@ -95,7 +96,7 @@ class Extended(_Documents):
 
     def take(self, rows: Rows) -> Column:
         fields = {name: column.take(rows) for name, column in self.changes.fields.items()}
-        return Extended(self.base.take(rows), Record(fields, len(rows)))
+        return Extended(self.base.take(rows), Record(fields, len(rows)), self.in_place)
 
     def _extract(self, name: str) -> Column:
         return (self.changes if name in self.changes.fields else self.base).field(name)
@@ -107,7 +108,7 @@ class Extended(_Documents):
         if not self.base.borrowed:  # the old values of changed fields must not stay alive
             return super().compacted()
         fields = {name: column.compacted() for name, column in self.changes.fields.items()}
-        return Extended(self.base.compacted(), Record(fields, self.size))
+        return Extended(self.base.compacted(), Record(fields, self.size), self.in_place)
 
     def nbytes(self) -> int:
         return self.base.nbytes() + self.changes.nbytes()
@@ -203,17 +204,26 @@ def _foundation(documents: Column) -> Column:
     return documents.like(documents.raw()) if deep else documents
 
 
-def with_fields(documents: Column, fields: dict[str, Column]) -> Column:
-    """The documents with these top-level fields set."""
+def with_fields(documents: Column, fields: dict[str, Column], in_place: bool = False) -> Column:
+    """The documents with these top-level fields set. `in_place` promises that none is added."""
     if isinstance(documents, Annotated):
-        return Annotated(with_fields(documents.base, fields), documents.metadata)
+        return Annotated(with_fields(documents.base, fields, in_place), documents.metadata)
     if not fields:
         return documents
     if isinstance(documents, Record):
-        return Record(documents.fields | fields, documents.size)
-    if isinstance(documents, Extended):
-        return Extended(documents.base, Record(documents.changes.fields | fields, documents.size))
-    return Extended(_foundation(documents), Record(fields, documents.size))
+        changes = {k: v for k, v in fields.items() if not in_place or k in documents.fields}
+        return Record(documents.fields | changes, documents.size)
+    if not isinstance(documents, Extended):
+        return Extended(
+            _foundation(documents), Record(fields, documents.size), fields if in_place else ()
+        )
+    earlier, placeless = documents.changes.fields, documents.in_place
+    if in_place:
+        placeless |= fields.keys() - earlier.keys()
+    else:
+        earlier = {k: v for k, v in earlier.items() if not (k in fields and k in placeless)}
+        placeless -= fields.keys()
+    return Extended(documents.base, Record(earlier | fields, documents.size), placeless)
 
 
 def select(documents: Column, names: Collection[str], keep: bool = True) -> Column:
@@ -227,5 +237,6 @@ def select(documents: Column, names: Collection[str], keep: bool = True) -> Colu
         kept = {name: column for name, column in own.items() if (name in names) == keep}
         if isinstance(documents, Record):
             return Record(kept, documents.size)
-        return with_fields(select(documents.base, names, keep), kept)
+        base = select(documents.base, names, keep)
+        return Extended(base, Record(kept, base.size), documents.in_place) if kept else base
     return Selected(_foundation(documents), frozenset(names), keep)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import sys
+import zlib
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from datetime import datetime
+from decimal import Decimal
 from itertools import count, repeat
-from typing import Final
+from typing import Any, Final
 
 import numpy as np
 
@@ -22,6 +24,7 @@ _FEW_ROWS: Final = 64
 _ID_BYTES: Final = 32  # each id is an int object
 _SLOTS_PER_ROW: Final = 8  # how sparse integer keys may be and still index an array
 _MAX_SLOTS: Final = 1 << 22
+_MIXER: Final = np.uint64(0x9E3779B97F4A7C15)
 
 
 def identities(column: Column, order: Order) -> Sequence[Hashable]:
@@ -157,3 +160,23 @@ class KeyTable:
                 cells[np.minimum(ids, more) == UNKNOWN] = UNKNOWN
             ids = pairs.ids(Numbers(cells), add)
         return ids
+
+
+def stable_hashes(parts: Sequence[Column], order: Order, salt: int = 0) -> Array:
+    """An int64 for each row: equal for equal keys, and the same in every process."""
+    mixed = np.full(parts[0].size, salt + 1, np.uint64)
+    for part in parts:
+        hashes = int_array([_stable_hash(key) for key in identities(part, order)], part.size)
+        for _ in range(2):
+            mixed = (mixed ^ hashes.view(np.uint64)) * _MIXER
+            mixed ^= mixed >> np.uint64(29)
+    return mixed.view(np.int64)
+
+
+def _stable_hash(key: Any) -> int:
+    """Python's own hashes of text, dates and None change from one process to the next."""
+    if type(key) is tuple:
+        return hash(tuple(map(_stable_hash, key)))
+    if isinstance(key, int | float | Decimal):
+        return hash(key)
+    return zlib.crc32(key if type(key) is bytes else str(key).encode("utf-8", "surrogatepass"))

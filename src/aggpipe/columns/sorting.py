@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cmp_to_key
-from typing import Final
+from typing import Final, NamedTuple
 
 from aggpipe.columns.base import Array, Column, Objects, Rows
 from aggpipe.columns.combine import missing_as_null, plain_path
@@ -69,8 +69,7 @@ class SortKey:
 
     def _smallest_key(self, document: Document) -> Sequence[Value]:
         paths = [() if field.meta else field.path for field in self.fields]
-        starts = [None if field.meta else document for field in self.fields]
-        return min(_index_keys(list(zip(starts, paths))), key=cmp_to_key(self.compare))
+        return min(index_keys(document, paths), key=cmp_to_key(self.compare))
 
     def compare(self, left: Sequence[Value], right: Sequence[Value]) -> int:
         for field, ours, theirs in zip(self.fields, left, right):
@@ -87,48 +86,57 @@ class SortKey:
         return sorted_rows(self.ranks(columns))
 
 
-def _descend(value: Value, path: Path) -> tuple[Value, Path]:
-    """Follows a path up to the first array that it does not index."""
-    while path:
+class _Cursor(NamedTuple):
+    """How far a path has been followed."""
+
+    value: Value
+    path: Path
+    depth: int
+    final: bool = False  # even if it is an array
+
+
+def _descend(cursor: _Cursor) -> _Cursor:
+    """Follows a path to its end, or to the first array that it does not index."""
+    value, path, depth, final = cursor
+    while depth < len(path) and not final:
+        name = path[depth]
         if type(known(value)) is dict:
-            value, path = value.get(path[0], MISSING), path[1:]
+            value = value.get(name)
         elif type(value) is not list:
-            return None, ()
-        elif (position := as_position(path[0])) is not None and position < len(value):
-            if any(type(item) is dict and path[0] in item for item in value):
-                raise AggregationError(16746, f"{path[0]!r} names both an element and a field")
-            value, path = value[position], path[1:]
-            if not path and type(value) is list:
-                return (value,), ()
+            return _Cursor(None, path, depth, True)
+        elif (position := as_position(name)) is not None and position < len(value):
+            if any(type(item) is dict and name in item for item in value):
+                raise AggregationError(16746, f"{name!r} names both an element and a field")
+            value = value[position]
+            final = depth + 1 == len(path) and value != []
         else:
-            return value, path
-    return (None if value is MISSING else value), ()
+            break
+        depth += 1
+    return _Cursor(value, path, depth, final or type(value) is not list)
 
 
-def _index_keys(parts: list[tuple[Value, Path]]) -> Iterator[list[Value]]:
-    """The keys that an index would hold: paths into the same array read the same element.
+def index_keys(document: Document, paths: Sequence[Path]) -> Iterator[list[Value]]:
+    """The keys that an index holds for a document. An empty array gives `MISSING`."""
+    return _index_keys([_Cursor(document if path else None, path, 0) for path in paths])
 
-    A tuple wraps a finished value that must not be opened again.
-    """
-    parts = [part if type(part[0]) is tuple else _descend(*part) for part in parts]
-    arrays = [value for value, _ in parts if type(value) is list]
+
+def _index_keys(cursors: list[_Cursor]) -> Iterator[list[Value]]:
+    """Paths into the same array read the same element."""
+    cursors = list(map(_descend, cursors))
+    arrays = {cursor.path[: cursor.depth]: cursor.value for cursor in cursors if not cursor.final}
+    if len(arrays) > 1:
+        raise AggregationError(BAD_VALUE, "the keys may not lie in two different arrays")
     if not arrays:
-        yield [value[0] if type(value) is tuple else value for value, _ in parts]
+        yield [cursor.value for cursor in cursors]
         return
-    if any(array is not arrays[0] for array in arrays):
-        raise AggregationError(BAD_VALUE, "cannot sort by fields that are two different arrays")
-    for element in arrays[0] or [MISSING]:
-        inside = element if type(element) is dict else None
-        yield from _index_keys(
-            [
-                (value, path)
-                if value is not arrays[0]
-                else (inside, path)
-                if path
-                else ((element,), ())
-                for value, path in parts
-            ]
-        )
+    for element in arrays.popitem()[1] or [MISSING]:
+        yield from _index_keys([c if c.final else _enter(c, element) for c in cursors])
+
+
+def _enter(cursor: _Cursor, element: Value) -> _Cursor:
+    if cursor.depth == len(cursor.path):
+        return cursor._replace(value=element, final=True)
+    return cursor._replace(value=element if type(element) is dict else None)
 
 
 def parse_sort(spec: Document, order: Order) -> SortKey:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from functools import cached_property
 from itertools import repeat
 from operator import sub
 from typing import Any, Final, Self
@@ -14,6 +13,7 @@ import numpy as np
 from bson import Int64
 
 from aggpipe.columns.base import Array, Column, Mask, Objects, Rows, View
+from aggpipe.lazy import lazy
 from aggpipe.values.dates import DAY, EPOCH, FIRST_MILLIS, LAST_MILLIS, SECOND
 from aggpipe.values.numbers import DOUBLE, INT, LONG
 from aggpipe.values.types import INT_MAX, INT_MIN, MISSING, NULLISH_TYPES, Missing, NoneType, Value
@@ -52,12 +52,12 @@ class Tagged(View):
         self.uniform = not isinstance(tags, np.ndarray)
         self.tags: Any = np.uint8(tags) if self.uniform else tags
 
-    @cached_property
+    @lazy
     def top(self) -> int:
         """The largest tag."""
         return int(self.tags if self.uniform else self.tags.max(initial=0))
 
-    @cached_property
+    @lazy
     def gaps(self) -> Mask | None:
         """Where a row is null or missing; None if none is."""
         return None if self.top < NULL else self.row_tags() >= NULL
@@ -135,17 +135,17 @@ class Numbers(Tagged):
         if self.is_float and self.integer_bound >= EXACT_IN_DOUBLE:
             return None
         wide = (self.data < INT_MIN) | (self.data > INT_MAX)
-        return type(self)(self.data, np.maximum(self.tags, wide.view(np.uint8)))
+        return type(self)(self.data, np.maximum(self.tags, np.uint8(LONG) if wide.all() else wide))
 
     @property
     def is_float(self) -> bool:
         return self.data.dtype.kind == "f"
 
-    @cached_property
+    @lazy
     def has_nan(self) -> bool:
         return self.is_float and bool(np.isnan(self.data).any())
 
-    @cached_property
+    @lazy
     def integer_bound(self) -> int:
         """No int or long here is larger in magnitude."""
         if self.uniform and self.top > LONG:
@@ -166,7 +166,7 @@ class Numbers(Tagged):
             return None
         return super().join(parts)
 
-    @cached_property
+    @lazy
     def types(self) -> frozenset[type]:
         return frozenset(_NUMBER_TYPES[tag] for tag in self._tags_used())
 
@@ -206,7 +206,7 @@ class Dates(Tagged):
         first, last = self.data.min(initial=0), self.data.max(initial=0)
         return self if first >= FIRST_MILLIS and last <= LAST_MILLIS else None
 
-    @cached_property
+    @lazy
     def types(self) -> frozenset[type]:
         return frozenset(_NUMBER_TYPES[tag] if tag else datetime for tag in self._tags_used())
 

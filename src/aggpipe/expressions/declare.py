@@ -12,7 +12,7 @@ from aggpipe.expressions.nodes import Expression, Literal
 from aggpipe.expressions.parser import OPERATORS, Operator, Parser, parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.values.specs import Options
-from aggpipe.values.types import Value
+from aggpipe.values.types import Value, is_nullish
 
 B = TypeVar("B", bound=Body)
 ANY_NUMBER: Final = range(2**31)
@@ -24,6 +24,8 @@ class Named:
 
     required: Mapping[str, int]  # each with the error code for its absence
     optional: Mapping[str, Value] = field(default_factory=dict)  # each with its default
+    # An argument that is a constant is checked at once, even if no document would reach it.
+    checks: Mapping[str, Callable[[Value], object]] = field(default_factory=dict)
     not_object: int = field(kw_only=True)
     unknown: int = field(kw_only=True)
 
@@ -34,12 +36,20 @@ class Named:
         )
 
     def parse(self, options: Options, scope: Scope) -> list[Expression]:
-        return [
-            parse_expression(options[name], scope)
-            if name in options
-            else Literal(self.optional[name])
-            for name in (*self.required, *self.optional)
-        ]
+        arguments = []
+        for name in (*self.required, *self.optional):
+            given = name in options
+            argument = (
+                parse_expression(options[name], scope) if given else Literal(self.optional[name])
+            )
+            if (
+                name in self.checks
+                and isinstance(argument, Literal)
+                and not is_nullish(argument.constant)
+            ):
+                self.checks[name](argument.constant)
+            arguments.append(argument)
+        return arguments
 
 
 def positional(spec: Value, scope: Scope, arity: int | range) -> list[Expression]:

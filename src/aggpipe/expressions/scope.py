@@ -29,6 +29,8 @@ class Scope:
     order: Order = BINARY
     variables: Mapping[str, Value] = field(default_factory=dict)  # each a constant, or a Slot
     metadata: frozenset[str] = frozenset()  # the kinds of `$meta` that earlier stages provide
+    in_element: bool = False  # inside a query's `$elemMatch`
+    depth: int = 0  # how many pipelines this one lies in
     fold: bool = True
     # When a pipeline is only being checked: the variables that are left for `run(let=...)`.
     unbound: set[str] | None = None

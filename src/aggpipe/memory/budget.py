@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -83,9 +83,6 @@ class Budget:
         """What one batch of computed values may take."""
         return min(max(self.limit - self.used, WORKING_ROOM), MAX_VALUE)
 
-    def reserve(self, can_spill: bool = False) -> Reservation:
-        return Reservation(self, can_spill)
-
     def refusal(self, what: str, nbytes: int, could_spill: bool = False) -> MemoryLimitError:
         if self.used + nbytes <= self.limit:
             sizes = (
@@ -105,9 +102,9 @@ class Budget:
 class Reservation:
     """One stage's part of the budget, released by `with`."""
 
-    def __init__(self, budget: Budget, can_spill: bool) -> None:
-        self.budget, self._can_spill = budget, can_spill
-        self.held = self.peak = 0
+    def __init__(self, budget: Budget, can_spill: bool, report: Callable[[int], None]) -> None:
+        self.budget, self._can_spill, self._report = budget, can_spill, report
+        self.held = 0
 
     def __enter__(self) -> Self:
         return self
@@ -124,7 +121,7 @@ class Reservation:
         if refused:
             raise budget.refusal("this stage", nbytes, self._can_spill)
         budget.used += nbytes
-        self.peak = max(self.peak, nbytes)
+        self._report(nbytes)
 
     def grow(self, nbytes: int) -> None:
         self.resize(self.held + nbytes)
@@ -137,3 +134,7 @@ class Reservation:
             return False
         self.resize(nbytes)
         return True
+
+    def note(self, nbytes: int) -> None:
+        """Holds what a spilling stage cannot do without, even if that is all there is."""
+        self.resize(min(nbytes, max(0, self.budget.ceiling - self.budget.used + self.held)))

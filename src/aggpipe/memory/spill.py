@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 from aggpipe.columns.base import Column, Objects
 from aggpipe.columns.documents import Record, annotated
 from aggpipe.columns.typed import Booleans, Tagged
-from aggpipe.errors import AggregationError
+from aggpipe.errors import TYPE_MISMATCH, AggregationError
 
 _OUT_OF_DISK_SPACE = 14031
 
@@ -49,15 +49,14 @@ class SpillFile:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         with suppress(OSError):  # closing retries a write that has already been reported
             self._file.close()
 
     def write(self, value: object) -> Block:
-        try:
-            data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-        except (pickle.PicklingError, TypeError, AttributeError) as error:
-            reason = f"a Python object in a document cannot be spilled to disk: {error}"
-            raise AggregationError(14, reason) from error
+        data = pickled(value)
         with _disk_errors():
             self._file.seek(self.nbytes)
             self._file.write(data)
@@ -78,8 +77,20 @@ def _disk_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise AggregationError(
-            _OUT_OF_DISK_SPACE,
-            f"cannot spill to {tempfile.tempdir or 'a temporary folder'}: {error.strerror}. "
-            "Free some space, or point TMPDIR elsewhere",
-        ) from error
+        raise out_of_disk(error.strerror) from error
+
+
+def out_of_disk(cause: str | None) -> AggregationError:
+    return AggregationError(
+        _OUT_OF_DISK_SPACE,
+        f"cannot spill to {tempfile.tempdir or 'a temporary folder'}: {cause}. "
+        "Free some space, or point TMPDIR elsewhere",
+    )
+
+
+def pickled(value: object) -> bytes:
+    try:
+        return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+    except (pickle.PicklingError, TypeError, AttributeError) as error:
+        reason = f"a Python object in a document cannot be spilled to disk: {error}"
+        raise AggregationError(TYPE_MISMATCH, reason) from error

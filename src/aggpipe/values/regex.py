@@ -15,6 +15,12 @@ from aggpipe.values.types import brief
 _FLAGS: Final = {"i": re.I, "l": re.L, "m": re.M, "s": re.S, "u": re.U, "x": re.X}
 _ALTERNATIVE_ESCAPES: Final = 2  # PCRE2_ALT_BSUX, which the binding sets and the server does not
 
+# Unlike newer PCRE2, the server's keeps \p{Lu} and its like strict when case is ignored. The other
+# alternatives step over quoted text, escapes and character classes.
+_CASED: Final = re.compile(
+    r"(\\[pP]\{\^?L[ult]\})|\\Q.*?(?:\\E|$)|\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]])*+\]?", re.DOTALL
+)
+
 
 class MatchLimitError(AggregationError):
     """A pattern backtracked too much to finish."""
@@ -35,6 +41,7 @@ class Pattern:
             if letter not in "imsxu":
                 raise AggregationError(51108, f"unknown regular expression option {letter!r}")
             flags |= 0 if letter == "u" else getattr(pcre2, letter.upper())
+        source = _CASED.sub(lambda found: f"(?-i:{found[1]})" if found[1] else found[0], source)
         try:
             # The public compile() cannot turn these off. No JIT: its stack is too small.
             code = pcre2._cy.compile(

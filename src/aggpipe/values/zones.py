@@ -35,10 +35,19 @@ class Zone:
         return instant + self.offset(instant)
 
     def instant(self, local: int) -> int:
-        """A skipped or repeated wall-clock time takes the offset from before the change."""
+        """A skipped wall-clock time takes the offset from before the change."""
         if self.rules is None:
             return local - self.fixed
-        return local - _millis(self.rules.utcoffset(_as_datetime(local)))
+        earlier = _as_datetime(local).replace(tzinfo=self.rules)
+        later = earlier.replace(fold=1)
+        before, after = _millis(earlier.utcoffset()), _millis(later.utcoffset())
+        if before <= after:
+            return local - before
+        # The time is repeated. The server's choice depends on the zone's state at the epoch.
+        began_in_summer = bool(self.rules.dst(EPOCH))
+        if after >= 0:
+            return local - (before if began_in_summer and not later.dst() else after)
+        return local - (after if earlier.dst() and not began_in_summer else before)
 
 
 UTC: Final = Zone()
@@ -63,7 +72,7 @@ def _zone_names() -> frozenset[str]:
 @lru_cache(maxsize=1024)
 def zone_named(name: str) -> Zone:
     """The zone for an Olson name, or for an offset such as +05:30, -0800 or +02."""
-    if name in ("UTC", "GMT"):
+    if name == "UTC":
         return UTC
     if offset := _OFFSET.fullmatch(name):
         sign, hours, minutes = offset.groups("0")

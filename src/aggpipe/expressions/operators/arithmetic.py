@@ -196,7 +196,8 @@ def log(value: Value, base: Value) -> Value:
     if is_nan(value) or is_nan(base):
         return math.nan
     if width == DECIMAL:
-        return pack(CONTEXT.divide(CONTEXT.ln(to_decimal(value)), CONTEXT.ln(to_decimal(base))))
+        logarithms = (CONTEXT.ln(to_decimal(n)) for n in (value, base))
+        return pack(CONTEXT.add(CONTEXT.normalize(CONTEXT.divide(*logarithms)), 0))
     return math.log(float(value)) / math.log(float(base))
 
 

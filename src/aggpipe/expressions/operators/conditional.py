@@ -72,7 +72,10 @@ class Switch(Expression):
 
     def _fallback(self) -> Expression:
         if self.default is None:
-            error = AggregationError(40066, "no branch matches, and there is no default")
+            never = all(case.is_constant for case, _ in self.branches)
+            error = AggregationError(
+                40069 if never else 40066, "no branch matches, and there is no default"
+            )
             raise error.locate(operator="$switch")
         return self.default
 

@@ -6,7 +6,7 @@ from bson import Int64
 
 from aggpipe.expressions.declare import Named, function
 from aggpipe.expressions.kernels import dates as kernels
-from aggpipe.expressions.operators.date_parts import zone_of
+from aggpipe.expressions.operators.date_parts import ZONE_CHECK, zone_of
 from aggpipe.expressions.operators.strings import text
 from aggpipe.values import calendar
 from aggpipe.values.dates import from_millis, instant
@@ -16,6 +16,16 @@ from aggpipe.values.types import LONG_MIN, Value, is_nullish, wrong_type
 
 def _unit(value: Value) -> str:
     return calendar.check_unit(text(value, 5439013, "'unit'"))
+
+
+def _bin_size(value: Value) -> int:
+    if (count := as_long(value)) is None or count < 1:
+        code = 5439017 if count is None else 5439018
+        raise wrong_type(code, "a positive whole number", value, "'binSize'")
+    return count
+
+
+_CHECKS = {**ZONE_CHECK, "unit": _unit, "binSize": _bin_size}
 
 
 def _week_start(unit: str, value: Value) -> int | None:
@@ -29,7 +39,9 @@ def _week_start(unit: str, value: Value) -> int | None:
 
 def _declare_shift(name: str, sign: int, summary: str) -> None:
     required = dict.fromkeys(["startDate", "unit", "amount"], 5166402)
-    arguments = Named(required, {"timezone": "UTC"}, not_object=5166400, unknown=5166401)
+    arguments = Named(
+        required, {"timezone": "UTC"}, checks=_CHECKS, not_object=5166400, unknown=5166401
+    )
 
     @function(name, arguments, summary=summary, kernel=kernels.add(sign))
     def shift(start: Value, unit: Value, amount: Value, timezone: Value) -> Value:
@@ -52,6 +64,7 @@ _declare_shift("$dateSubtract", -1, "Subtracts some units of time from a date.")
 _DIFFERENCE = Named(
     {"startDate": 5166303, "endDate": 5166304, "unit": 5166305},
     {"timezone": "UTC", "startOfWeek": "sunday"},
+    checks=_CHECKS,
     not_object=5166301,
     unknown=5166302,
 )
@@ -73,6 +86,7 @@ def difference(start: Value, end: Value, unit: Value, timezone: Value, first_day
 _TRUNCATE = Named(
     {"date": 5439009, "unit": 5439010},
     {"binSize": 1, "timezone": "UTC", "startOfWeek": "sunday"},
+    checks=_CHECKS,
     not_object=5439007,
     unknown=5439008,
 )
@@ -86,9 +100,7 @@ def truncate(date: Value, unit: Value, size: Value, timezone: Value, first_day: 
     _unit(unit)
     if is_nullish(size):
         return None
-    if (count := as_long(size)) is None or count < 1:
-        code = 5439017 if count is None else 5439018
-        raise wrong_type(code, "a positive whole number", size, "'binSize'")
+    count = _bin_size(size)
     if (week_start := _week_start(unit, first_day)) is None or (zone := zone_of(timezone)) is None:
         return None
     millis = instant(date, 5439012, "'date'")

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import islice, takewhile
 from typing import Final
 
 from aggpipe.errors import AggregationError
@@ -16,7 +17,7 @@ from aggpipe.expressions.parser import is_operator, parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.values import dates
 from aggpipe.values.dates import DAY, HOUR, MINUTE, SECOND, Whole, from_millis, instant
-from aggpipe.values.numbers import as_long
+from aggpipe.values.numbers import INT, LONG, as_long, integer
 from aggpipe.values.types import LONG_MAX, LONG_MIN, Document, Value, is_nullish, wrong_type
 from aggpipe.values.zones import Zone, zone_named
 
@@ -46,11 +47,14 @@ def zone_of(timezone: Value, code: int = 40517) -> Zone | None:
     return None if is_nullish(timezone) else zone_named(text(timezone, code, "'timezone'"))
 
 
+ZONE_CHECK: Final = {"timezone": zone_of}
 _PART = Named({"date": 40539}, {"timezone": "UTC"}, not_object=0, unknown=40535)
 
 
-def _declare_part(name: str, of_local: Callable[[int], int], kernel: Kernel, summary: str) -> None:
-    def part(date: Value, timezone: Value) -> int | None:
+def _declare_part(
+    name: str, of_local: Callable[[int], Value], kernel: Kernel, summary: str
+) -> None:
+    def part(date: Value, timezone: Value) -> Value:
         if is_nullish(date):
             return None
         millis, zone = instant(date), zone_of(timezone, 40533)
@@ -69,7 +73,9 @@ def _declare_part(name: str, of_local: Callable[[int], int], kernel: Kernel, sum
 
 
 def _declare_day_part(name: str, of_day: Callable[[Whole], Whole], summary: str) -> None:
-    _declare_part(f"${name}", lambda local: of_day(local // DAY), kernels.of_day(of_day), summary)
+    width = LONG if name == "isoWeekYear" else INT
+    kernel = kernels.of_day(of_day, width)
+    _declare_part(f"${name}", lambda local: integer(of_day(local // DAY), width), kernel, summary)
 
 
 for _name, _declaration in _DAY_PARTS.items():
@@ -80,7 +86,13 @@ for _name, _part in _CLOCK_PARTS.items():
 
 @function(
     "$dateToParts",
-    Named({"date": 40522}, {"timezone": "UTC", "iso8601": False}, not_object=40524, unknown=40520),
+    Named(
+        {"date": 40522},
+        {"timezone": "UTC", "iso8601": False},
+        checks=ZONE_CHECK,
+        not_object=40524,
+        unknown=40520,
+    ),
 )
 def to_parts(date: Value, timezone: Value, iso: Value) -> Document | None:
     """A date as a document of its parts."""
@@ -109,22 +121,32 @@ def _whole_part(name: str, value: Value) -> int:
     return whole
 
 
+def _until_null(parts: Iterator[int | None], count: int) -> list[Value]:
+    """The next parts. Those after a null one are not even checked."""
+    found = list(takewhile(lambda part: part is not None, islice(parts, count)))
+    return found + [None] * (count - len(found))
+
+
 def _from_parts(names: list[str], *values: Value) -> Value:
     *given, timezone = values
-    parts = []
-    for position, (name, value) in enumerate(zip(names, given)):
-        if is_nullish(value) or (position == len(_CLOCK_PARTS) and zone_of(timezone) is None):
-            return None
-        parts.append(_whole_part(name, value))
-    hour, minute, second, millisecond, *day = parts
+    parts = (
+        None if is_nullish(value) else _whole_part(name, value) for name, value in zip(names, given)
+    )
+    hour, minute, second, millisecond = clock = _until_null(parts, len(_CLOCK_PARTS))
+    if (
+        None in clock
+        or (zone := zone_of(timezone)) is None
+        or None in (day := _until_null(parts, 3))
+    ):
+        return None
     days = dates.iso_day_number(*day) if names[-1] in _ISO_NAMES else dates.day_number(*day)
     local = days * DAY + hour * HOUR + minute * MINUTE + second * SECOND + millisecond
     if not LONG_MIN + DAY * 5 < local < LONG_MAX - DAY * 5:
         raise AggregationError(159, "the resulting date is out of range")
-    return from_millis(zone_named(timezone).instant(local))
+    return from_millis(zone.instant(local))
 
 
-_FROM_PARTS = Named({}, {"timezone": "UTC"}, not_object=40519, unknown=40518)
+_FROM_PARTS = Named({}, {"timezone": "UTC"}, checks=ZONE_CHECK, not_object=40519, unknown=40518)
 
 
 @syntax("$dateFromParts")

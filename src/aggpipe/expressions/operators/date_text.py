@@ -9,7 +9,7 @@ from aggpipe.expressions.declare import Named, syntax
 from aggpipe.expressions.fallbacks import Use, with_fallbacks
 from aggpipe.expressions.kernels import dates as kernels
 from aggpipe.expressions.nodes import Expression
-from aggpipe.expressions.operators.date_parts import zone_of
+from aggpipe.expressions.operators.date_parts import ZONE_CHECK, zone_of
 from aggpipe.expressions.operators.strings import text
 from aggpipe.expressions.scope import Scope
 from aggpipe.values.date_format import ISO_LOCAL, ISO_UTC, format_date, parse_format
@@ -32,7 +32,11 @@ def _to_string(has_format: bool, date: Value, template: Value, timezone: Value) 
 
 
 _TO_STRING = Named(
-    {"date": 18628}, {"format": None, "timezone": "UTC"}, not_object=18629, unknown=18534
+    {"date": 18628},
+    {"format": None, "timezone": "UTC"},
+    checks=ZONE_CHECK,
+    not_object=18629,
+    unknown=18534,
 )
 
 
@@ -57,7 +61,11 @@ def _from_string(has_format: bool, value: Value, template: Value, timezone: Valu
 
 
 _FROM_STRING = Named(
-    {"dateString": 40542}, {"format": None, "timezone": "UTC"}, not_object=40540, unknown=40541
+    {"dateString": 40542},
+    {"format": None, "timezone": "UTC"},
+    checks=ZONE_CHECK,
+    not_object=40540,
+    unknown=40541,
 )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
+from functools import partial
 from itertools import chain
 
 from aggpipe.errors import AggregationError
@@ -13,6 +14,8 @@ from aggpipe.expressions.operators.arrays import array
 from aggpipe.expressions.scope import Scope
 from aggpipe.values.order import Order
 from aggpipe.values.types import Value, is_nullish, is_true
+
+_BAD_CONSTANT = 5887502
 
 
 def distinct_values(order: Order, values: Iterable[Value]) -> dict[Hashable, Value]:
@@ -60,9 +63,14 @@ def difference(order: Order, left: Value, right: Value) -> list[Value]:
     return [value for identity, value in values.items() if identity not in unwanted]
 
 
-def _equal(order: Order, first: Value, *others: Value) -> bool:
-    members = _members(order, first, 17044)
-    return all(_members(order, other, 5887502) == members for other in others)
+def _equal(codes: list[int], order: Order, *operands: Value) -> bool:
+    for operand, code in zip(operands, codes):
+        if code == _BAD_CONSTANT:
+            array(operand, code, "each operand")
+    members = _members(order, operands[0], codes[0])
+    return all(
+        _members(order, other, code) == members for other, code in zip(operands[1:], codes[1:])
+    )
 
 
 @syntax("$setEquals")
@@ -71,7 +79,8 @@ def parse_set_equals(spec: Value, scope: Scope) -> Expression:
     operands = positional(spec, scope, ANY_NUMBER)
     if len(operands) < 2:
         raise AggregationError(17045, f"takes at least 2 arguments, not {len(operands)}")
-    return Call("$setEquals", _equal, Traits(collated=True), operands, scope.order)
+    codes = [_BAD_CONSTANT if operand.is_constant else 17044 for operand in operands]
+    return Call("$setEquals", partial(_equal, codes), Traits(collated=True), operands, scope.order)
 
 
 @function("$setIsSubset", 2, collated=True)

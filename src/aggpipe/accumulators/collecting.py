@@ -1,0 +1,86 @@
+"""Accumulators that collect their values: `$push`, `$addToSet` and `$mergeObjects`."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from aggpipe.accumulators.base import Aggregate, Groups, accumulator
+from aggpipe.accumulators.folding import Folding
+from aggpipe.accumulators.keeping import Keeping
+from aggpipe.accumulators.over_arrays import declare_over_array
+from aggpipe.columns.arrays import Arrays
+from aggpipe.columns.base import Column, Rows
+from aggpipe.columns.combine import nullish
+from aggpipe.columns.keys import KeyTable, first_rows
+from aggpipe.columns.typed import Numbers
+from aggpipe.expressions.operators.objects import document
+from aggpipe.expressions.parser import parse_expression
+from aggpipe.expressions.scope import Scope
+from aggpipe.values.order import BINARY, Order
+from aggpipe.values.types import Document, Value, is_nullish
+
+
+class Push(Keeping):
+    sifts = False
+
+    def __init__(self) -> None:
+        super().__init__(partial(nullish, missing_only=True))
+
+    def results(self, kept: Arrays) -> Column:
+        return kept
+
+
+class AddToSet(Push):
+    sifts = True
+
+    def __init__(self, order: Order) -> None:
+        super().__init__()
+        self._order = order
+
+    def sift(self, values: Column, groups: Groups) -> Rows:
+        return first_rows(KeyTable(2, self._order).ids([Numbers(groups.ids), values]), 0)
+
+
+@accumulator("$push")
+def parse_push(spec: Value, scope: Scope) -> Aggregate:
+    """An array of all the values."""
+    return Aggregate(parse_expression(spec, scope), lambda _: Push())
+
+
+@accumulator("$addToSet")
+def parse_add_to_set(spec: Value, scope: Scope) -> Aggregate:
+    """An array of the distinct values."""
+    return Aggregate(parse_expression(spec, scope), lambda _: AddToSet(scope.order))
+
+
+def merged(order: Order, values: list[Value]) -> Document:
+    """One document with the fields of all; later ones win."""
+    result: Document = {}
+    for value in values:
+        if not is_nullish(value):
+            result.update(document(value, 40400, "each value to merge"))
+    return result
+
+
+class MergeObjects(Folding):
+    def initial(self, setting: Value) -> Document:
+        return {}
+
+    def absorb(self, state: Document, values: list[Value]) -> Document:
+        return self.combine(state, merged(BINARY, values))
+
+    def combine(self, state: Document, later: Document) -> Document:
+        state.update(later)
+        return state
+
+    def result(self, state: Document) -> Document:
+        return state
+
+
+declare_over_array("$mergeObjects", merged)
+
+
+@accumulator("$mergeObjects")
+def parse_merge_objects(spec: Value, scope: Scope) -> Aggregate:
+    """One document with the fields of all; later ones win."""
+    return Aggregate(parse_expression(spec, scope), lambda _: MergeObjects())

@@ -1,0 +1,80 @@
+"""Lifts an accumulator that is written for one group to all groups."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+
+from aggpipe.accumulators.base import Accumulator, Groups
+from aggpipe.columns.base import Column, Objects, Rows
+from aggpipe.columns.ranks import run_starts, sorted_rows
+from aggpipe.values.size import deep_size
+from aggpipe.values.types import Value
+
+
+class Folding(Accumulator):
+    """One state for each group: plain data, so that it can be measured and spilled."""
+
+    def __init__(self) -> None:
+        self._states: list[Any] = []
+        self._has_rows = bytearray()
+        self._measured = self._taken_in = 0
+
+    @abstractmethod
+    def initial(self, setting: Value) -> Any:
+        """The state of a group with no documents."""
+
+    @abstractmethod
+    def absorb(self, state: Any, values: list[Value]) -> Any:
+        """The state after more values. It may change `state`, but not the values."""
+
+    @abstractmethod
+    def combine(self, state: Any, later: Any) -> Any:
+        """The state after the documents of another."""
+
+    @abstractmethod
+    def result(self, state: Any) -> Value: ...
+
+    def start(self, settings: Column) -> None:
+        states = list(map(self.initial, settings.values()))
+        self._states += states
+        self._has_rows += bytes(len(states))
+        self._measured += deep_size(states)
+
+    def _grow(self, count: int) -> None:
+        if count > len(self._states):
+            self.start(Objects([None] * (count - len(self._states))))
+
+    def update(self, values: Column, groups: Groups) -> None:
+        self._grow(groups.count)
+        rows = sorted_rows([groups.ids])
+        ids, items = groups.ids[rows], values.take(rows).values()
+        starts = run_starts([ids]).nonzero()[0].tolist()
+        for group, start, end in zip(ids[starts].tolist(), starts, [*starts[1:], len(ids)]):
+            self._states[group] = self.absorb(self._states[group], items[start:end])
+            self._has_rows[group] = True
+        self._taken_in += values.nbytes()
+
+    def state(self, count: int) -> tuple[Rows, Column]:
+        self._grow(count)
+        return np.arange(count), Objects([(state,) for state in self._states])
+
+    def merge(self, state: Column, groups: Groups) -> None:
+        self._grow(groups.count)
+        for group, (later,) in zip(groups.ids.tolist(), state.raw()):
+            earlier = self._states[group]
+            self._states[group] = self.combine(earlier, later) if self._has_rows[group] else later
+            self._has_rows[group] = True
+        self._taken_in += state.nbytes()
+
+    def finish(self, count: int) -> Column:
+        self._grow(count)
+        return Objects(list(map(self.result, self._states)))
+
+    def nbytes(self) -> int:
+        # States seldom grow by more than their input, so they need measuring only now and then.
+        if self._taken_in > self._measured // 4:
+            self._measured, self._taken_in = deep_size(self._states), 0
+        return self._measured + self._taken_in

@@ -1,0 +1,38 @@
+"""Accumulators as expression operators: over one array, or over several arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from aggpipe.accumulators.base import Accumulator, Groups
+from aggpipe.columns.arrays import Arrays
+from aggpipe.columns.base import Column, Constant
+from aggpipe.expressions.declare import ANY_NUMBER, function, summary_of
+from aggpipe.values.order import Order
+from aggpipe.values.types import Value
+
+_MAX_MEAN_LENGTH = 64  # longer arrays are as quick one at a time, and need no copy
+
+
+def declare_over_array(
+    name: str,
+    reduce: Callable[[Order, list[Value]], Value],
+    make: Callable[[Order], Accumulator] | None = None,
+) -> None:
+    """`reduce` is the reference. With `make`, a batch's arrays are accumulated as groups."""
+
+    def kernel(order: Order, *columns: Column) -> Column | None:
+        assert make is not None
+        arrays = columns[0].view(Arrays) if len(columns) == 1 else None
+        if arrays is None or isinstance(columns[0], Constant):
+            return None
+        if not 0 < arrays.lengths.sum() <= _MAX_MEAN_LENGTH * arrays.size:
+            return None
+        state = make(order)
+        state.update(arrays.elements, Groups(arrays.owners, arrays.size))
+        return state.finish(arrays.size)
+
+    @function(name, ANY_NUMBER, summary=summary_of(reduce), collated=True, kernel=make and kernel)
+    def body(order: Order, *values: Value) -> Value:
+        one_array = len(values) == 1 and type(values[0]) is list
+        return reduce(order, values[0] if one_array else list(values))

@@ -1,0 +1,161 @@
+"""Standard deviations and percentiles."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
+
+from aggpipe.accumulators.base import Aggregate, Groups, accumulator
+from aggpipe.accumulators.folding import Folding
+from aggpipe.accumulators.keeping import Keeping
+from aggpipe.accumulators.over_arrays import declare_over_array
+from aggpipe.columns.arrays import Arrays
+from aggpipe.columns.base import Array, Column, Objects
+from aggpipe.columns.typed import Numbers
+from aggpipe.expressions.calls import Call, Traits
+from aggpipe.expressions.declare import syntax
+from aggpipe.expressions.nodes import Expression
+from aggpipe.expressions.parser import parse_constant, parse_expression
+from aggpipe.expressions.scope import Scope
+from aggpipe.values.numbers import DOUBLE, to_float
+from aggpipe.values.order import Order
+from aggpipe.values.specs import Options
+from aggpipe.values.types import Value, is_number, known, wrong_type
+
+Moments: TypeAlias = tuple[int, float, float]  # count, mean, and sum of squared deviations
+
+
+def doubles_in(values: Sequence[Value]) -> list[float]:
+    return [v if type(v) is float else to_float(v) for v in values if is_number(known(v))]
+
+
+class Deviation(Folding):
+    """Welford's method, one value at a time as on the server, so that both round alike."""
+
+    def __init__(self, sample: bool) -> None:
+        super().__init__()
+        self._sample = sample
+
+    def initial(self, setting: Value) -> Moments:
+        return 0, 0.0, 0.0
+
+    def absorb(self, state: Moments, values: list[Value]) -> Moments:
+        count, mean, squares = state
+        for value in doubles_in(values):
+            count += 1
+            if step := value - mean:
+                mean += step / count
+                squares += step * (value - mean)
+        return count, mean, squares
+
+    def combine(self, state: Moments, later: Moments) -> Moments:
+        if not (state[0] and later[0]):
+            return state if state[0] else later
+        count, step = state[0] + later[0], later[1] - state[1]
+        between = step * step * state[0] * later[0] / count
+        return count, state[1] + step * later[0] / count, state[2] + later[2] + between
+
+    def result(self, state: Moments) -> float | None:
+        count, _, squares = state
+        if count <= self._sample:
+            return None
+        return math.sqrt(squares / (count - self._sample)) if squares >= 0 else math.nan
+
+
+def _declare_deviation(name: str, sample: bool) -> None:
+    deviation = Deviation(sample)
+
+    def over_array(order: Order, values: list[Value]) -> Value:
+        return deviation.result(deviation.absorb(deviation.initial(None), values))
+
+    over_array.__doc__ = f"The {'sample' if sample else 'population'} standard deviation."
+    declare_over_array(name, over_array)
+
+    @accumulator(name, over_array.__doc__)
+    def parse(spec: Value, scope: Scope) -> Aggregate:
+        return Aggregate(parse_expression(spec, scope), lambda _: Deviation(sample))
+
+
+_declare_deviation("$stdDevPop", sample=False)
+_declare_deviation("$stdDevSamp", sample=True)
+
+# From sorted numbers to the result of $median or $percentile.
+Summary: TypeAlias = Callable[[Sequence[float] | Array], Value]
+
+
+def _percentile(ordered: Sequence[float] | Array, share: float) -> float | None:
+    """The smallest value that at least this share of the values do not exceed."""
+    return float(ordered[max(0, math.ceil(len(ordered) * share) - 1)]) if len(ordered) else None
+
+
+def as_doubles(values: Column) -> Array:
+    """Each number as a double, and NaN for anything else."""
+    if (numbers := values.view(Numbers)) is None:
+        return np.array([to_float(v) if is_number(known(v)) else math.nan for v in values.values()])
+    doubles = numbers.data.astype(np.float64)
+    return doubles if numbers.gaps is None else np.where(numbers.gaps, math.nan, doubles)
+
+
+class Percentiles(Keeping):
+    """Exact, where the server estimates once a group has many values."""
+
+    sifts = False
+
+    def __init__(self, summary: Summary) -> None:
+        super().__init__()
+        self._summary = summary
+
+    def update(self, values: Column, groups: Groups) -> None:
+        doubles = as_doubles(values)
+        rows = (~np.isnan(doubles)).nonzero()[0]
+        super().update(Numbers(doubles[rows], DOUBLE), groups.take(rows))
+
+    def results(self, kept: Arrays) -> Column:
+        groups = np.split(as_doubles(kept.elements), kept.starts[1:])
+        return Objects([self._summary(np.sort(doubles)) for doubles in groups])
+
+
+def _parse_shares(spec: Value, scope: Scope) -> list[float]:
+    shares = parse_constant(spec, scope, 7750300, "'p'")
+    expected = "an array of numbers from 0 to 1"
+    if type(shares) is not list or not shares:
+        raise wrong_type(7750301, expected, shares, "'p'")
+    for share in shares:
+        if not is_number(share) or not 0 <= to_float(share) <= 1:
+            raise wrong_type(7750303 if is_number(share) else 7750302, expected, shares, "'p'")
+    return list(map(to_float, shares))
+
+
+def _declare_percentile(name: str, meaning: str, codes: tuple[int, int]) -> None:
+    def parse(spec: Value, scope: Scope, not_object: int) -> tuple[Expression, Summary]:
+        required = ["input", "method"] if name == "$median" else ["input", "p", "method"]
+        options = Options(spec, name, required, not_object=not_object)
+        options.choice("method", ["approximate"])
+        argument = parse_expression(options["input"], scope)
+        if name == "$median":
+            return argument, partial(_percentile, share=0.5)
+        shares = _parse_shares(options["p"], scope)
+        return argument, lambda ordered: [_percentile(ordered, share) for share in shares]
+
+    @accumulator(name, meaning)
+    def parse_accumulator(spec: Value, scope: Scope) -> Aggregate:
+        argument, summary = parse(spec, scope, codes[0])
+        return Aggregate(argument, lambda _: Percentiles(summary), summary=summary)
+
+    @syntax(name, summary=meaning)
+    def parse_operator(spec: Value, scope: Scope) -> Expression:
+        argument, summary = parse(spec, scope, codes[1])
+
+        def over_array(values: Value) -> Value:
+            doubles = doubles_in(values if type(values) is list else [values])
+            return summary(sorted(double for double in doubles if double == double))
+
+        return Call(name, over_array, Traits(), [argument], scope.order)
+
+
+_declare_percentile("$median", "The median of the numbers.", (7436100, 7436201))
+_declare_percentile("$percentile", "Percentiles of the numbers.", (7429703, 7436200))

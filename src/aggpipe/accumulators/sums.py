@@ -1,0 +1,252 @@
+"""`$sum`, `$avg` and `$count`."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Final
+
+import numpy as np
+from bson import Int64
+
+from aggpipe.accumulators.base import Accumulator, Aggregate, Groups, accumulator, grown
+from aggpipe.accumulators.over_arrays import declare_over_array
+from aggpipe.columns.base import Array, Column, Constant, Objects, Rows
+from aggpipe.columns.documents import Record
+from aggpipe.columns.typed import EXACT_IN_DOUBLE, NULL, Numbers, mask_of
+from aggpipe.errors import TYPE_MISMATCH, AggregationError
+from aggpipe.expressions.nodes import Literal
+from aggpipe.expressions.parser import parse_expression
+from aggpipe.expressions.scope import Scope
+from aggpipe.values.numbers import DOUBLE, LONG
+from aggpipe.values.order import Order
+from aggpipe.values.totals import Total, scaled
+from aggpipe.values.types import INT_MAX, Value
+
+_TAME: Final = 1e290  # doubles below this can be split and summed without overflow
+_SAFE_INTEGER: Final = 2**62
+_TOTAL_BYTES: Final = 600
+
+
+def exact_parts(doubles: Array) -> Iterator[Array]:
+    """Splits tame doubles into arrays that add up to them, and that each sum without rounding."""
+    headroom = len(doubles).bit_length() + 1
+    while largest := max(doubles.max(initial=0.0), -doubles.min(initial=0.0)):
+        # Adding and removing a large power of two keeps the bits that all share a grid.
+        anchor = math.ldexp(1.0, math.frexp(largest)[1] + headroom)
+        part = doubles + anchor
+        part -= anchor
+        yield part
+        doubles = doubles - part
+
+
+def is_tame(doubles: Array) -> bool:
+    return bool(-_TAME < doubles.min(initial=0.0) and doubles.max(initial=0.0) < _TAME)
+
+
+def two_sum(left: Array, right: Array) -> tuple[Array, Array]:
+    """The rounded sum, and exactly what rounding lost."""
+    total = left + right
+    from_right = total - left
+    return total, (left - (total - from_right)) + (right - from_right)
+
+
+class Sum(Accumulator):
+    """Holds what fits in arrays there, as integers and as pairs of doubles; the rest in `Total`s."""
+
+    def __init__(self, mean: bool = False) -> None:
+        self._mean = mean
+        self._high, self._low = np.zeros(0), np.zeros(0)
+        self._integers, self._counts = np.zeros(0, np.int64), np.zeros(0, np.int64)
+        self._widths = np.zeros(0, np.uint8)
+        self._integer_bound = 0
+        self._rest: dict[int, Total] = defaultdict(Total)
+
+    def _grow(self, count: int) -> None:
+        if count > len(self._high):
+            self._high, self._low = grown(self._high, count), grown(self._low, count)
+            self._integers, self._counts = grown(self._integers, count), grown(self._counts, count)
+            self._widths = grown(self._widths, count)
+
+    def nbytes(self) -> int:
+        return 33 * len(self._high) + _TOTAL_BYTES * len(self._rest)
+
+    def update(self, values: Column, groups: Groups) -> None:
+        self._grow(groups.count)
+        weight = values.value if isinstance(values, Constant) and not self._mean else None
+        if type(weight) is int and abs(weight) <= INT_MAX:
+            self._make_room(abs(weight) * values.size)
+            groups.add_sizes(self._integers, weight)
+        elif not ((numbers := values.view(Numbers)) and self._add_numbers(numbers, groups)):
+            self._add_objects(values.values(), groups)
+
+    def _add_objects(self, values: list[Value], groups: Groups) -> None:
+        plain = mask_of([type(v) in (int, Int64, float) and abs(v) <= INT_MAX for v in values])
+        if len(rows := plain.nonzero()[0]):
+            self.update(Objects(values).gather(rows), groups.take(rows))
+        for row, group in zip((~plain).nonzero()[0].tolist(), groups.ids[~plain].tolist()):
+            self._rest[group].add(values[row])
+
+    def _add_numbers(self, numbers: Numbers, groups: Groups) -> bool:
+        if numbers.integer_bound * numbers.size > _SAFE_INTEGER:
+            return False
+        if not numbers.is_float:
+            self._add_integers(numbers.data, numbers.integer_bound, groups)
+        elif not is_tame(numbers.data):
+            return False
+        elif not numbers.integer_bound:
+            self._add_doubles(numbers.data, groups)
+        else:
+            rows, doubles = (numbers.row_tags() <= LONG).nonzero()[0], numbers.data.copy()
+            self._add_integers(
+                doubles[rows].astype(np.int64), numbers.integer_bound, groups.take(rows)
+            )
+            doubles[rows] = 0.0
+            self._add_doubles(doubles, groups)
+        if numbers.top:
+            widths = numbers.row_tags()
+            if numbers.gaps is not None:
+                widths = widths * ~numbers.gaps
+            if groups.count > numbers.size or self._widths[: groups.count].min() < widths.max():
+                np.maximum.at(self._widths, groups.ids, widths)
+        if self._mean:
+            groups.add_sizes(self._counts)
+            if numbers.gaps is not None:
+                np.subtract.at(self._counts, groups.ids[numbers.gaps], 1)
+        return True
+
+    def _make_room(self, increase: int) -> None:
+        """Makes sure that no group's integer can overflow when it grows by this much."""
+        if self._integer_bound + increase > _SAFE_INTEGER:
+            for group in self._integers.nonzero()[0].tolist():
+                self._rest[group].integers += int(self._integers[group])
+            self._integers[:], self._integer_bound = 0, 0
+        self._integer_bound += increase
+
+    def _add_integers(self, integers: Array, bound: int, groups: Groups) -> None:
+        self._make_room(bound * len(integers))
+        np.add.at(self._integers, groups.ids, integers)
+
+    def _add_doubles(self, doubles: Array, groups: Groups) -> None:
+        index, places, length = groups.local
+        high, low = self._high[index], self._low[index]
+        for part in exact_parts(doubles):
+            high, lost = two_sum(
+                high, np.bincount(places, part, length) if length > 1 else part.sum()
+            )
+            low = low + lost
+        self._high[index], self._low[index] = two_sum(high, low)
+
+    def state(self, count: int) -> tuple[Rows, Column]:
+        self._grow(count)
+        fields: dict[str, Column] = {
+            "high": Numbers(self._high[:count], DOUBLE),
+            "low": Numbers(self._low[:count], DOUBLE),
+            "integers": Numbers(self._integers[:count], LONG),
+            "counts": Numbers(self._counts[:count], LONG),
+            "widths": Numbers(self._widths[:count]),
+        }
+        if self._rest:
+            fields["rest"] = Objects([self._rest.get(group) for group in range(count)])
+        return np.arange(count), Record(fields, count)
+
+    def merge(self, state: Column, groups: Groups) -> None:
+        self._grow(groups.count)
+        high, low, integers, counts, widths = (
+            _data(state.field(name)) for name in ("high", "low", "integers", "counts", "widths")
+        )
+        self._add_doubles(high, groups)
+        self._add_doubles(low, groups)
+        self._make_room(int(np.abs(integers).max(initial=0)))  # a state has one row for each group
+        self._integers[groups.ids] += integers
+        self._counts[groups.ids] += counts
+        np.maximum.at(self._widths, groups.ids, widths)
+        if Total in (rest := state.field("rest")).types:
+            for group, total in zip(groups.ids.tolist(), rest.raw()):
+                if total is not None:
+                    self._rest[group].merge(total)
+
+    def finish(self, count: int) -> Column:
+        self._grow(count)
+        integers, widths, counts = (
+            self._integers[:count],
+            self._widths[:count],
+            self._counts[:count],
+        )
+        if self._mean or widths.max(initial=0) == DOUBLE:
+            total, lost = two_sum(self._high[:count], integers.astype(np.float64))
+            data = total + (lost + self._low[:count])
+            awkward = (np.abs(integers) >= EXACT_IN_DOUBLE).nonzero()[0].tolist()
+            data[awkward] = 0
+        else:
+            data, awkward = integers, []
+        if self._mean:
+            data, widths = (
+                data / np.maximum(counts, 1),
+                np.where(counts, DOUBLE, NULL).astype(np.uint8),
+            )
+        uniform = count and widths.min() == widths.max()
+        column = Numbers(data, widths[0] if uniform else widths).settled()
+        assert column is not None
+        if not (awkward or self._rest):
+            return column
+        results = column.raw()
+        for group in {*awkward, *self._rest}:
+            exact = self._total(group)
+            results[group] = exact.mean() if self._mean else exact.sum()
+        return Objects(results)
+
+    def _total(self, group: int) -> Total:
+        total = Total()
+        total.counts[self._widths[group]] = int(self._counts[group]) if self._mean else 1
+        total.integers = int(self._integers[group])
+        total.units = scaled(self._high[group]) + scaled(self._low[group])
+        if group in self._rest:
+            total.merge(self._rest[group])
+        return total
+
+
+def _data(column: Column) -> Array:
+    numbers = column.view(Numbers)
+    assert numbers is not None
+    return numbers.data
+
+
+def total_of(order: Order, values: list[Value]) -> Value:
+    """The sum of the numbers; other values are ignored."""
+    types = set(map(type, values))
+    if types <= {int} and sum(map(abs, values)) <= INT_MAX:
+        return sum(values)
+    if types == {float} and sum(map(abs, values)) < _TAME:
+        return math.fsum(values) + 0.0
+    return Total(values).sum()
+
+
+def mean_of(order: Order, values: list[Value]) -> Value:
+    """The mean of the numbers; other values are ignored."""
+    return Total(values).mean()
+
+
+declare_over_array("$sum", total_of, lambda _: Sum())
+declare_over_array("$avg", mean_of, lambda _: Sum(mean=True))
+
+
+@accumulator("$sum")
+def parse_sum(spec: Value, scope: Scope) -> Aggregate:
+    """The sum of the numbers."""
+    return Aggregate(parse_expression(spec, scope), lambda _: Sum())
+
+
+@accumulator("$avg")
+def parse_avg(spec: Value, scope: Scope) -> Aggregate:
+    """The mean of the numbers."""
+    return Aggregate(parse_expression(spec, scope), lambda _: Sum(mean=True))
+
+
+@accumulator("$count")
+def parse_count(spec: Value, scope: Scope) -> Aggregate:
+    """The number of documents."""
+    if spec != {}:
+        raise AggregationError(TYPE_MISMATCH, "takes no argument: write {$count: {}}")
+    return Aggregate(Literal(1), lambda _: Sum())

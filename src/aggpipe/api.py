@@ -1,0 +1,106 @@
+"""The public entry points: `aggregate`, `compile` and `explain`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias, TypedDict, Unpack
+
+from aggpipe.memory.budget import Budget, parse_limit
+from aggpipe.plan.cursor import Cursor
+from aggpipe.plan.execution import Execution
+from aggpipe.plan.parsed import Parsed, current_time, scope_for
+from aggpipe.plan.text import pipeline_specs
+from aggpipe.resolve import catalog_for, source_for
+from aggpipe.stages.context import Tuning
+
+PipelineLike: TypeAlias = Sequence[Mapping[str, Any]] | str
+
+
+class RunOptions(TypedDict, total=False):
+    """The keyword arguments of `aggregate`, `explain` and `Plan.run`."""
+
+    collections: Any
+    """The sources that `$lookup`, `$graphLookup` and `$unionWith` may name, by name."""
+    let: Mapping[str, Any] | None
+    """Variables, read as `$$name`."""
+    collation: Any
+    """How strings compare: a collation document or a `pymongo.collation.Collation`."""
+    memory_limit: int | str | None
+    """Bytes, or text such as "512MB" or "25%". The default is 10% of usable memory."""
+    allow_disk_use: bool
+    """Whether stages may spill to temporary files rather than fail at the limit."""
+    tuning: Tuning
+    """Batch sizes and switches that change speed but never results."""
+
+
+class Plan:
+    """A validated pipeline. It never changes, so any number of threads may run it at once."""
+
+    def __init__(
+        self, specs: Any, let: Mapping[str, Any] | None = None, collation: Any = None
+    ) -> None:
+        self._specs, self._let, self._collation = specs, let, collation
+        self._ready: Parsed | None = None
+
+    def validate(self) -> None:
+        """Parses it, leaving any variable that it does not define to `run(let=...)`."""
+        unbound: set[str] = set()
+        parsed = Parsed.of(
+            self._specs, replace(scope_for(self._let, self._collation), unbound=unbound)
+        )
+        self._ready = None if unbound or self._let else parsed
+
+    def run(self, source: Any, **options: Unpack[RunOptions]) -> Cursor:
+        """Runs it over a source; see `aggregate`."""
+        return self.execution(source, **options).cursor()
+
+    def explain(self, source: Any, *, analyze: bool = False, **options: Unpack[RunOptions]) -> str:
+        """Describes how it would run; see `explain`."""
+        return self.execution(source, **options).explain(analyze)
+
+    def execution(self, source: Any, **options: Unpack[RunOptions]) -> Execution:
+        """One run of it, planned but not started."""
+        if unknown := options.keys() - RunOptions.__annotations__.keys():
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        budget = Budget(
+            parse_limit(options.get("memory_limit")), options.get("allow_disk_use", False)
+        )
+        tuning, now, primary = options.get("tuning", Tuning()), current_time(), source_for(source)
+        let = {**self._let, **(options.get("let") or {})} if self._let else options.get("let")
+        collation = options.get("collation") or self._collation or primary.default_collation()
+        parsed = self._ready
+        if not parsed or let or collation is not self._collation or not tuning.rewrites:
+            parsed = Parsed.of(self._specs, scope_for(let, collation, now, tuning.rewrites))
+        reads = [name for stage in parsed.stages for name in stage.collections()]
+        catalog = catalog_for(primary, source, options.get("collections"), reads)
+        return Execution(parsed, catalog, budget, tuning, now)
+
+
+def compile(
+    pipeline: PipelineLike, *, let: Mapping[str, Any] | None = None, collation: Any = None
+) -> Plan:
+    """Validates a pipeline once, to run many times. `let` and `collation` are defaults for its runs."""
+    plan = Plan(pipeline_specs(pipeline), let, collation)
+    plan.validate()
+    return plan
+
+
+def aggregate(source: Any, pipeline: PipelineLike, **options: Unpack[RunOptions]) -> Cursor:
+    """Runs a MongoDB aggregation pipeline, and returns a lazy iterator of its results.
+
+    `source` is an iterable of mappings, a path or glob, or an aggpipe or pymongo collection.
+    `pipeline` is a list of stages, or its text. `RunOptions` describes the keywords.
+    """
+    return Plan(pipeline_specs(pipeline)).run(source, **options)
+
+
+def explain(
+    source: Any, pipeline: PipelineLike, *, analyze: bool = False, **options: Unpack[RunOptions]
+) -> str:
+    """The plan after rewrites, as text.
+
+    With `analyze=True` the pipeline is run, and each stage reports its documents in and out, its
+    time, its peak memory and the share of its work that was vectorised.
+    """
+    return Plan(pipeline_specs(pipeline)).explain(source, analyze=analyze, **options)

@@ -1,0 +1,153 @@
+"""A stable sort of batches, which spills sorted runs when they do not fit and merges them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Final, Self
+
+import numpy as np
+
+from aggpipe.columns.base import Column, slices
+from aggpipe.columns.coded import repetitive
+from aggpipe.columns.combine import concatenate, tagged
+from aggpipe.columns.documents import Record
+from aggpipe.columns.sorting import SortKey
+from aggpipe.memory.budget import WORKING_ROOM, Reservation
+from aggpipe.memory.spill import Block, SpillFile, portable
+
+ROWS: Final = "rows"  # the field of a keyed batch that holds what is being sorted
+_WORK_BYTES: Final = 24  # for each row: the ranks and the permutation
+_FAN_IN: Final = 24  # runs merged at once
+_BLOCK_SHARE: Final = 1 / 256  # of the limit; a merge holds up to two blocks of each run
+
+
+def keyed(rows: Column, keys: Sequence[Column]) -> Record:
+    """Rows beside the columns they sort by."""
+    packed = {str(place): tagged(key) or repetitive(key) or key for place, key in enumerate(keys)}
+    return Record({ROWS: rows, **packed}, rows.size)
+
+
+def keys_of(batch: Column, key: SortKey) -> list[Column]:
+    return [batch.field(str(place)) for place in range(len(key.fields))]
+
+
+class Sorter:
+    """Takes `keyed` batches. With a limit, it keeps only that many of the first rows."""
+
+    def __init__(self, key: SortKey, reservation: Reservation, limit: int | None = None) -> None:
+        self._key, self._reservation, self._limit = key, reservation, limit
+        self._pending: list[Column] = []
+        self._rows = self._nbytes = 0
+        self._file: SpillFile | None = None
+        self._runs: list[list[Block]] = []
+        self._block_rows = 1
+        # With a limit: the keys of a row that `limit` rows are known to come before or equal.
+        self.cutoff: list[Column] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._pending.clear()
+        self._reservation.resize(0)
+        if self._file:
+            self._file.close()
+
+    @property
+    def spilled(self) -> bool:
+        return self._file is not None
+
+    def add(self, batch: Column) -> None:
+        if self._limit is not None and batch.size > self._limit:
+            batch = self._sorted([batch])
+        self._hold(batch)
+        if self._limit is not None and self._rows >= (2 if self.cutoff else 1) * self._limit:
+            best = self._sorted(self._take_pending())
+            self._hold(best)
+            self.cutoff = keys_of(best.take(np.array([best.size - 1])).compacted(), self._key)
+        if not self._reservation.fits(self._nbytes):
+            self._spill()
+
+    def _hold(self, batch: Column) -> None:
+        batch = batch.compacted()
+        self._pending.append(batch)
+        self._rows += batch.size
+        self._nbytes += batch.nbytes() + _WORK_BYTES * batch.size
+
+    def _take_pending(self) -> list[Column]:
+        pending, self._pending, self._rows, self._nbytes = self._pending, [], 0, 0
+        return pending
+
+    def _sorted(self, batches: list[Column]) -> Column:
+        whole = concatenate(batches)
+        return whole.take(self._key.sorted_rows(keys_of(whole, self._key))[: self._limit])
+
+    def _spill(self) -> None:
+        block_bytes = max(self._reservation.budget.limit, WORKING_ROOM) * _BLOCK_SHARE
+        self._block_rows = max(1, int(block_bytes * self._rows / max(1, self._nbytes)))
+        self._write_run([self._sorted(self._take_pending())])
+        self._reservation.resize(0)
+
+    def _write_run(self, batches: Iterator[Column] | list[Column]) -> None:
+        file = self._file = self._file or SpillFile()
+        blocks = (block for batch in batches for block in slices(batch, self._block_rows))
+        self._runs.append([file.write(portable(block)) for block in blocks])
+
+    def finish(self, batch_rows: int) -> Iterator[Column]:
+        """The keyed rows in order, in batches of at most that size."""
+        if not self._runs:
+            if self._pending:
+                yield from slices(self._sorted(self._take_pending()), batch_rows)
+            return
+        if self._pending:
+            self._spill()
+        while len(self._runs) > _FAN_IN:
+            runs, self._runs = self._runs, []
+            for start in range(0, len(runs), _FAN_IN):
+                self._write_run(self._merged(runs[start : start + _FAN_IN]))
+        for batch in self._merged(self._runs):
+            yield from slices(batch, batch_rows)
+
+    def _merged(self, runs: list[list[Block]]) -> Iterator[Column]:
+        assert self._file is not None
+        readers = [_RunReader(self._file, blocks) for blocks in runs]
+        wanted = self._limit
+        while (readers := [reader for reader in readers if reader.top_up()]) and wanted != 0:
+            self._reservation.note(sum(reader.nbytes for reader in readers))
+            heads = concatenate([reader.head for reader in readers])
+            rows = self._key.sorted_rows(keys_of(heads, self._key))
+            ends = np.cumsum([reader.head.size for reader in readers])
+            # Rows are in their final order up to the first that is the last one read of its run.
+            unfinished = ends[[reader.has_more for reader in readers]] - 1
+            if len(unfinished):
+                rows = rows[: np.isin(rows, unfinished).argmax() + 1]
+            used = np.bincount(ends.searchsorted(rows, "right"), minlength=len(readers))
+            for reader, count in zip(readers, used.tolist()):
+                reader.drop(count)
+            rows = rows[:wanted]
+            wanted = wanted and wanted - len(rows)
+            yield heads.take(rows)
+
+
+class _RunReader:
+    def __init__(self, file: SpillFile, blocks: list[Block]) -> None:
+        self._blocks, self._left = file.read(blocks), len(blocks)
+        self.head: Column = Record({}, 0)
+        self._block_rows = self.nbytes = 0
+
+    @property
+    def has_more(self) -> bool:
+        return self._left > 0
+
+    def top_up(self) -> bool:
+        """Reads on if less than a block is in hand, and says whether there are rows left."""
+        if self._left and self.head.size < max(1, self._block_rows):
+            block = next(self._blocks)
+            self._left, self._block_rows = self._left - 1, block.size
+            self.nbytes = self.nbytes or 2 * block.nbytes()
+            self.head = concatenate([self.head, block]) if self.head.size else block
+        return self.head.size > 0
+
+    def drop(self, count: int) -> None:
+        if count:
+            self.head = self.head.take(np.arange(count, self.head.size)).compacted()

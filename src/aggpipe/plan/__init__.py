@@ -1,0 +1,1 @@
+"""From a pipeline to a plan: parsing, rewriting and explaining."""

@@ -1,0 +1,76 @@
+"""One run of a parsed pipeline over a catalog's source."""
+
+from __future__ import annotations
+
+from contextlib import closing
+
+from aggpipe.columns.base import Column, slices
+from aggpipe.errors import AggregationError
+from aggpipe.expressions.env import NOW
+from aggpipe.memory.budget import Budget
+from aggpipe.plan.cursor import Cursor, Pages
+from aggpipe.plan.explain import render
+from aggpipe.plan.parsed import Parsed, bounded_nesting, current_time
+from aggpipe.stages.base import EVERYTHING
+from aggpipe.stages.catalog import Catalog
+from aggpipe.stages.chain import execute
+from aggpipe.stages.context import Run, Tuning
+from aggpipe.stages.server_only import ServerOnly
+from aggpipe.values.types import Document, Value
+
+
+class Execution:
+    """Planned at once, so that what cannot run is refused at once; run when it is read."""
+
+    def __init__(
+        self,
+        parsed: Parsed,
+        catalog: Catalog,
+        budget: Budget,
+        tuning: Tuning = Tuning(),  # noqa: B008  (it is frozen)
+        now: Value = None,
+    ) -> None:
+        self.parsed = parsed
+        self.run = Run(budget, catalog, tuning, {NOW: now or current_time()})
+        self.stages = catalog.primary.plan(parsed.stages, EVERYTHING)
+        for stage in self.stages:
+            if isinstance(stage, ServerOnly):
+                raise stage.refusal()
+            for name in stage.collections():
+                try:
+                    catalog.source(name)
+                except AggregationError as error:
+                    error.locate(stage=stage.label)
+                    raise
+
+    def pages(self) -> Pages:
+        """The results as lists of documents for the caller to keep."""
+        ctx, rows = self.run.context("output"), self.run.tuning.batch_rows
+
+        def export(batch: Column) -> list[Document]:
+            return self.run.catalog.primary.decode(batch.exported())
+
+        with (
+            bounded_nesting(),
+            closing(self.run),
+            closing(execute(self.stages, self.run)) as batches,
+        ):
+            for batch in batches:
+                for part in slices(batch, rows):
+                    yield from ctx.compute(export, part)
+
+    def cursor(self) -> Cursor:
+        """A pipeline that writes is run now, as on the server."""
+        pages = self.pages()
+        if self.parsed.stages and self.parsed.stages[-1].writes:
+            next(pages, None)
+        return Cursor(pages)
+
+    def explain(self, analyze: bool = False) -> str:
+        """The plan as text. To analyze it, it is run, without any final write."""
+        if analyze:
+            reading = self.stages[:-1] if self.stages[-1].writes else self.stages
+            with bounded_nesting(), closing(self.run):
+                for _ in execute(reading, self.run):
+                    pass
+        return render(self.stages, self.parsed.scope.folded, self.run if analyze else None)

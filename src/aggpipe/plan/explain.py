@@ -1,0 +1,79 @@
+"""Writes a plan as text."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Final
+
+from aggpipe.memory.budget import format_size
+from aggpipe.stages.base import Needs, Pipeline, Stage
+from aggpipe.stages.catalog import Scan
+from aggpipe.stages.context import Context, Run
+from aggpipe.values.paths import dotted
+from aggpipe.values.types import Opaque, Value
+
+_MAX_WIDTH: Final = 400
+
+
+def render(stages: Pipeline, folded: Mapping[int, Value], run: Run | None = None) -> str:
+    """One line for each stage, and with a finished run one more for what it did."""
+    return "\n".join(_lines(stages, folded, run, ""))
+
+
+def _lines(
+    stages: Pipeline, folded: Mapping[int, Value], run: Run | None, indent: str
+) -> Iterator[str]:
+    for stage in stages:
+        for line in _describe(stage, folded):
+            yield indent + (line if len(line) <= _MAX_WIDTH else line[:_MAX_WIDTH] + " ...")
+        if run:
+            yield f"{indent}    {_statistics(stage, run.context(stage))}"
+        for name, inner in stage.pipelines().items():
+            yield f"{indent}  {json.dumps(name, ensure_ascii=False)}:"
+            yield from _lines(inner, folded, run, indent + "    ")
+
+
+def _describe(stage: Stage, folded: Mapping[int, Value]) -> list[str]:
+    if isinstance(stage, Scan):
+        details = stage.details(lambda spec: describe_spec(spec, folded))
+        heading = f"scan {stage.source.description}, {describe_needs(stage.needed)}"
+        return [heading, *(f"  {line}" for line in details)]
+    text = ", then ".join(describe_spec(spec, folded) for spec in stage.specs())
+    return [f"{text}  [{note}]" if (note := stage.note()) else text]
+
+
+def describe_needs(needs: Needs) -> str:
+    if needs.everything:
+        return "whole documents"
+    return f"fields {json.dumps(sorted(map(dotted, needs.paths)), ensure_ascii=False)}"
+
+
+def describe_spec(spec: Mapping[str, Value], folded: Mapping[int, Value]) -> str:
+    ((name, argument),) = spec.items()
+    return f"{name} {json.dumps(_with_folds(argument, folded), default=_text, ensure_ascii=False)}"
+
+
+def _with_folds(spec: Value, folded: Mapping[int, Value]) -> Value:
+    if id(spec) in folded:
+        constant = folded[id(spec)]
+        return {"$literal": constant} if isinstance(constant, str | dict | list) else constant
+    if type(spec) is dict:
+        return {name: _with_folds(item, folded) for name, item in spec.items()}
+    return [_with_folds(item, folded) for item in spec] if type(spec) is list else spec
+
+
+def _text(value: object) -> str:
+    if isinstance(value, Opaque):
+        return f"<Python {getattr(value.value, '__name__', type(value.value).__name__)}>"
+    return str(value)
+
+
+def _statistics(stage: Stage, ctx: Context) -> str:
+    facts = [] if stage.generates else [f"in {ctx.rows_in:,}"]
+    facts += [f"out {ctx.rows_out:,}", f"time {ctx.seconds * 1000:.1f} ms"]
+    facts.append(f"peak memory {format_size(ctx.peak_bytes)}")
+    if not stage.generates:
+        vector, scalar = ctx.env.vector_rows, ctx.env.scalar_rows
+        facts.append(f"vectorised {vector / (vector + scalar) if scalar else 1:.0%}")
+    return ", ".join(facts)

@@ -1,0 +1,87 @@
+"""Rewrite rules. Each looks at two neighbouring stages and returns better ones, or None."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Final, TypeAlias
+
+from aggpipe.expressions.env import METADATA
+from aggpipe.query.parser import parse_clauses
+from aggpipe.query.predicates import Predicate
+from aggpipe.stages.base import Pipeline, Stage, Transform
+from aggpipe.stages.match import Match
+from aggpipe.stages.paging import Limit, Skip
+from aggpipe.stages.sort import Sort
+from aggpipe.values.paths import dotted
+from aggpipe.values.types import LONG_MAX
+
+Rule: TypeAlias = Callable[[Stage, Stage], Pipeline | None]
+
+
+def merge_matches(first: Stage, second: Stage) -> Pipeline | None:
+    """Two filters are one. A clause that can fail still runs after those that guard it."""
+    match first, second:
+        case Match(), Match() if not (first.predicate.can_raise and second.predicate.can_raise):
+            merged = first if first.predicate.can_raise else second
+            return merged.only(first.clauses + second.clauses)
+    return None
+
+
+def _moved(clause: Predicate, filter_: Match, earlier: Stage) -> list[Predicate] | None:
+    """The clause as it reads ahead of an earlier stage, if it can go there."""
+    sees_same_documents = isinstance(earlier, Sort) or getattr(earlier, "one_to_one", False)
+    if not clause.pure or METADATA in clause.variables or not clause.reads:
+        return None
+    if clause.can_raise and not sees_same_documents:
+        return None
+    origins = {path: earlier.origin(path) for path in clause.reads}
+    if all(path == origin for path, origin in origins.items()):
+        return [clause]
+    ((name, condition),) = clause.spec.items()
+    renamed = None if name.startswith("$") else origins.get(tuple(name.split(".")))
+    return renamed and parse_clauses({dotted(renamed): condition}, filter_.scope)  # type: ignore[return-value]
+
+
+def filter_early(first: Stage, second: Stage) -> Pipeline | None:
+    """The clauses that a stage does not affect go ahead of it, so that it has less to do."""
+    if not isinstance(second, Match):
+        return None
+    moved = {clause: _moved(clause, second, first) for clause in second.clauses}
+    if not all(moved.values()):  # a clause that stays may be the guard of one that can fail
+        moved = {clause: None if clause.can_raise else early for clause, early in moved.items()}
+    early = [clause for clauses in moved.values() for clause in clauses or ()]
+    if not early:
+        return None
+    return *second.only(early), first, *second.only(c for c in moved if not moved[c])
+
+
+def page_early(first: Stage, second: Stage) -> Pipeline | None:
+    """Documents that will be dropped need not be reshaped."""
+    match first, second:
+        case Transform(one_to_one=True), Limit() | Skip():
+            return second, first
+    return None
+
+
+def merge_paging(first: Stage, second: Stage) -> Pipeline | None:
+    """Limits move towards a sort, and merge."""
+    match first, second:
+        case Limit(), Limit():
+            return (replace(first, count=min(first.count, second.count)),)
+        case Skip(), Skip() if first.count + second.count <= LONG_MAX:
+            return (replace(first, count=first.count + second.count),)
+        case Skip(), Limit() if first.count + second.count <= LONG_MAX:
+            return replace(second, count=first.count + second.count), first
+    return None
+
+
+def top_k(first: Stage, second: Stage) -> Pipeline | None:
+    """A sort that is followed by a limit holds only that many documents."""
+    match first, second:
+        case Sort(), Limit():
+            return (replace(first, limit=min(first.limit or second.count, second.count)),)
+    return None
+
+
+RULES: Final[tuple[Rule, ...]] = (merge_matches, filter_early, page_early, merge_paging, top_k)

@@ -1,0 +1,143 @@
+"""What a stage is: an immutable description, which the optimiser consults and a run executes."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, ClassVar, Self, TypeAlias
+
+from aggpipe.columns.base import Column
+from aggpipe.expressions.nodes import Node
+from aggpipe.values.paths import ALL_FIELDS, NO_FIELDS, Fields, Path
+from aggpipe.values.types import Document
+
+if TYPE_CHECKING:
+    from aggpipe.stages.catalog import Source
+    from aggpipe.stages.context import Batches, Context
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What later stages use of a document."""
+
+    paths: Fields = NO_FIELDS
+    ordered: bool = False  # they can tell in which order it has those fields
+
+    @property
+    def everything(self) -> bool:
+        return () in self.paths
+
+    def plus(self, paths: Iterable[Path]) -> Needs:
+        return Needs(self.paths.union(paths), self.ordered)
+
+    def touches(self, name: str) -> bool:
+        return any(path[:1] in ((), (name,)) for path in self.paths)
+
+    def before_setting(self, paths: Iterable[Path]) -> Needs:
+        """What is needed ahead of a stage that sets these paths."""
+        paths = list(paths)
+        # A field that is set keeps its old place, and a nested one the shape around it.
+        replaced = set() if self.ordered else {path[0] for path in paths if len(path) == 1}
+        kept = frozenset(path for path in self.paths if not path or path[0] not in replaced)
+        shapes = (path[:1] for path in paths if len(path) > 1 and self.touches(path[0]))
+        return Needs(kept.union(shapes), self.ordered)
+
+
+EVERYTHING = Needs(ALL_FIELDS, ordered=True)
+Pipeline: TypeAlias = tuple["Stage", ...]
+Optimiser: TypeAlias = Callable[[Pipeline, Needs], Pipeline]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Stage(ABC):
+    label: str = ""  # such as "stage 2 ($group)", for messages
+    spec: Document = field(default_factory=dict)  # as it was written
+
+    generates: ClassVar[bool] = False  # it ignores its input, so it must come first
+    leads: ClassVar[bool] = False  # it must come first for another reason
+    writes: ClassVar[bool] = False  # so it must come last
+    buffers_documents: ClassVar[bool] = False  # so unused fields are worth dropping before it
+
+    def specs(self) -> list[Document]:
+        """Stages that mean the same to a server."""
+        return [self.spec]
+
+    def note(self) -> str:
+        """How it runs, for explain, if there is something to say."""
+        return ""
+
+    def nodes(self) -> Sequence[Node]:
+        """Its expressions and predicates."""
+        return ()
+
+    def pipelines(self) -> dict[str, Pipeline]:
+        """The pipelines inside it, each with a name for explain."""
+        return {}
+
+    def summary(self) -> Node:
+        """The combined properties of all that it evaluates, inner pipelines included."""
+        inner = (stage.summary() for stages in self.pipelines().values() for stage in stages)
+        return Node(*self.nodes(), *inner)
+
+    def collections(self) -> list[str]:
+        """The other collections that it reads. One that it may read again is listed again."""
+        inner = (stage for stages in self.pipelines().values() for stage in stages)
+        return [name for stage in inner for name in stage.collections()]
+
+    @property
+    def reads(self) -> Fields:
+        return Node(*self.nodes()).reads
+
+    def needs(self, later: Needs) -> Needs:
+        """What it needs of its input, given what is needed of its output."""
+        return EVERYTHING
+
+    def optimised(self, later: Needs, optimise: Optimiser) -> Stage:
+        """Without work that nothing later needs, and with inner pipelines optimised."""
+        return self
+
+    def origin(self, path: Path) -> Path | None:
+        """The input path that a filter on an output path may be moved to, if there is one."""
+        return None
+
+    def provides(self, metadata: frozenset[str]) -> frozenset[str]:
+        """The kinds of `$meta` available after it, given those before."""
+        return metadata
+
+    def over(self, source: Source) -> Stage:
+        """This stage as the first over a source, which it may need to know about."""
+        return self
+
+    def like(self, other: Stage) -> Self:
+        """This stage, to be reported as the other."""
+        return replace(self, label=other.label)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Transform(Stage):
+    """A stage that treats each document by itself, and holds nothing between batches."""
+
+    one_to_one: ClassVar[bool] = False
+
+    def prepare(self, ctx: Context) -> None:
+        """Called before each batch, for work that must not be tried twice."""
+
+    @abstractmethod
+    def apply(self, batch: Column, ctx: Context) -> Iterable[Column]:
+        """The output for a batch. If this call fails, it is tried again on parts of the batch."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Operator(Stage):
+    """A stage that sees the whole stream."""
+
+    @abstractmethod
+    def run(self, batches: Batches, ctx: Context) -> Batches:
+        """A generator of output batches. The run closes the input when this ends."""
+
+
+def needs_of(stages: Sequence[Stage], later: Needs = EVERYTHING) -> Needs:
+    for stage in reversed(stages):
+        later = stage.needs(later)
+    return later

@@ -1,0 +1,205 @@
+"""`$bucket` and `$bucketAuto`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice, pairwise
+from typing import Final, NamedTuple
+
+from aggpipe.accumulators.base import Aggregate
+from aggpipe.columns.base import Column, Constant, Objects
+from aggpipe.columns.combine import concatenate, missing_as_null
+from aggpipe.columns.documents import Record, with_fields
+from aggpipe.columns.ranks import ranks
+from aggpipe.columns.sorting import SortField, SortKey
+from aggpipe.columns.typed import Numbers
+from aggpipe.errors import AggregationError
+from aggpipe.expressions.nodes import Expression, Node
+from aggpipe.expressions.parser import parse_constant, parse_expression
+from aggpipe.expressions.scope import Scope
+from aggpipe.memory.buffer import Buffer
+from aggpipe.memory.sorter import ROWS, Sorter, keyed, keys_of
+from aggpipe.stages.base import Needs, Operator, Pipeline, Stage
+from aggpipe.stages.context import Batches, Context
+from aggpipe.stages.group import arguments_of, is_computed, parse_aggregates
+from aggpipe.stages.grouping import Grouping, Inputs, complete_tables
+from aggpipe.stages.parser import expand, stage
+from aggpipe.stages.sort import ASCENDING
+from aggpipe.values.granularity import Rounder, rounder
+from aggpipe.values.numbers import as_int, is_nan, to_python
+from aggpipe.values.order import Order, rank
+from aggpipe.values.specs import Options
+from aggpipe.values.types import MISSING, Value, is_number, is_true, wrong_type
+
+_COUNT: Final = {"count": {"$sum": 1}}
+_BUCKET_BYTES: Final = 200
+
+
+def _parse_boundaries(options: Options, scope: Scope) -> list[Value]:
+    specs = options.array("boundaries", 40200)
+    boundaries = [parse_constant(spec, scope, 40191, "each boundary") for spec in specs]
+    if len(boundaries) < 2:
+        raise AggregationError(40192, "needs at least 2 boundaries")
+    for lower, upper in pairwise(boundaries):
+        if rank(lower) != rank(upper):
+            raise wrong_type(40193, "of one type", [lower, upper], "the boundaries")
+        if scope.order.compare(lower, upper) >= 0:
+            raise wrong_type(40194, "in ascending order", [lower, upper], "the boundaries")
+    return boundaries
+
+
+@stage("$bucket")
+def parse_bucket(spec: Value, scope: Scope) -> Pipeline:
+    """Groups the documents into ranges with given boundaries."""
+    required, optional = ["groupBy", "boundaries"], ["default", "output"]
+    options = Options(
+        spec, "$bucket", required, optional, not_object=40201, unknown=40197, missing=40198
+    )
+    if not is_computed(options["groupBy"]):
+        raise wrong_type(40202, "a field path or an operator", options["groupBy"], "'groupBy'")
+    boundaries = _parse_boundaries(options, scope)
+    literals = [{"$literal": boundary} for boundary in boundaries]
+    branches = [
+        {"case": {"$and": [{"$lt": ["$$key", upper]}, {"$gte": ["$$key", lower]}]}, "then": lower}
+        for lower, upper in pairwise(literals)
+    ]
+    switch: dict[str, Value] = {"branches": branches}
+    if "default" in options:
+        default = parse_constant(options["default"], scope, 40195, "'default'")
+        if (
+            scope.order.key(boundaries[0])
+            <= scope.order.key(default)
+            < scope.order.key(boundaries[-1])
+        ):
+            raise wrong_type(40199, "outside the boundaries", default, "'default'")
+        switch["default"] = {"$literal": default}
+    output = options.document("output", 40196) if "output" in options else _COUNT
+    if "_id" in output:
+        raise AggregationError(15948, "'output' may not set _id")
+    key = {"$let": {"vars": {"key": options["groupBy"]}, "in": {"$switch": switch}}}
+    return expand(scope, {"$group": {"_id": key, **output}}, {"$sort": {"_id": 1}})
+
+
+class _Bucket(NamedTuple):
+    first: Value  # its smallest key
+    lower: Value
+    upper: Value
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BucketAuto(Operator):
+    key: Expression
+    count: int
+    rounder: Rounder | None
+    aggregates: dict[str, Aggregate]
+    order: Order
+
+    def nodes(self) -> Sequence[Node]:
+        return self.key, *self.aggregates.values()
+
+    def needs(self, later: Needs) -> Needs:
+        return Needs(self.reads)
+
+    def provides(self, metadata: frozenset[str]) -> frozenset[str]:
+        return frozenset()
+
+    def run(self, batches: Batches, ctx: Context) -> Batches:
+        """Blocking. Holds each document's key and arguments, and reads them twice."""
+        with Buffer(ctx.reserve(can_spill=True)) as inputs, ctx.reserve() as held:
+            for batch in batches:
+                for part in ctx.compute(lambda rows: self._evaluate(rows, ctx), batch):
+                    inputs.add(part)
+            buckets = []
+            for bucket in self._buckets(self._sorted_keys(inputs, ctx), inputs.rows):
+                held.grow(_BUCKET_BYTES)
+                buckets.append(bucket)
+            yield from self._accumulate(inputs, buckets, ctx)
+
+    def _evaluate(self, batch: Column, ctx: Context) -> Column:
+        keys = missing_as_null(self.key.evaluate(ctx.frame(batch)))
+        for key in keys.values() if self.rounder else ():
+            code = 40258 if not is_number(key) else 40259 if is_nan(key) else 40260
+            if code != 40260 or to_python(key) < 0:
+                raise wrong_type(
+                    code, "a number, zero or more", key, "with a granularity, each key"
+                )
+        arguments = dict(zip(self.aggregates, arguments_of(self.aggregates, batch, ctx)))
+        return keyed(Record(arguments, batch.size), [keys])
+
+    def _sorted_keys(self, inputs: Buffer, ctx: Context) -> Iterator[Value]:
+        by = SortKey((SortField((), descending=False),), self.order)
+        with Sorter(by, ctx.reserve(can_spill=True)) as sorter:
+            for part in inputs:
+                sorter.add(keyed(Constant(None, part.size), keys_of(part, by)))
+            for part in sorter.finish(ctx.tuning.batch_rows):
+                yield from keys_of(part, by)[0].values()
+
+    def _buckets(self, keys: Iterator[Value], total: int) -> Iterator[_Bucket]:
+        size = max(1, (2 * total + self.count) // (2 * self.count))
+        following, upper = next(keys, MISSING), MISSING
+        for number in range(1, self.count + 1):
+            if (first := following) is MISSING:
+                return
+            lower = first
+            if self.rounder:
+                lower = self.rounder.round_down(first) if upper is MISSING else upper
+            for last in chain([first], islice(keys, size - 1 if number < self.count else None)):  # noqa: B007
+                pass
+            upper = self.rounder.round_up(last) if self.rounder else last
+            # Equal keys stay together, and so do keys below a rounded boundary.
+            reach = 0 if self.rounder else 1
+            following = next((k for k in keys if self.order.compare(k, upper) >= reach), MISSING)
+            if following is not MISSING and self.rounder and not is_true(upper):
+                following = next(filter(is_true, chain([following], keys)), MISSING)
+                upper = upper if following is MISSING else self.rounder.round_down(following)
+            elif following is not MISSING and not self.rounder:
+                upper = following
+            yield _Bucket(first, lower, upper)
+
+    def _accumulate(self, inputs: Buffer, buckets: list[_Bucket], ctx: Context) -> Batches:
+        firsts = Objects([bucket.first for bucket in buckets], resident=True)
+
+        def assign(part: Column) -> Inputs:
+            both = ranks(concatenate([firsts, *keys_of(part, ASCENDING)]), self.order)
+            numbers = both[: firsts.size].searchsorted(both[firsts.size :], "right") - 1
+            return Inputs(
+                [Numbers(numbers)], [part.field(ROWS).field(name) for name in self.aggregates]
+            )
+
+        grouping = Grouping(1, lambda parts: parts[0], self.aggregates, self.order)
+        with Sorter(ASCENDING, ctx.reserve(can_spill=True)) as sorter:
+            for table in complete_tables(map(assign, inputs), grouping, ctx):
+                groups = table.finish()
+                sorter.add(keyed(groups, [groups.field("_id")]))
+            for part in sorter.finish(ctx.tuning.batch_rows):
+                chosen = [buckets[number] for number in keys_of(part, ASCENDING)[0].values()]
+                ids = Objects([{"min": bucket.lower, "max": bucket.upper} for bucket in chosen])
+                yield with_fields(part.field(ROWS), {"_id": ids})
+
+
+@stage("$bucketAuto")
+def parse_bucket_auto(spec: Value, scope: Scope) -> Stage:
+    """Groups the documents into ranges that hold about as many each."""
+    required, optional = ["groupBy", "buckets"], ["granularity", "output"]
+    options = Options(
+        spec, "$bucketAuto", required, optional, not_object=40240, unknown=40245, missing=40246
+    )
+    if not is_computed(options["groupBy"]):
+        raise wrong_type(40239, "a field path or an operator", options["groupBy"], "'groupBy'")
+    count = as_int(options.number("buckets", code=40241))
+    if count is None or count < 1:
+        code = 40242 if count is None else 40243
+        raise wrong_type(code, "a positive int", options["buckets"], "'buckets'")
+    output = options.document("output", 40244)
+    if "_id" in output:
+        raise AggregationError(15948, "'output' may not set _id")
+    return BucketAuto(
+        key=parse_expression(options["groupBy"], scope),
+        count=count,
+        rounder=rounder(options.text("granularity", code=40261))
+        if "granularity" in options
+        else None,
+        aggregates=parse_aggregates(output or _COUNT, scope),
+        order=scope.order,
+    )

@@ -1,0 +1,127 @@
+"""What stages need of the collections they read and write. `sources` and `store` supply them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from aggpipe.expressions.scope import Scope
+from aggpipe.stages.base import Needs, Operator, Pipeline, needs_of
+from aggpipe.stages.context import Batches, Context
+from aggpipe.values.order import Order
+from aggpipe.values.paths import Path, dotted, follow
+from aggpipe.values.types import Document, is_nullish, wrong_type
+
+
+class Source(ABC):
+    """Documents that a pipeline can start from."""
+
+    description: str  # for explain
+    is_nothing = False  # it stands in for a source, so that a pipeline can make its own documents
+    repeatable = True  # it can be read more than once
+    home: Home | None = None
+
+    @abstractmethod
+    def read(self, needs: Needs, ctx: Context) -> Batches:
+        """All its documents, with at least the fields that are needed."""
+
+    def plan(self, stages: Pipeline, later: Needs) -> Pipeline:
+        """A pipeline that starts by reading this source, which may take over some of the stages."""
+        stages = (stages[0].over(self), *stages[1:]) if stages else ()
+        if stages and stages[0].generates:
+            return stages
+        return Scan(source=self, needed=needs_of(stages, later)), *stages
+
+    def indexes(self) -> Sequence[Document] | None:
+        """Its indexes, as `listIndexes` describes them, or None if it cannot have any."""
+        return None
+
+    def prefers_keys(self, path: Path) -> bool:
+        """Whether a join should ask it for batches of values at a path, rather than read it whole."""
+        return False
+
+    def as_target(self) -> Target | None:
+        """The same collection for writing, if it can be written."""
+        return None
+
+    def default_collation(self) -> Document | None:
+        """The collation of a pipeline over it that does not name one."""
+        return None
+
+    def decode(self, documents: list[Document]) -> list[Document]:
+        """Results in the form in which its owner reads documents."""
+        return documents
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Scan(Operator):
+    """Reads a source."""
+
+    source: Source
+    needed: Needs
+    label: str = "the source"
+    generates = True
+
+    def details(self, describe: Callable[[Document], str]) -> list[str]:
+        """More lines for explain, given a way to write a stage."""
+        return []
+
+    def run(self, batches: Batches, ctx: Context) -> Batches:
+        return self.source.read(self.needed, ctx)
+
+
+@dataclass(frozen=True)
+class MergeRule:
+    """How `$merge` combines a result with the target's document of the same key."""
+
+    on: tuple[Path, ...] | None  # None for the target's own identity
+    when_matched: str  # replace, keepExisting, merge, fail or pipeline
+    when_not_matched: str  # insert, discard or fail
+    order: Order
+    spec: Document  # of the stage, as it was written
+    scope: Scope
+    portable: bool  # a server could run its pipeline
+    combine: Callable[[Document, Document, Context], Document]  # from the old and the new
+
+    @staticmethod
+    def check_key(document: Document, paths: Iterable[Path]) -> None:
+        """Refuses a result that does not have one value for each field of the key."""
+        for path in paths:
+            if is_nullish(value := follow(document, path)) or type(value) is list:
+                raise wrong_type(51132, "a single value", value, f"the 'on' field {dotted(path)!r}")
+
+
+class Target(Protocol):
+    """A collection that `$out` and `$merge` can write to. It is given canonical documents."""
+
+    def replace_all(self, pages: Iterable[list[Document]], ctx: Context) -> None:
+        """Replaces its documents, all at once or not at all, and keeps its indexes."""
+
+    def merge(self, pages: Iterable[list[Document]], rule: MergeRule, ctx: Context) -> None:
+        """Inserts or updates a document for each one given."""
+
+
+class Home(Protocol):
+    """The database that a source belongs to."""
+
+    def names(self) -> Iterable[str]:
+        """Its collections."""
+
+    def source(self, name: str) -> Source:
+        """A collection that does not exist is empty."""
+
+    def target(self, name: str, database: str | None) -> Target: ...
+
+
+class Catalog(Protocol):
+    """The collections that a run can name."""
+
+    @property
+    def primary(self) -> Source:
+        """What the pipeline runs over."""
+
+    def source(self, name: str) -> Source: ...
+
+    def target(self, name: str, database: str | None) -> Target: ...

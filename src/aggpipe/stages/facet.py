@@ -1,0 +1,77 @@
+"""`$facet`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from aggpipe.columns.base import Objects
+from aggpipe.errors import AggregationError
+from aggpipe.expressions.scope import Scope
+from aggpipe.memory.buffer import Buffer
+from aggpipe.stages.base import EVERYTHING, Needs, Operator, Optimiser, Pipeline, Stage, needs_of
+from aggpipe.stages.chain import execute
+from aggpipe.stages.context import Batches, Context
+from aggpipe.stages.parser import parse_pipeline, stage
+from aggpipe.stages.server_only import ServerOnly
+from aggpipe.values.paths import check_name
+from aggpipe.values.size import deep_size
+from aggpipe.values.types import Document, Value, wrong_type
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Facet(Operator):
+    branches: dict[str, Pipeline]
+    buffers_documents = True
+
+    def pipelines(self) -> dict[str, Pipeline]:
+        return self.branches
+
+    def needs(self, later: Needs) -> Needs:
+        each = [needs_of(branch) for branch in self.branches.values()]
+        return Needs(frozenset().union(*(n.paths for n in each)), any(n.ordered for n in each))
+
+    def provides(self, metadata: frozenset[str]) -> frozenset[str]:
+        return frozenset()
+
+    def optimised(self, later: Needs, optimise: Optimiser) -> Stage:
+        return replace(
+            self, branches={n: optimise(b, EVERYTHING) for n, b in self.branches.items()}
+        )
+
+    def run(self, batches: Batches, ctx: Context) -> Batches:
+        """Blocking. Holds the fields that its branches read, or spills them, and its one result."""
+        result: Document = {}
+        with ctx.reserve() as held:
+            with Buffer(ctx.reserve(can_spill=True)) as inputs:
+                for batch in batches:
+                    inputs.add(batch)
+                for name, branch in self.branches.items():
+                    result[name] = []
+                    for batch in execute(branch, ctx.run, (batch for batch in inputs)):
+                        documents = batch.values()
+                        held.grow(batch.nbytes() if batch.borrowed else deep_size(documents))
+                        result[name] += documents
+            yield Objects([result])
+
+
+@stage("$facet")
+def parse_facet(spec: Value, scope: Scope) -> Stage:
+    """Runs several pipelines over the same documents, and gives one document of their results."""
+    if type(spec) is not dict or not spec:
+        raise wrong_type(40169, "an object with at least one pipeline", spec)
+    branches = {}
+    for name, specs in spec.items():
+        check_name(name)
+        if type(specs) is not list or any(type(item) is not dict for item in specs):
+            code = 40171 if type(specs) is list else 40170
+            raise wrong_type(code, "an array of stages", specs, repr(name))
+        branches[name] = parse_pipeline(specs, scope, f"$facet {name!r}")
+        for inner in branches[name]:
+            if (
+                inner.generates
+                or inner.leads
+                or inner.writes
+                or isinstance(inner, Facet | ServerOnly)
+            ):
+                raise AggregationError(40600, "is not allowed in $facet").locate(stage=inner.label)
+    return Facet(branches=branches)

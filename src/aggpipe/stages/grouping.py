@@ -1,0 +1,162 @@
+"""The table behind `$group`: keys, accumulator states, and their spilling by hash."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Final, NamedTuple
+
+import numpy as np
+
+from aggpipe.accumulators.base import Aggregate, Groups
+from aggpipe.columns.base import Column, Objects, Rows
+from aggpipe.columns.combine import concatenate
+from aggpipe.columns.documents import Record
+from aggpipe.columns.keys import KeyTable, first_rows, stable_hashes
+from aggpipe.errors import AggregationError
+from aggpipe.expressions.env import Frame
+from aggpipe.memory.budget import WORKING_ROOM
+from aggpipe.memory.spill import Block, SpillFile, portable
+from aggpipe.stages.context import Context
+from aggpipe.values.order import Order
+
+_PARTITIONS: Final = 32
+_MAX_LEVELS: Final = 8  # keys whose hashes agree this often cannot be split further
+
+
+class Inputs(NamedTuple):
+    """What a batch contributes: the parts of its keys, and each accumulator's argument."""
+
+    keys: Sequence[Column]
+    arguments: Sequence[Column]
+
+
+class Partial(NamedTuple):
+    """The state of some groups, which another table can take in."""
+
+    keys: Sequence[Column]
+    states: Sequence[tuple[Rows, Column]]
+
+    def split(self, count: int, order: Order, level: int = 0) -> Iterator[tuple[int, Partial]]:
+        """Portable parts by the hash of their keys, the same in every process."""
+        places = (stable_hashes(self.keys, order, level) >> 1) % count
+        for place in np.unique(places).tolist():
+            chosen = places == place
+            renumbered = chosen.cumsum() - 1
+            states = []
+            for owners, state in self.states:
+                rows = chosen[owners].nonzero()[0]
+                states.append((renumbered[owners[rows]], portable(state.take(rows))))
+            rows = chosen.nonzero()[0]
+            yield place, Partial([portable(key.take(rows)) for key in self.keys], states)
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """How to group."""
+
+    parts: int  # of the key
+    identify: Callable[[Sequence[Column]], Column]  # from the parts to the `_id`
+    aggregates: dict[str, Aggregate]
+    order: Order
+
+
+class GroupTable:
+    """Groups in order of first appearance."""
+
+    def __init__(self, grouping: Grouping, ctx: Context) -> None:
+        self._grouping, self._ctx = grouping, ctx
+        self._table = KeyTable(grouping.parts, grouping.order, ctx.run.budget.limit // 8)
+        self._keys: list[list[Column]] = [[] for _ in range(grouping.parts)]
+        self._key_bytes = 0
+        self._accumulators = {name: a.make(ctx.env) for name, a in grouping.aggregates.items()}
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def nbytes(self) -> int:
+        states = sum(accumulator.nbytes() for accumulator in self._accumulators.values())
+        return self._table.nbytes() + self._key_bytes + states
+
+    def _groups(self, keys: Sequence[Column]) -> Groups:
+        known = len(self._table)
+        ids = self._table.ids(keys)
+        if len(self._table) > known:
+            rows = first_rows(ids, known)
+            new = [key.take(rows).compacted() for key in keys]
+            for pieces, piece in zip(self._keys, new):
+                pieces.append(piece)
+                # The table's own keys are the same objects, if they are objects at all.
+                self._key_bytes += 8 * piece.size if piece.types <= {str} else piece.nbytes()
+            self._start(new)
+        return Groups(ids, len(self._table))
+
+    def _start(self, keys: Sequence[Column]) -> None:
+        for name, aggregate in self._grouping.aggregates.items():
+            if aggregate.setting is not None:
+                ids = self._grouping.identify(keys)
+                if ids.types != {dict}:
+                    ids = Objects([key if type(key) is dict else {} for key in ids.values()])
+                self._accumulators[name].start(
+                    aggregate.setting.evaluate(Frame(ids, self._ctx.env))
+                )
+
+    def take_in(self, more: Inputs | Partial) -> None:
+        groups = self._groups(more.keys)
+        for place, (name, accumulator) in enumerate(self._accumulators.items()):
+            try:
+                if isinstance(more, Inputs):
+                    accumulator.update(more.arguments[place], groups)
+                else:
+                    owners, state = more.states[place]
+                    accumulator.merge(state, groups.take(owners))
+            except AggregationError as error:
+                error.locate(field=name, operator=self._grouping.aggregates[name].name)
+                raise
+
+    def keys(self) -> list[Column]:
+        return list(map(concatenate, self._keys))
+
+    def partial(self) -> Partial:
+        states = [accumulator.state(len(self)) for accumulator in self._accumulators.values()]
+        return Partial(self.keys(), states)
+
+    def finish(self) -> Column:
+        fields = {"_id": self._grouping.identify(self.keys())}
+        for name, accumulator in self._accumulators.items():
+            fields[name] = accumulator.finish(len(self))
+        return Record(fields, len(self))
+
+
+def complete_tables(
+    inputs: Iterable[Inputs | Partial], grouping: Grouping, ctx: Context, level: int = 0
+) -> Iterator[GroupTable]:
+    """Tables that between them hold every group once. There is just one unless it had to spill."""
+    with ExitStack() as stack:
+        held = stack.enter_context(ctx.reserve(can_spill=True))
+        table, file = GroupTable(grouping, ctx), None
+        spilled: list[list[Block]] = [[] for _ in range(_PARTITIONS)]
+
+        def spill(file: SpillFile) -> None:
+            for place, part in table.partial().split(_PARTITIONS, grouping.order, level):
+                spilled[place].append(file.write(part))
+            held.resize(0)
+
+        for more in inputs:
+            table.take_in(more)
+            if held.fits(nbytes := table.nbytes()):
+                continue
+            if level and (len(table) == 1 or level == _MAX_LEVELS or nbytes < WORKING_ROOM // 4):
+                held.resize(nbytes)  # splitting again would not help
+            else:
+                spill(file := file or stack.enter_context(SpillFile()))
+                table = GroupTable(grouping, ctx)
+        if file is None:
+            yield from [table] if len(table) else []
+            return
+        if len(table):
+            spill(file)
+        del table
+        for blocks in filter(None, spilled):
+            yield from complete_tables(file.read(blocks), grouping, ctx, level + 1)

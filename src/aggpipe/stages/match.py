@@ -1,0 +1,73 @@
+"""`$match`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from aggpipe.columns.base import Column
+from aggpipe.errors import AggregationError
+from aggpipe.expressions.nodes import Node
+from aggpipe.expressions.scope import Scope
+from aggpipe.lazy import lazy
+from aggpipe.query.parser import NeedsTextIndexError, parse_clauses
+from aggpipe.query.predicates import Predicate, all_of
+from aggpipe.stages.base import Needs, Stage, Transform
+from aggpipe.stages.context import Context
+from aggpipe.stages.parser import stage
+from aggpipe.stages.server_only import ServerOnly
+from aggpipe.values.types import Document, Value, wrong_type
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Match(Transform):
+    clauses: tuple[Predicate, ...]  # all must hold
+    scope: Scope
+
+    @lazy
+    def predicate(self) -> Predicate:
+        return all_of(self.clauses)
+
+    @property
+    def query(self) -> Document:
+        specs = [clause.spec for clause in self.clauses]
+        merged = {name: value for spec in specs for name, value in spec.items()}
+        return merged if len(merged) == len(specs) else {"$and": specs}
+
+    def only(self, clauses: Iterable[Predicate]) -> tuple[Match, ...]:
+        """A stage for just these clauses, or none if there are none."""
+        clauses = tuple(clauses)
+        return (replace(self, clauses=clauses),) if clauses else ()
+
+    def specs(self) -> list[Document]:
+        return [{"$match": self.query}]
+
+    def nodes(self) -> Sequence[Node]:
+        return self.clauses
+
+    def needs(self, later: Needs) -> Needs:
+        return later.plus(self.reads)
+
+    def apply(self, batch: Column, ctx: Context) -> Iterable[Column]:
+        rows = self.predicate.matching_rows(ctx.frame(batch))
+        return (batch if len(rows) == batch.size else batch.take(rows),)
+
+
+@stage("$match")
+def parse_match(spec: Value, scope: Scope) -> Stage:
+    """Keeps the documents that match a query."""
+    if type(spec) is not dict:
+        raise wrong_type(15959, "an object", spec, "a query")
+    try:
+        return Match(clauses=tuple(parse_clauses(spec, scope)), scope=scope)
+    except NeedsTextIndexError:
+        return ServerOnly(feature="$text", metadata=frozenset({"textScore"}))
+
+
+def match_stage(query: Document, scope: Scope, label: str) -> Match:
+    """A `$match` that the engine itself adds."""
+    try:
+        return Match(clauses=tuple(parse_clauses(query, scope)), scope=scope, label=label)
+    except AggregationError as error:
+        error.locate(stage=label)
+        raise

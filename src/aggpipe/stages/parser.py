@@ -1,0 +1,101 @@
+"""Parses pipelines, and holds the declarations of their stages."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Final, TypeAlias
+
+from aggpipe.errors import TYPE_MISMATCH, AggregationError, did_you_mean
+from aggpipe.expressions.declare import summary_of
+from aggpipe.expressions.scope import Scope, UnboundError
+from aggpipe.stages.base import Operator, Pipeline, Stage
+from aggpipe.values.types import Value, brief, wrong_type
+
+MAX_STAGES: Final = 1000
+MAX_OPERATORS: Final = 200  # stages that see the whole stream each take Python stack
+
+StageParser: TypeAlias = Callable[[Value, Scope], Stage | Pipeline]
+
+
+@dataclass(frozen=True)
+class Declaration:
+    name: str
+    parse: StageParser
+    summary: str
+    local: bool  # False if only a server can run it
+
+
+STAGES: Final[dict[str, Declaration]] = {}
+
+
+def stage(name: str, summary: str = "", local: bool = True) -> Callable[[StageParser], StageParser]:
+    """Declares a stage by the function that parses its argument.
+
+    That returns the stage or, for shorthand, the `expand`ed stages that it stands for.
+    """
+
+    def declare(parse: StageParser) -> StageParser:
+        STAGES[name] = Declaration(name, parse, summary or summary_of(parse), local)
+        return parse
+
+    return declare
+
+
+def stage_name(spec: Value) -> str:
+    if type(spec) is not dict:
+        raise wrong_type(TYPE_MISMATCH, "an object", spec, "each stage of a pipeline")
+    if len(spec) != 1:
+        raise AggregationError(
+            40323, f"a stage must have exactly one field, not {brief(list(spec))}"
+        )
+    (name,) = spec
+    if name not in STAGES:
+        raise AggregationError(40324, f"unknown stage {brief(name)}{did_you_mean(name, STAGES)}")
+    return str(name)
+
+
+def expand(scope: Scope, *specs: Value) -> Pipeline:
+    """The stages for some specifications, not yet labelled."""
+    stages: list[Stage] = []
+    for spec in specs:
+        name = stage_name(spec)
+        parsed = STAGES[name].parse(spec[name], scope)
+        stages += [replace(parsed, spec=spec)] if isinstance(parsed, Stage) else parsed
+    return tuple(stages)
+
+
+def parse_pipeline(specs: Value, scope: Scope, within: str = "") -> Pipeline:
+    """`within` names the stage that holds this pipeline, if one does."""
+    if type(specs) is not list:
+        raise wrong_type(TYPE_MISMATCH, "an array of stages", specs, "a pipeline")
+    if len(specs) > MAX_STAGES:
+        raise AggregationError(7749501, f"a pipeline may have at most {MAX_STAGES} stages")
+    stages = tuple(_parse_each(specs, scope, f" in {within}" if within else ""))
+    if sum(isinstance(parsed, Operator) for parsed in stages) > MAX_OPERATORS:
+        reason = f"at most {MAX_OPERATORS} stages may be ones that sort, group, count or skip"
+        raise AggregationError(7749501, reason)
+    return stages
+
+
+def _parse_each(specs: list[Value], scope: Scope, where: str) -> Iterator[Stage]:
+    for number, spec in enumerate(specs, 1):
+        label = f"stage {number}{where}"
+        try:
+            name = stage_name(spec)
+            label = f"stage {number} ({name}){where}"
+            for parsed in expand(scope, spec):
+                if (parsed.generates or parsed.leads) and number > 1:
+                    raise AggregationError(
+                        40603 if name == "$geoNear" else 40602, "must come first"
+                    )
+                if parsed.writes and number < len(specs) and not where:
+                    raise AggregationError(40601, "must come last")
+                if (metadata := parsed.provides(scope.metadata)) != scope.metadata:
+                    scope = replace(scope, metadata=metadata)
+                yield replace(parsed, label=label)
+        except UnboundError:
+            continue
+        except AggregationError as error:
+            error.locate(stage=label)
+            raise

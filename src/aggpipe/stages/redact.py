@@ -1,0 +1,58 @@
+"""`$redact`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Final
+
+from aggpipe.columns.base import Column, Objects
+from aggpipe.columns.documents import annotated
+from aggpipe.columns.typed import mask_of
+from aggpipe.expressions.env import Env
+from aggpipe.expressions.nodes import Expression, Node
+from aggpipe.expressions.parser import parse_expression
+from aggpipe.expressions.scope import Scope
+from aggpipe.stages.base import Stage, Transform
+from aggpipe.stages.context import Context
+from aggpipe.stages.parser import stage
+from aggpipe.values.types import MISSING, Document, Value, wrong_type
+
+_VERDICTS: Final = {"KEEP": "keep", "PRUNE": "prune", "DESCEND": "descend"}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Redact(Transform):
+    verdict: Expression
+    current: str  # the slot of $$CURRENT, which moves down while $$ROOT stays
+
+    def nodes(self) -> Sequence[Node]:
+        return (Node(self.verdict, binds=[self.current]),)
+
+    def apply(self, batch: Column, ctx: Context) -> Iterable[Column]:
+        ctx.env.scalar_rows += batch.size
+        results = [self._redact(root, root, ctx.env) for root in batch.values()]
+        kept = mask_of([result is not MISSING for result in results]).nonzero()[0]
+        return (annotated(Objects(results), batch.metadata).take(kept),)
+
+    def _redact(self, value: Value, root: Document, env: Env) -> Value:
+        if type(value) is list:
+            elements = [self._redact(element, root, env) for element in value]
+            return [element for element in elements if element is not MISSING]
+        if type(value) is not dict:
+            return value
+        env.variables[self.current], env.spent = value, 0
+        verdict = self.verdict.value(root, env)
+        if type(verdict) is not str or verdict not in _VERDICTS.values():
+            raise wrong_type(17053, "$$KEEP, $$PRUNE or $$DESCEND", verdict)
+        if verdict != "descend":
+            return value if verdict == "keep" else MISSING
+        fields = {name: self._redact(item, root, env) for name, item in value.items()}
+        return {name: item for name, item in fields.items() if item is not MISSING}
+
+
+@stage("$redact")
+def parse_redact(spec: Value, scope: Scope) -> Stage:
+    """Drops documents and embedded documents by a condition on each."""
+    inner, (current,) = scope.define(_VERDICTS).bind(["CURRENT"])
+    return Redact(verdict=parse_expression(spec, inner), current=current)

@@ -1,0 +1,67 @@
+"""Stages that only a server can run, because they read its indexes or its own state."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Final
+
+from aggpipe.errors import NOT_SUPPORTED, AggregationError
+from aggpipe.expressions.scope import Scope
+from aggpipe.stages.base import Operator, Stage
+from aggpipe.stages.context import Batches, Context
+from aggpipe.stages.parser import stage
+from aggpipe.values.types import Value
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ServerOnly(Operator):
+    feature: str
+    metadata: frozenset[str] = frozenset()
+
+    def provides(self, metadata: frozenset[str]) -> frozenset[str]:
+        return metadata | self.metadata
+
+    def refusal(self) -> AggregationError:
+        reason = (
+            f"{self.feature} is valid, but only a MongoDB server can run it: "
+            "use it at the start of a pipeline over a pymongo collection"
+        )
+        return AggregationError(NOT_SUPPORTED, reason).locate(stage=self.label)
+
+    def run(self, batches: Batches, ctx: Context) -> Batches:
+        raise self.refusal()
+
+
+_SEARCH: Final = ("searchScore", "searchHighlights", "searchScoreDetails", "searchSequenceToken")
+_SUMMARIES: Final = {
+    "$changeStream": "Reports changes as they happen.",
+    "$changeStreamSplitLargeEvent": "Splits change events that are too large.",
+    "$collStats": "Statistics of a collection.",
+    "$currentOp": "The operations in progress.",
+    "$indexStats": "Statistics of each index.",
+    "$listCatalog": "The catalog's entries.",
+    "$listClusterCatalog": "The collections of a cluster.",
+    "$listLocalSessions": "The sessions of one server.",
+    "$listSampledQueries": "Queries sampled for shard key analysis.",
+    "$listSearchIndexes": "The search indexes of a collection.",
+    "$listSessions": "The sessions of a deployment.",
+    "$planCacheStats": "The plan cache of a collection.",
+    "$querySettings": "The query settings of a cluster.",
+    "$queryStats": "Statistics of recorded queries.",
+    "$rankFusion": "Combines the rankings of several searches.",
+    "$search": "Full-text search on a search index.",
+    "$searchMeta": "The metadata of a full-text search.",
+    "$shardedDataDistribution": "How data is spread over shards.",
+    "$vectorSearch": "Nearest neighbours on a vector index.",
+}
+_METADATA: Final = {"$search": _SEARCH, "$vectorSearch": ("vectorSearchScore",)}
+
+
+def _declare(name: str, summary: str) -> None:
+    @stage(name, summary, local=False)
+    def parse(spec: Value, scope: Scope) -> Stage:
+        return ServerOnly(feature=name, metadata=frozenset(_METADATA.get(name, ())))
+
+
+for _name, _summary in _SUMMARIES.items():
+    _declare(_name, _summary)

@@ -1,0 +1,139 @@
+"""`$unionWith` and `$documents`, and the inner pipelines that they and `$lookup` have."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Final
+
+from aggpipe.columns.base import Objects, slices
+from aggpipe.errors import FAILED_TO_PARSE, INVALID_NAMESPACE, TYPE_MISMATCH, AggregationError
+from aggpipe.expressions.nodes import Expression, Node
+from aggpipe.expressions.parser import parse_expression
+from aggpipe.expressions.scope import Scope
+from aggpipe.stages.base import EVERYTHING, Needs, Operator, Optimiser, Pipeline, Stage
+from aggpipe.stages.catalog import Source
+from aggpipe.stages.chain import execute, no_batches
+from aggpipe.stages.context import Batches, Context
+from aggpipe.stages.parser import parse_pipeline, stage
+from aggpipe.values.size import deep_size
+from aggpipe.values.specs import Options
+from aggpipe.values.types import Value, brief, wrong_type
+
+MAX_NESTED_PIPELINES: Final = 20
+
+
+class Nothing(Source):
+    """Stands in for the source of a pipeline that makes its own documents."""
+
+    description, is_nothing = "nothing", True
+
+    def read(self, needs: Needs, ctx: Context) -> Batches:
+        return no_batches()
+
+
+NOTHING: Final = Nothing()
+
+
+def _needs_no_source() -> AggregationError:
+    return AggregationError(INVALID_NAMESPACE, "$documents runs on a database, not on a collection")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Documents(Operator):
+    array: Expression
+    generates = True
+
+    def nodes(self) -> Sequence[Node]:
+        return (self.array,)
+
+    def over(self, source: Source) -> Stage:
+        if not source.is_nothing:
+            raise _needs_no_source().locate(stage=self.label)
+        return self
+
+    def run(self, batches: Batches, ctx: Context) -> Batches:
+        ctx.env.spent = 0
+        documents = self.array.value({}, ctx.env)
+        if type(documents) is not list:
+            raise wrong_type(5858203, "an array", documents)
+        for document in documents:
+            if type(document) is not dict:
+                raise wrong_type(40228, "an object", document, "each element")
+        with ctx.reserve() as held:
+            held.resize(deep_size(documents))
+            yield from slices(Objects(documents), ctx.tuning.batch_rows)
+
+
+@stage("$documents")
+def parse_documents(spec: Value, scope: Scope) -> Stage:
+    """Starts a pipeline with the documents of an array."""
+    return Documents(array=parse_expression(spec, scope))
+
+
+def collection_name(name: Value, code: int = TYPE_MISMATCH) -> str:
+    if type(name) is not str:
+        raise wrong_type(code, "a string", name, "the name of a collection")
+    if not name or name[0] == "." or "\0" in name:
+        raise AggregationError(INVALID_NAMESPACE, f"{brief(name)} cannot name a collection")
+    return name
+
+
+def parse_inner_pipeline(
+    specs: Value, collection: str | None, scope: Scope, owner: str, no_writes: int
+) -> Pipeline:
+    if scope.depth >= MAX_NESTED_PIPELINES:
+        raise AggregationError(232, f"pipelines may be nested at most {MAX_NESTED_PIPELINES} deep")
+    stages = parse_pipeline(
+        specs, replace(scope, depth=scope.depth + 1, metadata=frozenset()), owner
+    )
+    for inner in stages:
+        if inner.writes:
+            raise AggregationError(no_writes, f"is not allowed in {owner}").locate(
+                stage=inner.label
+            )
+    makes_its_own = bool(stages) and isinstance(stages[0], Documents)
+    if collection is not None and makes_its_own:
+        raise _needs_no_source()
+    if collection is None and not makes_its_own:
+        raise AggregationError(
+            FAILED_TO_PARSE, "needs a collection, or a pipeline that starts with $documents"
+        )
+    return stages
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class UnionWith(Operator):
+    collection: str | None
+    pipeline: Pipeline
+    wanted: Needs = EVERYTHING
+
+    def pipelines(self) -> dict[str, Pipeline]:
+        return {self.collection or "documents": self.pipeline} if self.pipeline else {}
+
+    def collections(self) -> list[str]:
+        return [*filter(None, [self.collection]), *super().collections()]
+
+    def needs(self, later: Needs) -> Needs:
+        return later
+
+    def optimised(self, later: Needs, optimise: Optimiser) -> Stage:
+        return replace(self, pipeline=optimise(self.pipeline, later), wanted=later)
+
+    def run(self, batches: Batches, ctx: Context) -> Batches:
+        """Streams its input, and then the other collection."""
+        yield from batches
+        source = NOTHING if self.collection is None else ctx.run.catalog.source(self.collection)
+        yield from execute(source.plan(self.pipeline, self.wanted), ctx.run)
+
+
+@stage("$unionWith")
+def parse_union_with(spec: Value, scope: Scope) -> Stage:
+    """Appends the documents of another collection."""
+    spec = {"coll": spec} if type(spec) is str else spec
+    options = Options(spec, "$unionWith", (), ["coll", "pipeline"], not_object=FAILED_TO_PARSE)
+    collection = collection_name(options["coll"]) if "coll" in options else None
+    pipeline = parse_inner_pipeline(
+        options.get("pipeline", []), collection, scope, "$unionWith", 31441
+    )
+    return UnionWith(collection=collection, pipeline=pipeline)

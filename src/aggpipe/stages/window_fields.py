@@ -1,0 +1,201 @@
+"""`$setWindowFields`, and `$fill`, which is shorthand for it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Final
+
+import numpy as np
+
+from aggpipe.columns.base import Column, Mask, slices
+from aggpipe.columns.combine import concatenate, missing_as_null
+from aggpipe.columns.ranks import ranks, run_starts
+from aggpipe.columns.sorting import SortField, SortKey
+from aggpipe.errors import FAILED_TO_PARSE, TYPE_MISMATCH, AggregationError, did_you_mean
+from aggpipe.expressions.nodes import Expression, Node, Variable
+from aggpipe.expressions.parser import parse_expression
+from aggpipe.expressions.scope import Scope
+from aggpipe.memory.sorter import ROWS, Sorter, keyed, keys_of
+from aggpipe.stages.base import Needs, Operator, Pipeline, Stage
+from aggpipe.stages.context import Batches, Context
+from aggpipe.stages.parser import expand, stage
+from aggpipe.stages.projection import Tree, assign
+from aggpipe.stages.sort import parse_sort_key
+from aggpipe.stages.windows.base import WINDOW_FUNCTIONS, Call, Partitions, WindowFunction
+from aggpipe.values.order import Order
+from aggpipe.values.paths import Path, dotted, overlap, parse_path, top_names
+from aggpipe.values.specs import Options
+from aggpipe.values.types import MISSING, Document, Value, brief, wrong_type
+
+_WORK_BYTES: Final = 48  # for each row and output: frames, running sums and the result
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SetWindowFields(Operator):
+    partition: Expression
+    key: SortKey | None
+    outputs: dict[Path, WindowFunction]
+    order: Order
+    buffers_documents = True
+
+    def nodes(self) -> Sequence[Node]:
+        return self.partition, *self.outputs.values()
+
+    def needs(self, later: Needs) -> Needs:
+        sorts_by = (path[:1] for path in self.key.reads) if self.key else ()
+        return later.before_setting(self.outputs).plus(self.reads).plus(sorts_by)
+
+    def run(self, batches: Batches, ctx: Context) -> Batches:
+        """Blocking. Sorts its whole input, which may spill; each partition must fit in memory."""
+        whole_key = SortKey(
+            (SortField((), False), *(self.key.fields if self.key else ())), self.order
+        )
+        with Sorter(whole_key, ctx.reserve(can_spill=True)) as sorter:
+            for batch in batches:
+                ctx.env.vector_rows += batch.size
+                for part in ctx.compute(lambda rows: self._keyed(rows, ctx), batch):
+                    sorter.add(part)
+            for documents, is_first in self._whole_partitions(sorter, whole_key, ctx):
+                extended = self._extended(Partitions(documents, is_first, self.key, ctx))
+                yield from slices(extended, ctx.tuning.column_rows)
+
+    def _keyed(self, batch: Column, ctx: Context) -> Column:
+        batch.prefetch(top_names(self.reads | (self.key.reads if self.key else frozenset())))
+        partitions = missing_as_null(self.partition.evaluate(ctx.frame(batch)))
+        if list in partitions.types and list in map(type, partitions.raw()):
+            raise AggregationError(TYPE_MISMATCH, "'partitionBy' may not give an array")
+        return keyed(batch, [partitions, *(self.key.columns(batch) if self.key else ())])
+
+    def _whole_partitions(
+        self, sorter: Sorter, key: SortKey, ctx: Context
+    ) -> Iterator[tuple[Column, Mask]]:
+        """Regroups sorted batches so that no partition is cut."""
+        pending: list[tuple[Column, Mask]] = []
+        last: Value = MISSING
+        with ctx.reserve() as held:
+
+            def hold(rows: Column, is_first: Mask) -> None:
+                pending.append((rows, is_first))
+                held.grow(
+                    _WORK_BYTES * len(self.outputs) * rows.size
+                    + (rows.nbytes() if sorter.spilled else 0)
+                )
+
+            def release() -> tuple[Column, Mask]:
+                rows, masks = zip(*pending)
+                pending.clear()
+                return concatenate(rows), np.concatenate(masks)
+
+            for batch in sorter.finish(ctx.tuning.column_rows):
+                rows, partitions = batch.field(ROWS), keys_of(batch, key)[0]
+                is_first = run_starts([ranks(partitions, self.order)])
+                ends = partitions.take(np.array([0, batch.size - 1])).values()
+                is_first[0], last = not self.order.equal(ends[0], last), ends[1]
+                cut = int(is_first.nonzero()[0].max(initial=0))
+                if cut:
+                    hold(rows.take(np.arange(cut)), is_first[:cut])
+                if pending and is_first.any():
+                    yield release()
+                    held.resize(0)
+                hold(rows.take(np.arange(cut, batch.size)) if cut else rows, is_first[cut:])
+            if pending:
+                yield release()
+
+    def _extended(self, partitions: Partitions) -> Column:
+        tree: Tree = {}
+        results: dict[Expression, Column] = {}
+        for path, function in self.outputs.items():
+            branch = tree
+            for name in path[:-1]:
+                branch = branch.setdefault(name, {})  # type: ignore[assignment]
+            leaf = branch[path[-1]] = Variable(dotted(path))
+            try:
+                results[leaf] = function.compute(partitions)
+            except AggregationError as error:
+                error.locate(field=dotted(path), operator=function.name)
+                raise
+        return assign(partitions.documents, tree, results.__getitem__)
+
+
+def _parse_function(spec: Value, key: SortKey | None, scope: Scope) -> WindowFunction:
+    if type(spec) is not dict:
+        raise wrong_type(FAILED_TO_PARSE, "a window function", spec)
+    names = [name for name in spec if name != "window"]
+    if len(names) != 1:
+        raise AggregationError(FAILED_TO_PARSE, f"needs one window function, not {brief(names)}")
+    (name,) = names
+    if name not in WINDOW_FUNCTIONS:
+        hint = did_you_mean(name, WINDOW_FUNCTIONS)
+        raise AggregationError(FAILED_TO_PARSE, f"unknown window function {brief(name)}{hint}")
+    try:
+        function = WINDOW_FUNCTIONS[name].parse(
+            Call(name, spec[name], spec.get("window", MISSING), key, scope)
+        )
+    except AggregationError as error:
+        error.locate(operator=name)
+        raise
+    function.name = name
+    return function
+
+
+@stage("$setWindowFields")
+def parse_set_window_fields(spec: Value, scope: Scope) -> Stage:
+    """Sets fields from neighbouring documents, in sorted partitions."""
+    options = Options(
+        spec, "$setWindowFields", ["output"], ["partitionBy", "sortBy"], not_object=FAILED_TO_PARSE
+    )
+    key = parse_sort_key(options["sortBy"], scope) if options.document("sortBy") else None
+    outputs = {}
+    for name, function in options.document("output").items():
+        try:
+            outputs[parse_path(name)] = _parse_function(function, key, scope)
+        except AggregationError as error:
+            error.locate(field=name)
+            raise
+    for one, other in combinations(outputs, 2):
+        if overlap(one, other):
+            raise AggregationError(
+                6307900, f"the outputs {dotted(one)!r} and {dotted(other)!r} overlap"
+            )
+    partition = parse_expression(options.get("partitionBy"), scope)
+    return SetWindowFields(partition=partition, key=key, outputs=outputs, order=scope.order)
+
+
+_METHODS: Final = {"locf": "$locf", "linear": "$linearFill"}
+
+
+@stage("$fill")
+def parse_fill(spec: Value, scope: Scope) -> Pipeline:
+    """Fills in null and missing values, with a value or from their neighbours."""
+    optional = ["sortBy", "partitionBy", "partitionByFields"]
+    options = Options(spec, "$fill", ["output"], optional, not_object=FAILED_TO_PARSE)
+    windows: Document = {}
+    values: Document = {}
+    for name, how in options.document("output").items():
+        if type(how) is not dict or len(how.keys() & {"method", "value"}) != 1 or len(how) > 1:
+            code = (
+                6050201
+                if type(how) is dict and how.keys() >= {"method", "value"} or how == {}
+                else 6050200
+            )
+            raise wrong_type(code, "an object with either 'method' or 'value'", how, repr(name))
+        if "value" in how:
+            values[name] = {"$ifNull": [f"${name}", how["value"]]}
+        elif type(how["method"]) is str and how["method"] in _METHODS:
+            windows[name] = {_METHODS[how["method"]]: f"${name}"}
+        else:
+            raise wrong_type(6050202, "locf or linear", how["method"], "'method'")
+    window = {name: options[name] for name in ("partitionBy", "sortBy") if name in options}
+    if "partitionByFields" in options:
+        if "partitionBy" in options:
+            raise AggregationError(6050204, "takes 'partitionBy' or 'partitionByFields', not both")
+        fields = options.array("partitionByFields")
+        if any(type(field) is not str for field in fields):
+            raise wrong_type(TYPE_MISMATCH, "field names", fields, "'partitionByFields'")
+        window["partitionBy"] = {
+            str(n): f"${dotted(parse_path(field))}" for n, field in enumerate(fields)
+        }
+    stages = [{"$setWindowFields": {**window, "output": windows}}] if windows else []
+    return expand(scope, *stages, *([{"$addFields": values}] if values else []))

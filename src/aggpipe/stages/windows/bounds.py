@@ -1,0 +1,149 @@
+"""The `window` of a window function: which rows each row's frame holds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from aggpipe.columns.base import Array, Column, Rows
+from aggpipe.columns.combine import concatenate
+from aggpipe.columns.documents import Record
+from aggpipe.columns.ranks import ranks
+from aggpipe.errors import FAILED_TO_PARSE, AggregationError
+from aggpipe.expressions.parser import parse_constant, parse_expression
+from aggpipe.expressions.scope import Scope
+from aggpipe.stages.windows.base import Call, Partitions
+from aggpipe.values.calendar import check_unit
+from aggpipe.values.numbers import as_int, is_nan, to_python
+from aggpipe.values.order import BINARY
+from aggpipe.values.specs import Options
+from aggpipe.values.types import (
+    DATE_TYPES,
+    MISSING,
+    NUMBER_TYPES,
+    Value,
+    is_date,
+    is_number,
+    wrong_type,
+)
+
+
+class Frames(NamedTuple):
+    """Row `i`'s frame is the rows from `starts[i]` up to `ends[i]`."""
+
+    starts: Rows
+    ends: Rows
+
+    @property
+    def lengths(self) -> Rows:
+        return self.ends - self.starts
+
+    def sums(self, values: Array) -> Array:
+        """The sum of each frame, from running sums."""
+        running = np.zeros(len(values) + 1, np.result_type(values.dtype, np.int64))
+        np.cumsum(values, out=running[1:])
+        return running.take(self.ends) - running.take(self.starts)  # type: ignore[no-any-return]
+
+    def moves(self) -> Iterator[tuple[range, range]]:
+        """For each row: the rows that have entered its frame since the last, and that have left."""
+        first = last = 0
+        for start, end in zip(self.starts.tolist(), self.ends.tolist()):
+            if start < first or end < last:  # adding months does not always keep dates in order
+                yield range(start, end), range(first, last)
+            else:
+                yield range(max(start, last), end), range(first, min(start, last))
+            first, last = start, end
+
+
+@dataclass(frozen=True)
+class Bounds:
+    kind: Literal["documents", "range"] = "documents"
+    lower: Value = None  # None is unbounded
+    upper: Value = None
+    unit: str | None = None
+
+    @property
+    def is_whole_partition(self) -> bool:
+        return self.kind == "documents" and self.lower is None and self.upper is None
+
+    def frames(self, partitions: Partitions) -> Frames:
+        starts, ends = partitions.starts, partitions.ends
+        if self.kind == "range":
+            self._check_positions(partitions.positions)
+        if self.lower is not None:
+            starts = self._rows_before(partitions, self.lower, "left")
+        if self.upper is not None:
+            ends = self._rows_before(partitions, self.upper, "right")
+        return Frames(starts, np.maximum(starts, ends))
+
+    def _rows_before(
+        self, partitions: Partitions, offset: Value, side: Literal["left", "right"]
+    ) -> Rows:
+        if self.kind == "documents":
+            return (partitions.rows + offset + (side == "right")).clip(
+                partitions.starts, partitions.ends
+            )
+        shift = {"$add": ["$at", offset]}
+        dated = {"$dateAdd": {"startDate": "$at", "unit": self.unit, "amount": offset}}
+        limit = parse_expression(dated if self.unit else shift, Scope())
+        limits = partitions.evaluate(limit, Record({"at": partitions.positions}, partitions.size))
+        _, both = np.unique(
+            ranks(concatenate([partitions.positions, limits]), BINARY), return_inverse=True
+        )
+        base = partitions.numbers * len(both)
+        return (base + both[: partitions.size]).searchsorted(base + both[partitions.size :], side)
+
+    def _check_positions(self, positions: Column) -> None:
+        allowed = DATE_TYPES if self.unit else NUMBER_TYPES
+        for value in () if positions.types <= allowed else positions.values():
+            if type(value) not in allowed:
+                code = 5429513 if self.unit else 5429413 if is_date(value) else 5429414
+                expected = (
+                    "a date, since 'unit' is given"
+                    if self.unit
+                    else "a number, or a date with a 'unit'"
+                )
+                raise wrong_type(code, expected, value, "for a range window, the sort field")
+
+
+def _parse_bound(spec: Value, whole: bool, scope: Scope) -> Value:
+    if type(spec) is str and spec in ("unbounded", "current"):
+        return None if spec == "unbounded" else 0
+    bound = spec if type(spec) is str else parse_constant(spec, scope, FAILED_TO_PARSE, "a bound")
+    if not is_number(bound) or is_nan(bound) or (whole and as_int(bound) is None):
+        expected = f"'unbounded', 'current' or a {'whole ' if whole else ''}number"
+        raise wrong_type(FAILED_TO_PARSE, expected, bound, "a bound")
+    return as_int(bound) if whole else bound
+
+
+def parse_bounds(call: Call) -> Bounds:
+    code = FAILED_TO_PARSE
+    if call.window is MISSING or call.window == {}:
+        return Bounds()
+    options = Options(
+        call.window, "'window'", (), ["documents", "range", "unit"], not_object=code, unknown=code
+    )
+    if "documents" in options and len(options) > 1 or options.keys() == {"unit"}:
+        raise AggregationError(
+            code, "a window has either 'documents', or 'range' and perhaps 'unit'"
+        )
+    kind: Literal["documents", "range"] = "documents" if "documents" in options else "range"
+    if len(pair := options.array(kind, code)) != 2:
+        raise wrong_type(code, "a lower and an upper bound", pair, repr(kind))
+    unit = check_unit(options.text("unit", code=code)) if "unit" in options else None
+    lower, upper = (
+        _parse_bound(spec, kind == "documents" or bool(unit), call.scope) for spec in pair
+    )
+    if lower is not None and upper is not None and to_python(lower) > to_python(upper):
+        raise AggregationError(5339900, "the window's lower bound is above its upper bound")
+    bounds = Bounds(kind, lower, upper, unit)
+    if kind == "range":
+        field = call.single_sort_field(5339902)
+        if field.descending or field.meta:
+            raise AggregationError(8947401, "a range window needs an ascending 'sortBy' of a field")
+    elif call.key is None and not bounds.is_whole_partition:
+        raise AggregationError(5339901, "a window of documents needs a 'sortBy'")
+    return bounds

@@ -1,0 +1,121 @@
+"""Standard deviation and covariance over sliding frames, from exact running sums."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from fractions import Fraction
+from itertools import accumulate
+from operator import mul
+
+import numpy as np
+from bson import Decimal128
+
+from aggpipe.columns.base import Column, Objects
+from aggpipe.expressions.parser import parse_expression
+from aggpipe.stages.windows.accumulated import declare_accumulated
+from aggpipe.stages.windows.base import Call, Partitions, WindowFunction, window_function
+from aggpipe.stages.windows.bounds import Frames, parse_bounds
+from aggpipe.values.decimals import CONTEXT, pack
+from aggpipe.values.numbers import to_float, to_python, truncated
+from aggpipe.values.types import Value, is_number, known
+
+
+def _scaled(numbers: Sequence[Value]) -> tuple[list[int], int]:
+    """Finite numbers as whole multiples of one fraction, and its denominator."""
+    ratios = [to_python(number).as_integer_ratio() for number in numbers]
+    scale = math.lcm(*{denominator for _, denominator in ratios})
+    return [numerator * (scale // denominator) for numerator, denominator in ratios], scale
+
+
+def _frame_sums(terms: Iterable[int], frames: Frames) -> list[int]:
+    running = [0, *accumulate(terms)]
+    return [
+        running[end] - running[start]
+        for start, end in zip(frames.starts.tolist(), frames.ends.tolist())
+    ]
+
+
+def _covariances(
+    pairs: list[tuple[Value, Value] | None], frames: Frames, sample: bool
+) -> list[Value]:
+    """For each frame a fraction, None if it has too few pairs, or the sum of its infinite products."""
+    finite = [pair if pair and None not in map(truncated, pair) else None for pair in pairs]
+    (xs, x_scale), (ys, y_scale) = (
+        _scaled([p[side] if p else 0 for p in finite]) for side in (0, 1)
+    )
+    wild = np.array([_wild_product(p) if p and not tame else 0.0 for p, tame in zip(pairs, finite)])
+    nans, highs, lows = (frames.sums(found) > 0 for found in (np.isnan(wild), wild > 0, wild < 0))
+    specials = np.select(
+        [nans | highs & lows, highs, lows], [math.nan, math.inf, -math.inf]
+    ).tolist()
+    counts = frames.sums(np.array([pair is not None for pair in pairs])).tolist()
+    sums = zip(*(_frame_sums(terms, frames) for terms in (xs, ys, map(mul, xs, ys))))
+    return [
+        None
+        if n <= sample
+        else special or Fraction(n * xy - x * y, n * (n - sample) * x_scale * y_scale)
+        for n, special, (x, y, xy) in zip(counts, specials, sums)
+    ]
+
+
+def _wild_product(pair: tuple[Value, Value]) -> float:
+    infinite = [number for number in map(to_float, pair) if not math.isfinite(number)]
+    return sum(infinite) if infinite else math.nan
+
+
+def _as_float(fraction: Value) -> float:
+    try:
+        return float(fraction)
+    except OverflowError:
+        return math.inf if fraction > 0 else -math.inf
+
+
+def _declare_deviation(name: str, sample: bool) -> None:
+    def slide(values: Column, frames: Frames, *_: object) -> Column:
+        numbers = [
+            to_float(value) if is_number(known(value)) else None for value in values.values()
+        ]
+        variances = _covariances([None if n is None else (n, n) for n in numbers], frames, sample)
+        return Objects(
+            [math.sqrt(_as_float(v)) if type(v) is Fraction else None for v in variances]
+        )
+
+    declare_accumulated(name, slide)
+
+
+def _declare_covariance(name: str, sample: bool) -> None:
+    @window_function(name, f"The {'sample' if sample else 'population'} covariance of two numbers.")
+    def parse(call: Call) -> WindowFunction:
+        argument, bounds = parse_expression(call.argument, call.scope), parse_bounds(call)
+
+        def compute(partitions: Partitions) -> Column:
+            frames = bounds.frames(partitions)
+            pairs = [
+                (value[0], value[1])
+                if type(value) is list
+                and len(value) == 2
+                and all(is_number(known(v)) for v in value)
+                else None
+                for value in partitions.evaluate(argument).values()
+            ]
+            decimal = frames.sums(np.array([Decimal128 in map(type, pair or ()) for pair in pairs]))
+            return Objects(
+                list(map(_covariance, _covariances(pairs, frames, sample), decimal.tolist()))
+            )
+
+        return WindowFunction(compute, argument)
+
+
+def _covariance(exact: Value, decimals: int) -> Value:
+    if type(exact) is not Fraction:
+        return exact
+    return (
+        pack(CONTEXT.divide(exact.numerator, exact.denominator)) if decimals else _as_float(exact)
+    )
+
+
+_declare_deviation("$stdDevPop", sample=False)
+_declare_deviation("$stdDevSamp", sample=True)
+_declare_covariance("$covariancePop", sample=False)
+_declare_covariance("$covarianceSamp", sample=True)

@@ -1,0 +1,195 @@
+"""Window functions that take no frame, only the order of the rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from decimal import Decimal
+
+import numpy as np
+from bson import Decimal128
+
+from aggpipe.columns.base import Array, Column, Constant, Mask, Objects, Rows
+from aggpipe.columns.combine import interleave, missing_as_null, nullish
+from aggpipe.columns.ranks import run_starts
+from aggpipe.columns.typed import Numbers
+from aggpipe.errors import FAILED_TO_PARSE, TYPE_MISMATCH, AggregationError
+from aggpipe.expressions.parser import parse_constant, parse_expression
+from aggpipe.stages.windows.base import Call, Partitions, WindowFunction, window_function
+from aggpipe.values.decimals import CONTEXT, pack, to_decimal
+from aggpipe.values.numbers import add, as_int, as_long, divide, multiply, subtract, to_python
+from aggpipe.values.order import BINARY
+from aggpipe.values.specs import Options
+from aggpipe.values.types import (
+    MISSING,
+    Value,
+    is_date,
+    is_nullish,
+    is_number,
+    known,
+    or_null,
+    wrong_type,
+)
+
+_CODES = {"not_object": FAILED_TO_PARSE, "unknown": FAILED_TO_PARSE, "missing": FAILED_TO_PARSE}
+
+
+def _refuse_window(call: Call, code: int = FAILED_TO_PARSE) -> None:
+    if call.window is not MISSING:
+        raise AggregationError(code, "takes no 'window'")
+
+
+def _declare_rank(name: str, summary: str, number: Callable[[Partitions, Mask], Array]) -> None:
+    @window_function(name, summary)
+    def parse(call: Call) -> WindowFunction:
+        _refuse_window(call, 5371601)
+        if call.argument != {}:
+            raise wrong_type(5371603, "{}", call.argument)
+        call.single_sort_field(5371602)
+
+        def compute(partitions: Partitions) -> Column:
+            key = partitions.key
+            assert key is not None
+            differs = run_starts(key.ranks(key.columns(partitions.documents)))
+            return Numbers(number(partitions, differs | partitions.is_first))
+
+        return WindowFunction(compute)
+
+
+def _dense_rank(partitions: Partitions, differs: Mask) -> Array:
+    distinct = differs.cumsum()
+    return distinct - distinct[partitions.starts] + 1  # type: ignore[no-any-return]
+
+
+_declare_rank(
+    "$documentNumber", "The position in the partition, from 1.", lambda p, _: p.rows - p.starts + 1
+)
+_declare_rank("$denseRank", "The rank, with no gaps after ties.", _dense_rank)
+_declare_rank(
+    "$rank",
+    "The rank; ties share one, and leave a gap.",
+    lambda p, differs: np.maximum.accumulate(p.rows * differs) - p.starts + 1,
+)
+
+
+def _from_rows(values: Column, rows: Rows, partitions: Partitions, default: Value) -> Column:
+    """The value of another row for each, or a default where that is outside the partition."""
+    inside = (rows >= partitions.starts) & (rows < partitions.ends)
+    found, others = inside.nonzero()[0], (~inside).nonzero()[0]
+    pieces = [
+        (found, missing_as_null(values).take(rows[found])),
+        (others, Constant(default, len(others))),
+    ]
+    return interleave(pieces, partitions.size)
+
+
+@window_function("$shift")
+def parse_shift(call: Call) -> WindowFunction:
+    """A value from the document so many places away."""
+    _refuse_window(call)
+    options = Options(call.argument, "$shift", ["output", "by"], ["default"], **_CODES)
+    if (by := as_int(options["by"])) is None:
+        raise wrong_type(FAILED_TO_PARSE, "a whole number", options["by"], "'by'")
+    if call.key is None:
+        raise AggregationError(FAILED_TO_PARSE, "needs a 'sortBy'")
+    output = parse_expression(options["output"], call.scope)
+    default = or_null(
+        parse_constant(options.get("default"), call.scope, FAILED_TO_PARSE, "'default'")
+    )
+    return WindowFunction(lambda p: _from_rows(p.evaluate(output), p.rows + by, p, default), output)
+
+
+def _last_present(values: Column, partitions: Partitions) -> Rows:
+    return np.maximum.accumulate(np.where(nullish(values), -1, partitions.rows))
+
+
+@window_function("$locf")
+def parse_locf(call: Call) -> WindowFunction:
+    """The last value that was not null or missing."""
+    _refuse_window(call)
+    argument = parse_expression(call.argument, call.scope)
+
+    def compute(partitions: Partitions) -> Column:
+        values = partitions.evaluate(argument)
+        return _from_rows(values, _last_present(values, partitions), partitions, None)
+
+    return WindowFunction(compute, argument)
+
+
+def _check_points(xs: list[Value], ys: list[Value], is_first: list[bool]) -> None:
+    for row, (x, y) in enumerate(zip(xs, ys)):
+        if not (is_number(y) or is_nullish(y)):
+            raise wrong_type(TYPE_MISMATCH, "a number, null or missing", y, "each value")
+        if not (is_number(x) or is_date(x)):
+            raise wrong_type(TYPE_MISMATCH, "a number or a date", x, "the sort field")
+        if not is_first[row] and is_date(x) != is_date(xs[row - 1]):
+            raise AggregationError(TYPE_MISMATCH, "the sort field mixes numbers and dates")
+        if not is_first[row] and BINARY.equal(x, xs[row - 1]):
+            raise wrong_type(6050106, "distinct in a partition", x, "the sort field")
+
+
+@window_function("$linearFill")
+def parse_linear_fill(call: Call) -> WindowFunction:
+    """The value or, for null and missing, one on the line between its neighbours."""
+    _refuse_window(call)
+    call.single_sort_field(605001)
+    argument = parse_expression(call.argument, call.scope)
+
+    def compute(partitions: Partitions) -> Column:
+        values = missing_as_null(partitions.evaluate(argument))
+        xs, ys, gaps = partitions.positions.values(), values.values().copy(), nullish(values)
+        _check_points(xs, ys, partitions.is_first.tolist())
+        before = _last_present(values, partitions)
+        after = np.minimum.accumulate(np.where(gaps, partitions.size, partitions.rows)[::-1])[::-1]
+        rows = (gaps & (before >= partitions.starts) & (after < partitions.ends)).nonzero()[0]
+        for row, a, b in zip(rows.tolist(), before[rows].tolist(), after[rows].tolist()):
+            slope = divide(subtract(ys[b], ys[a]), subtract(xs[b], xs[a]))
+            ys[row] = add([multiply([slope, subtract(xs[row], xs[a])]), ys[a]])
+        return Objects(ys)
+
+    return WindowFunction(compute, argument)
+
+
+def _parse_weight(options: Options) -> Decimal:
+    if ("N" in options) == ("alpha" in options):
+        raise AggregationError(FAILED_TO_PARSE, "needs either 'N' or 'alpha'")
+    if "N" in options:
+        if (n := as_long(options["N"])) is None or n < 1:
+            raise wrong_type(FAILED_TO_PARSE, "a positive whole number", options["N"], "'N'")
+        return CONTEXT.divide(2, n + 1)
+    if not 0 < to_python(alpha := options.number("alpha", code=FAILED_TO_PARSE)) < 1:
+        raise wrong_type(FAILED_TO_PARSE, "between 0 and 1", alpha, "'alpha'")
+    return to_decimal(alpha)
+
+
+@window_function("$expMovingAvg")
+def parse_exponential_average(call: Call) -> WindowFunction:
+    """The exponential moving average."""
+    _refuse_window(call)
+    options = Options(call.argument, "$expMovingAvg", ["input"], ["N", "alpha"], **_CODES)
+    if call.key is None:
+        raise AggregationError(FAILED_TO_PARSE, "needs a 'sortBy'")
+    argument, weight = parse_expression(options["input"], call.scope), _parse_weight(options)
+    rest = CONTEXT.subtract(1, weight)
+
+    def compute(partitions: Partitions) -> Column:
+        results: list[Value] = []
+        average, is_decimal = None, False
+        for value, is_first in zip(
+            partitions.evaluate(argument).values(), partitions.is_first.tolist()
+        ):
+            if is_first:
+                average, is_decimal = None, False
+            if is_number(known(value)):  # in decimal arithmetic, as on the server
+                is_decimal |= type(value) is Decimal128
+                term = to_decimal(value)
+                if average is not None:
+                    term = CONTEXT.add(
+                        CONTEXT.multiply(term, weight), CONTEXT.multiply(average, rest)
+                    )
+                average = term
+            results.append(
+                None if average is None else pack(average) if is_decimal else float(average)
+            )
+        return Objects(results)
+
+    return WindowFunction(compute, argument)

@@ -1,0 +1,182 @@
+"""`$out` and `$merge`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Final
+
+from aggpipe.columns.base import Objects
+from aggpipe.errors import INVALID_OPTIONS, NOT_SUPPORTED, AggregationError
+from aggpipe.expressions.nodes import Expression, Node
+from aggpipe.expressions.operators.iteration import parse_bindings
+from aggpipe.expressions.scope import Scope
+from aggpipe.stages.base import Operator, Pipeline, Stage
+from aggpipe.stages.catalog import MergeRule
+from aggpipe.stages.chain import execute
+from aggpipe.stages.context import Batches, Context
+from aggpipe.stages.parser import parse_pipeline, stage
+from aggpipe.stages.project import ReplaceRoot, Reshape
+from aggpipe.stages.union import collection_name
+from aggpipe.values.canonical import canonical
+from aggpipe.values.paths import Path, parse_path
+from aggpipe.values.specs import Options
+from aggpipe.values.types import MISSING, Document, Value, brief, wrong_type
+
+_WHEN_NOT_MATCHED: Final = {
+    **dict.fromkeys(["replace", "merge", "pipeline"], ("insert", "discard", "fail")),
+    **dict.fromkeys(["keepExisting", "fail"], ("insert",)),
+}
+
+
+def _pages(batches: Batches, ctx: Context) -> Iterator[list[Document]]:
+    """Copies that the target may keep."""
+    for batch in batches:
+        yield from ctx.compute(lambda rows: [canonical(document) for document in rows.raw()], batch)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Out(Operator):
+    collection: str
+    database: str | None
+    writes = True
+
+    def run(self, batches: Batches, ctx: Context) -> Batches:
+        ctx.run.catalog.target(self.collection, self.database).replace_all(
+            _pages(batches, ctx), ctx
+        )
+        yield from ()
+
+
+@stage("$out")
+def parse_out(spec: Value, scope: Scope) -> Stage:
+    """Replaces a collection with the results."""
+    if type(spec) is str:
+        return Out(collection=collection_name(spec), database=None)
+    options = Options(spec, "$out", ["db", "coll"], ["timeseries"], not_object=16990)
+    if "timeseries" in options:
+        raise AggregationError(NOT_SUPPORTED, "only a server can write a time series collection")
+    return Out(collection=collection_name(options["coll"]), database=options.text("db"))
+
+
+def update_with(stages: Pipeline, document: Document, ctx: Context) -> Document:
+    """A document after an update pipeline."""
+    (result,) = execute(stages, ctx.run, (batch for batch in [Objects([document])]))
+    return canonical(result.raw()[0])  # type: ignore[no-any-return]
+
+
+def parse_update_pipeline(specs: Value, scope: Scope) -> Pipeline:
+    """A pipeline that changes one document."""
+    stages = parse_pipeline(specs, scope, "an update")
+    for inner in stages:
+        if not isinstance(inner, Reshape | ReplaceRoot):
+            raise AggregationError(INVALID_OPTIONS, "cannot update a document").locate(
+                stage=inner.label
+            )
+    return stages
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Merge(Operator):
+    collection: str
+    database: str | None
+    on: tuple[Path, ...] | None
+    when_matched: str
+    when_not_matched: str
+    bindings: dict[str, Expression]
+    pipeline: Pipeline
+    scope: Scope
+    writes = True
+
+    def nodes(self) -> Sequence[Node]:
+        return list(self.bindings.values())
+
+    def pipelines(self) -> dict[str, Pipeline]:
+        return {"when matched": self.pipeline} if self.pipeline else {}
+
+    def _combine(self, old: Document, new: Document, ctx: Context) -> Document:
+        if self.when_matched != "pipeline":
+            return old | new if self.when_matched == "merge" else new
+        ctx.env.spent = 0
+        for slot, expression in self.bindings.items():
+            if (value := expression.value(new, ctx.env)) is MISSING and any(
+                slot in inner.summary().variables for inner in self.pipeline
+            ):
+                raise AggregationError(
+                    17276, f"the variable {slot.partition('#')[0]!r} has no value"
+                )
+            ctx.env.variables[slot] = value
+        return update_with(self.pipeline, old, ctx)
+
+    def run(self, batches: Batches, ctx: Context) -> Batches:
+        rule = MergeRule(
+            self.on,
+            self.when_matched,
+            self.when_not_matched,
+            self.scope.order,
+            self.spec,
+            self.scope,
+            self.summary().portable,
+            self._combine,
+        )
+        ctx.run.catalog.target(self.collection, self.database).merge(
+            _pages(batches, ctx), rule, ctx
+        )
+        yield from ()
+
+
+def _parse_into(into: Value) -> tuple[str, str | None]:
+    if type(into) is str:
+        return collection_name(into), None
+    options = Options(into, "'into'", (), ["db", "coll"], not_object=51178)
+    return collection_name(options.text("coll")), options.text("db") or None
+
+
+def _parse_on(on: Value) -> tuple[Path, ...]:
+    names = on if type(on) is list else [on]
+    if not names or any(type(name) is not str for name in names):
+        code = 51186 if type(on) is not list else 51134 if names else 51187
+        raise wrong_type(code, "a field name, or an array of them", on, "'on'")
+    if len(set(names)) < len(names):
+        raise AggregationError(31465, f"'on' names a field twice: {brief(on)}")
+    return tuple(map(parse_path, names))
+
+
+@stage("$merge")
+def parse_merge(spec: Value, scope: Scope) -> Stage:
+    """Inserts the results into a collection, or updates its documents with them."""
+    optional = ["on", "let", "whenMatched", "whenNotMatched"]
+    options = Options(
+        {"into": spec} if type(spec) is str else spec,
+        "$merge",
+        ["into"],
+        optional,
+        not_object=51182,
+    )
+    collection, database = _parse_into(options["into"])
+    given = options.get("whenMatched", "merge")
+    if type(given) not in (str, list):
+        raise wrong_type(51191, "a mode or a pipeline", given, "'whenMatched'")
+    modes = [mode for mode in _WHEN_NOT_MATCHED if mode != "pipeline"]
+    matched = "pipeline" if type(given) is list else options.choice("whenMatched", modes, "merge")
+    unmatched = options.choice("whenNotMatched", _WHEN_NOT_MATCHED["merge"], "insert")
+    if unmatched not in _WHEN_NOT_MATCHED[matched]:
+        raise AggregationError(
+            51181, f"whenMatched: {matched} does not go with whenNotMatched: {unmatched}"
+        )
+    if "let" in options and matched != "pipeline":
+        raise AggregationError(51199, "'let' needs a pipeline in 'whenMatched'")
+    variables = {"new": "$$ROOT", **options.document("let")}
+    if variables["new"] != "$$ROOT":
+        raise AggregationError(51273, "the variable 'new' can only be $$ROOT")
+    inner, bindings = parse_bindings(variables, scope)
+    return Merge(
+        collection=collection,
+        database=database,
+        on=_parse_on(options["on"]) if "on" in options else None,
+        when_matched=matched,
+        when_not_matched=unmatched,
+        bindings=bindings,
+        pipeline=parse_update_pipeline(given, inner) if matched == "pipeline" else (),
+        scope=scope,
+    )

@@ -1,0 +1,77 @@
+"""Runs recorded cases on aggpipe, and compares the outcome with the server's."""
+
+import re
+from functools import cache
+from pathlib import Path
+
+from pymongo.errors import OperationFailure
+
+import aggpipe
+from tests.conformance import corpus
+
+FOLDER = Path(__file__).parent / "cases"
+FILES = sorted(path.stem for path in FOLDER.glob("*.jsonl"))
+
+# Where terms cancel or overflow on the way, the exact sum; docs/compatibility.md says why.
+DELIBERATE = {
+    "group/sum-long-cancels-beside-double",
+    "group/sum-tenths-cancel",
+    "group/sum-double-overflow-does-not-come-back",
+    "group/sum-decimal-beyond-34-digits",
+}
+
+
+@cache
+def cases(name):
+    """The cases of one file."""
+    return list(corpus.read(FOLDER / f"{name}.jsonl"))
+
+
+def needs_database(case):
+    writes = re.search(r'"\$(out|merge|geoNear)":', corpus.dumps(case.get("pipeline")))
+    return bool(writes or {"indexes", "map_reduce"} & case.keys())
+
+
+def _map_reduce(collection, **options):
+    return list(aggpipe.map_reduce(collection, **options).results)
+
+
+def on_database(case):
+    return corpus.run_on_database(aggpipe.Database(), case, FOLDER, _map_reduce)
+
+
+def on_list(case, wrap=list, **options):
+    """`wrap` makes the source from the list of documents."""
+    if needs_database(case):
+        return on_database(case)
+    docs = corpus.documents(case["docs"], FOLDER)
+    # On the server the source can be joined by name, and a collection never made is empty.
+    named = re.findall(r'"(?:from|coll|\$unionWith)":"([^"]+)"', corpus.dumps(case["pipeline"]))
+    others = {name: [] for name in named} | {"docs": docs}
+    others |= {name: corpus.documents(d, FOLDER) for name, d in case.get("collections", {}).items()}
+    pipeline = corpus.fresh(case["pipeline"])
+    before = repr((others, pipeline))
+    options |= {"collections": {name: wrap(d) for name, d in others.items()}}
+    result = list(aggpipe.aggregate(wrap(docs), pipeline, **options, **case.get("options", {})))
+    assert repr((others, pipeline)) == before, "an input was modified"
+    return {"result": result}
+
+
+def outcome(engine, case):
+    try:
+        return engine(case)
+    except OperationFailure as error:
+        return {"error": [error.code], "why": str(error)}
+
+
+def disagreements(engine, chosen, codes=True):
+    """A line for each case whose outcome, or error code, is not the server's."""
+    found = []
+    for case in chosen:
+        got = outcome(engine, case)
+        same = corpus.same_outcome(got, case)
+        if same and codes and "error" in got:
+            same = got["error"][0] in case["error"]
+        if not same and case["id"] not in DELIBERATE:
+            found.append(f"{case['id']}: got {got!r:.300}")
+    return found

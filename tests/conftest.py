@@ -1,0 +1,69 @@
+"""Fixtures for real servers. Without one, tests are skipped; in CI a skip is a failure."""
+
+import os
+import uuid
+
+import pytest
+from hypothesis import HealthCheck, settings
+from pymongo import MongoClient
+
+from tests.support import mongod
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"skipped in CI: {report.longrepr}"
+    return report
+
+
+def _server_uri(start, variable):
+    """A server that is already running can be named in the environment, to save its start-up."""
+    if variable in os.environ:
+        yield os.environ[variable]
+        return
+    if not mongod.find_program("mongod"):
+        pytest.skip("needs MongoDB 8.0: no mongod is installed")
+    with start() as server:
+        yield server.uri
+
+
+@pytest.fixture(scope="session")
+def mongo_uri():
+    """A replica set of one member."""
+    yield from _server_uri(mongod.replica_set, "AGGPIPE_TEST_REPLICA_SET")
+
+
+@pytest.fixture(scope="session")
+def standalone_uri():
+    yield from _server_uri(mongod.standalone, "AGGPIPE_TEST_STANDALONE")
+
+
+@pytest.fixture(scope="module")
+def sharded_uri():
+    """For one module only, because its four processes keep a small machine busy."""
+    yield from _server_uri(mongod.sharded_cluster, "AGGPIPE_TEST_SHARDED")
+
+
+@pytest.fixture(scope="session")
+def mongo_client(mongo_uri):
+    with MongoClient(mongo_uri) as client:
+        yield client
+
+
+@pytest.fixture
+def mongo_db(mongo_client):
+    """An empty database on the replica set."""
+    name = f"test_{uuid.uuid4().hex[:12]}"
+    yield mongo_client[name]
+    mongo_client.drop_database(name)
