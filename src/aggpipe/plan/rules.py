@@ -10,6 +10,7 @@ from aggpipe.expressions.env import METADATA
 from aggpipe.query.parser import parse_clauses
 from aggpipe.query.predicates import Predicate
 from aggpipe.stages.base import Pipeline, Stage, Transform
+from aggpipe.stages.geo_near import GeoNear
 from aggpipe.stages.match import Match
 from aggpipe.stages.paging import Limit, Skip
 from aggpipe.stages.sort import Sort
@@ -79,7 +80,7 @@ def merge_paging(first: Stage, second: Stage) -> Pipeline | None:
 def top_k(first: Stage, second: Stage) -> Pipeline | None:
     """A sort that is followed by a limit holds only that many documents."""
     match first, second:
-        case Sort(), Limit():
+        case Sort() | GeoNear(), Limit():
             return (replace(first, limit=min(first.limit or second.count, second.count)),)
     return None
 

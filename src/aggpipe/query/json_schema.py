@@ -10,7 +10,7 @@ from typing import Final, TypeAlias
 from aggpipe.errors import BAD_VALUE, FAILED_TO_PARSE, TYPE_MISMATCH, AggregationError
 from aggpipe.expressions.env import Env
 from aggpipe.expressions.scope import Scope
-from aggpipe.query.operators import check_top_level, comparison, regex_test, type_names
+from aggpipe.query.operators import comparison, regex_test, type_names
 from aggpipe.query.parser import top_operator
 from aggpipe.query.predicates import Predicate, reached
 from aggpipe.values.decimals import EXACT, to_decimal
@@ -318,5 +318,4 @@ class Conforms(Predicate):
 @top_operator("$jsonSchema")
 def parse_json_schema(spec: Value, scope: Scope) -> Predicate:
     """The document satisfies a JSON Schema."""
-    check_top_level("$jsonSchema", scope)
     return Conforms(Schema(spec))

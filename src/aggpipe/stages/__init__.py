@@ -4,6 +4,7 @@ from aggpipe.stages import (  # noqa: F401
     buckets,
     densify,
     facet,
+    geo_near,
     graph_lookup,
     group,
     lookup,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from aggpipe.expressions.calls import Call
 from aggpipe.expressions.env import METADATA, NOW
@@ -11,7 +11,9 @@ from aggpipe.expressions.nodes import Expression, Node
 from aggpipe.query.parser import parse_clauses
 from aggpipe.query.predicates import Holds, Predicate
 from aggpipe.stages.base import Pipeline
+from aggpipe.stages.geo_near import GeoNear
 from aggpipe.stages.joining.keys import ElementKeys, ExpressionKeys, FieldKeys, KeyReader
+from aggpipe.stages.joining.nearby import split_for_join
 from aggpipe.stages.match import Match
 from aggpipe.values.paths import Path
 from aggpipe.values.types import Value
@@ -31,6 +33,9 @@ def is_correlated(node: Node) -> bool:
 
 def plan_join(stages: Pipeline, fields: tuple[Path, Path] | None) -> JoinPlan:
     """`fields` are `localField` and `foreignField`, which apply before the stages."""
+    if stages and isinstance(near := stages[0], GeoNear) and is_correlated(near.summary()):
+        survey, search = split_for_join(near, has_keys=bool(fields))
+        return replace(plan_join((), fields), once=(survey,), each=(search, *stages[1:]))
     if fields:
         local, foreign = FieldKeys(fields[0], foreign=False), FieldKeys(fields[1], foreign=True)
         leading = 1 if stages and (stages[0].generates or stages[0].leads) else 0

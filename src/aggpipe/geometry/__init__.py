@@ -1,0 +1,1 @@
+"""Geometry on the plane and on the sphere, for many points at a time."""

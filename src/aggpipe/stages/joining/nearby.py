@@ -1,0 +1,123 @@
+"""A join whose pipeline starts with a `$geoNear` that depends on the local document.
+
+The foreign locations are read once, and each search measures only those that are close.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from aggpipe.columns.base import Column, Objects, slices
+from aggpipe.columns.combine import concatenate
+from aggpipe.expressions.env import NOW
+from aggpipe.expressions.nodes import Node
+from aggpipe.geometry.nearest import Hits
+from aggpipe.stages.base import Needs, Operator, Stage
+from aggpipe.stages.catalog import Source
+from aggpipe.stages.context import Batches, Context
+from aggpipe.stages.geo_near import GeoNear, Located, locate
+
+
+@dataclass
+class _Surveyed:
+    """What a `Survey` leaves for the searches of one run."""
+
+    stage: GeoNear  # over the foreign collection
+    documents: Column | None = None
+    located: dict[bool, Located] = field(default_factory=dict)  # on the sphere, or not
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Survey(Operator):
+    """The part that runs once.
+
+    With `holds`, it keeps the foreign documents itself, and gives the join one empty one. So the
+    join does not pair every local document with all of them.
+    """
+
+    near: GeoNear
+    holds: bool
+    bound: GeoNear | None = None
+    leads = True
+
+    @property
+    def filters(self) -> bool:
+        """Whether the query is the same for every search."""
+        query = self.near.query
+        return query is None or (query.pure and query.variables <= {NOW})
+
+    def note(self) -> str:
+        return "reads the locations"
+
+    def summary(self) -> Node:
+        node = Node()
+        node.portable = False  # no stage of a server means this
+        return node
+
+    def needs(self, later: Needs) -> Needs:
+        return later
+
+    def over(self, source: Source) -> Stage:
+        return replace(self, bound=self.near.over(source))
+
+    def run(self, batches: Batches, ctx: Context) -> Batches:
+        assert self.bound is not None
+        surveyed = ctx.run.resources[self.near] = _Surveyed(self.bound)
+        if not self.holds:
+            yield from batches
+            return
+        held, kept = ctx.reserve(), []
+        ctx.run.on_close.append(partial(held.resize, 0))
+        for batch in batches:
+            matching = partial(self.near.matching, ctx=ctx)
+            for part in ctx.compute(matching, batch) if self.filters else [batch]:
+                kept.append(part.compacted())
+                held.grow(kept[-1].nbytes())
+        surveyed.documents = concatenate(kept)
+        yield Objects([{}])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Nearby(Operator):
+    """The part that runs for each local document."""
+
+    survey: Survey
+
+    def specs(self) -> list[Document]:
+        return self.survey.near.specs()
+
+    def nodes(self) -> Sequence[Node]:
+        return self.survey.near.nodes()
+
+    def needs(self, later: Needs) -> Needs:
+        return self.survey.near.needs(later)
+
+    def run(self, batches: Batches, ctx: Context) -> Batches:
+        surveyed: _Surveyed = ctx.run.resources[self.survey.near]
+        near = surveyed.stage
+        if surveyed.documents is None:
+            yield from near.run(batches, ctx)
+            return
+        request = near.request(ctx.env)
+        if (located := surveyed.located.get(request.spherical)) is None:
+            located = locate(surveyed.documents, near.key or (), request.spherical)
+            surveyed.located[request.spherical], held = located, ctx.reserve()
+            ctx.run.on_close.append(partial(held.resize, 0))
+            held.resize(located.places.nbytes())
+        found = located.places.find(request.search, near.limit if self.survey.filters else None)
+        order = found.distances.argsort(kind="stable")
+        if near.query and not self.survey.filters:
+            documents = located.documents.take(located.places.owners[found.places[order]])
+            order = order[near.query.matching_rows(ctx.frame(documents))]
+        found = Hits(*(array[order[: near.limit]] for array in found))
+        if len(found.places):
+            results = near.finished(near.rows(located, found), found.distances / request.unit)
+            yield from slices(results, ctx.tuning.batch_rows)
+
+
+def split_for_join(near: GeoNear, has_keys: bool) -> tuple[Stage, Stage]:
+    """The stage that runs once, and the one for each document. Keys already narrow the search."""
+    survey = Survey(near=near, holds=not has_keys, spec=near.spec, label=near.label)
+    return survey, Nearby(survey=survey, spec=near.spec, label=near.label)
