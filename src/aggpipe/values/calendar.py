@@ -44,6 +44,11 @@ def weekday_named(name: str) -> int:
     raise AggregationError(5439016, f"unknown day of the week {brief(name)}")
 
 
+def lost_second(instant: Whole, unit: str) -> Whole:
+    """The server's sums come out a second early for an instant before 1970 that has a fraction."""
+    return SECOND * ((instant < 0) & (instant % SECOND != 0) & (unit != "millisecond"))
+
+
 def add(instant: int, unit: str, amount: int, zone: Zone) -> int:
     """Days and longer keep the wall-clock time; a month too short for the day ends at its last."""
     if unit in CLOCK_UNITS:
@@ -52,6 +57,7 @@ def add(instant: int, unit: str, amount: int, zone: Zone) -> int:
         years = amount * (DAY_UNITS[unit] / 366 if unit in DAY_UNITS else MONTH_UNITS[unit] / 12)
     if abs(years) > _MAX_YEARS:
         raise AggregationError(5976500, f"{amount} {unit}s is too much to add to a date")
+    instant -= lost_second(instant, unit)
     if unit in CLOCK_UNITS:
         result = instant + amount * CLOCK_UNITS[unit]
     else:

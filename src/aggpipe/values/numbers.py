@@ -87,11 +87,15 @@ def as_int(value: Value) -> int | None:
     return whole if whole is not None and INT_MIN <= whole <= INT_MAX else None
 
 
-def coerce_long(number: Value) -> int:
-    """A number forced into 64 bits: a double is truncated, a decimal rounded."""
+def _coerced(number: Value) -> int | None:
     if type(number) is Decimal128:
         number = pack(unpack(number).to_integral_value(decimal.ROUND_HALF_EVEN))
-    whole = truncated(number)
+    return truncated(number)
+
+
+def coerce_long(number: Value) -> int:
+    """A number forced into 64 bits: a double is truncated, a decimal rounded."""
+    whole = _coerced(number)
     if whole is None or not LONG_MIN <= whole <= LONG_MAX:
         raise wrong_type(31109, "a number that fits in 64 bits", number)
     return whole
@@ -99,7 +103,7 @@ def coerce_long(number: Value) -> int:
 
 def clamp_long(number: Value) -> int:
     """A number forced into 64 bits: too large becomes the largest, and NaN zero."""
-    whole = truncated(number)
+    whole = _coerced(number)
     if whole is None:
         return 0 if is_nan(number) else LONG_MAX if to_float(number) > 0 else LONG_MIN
     return max(LONG_MIN, min(LONG_MAX, whole))

@@ -68,6 +68,12 @@ class Total:
         else:
             self._count_special("nan" if exact.is_nan() else str(float(exact)), times)
 
+    def remove(self, value: Value, keep_scale: bool = False) -> None:
+        """Takes a term back. With `keep_scale` its decimal places stay, as in a running total."""
+        exponents = self.exponents.copy() if keep_scale and self.exponents else None
+        self.add(value, -1)
+        self.exponents = exponents or self.exponents
+
     def _count_special(self, name: str, times: int) -> None:
         self.specials = self.specials or Counter()
         self.specials[name] += times

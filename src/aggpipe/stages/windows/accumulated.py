@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, Final, TypeAlias
 
 import numpy as np
+from bson import Int64
 
 from aggpipe.accumulators.base import ACCUMULATORS, Aggregate, Groups, parse_aggregate
 from aggpipe.accumulators.picking import Preference, check_n
@@ -23,7 +24,7 @@ from aggpipe.errors import AggregationError
 from aggpipe.expressions.env import Env
 from aggpipe.stages.windows.base import Call, Partitions, WindowFunction, window_function
 from aggpipe.stages.windows.bounds import Frames, parse_bounds
-from aggpipe.values.numbers import DOUBLE, INT, LONG
+from aggpipe.values.numbers import DOUBLE, INT, LONG, integer
 from aggpipe.values.order import Order
 from aggpipe.values.totals import Total
 from aggpipe.values.types import MISSING, Value
@@ -55,21 +56,29 @@ def _sum(values: Column, frames: Frames, *_: object, mean: bool = False) -> Colu
             np.where(counts, DOUBLE, NULL).astype(np.uint8),
         )
     elif numbers.top:
-        has = {tag: frames.sums(numbers.row_tags() == tag) > 0 for tag in (DOUBLE, LONG)}
-        tags = np.select([has[DOUBLE], has[LONG]], [DOUBLE, LONG], INT).astype(np.uint8)
+        widths = (DOUBLE,) if frames.slide else (DOUBLE, LONG)
+        has = [frames.sums(numbers.row_tags() == width) > 0 for width in widths]
+        tags = np.select(has, widths, INT).astype(np.uint8)
     result = Numbers(totals, tags).settled()
     assert result is not None
     return result
 
 
+def narrowest(total: Value, frames: Frames) -> Value:
+    """A sliding sum of longs is an int if it fits."""
+    return integer(total) if frames.slide and type(total) is Int64 else total
+
+
 def _sliding_totals(values: list[Value], frames: Frames, mean: bool) -> Iterator[Value]:
     total = Total()
-    for entering, leaving in frames.moves():
+    for is_first, (entering, leaving) in zip(frames.is_first.tolist(), frames.moves()):
+        if is_first:
+            total, leaving = Total(), range(0)
         for row in leaving:
-            total.add(values[row], -1)
+            total.remove(values[row], keep_scale=True)
         for row in entering:
             total.add(values[row])
-        yield total.mean() if mean else total.sum()
+        yield total.mean() if mean else narrowest(total.sum(), frames)
 
 
 def _stretches(values: Column, starts: Rows, lengths: Rows, env: Env) -> Column:

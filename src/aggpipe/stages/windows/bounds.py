@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from aggpipe.columns.base import Array, Column, Rows
+from aggpipe.columns.base import Array, Column, Mask, Rows
 from aggpipe.columns.combine import concatenate
 from aggpipe.columns.documents import Record
 from aggpipe.columns.ranks import ranks
@@ -36,6 +36,8 @@ class Frames(NamedTuple):
 
     starts: Rows
     ends: Rows
+    is_first: Mask  # of its partition
+    slide: bool = True  # rows leave them; the server then gives some results other types
 
     @property
     def lengths(self) -> Rows:
@@ -77,7 +79,7 @@ class Bounds:
             starts = self._rows_before(partitions, self.lower, "left")
         if self.upper is not None:
             ends = self._rows_before(partitions, self.upper, "right")
-        return Frames(starts, np.maximum(starts, ends))
+        return Frames(starts, np.maximum(starts, ends), partitions.is_first, self.lower is not None)
 
     def _rows_before(
         self, partitions: Partitions, offset: Value, side: Literal["left", "right"]

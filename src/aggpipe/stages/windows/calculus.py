@@ -62,7 +62,8 @@ def parse_derivative(call: Call) -> WindowFunction:
 
     def compute(partitions: Partitions) -> Column:
         xs, ys = partitions.positions.values(), partitions.evaluate(argument).values()
-        starts, ends = (rows.tolist() for rows in bounds.frames(partitions))
+        frames = bounds.frames(partitions)
+        starts, ends = frames.starts.tolist(), frames.ends.tolist()
         return Objects(
             [
                 slope((xs[a], xs[b - 1]), (ys[a], ys[b - 1])) if a < b else None
@@ -98,14 +99,14 @@ def parse_integral(call: Call) -> WindowFunction:
 
         def integrals() -> Iterator[Value]:
             total = Total()
-            edges = Frames((frames.starts + 1).clip(max=frames.ends), frames.ends)
+            edges = frames._replace(starts=(frames.starts + 1).clip(max=frames.ends))
             for (entering, _), (added, removed), length in zip(
                 frames.moves(), edges.moves(), frames.lengths
             ):
                 for row in entering:
                     check(row)
                 for row in removed:
-                    total.add(area(row), -1)
+                    total.remove(area(row))
                 for row in added:
                     total.add(area(row))
                 yield None if not length else divide(total.sum(), unit) if unit else total.sum()

@@ -71,15 +71,21 @@ def _as_float(fraction: Value) -> float:
         return math.inf if fraction > 0 else -math.inf
 
 
+def _deviation(variance: Value, count: int, slides: bool) -> Value:
+    """In a sliding frame the server gives an int for one number, and null for an infinity."""
+    if type(variance) is not Fraction:
+        return None if slides or variance is None else math.nan
+    return 0 if slides and count == 1 else math.sqrt(_as_float(variance))
+
+
 def _declare_deviation(name: str, sample: bool) -> None:
     def slide(values: Column, frames: Frames, *_: object) -> Column:
         numbers = [
             to_float(value) if is_number(known(value)) else None for value in values.values()
         ]
         variances = _covariances([None if n is None else (n, n) for n in numbers], frames, sample)
-        return Objects(
-            [math.sqrt(_as_float(v)) if type(v) is Fraction else None for v in variances]
-        )
+        counts = frames.sums(np.array([number is not None for number in numbers])).tolist()
+        return Objects([_deviation(*pair, frames.slide) for pair in zip(variances, counts)])
 
     declare_accumulated(name, slide)
 

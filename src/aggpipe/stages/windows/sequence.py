@@ -72,13 +72,11 @@ _declare_rank(
 
 
 def _from_rows(values: Column, rows: Rows, partitions: Partitions, default: Value) -> Column:
-    """The value of another row for each, or a default where that is outside the partition."""
+    """The value of another row for each, or a default if that is missing or in another partition."""
     inside = (rows >= partitions.starts) & (rows < partitions.ends)
+    inside[inside] = ~nullish(values, missing_only=True)[rows[inside]]
     found, others = inside.nonzero()[0], (~inside).nonzero()[0]
-    pieces = [
-        (found, missing_as_null(values).take(rows[found])),
-        (others, Constant(default, len(others))),
-    ]
+    pieces = [(found, values.take(rows[found])), (others, Constant(default, len(others)))]
     return interleave(pieces, partitions.size)
 
 

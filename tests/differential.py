@@ -1,0 +1,101 @@
+"""Runs generated cases on aggpipe and on a real server, and reports where they differ.
+
+    python -m tests.differential [--cases 100000] [--seed 1] [DEFAULT_URI PLAIN_URI]
+
+Without URIs it starts the two servers. A case counts only if they agree with each other.
+"""
+
+import argparse
+import random
+from collections import Counter
+from contextlib import ExitStack
+
+from bson.errors import InvalidBSON
+
+import aggpipe
+from aggpipe.stages.context import Tuning
+from tests.conformance import corpus, judging
+from tests.conformance.record import Server
+from tests.generating import pipelines
+from tests.support import mongod
+
+CASES_PER_DATASET = 100
+
+
+def on_aggpipe(case, **options):
+    if judging.needs_database(case):
+        return judging.on_database(case)
+    docs, others = case["docs"], case.get("collections", {})
+    options |= {"collections": {"docs": docs, **others}, **case.get("options", {})}
+    return {"result": aggpipe.aggregate(docs, case["pipeline"], **options).to_list()}
+
+
+def _as_written(case):
+    return on_aggpipe(case, tuning=Tuning(rewrites=False))
+
+
+class Judge:
+    """Asks the default server, and the plain one only when we disagree with that."""
+
+    def __init__(self, default_uri, plain_uri):
+        self._servers = [Server(uri, judging.FOLDER) for uri in (default_uri, plain_uri)]
+
+    def verdict(self, case):
+        ours = judging.outcome(on_aggpipe, case)
+        try:
+            first = case | self._servers[0].run(case)
+            if corpus.same_outcome(ours, first):
+                same_code = ours.get("error") == first.get("error")
+                return "agree" if same_code else "agree, with another code", ours, first
+            if "result" in ours and "Failed to optimize" in first.get("why", ""):
+                return "a constant that no document reaches fails there", ours, first
+            if "result" in ours and "error" in judging.outcome(_as_written, case).keys() & first.keys():
+                return "an earlier filter avoids an error", ours, first
+            second = case | self._servers[1].run(case)
+        except InvalidBSON:
+            return "unreadable answer", ours, case
+        return "differ" if corpus.same_outcome(second, first) else "servers disagree", ours, first
+
+    def close(self):
+        for server in self._servers:
+            server.close()
+
+
+def generated(seed, count):
+    for dataset in range(0, count, CASES_PER_DATASET):
+        rng = random.Random(f"{seed}/{dataset}")
+        yield from pipelines.cases(rng, min(CASES_PER_DATASET, count - dataset))
+
+
+def describe(case, ours, theirs):
+    """The pipeline, and the first document that differs."""
+    got, want = (o.get("result", [o.get("error"), o.get("why")]) for o in (ours, theirs))
+    if "result" in ours and "result" in theirs:
+        extra, lacking = ([d for d in a if not any(corpus.same(d, e, case) for e in b)] for a, b in ((got, want), (want, got)))
+        got, want = (extra[:1], lacking[:1]) if extra or lacking else (got[:3], want[:3])
+    lines = {"pipeline": [case["pipeline"], case.get("options")], "got": got, "want": want}
+    return "\n".join(f"  {name} {corpus.dumps(value)[:1500]}" for name, value in lines.items())
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("uris", nargs="*")
+    parser.add_argument("--cases", type=int, default=10_000)
+    parser.add_argument("--seed", default="1")
+    arguments = parser.parse_args()
+    verdicts = Counter()
+    with ExitStack() as stack:
+        uris = arguments.uris or [stack.enter_context(mongod.standalone(*o)).uri for o in ((), mongod.PLAIN)]
+        judge = Judge(*uris)
+        stack.callback(judge.close)
+        for number, case in enumerate(generated(arguments.seed, arguments.cases)):
+            verdict, ours, theirs = judge.verdict(case)
+            verdicts[verdict] += 1
+            if verdict == "differ":
+                print(f"case {number} differs:\n{describe(case, ours, theirs)}", flush=True)
+    print(dict(verdicts))
+    raise SystemExit(bool(verdicts["differ"]))
+
+
+if __name__ == "__main__":
+    main()

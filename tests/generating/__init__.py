@@ -1,0 +1,1 @@
+"""Seeded generators of cases, in the format of the recorded ones."""
