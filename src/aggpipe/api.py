@@ -12,6 +12,7 @@ from aggpipe.plan.execution import Execution
 from aggpipe.plan.parsed import Parsed, current_time, scope_for
 from aggpipe.plan.text import pipeline_specs
 from aggpipe.resolve import catalog_for, source_for
+from aggpipe.sources.mongo.options import ServerOptions
 from aggpipe.stages.context import Tuning
 
 PipelineLike: TypeAlias = Sequence[Mapping[str, Any]] | str
@@ -30,6 +31,24 @@ class RunOptions(TypedDict, total=False):
     """Bytes, or text such as "512MB" or "25%". The default is 10% of usable memory."""
     allow_disk_use: bool
     """Whether stages may spill to temporary files rather than fail at the limit."""
+    allowDiskUse: bool
+    """The same, as pymongo spells it. If either is given, a server is told too."""
+    pushdown: str
+    """What a MongoDB server runs: "early" filters and sorts (the default), "all" or "none"."""
+    session: Any
+    """A pymongo session, for every read and write through its client."""
+    hint: Any
+    """The index by which a server reads the source: its name, or its keys."""
+    comment: Any
+    """Goes with every command to a server, for its log and its profiler."""
+    maxTimeMS: int | None
+    """How long a server may work on each query. It does not limit the work done here."""
+    batchSize: int | None
+    """The documents in each reply from a server. By default, replies are sized in bytes."""
+    js_time_limit: float | None
+    """The CPU seconds that one call of a JavaScript function may take. The default is 10."""
+    js_memory_limit: int | str | None
+    """JavaScript's own heap. The default is `memory_limit`, kept between 16 MB and 256 MB."""
     tuning: Tuning
     """Batch sizes and switches that change speed but never results."""
 
@@ -63,17 +82,23 @@ class Plan:
         """One run of it, planned but not started."""
         if unknown := options.keys() - RunOptions.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        server = ServerOptions.of(options)
         budget = Budget(
-            parse_limit(options.get("memory_limit")), options.get("allow_disk_use", False)
+            parse_limit(options.get("memory_limit")),
+            bool(server.allow_disk_use),
+            options.get("js_time_limit"),
+            options.get("js_memory_limit"),
         )
-        tuning, now, primary = options.get("tuning", Tuning()), current_time(), source_for(source)
+        tuning, now = options.get("tuning", Tuning()), current_time()
+        primary = source_for(source, server)
         let = {**self._let, **(options.get("let") or {})} if self._let else options.get("let")
         collation = options.get("collation") or self._collation or primary.default_collation()
-        parsed = self._ready
+        specs, let = primary.encode(self._specs), primary.encode(let)
+        parsed = self._ready if specs is self._specs else None
         if not parsed or let or collation is not self._collation or not tuning.rewrites:
-            parsed = Parsed.of(self._specs, scope_for(let, collation, now, tuning.rewrites))
+            parsed = Parsed.of(specs, scope_for(let, collation, now, tuning.rewrites))
         reads = [name for stage in parsed.stages for name in stage.collections()]
-        catalog = catalog_for(primary, source, options.get("collections"), reads)
+        catalog = catalog_for(primary, source, options.get("collections"), reads, server)
         return Execution(parsed, catalog, budget, tuning, now)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Final, Self
 
 from aggpipe.errors import BAD_VALUE, EXCEEDED_MEMORY, AggregationError, MemoryLimitError
+from aggpipe.javascript import Limits
 from aggpipe.values.types import brief
 
 DEFAULT_SHARE: Final = 0.10
@@ -19,6 +21,7 @@ WORKING_ROOM: Final = 1 << 20
 MAX_VALUE: Final = 1 << 28
 # A stage spills at this share of the limit: the next stage, and sorting itself, need room too.
 _SPILL_SHARE: Final = 0.4
+_JS_LEAST_BYTES: Final = 16 << 20  # JavaScript has a heap of its own, as large as the limit
 
 _UNITS: Final = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 _SIZE: Final = re.compile(r"(\d{1,30}(?:\.\d*)?|\.\d+) *(?:(%)|([kmgt]?)(?:i?b)?)", re.IGNORECASE)
@@ -62,6 +65,13 @@ def parse_limit(limit: int | float | str | None) -> int:
     return int(size)
 
 
+def _seconds(limit: object) -> float:
+    if isinstance(limit, bool) or not isinstance(limit, int | float) or not limit > 0:
+        reason = f"js_time_limit must be a positive number of seconds, not {brief(limit)}"
+        raise AggregationError(BAD_VALUE, reason)
+    return min(limit, 1e9)
+
+
 def format_size(nbytes: float) -> str:
     for unit in ("bytes", "KB", "MB", "GB"):
         if nbytes < 1024:
@@ -73,10 +83,21 @@ def format_size(nbytes: float) -> str:
 class Budget:
     """How much a run may hold, and how much it holds now."""
 
-    def __init__(self, limit: int, allow_disk_use: bool = False) -> None:
+    def __init__(
+        self,
+        limit: int,
+        allow_disk_use: bool = False,
+        js_time_limit: float | None = None,
+        js_memory_limit: int | str | None = None,
+    ) -> None:
         self.limit, self.allow_disk_use = limit, allow_disk_use
         self.ceiling = max(limit, WORKING_ROOM) if allow_disk_use else limit
         self.used = 0
+        heap = min(max(limit, _JS_LEAST_BYTES), Limits.nbytes)
+        self.js_limits = Limits(
+            Limits.seconds if js_time_limit is None else _seconds(js_time_limit),
+            heap if js_memory_limit is None else min(parse_limit(js_memory_limit), sys.maxsize),
+        )
 
     @property
     def room(self) -> int:

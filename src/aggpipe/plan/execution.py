@@ -32,16 +32,18 @@ class Execution:
     ) -> None:
         self.parsed = parsed
         self.run = Run(budget, catalog, tuning, {NOW: now or current_time()})
+        catalog.primary.attach(parsed.scope, self.run)
+        for stage in parsed.stages:
+            for name in stage.collections():
+                try:
+                    catalog.source(name).attach(parsed.scope, self.run)
+                except AggregationError as error:
+                    error.locate(stage=stage.label)
+                    raise
         self.stages = catalog.primary.plan(parsed.stages, EVERYTHING)
         for stage in self.stages:
             if isinstance(stage, ServerOnly):
                 raise stage.refusal()
-            for name in stage.collections():
-                try:
-                    catalog.source(name)
-                except AggregationError as error:
-                    error.locate(stage=stage.label)
-                    raise
 
     def pages(self) -> Pages:
         """The results as lists of documents for the caller to keep."""

@@ -47,12 +47,12 @@ class Collections:
         self._found = {name: named[name]() for name in reads if name in named} if named else {}
         uses = Counter([primary, *(self._found[name] for name in reads if name in self._found)])
         kept = {s: Replayed(s) for s, count in uses.items() if count > 1 and not s.repeatable}
-        self._found = {name: kept.get(source, source) for name, source in self._found.items()}
+        self._found = {name: primary.adopt(kept.get(s, s)) for name, s in self._found.items()}
         self.primary = kept.get(primary, primary)
 
     def source(self, name: str) -> Source:
         if name not in self._found:
-            self._found[name] = self._find(name)
+            self._found[name] = self.primary.adopt(self._find(name))
         return self._found[name]
 
     def _find(self, name: str) -> Source:

@@ -22,14 +22,13 @@ class Needs:
     """What later stages use of a document."""
 
     paths: Fields = NO_FIELDS
-    ordered: bool = False  # they can tell in which order it has those fields
 
     @property
     def everything(self) -> bool:
         return () in self.paths
 
     def plus(self, paths: Iterable[Path]) -> Needs:
-        return Needs(self.paths.union(paths), self.ordered)
+        return Needs(self.paths.union(paths))
 
     def touches(self, name: str) -> bool:
         return any(path[:1] in ((), (name,)) for path in self.paths)
@@ -37,14 +36,14 @@ class Needs:
     def before_setting(self, paths: Iterable[Path]) -> Needs:
         """What is needed ahead of a stage that sets these paths."""
         paths = list(paths)
-        # A field that is set keeps its old place, and a nested one the shape around it.
-        replaced = set() if self.ordered else {path[0] for path in paths if len(path) == 1}
+        replaced = {path[0] for path in paths if len(path) == 1}
         kept = frozenset(path for path in self.paths if not path or path[0] not in replaced)
+        # Setting a nested field depends on the arrays and documents around it.
         shapes = (path[:1] for path in paths if len(path) > 1 and self.touches(path[0]))
-        return Needs(kept.union(shapes), self.ordered)
+        return Needs(kept.union(shapes))
 
 
-EVERYTHING = Needs(ALL_FIELDS, ordered=True)
+EVERYTHING = Needs(ALL_FIELDS)
 Pipeline: TypeAlias = tuple["Stage", ...]
 Optimiser: TypeAlias = Callable[[Pipeline, Needs], Pipeline]
 
@@ -96,6 +95,10 @@ class Stage(ABC):
     def optimised(self, later: Needs, optimise: Optimiser) -> Stage:
         """Without work that nothing later needs, and with inner pipelines optimised."""
         return self
+
+    def keeps(self) -> list[Path]:
+        """For a stage that drops all fields but some: those, which stay in their old order."""
+        return []
 
     def origin(self, path: Path) -> Path | None:
         """The input path that a filter on an output path may be moved to, if there is one."""

@@ -194,12 +194,15 @@ def parse_bucket_auto(spec: Value, scope: Scope) -> Stage:
     output = options.document("output", 40244)
     if "_id" in output:
         raise AggregationError(15948, "'output' may not set _id")
+    aggregates = parse_aggregates(output or _COUNT, scope)
+    if any(aggregate.setting and aggregate.setting.reads for aggregate in aggregates.values()):
+        raise AggregationError(4544714, "an accumulator cannot refer to the group's key here")
     return BucketAuto(
         key=parse_expression(options["groupBy"], scope),
         count=count,
         rounder=rounder(options.text("granularity", code=40261))
         if "granularity" in options
         else None,
-        aggregates=parse_aggregates(output or _COUNT, scope),
+        aggregates=aggregates,
         order=scope.order,
     )

@@ -9,10 +9,10 @@ from typing import Protocol
 
 from aggpipe.expressions.scope import Scope
 from aggpipe.stages.base import Needs, Operator, Pipeline, needs_of
-from aggpipe.stages.context import Batches, Context
+from aggpipe.stages.context import Batches, Context, Run
 from aggpipe.values.order import Order
 from aggpipe.values.paths import Path, dotted, follow
-from aggpipe.values.types import Document, is_nullish, wrong_type
+from aggpipe.values.types import Document, Value, is_nullish, wrong_type
 
 
 class Source(ABC):
@@ -26,6 +26,9 @@ class Source(ABC):
     @abstractmethod
     def read(self, needs: Needs, ctx: Context) -> Batches:
         """All its documents, with at least the fields that are needed."""
+
+    def attach(self, scope: Scope, run: Run) -> None:  # noqa: B027  (most sources need neither)
+        """Tells it of the run that is about to plan with it."""
 
     def plan(self, stages: Pipeline, later: Needs) -> Pipeline:
         """A pipeline that starts by reading this source, which may take over some of the stages."""
@@ -49,6 +52,14 @@ class Source(ABC):
     def default_collation(self) -> Document | None:
         """The collation of a pipeline over it that does not name one."""
         return None
+
+    def encode(self, value: Value) -> Value:
+        """A pipeline or its variables, with the owner's values as this source stores them."""
+        return value
+
+    def adopt(self, other: Source) -> Source:
+        """Another source of a pipeline over this one, with its values as this one stores them."""
+        return other
 
     def decode(self, documents: list[Document]) -> list[Document]:
         """Results in the form in which its owner reads documents."""

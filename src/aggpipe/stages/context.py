@@ -97,6 +97,7 @@ class Context:
         except AggregationError as error:
             if batch.size <= 1:
                 error.locate(document=_identify(batch))
+            if batch.size <= 1 or error.final:
                 raise
         else:
             yield result

@@ -28,7 +28,7 @@ class Facet(Operator):
 
     def needs(self, later: Needs) -> Needs:
         each = [needs_of(branch) for branch in self.branches.values()]
-        return Needs(frozenset().union(*(n.paths for n in each)), any(n.ordered for n in each))
+        return Needs(frozenset().union(*(n.paths for n in each)))
 
     def provides(self, metadata: frozenset[str]) -> frozenset[str]:
         return frozenset()

@@ -70,7 +70,7 @@ class GraphLookup(Transform):
         if ctx.state is None:
             source, reader = (
                 ctx.run.catalog.source(self.collection),
-                FieldKeys(self.to_field, foreign=True),
+                FieldKeys(self.to_field, foreign=True, missing_is_null=False),
             )
             once = () if self._restricts_each else self.restriction.only(self.restriction.clauses)
             ctx.state = Foreign(

@@ -125,7 +125,11 @@ class GroupTable:
     def finish(self) -> Column:
         fields = {"_id": self._grouping.identify(self.keys())}
         for name, accumulator in self._accumulators.items():
-            fields[name] = accumulator.finish(len(self))
+            try:
+                fields[name] = accumulator.finish(len(self))
+            except AggregationError as error:
+                error.locate(field=name, operator=self._grouping.aggregates[name].name)
+                raise
         return Record(fields, len(self))
 
 

@@ -9,7 +9,8 @@ from typing import Final, TypeAlias
 from aggpipe.errors import TYPE_MISMATCH, AggregationError, did_you_mean
 from aggpipe.expressions.declare import summary_of
 from aggpipe.expressions.scope import Scope, UnboundError
-from aggpipe.stages.base import Operator, Pipeline, Stage
+from aggpipe.stages.base import EVERYTHING, Operator, Pipeline, Stage, needs_of
+from aggpipe.values.paths import top_names
 from aggpipe.values.types import Value, brief, wrong_type
 
 MAX_STAGES: Final = 1000
@@ -75,7 +76,25 @@ def parse_pipeline(specs: Value, scope: Scope, within: str = "") -> Pipeline:
     if sum(isinstance(parsed, Operator) for parsed in stages) > MAX_OPERATORS:
         reason = f"at most {MAX_OPERATORS} stages may be ones that sort, group, count or skip"
         raise AggregationError(7749501, reason)
-    return stages
+    return _without_overwritten(stages, scope)
+
+
+def _without_overwritten(stages: Pipeline, scope: Scope) -> Pipeline:
+    """The server does not fetch a field that is set before a projection ever reads it.
+
+    That shows, because the field then goes to the end instead of keeping its place.
+    """
+    end = next((n for n, s in enumerate(stages) if not s.needs(EVERYTHING).everything), 0)
+    if not end or len(kept := top_names(stages[end].keeps())) < 2:
+        return stages
+    needs = needs_of(stages[: end + 1])
+    if not (unread := [name for name in kept if not needs.touches(name)]):
+        return stages
+    if stages[0].generates or stages[0].leads:
+        return stages
+    start = next(n for n, s in enumerate(stages) if any(s.origin((name,)) != (name,) for name in unread))
+    (unset,) = expand(scope, {"$unset": unread})
+    return *stages[:start], unset.like(stages[start]), *stages[start:]
 
 
 def _parse_each(specs: list[Value], scope: Scope, where: str) -> Iterator[Stage]:

@@ -56,8 +56,7 @@ class Reshape(Transform):
             return later.before_setting(computed).plus(self.reads)
         named = [path for path, leaf in leaves(self.tree) if not leaf and later.touches(path[0])]
         shapes = [path[:1] for path in computed if len(path) > 1]
-        ordered = (later.ordered or later.everything) and len(top_names([*named, *shapes])) > 1
-        return Needs(self.reads.union(named, shapes), ordered)
+        return Needs(self.reads.union(named, shapes))
 
     def optimised(self, later: Needs, optimise: Optimiser) -> Stage:
         unused = {
@@ -73,6 +72,9 @@ class Reshape(Transform):
         if self.keep and fields.keys() <= {"_id"} and not isinstance(tree.get("_id"), Expression):
             return self  # what is left would read as an exclusion
         return replace(self, tree=tree, spec={operator: fields})
+
+    def keeps(self) -> list[Path]:
+        return [path for path, leaf in leaves(self.tree) if self.keep and (not leaf or len(path) > 1)]
 
     def origin(self, path: Path) -> Path | None:
         if not path:

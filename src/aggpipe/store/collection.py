@@ -3,42 +3,47 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
-from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from pymongo.errors import BulkWriteError
-from pymongo.results import DeleteResult, InsertManyResult, InsertOneResult, UpdateResult
+from pymongo.results import (
+    BulkWriteResult,
+    DeleteResult,
+    InsertManyResult,
+    InsertOneResult,
+    UpdateResult,
+)
 
-from aggpipe.errors import BAD_VALUE, TYPE_MISMATCH, AggregationError
-from aggpipe.expressions.env import NOW, Env
-from aggpipe.expressions.operators.sets import distinct_values
+from aggpipe.errors import TYPE_MISMATCH, AggregationError
 from aggpipe.memory.budget import Budget, parse_limit
 from aggpipe.plan.cursor import Cursor
 from aggpipe.plan.execution import Execution
 from aggpipe.plan.parsed import Parsed, current_time, scope_for
 from aggpipe.plan.text import pipeline_specs
-from aggpipe.query.parser import parse_clauses
 from aggpipe.sources.catalog import Collections
 from aggpipe.stages.catalog import Source
-from aggpipe.store.errors import WriteError
-from aggpipe.store.finding import FindCursor, Keys, Projection, key_document
-from aggpipe.store.indexes import Index, equalities
+from aggpipe.store import admin
+from aggpipe.store.bulk import Statements, bulk_result, document_of, search_options, write_error
+from aggpipe.store.finding import FindCursor, Keys, Projection, key_document, projection_document
+from aggpipe.store.searching import Search
 from aggpipe.store.storage import Storage, check_collection_name
-from aggpipe.store.table import Table
+from aggpipe.store.writing import (
+    Modify,
+    Outcome,
+    Statement,
+    find_and_modify,
+    insert_all,
+    perform,
+    perform_all,
+)
 from aggpipe.values.canonical import canonical, exported
-from aggpipe.values.collation import order_for
-from aggpipe.values.paths import values_at
 from aggpipe.values.types import Document, Value, brief
 
 if TYPE_CHECKING:
     from aggpipe.store.database import Database
 
-
-def _document(value: object, what: str) -> Document:
-    if not isinstance(value, Mapping):
-        raise AggregationError(TYPE_MISMATCH, f"{what} must be a mapping, not {brief(value)}")
-    return canonical(value)  # type: ignore[no-any-return]
+Filter: TypeAlias = Mapping[str, Any]
+Changes: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 
 def run_pipeline(
@@ -49,19 +54,44 @@ def run_pipeline(
     collation: object = None,
     memory_limit: int | str | None = None,
     allow_disk_use: bool = False,
+    js_time_limit: float | None = None,
+    js_memory_limit: int | str | None = None,
     allowDiskUse: bool = False,
     batchSize: int | None = None,
     comment: object = None,
 ) -> Cursor:
     """The last three are pymongo's keywords; its last two cannot change a result."""
     now = current_time()
-    parsed = Parsed.of(pipeline_specs(pipeline), scope_for(let, collation, now))
-    budget = Budget(parse_limit(memory_limit), allow_disk_use or allowDiskUse)
+    scope = scope_for(let, collation or source.default_collation(), now)
+    parsed = Parsed.of(pipeline_specs(pipeline), scope)
+    spills = allow_disk_use or allowDiskUse
+    budget = Budget(parse_limit(memory_limit), spills, js_time_limit, js_memory_limit)
     return Execution(parsed, Collections(source), budget, now=now).cursor()
 
 
+def _done(statement: Statement) -> Outcome:
+    outcome = perform(statement)
+    if outcome.error:
+        raise outcome.error
+    return outcome
+
+
+def _new_id(outcome: Outcome) -> Value:
+    assert outcome.new is not None
+    return exported([outcome.new["_id"]], depth=2)[0]
+
+
+def _updated(statement: Modify) -> UpdateResult:
+    outcome = _done(statement)
+    reply = {"n": outcome.matched + outcome.upserted, "nModified": outcome.modified}
+    return UpdateResult(reply | ({"upserted": _new_id(outcome)} if outcome.upserted else {}), True)
+
+
 class Collection:
-    """Documents in memory. It copies what goes in and what comes out, and is safe across threads."""
+    """Documents in memory. It copies what goes in and what comes out, and is safe across threads.
+
+    Methods that take a filter also take the keywords `collation`, `hint` and `let`.
+    """
 
     def __init__(self, database: Database, storage: Storage, name: str) -> None:
         self.database, self.name, self._storage = database, check_collection_name(name), storage
@@ -77,20 +107,28 @@ class Collection:
         """
         return run_pipeline(self.source, pipeline, **options)
 
+    def _search(self, query: Filter | None, **options: Any) -> Search:
+        query = {} if query is None else document_of(query, "a filter")
+        return Search(self.source, query, **search_options(**options))
+
     def find(
         self,
-        filter: Mapping[str, Any] | None = None,
+        filter: Filter | None = None,
         projection: Projection | None = None,
         skip: int = 0,
         limit: int = 0,
         *,
         sort: Keys | None = None,
-        collation: object = None,
+        **options: Any,
     ) -> FindCursor:
         """The documents that match a query."""
-        query = {} if filter is None else _document(filter, "a filter")
-        cursor = FindCursor(partial(self.aggregate, collation=collation), query, projection)
-        return cursor.sort(sort or {}).skip(skip).limit(limit)
+        query = None if filter is None else document_of(filter, "a filter")
+        fields = projection_document(projection)
+
+        def run(sort: Document, skip: int, limit: int) -> Cursor:
+            return self._search(query, sort=sort, **options).find(fields, skip, limit)
+
+        return FindCursor(run).sort(sort or {}).skip(skip).limit(limit)
 
     def find_one(self, filter: Any = None, *arguments: Any, **options: Any) -> Document | None:
         """The first document that `find` would give. A filter that is not a mapping is an `_id`."""
@@ -99,37 +137,23 @@ class Collection:
             return next(cursor, None)
 
     def count_documents(
-        self, filter: Mapping[str, Any], *, skip: int = 0, limit: int = 0, collation: object = None
+        self, filter: Filter, *, skip: int = 0, limit: int = 0, **options: Any
     ) -> int:
         """How many documents match a query."""
-        pipeline = [{"$match": filter}, {"$skip": skip}, *([{"$limit": limit}] if limit else [])]
-        counts = self.aggregate([*pipeline, {"$count": "n"}], collation=collation)
-        return sum(count["n"] for count in counts)
+        return self._search(filter, **options).count(skip, limit)
 
     def estimated_document_count(self) -> int:
         """How many documents there are."""
         with self._storage.lock:
             return len(self._storage.for_reading(self.name))
 
-    def distinct(
-        self, key: str, filter: Mapping[str, Any] | None = None, *, collation: object = None
-    ) -> list[Value]:
+    def distinct(self, key: str, filter: Filter | None = None, **options: Any) -> list[Value]:
         """The distinct values of a field, in BSON's order. An array counts as its elements."""
-        path, order = tuple(key.split(".")), order_for(collation)
-        with self._storage.lock:
-            table = self._storage.for_reading(self.name)
-            documents = [table[row] for row in _matching(table, filter or {}, collation)]
-        found = distinct_values(
-            order, (v for document in documents for v in values_at(document, path))
-        )
-        return exported(sorted(found.values(), key=order.key), depth=2)
+        return self._search(filter, **options).distinct(key)
 
     def insert_one(self, document: Mapping[str, Any]) -> InsertOneResult:
         """Stores a copy. A new `_id` goes to the copy and the result, not to the argument."""
-        copy = _document(document, "a document")
-        with self._storage.lock:
-            stored = self._storage.for_writing(self.name).insert(copy)
-        return InsertOneResult(exported([stored["_id"]])[0], acknowledged=True)
+        return InsertOneResult(_new_id(_done(Statements(self.source).add_insert(document))), True)
 
     def insert_many(
         self, documents: Iterable[Mapping[str, Any]], ordered: bool = True
@@ -137,83 +161,122 @@ class Collection:
         """Stores copies. Unless `ordered` is false, it stops at the first that is refused."""
         if isinstance(documents, Mapping | str):
             raise AggregationError(TYPE_MISMATCH, "insert_many takes an iterable of documents")
-        copies, ids, failures = [_document(d, "each document") for d in documents], [], []
-        with self._storage.lock:
-            table = self._storage.for_writing(self.name)
-            for position, copy in enumerate(copies):
-                try:
-                    ids.append(table.insert(copy)["_id"])
-                except WriteError as error:
-                    failures.append({"index": position, **error.details, "op": copy})
-                    if ordered:
-                        break
+        copies = [document_of(document, "each document") for document in documents]
+        ids, failures = insert_all(self.source, copies, ordered)
         if failures:
-            counts = dict.fromkeys(["nUpserted", "nMatched", "nModified", "nRemoved"], 0)
-            empty: Document = {"writeConcernErrors": [], "upserted": []}
+            entries = [write_error(n, error) | {"op": copies[n]} for n, error in failures.items()]
             raise BulkWriteError(
-                {"writeErrors": failures, "nInserted": len(ids), **counts, **empty}
+                bulk_result([], []) | {"writeErrors": entries, "nInserted": len(ids)}
             )
-        return InsertManyResult(exported(ids), acknowledged=True)
+        return InsertManyResult(exported(ids, depth=2), acknowledged=True)
 
-    def replace_one(
-        self,
-        filter: Mapping[str, Any],
-        replacement: Mapping[str, Any],
-        upsert: bool = False,
-        *,
-        collation: object = None,
+    def update_one(
+        self, filter: Filter, update: Changes, upsert: bool = False, **options: Any
     ) -> UpdateResult:
-        """Replaces the first document that matches, or with `upsert` inserts if none does."""
-        new = _document(replacement, "a replacement")
-        if next(iter(new), "").startswith("$"):
-            raise AggregationError(BAD_VALUE, "a replacement may not hold update operators")
-        with self._storage.lock:
-            table = self._storage.for_reading(self.name)
-            for row in _matching(table, filter, collation):
-                return UpdateResult({"n": 1, "nModified": int(table.replace(row, new))}, True)
-            if not upsert:
-                return UpdateResult({"n": 0, "nModified": 0}, True)
-            wanted = equalities(parse_clauses(_document(filter, "a filter"), scope_for())).get(
-                "_id"
-            )
-            new = {"_id": wanted[0], **new} if wanted and len(wanted) == 1 else new
-            stored = self._storage.for_writing(self.name).insert(new)
-        return UpdateResult(
-            {"n": 1, "nModified": 0, "upserted": exported([stored["_id"]])[0]}, True
+        """Applies operators or a pipeline to the first match. Also takes `array_filters` and `sort`."""
+        return _updated(
+            Statements(self.source).add_update(filter, update, False, upsert, **options)
         )
 
-    def delete_one(self, filter: Mapping[str, Any], *, collation: object = None) -> DeleteResult:
+    def update_many(
+        self, filter: Filter, update: Changes, upsert: bool = False, **options: Any
+    ) -> UpdateResult:
+        """Applies operators or a pipeline to every match. Also takes `array_filters`."""
+        return _updated(Statements(self.source).add_update(filter, update, True, upsert, **options))
+
+    def replace_one(
+        self, filter: Filter, replacement: Mapping[str, Any], upsert: bool = False, **options: Any
+    ) -> UpdateResult:
+        """Replaces the first document that matches, or with `upsert` inserts if none does."""
+        return _updated(Statements(self.source).add_replace(filter, replacement, upsert, **options))
+
+    def delete_one(self, filter: Filter, **options: Any) -> DeleteResult:
         """Deletes the first document that matches."""
-        return self._delete(filter, collation, 1)
+        statement = Statements(self.source).add_delete(filter, 1, **options)
+        return DeleteResult({"n": _done(statement).deleted}, acknowledged=True)
 
-    def delete_many(self, filter: Mapping[str, Any], *, collation: object = None) -> DeleteResult:
+    def delete_many(self, filter: Filter, **options: Any) -> DeleteResult:
         """Deletes every document that matches."""
-        return self._delete(filter, collation, None)
+        statement = Statements(self.source).add_delete(filter, 0, **options)
+        return DeleteResult({"n": _done(statement).deleted}, acknowledged=True)
 
-    def _delete(
-        self, query: Mapping[str, Any], collation: object, limit: int | None
-    ) -> DeleteResult:
-        with self._storage.lock:
-            table = self._storage.for_reading(self.name)
-            rows = list(islice(_matching(table, query, collation), limit))
-            for row in rows:
-                table.delete(row)
-        return DeleteResult({"n": len(rows)}, acknowledged=True)
+    def find_one_and_update(
+        self,
+        filter: Filter,
+        update: Changes,
+        projection: Projection | None = None,
+        sort: Keys | None = None,
+        upsert: bool = False,
+        return_document: bool = False,
+        **options: Any,
+    ) -> Document | None:
+        """Like `update_one`, but gives the document: the old one, unless `ReturnDocument.AFTER`."""
+        statement = Statements(self.source).add_update(
+            filter, update, False, upsert, sort=sort, **options
+        )
+        return find_and_modify(statement, projection_document(projection), return_document)[1]
+
+    def find_one_and_replace(
+        self,
+        filter: Filter,
+        replacement: Mapping[str, Any],
+        projection: Projection | None = None,
+        sort: Keys | None = None,
+        upsert: bool = False,
+        return_document: bool = False,
+        **options: Any,
+    ) -> Document | None:
+        """Like `replace_one`, but gives the document: the old one, unless `ReturnDocument.AFTER`."""
+        statement = Statements(self.source).add_replace(
+            filter, replacement, upsert, sort=sort, **options
+        )
+        return find_and_modify(statement, projection_document(projection), return_document)[1]
+
+    def find_one_and_delete(
+        self,
+        filter: Filter,
+        projection: Projection | None = None,
+        sort: Keys | None = None,
+        **options: Any,
+    ) -> Document | None:
+        """Like `delete_one`, but gives the document."""
+        statement = Statements(self.source).add_delete(filter, 1, sort=sort, **options)
+        return find_and_modify(statement, projection_document(projection), after=False)[1]
+
+    def bulk_write(
+        self, requests: Iterable[Any], ordered: bool = True, *, let: Mapping[str, Any] | None = None
+    ) -> BulkWriteResult:
+        """Does pymongo's `InsertOne`, `UpdateMany` and other requests, in the order given."""
+        statements = Statements(self.source, let)
+        for request in requests:
+            if not hasattr(request, "_add_to_bulk"):
+                raise AggregationError(TYPE_MISMATCH, f"{brief(request)} is not a write request")
+            request._add_to_bulk(statements)
+        return BulkWriteResult(
+            bulk_result(statements, list(perform_all(statements, ordered))), True
+        )
 
     def create_index(self, keys: Keys, **options: Any) -> str:
         """Makes an index and returns its name. A unique one is enforced, and speeds up look-ups."""
         options = {name: getattr(value, "document", value) for name, value in options.items()}
-        index = Index(canonical({"key": key_document(keys), **options}))
-        with self._storage.lock:
-            return self._storage.for_writing(self.name).add_index(index)
+        return admin.create_indexes(
+            self.source, [canonical({"key": key_document(keys), **options})]
+        )[0]
+
+    def index_information(self) -> dict[str, Document]:
+        """The options of each index by its name, with "key" as a list of pairs."""
+        specs = exported(self.source.indexes()) if self.name in self._storage.names() else []
+        return {spec.pop("name"): spec | {"key": list(spec["key"].items())} for spec in specs}
+
+    def drop_index(self, index_or_name: Keys) -> None:
+        """Deletes an index, given its name or its keys, or all but the one on `_id` for "*"."""
+        if self.name in self._storage.names():
+            admin.drop_indexes(self.source, search_options(hint=index_or_name)["hint"])
+
+    def rename(self, new_name: str, *, dropTarget: bool = False) -> None:
+        """Moves the documents and indexes to another name. This object keeps the old name."""
+        admin.rename(self.source, self._storage.source(new_name), dropTarget)
 
     def drop(self) -> None:
         """Deletes the collection and its indexes."""
-        with self._storage.lock:
-            self._storage.tables.pop(self.name, None)
-
-
-def _matching(table: Table, query: Mapping[str, Any], collation: object) -> Iterable[int]:
-    scope = scope_for(collation=collation)
-    env = Env(Budget(parse_limit(None)), {NOW: current_time()})
-    return table.find(parse_clauses(_document(query, "a filter"), scope), scope.order, env)
+        admin.drop(self.source)

@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from pymongo.errors import CollectionInvalid
+
 from aggpipe.plan.cursor import Cursor
 from aggpipe.sources.iterables import nothing_in
+from aggpipe.store import admin
 from aggpipe.store.collection import Collection, run_pipeline
 from aggpipe.store.storage import Storage
+from aggpipe.values.canonical import canonical
 
 
 class Database:
@@ -29,6 +33,15 @@ class Database:
     def __getattr__(self, name: str) -> Collection:
         if name.startswith("_"):
             raise AttributeError(name)
+        return self[name]
+
+    def create_collection(self, name: str, **options: Any) -> Collection:
+        """Creates a collection with a `validator`, its level and action, or a default `collation`."""
+        options = {key: getattr(value, "document", value) for key, value in options.items()}
+        with self.storage.lock:
+            if name in self.storage.tables:
+                raise CollectionInvalid(f"collection {name} already exists")
+            admin.create(self[name].source, canonical(options))
         return self[name]
 
     def list_collection_names(self) -> list[str]:

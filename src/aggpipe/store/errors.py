@@ -2,17 +2,34 @@
 
 from __future__ import annotations
 
-from typing import Any
+import json
+from typing import Any, Final
 
 from bson.errors import InvalidDocument
 from pymongo import errors
 
 from aggpipe.errors import AggregationError
-from aggpipe.values.types import Document, brief
+from aggpipe.values.canonical import exported
+from aggpipe.values.types import MISSING, Document, Value, brief
+
+NAMESPACE_EXISTS: Final = 48
+TIME_LIMIT_EXCEEDED: Final = 50
+WRITE_CONFLICT: Final = 112
+NO_SUCH_TRANSACTION: Final = 251
+NOT_IN_TRANSACTION: Final = 263
+TOO_LARGE: Final = 10334
 
 
 class WriteError(AggregationError, errors.WriteError):
     """A server would refuse to write this document."""
+
+    def __init__(self, code: int, reason: str, **facts: Value) -> None:
+        super().__init__(code, reason)
+        self.facts = facts
+
+    @property
+    def details(self) -> dict[str, Any]:
+        return super().details | exported([self.facts])[0]  # type: ignore[no-any-return]
 
 
 class InvalidDocumentError(AggregationError, InvalidDocument):
@@ -22,15 +39,26 @@ class InvalidDocumentError(AggregationError, InvalidDocument):
 class DuplicateKeyError(WriteError, errors.DuplicateKeyError):
     """A unique index already holds the key."""
 
-    key_pattern: Document
-    key_value: Document
-
     @classmethod
-    def of(cls, index: str, pattern: Document, value: Document) -> DuplicateKeyError:
-        error = cls(11000, f"E11000 duplicate key error, index: {index} dup key: {brief(value)}")
-        error.key_pattern, error.key_value = pattern, value
-        return error
+    def of(cls, namespace: str, index: str, pattern: Document, key: Document) -> DuplicateKeyError:
+        """In the server's words, since applications pick the index and the key out of them."""
+        fields = ", ".join(f"{name}: {_shown(value)}" for name, value in key.items())
+        where = f"collection: {namespace} index: {index}"
+        reason = f"E11000 duplicate key error {where} dup key: {{ {fields} }}"
+        values = {name: None if value is MISSING else value for name, value in key.items()}
+        return cls(11000, reason, keyPattern=pattern, keyValue=values)
 
-    @property
-    def details(self) -> dict[str, Any]:
-        return super().details | {"keyPattern": self.key_pattern, "keyValue": self.key_value}
+
+def _shown(value: Value) -> str:
+    if value is None or type(value) in (str, bool):
+        return json.dumps(value[:1000] if type(value) is str else value, ensure_ascii=False)
+    return "undefined" if value is MISSING else brief(value)
+
+
+def as_write_error(error: AggregationError) -> AggregationError:
+    """The error as pymongo raises it when one statement of a write fails."""
+    if type(error) is not AggregationError:
+        return error
+    return WriteError(error.code or 0, error.reason).locate(
+        stage=error.stage, field=error.field, operator=error.operator, document=error.document
+    )

@@ -1,4 +1,4 @@
-"""`find`, as a pipeline."""
+"""The cursor of `find`, and pymongo's spellings of keys and projections."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any, Self, TypeAlias
 from pymongo.errors import InvalidOperation
 
 from aggpipe.plan.cursor import Cursor
+from aggpipe.values.canonical import canonical
 from aggpipe.values.types import Document
 
 Keys: TypeAlias = str | Mapping[str, Any] | Sequence[str | tuple[str, Any]]
@@ -24,48 +25,43 @@ def key_document(keys: Keys, direction: Any = None) -> Document:
     return dict((key, 1) if isinstance(key, str) else key for key in keys)
 
 
+def projection_document(projection: Projection | None) -> Document | None:
+    """A projection, or a list of the fields to keep, as a canonical document."""
+    if projection is not None and not isinstance(projection, Mapping):
+        projection = dict.fromkeys(projection or ["_id"], 1)
+    return canonical(projection)  # type: ignore[no-any-return]
+
+
 class FindCursor(Iterator[Document]):
     """The result of `find`. Its sort, skip and limit can be set until it is first read."""
 
-    def __init__(
-        self,
-        run: Callable[[list[Document]], Cursor],
-        query: Mapping[str, Any],
-        projection: Projection | None,
-    ) -> None:
+    def __init__(self, run: Callable[..., Cursor]) -> None:
+        """`run` takes the keywords `sort`, `skip` and `limit`."""
         self._run = run
-        if projection is not None and not isinstance(projection, Mapping):
-            projection = dict.fromkeys(projection or ["_id"], 1)
-        self._stages = {
-            "$match": query,
-            "$sort": {},
-            "$skip": 0,
-            "$limit": 0,
-            "$project": projection,
-        }
+        self._options: dict[str, Any] = {"sort": {}, "skip": 0, "limit": 0}
         self._cursor: Cursor | None = None
 
-    def _set(self, stage: str, argument: Any) -> Self:
+    def _set(self, option: str, argument: Any) -> Self:
         if self._cursor is not None:
             raise InvalidOperation("cannot set options after the cursor has been read")
-        self._stages[stage] = argument
+        self._options[option] = argument
         return self
 
     def sort(self, key_or_list: Keys, direction: Any = None) -> Self:
         """Sorts by one field, or by a list of fields and directions."""
-        return self._set("$sort", key_document(key_or_list, direction))
+        return self._set("sort", key_document(key_or_list, direction))
 
     def skip(self, skip: int) -> Self:
         """Leaves out the first documents."""
-        return self._set("$skip", skip)
+        return self._set("skip", skip)
 
     def limit(self, limit: int) -> Self:
         """Gives at most this many documents; 0 means all."""
-        return self._set("$limit", abs(limit))
+        return self._set("limit", abs(limit))
 
     def __next__(self) -> Document:
         if self._cursor is None:
-            self._cursor = self._run([{name: spec} for name, spec in self._stages.items() if spec])
+            self._cursor = self._run(**self._options)
         return next(self._cursor)
 
     def to_list(self, length: int | None = None) -> list[Document]:

@@ -1,27 +1,31 @@
-"""Indexes. A unique one is a hash table; the others are only recorded, for `$geoNear` to find."""
+"""Indexes. A unique one is a hash table; the others only refuse what the server's would."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, MutableMapping, Sequence
+from copy import copy
 from itertools import product
 from typing import Final
 
 from bson import Regex
 
 from aggpipe.columns.sorting import index_keys
-from aggpipe.errors import AggregationError
+from aggpipe.errors import BAD_VALUE, AggregationError
 from aggpipe.expressions.env import Env
 from aggpipe.expressions.scope import Scope
 from aggpipe.query.parser import has_operators, parse_query
 from aggpipe.query.predicates import Predicate, reached
 from aggpipe.store.errors import DuplicateKeyError, WriteError
+from aggpipe.store.settings import full_collation
 from aggpipe.values.collation import order_for
 from aggpipe.values.numbers import is_nan
-from aggpipe.values.order import Order
+from aggpipe.values.order import BINARY, Order
 from aggpipe.values.paths import as_position
 from aggpipe.values.specs import Options
-from aggpipe.values.types import MISSING, Document, Value, brief, is_number, is_true, or_null
+from aggpipe.values.types import MISSING, Document, Value, brief, is_number, is_true
 
+ID_INDEX: Final = "_id_"
+INDEX_NOT_FOUND: Final = 27
 CANNOT_CREATE_INDEX: Final = 67
 _KINDS: Final = ("2d", "2dsphere", "hashed", "text")
 _OPTIONS: Final = (
@@ -30,58 +34,127 @@ _OPTIONS: Final = (
     *("weights", "default_language", "language_override", "textIndexVersion"),
     *("wildcardProjection", "storageEngine"),
 )
+_FILTER_OPERATORS: Final = (
+    "$eq",
+    "$gt",
+    "$gte",
+    "$lt",
+    "$lte",
+    "$in",
+    "$type",
+    "$geoWithin",
+    "$all",
+)
 _MAX_LOOKUPS: Final = 10_000
 
 
 class Index:
-    def __init__(self, spec: Document) -> None:
+    def __init__(self, spec: Document, default_order: Order = BINARY) -> None:
         """`spec` is as in the createIndexes command."""
         options = Options(spec, "an index", ["key"], _OPTIONS, unknown=197, missing=9)
         self.key = _checked_key(options.document("key"))
         self.name = options.text(
             "name", "_".join(f"{name}_{way}" for name, way in self.key.items())
         )
-        self.spec = {"v": 2, "key": self.key, "name": self.name, **options}
-        self.unique = is_true(options.get("unique")) or self.name == "_id_"
+        if self.name in ("", "*"):
+            raise AggregationError(
+                BAD_VALUE if self.name else CANNOT_CREATE_INDEX,
+                f"{self.name!r} cannot name an index",
+            )
+        self.is_id = self.key == {"_id": 1}
+        if self.is_id and (
+            extra := options.keys() - {"key", "name", "v", "collation", "background"}
+        ):
+            raise AggregationError(197, f"the index on _id cannot have the option {min(extra)!r}")
+        self.unique = self.is_id or is_true(options.get("unique"))
         if self.unique and "hashed" in self.key.values():
             raise AggregationError(16764, "a hashed index cannot be unique")
         self.paths = [tuple(name.split(".")) for name in self.key]
-        self.order = order_for(options.get("collation"))
+        self.order = order_for(options["collation"]) if "collation" in options else default_order
         self.sparse = is_true(options.get("sparse"))
         self.filter: Predicate | None = None
         if "partialFilterExpression" in options:
             if self.sparse:
                 raise AggregationError(CANNOT_CREATE_INDEX, "an index cannot be sparse and partial")
-            self.filter = parse_query(
-                options.document("partialFilterExpression"), Scope(self.order)
-            )
-        self.rows: dict[Hashable, int] = {}
+            query = options.document("partialFilterExpression")
+            self.filter = parse_query(query, Scope(self.order))
+            _check_filter(query)
+        if "expireAfterSeconds" in options:
+            _check_expiry(options["expireAfterSeconds"], self.key)
+        self.spec = _described(self.name, options, self.order)
+        # Its fields may not lie in two different arrays.
+        self.is_compound = len(self.key) > 1 and all(map(is_number, self.key.values()))
+        self.rows: MutableMapping[Hashable, int] = {}
+
+    def with_rows(self, rows: MutableMapping[Hashable, int]) -> Index:
+        """The same index over other documents."""
+        index = copy(self)
+        index.rows = rows
+        return index
+
+    def sorts_as(self, order: Order) -> bool:
+        return full_collation(order) == full_collation(self.order)
+
+    def is_named_by(self, name_or_key: Value) -> bool:
+        if type(name_or_key) is dict:
+            return BINARY.equal(name_or_key, self.spec["key"])
+        return bool(name_or_key == self.name)
+
+    def repeats(self, other: Index) -> bool:
+        """Whether the other is this very index. Refuses one that cannot stand beside it."""
+        if self.is_id and other.is_id:
+            return True
+        same = self._signature() == other._signature()
+        if other.name == self.name and not same:
+            raise AggregationError(86, f"a different index is already named {self.name!r}")
+        if same and (other.name != self.name or other._details() != self._details()):
+            reason = f"the index {other.name!r} is the same but for its name or options"
+            raise AggregationError(85, reason)
+        if not same and "textIndexVersion" in self.spec.keys() & other.spec.keys():
+            raise AggregationError(85, f"there is already a text index, {other.name!r}")
+        return same
+
+    def _signature(self) -> Hashable:
+        parts = [self.spec.get(name) for name in ("key", "partialFilterExpression", "collation")]
+        return BINARY.key(parts), self.unique, self.sparse
+
+    def _details(self) -> list[Value]:
+        return [self.spec.get(name) for name in ("expireAfterSeconds", "weights", "bits")]
+
+    def covers(self, document: Document) -> bool:
+        """Whether a sparse or partial index holds the document."""
+        if self.filter:
+            return self.filter.test(document, Env())
+        return not self.sparse or any(
+            value is not MISSING for path in self.paths for value in reached(document, path)
+        )
 
     def entries(self, document: Document) -> dict[Hashable, Sequence[Value]]:
-        """The keys that a unique index holds for a document, each with the values it stands for."""
-        if self.name == "_id_":
+        """The keys that it holds for a document, each with the values it stands for."""
+        if self.is_id:
             return {self.order.identity(document["_id"]): (document["_id"],)}
-        if self.filter and not self.filter.test(document, Env()):
-            return {}
-        if self.sparse and all(
-            v is MISSING for path in self.paths for v in reached(document, path)
-        ):
+        if not self.covers(document):
             return {}
         try:
             return {self._identity(values): values for values in index_keys(document, self.paths)}
         except AggregationError as error:
             raise WriteError(171 if error.code == 2 else 16746, error.reason) from None
 
+    def check(self, document: Document) -> None:
+        """Refuses a document that a compound index could not hold."""
+        if sum(type(document.get(path[0])) in (list, dict) for path in self.paths) > 1:
+            self.entries(document)
+
     def _identity(self, values: Sequence[Value]) -> Hashable:
         identities = tuple(map(self.order.identity, values))
         return identities if len(identities) > 1 else identities[0]
 
-    def duplicate(self, values: Sequence[Value]) -> DuplicateKeyError:
-        return DuplicateKeyError.of(self.name, self.key, dict(zip(self.key, map(or_null, values))))
+    def duplicate(self, namespace: str, values: Sequence[Value]) -> DuplicateKeyError:
+        return DuplicateKeyError.of(namespace, self.name, self.key, dict(zip(self.key, values)))
 
     def candidates(self, choices: Mapping[str, list[Value]], order: Order) -> list[int] | None:
         """The rows that may have one of the given values in each field, if this index can tell."""
-        usable = self.unique and not self.filter and order.spec == self.order.spec
+        usable = self.unique and not self.filter and self.sorts_as(order)
         if not usable or not self.key.keys() <= choices.keys():
             return None
         if any(as_position(name) is not None for path in self.paths for name in path):
@@ -108,6 +181,50 @@ def _checked_key(key: Document) -> Document:
             reason = f"an index field takes 1, -1 or one of {', '.join(_KINDS)}, not {brief(way)}"
             raise AggregationError(CANNOT_CREATE_INDEX, reason)
     return key
+
+
+def _check_filter(query: Document) -> None:
+    for name, value in query.items():
+        if name in ("$and", "$or"):
+            for inner in value:
+                _check_filter(inner)
+            continue
+        operators = (
+            value if has_operators(value) else {"$regex" if type(value) is Regex else "$eq": 1}
+        )
+        for operator, operand in {name: value}.items() if name[:1] == "$" else operators.items():
+            if operator not in _FILTER_OPERATORS and not (
+                operator == "$exists" and is_true(operand)
+            ):
+                reason = f"a partial index's filter cannot use {brief({operator: operand})}"
+                raise AggregationError(CANNOT_CREATE_INDEX, reason)
+
+
+def _check_expiry(seconds: Value, key: Document) -> None:
+    if not is_number(seconds) or is_nan(seconds) or BINARY.compare(seconds, 0) < 0 or len(key) > 1:
+        reason = "expireAfterSeconds takes a number, zero or more, and an index of one field"
+        raise AggregationError(CANNOT_CREATE_INDEX, reason)
+
+
+def _described(name: str, options: Options, order: Order) -> Document:
+    """With what the server adds when it lists an index."""
+    key = options["key"]
+    spec = {"v": 2, "key": key, "name": name, **options}
+    spec.pop("collation", None)
+    if order.spec:
+        spec["collation"] = full_collation(order)
+    if "2dsphere" in key.values():
+        spec.setdefault("2dsphereIndexVersion", 3)
+    if "text" in key.values():
+        spec["key"] = {}
+        for field, way in key.items():
+            spec["key"] |= {"_fts": "text", "_ftsx": 1} if way == "text" else {field: way}
+        weights = {field: 1 for field, way in key.items() if way == "text" and field != "_fts"}
+        spec["weights"] = dict(sorted((weights | options.document("weights")).items()))
+        spec.setdefault("default_language", "english")
+        spec.setdefault("language_override", "language")
+        spec.setdefault("textIndexVersion", 3)
+    return spec
 
 
 def equalities(clauses: Iterable[Predicate]) -> dict[str, list[Value]]:

@@ -1,49 +1,74 @@
-"""`$merge` into a table."""
+"""`$merge` into a stored collection, as the updates that the server makes of it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from typing import TYPE_CHECKING, Final
 
 from bson import ObjectId
 
 from aggpipe.errors import AggregationError
 from aggpipe.stages.catalog import MergeRule
 from aggpipe.stages.context import Context
-from aggpipe.store.indexes import Index
+from aggpipe.store.indexes import ID_INDEX, Index
 from aggpipe.store.table import Table
-from aggpipe.values.paths import dotted
+from aggpipe.updates.forms import in_place_of, parse_update
+from aggpipe.values.paths import dotted, follow
 from aggpipe.values.types import Document, brief
+
+if TYPE_CHECKING:
+    from aggpipe.store.storage import Stored
+
+_OPERATORS: Final = {"merge": "$set", "keepExisting": "$setOnInsert"}
 
 
 def _index_for(table: Table, rule: MergeRule) -> Index:
     if rule.on in (None, (("_id",),)):
-        return table.indexes["_id_"]
+        return table.indexes[ID_INDEX]
     for index in table.indexes.values():
-        same_order = index.order.spec == rule.order.spec
-        if (
-            index.unique
-            and not index.filter
-            and same_order
-            and set(index.paths) == set(rule.on or ())
-        ):
+        usable = index.unique and not index.filter and index.sorts_as(rule.order)
+        if usable and set(index.paths) == set(rule.on or ()):
             return index
     fields = ", ".join(map(dotted, rule.on or ()))
     raise AggregationError(51183, f"'on' needs a unique index on exactly these fields: {fields}")
 
 
-def merge_into(table: Table, documents: Iterable[Document], rule: MergeRule, ctx: Context) -> None:
-    index = _index_for(table, rule)
-    for new in documents:
+def _matching_row(table: Table, index: Index, new: Document) -> int | None:
+    ((key, values),) = index.entries(new).items()
+    row = index.rows.get(key)
+    if row is None or index.sorts_as(table.settings.order):
+        return row
+    # The server looks with the target's own collation, whatever the index has.
+    wanted = table.settings.order.key(list(values))
+    held = index.entries(table[row])[key]
+    return row if table.settings.order.key(list(held)) == wanted else None
+
+
+class Merger:
+    def __init__(self, target: Stored, rule: MergeRule, ctx: Context) -> None:
+        self._target, self._rule, self._ctx = target, rule, ctx
+        with target.storage.lock:
+            _index_for(target.storage.for_reading(target.name), rule)
+
+    def merge(self, new: Document) -> None:
+        """Writes one result. The lock must be held."""
+        target, rule, ctx = self._target, self._rule, self._ctx
+        table = target.storage.for_reading(target.name)
+        index = _index_for(table, rule)
         if "_id" not in new and ("_id",) in index.paths:
             new = {"_id": ObjectId(), **new}
         rule.check_key(new, index.paths)
-        ((key, values),) = index.entries(new).items()
-        row = index.rows.get(key)
-        if row is None and rule.when_not_matched == "fail":
-            raise AggregationError(
-                13113, f"the target has no document with the key {brief(values)}"
+        key = {dotted(path): {"$eq": follow(new, path)} for path in index.paths}
+        row = None if rule.when_matched == "fail" else _matching_row(table, index, new)
+        operator = _OPERATORS.get(rule.when_matched)
+        update = parse_update({operator: new}, [], key, rule.scope) if operator else None
+        if row is not None:
+            old = table[row]
+            new = (
+                update.apply(old, ctx) if update else in_place_of(old, rule.combine(old, new, ctx))
             )
-        if (row is None and rule.when_not_matched == "insert") or rule.when_matched == "fail":
-            table.insert(new)
-        elif row is not None and rule.when_matched != "keepExisting":
-            table.replace(row, rule.combine(table[row], new, ctx))
+            table.replace(row, new, target.validate)
+        elif rule.when_not_matched == "insert":
+            new = update.upserted(ctx) if update else new
+            target.storage.for_writing(target.name).insert(new, target.validate)
+        elif rule.when_not_matched == "fail":
+            raise AggregationError(13113, f"the target has no document that matches {brief(key)}")

@@ -1,9 +1,11 @@
-"""A database's tables, and their use as the sources and targets of pipelines."""
+"""Databases of tables, and their use as the sources and targets of pipelines."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Literal
 
 from aggpipe.columns.base import Column, slices
 from aggpipe.errors import INVALID_NAMESPACE, NAMESPACE_NOT_FOUND, AggregationError
@@ -11,68 +13,171 @@ from aggpipe.stages.base import Needs, Pipeline
 from aggpipe.stages.catalog import MergeRule, Source, Target
 from aggpipe.stages.context import Batches, Context
 from aggpipe.stages.match import Match
-from aggpipe.store.merging import merge_into
-from aggpipe.store.table import Table
-from aggpipe.values.types import Document, brief
+from aggpipe.store.changes import Change, CollectionChange, Listener
+from aggpipe.store.merging import Merger
+from aggpipe.store.table import Table, patiently
+from aggpipe.values.types import Document, Value, brief
 
 
-def check_collection_name(name: str) -> str:
+def check_collection_name(name: Value) -> str:
     if type(name) is not str or not name or name[0] == "." or "$" in name or "\0" in name:
         raise AggregationError(INVALID_NAMESPACE, f"{brief(name)} cannot name a collection")
     return name
 
 
-class Storage:
-    """The tables of one database, behind one lock. Readers hold it only to take a snapshot."""
+def check_database_name(name: Value) -> str:
+    if type(name) is not str or not 0 < len(name) < 64 or set(name) & set('/\\. "$\0'):
+        raise AggregationError(INVALID_NAMESPACE, f"{brief(name)} cannot name a database")
+    return name
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+
+class Instance:
+    """Databases behind one lock, so that a pipeline or a transaction can span them."""
+
+    def __init__(self) -> None:
         self.lock = threading.RLock()
+        self.listeners: list[Listener] = []
+        self.databases: dict[str, Storage] = {}
+
+    def database(self, name: str) -> Storage:
+        with self.lock:
+            if name not in self.databases:
+                self.databases[name] = Storage(check_database_name(name), self)
+            return self.databases[name]
+
+
+class Storage:
+    """The tables of one database. Readers hold its lock only to take a snapshot.
+
+    Methods that give or take a table need the lock to be held.
+    """
+
+    in_transaction = False
+
+    def __init__(self, name: str, instance: Instance | None = None) -> None:
+        """Without an instance it stands alone, and cannot write to another database."""
+        self.name, self._instance = name, instance
+        self.lock = instance.lock if instance else threading.RLock()
+        self._listeners = instance.listeners if instance else []
         self.tables: dict[str, Table] = {}
 
+    def subscribe(self, listener: Listener) -> Callable[[], None]:
+        """Reports each committed change from now on, and returns the function that stops that.
+
+        The listener is called just after the change, with the lock held. It may read, but must
+        not write or raise. Hold the lock to subscribe and take a snapshot at the same moment.
+        """
+
+        def relay(change: Change) -> None:
+            if change.database == self.name:
+                listener(change)
+
+        def unsubscribe() -> None:
+            with self.lock:
+                if relay in self._listeners:
+                    self._listeners.remove(relay)
+
+        with self.lock:
+            self._listeners.append(relay)
+        return unsubscribe
+
+    def get(self, name: str) -> Table | None:
+        return self.tables.get(name)
+
     def for_reading(self, name: str) -> Table:
-        return self.tables[name] if name in self.tables else Table()
+        """A collection that does not exist is empty."""
+        table = self.get(name)
+        return Table(self.name, name) if table is None else table
 
     def for_writing(self, name: str) -> Table:
-        return self.tables[name] if name in self.tables else self.tables.setdefault(name, Table())
+        """A collection that does not exist is created."""
+        if (table := self.get(name)) is None:
+            self.put(name, table := Table(self.name, name), "create")
+        return table
+
+    def exclusively(self, name: str) -> Table | None:
+        """A table whose name, indexes or options may be changed, once no transaction uses it."""
+        while (table := self.get(name)) is not None and table.users:
+            next(iter(table.users)).outlast()
+        return table
+
+    def put(
+        self,
+        name: str,
+        table: Table | None,
+        kind: Literal["create", "drop", "rename", "replace", "alter"],
+    ) -> None:
+        """The one place where a name comes to stand for another table, or for none."""
+        old = self.tables.get(name)
+        if old is not None:
+            old.listeners = ()
+        if table is None:
+            del self.tables[name]
+        else:
+            table.database, table.name, table.listeners = self.name, name, self._listeners
+            self.tables[name] = table
+        for listener in tuple(self._listeners):
+            listener(CollectionChange(self.name, name, kind, old, table))
 
     def names(self) -> list[str]:
         with self.lock:
             return list(self.tables)
 
-    def source(self, name: str) -> Stored:
-        return Stored(self, check_collection_name(name))
+    def source(self, name: str, validate: bool = True) -> Stored:
+        return Stored(self, check_collection_name(name), validate)
 
-    def target(self, name: str, database: str | None) -> Target:
-        if database not in (None, self.name):
+    def sibling(self, database: str | None) -> Storage:
+        """Another database, or this one."""
+        if database is None or database == self.name:
+            return self
+        if self._instance is None:
             reason = f"cannot write to the database {brief(database)} from {brief(self.name)}"
             raise AggregationError(NAMESPACE_NOT_FOUND, reason)
-        return self.source(name)
+        return self._instance.database(database)
+
+    def target(self, name: str, database: str | None) -> Target:
+        return self.sibling(database).source(name)
+
+
+class Unvalidated:
+    """A database as the home of a pipeline whose writes bypass validators."""
+
+    def __init__(self, storage: Storage) -> None:
+        self._storage, self.names, self.source = storage, storage.names, storage.source
+
+    def target(self, name: str, database: str | None) -> Target:
+        return self._storage.sibling(database).source(name, validate=False)
 
 
 class Snapshot(Source):
     """A collection as it was at one moment."""
 
-    def __init__(self, batches: Sequence[Column], description: str) -> None:
-        self._batches, self.description = batches, description
+    def __init__(
+        self, batches: Sequence[Column], description: str, indexes: Sequence[Document]
+    ) -> None:
+        self._batches, self.description, self._indexes = batches, description, indexes
 
     def read(self, needs: Needs, ctx: Context) -> Batches:
         for batch in self._batches:
             yield from slices(batch, ctx.tuning.column_rows)
 
+    def indexes(self) -> Sequence[Document]:
+        return self._indexes
+
 
 class Stored(Source):
     """A collection by name, which need not exist yet."""
 
-    def __init__(self, storage: Storage, name: str) -> None:
-        self.home = self._storage = storage
-        self._name, self.description = name, f"the collection {name!r}"
+    def __init__(self, storage: Storage, name: str, validate: bool = True) -> None:
+        self.home = self.storage = storage
+        self.name, self.description = name, f"the collection {name!r}"
+        self.validate = validate  # whether what is written to it must satisfy its validator
 
     def _snapshot(self, first: object = None) -> Snapshot:
         filtered = (first.clauses, first.scope.order) if isinstance(first, Match) else ()
-        with self._storage.lock:
-            found = self._storage.for_reading(self._name).snapshot(*filtered)
-        return Snapshot([batch for _, batch in found], self.description)
+        with self.storage.lock:
+            found = self.storage.for_reading(self.name).snapshot(*filtered)
+            return Snapshot([batch for _, batch in found], self.description, self.indexes())
 
     def read(self, needs: Needs, ctx: Context) -> Batches:
         return self._snapshot().read(needs, ctx)
@@ -81,26 +186,31 @@ class Stored(Source):
         return self._snapshot(*stages[:1]).plan(stages, later)
 
     def indexes(self) -> Sequence[Document]:
-        with self._storage.lock:
-            return [index.spec for index in self._storage.for_reading(self._name).indexes.values()]
+        with self.storage.lock:
+            return [index.spec for index in self.storage.for_reading(self.name).indexes.values()]
+
+    def default_collation(self) -> Document | None:
+        with self.storage.lock:
+            table = self.storage.get(self.name)
+            return None if table is None else table.settings.order.spec
 
     def as_target(self) -> Target:
         return self
 
     def replace_all(self, pages: Iterable[list[Document]], ctx: Context) -> None:
-        with self._storage.lock:
-            table = self._storage.for_reading(self._name).emptied()
+        with self.storage.lock:
+            table = self.storage.for_reading(self.name).emptied()
         for page in pages:
             for document in page:
-                table.insert(document)
-        with self._storage.lock:
-            for index in self._storage.for_reading(self._name).emptied().indexes.values():
-                table.add_index(index)  # one may have been made meanwhile
-            self._storage.tables[self._name] = table
+                table.insert(document, self.validate)
+        with self.storage.lock:
+            if (old := self.storage.exclusively(self.name)) is not None:
+                table.add_indexes(old.emptied().indexes.values())  # some may be new meanwhile
+            self.storage.put(self.name, table, "replace")
 
     def merge(self, pages: Iterable[list[Document]], rule: MergeRule, ctx: Context) -> None:
-        with self._storage.lock:
-            merge_into(self._storage.for_reading(self._name), [], rule, ctx)  # checks the rule
+        merger = Merger(self, rule, ctx)
         for page in pages:
-            with self._storage.lock:
-                merge_into(self._storage.for_writing(self._name), page, rule, ctx)
+            with self.storage.lock:
+                for document in page:
+                    patiently(partial(merger.merge, document))

@@ -2,56 +2,111 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from itertools import count
-from typing import Final
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, count
+from typing import TYPE_CHECKING, Final, TypeAlias, TypeVar
+from uuid import UUID, uuid4
 
-from bson import ObjectId, Regex
+from bson import ObjectId, Regex, Timestamp
 
 from aggpipe.columns.base import DOCUMENTS_ONLY, Objects
-from aggpipe.errors import AggregationError
+from aggpipe.errors import OVERFLOW, AggregationError
 from aggpipe.expressions.env import Env, Frame
+from aggpipe.lazy import lazy
 from aggpipe.query.predicates import Predicate, all_of
-from aggpipe.store.errors import InvalidDocumentError, WriteError
-from aggpipe.store.indexes import Index, equalities
+from aggpipe.store.changes import DocumentChange, Listener
+from aggpipe.store.errors import TOO_LARGE, InvalidDocumentError, WriteError
+from aggpipe.store.indexes import CANNOT_CREATE_INDEX, ID_INDEX, Index, equalities
+from aggpipe.store.settings import DEFAULTS, Settings
+from aggpipe.updates.operators import next_timestamp
 from aggpipe.values.encoding import MAX_DOCUMENT_BYTES, to_bson
 from aggpipe.values.order import BINARY, Order
-from aggpipe.values.types import Document, brief, describe
+from aggpipe.values.types import Document, Value, brief, describe
+
+if TYPE_CHECKING:
+    from aggpipe.store.transactions import Transaction
 
 CHUNK_ROWS: Final = 32768
-_ID_INDEX: Final = {"key": {"_id": 1}, "name": "_id_"}
+MAX_INDEXES: Final = 64
+MAX_STORED_DEPTH: Final = 180
+_LEVEL_BYTES: Final = 7  # the least that one level of nesting takes
+_NO_TIME: Final = Timestamp(0, 0)
+_NO_TIME_BYTES: Final = bytes(9)  # the end of its name, and its value
+
+T = TypeVar("T")
+Rows: TypeAlias = tuple[list[int], Objects]  # documents, and the row number of each
+# The keys that a unique index holds for a document, before and after a write.
+Move: TypeAlias = tuple[Index, Mapping[Hashable, object], Mapping[Hashable, Sequence[Value]]]
 
 
-def storable(document: Document) -> Document:
-    """A canonical document with an `_id` in front, or the error that storing it would give."""
+class Blocked(Exception):
+    """A write must wait for a transaction to end, and then start again."""
+
+    def __init__(self, holder: Transaction) -> None:
+        self.holder = holder
+
+
+def patiently(write: Callable[[], T]) -> T:
+    """Does a write, with the lock held, once no open transaction stands in its way."""
+    while True:
+        try:
+            return write()
+        except Blocked as blocked:
+            blocked.holder.outlast()
+
+
+def _check_id(identifier: Value) -> None:
+    if type(identifier) is not dict:
+        raise WriteError(53, f"an _id may not be {describe(identifier)}")
+    if any(name[:1] == "$" for name in identifier.keys() - {"$ref", "$id", "$db"}):
+        reason = f"an _id may not hold a field that starts with '$': {brief(identifier)}"
+        raise WriteError(52, reason)
+
+
+def _check_depth(document: Document) -> None:
+    level: list[Value] = [document]
+    for _ in range(MAX_STORED_DEPTH):
+        children = chain.from_iterable([v.values() if type(v) is dict else v for v in level])
+        if not (level := [v for v in children if type(v) is dict or type(v) is list]):
+            return
+    raise WriteError(OVERFLOW, f"a stored document may be {MAX_STORED_DEPTH} levels deep at most")
+
+
+def storable(document: Document) -> tuple[Document, bytes]:
+    """A canonical document with an `_id` in front, and its BSON; or the error of storing it."""
     if next(iter(document), None) != "_id":
         document = {"_id": document["_id"] if "_id" in document else ObjectId(), **document}
-    identifier = document["_id"]
-    if type(identifier) in (list, Regex):
-        raise WriteError(53, f"an _id may not be {describe(identifier)}")
-    if type(identifier) is dict and any(
-        name[:1] == "$" for name in identifier.keys() - {"$ref", "$id", "$db"}
-    ):
-        raise WriteError(
-            52, f"an _id may not hold a field that starts with '$': {brief(identifier)}"
-        )
+    if type(document["_id"]) in (list, Regex, dict):
+        _check_id(document["_id"])
     try:
-        size = len(to_bson(document))
+        data = to_bson(document)
     except AggregationError as error:
         raise InvalidDocumentError(error.code or 0, error.reason) from None
-    if size > MAX_DOCUMENT_BYTES:
-        raise WriteError(10334, f"the document takes {size:,} bytes, but the limit is 16 MB")
-    return document
+    if len(data) > MAX_STORED_DEPTH * _LEVEL_BYTES:
+        if len(data) > MAX_DOCUMENT_BYTES:
+            reason = f"the document takes {len(data):,} bytes, but the limit is 16 MB"
+            raise WriteError(TOO_LARGE, reason)
+        if data.count(3) + data.count(4) >= MAX_STORED_DEPTH:  # the tags of object and array
+            _check_depth(document)
+    return document, data
+
+
+def stamped(document: Document) -> Document:
+    """With the current time in each top-level field, but `_id`, that holds an empty timestamp."""
+    empty = [
+        k for k, v in document.items() if type(v) is Timestamp and v == _NO_TIME and k != "_id"
+    ]
+    return document | {name: next_timestamp() for name in empty} if empty else document
 
 
 def stored_batch(documents: list[Document], resident: bool = False) -> Objects:
     return Objects(documents, borrowed=True, resident=resident, types=DOCUMENTS_ONLY)
 
 
-class _Chunk:
+class Chunk:
     def __init__(self) -> None:
         self.documents: dict[int, Document] = {}
-        self._frozen: tuple[list[int], Objects] | None = None
+        self._frozen: Rows | None = None
 
     def set(self, row: int, document: Document | None) -> None:
         self._frozen = None
@@ -60,11 +115,13 @@ class _Chunk:
         else:
             self.documents[row] = document
 
-    def frozen(self) -> tuple[list[int], Objects]:
+    def frozen(self) -> Rows:
         """Its rows and documents as they are now. Later writes do not change these."""
         if self._frozen is None:
-            batch = stored_batch(list(self.documents.values()), resident=True)
-            self._frozen = list(self.documents), batch
+            rows = list(self.documents)
+            if rows != (in_order := sorted(rows)):  # a transaction's rows arrive late
+                self.documents = {row: self.documents[row] for row in in_order}
+            self._frozen = in_order, stored_batch(list(self.documents.values()), resident=True)
         return self._frozen
 
 
@@ -74,93 +131,156 @@ class Table:
     Its database's lock must be held to use it.
     """
 
-    def __init__(self) -> None:
-        self._chunks: dict[int, _Chunk] = {}
-        self._row_numbers = count()
-        self.indexes = {"_id_": Index(_ID_INDEX)}
+    def __init__(self, database: str, name: str, settings: Settings = DEFAULTS) -> None:
+        self.database, self.name, self.settings = database, name, settings
+        self.chunks: dict[int, Chunk] = {}
+        self.row_numbers = count()
+        self.listeners: Sequence[Listener] = ()  # none until it is part of a database
+        self.users: set[Transaction] = set()  # the open transactions that have read or written it
+        self.claims: dict[Hashable, Transaction] = {}  # the rows and unique keys they have written
+        self.set_indexes([Index({"key": {"_id": 1}, "name": ID_INDEX}, settings.order)])
+
+    @lazy
+    def uuid(self) -> UUID:
+        return uuid4()
+
+    @property
+    def namespace(self) -> str:
+        return f"{self.database}.{self.name}"
 
     def __len__(self) -> int:
-        return len(self.indexes["_id_"].rows)
+        return len(self.indexes[ID_INDEX].rows)
 
     def __getitem__(self, row: int) -> Document:
-        return self._chunks[row // CHUNK_ROWS].documents[row]
+        return self.chunks[row // CHUNK_ROWS].documents[row]
+
+    def row_of(self, identifier: Value) -> int:
+        index = self.indexes[ID_INDEX]
+        return index.rows[index.order.identity(identifier)]
 
     def items(self) -> Iterator[tuple[int, Document]]:
-        for chunk in self._chunks.values():
-            yield from chunk.documents.items()
+        for rows, batch in self.snapshot():
+            yield from zip(rows, batch.raw())
 
     def emptied(self) -> Table:
-        """A new table with the same indexes."""
-        table = Table()
-        table.indexes = {name: Index(index.spec) for name, index in self.indexes.items()}
+        """A new table with the same options and indexes."""
+        table = Table(self.database, self.name, self.settings)
+        table.set_indexes(index.with_rows({}) for index in self.indexes.values())
         return table
 
-    def insert(self, document: Document) -> Document:
+    def insert(self, document: Document, validate: bool = True) -> Document:
         """Stores a canonical document, which becomes the table's own, and returns it as stored."""
-        document = storable(document)
-        self._write(next(self._row_numbers), None, document)
+        document, data = storable(document)
+        if _NO_TIME_BYTES in data:
+            document = stamped(document)
+        if validate:
+            self.settings.validate(None, document)
+        self._write(next(self.row_numbers), None, document)
         return document
 
-    def replace(self, row: int, document: Document) -> bool:
-        """Keeps the old `_id`, and says whether anything changed."""
-        old = self[row]
-        document = storable(document if "_id" in document else {"_id": old["_id"], **document})
-        if not BINARY.equal(old["_id"], document["_id"]):
-            raise WriteError(66, f"the _id {brief(old['_id'])} may not be changed")
-        if changed := to_bson(old) != to_bson(document):
+    def replace(self, row: int, document: Document, validate: bool = True) -> bool:
+        """Says whether anything changed. The document must have an `_id` equal to the old one."""
+        old, (document, data) = self[row], storable(document)
+        if changed := to_bson(old) != data:
+            if validate:
+                self.settings.validate(old, document)
             self._write(row, old, document)
         return changed
 
     def delete(self, row: int) -> None:
         self._write(row, self[row], None)
 
+    def moves(self, old: Document | None, new: Document | None) -> list[Move]:
+        return [
+            (index, index.entries(old) if old else {}, index.entries(new) if new else {})
+            for index in self._unique
+        ]
+
     def _write(self, row: int, old: Document | None, new: Document | None) -> None:
         """The one place where a document changes. If it fails, nothing has."""
-        unique = [(ix, ix.entries(new) if new else {}) for ix in self.indexes.values() if ix.unique]
-        for index, entries in unique:
-            for key, values in entries.items():
-                if index.rows.get(key, row) != row:
-                    raise index.duplicate(values)
-        for index, entries in unique:
-            for key in index.entries(old) if old else ():
+        moves = self.moves(old, new)
+        for index in self._compound if new else ():
+            index.check(new or {})
+        if self.users:
+            self._claim(claims_of(row, moves))
+        for index, _, entries in moves:
+            for key in entries:
+                if index.rows.get(key) not in (None, row):
+                    raise index.duplicate(self.namespace, entries[key])
+        for index, before, entries in moves:
+            for key in before:
                 del index.rows[key]
-            index.rows.update(dict.fromkeys(entries, row))
+            for key in entries:
+                index.rows[key] = row
+        self._store(row, new)
+        for listener in self.listeners:
+            listener(DocumentChange(self.database, self.name, row, old, new))
+
+    def _claim(self, claims: list[Hashable]) -> None:
+        for claim in claims:
+            if claim in self.claims:
+                raise Blocked(self.claims[claim])
+
+    def _store(self, row: int, document: Document | None) -> None:
         number = row // CHUNK_ROWS
-        chunk = self._chunks.get(number) or self._chunks.setdefault(number, _Chunk())
-        chunk.set(row, new)
+        chunk = self.chunks.get(number) or self.chunks.setdefault(number, Chunk())
+        chunk.set(row, document)
         if not chunk.documents:
-            del self._chunks[number]
+            del self.chunks[number]
 
-    def add_index(self, index: Index) -> str:
-        """Builds an index, unless the same one is there, and returns its name."""
-        for other in self.indexes.values():
-            same_key = list(other.key.items()) == list(index.key.items())
-            if same_key and (other.spec == index.spec or other.name == "_id_"):
-                return index.name
-            if other.name == index.name:
-                raise AggregationError(86, f"a different index is already named {index.name!r}")
-            if same_key and other.spec | {"name": index.name} == index.spec:
-                raise AggregationError(85, f"this index already exists, as {other.name!r}")
-        for row, document in self.items() if index.unique else ():
+    def set_indexes(self, indexes: Iterable[Index]) -> None:
+        """They must be built already."""
+        self.indexes = {index.name: index for index in indexes}
+        self._unique = [index for index in self.indexes.values() if index.unique]
+        self._compound = [i for i in self.indexes.values() if i.is_compound and not i.unique]
+
+    def lacks(self, indexes: Iterable[Index]) -> list[Index]:
+        """Those of the indexes that it does not have. Refuses any that clash."""
+        known = list(self.indexes.values())
+        for index in indexes:
+            if not any(map(index.repeats, sorted(known, key=lambda i: i.name != index.name))):
+                known.append(index)
+        if len(known) > MAX_INDEXES:
+            reason = f"a collection may have at most {MAX_INDEXES} indexes"
+            raise AggregationError(CANNOT_CREATE_INDEX, reason)
+        return known[len(self.indexes) :]
+
+    def add_indexes(self, indexes: Iterable[Index]) -> None:
+        """Builds those that it lacks: all of them, or none."""
+        added = self.lacks(indexes)
+        for index in added:
+            self._build(index)
+        self.set_indexes([*self.indexes.values(), *added])
+
+    def _build(self, index: Index) -> None:
+        for row, document in self.items() if index.unique or index.is_compound else ():
             for key, values in index.entries(document).items():
-                if index.rows.setdefault(key, row) != row:
-                    raise index.duplicate(values)
-        self.indexes[index.name] = index
-        return index.name
+                if index.unique and index.rows.setdefault(key, row) != row:
+                    raise index.duplicate(self.namespace, values)
 
-    def snapshot(
-        self, clauses: Sequence[Predicate] = (), order: Order = BINARY
-    ) -> list[tuple[list[int], Objects]]:
+    def snapshot(self, clauses: Sequence[Predicate] = (), order: Order = BINARY) -> list[Rows]:
         """Row numbers and batches of all documents, or of fewer if an index rules some out."""
         choices = equalities(clauses)
-        for index in self.indexes.values() if choices else ():
+        for index in self._unique if choices else ():
             if (rows := index.candidates(choices, order)) is not None:
                 return [(rows, stored_batch([self[row] for row in rows]))]
-        return [chunk.frozen() for chunk in self._chunks.values()]
+        return self._everything()
+
+    def _everything(self) -> list[Rows]:
+        return [self.chunks[number].frozen() for number in sorted(self.chunks)]
 
     def find(self, clauses: Sequence[Predicate], order: Order, env: Env) -> Iterator[int]:
         """The rows that matched when the search began."""
         predicate = all_of(clauses)
         for rows, batch in self.snapshot(clauses, order):
-            for position in predicate.matching_rows(Frame(batch, env)).tolist():
-                yield rows[position]
+            if predicate.can_raise:  # a later document's error must not stop an earlier write
+                yield from (row for row, d in zip(rows, batch.raw()) if predicate.test(d, env))
+            else:
+                yield from map(
+                    rows.__getitem__, predicate.matching_rows(Frame(batch, env)).tolist()
+                )
+
+
+def claims_of(row: int, moves: Sequence[Move]) -> list[Hashable]:
+    """What a write touches, which no open transaction may have touched."""
+    return [row, *((i.name, key) for i, old, new in moves for key in old.keys() ^ new.keys())]

@@ -166,7 +166,8 @@ def add(sign: int) -> Kernel:
         if amount.is_float or amount.gaps is not None or amount.integer_bound > _MAX_AMOUNT:
             return None
         tags = np.minimum(dates.tags, NULL)
-        return Dates(_without_gaps(dates.data + amount.data * (sign * step), tags), tags).settled()
+        starts = dates.data - calendar.lost_second(dates.data, unit)
+        return Dates(_without_gaps(starts + amount.data * (sign * step), tags), tags).settled()
 
     return kernel
 

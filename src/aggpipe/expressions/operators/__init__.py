@@ -9,6 +9,7 @@ from aggpipe.expressions.operators import (  # noqa: F401
     date_arithmetic,
     date_parts,
     date_text,
+    functions,
     iteration,
     misc,
     objects,

@@ -41,19 +41,21 @@ class FieldKeys(KeyReader):
 
     path: Path
 
-    def __init__(self, path: Path, foreign: bool) -> None:
+    def __init__(self, path: Path, foreign: bool, missing_is_null: bool = True) -> None:
         super().__init__()
+        self._missing_is_null = missing_is_null
         self.path, self._foreign, self.reads = path, foreign, frozenset({path[:1]})
 
     def of_document(self, document: Document) -> Iterable[Value]:
         if self._foreign:
-            return map(or_null, reached(document, self.path))
+            found = reached(document, self.path)
+            return map(or_null, found) if self._missing_is_null else found
         return list(values_at(document, self.path)) or [None]
 
     def keys(self, frame: Frame) -> Keys:
         column = plain_path(frame.documents, self.path)
         if column is not None and list not in column.types:
-            return Keys(np.arange(frame.size), [missing_as_null(column)])
+            return Keys(np.arange(frame.size), [missing_as_null(column) if self._missing_is_null else column])
         return several_keys(select(frame.documents, self.path[:1]).values(), self.of_document)
 
 

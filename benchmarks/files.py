@@ -1,0 +1,102 @@
+"""A grouping over a file, against decoding that file alone, and its memory as the file grows.
+
+python -m benchmarks.files [DOCUMENTS]
+"""
+
+from __future__ import annotations
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+
+import bson
+from bson import json_util
+
+import aggpipe
+from benchmarks.workloads import WORKLOADS, sales
+
+TARGET = 1.3
+DISTINCT = 10_000
+ROUNDS = 5
+JOBS = ("totals_by_store", "pricing_summary")  # the second also reads a date from each document
+
+# Run in a new process. It prints its peak memory above the idle process, in bytes.
+MEMORY = """
+import json, sys, threading, aggpipe, psutil
+process, done = psutil.Process(), threading.Event()
+idle = peak = process.memory_info().rss
+def watch():
+    global peak
+    while not done.wait(0.005):
+        peak = max(peak, process.memory_info().rss)
+threading.Thread(target=watch, daemon=True).start()
+aggpipe.aggregate(sys.argv[1], json.loads(sys.argv[2])).to_list()
+print(peak - idle)
+"""
+
+
+def decode_bson(path: Path) -> None:
+    with path.open("rb") as file:
+        deque(bson.decode_file_iter(file), maxlen=0)
+
+
+def decode_lines(path: Path) -> None:
+    with path.open(encoding="utf-8") as file:
+        deque(map(json.loads, file), maxlen=0)
+
+
+def contents() -> dict[str, bytes]:
+    """What mongodump and mongoexport would write."""
+    documents = [{**sale, "_id": bson.ObjectId()} for sale in sales(DISTINCT)]
+    lines = [json_util.dumps(document, separators=(",", ":")) + "\n" for document in documents]
+    return {".bson": b"".join(map(bson.encode, documents)), ".jsonl": "".join(lines).encode()}
+
+
+def write(path: Path, data: bytes, copies: int) -> None:
+    with path.open("wb") as file:
+        file.writelines([data] * copies)
+
+
+def seconds(action: Callable[..., object], *arguments: object) -> float:
+    start = time.process_time()
+    action(*arguments)
+    return time.process_time() - start
+
+
+def group(path: Path, job: str) -> None:
+    aggpipe.aggregate(path, WORKLOADS[job].pipeline).to_list()
+
+
+def peak_megabytes(path: Path) -> float:
+    command = [sys.executable, "-c", MEMORY, str(path), json.dumps(WORKLOADS[JOBS[0]].pipeline)]
+    return int(subprocess.check_output(command)) / 2**20
+
+
+def main(count: int = 200_000) -> None:
+    copies = max(1, count // DISTINCT)
+    print(f"{copies * DISTINCT:,} documents; best CPU time of {ROUNDS}; target {TARGET}x or less")
+    with tempfile.TemporaryDirectory() as folder:
+        for suffix, data in contents().items():
+            path = Path(folder, "sales" + suffix)
+            decode = decode_bson if suffix == ".bson" else decode_lines
+            write(path, data, copies)
+            for job in JOBS:
+                rounds = [(seconds(decode, path), seconds(group, path, job)) for _ in range(ROUNDS)]
+                alone, whole = map(min, zip(*rounds))
+                print(
+                    f"{suffix:7}{job:17}decoding {alone:.2f} s, grouping {whole:.2f} s: "
+                    f"{whole / alone:.2f}x"
+                )
+            for scale in 1, 5:
+                write(path, data, copies * scale)
+                size = path.stat().st_size / 2**20
+                print(f"{suffix:7}{size:.0f} MB file: peak {peak_megabytes(path):.1f} MB above idle")
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

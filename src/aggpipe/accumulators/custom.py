@@ -1,0 +1,159 @@
+"""`$accumulator`, and the base of all accumulators that call a user's functions."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Final
+
+import numpy as np
+
+from aggpipe.accumulators.base import Accumulator, Aggregate, Groups, accumulator
+from aggpipe.columns.base import Column, Objects, Rows
+from aggpipe.columns.combine import concatenate
+from aggpipe.columns.ranks import run_starts, sorted_rows
+from aggpipe.errors import BAD_VALUE, AggregationError
+from aggpipe.expressions.env import Env
+from aggpipe.expressions.operators.functions import argument_lists
+from aggpipe.expressions.parser import parse_expression
+from aggpipe.expressions.scope import Scope
+from aggpipe.expressions.user_functions import UserFunction, user_function
+from aggpipe.values.size import deep_size
+from aggpipe.values.specs import Options
+from aggpipe.values.types import Value, wrong_type
+
+_MAX_WAITING: Final = 32 << 20
+_ROW_BYTES: Final = 64  # what sorting a waiting row and handing it over will take
+
+
+def runs_by_group(values: Column, ids: Rows) -> tuple[list[int], list[list[Value]]]:
+    """The groups that occur, and the values of each, in order."""
+    rows = sorted_rows([ids])
+    ids, items = ids[rows], values.take(rows).values()
+    starts = run_starts([ids]).nonzero()[0].tolist()
+    return ids[starts].tolist(), [items[a:b] for a, b in zip(starts, [*starts[1:], len(ids)])]
+
+
+class Stepwise(Accumulator):
+    """Lets values wait, so that each state goes to a user's function only now and then."""
+
+    def __init__(self, env: Env) -> None:
+        self.env = env
+        self.states: list[Any] = []
+        self._waiting: list[tuple[Column, Rows]] = []
+        self._waiting_bytes = self._state_bytes = self._measured = 0
+        self._patience = min(_MAX_WAITING, env.budget.limit // 16, env.budget.js_limits.nbytes // 4)
+
+    @abstractmethod
+    def step(self, groups: list[int], runs: list[list[Value]]) -> None:
+        """Updates the states of some groups, each with its run of values."""
+
+    def add_states(self, states: list[Any]) -> None:
+        self.states += states
+        self._state_bytes += deep_size(states)
+
+    def update(self, values: Column, groups: Groups) -> None:
+        values = values.compacted()
+        self._waiting.append((values, groups.ids))
+        self._waiting_bytes += values.nbytes() + _ROW_BYTES * values.size
+        if self._waiting_bytes > self._patience:
+            self.settle()
+
+    def settle(self) -> None:
+        """Brings the states up to date."""
+        if self._waiting:
+            columns, ids = zip(*self._waiting)
+            self._waiting, self._waiting_bytes = [], 0
+            self.step(*runs_by_group(concatenate(columns), np.concatenate(ids)))
+            self._state_bytes = self._measured = deep_size(self.states)
+
+    def took_in(self, state: Column) -> None:
+        """Merged states are seldom larger than their parts, so they are measured now and then."""
+        self._state_bytes += state.nbytes()
+        if self._state_bytes > 2 * self._measured:
+            self._state_bytes = self._measured = deep_size(self.states)
+
+    def state(self, count: int) -> tuple[Rows, Column]:
+        self.settle()
+        return np.arange(count), Objects([(state,) for state in self.states])
+
+    def nbytes(self) -> int:
+        return self._state_bytes + self._waiting_bytes
+
+
+@dataclass(frozen=True)
+class _Functions:
+    init: UserFunction
+    accumulate: UserFunction
+    merge: UserFunction
+    finalize: UserFunction | None = None
+
+
+class Custom(Stepwise):
+    """With Python functions a state may be any object that can be pickled."""
+
+    def __init__(self, functions: _Functions, env: Env) -> None:
+        super().__init__(env)
+        self._functions = functions
+        self._has_rows = bytearray()
+
+    def start(self, settings: Column) -> None:
+        init, rows = self._functions.init, argument_lists(settings.values(), 4544711, "'initArgs'")
+        self.add_states(list(init.call(init.lend(rows), self.env)))
+        self._has_rows += bytes(len(rows))
+
+    def _fold(self, function: UserFunction, groups: list[int], runs: Iterable[Any]) -> None:
+        before = [self.states[group] for group in groups]
+        for group, state in zip(groups, function.fold(before, runs, self.env)):
+            self.states[group], self._has_rows[group] = state, True
+
+    def step(self, groups: list[int], runs: list[list[Value]]) -> None:
+        function = self._functions.accumulate
+        lent = (function.lend(argument_lists(run, 4544712, "'accumulateArgs'")) for run in runs)
+        self._fold(function, groups, lent)
+
+    def merge(self, state: Column, groups: Groups) -> None:
+        self.settle()
+        later: dict[int, list[list[Any]]] = {}
+        for group, (other,) in zip(groups.ids.tolist(), state.raw()):
+            if self._has_rows[group]:
+                later.setdefault(group, []).append([other])
+            else:
+                self.states[group], self._has_rows[group] = other, True
+        self._fold(self._functions.merge, list(later), later.values())
+        self.took_in(state)
+
+    def finish(self, count: int) -> Column:
+        self.settle()
+        results: Iterable[Any] = self.states
+        if finalize := self._functions.finalize:
+            results = finalize.call(([state] for state in self.states), self.env)
+        return Objects(list(self._functions.init.receive(results)))
+
+
+@accumulator("$accumulator")
+def parse_accumulator(spec: Value, scope: Scope) -> Aggregate:
+    """A value that is built up by functions in JavaScript or Python."""
+    required = {"init": 4544707, "accumulate": 4544708, "merge": 4544709, "accumulateArgs": 4544710}
+    optional = ["initArgs", "finalize", "lang"]
+    options = Options(spec, "$accumulator", required, optional, not_object=4544703, unknown=4544706)
+    functions = {
+        name: user_function(options[name], repr(name), not_code=4544702, not_constant=4544701)
+        for name in ("init", "accumulate", "merge", "finalize")
+        if name in options
+    }
+    in_python = functions["init"].is_python
+    if any(function.is_python != in_python for function in functions.values()):
+        raise AggregationError(BAD_VALUE, "its functions must all be JavaScript, or all Python")
+    if options.text("lang", "js", 4544704) not in (("js", "python") if in_python else ("js",)):
+        raise wrong_type(4544705, "'js'", options["lang"], "'lang'")
+    aggregate = Aggregate(
+        parse_expression(options["accumulateArgs"], scope),
+        partial(Custom, _Functions(**functions)),
+        setting=parse_expression(options.get("initArgs", []), scope),
+    )
+    aggregate.pure, aggregate.can_raise = False, True
+    aggregate.portable &= not in_python
+    return aggregate

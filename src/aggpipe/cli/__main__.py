@@ -1,0 +1,5 @@
+"""`python -m aggpipe.cli`."""
+
+from aggpipe.cli import main
+
+main()

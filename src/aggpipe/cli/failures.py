@@ -1,0 +1,93 @@
+"""How a command ends: a short message and a status, without a traceback or a password."""
+
+from __future__ import annotations
+
+import os
+import re
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from typing import Final
+
+import click
+from bson.errors import BSONError
+from pymongo.errors import ConnectionFailure, OperationFailure, PyMongoError
+
+from aggpipe.cli.terminal import visible
+from aggpipe.errors import AggregationError
+
+# As a shell reports a program that one of these signals has ended.
+_INTERRUPTED, _PIPE_CLOSED, _TERMINATED = 130, 141, 143
+
+# The library's messages name its keyword arguments.
+_OPTION_NAMES: Final = {
+    "allow_disk_use=True": "--allow-disk-use",
+    "memory_limit": "--memory-limit",
+    "in collections=": "with --collection",
+}
+_CREDENTIALS: Final = re.compile(r"://(.*@)", re.DOTALL)
+_SECRET_OPTION: Final = re.compile(r"((?:password|token|secret)\w*(?:=|:|%3A))[^&\s]*", re.I)
+
+
+def _without_secrets(message: str, arguments: Sequence[str]) -> str:
+    """A message may quote any argument, such as a URI given in the wrong place."""
+    for argument in arguments:
+        if credentials := _CREDENTIALS.search(argument):
+            for written in credentials[1], repr(credentials[1])[1:-1]:
+                message = message.replace(written, "***@")
+    return _SECRET_OPTION.sub(r"\1***", message) if "://" in message else message
+
+
+def _describe(error: Exception) -> str:
+    match error:
+        case click.UsageError(ctx=click.Context(command_path=command)):
+            return f"{error.format_message()}\nTry '{command} --help'."
+        case click.ClickException():
+            return error.format_message()
+        case AggregationError():
+            message = str(error)
+            for keyword, option in _OPTION_NAMES.items():
+                message = message.replace(keyword, option)
+            return message
+        case OperationFailure(details={"errmsg": message}):
+            return f"the server refused: {message}"
+        case ConnectionFailure():
+            reason = re.split(r" \(configured timeouts|, Timeout: ", str(error))[0]
+            return f"cannot reach the server: {reason}"
+        case OSError(strerror=str(reason)):
+            return f"{error.filename}: {reason}" if error.filename else reason
+    return str(error) or "out of memory"
+
+
+def _discard_output() -> None:
+    """Otherwise Python tries the failed write again as it exits, and reports that."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def exit_status(invoke: Callable[[], None], arguments: Sequence[str]) -> int:
+    """Runs a command, and reports its failure."""
+    # Unwinding, unlike the default, removes a half-written output file.
+    before = signal.signal(signal.SIGTERM, lambda *_: sys.exit(_TERMINATED))
+    try:
+        invoke()
+    except click.exceptions.Exit as done:
+        return done.exit_code
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return error.exit_code
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        _discard_output()
+        return _PIPE_CLOSED
+    except (click.ClickException, PyMongoError, BSONError, OSError, MemoryError) as error:
+        message = visible(_without_secrets(_describe(error), arguments))
+        click.echo(click.style("error: ", fg="red", bold=True) + message, err=True)
+        try:
+            sys.stdout.flush()
+        except OSError:
+            _discard_output()
+        return error.exit_code if isinstance(error, click.ClickException) else 1
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    return 0

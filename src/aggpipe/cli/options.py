@@ -1,0 +1,143 @@
+"""The arguments and options that commands share."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Final, TypeAlias, TypeVar, cast
+
+import click
+
+from aggpipe.api import PipelineLike, RunOptions
+from aggpipe.cli.inputs import STANDARD_INPUT, is_uri, open_source, pipeline_text
+from aggpipe.cli.writing import FORMATS
+from aggpipe.errors import AggregationError
+from aggpipe.plan.text import read_pipeline_text
+from aggpipe.sources.files import Folder
+
+F = TypeVar("F", bound=Callable[..., Any])
+Decorator: TypeAlias = Callable[[F], F]
+
+
+def together(*decorators: Decorator[Any]) -> Decorator[Any]:
+    """Several options as one decorator, listed in this order."""
+
+    def decorate(command: F) -> F:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def document(_context: click.Context, _option: click.Parameter, text: str | None) -> Any:
+    """The callback of an option whose value is a document, written as in a pipeline."""
+    try:
+        match text is None or read_pipeline_text(f"[{text}]").specs:
+            case True:
+                return None
+            case [dict(value)]:
+                return value
+    except AggregationError as error:
+        raise click.BadParameter(str(error)) from None
+    raise click.BadParameter("expected one document, such as '{\"name\": 1}'")
+
+
+# An option here reaches the library as the keyword argument of the same name, if it is given.
+engine_options: Final = together(
+    click.option(
+        "--memory-limit", metavar="SIZE", help="Such as 512MB or 25%.  [default: 10% of memory]"
+    ),
+    click.option(
+        "--allow-disk-use",
+        is_flag=True,
+        default=None,
+        help="Spill to temporary files, rather than fail at the memory limit.",
+    ),
+)
+
+pipeline_options: Final = together(
+    click.argument("source", nargs=-1, metavar="SOURCE"),
+    click.argument("pipeline"),
+    click.option(
+        "-c",
+        "--collection",
+        "collections",
+        multiple=True,
+        metavar="NAME=SOURCE",
+        help="Another collection, for $lookup or $unionWith, or a folder of them. Repeatable.",
+    ),
+    click.option("--let", metavar="JSON", callback=document, help="Variables, read as $$name."),
+    click.option("--collation", metavar="JSON", callback=document, help="How strings compare."),
+    click.option(
+        "--pushdown",
+        type=click.Choice(["none", "early", "all"]),
+        help="How much of the pipeline a server runs.  [default: early]",
+    ),
+    engine_options,
+)
+
+output_options: Final = together(
+    click.option(
+        "-o",
+        "--output",
+        type=click.Path(dir_okay=False, readable=False, allow_dash=True),
+        help="Write a .jsonl, .json or .bson file, or one of those with .gz: whole or not at all.",
+    ),
+    click.option(
+        "-f",
+        "--format",
+        type=click.Choice(FORMATS),
+        help="[default: by the output's name; a table on a terminal; otherwise jsonl]",
+    ),
+    click.option(
+        "--rows",
+        type=click.IntRange(min=1),
+        default=100,
+        metavar="COUNT",
+        help="The most rows that a table shows.  [default: 100]",
+    ),
+)
+
+
+def _collections(given: Sequence[str]) -> dict[str, object]:
+    in_folders: dict[str, object] = {}
+    named: dict[str, object] = {}
+    for text in given:
+        name, _, source = text.partition("=")
+        if os.path.isdir(text):
+            folder = Folder(text)
+            in_folders |= {name: folder.source(name) for name in folder.names()}
+        elif not (name and source) or is_uri(text):
+            raise click.UsageError("--collection takes NAME=SOURCE, or a folder")
+        elif name in named:
+            raise click.UsageError(f"--collection names {name!r} twice")
+        else:
+            named[name] = open_source([source], name)
+    return in_folders | named
+
+
+@dataclass(frozen=True)
+class Job:
+    """What `pipeline_options` ask for, as the library takes it."""
+
+    source: object
+    pipeline: PipelineLike
+    options: RunOptions
+
+    @classmethod
+    def of(
+        cls, source: Sequence[str], pipeline: str, collections: Sequence[str], **options: Any
+    ) -> Job:
+        """An option on the command line comes before the same one in the pipeline's text."""
+        if not source:
+            raise click.UsageError("expected both SOURCE and PIPELINE")
+        inputs = [*source, pipeline, *(text.partition("=")[2] for text in collections)]
+        if inputs.count(STANDARD_INPUT) > 1:
+            raise click.UsageError("standard input can be read only once")
+        text = read_pipeline_text(pipeline_text(pipeline))
+        chosen = {**text.options, **{k: v for k, v in options.items() if v is not None}}
+        if collections:
+            chosen["collections"] = _collections(collections)
+        return cls(open_source(source, text.collection), text.specs, cast(RunOptions, chosen))

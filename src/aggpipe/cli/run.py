@@ -1,0 +1,35 @@
+"""`aggpipe run`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from aggpipe.api import aggregate
+from aggpipe.cli.options import Job, output_options, pipeline_options
+from aggpipe.cli.output import Output
+from aggpipe.cli.progress import Progress
+
+
+@click.command()
+@pipeline_options
+@output_options
+def run(output: str | None, format: str | None, rows: int, **given: Any) -> None:
+    """Run a pipeline, and print or save its results.
+
+    \b
+    SOURCE    a JSON or BSON file (also gzipped), a glob, - for standard input,
+              or mongodb://host/database.collection
+    PIPELINE  JSON or mongosh text, or a file that holds it
+
+    \b
+    aggpipe run sales.jsonl '[{"$sortByCount": "$store"}]'
+    aggpipe run dump/shop/sales.bson report.js -o report.json
+    """
+    destination, job = Output.of(output, format, rows), Job.of(**given)
+    with (
+        Progress(job.source) as progress,
+        aggregate(job.source, job.pipeline, **job.options) as results,
+    ):
+        destination.write(results, progress)

@@ -1,0 +1,115 @@
+"""A QuickJS context on a thread of its own, which answers text with text inside its limits."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, Final, TypeAlias
+
+from aggpipe.errors import EXCEEDED_MEMORY, AggregationError, MemoryLimitError, import_extra
+
+_INTERRUPTED: Final = 11601
+_THREAD_STACK: Final = 16 << 20  # twice what scripts may use; a platform's default may be far less
+_starting = threading.Lock()  # the stack size of new threads is a global setting
+
+_Replies: TypeAlias = "SimpleQueue[str | Exception]"
+_Requests: TypeAlias = "SimpleQueue[tuple[str, _Replies] | None]"
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The CPU time for one call of a function, and the memory for all scripts of a run."""
+
+    seconds: float = 10.0
+    nbytes: int = 256 << 20
+
+    def out_of_time(self) -> AggregationError:
+        reason = f"JavaScript ran for more than {self.seconds:g} s; fix it, or raise js_time_limit"
+        return _final(AggregationError(_INTERRUPTED, reason))
+
+    def out_of_memory(self) -> AggregationError:
+        size = f"{self.nbytes / (1 << 20):.4g} MB"
+        reason = f"JavaScript needs more than {size}; fix it, or raise js_memory_limit"
+        return _final(MemoryLimitError(EXCEEDED_MEMORY, reason))
+
+
+def _final(error: AggregationError) -> AggregationError:
+    error.final = True
+    return error
+
+
+@cache
+def _program(files: tuple[str, ...]) -> str:
+    """The files in one function, so that users' scripts see only what they put on `globalThis`."""
+    parts = (Path(__file__).with_name(name).read_text("utf-8") for name in files)
+    return "\n".join(['(() => { "use strict";', *parts, "return answer; })()"])
+
+
+class _Interpreter:
+    """The context itself. It is made, used and freed on one thread."""
+
+    def __init__(self, quickjs: Any, program: str, limits: Limits) -> None:
+        self._failure, self._limits = quickjs.JSException, limits
+        self._context = quickjs.Context()
+        self._context.set_max_stack_size(_THREAD_STACK // 2)
+        self._answer = self._context.eval(program)
+        self._context.set_memory_limit(limits.nbytes)
+
+    def reply_to(self, request: str) -> str | Exception:
+        # QuickJS counts the CPU time of the whole process. So a script that is stopped before it
+        # has had its own share starts again, with an allowance for the other threads.
+        seconds = allowance = self._limits.seconds
+        most = seconds * (os.cpu_count() or 1)
+        while True:
+            self._context.set_time_limit(allowance)
+            started = time.thread_time()
+            try:
+                return self._answer(request) or self._limits.out_of_memory()
+            except self._failure as error:
+                if "interrupted" not in str(error):  # the program catches all that it can
+                    return self._limits.out_of_memory()
+            share = (time.thread_time() - started) / seconds
+            if share > 0.9 or allowance >= most:
+                return self._limits.out_of_time()
+            allowance = min(most, allowance * 1.1 / max(share, 0.001))
+
+
+def _serve(quickjs: Any, program: str, limits: Limits, requests: _Requests) -> None:
+    interpreter = None
+    for request, replies in iter(requests.get, None):
+        try:
+            interpreter = interpreter or _Interpreter(quickjs, program, limits)
+            replies.put(interpreter.reply_to(request))
+        except Exception as error:  # the caller must not be left waiting
+            replies.put(error.with_traceback(None))
+
+
+class Sandbox:
+    """Any thread may ask it. Its own thread ends when it is dropped."""
+
+    def __init__(self, files: Sequence[str], limits: Limits, feature: str) -> None:
+        """Between them, the files define `answer(request)`."""
+        self._requests: _Requests = SimpleQueue()
+        quickjs = import_extra("quickjs", "js", feature)
+        arguments = quickjs, _program(tuple(files)), limits, self._requests
+        with _starting:
+            usual = threading.stack_size(_THREAD_STACK)
+            try:
+                threading.Thread(None, _serve, "aggpipe-js", arguments, daemon=True).start()
+            finally:
+                threading.stack_size(usual)
+        weakref.finalize(self, self._requests.put, None)
+
+    def ask(self, request: str) -> str:
+        replies: _Replies = SimpleQueue()
+        self._requests.put((request, replies))
+        if isinstance(reply := replies.get(), Exception):
+            raise reply
+        return reply

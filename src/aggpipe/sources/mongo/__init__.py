@@ -1,0 +1,1 @@
+"""Collections on a MongoDB server, which runs the part of a pipeline that suits it."""

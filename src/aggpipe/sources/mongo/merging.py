@@ -1,0 +1,101 @@
+"""`$merge` into a server's collection, safely beside other writers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, Final
+
+from bson import ObjectId
+from pymongo import InsertOne, ReplaceOne, UpdateOne
+
+from aggpipe.errors import AggregationError
+from aggpipe.expressions.env import NOW
+from aggpipe.sources.mongo.conditional import merge_conditionally, unmatched
+from aggpipe.sources.mongo.obstacles import obstacle
+from aggpipe.sources.mongo.remote import Remote, same_collation
+from aggpipe.sources.mongo.request import Request
+from aggpipe.sources.mongo.specs import at_time, let_for
+from aggpipe.sources.mongo.writing import Writer
+from aggpipe.stages.catalog import MergeRule
+from aggpipe.values.paths import Path, dotted, follow, parse_path
+from aggpipe.values.types import Document
+
+_ID: Final = ("_id",)
+# From a query for the key, the new document, and whether to insert it if nothing matches.
+_OPERATIONS: Final[dict[str, Callable[[Document, Document, bool], Any]]] = {
+    "replace": lambda key, new, upsert: ReplaceOne(key, new, upsert),
+    "merge": lambda key, new, upsert: UpdateOne(key, {"$set": new}, upsert),
+    "keepExisting": lambda key, new, upsert: UpdateOne(key, {"$setOnInsert": new}, upsert),
+    "fail": lambda key, new, upsert: InsertOne(new),
+}
+
+
+def _key_paths(rule: MergeRule, target: Remote) -> Sequence[Path]:
+    """The fields that identify a document, which the target must keep unique."""
+    identity = list(map(parse_path, dict.fromkeys([*target.shard_key, "_id"])))
+    if rule.on is None:
+        return identity
+    names = set(map(dotted, rule.on))
+    if set(rule.on) == set(identity) and (target.shard_key or not target.listing):
+        return rule.on
+    for index in target.indexes:
+        if (
+            (index.get("unique") or index["name"] == "_id_")
+            and index["key"].keys() == names
+            and "partialFilterExpression" not in index
+            and same_collation(rule.order.spec, index.get("collation"))
+        ):
+            return rule.on
+    fields = ", ".join(map(dotted, rule.on))
+    reason = f"'on' needs a unique index, in the pipeline's collation, on exactly: {fields}"
+    raise AggregationError(51183, reason)
+
+
+def _identified(document: Document, paths: Sequence[Path]) -> Document:
+    if "_id" not in document and _ID in paths:
+        document = {"_id": ObjectId(), **document}
+    MergeRule.check_key(document, paths)
+    return document
+
+
+def _update(writer: Writer, rule: MergeRule, paths: Sequence[Path], bulk: list[Document]) -> None:
+    operation, upsert = _OPERATIONS[rule.when_matched], rule.when_not_matched == "insert"
+    keys = ({dotted(path): {"$eq": follow(new, path)} for path in paths} for new in bulk)
+    result = writer.write([operation(key, new, upsert) for key, new in zip(keys, bulk)])
+    if rule.when_not_matched == "fail" and result.matched_count < len(bulk):
+        raise unmatched(len(bulk) - result.matched_count)
+
+
+def _server_merge(writer: Writer, rule: MergeRule) -> Callable[[list[Document]], None] | None:
+    """A way to have the server's own `$merge` run the update pipeline, if it can."""
+    target = writer.collection
+    into = {"db": target.database.name, "coll": target.name}
+    stage = {"$merge": rule.spec["$merge"] | {"into": into}}
+    remote = Remote(
+        target.database.with_options(write_concern=target.write_concern), writer.remote.options
+    )
+    specs = [{"$documents": []}, stage]
+    if remote.in_transaction or obstacle(specs, rule.portable, rule.scope, remote):
+        return None
+    options = remote.options.for_aggregate()
+    if let := let_for(stage, rule.scope):
+        options["let"] = let
+    if rule.order.spec:
+        options["collation"] = rule.order.spec
+    stage = at_time(stage, writer.ctx.run.variables[NOW])
+    return lambda bulk: Request(
+        remote, [{"$documents": {"$literal": bulk}}, stage], options, writer.codec
+    ).execute()
+
+
+def merge_into(writer: Writer, pages: Iterable[list[Document]], rule: MergeRule) -> None:
+    """Each document's change is atomic, and is made to the document as it is at that moment."""
+    paths = _key_paths(rule, writer.remote)
+    apply: Callable[[list[Document]], None]
+    if rule.when_matched != "pipeline":
+        apply = partial(_update, writer, rule, paths)
+    else:
+        apply = _server_merge(writer, rule) or partial(merge_conditionally, writer, rule, paths)
+    for bulk in writer.bulks(pages):
+        apply([_identified(document, paths) for document in bulk])

@@ -1,0 +1,85 @@
+"""The stages that make a server send only what the rest of a pipeline needs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
+from typing import Final
+
+from aggpipe.sources.mongo.remote import Remote
+from aggpipe.sources.mongo.specs import parts
+from aggpipe.sources.mongo.versions import SINCE
+from aggpipe.stages.base import Needs, Pipeline
+from aggpipe.stages.project import ReplaceRoot
+from aggpipe.values.paths import Path, dotted
+from aggpipe.values.types import Document
+
+# With metadata, each document arrives inside another, which has these two fields.
+DOCUMENT: Final = "document"
+METADATA: Final = "metadata"
+
+_ID: Final = ("_id",)
+_MAX_STEPS: Final = 20
+_SHORT_ID: Final = {"$cond": [{"$lte": [{"$bsonSize": {"i": "$_id"}}, 100]}, "$_id", "$$REMOVE"]}
+_UNINDEXED: Final = "_"
+
+
+def _is_spellable(name: str) -> bool:
+    return name[:1] not in ("", "$") and "." not in name and "\0" not in name
+
+
+def _projectable(path: Path) -> Path:
+    """As much of a path as a projection can name. To a query, a number may mean an element."""
+    steps = tuple(takewhile(_is_spellable, path[:_MAX_STEPS]))
+    return steps[:1] + tuple(takewhile(lambda name: not name.isdigit(), steps[1:]))
+
+
+def outermost(paths: Iterable[Path]) -> list[Path]:
+    """Paths that a projection can name together, and that hold all of the given ones."""
+    found = set(map(_projectable, paths))
+    return sorted(p for p in found if not any(p[:length] in found for length in range(len(p))))
+
+
+def reports_id(stages: Pipeline) -> bool:
+    """Whether a stage might fail while documents still have the `_id` by which it names them."""
+    for stage in stages:
+        if stage.summary().can_raise or isinstance(stage, ReplaceRoot):
+            return True
+        if not stage.needs(Needs(frozenset({_ID}))).touches("_id"):
+            break
+    return False
+
+
+def _might_be_covered(names: Iterable[str], remote: Remote) -> bool:
+    """Whether the server might answer from an index alone, which gives null for a missing field."""
+    if not (fields := set(names) - {"_id"}):
+        return False
+    return remote.is_view or any(fields <= index["key"].keys() for index in remote.indexes)
+
+
+def projection(needs: Needs, wants_id: bool, may_use_index: bool, remote: Remote) -> list[Document]:
+    """`wants_id` asks for the `_id` too, though only if it is short."""
+    paths = outermost(needs.paths)
+    if () in paths:
+        return []
+    fields: Document = dict.fromkeys(map(dotted, paths), 1)
+    if may_use_index and _might_be_covered(fields, remote):
+        fields[_UNINDEXED] = 1
+    if not needs.touches("_id"):
+        if wants_id and remote.version >= SINCE["$bsonSize"]:
+            fields["_id"] = _SHORT_ID
+        elif fields:
+            fields["_id"] = 0
+    return [{"$project": fields} if fields else {"$replaceRoot": {"newRoot": {}}}]
+
+
+def metadata_wrapper(sent: Pipeline, local: Sequence[Document]) -> list[Document]:
+    """A stage that carries what the sent stages provide, and the local ones ask of `$meta`."""
+    provided: frozenset[str] = frozenset()
+    for stage in sent:
+        provided = stage.provides(provided)
+    if not provided:
+        return []
+    asked = {kind for name, kind in parts(local) if name == "$meta" and type(kind) is str}
+    kinds = {kind: {"$meta": kind} for kind in sorted(provided & asked)}
+    return [{"$replaceRoot": {"newRoot": {DOCUMENT: "$$ROOT", METADATA: kinds}}}] if kinds else []

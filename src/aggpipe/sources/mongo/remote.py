@@ -1,0 +1,104 @@
+"""What a server says about itself and about one of its collections."""
+
+from __future__ import annotations
+
+from typing import Any, Final, TypeAlias
+
+from bson.codec_options import CodecOptions
+from pymongo import MongoClient
+from pymongo.client_session import ClientSession
+from pymongo.collection import Collection
+from pymongo.database import Database
+
+from aggpipe.lazy import lazy
+from aggpipe.sources.mongo.options import ServerOptions
+from aggpipe.values.encoding import DECODING
+from aggpipe.values.types import Document
+
+Version: TypeAlias = tuple[int, ...]
+
+# What a collation means when it leaves a setting out, in every locale but a few.
+_USUAL_COLLATION: Final = {
+    "strength": 3,
+    "caseLevel": False,
+    "numericOrdering": False,
+    "alternate": "non-ignorable",
+}
+
+
+def same_collation(given: Document | None, stored: Document | None) -> bool:
+    """Whether a caller's collation is one that the server has spelt out in full."""
+    if given is None or stored is None:
+        return given is stored
+    return all(stored.get(name) == value for name, value in (_USUAL_COLLATION | given).items())
+
+
+class Remote:
+    """A collection, or a whole database, for one run. Each fact is asked for once, if at all."""
+
+    def __init__(self, handle: Collection[Any] | Database[Any], options: ServerOptions) -> None:
+        self.handle, self.options = handle, options
+        self.database = handle.database if isinstance(handle, Collection) else handle
+        self.name = handle.name if isinstance(handle, Collection) else None
+        self.client = self.database.client
+        self.session: ClientSession | None = options.session_for(self.client)
+
+    @property
+    def in_transaction(self) -> bool:
+        return bool(self.session and self.session.in_transaction)
+
+    def ask(self, command: Document, codec: CodecOptions[Any] = DECODING) -> Document:
+        """Runs a command that reads no documents. A transaction would refuse it, so it uses none."""
+        return self.database.command(
+            command,
+            read_preference=self.handle.read_preference,
+            codec_options=codec,
+            comment=self.options.comment,
+        )
+
+    @lazy
+    def version(self) -> Version:
+        return tuple(self.ask({"buildInfo": 1})["versionArray"][:3])
+
+    @lazy
+    def listing(self) -> Document:
+        """Its entry in `listCollections`, which is empty if it does not exist."""
+        if self.name is None:
+            return {}
+        reply = self.ask({"listCollections": 1, "filter": {"name": self.name}})
+        return next(iter(reply["cursor"]["firstBatch"]), {})
+
+    @property
+    def is_view(self) -> bool:
+        """A time series collection is a view too, of its buckets."""
+        return self.listing.get("type") in ("view", "timeseries")
+
+    @property
+    def collation(self) -> Document | None:
+        """Its default collation."""
+        collation: Document | None = self.listing.get("options", {}).get("collation")
+        return None if collation == {"locale": "simple"} else collation
+
+    @lazy
+    def indexes(self) -> list[Document]:
+        if not self.listing or self.listing.get("type") == "view":
+            return []
+        return list(self.ask({"listIndexes": self.name})["cursor"]["firstBatch"])
+
+    @lazy
+    def size(self) -> int:
+        """Roughly how many documents it has."""
+        return int(self.ask({"count": self.name})["n"])
+
+    @lazy
+    def shard_key(self) -> list[str]:
+        """The fields by which it is sharded, if it is."""
+        if not self.client.is_mongos:
+            return []
+        namespace = f"{self.database.name}.{self.name}"
+        entry = self.client.config.collections.find_one({"_id": namespace}) or {}
+        return [] if entry.get("unsplittable") else list(entry.get("key", ()))
+
+    def is_called(self, name: str, database: str, client: MongoClient[Any]) -> bool:
+        """Whether it is the collection that these names mean to a client's server."""
+        return (self.name, self.database.name) == (name, database) and self.client is client

@@ -1,0 +1,83 @@
+"""The stages of a plan that a server runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Final
+
+from pymongo.errors import OperationFailure
+
+from aggpipe.columns.documents import annotated
+from aggpipe.sources.mongo.projection import DOCUMENT, METADATA
+from aggpipe.sources.mongo.request import Request
+from aggpipe.sources.mongo.specs import parts
+from aggpipe.stages.base import Operator, Stage
+from aggpipe.stages.catalog import Scan
+from aggpipe.stages.context import Batches, Context
+from aggpipe.values.types import Document
+
+# The steps of a server's plan that find documents without naming an index.
+_UNNAMED_ACCESS: Final = {
+    "COLLSCAN": "scans the whole collection",
+    "IDHACK": "uses the index '_id_'",
+    "CLUSTERED_IXSCAN": "uses the clustered index",
+    "EOF": "has nothing to read",
+}
+_NOT_STEPS: Final = ("rejectedPlans", "filter", "parsedQuery", "transformBy")
+
+
+def _access(reply: Document) -> str:
+    """How the server says that it would find the documents, on any shard."""
+    pending = [plan for name, plan in parts(reply) if name == "winningPlan"]
+    ways = set()
+    while pending:
+        if type(step := pending.pop()) is list:
+            pending += step
+        elif type(step) is dict:
+            if type(index := step.get("indexName")) is str:
+                ways.add(f"uses the index {index!r}")
+            elif type(kind := step.get("stage")) is str and kind in _UNNAMED_ACCESS:
+                ways.add(_UNNAMED_ACCESS[kind])
+            pending += (part for name, part in step.items() if name not in _NOT_STEPS)
+    return " and ".join(sorted(ways)) or "names no index"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ServerScan(Scan):
+    """Reads what the server makes of the first stages."""
+
+    request: Request
+    has_metadata: bool
+    reasons: dict[Stage, str]  # why local stages were not sent
+
+    def details(self, describe: Callable[[Document], str]) -> list[str]:
+        lines = [f"on the server: {describe(spec)}" for spec in self.request.pipeline]
+        try:
+            lines.append(f"the server {_access(self.request.explain())}")
+        except OperationFailure as error:
+            lines.append(f"the server gives no plan: {(error.details or {}).get('errmsg')}")
+        return lines + [f"not sent: {stage.label}, as {why}" for stage, why in self.reasons.items()]
+
+    def run(self, batches: Batches, ctx: Context) -> Batches:
+        with closing(self.request.fetch(ctx)) as replies:
+            for batch in replies:
+                if self.has_metadata:
+                    batch = annotated(batch.field(DOCUMENT), batch.field(METADATA))
+                yield batch
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ServerWrite(Operator):
+    """Has the server run a whole pipeline that writes, so the scan before it is never read."""
+
+    request: Request
+    writes = True
+
+    def note(self) -> str:
+        return "on the server"
+
+    def run(self, batches: Batches, ctx: Context) -> Batches:
+        self.request.execute()
+        yield from ()

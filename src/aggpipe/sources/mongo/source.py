@@ -1,0 +1,219 @@
+"""A pymongo collection or database as the source of a pipeline."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Final
+
+from pymongo.collection import Collection
+from pymongo.database import Database
+from pymongo.errors import InvalidName
+
+from aggpipe.errors import INVALID_NAMESPACE, AggregationError
+from aggpipe.expressions.env import METADATA, NOW
+from aggpipe.expressions.scope import Scope
+from aggpipe.sources.mongo.codec import Codec, Recoded
+from aggpipe.sources.mongo.obstacles import obstacle
+from aggpipe.sources.mongo.options import ServerOptions
+from aggpipe.sources.mongo.projection import metadata_wrapper, projection, reports_id
+from aggpipe.sources.mongo.pushdown import Division, must_go
+from aggpipe.sources.mongo.remote import Remote, same_collation
+from aggpipe.sources.mongo.request import Request
+from aggpipe.sources.mongo.scan import ServerScan, ServerWrite
+from aggpipe.sources.mongo.specs import at_time, let_for, parts
+from aggpipe.sources.mongo.target import ServerTarget
+from aggpipe.stages.base import Needs, Pipeline, Stage, needs_of
+from aggpipe.stages.catalog import Source, Target
+from aggpipe.stages.chain import no_batches
+from aggpipe.stages.context import Batches, Context, Run
+from aggpipe.stages.writes import Merge, Out
+from aggpipe.values.canonical import canonical
+from aggpipe.values.paths import Path, dotted
+from aggpipe.values.types import Document, Value, brief
+
+SMALL: Final = 1000  # documents, which one query fetches sooner than several find a few
+
+
+class ServerHome:
+    """A server's database, whose collections are used with the options of the given handle."""
+
+    def __init__(self, handle: Collection[Any] | Database[Any], options: ServerOptions) -> None:
+        self._remote = Remote(handle, options)
+
+    def names(self) -> Iterable[str]:
+        listing = {"listCollections": 1, "nameOnly": True, "authorizedCollections": True}
+        return [entry["name"] for entry in self._remote.ask(listing)["cursor"]["firstBatch"]]
+
+    def source(self, name: str) -> ServerSource:
+        return ServerSource(self._collection(name, None), self._remote.options)
+
+    def target(self, name: str, database: str | None) -> Target:
+        return ServerTarget(Remote(self._collection(name, database), self._remote.options))
+
+    def _collection(self, name: str, database: str | None) -> Collection[Any]:
+        remote, like = self._remote, self._remote.handle
+        try:
+            return remote.client[database or remote.database.name].get_collection(
+                name,
+                like.codec_options,
+                like.read_preference,
+                like.write_concern,
+                like.read_concern,
+            )
+        except InvalidName as error:
+            reason = f"{brief(name)} cannot name a collection: {error}"
+            raise AggregationError(INVALID_NAMESPACE, reason) from None
+
+
+class ServerSource(Source):
+    """Belongs to one run, since what it sends depends on the run's variables and collation."""
+
+    def __init__(self, handle: Collection[Any] | Database[Any], options: ServerOptions) -> None:
+        self.remote, self.codec = Remote(handle, options), Codec(handle.codec_options)
+        self.home, self.is_nothing = ServerHome(handle, options), isinstance(handle, Database)
+        self.description = (
+            f"the server's collection {handle.full_name!r}"
+            if isinstance(handle, Collection)
+            else f"the server's database {handle.name!r}"
+        )
+        self._scope = Scope()
+        self._run: Run | None = None
+
+    def attach(self, scope: Scope, run: Run) -> None:
+        self._scope, self._run = scope, run
+
+    @property
+    def _is_primary(self) -> bool:
+        return self._run is None or self._run.catalog.primary is self
+
+    def _stores_like(self, other: Source) -> bool:
+        return isinstance(other, ServerSource) and other.codec.uuids == self.codec.uuids
+
+    def encode(self, value: Value) -> Value:
+        return self.codec.encode(canonical(value)) if self.codec.changes_values else value
+
+    def adopt(self, other: Source) -> Source:
+        if self.codec.changes_values and not self._stores_like(other):
+            return Recoded(other, self.codec)
+        return other
+
+    def decode(self, documents: list[Document]) -> list[Document]:
+        return self.codec.decode(documents)
+
+    def default_collation(self) -> Document | None:
+        return self.remote.collation
+
+    def indexes(self) -> Sequence[Document]:
+        return self.remote.indexes
+
+    def as_target(self) -> Target | None:
+        return None if self.is_nothing else ServerTarget(self.remote)
+
+    def prefers_keys(self, path: Path) -> bool:
+        if self.remote.options.pushdown == "none":
+            return False
+        is_served = any(
+            next(iter(index["key"].items())) in [(dotted(path), kind) for kind in (1, -1, "hashed")]
+            and not (index.get("hidden") or "partialFilterExpression" in index)
+            and same_collation(self._scope.order.spec, index.get("collation"))
+            for index in self.remote.indexes
+        )
+        return is_served and self.remote.size > SMALL
+
+    def read(self, needs: Needs, ctx: Context) -> Batches:
+        (scan,) = self.plan((), needs)
+        assert isinstance(scan, ServerScan)
+        return scan.run(no_batches(), ctx)
+
+    def plan(self, stages: Pipeline, later: Needs) -> Pipeline:
+        first = stages[0] if stages else None
+        if self.is_nothing and not (first and (first.generates or must_go(first))):
+            reason = "a pipeline over a database starts with $documents, or a stage like $currentOp"
+            raise AggregationError(INVALID_NAMESPACE, reason)
+        if first and first.generates:
+            first.over(self)
+        division = Division(stages, self.remote.options.pushdown, self._obstacle)
+        sent, local = tuple(division.sent), tuple(division.local)
+        if first and first.generates and first not in sent:
+            return stages
+        write = sent[-1] if sent and sent[-1].writes else None
+        specs = [spec for stage in sent if stage is not write for spec in stage.specs()]
+        needed = needs_of(local, later)
+        if specs and "$changeStream" in specs[0]:
+            needed = needed.plus([("_id",)])  # the server insists on its resume token
+        may_use_index = bool(specs or self.remote.options.hint or self.remote.is_view)
+        fields = projection(needed, reports_id(local), may_use_index, self.remote)
+        wrapper = metadata_wrapper(sent, [spec for stage in local for spec in stage.specs()])
+        scan = ServerScan(
+            source=self,
+            needed=needed,
+            request=self._request(specs + fields + wrapper),
+            has_metadata=bool(wrapper),
+            reasons=division.reasons,
+        )
+        if write:
+            request = self._request(specs + write.specs())
+            return scan, ServerWrite(request=request, spec=write.spec).like(write)
+        return scan, *local
+
+    @property
+    def _refuses_collation(self) -> bool:
+        """Whether it is a view, which runs under no collation but its own, and that differs."""
+        remote = self.remote
+        is_view = remote.listing.get("type") == "view"
+        return is_view and not same_collation(self._scope.order.spec, remote.collation)
+
+    def _request(self, specs: list[Document]) -> Request:
+        remote, collation = self.remote, self._scope.order.spec
+        options = remote.options.for_aggregate()
+        if collation != remote.collation and (self._is_primary or not self._refuses_collation):
+            options["collation"] = collation or {"locale": "simple"}
+        if let := let_for(specs, self._scope):
+            options["let"] = let
+        if self._is_primary and remote.options.hint is not None:
+            options["hint"] = remote.options.hint
+        if self._run is None:
+            return Request(remote, specs, options, self.codec)
+        specs = at_time(specs, self._run.variables[NOW])
+        as_stored = self._stores_like(self._run.catalog.primary)
+        return Request(remote, specs, options, self.codec, as_stored)
+
+    def _obstacle(self, stage: Stage) -> str:
+        if self._refuses_collation and not self._is_primary:
+            return "the view has another collation"
+        if not stage.summary().variables <= {NOW, METADATA, *getattr(stage, "bindings", ())}:
+            return "it reads the variables of a join"
+        if self.remote.options.pushdown != "all" and _has_javascript(stage):
+            return "it runs JavaScript, which a server may have turned off"
+        portable = stage.summary().portable
+        reason = obstacle(stage.specs(), portable, self._scope, self.remote)
+        return reason or self._reaches_elsewhere(stage)
+
+    def _reaches_elsewhere(self, stage: Stage) -> str:
+        """Names a collection that is not, for this run, what the server would take it to be."""
+        if self._run is None:
+            return "it names other collections" if stage.collections() or stage.writes else ""
+        catalog = self._run.catalog
+        for name in stage.collections():
+            other = catalog.source(name)
+            if not (
+                isinstance(other, ServerSource)
+                and other.remote.is_called(name, self.remote.database.name, self.remote.client)
+                and not other._refuses_collation
+            ):
+                return f"{name!r} is not read from the same database"
+        if isinstance(stage, Out | Merge):
+            target = catalog.target(stage.collection, stage.database)
+            database = stage.database or self.remote.database.name
+            if not (
+                isinstance(target, ServerTarget)
+                and target.remote.is_called(stage.collection, database, self.remote.client)
+            ):
+                return f"{stage.collection!r} is not written to the same database"
+            if self.remote.in_transaction:
+                return "a server does not run it in a transaction"
+        return ""
+
+
+def _has_javascript(stage: Stage) -> bool:
+    return any(name in ("$function", "$where") for name, _ in parts(stage.specs()))

@@ -1,0 +1,26 @@
+"""A server's collection as the target of `$out` and `$merge`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from aggpipe.sources.mongo.merging import merge_into
+from aggpipe.sources.mongo.remote import Remote
+from aggpipe.sources.mongo.replacing import replace_all
+from aggpipe.sources.mongo.writing import Writer
+from aggpipe.stages.catalog import MergeRule
+from aggpipe.stages.context import Context
+from aggpipe.values.types import Document
+
+
+class ServerTarget:
+    """Writes in bulk."""
+
+    def __init__(self, remote: Remote) -> None:
+        self.remote = remote
+
+    def replace_all(self, pages: Iterable[list[Document]], ctx: Context) -> None:
+        replace_all(Writer(self.remote, ctx), pages)
+
+    def merge(self, pages: Iterable[list[Document]], rule: MergeRule, ctx: Context) -> None:
+        merge_into(Writer(self.remote, ctx), pages, rule)

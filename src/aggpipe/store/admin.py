@@ -1,0 +1,110 @@
+"""Creates, alters, renames and drops collections and their indexes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from aggpipe.errors import INVALID_OPTIONS, NAMESPACE_NOT_FOUND, AggregationError, did_you_mean
+from aggpipe.store.errors import NAMESPACE_EXISTS
+from aggpipe.store.indexes import INDEX_NOT_FOUND, Index
+from aggpipe.store.settings import Settings
+from aggpipe.store.storage import Stored
+from aggpipe.store.table import Table
+from aggpipe.values.types import Document, Value, brief
+
+
+def existing(collection: Stored, table: Table | None) -> Table:
+    if table is None:
+        reason = f"there is no collection {collection.storage.name}.{collection.name}"
+        raise AggregationError(NAMESPACE_NOT_FOUND, reason)
+    return table
+
+
+def create(collection: Stored, options: Document) -> None:
+    """Does nothing if the collection exists with the same options."""
+    storage, name, settings = collection.storage, collection.name, Settings(options)
+    with storage.lock:
+        if (table := storage.get(name)) is None:
+            storage.put(name, Table(storage.name, name, settings), "create")
+        elif table.settings.described() != settings.described():
+            reason = f"the collection {table.namespace} already exists, with other options"
+            raise AggregationError(NAMESPACE_EXISTS, reason)
+
+
+def alter(collection: Stored, options: Document) -> None:
+    """Changes how a collection validates. Its documents are not checked again."""
+    storage, name = collection.storage, collection.name
+    with storage.lock:
+        table = existing(collection, storage.exclusively(name))
+        defaults = {"validationLevel": "strict", "validationAction": "error"}
+        table.settings = Settings(
+            (defaults if "validator" in options else {}) | table.settings.spec | options
+        )
+        storage.put(name, table, "alter")
+
+
+def drop(collection: Stored) -> Table | None:
+    """The table that was dropped, if there was one."""
+    with collection.storage.lock:
+        if (table := collection.storage.exclusively(collection.name)) is not None:
+            collection.storage.put(collection.name, None, "drop")
+        return table
+
+
+def rename(source: Stored, target: Stored, drop_target: bool) -> None:
+    """Both must be behind the same lock."""
+    with source.storage.lock:
+        while True:  # waiting for one may let a transaction in on the other
+            taken = target.storage.exclusively(target.name)
+            table = existing(source, source.storage.exclusively(source.name))
+            if taken is target.storage.get(target.name) and (taken is None or not taken.users):
+                break
+        if taken is table:
+            raise AggregationError(20, "cannot rename a collection to itself")
+        if taken is not None and not drop_target:
+            reason = f"the collection {taken.namespace} already exists"
+            raise AggregationError(NAMESPACE_EXISTS, reason)
+        source.storage.put(source.name, None, "rename")
+        target.storage.put(target.name, table, "rename")
+
+
+def create_indexes(collection: Stored, specs: Iterable[Document]) -> list[str]:
+    """Builds all the indexes or none, and returns their names."""
+    storage, name = collection.storage, collection.name
+    with storage.lock:
+        table = storage.for_reading(name)
+        indexes = [Index(spec, table.settings.order) for spec in specs]
+        is_new = storage.get(name) is None
+        if is_new or table.lacks(indexes):
+            found = storage.exclusively(name)
+            table = Table(storage.name, name) if found is None else found
+            table.add_indexes(indexes)
+            storage.put(name, table, "create" if found is None else "alter")
+    return [index.name for index in indexes]
+
+
+def drop_indexes(collection: Stored, which: Value) -> int:
+    """Drops by name, names or key, or all for "*". Returns how many there were."""
+    storage, name = collection.storage, collection.name
+    with storage.lock:
+        table = existing(collection, storage.exclusively(name))
+        indexes = list(table.indexes.values())
+        if which == "*":
+            doomed = [index for index in indexes if not index.is_id]
+        else:
+            doomed = [_find(table, one) for one in (which if type(which) is list else [which])]
+        table.set_indexes(index for index in indexes if index not in doomed)
+        storage.put(name, table, "alter")
+    return len(indexes)
+
+
+def _find(table: Table, name_or_key: Value) -> Index:
+    found = [index for index in table.indexes.values() if index.is_named_by(name_or_key)]
+    if not found:
+        hint = did_you_mean(name_or_key, table.indexes) if type(name_or_key) is str else ""
+        raise AggregationError(INDEX_NOT_FOUND, f"index not found: {brief(name_or_key)}{hint}")
+    if len(found) > 1:
+        raise AggregationError(181, f"several indexes have the key {brief(name_or_key)}")
+    if found[0].is_id:
+        raise AggregationError(INVALID_OPTIONS, "cannot drop the index on _id")
+    return found[0]

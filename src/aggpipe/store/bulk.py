@@ -1,0 +1,138 @@
+"""pymongo's write requests as statements, and their outcomes as pymongo's results."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from pymongo.errors import BulkWriteError
+
+from aggpipe.errors import BAD_VALUE, TYPE_MISMATCH, AggregationError
+from aggpipe.store.finding import key_document
+from aggpipe.store.storage import Stored
+from aggpipe.store.writing import Delete, Insert, Modify, Outcome, Statement
+from aggpipe.updates.forms import is_replacement
+from aggpipe.values.canonical import canonical, exported
+from aggpipe.values.types import Document, brief
+
+
+def document_of(value: object, what: str) -> Document:
+    """A canonical copy of a caller's mapping."""
+    if type(value) is not dict and not isinstance(value, Mapping):
+        raise AggregationError(TYPE_MISMATCH, f"{what} must be a mapping, not {brief(value)}")
+    return canonical(value)  # type: ignore[no-any-return]
+
+
+def search_options(
+    sort: Any = None,
+    hint: Any = None,
+    collation: object = None,
+    let: Any = None,
+    comment: Any = None,
+) -> dict[str, Any]:
+    """pymongo's keywords in canonical form. A comment cannot change a result."""
+    return {
+        "sort": canonical(key_document(sort)) if sort else None,
+        "hint": hint if hint is None or isinstance(hint, str) else canonical(key_document(hint)),
+        "collation": collation,
+        "let": let,
+    }
+
+
+class Statements(list[Statement]):
+    """Collects statements. The methods are those through which pymongo's requests describe themselves."""
+
+    def __init__(self, collection: Stored, let: Mapping[str, Any] | None = None) -> None:
+        self._collection, self._let = collection, let
+
+    def add_insert(self, document: object) -> Insert:
+        self.append(statement := Insert(self._collection, document_of(document, "a document")))
+        return statement
+
+    def add_update(
+        self, query: object, update: object, multi: bool, upsert: bool | None, **options: Any
+    ) -> Modify:
+        if not (spec := canonical(update)) or is_replacement(spec):
+            reason = f"an update must be operators, such as $set, or a pipeline: {brief(spec)}"
+            raise AggregationError(BAD_VALUE, reason)
+        return self._modify(query, spec, multi, upsert, **options)
+
+    def add_replace(
+        self, query: object, replacement: object, upsert: bool | None, **options: Any
+    ) -> Modify:
+        if not is_replacement(spec := document_of(replacement, "a replacement")):
+            raise AggregationError(BAD_VALUE, "a replacement may not hold update operators")
+        return self._modify(query, spec, False, upsert, **options)
+
+    def _modify(
+        self,
+        query: object,
+        update: object,
+        many: bool,
+        upsert: bool | None,
+        array_filters: Iterable[Mapping[str, Any]] | None = None,
+        **options: Any,
+    ) -> Modify:
+        statement = Modify(
+            self._collection,
+            document_of(query, "a filter"),
+            many,
+            update=update,
+            upsert=bool(upsert),
+            array_filters=canonical(list(array_filters or ())),
+            **search_options(**{"let": self._let, **options}),
+        )
+        self.append(statement)
+        return statement
+
+    def add_delete(self, query: object, limit: int, **options: Any) -> Delete:
+        options = search_options(**{"let": self._let, **options})
+        statement = Delete(self._collection, document_of(query, "a filter"), not limit, **options)
+        self.append(statement)
+        return statement
+
+
+def _operation(statement: Statement) -> Document:
+    """A statement as the driver would have sent it."""
+    if isinstance(statement, Modify):
+        flags = {"multi": statement.many, "upsert": statement.upsert}
+        return {"q": statement.query, "u": statement.update, **flags}
+    if isinstance(statement, Delete):
+        return {"q": statement.query, "limit": int(not statement.many)}
+    assert isinstance(statement, Insert)
+    return statement.document
+
+
+def write_error(position: int, error: AggregationError) -> Document:
+    """An entry of `writeErrors`."""
+    return {"index": position} | {k: v for k, v in error.details.items() if k != "ok"}
+
+
+def upserts(outcomes: Iterable[Outcome]) -> list[Document]:
+    """The entries of `upserted`."""
+    found = [
+        {"index": n, "_id": o.new["_id"]} for n, o in enumerate(outcomes) if o.upserted and o.new
+    ]
+    return exported(found)
+
+
+def bulk_result(statements: Sequence[Statement], outcomes: Sequence[Outcome]) -> Document:
+    """What a `BulkWriteResult` is made from. Raises `BulkWriteError` if a statement failed."""
+    failures = [
+        write_error(position, outcome.error) | exported([{"op": _operation(statement)}])[0]
+        for position, (statement, outcome) in enumerate(zip(statements, outcomes))
+        if outcome.error
+    ]
+    result = {
+        "writeErrors": failures,
+        "writeConcernErrors": [],
+        "nInserted": sum(outcome.inserted for outcome in outcomes),
+        "nUpserted": sum(outcome.upserted for outcome in outcomes),
+        "nMatched": sum(outcome.matched for outcome in outcomes),
+        "nModified": sum(outcome.modified for outcome in outcomes),
+        "nRemoved": sum(outcome.deleted for outcome in outcomes),
+        "upserted": upserts(outcomes),
+    }
+    if failures:
+        raise BulkWriteError(result)
+    return result

@@ -1,0 +1,165 @@
+"""The projection of a find: `$project`, and also `$slice`, `$elemMatch` and the positional `$`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Final, TypeAlias
+
+from aggpipe.columns.base import Column, Objects
+from aggpipe.errors import BAD_VALUE, AggregationError
+from aggpipe.expressions.scope import Scope
+from aggpipe.query.operators import element_test
+from aggpipe.stages.base import Transform
+from aggpipe.stages.context import Context
+from aggpipe.stages.project import Reshape, parse_project
+from aggpipe.updates.matching import Positions
+from aggpipe.values.numbers import clamp_long
+from aggpipe.values.paths import Path, dotted, parse_path, with_value
+from aggpipe.values.types import MISSING, Document, Value, brief, is_number, is_true, wrong_type
+
+# Changes a projected document, given the stored one too.
+Step: TypeAlias = Callable[[Document, Document], Document]
+_PLACE: Final = {"$literal": None}  # keeps a field's place, among the computed ones
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FindProjection(Transform):
+    plain: Reshape
+    steps: tuple[Step, ...]
+    one_to_one = True
+
+    def apply(self, batch: Column, ctx: Context) -> Iterable[Column]:
+        (projected,) = self.plain.apply(batch, ctx)
+        documents = projected.values()
+        for step in self.steps:
+            documents = list(map(step, documents, batch.values()))
+        return (Objects(documents),)
+
+
+def _slice_bounds(spec: Value) -> tuple[int, int | None] | None:
+    """Where a find's `$slice` starts and how many it takes, or None if it is the expression."""
+    if is_number(spec):
+        count = clamp_long(spec)
+        return (count, None) if count < 0 else (0, count)
+    if type(spec) is list and len(spec) == 2 and all(map(is_number, spec)):
+        skip, count = map(clamp_long, spec)
+        return (skip, count) if count > 0 else None
+    return None
+
+
+def _sliced(value: Value, path: Path, bounds: tuple[int, int | None]) -> Value:
+    if type(value) is list:
+        if not path:
+            return value[bounds[0] :][: bounds[1]]
+        return [_sliced(item, path, bounds) if type(item) is dict else item for item in value]
+    if type(value) is dict and path and path[0] in value:
+        return value | {path[0]: _sliced(value[path[0]], path[1:], bounds)}
+    return value
+
+
+def _slice(
+    path: Path, bounds: tuple[int, int | None], projected: Document, _: Document
+) -> Document:
+    return _sliced(projected, path, bounds)  # type: ignore[no-any-return]
+
+
+def _first_match(
+    name: str, test: Callable[[Value], bool], projected: Document, stored: Document
+) -> Document:
+    array = stored[name] if type(stored.get(name)) is list else []
+    return with_value(projected, (name,), next(([item] for item in array if test(item)), MISSING))
+
+
+def _positional(
+    path: Path, positions: Positions, projected: Document, stored: Document
+) -> Document:
+    value: Value = projected
+    for depth, name in enumerate(path, 1):
+        value = value.get(name) if type(value) is dict else None
+        if type(value) is list:
+            if (position := positions.find(stored)) is None:
+                reason = f"the query matched no element for {dotted(path)}.$"
+                raise AggregationError(51246, reason)
+            if position >= len(value):
+                reason = f"the query matched an element that {dotted(path)!r} does not have"
+                raise AggregationError(51247, reason)
+            return with_value(projected, path[:depth], [value[position]])
+    return projected
+
+
+def _fields(spec: Document, prefix: str = "") -> Iterator[tuple[str, Value]]:
+    for name, value in spec.items():
+        if type(value) is dict and value and not next(iter(value)).startswith("$"):
+            yield from _fields(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+def _operand(value: Value, operator: str) -> Value:
+    return value[operator] if type(value) is dict and list(value) == [operator] else MISSING
+
+
+def _parse_positional(name: str, value: Value, query: Document, scope: Scope) -> Step:
+    if not (type(value) is bool or is_number(value)):
+        raise wrong_type(31271 if type(value) is dict else 31308, "1", value, repr(name))
+    if not is_true(value):
+        raise AggregationError(31395, f"the positional {name!r} cannot be excluded")
+    return partial(_positional, parse_path(name[:-2]), Positions(query, scope))
+
+
+def parse_projection(spec: Document, query: Document, scope: Scope) -> Transform:
+    """`query` must be valid, and `spec` not empty."""
+    plain: Document = {}
+    sliced: dict[str, Step] = {}
+    matched: dict[str, Step] = {}
+    positional: list[Step] = []
+    for name, value in _fields(spec):
+        if ".$." in name:
+            raise AggregationError(31394, f"'$' must come last in the projection {brief(name)}")
+        if name.endswith(".$"):
+            positional.append(_parse_positional(name, value, query, scope))
+            name = name[:-2]
+        if name in plain or name in sliced or name in matched:
+            raise AggregationError(31250, f"the projection gives {name!r} twice")
+        if bounds := _slice_bounds(_operand(value, "$slice")):
+            sliced[name] = partial(_slice, parse_path(name), bounds)
+        elif (condition := _operand(value, "$elemMatch")) is not MISSING:
+            if type(condition) is not dict:
+                raise wrong_type(31274, "an object", condition, "the argument of $elemMatch")
+            if "." in name:
+                code = 31275 if name in spec else BAD_VALUE
+                raise AggregationError(code, f"$elemMatch takes a top-level field, not {name!r}")
+            matched[name] = partial(_first_match, name, element_test(condition, scope))
+        else:
+            plain[name] = value
+    if len(positional) > 1:
+        raise AggregationError(31276, "a projection may have only one positional '$'")
+    if positional and matched:
+        raise AggregationError(31255, "a projection cannot have both '$' and $elemMatch")
+    if not (sliced or matched):
+        reshape = _reshape(plain if positional else spec, scope)
+    else:
+        reshape = _with_places(spec, plain, sliced, matched, scope)
+    steps = (*matched.values(), *positional, *sliced.values())
+    return FindProjection(plain=reshape, steps=steps) if steps else reshape
+
+
+def _reshape(spec: Document, scope: Scope) -> Reshape:
+    stage = parse_project(spec, scope) if spec else Reshape(tree={}, keep=False)
+    assert isinstance(stage, Reshape)
+    return stage
+
+
+def _with_places(
+    spec: Document, plain: Document, sliced: Iterable[str], matched: Iterable[str], scope: Scope
+) -> Reshape:
+    """The plain part of a projection, with room for the fields of the two operators."""
+    reshape = _reshape(plain, scope)
+    if not (reshape.keep or (matched and plain.keys() <= {"_id"})):
+        _reshape(plain | dict.fromkeys([*sliced, *matched], 0), scope)  # refuses a collision
+        return reshape
+    given = plain | dict.fromkeys(sliced, 1) | dict.fromkeys(matched, _PLACE)
+    names = (name.removesuffix(".$") for name, _ in _fields(spec))
+    return _reshape({name: given[name] for name in names}, scope)

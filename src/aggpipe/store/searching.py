@@ -1,0 +1,147 @@
+"""Which documents a find or a write is about: a query, with its sort, hint and collation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Final
+
+from aggpipe.columns.base import Column
+from aggpipe.errors import BAD_VALUE, AggregationError
+from aggpipe.expressions.env import NOW, Env
+from aggpipe.expressions.operators.sets import distinct_values
+from aggpipe.memory.budget import Budget, parse_limit
+from aggpipe.plan.cursor import Cursor
+from aggpipe.plan.execution import Execution
+from aggpipe.plan.optimiser import optimise
+from aggpipe.plan.parsed import Parsed, current_time, scope_for
+from aggpipe.query.parser import parse_clauses
+from aggpipe.query.predicates import Predicate
+from aggpipe.sources.catalog import Collections
+from aggpipe.stages.base import EVERYTHING, Pipeline, Transform
+from aggpipe.stages.chain import execute
+from aggpipe.stages.context import Context, Run
+from aggpipe.stages.match import Match
+from aggpipe.stages.parser import expand
+from aggpipe.store.indexes import Index
+from aggpipe.store.projecting import parse_projection
+from aggpipe.store.storage import Snapshot, Stored
+from aggpipe.values.canonical import exported
+from aggpipe.values.numbers import as_long
+from aggpipe.values.order import BINARY
+from aggpipe.values.paths import ALL_FIELDS, values_at
+from aggpipe.values.types import Document, Value, brief, is_number, wrong_type
+
+_NATURAL: Final = "$natural"
+
+
+class _Covered(Predicate):
+    """A sparse or partial index holds the document."""
+
+    def __init__(self, index: Index) -> None:
+        super().__init__()
+        self._index, self.reads, self.spec = index, ALL_FIELDS, {"$comment": index.name}
+
+    def test(self, document: Document, env: Env) -> bool:
+        return self._index.covers(document)
+
+
+def hinted_index(collection: Stored, hint: Value) -> Index | None:
+    """The index that a hint names. It is refused if the collection exists and has no such index."""
+    if hint is not None and type(hint) not in (str, dict):
+        raise wrong_type(9, "the name or the key of an index", hint, "'hint'")
+    if hint in (None, {}) or (type(hint) is dict and _NATURAL in hint):
+        return None
+    with collection.storage.lock:
+        if (table := collection.storage.get(collection.name)) is None:
+            return None
+        found = [index for index in table.indexes.values() if index.is_named_by(hint)]
+    if len(found) != 1:
+        reason = f"the hint {brief(hint)} must name one index, but names {len(found)}"
+        raise AggregationError(27 if found else BAD_VALUE, reason)
+    return found[0]
+
+
+def is_backwards(spec: Value) -> bool:
+    """Whether a sort or a hint asks for the reverse of the order of insertion."""
+    if type(spec) is not dict or _NATURAL not in spec:
+        return False
+    if len(spec) > 1 or as_long(spec[_NATURAL]) not in (1, -1):
+        raise AggregationError(BAD_VALUE, "$natural takes 1 or -1, and no other field beside it")
+    return as_long(spec[_NATURAL]) == -1
+
+
+class Search:
+    """A parsed query over one collection. Its arguments are canonical."""
+
+    def __init__(
+        self,
+        collection: Stored,
+        query: Document,
+        *,
+        sort: Document | None = None,
+        hint: Value = None,
+        collation: object = None,
+        let: Document | None = None,
+    ) -> None:
+        now = current_time()
+        self.collection, self.query = collection, query
+        self.scope = scope_for(let, collation or collection.default_collation(), now)
+        run = Run(Budget(parse_limit(None)), Collections(collection), variables={NOW: now})
+        self.ctx = Context(run)
+        self._clauses = parse_clauses(query, self.scope)
+        self._backwards = is_backwards(sort) or is_backwards(hint)
+        if (index := hinted_index(collection, hint)) is not None:
+            if index.sparse or index.filter:
+                self._clauses.append(_Covered(index))
+            if not sort and all(map(is_number, index.key.values())):
+                sort = {name: BINARY.compare(way, 0) for name, way in index.key.items()}
+        self._sort = expand(self.scope, {"$sort": sort}) if sort and _NATURAL not in sort else ()
+
+    def _source(self) -> Snapshot:
+        storage = self.collection.storage
+        with storage.lock:
+            found = storage.for_reading(self.collection.name).snapshot(
+                self._clauses, self.scope.order
+            )
+            indexes = self.collection.indexes()
+        batches: list[Column] = [batch for _, batch in found]
+        if self._backwards:
+            batches = [batch.like(batch.raw()[::-1]) for batch in reversed(batches)]
+        return Snapshot(batches, self.collection.description, indexes)
+
+    def _stages(self, skip: int, limit: int) -> Pipeline:
+        match = Match(clauses=(), scope=self.scope).only(self._clauses)
+        paging = [{name: n} for name, n in (("$skip", skip), ("$limit", limit)) if n]
+        return (*match, *self._sort, *expand(self.scope, *paging))
+
+    def _batches(self, stages: Pipeline) -> Iterator[Column]:
+        return execute(self._source().plan(optimise(stages), EVERYTHING), self.ctx.run)
+
+    def rows(self, limit: int = 0) -> Iterable[int]:
+        """The rows that match, in order. The lock must be held while they are used."""
+        table = self.collection.storage.for_reading(self.collection.name)
+        if not (self._sort or self._backwards):
+            return islice(table.find(self._clauses, self.scope.order, self.ctx.env), limit or None)
+        batches = self._batches(self._stages(0, limit))
+        return [table.row_of(key) for batch in batches for key in batch.field("_id").raw()]
+
+    def projection(self, spec: Document | None) -> tuple[Transform, ...]:
+        return (parse_projection(spec, self.query, self.scope),) if spec else ()
+
+    def find(self, projection: Document | None = None, skip: int = 0, limit: int = 0) -> Cursor:
+        """Copies of the documents that match now."""
+        stages = (*optimise(self._stages(skip, limit)), *self.projection(projection))
+        run = self.ctx.run
+        parsed, catalog = Parsed([], self.scope, stages), Collections(self._source())
+        return Execution(parsed, catalog, run.budget, now=run.variables[NOW]).cursor()
+
+    def count(self, skip: int = 0, limit: int = 0) -> int:
+        return sum(batch.size for batch in self._batches(self._stages(skip, limit)))
+
+    def distinct(self, key: str) -> list[Value]:
+        """The distinct values of a field, in BSON's order. An array counts as its elements."""
+        path, order = tuple(key.split(".")), self.scope.order
+        documents = (d for batch in self._batches(self._stages(0, 0)) for d in batch.values())
+        found = distinct_values(order, (v for d in documents for v in values_at(d, path)))
+        return exported(sorted(found.values(), key=order.key), depth=2)

@@ -1,0 +1,85 @@
+"""The options of a collection: its validator and its default collation."""
+
+from __future__ import annotations
+
+from typing import Final
+
+from aggpipe.errors import BAD_VALUE, NOT_SUPPORTED, AggregationError
+from aggpipe.expressions.env import NOW, Env
+from aggpipe.expressions.scope import Scope
+from aggpipe.plan.parsed import current_time
+from aggpipe.query.parser import parse_query
+from aggpipe.store.errors import WriteError
+from aggpipe.values.collation import order_for
+from aggpipe.values.order import Order
+from aggpipe.values.specs import Options
+from aggpipe.values.types import Document, brief, is_true
+
+VALIDATION_OPTIONS: Final = ("validator", "validationLevel", "validationAction")
+_NO_EFFECT: Final = ("storageEngine", "indexOptionDefaults", "changeStreamPreAndPostImages")
+_NOT_BUILT: Final = (
+    *("capped", "size", "max", "viewOn", "pipeline", "timeseries"),
+    *("clusteredIndex", "expireAfterSeconds", "encryptedFields"),
+)
+OPTIONS: Final = (*VALIDATION_OPTIONS, "collation", *_NO_EFFECT, *_NOT_BUILT)
+_COLLATION_DEFAULTS: Final = {
+    "locale": "",
+    "caseLevel": False,
+    "caseFirst": "off",
+    "strength": 3,
+    "numericOrdering": False,
+    "alternate": "non-ignorable",
+    "maxVariable": "punct",
+    "normalization": False,
+    "backwards": False,
+    "version": "57.1",
+}
+
+
+def full_collation(order: Order) -> Document | None:
+    """A collation as the server lists it, so that two spellings of one compare equal."""
+    return order.spec and _COLLATION_DEFAULTS | order.spec
+
+
+class Settings:
+    def __init__(self, spec: Document) -> None:
+        """`spec` holds the options of the create command."""
+        options = Options(spec, "a collection", (), OPTIONS)
+        for name in _NOT_BUILT:
+            if is_true(options.get(name)):
+                reason = f"the in-memory database has no collections with the option {name!r}"
+                raise AggregationError(NOT_SUPPORTED, reason)
+        self.spec, self.order = spec, order_for(options.document("collation"))
+        self._level = options.choice("validationLevel", ("strict", "moderate", "off"), "strict")
+        action = options.choice("validationAction", ("error", "warn"), "error")
+        try:
+            validator = parse_query(options.document("validator"), Scope(self.order))
+        except AggregationError as error:
+            if error.code == NOT_SUPPORTED:
+                raise AggregationError(BAD_VALUE, "a validator cannot use $text") from None
+            raise
+        enforced = options.get("validator") and self._level != "off" and action == "error"
+        self._validator = validator if enforced else None
+
+    def described(self) -> Document:
+        """The options as listCollections gives them."""
+        options = self.spec | {"collation": full_collation(self.order)}
+        return {name: value for name, value in options.items() if value}
+
+    def validate(self, old: Document | None, new: Document) -> None:
+        """Refuses a document that the validator does not match."""
+        if self._validator is None or self._is_valid(new):
+            return
+        if old is None or self._level == "strict" or self._is_valid(old):
+            reason = f"Document failed validation: _id {brief(new['_id'])}"
+            raise WriteError(121, reason, errInfo={"failingDocumentId": new["_id"]})
+
+    def _is_valid(self, document: Document) -> bool:
+        assert self._validator is not None
+        try:
+            return self._validator.test(document, Env(variables={NOW: current_time()}))
+        except AggregationError:
+            return False
+
+
+DEFAULTS: Final = Settings({})

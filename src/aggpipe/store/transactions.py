@@ -1,0 +1,235 @@
+"""Transactions, with snapshot isolation.
+
+A transaction copies nothing when it starts. It sees each table through a draft, which holds only
+the differences: its own writes, and the old versions of what others have changed since.
+"""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from collections import ChainMap, defaultdict
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Final, Literal
+
+from aggpipe.errors import AggregationError
+from aggpipe.stages.catalog import Target
+from aggpipe.store.changes import Change, DocumentChange
+from aggpipe.store.errors import (
+    NO_SUCH_TRANSACTION,
+    NOT_IN_TRANSACTION,
+    TIME_LIMIT_EXCEEDED,
+    WRITE_CONFLICT,
+)
+from aggpipe.store.storage import Instance, Storage
+from aggpipe.store.table import CHUNK_ROWS, Chunk, Rows, Table, claims_of, stored_batch
+from aggpipe.values.types import Document
+
+LIFETIME_SECONDS = 60.0
+_deadline: Final = ContextVar("deadline", default=math.inf)
+
+
+@contextmanager
+def waiting_at_most(seconds: float) -> Iterator[None]:
+    """Limits how long this thread's writes wait for transactions to end."""
+    token = _deadline.set(time.monotonic() + seconds)
+    try:
+        yield
+    finally:
+        _deadline.reset(token)
+
+
+def _conflict(namespace: str) -> AggregationError:
+    reason = f"write conflict in {namespace}: another writer came first; retry the transaction"
+    return AggregationError(WRITE_CONFLICT, reason)
+
+
+class _Keys(ChainMap[Hashable, Any]):
+    """Changes to an index's keys, over the index. None hides a key."""
+
+    def __delitem__(self, key: Hashable) -> None:
+        self[key] = None
+
+
+class Draft(Table):
+    """A table as one transaction sees it."""
+
+    def __init__(self, base: Table, transaction: Transaction) -> None:
+        super().__init__(base.database, base.name, base.settings)
+        self.base, self.row_numbers, self.users = base, base.row_numbers, {transaction}
+        self.set_indexes(index.with_rows(_Keys({}, index.rows)) for index in base.indexes.values())
+        self.is_outdated = False  # the collection has been dropped, renamed or altered since
+        self._transaction = transaction
+        self._differences: dict[int, dict[int, Document | None]] = defaultdict(dict)  # by chunk
+        self._overtaken: set[Hashable] = set()  # the rows and keys that others have written
+        self._claimed: set[Hashable] = set()
+        self._log: list[DocumentChange] = []
+        self.listeners = [self._log.append]  # type: ignore[list-item]
+
+    def __len__(self) -> int:
+        return sum(len(rows) for rows, _ in self._everything())
+
+    def __getitem__(self, row: int) -> Document:
+        return self._differences.get(row // CHUNK_ROWS, {}).get(row) or self.base[row]
+
+    def _everything(self) -> list[Rows]:
+        return list(map(self._chunk, sorted(self.base.chunks.keys() | self._differences.keys())))
+
+    def _chunk(self, number: int) -> Rows:
+        chunk = self.base.chunks.get(number, Chunk())
+        if number not in self._differences:
+            return chunk.frozen()
+        seen = sorted((chunk.documents | self._differences[number]).items())
+        return [row for row, d in seen if d], stored_batch([d for _, d in seen if d])
+
+    def _store(self, row: int, document: Document | None) -> None:
+        self._differences[row // CHUNK_ROWS][row] = document
+
+    def _claim(self, claims: list[Hashable]) -> None:
+        ours, holders = self._transaction, self.base.claims
+        for claim in claims:
+            if claim in holders:
+                holders[claim].is_open()  # which ends one that is past its lifetime
+            if self.is_outdated or claim in self._overtaken or holders.get(claim, ours) is not ours:
+                raise _conflict(self.namespace)
+            holders[claim] = ours
+            self._claimed.add(claim)
+
+    def hide(self, change: DocumentChange) -> None:
+        """Keeps what another writer has just replaced in view."""
+        self._differences[change.row // CHUNK_ROWS].setdefault(change.row, change.old)
+        moves = self.base.moves(change.old, change.new)
+        self._overtaken.update(claims_of(change.row, moves))
+        for index, old, new in moves:
+            if index.name in self.indexes:
+                keys = self.indexes[index.name].rows
+                assert isinstance(keys, _Keys)
+                for key in old.keys() ^ new.keys():
+                    keys.maps[0].setdefault(key, change.row if key in old else None)
+
+    def release(self) -> None:
+        self.base.users.discard(self._transaction)
+        while self._claimed:
+            del self.base.claims[self._claimed.pop()]
+
+    def publish(self) -> None:
+        """Cannot fail: nobody else has written what these writes claimed."""
+        for change in self._log:
+            self.base._write(change.row, change.old, change.new)
+
+
+class Transaction:
+    """Reads see the databases as they were when it began, and its own writes."""
+
+    def __init__(self, instance: Instance) -> None:
+        self.state: Literal["open", "committed", "aborted"] = "open"
+        self._instance, self._ended = instance, threading.Condition(instance.lock)
+        self._expires = time.monotonic() + LIFETIME_SECONDS
+        self._drafts: dict[Table, Draft] = {}
+        self._earlier: dict[tuple[str, str], Table | None] = {}  # what a name stood for
+        self.created: dict[tuple[str, str], Table] = {}
+        with instance.lock:
+            instance.listeners.append(self._notice)
+
+    def _draft(self, table: Table) -> Draft:
+        if table not in self._drafts:
+            self._drafts[table] = Draft(table, self)
+        return self._drafts[table]
+
+    def _notice(self, change: Change) -> None:
+        if isinstance(change, DocumentChange):
+            table = self._instance.databases[change.database].tables[change.collection]
+            self._draft(table).hide(change)
+            return
+        self._earlier.setdefault((change.database, change.collection), change.old)
+        if change.old is not None:
+            self._draft(change.old).is_outdated = True
+
+    def database(self, name: str) -> Storage:
+        return _Isolated(self._instance.database(name), self)
+
+    def table(self, storage: Storage, name: str) -> Table | None:
+        """A collection as this transaction sees it."""
+        if not self.is_open():
+            raise AggregationError(NO_SUCH_TRANSACTION, "the transaction has ended")
+        if (storage.name, name) in self.created:
+            return self.created[storage.name, name]
+        if (table := self._earlier.get((storage.name, name), storage.get(name))) is None:
+            return None
+        table.users.add(self)
+        return self._draft(table)
+
+    def create(self, storage: Storage, name: str, table: Table) -> None:
+        if (storage.name, name) in self._earlier:
+            raise _conflict(table.namespace)
+        self.created[storage.name, name] = table
+
+    def is_open(self) -> bool:
+        if time.monotonic() >= self._expires:
+            self.abort()
+        return self.state == "open"
+
+    def outlast(self) -> None:
+        """Waits for it to end. The lock must be held, and is let go meanwhile."""
+        while self.is_open():
+            if time.monotonic() >= _deadline.get():
+                reason = "the operation exceeded its time limit, waiting for a transaction to end"
+                raise AggregationError(TIME_LIMIT_EXCEEDED, reason)
+            self._ended.wait(min(self._expires, _deadline.get()) - time.monotonic())
+
+    def abort(self) -> None:
+        """Does nothing to one that has ended."""
+        with self._instance.lock:
+            if self.state == "open":
+                self.state = "aborted"
+                self._instance.listeners.remove(self._notice)
+                while self._drafts:
+                    self._drafts.popitem()[1].release()
+                self._ended.notify_all()
+
+    def commit(self) -> None:
+        """Makes all its writes at once. Committing again does nothing."""
+        with self._instance.lock:
+            if self.state == "committed":
+                return
+            if not self.is_open():
+                raise AggregationError(NO_SUCH_TRANSACTION, "the transaction has been aborted")
+            drafts = list(self._drafts.values())
+            self.abort()
+            for name in self.created.keys() & self._earlier.keys():
+                raise _conflict(".".join(name))
+            self.state = "committed"
+            for (database, collection), table in self.created.items():
+                self._instance.database(database).put(collection, table, "create")
+            for draft in drafts:
+                draft.publish()
+
+
+class _Isolated(Storage):
+    """A database inside a transaction."""
+
+    in_transaction = True
+
+    def __init__(self, shared: Storage, transaction: Transaction) -> None:
+        super().__init__(shared.name)
+        self.lock, self._shared, self._transaction = shared.lock, shared, transaction
+
+    def get(self, name: str) -> Table | None:
+        return self._transaction.table(self._shared, name)
+
+    def exclusively(self, name: str) -> Table | None:
+        table = self.get(name)
+        if table is not None and (isinstance(table, Draft) or len(table)):
+            reason = "a transaction can index only an empty collection that it has created"
+            raise AggregationError(NOT_IN_TRANSACTION, reason)
+        return table
+
+    def put(self, name: str, table: Table | None, kind: str) -> None:
+        assert table is not None
+        self._transaction.create(self._shared, name, table)
+
+    def target(self, name: str, database: str | None) -> Target:
+        raise AggregationError(NOT_IN_TRANSACTION, "cannot write from a pipeline in a transaction")

@@ -1,0 +1,1 @@
+"""Updates of canonical documents: operators, replacements and pipelines."""

@@ -1,0 +1,120 @@
+"""The three forms of an update: operators, a replacement and a pipeline."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Final
+
+from aggpipe.errors import FAILED_TO_PARSE, AggregationError
+from aggpipe.expressions.env import NOW
+from aggpipe.expressions.scope import Scope
+from aggpipe.lazy import lazy
+from aggpipe.stages.context import Context
+from aggpipe.stages.writes import parse_update_pipeline, update_with
+from aggpipe.updates.matching import Positions, upsert_seed
+from aggpipe.updates.operators import Occasion
+from aggpipe.updates.tree import Tree, parse_array_filters
+from aggpipe.values.encoding import to_bson
+from aggpipe.values.order import BINARY
+from aggpipe.values.types import Document, Value, brief, wrong_type
+
+IMMUTABLE_FIELD: Final = 66
+DOLLAR_FIELD: Final = 52
+
+
+class Update(ABC):
+    """A change to the documents that a query finds. It never modifies the one it is given."""
+
+    def __init__(self, query: Document, scope: Scope) -> None:
+        self.query, self.scope = query, scope
+
+    @abstractmethod
+    def apply(self, document: Document, ctx: Context, inserting: bool = False) -> Document:
+        """The document after the update."""
+
+    def upserted(self, ctx: Context) -> Document:
+        """The document to insert when the query finds none."""
+        seed = upsert_seed(self.query, self.scope, only_id=isinstance(self, Replacement))
+        return self.apply(seed, ctx, inserting=True)
+
+
+def _id_changed(old: Document) -> AggregationError:
+    return AggregationError(IMMUTABLE_FIELD, f"the _id {brief(old['_id'])} may not be changed")
+
+
+def _refuse_dollar(name: str) -> None:
+    if name.startswith("$"):
+        reason = f"an update cannot write the top-level field {brief(name)}, which starts with '$'"
+        raise AggregationError(DOLLAR_FIELD, reason)
+
+
+class Operators(Update):
+    def __init__(self, tree: Tree, query: Document, scope: Scope) -> None:
+        super().__init__(query, scope)
+        self._tree = tree
+
+    @lazy
+    def _positions(self) -> Positions:
+        return Positions(self.query, self.scope)
+
+    def apply(self, document: Document, ctx: Context, inserting: bool = False) -> Document:
+        positional = self._tree.is_positional and not inserting
+        position = self._positions.find(document) if positional else None
+        new = self._tree.apply(Occasion(document, ctx.env.variables[NOW], inserting, position))
+        for name in new.keys() - document.keys():
+            _refuse_dollar(name)
+        if "_id" in document and ("_id" not in new or not identical(document["_id"], new["_id"])):
+            raise _id_changed(document)
+        return new
+
+
+def identical(one: Value, other: Value) -> bool:
+    """Whether two values are stored as the same bytes."""
+    return one is other or to_bson({"": one}) == to_bson({"": other})
+
+
+def in_place_of(old: Document, new: Document) -> Document:
+    """A whole new document, with the `_id` of the one that it replaces."""
+    if "_id" not in old:
+        return new
+    if not BINARY.equal(old["_id"], identifier := new.get("_id", old["_id"])):
+        raise _id_changed(old)
+    return {"_id": identifier, **new}
+
+
+class Replacement(Update):
+    def __init__(self, new: Document, query: Document, scope: Scope) -> None:
+        super().__init__(query, scope)
+        self._new = new
+
+    def apply(self, document: Document, ctx: Context, inserting: bool = False) -> Document:
+        for name in self._new:
+            _refuse_dollar(name)
+        return in_place_of(document, self._new)
+
+
+class Stages(Update):
+    def __init__(self, specs: list[Value], query: Document, scope: Scope) -> None:
+        super().__init__(query, scope)
+        self._stages = parse_update_pipeline(specs, scope)
+
+    def apply(self, document: Document, ctx: Context, inserting: bool = False) -> Document:
+        return in_place_of(document, update_with(self._stages, document, ctx))
+
+
+def is_replacement(spec: Value) -> bool:
+    return type(spec) is dict and not next(iter(spec), "").startswith("$")
+
+
+def parse_update(spec: Value, array_filters: list[Value], query: Document, scope: Scope) -> Update:
+    """`query` must be valid. It gives `$` its meaning, and an upsert its first fields."""
+    filters = parse_array_filters(array_filters, scope)
+    if type(spec) is list:
+        if filters:
+            raise AggregationError(FAILED_TO_PARSE, "a pipeline update takes no array filters")
+        return Stages(spec, query, scope)
+    if type(spec) is not dict:
+        raise wrong_type(FAILED_TO_PARSE, "an object or a pipeline", spec, "an update")
+    if is_replacement(spec):
+        return Replacement(spec, query, scope)
+    return Operators(Tree(spec, filters, scope), query, scope)

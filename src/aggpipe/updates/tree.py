@@ -1,0 +1,269 @@
+"""The operators of one update, as a tree of the paths that they change."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cmp_to_key, reduce
+from typing import Final, TypeAlias
+
+from aggpipe.errors import BAD_VALUE, FAILED_TO_PARSE, OVERFLOW, AggregationError, did_you_mean
+from aggpipe.expressions.env import Env
+from aggpipe.expressions.scope import Scope
+from aggpipe.query.predicates import Predicate
+from aggpipe.updates.operators import (
+    OPERATORS,
+    Change,
+    Occasion,
+    clause_names,
+    parse_element_query,
+    parse_unset,
+)
+from aggpipe.values.canonical import MAX_DEPTH
+from aggpipe.values.paths import Path, as_position, dotted, overlap
+from aggpipe.values.types import MISSING, Document, Value, brief, describe, wrong_type
+
+PATH_NOT_VIABLE: Final = 28
+CONFLICT: Final = 40
+MAX_PADDING: Final = 1_500_000  # nulls that setting an element beyond an array's end may add
+_NEED_A_WAY: Final = ("$pop", "$pull", "$pullAll")  # though they never create the field
+
+
+@dataclass(frozen=True)
+class Leaf:
+    operator: str
+    field: str
+    change: Change
+
+
+Branch: TypeAlias = dict[str, "Branch | Leaf"]
+
+
+def _is_elements(step: str) -> bool:
+    return step.startswith("$[") and step.endswith("]")
+
+
+def _is_dynamic(step: str) -> bool:
+    return step == "$" or _is_elements(step)
+
+
+def _leaves(node: Branch | Leaf) -> Iterator[Leaf]:
+    if isinstance(node, Leaf):
+        yield node
+    else:
+        for child in node.values():
+            yield from _leaves(child)
+
+
+def _conflict(one: Branch | Leaf, other: Branch | Leaf) -> AggregationError:
+    first, second = next(_leaves(one)).field, next(_leaves(other)).field
+    return AggregationError(CONFLICT, f"the changes to {first!r} and {second!r} conflict")
+
+
+def _merged(one: Branch | Leaf, other: Branch | Leaf, in_place: bool = False) -> Branch:
+    if isinstance(one, Leaf) or isinstance(other, Leaf):
+        raise _conflict(one, other)
+    if one and _is_elements(next(iter(one))) != _is_elements(next(iter(other))):
+        raise _conflict(one, other)
+    merged = one if in_place else one.copy()
+    for name, node in other.items():
+        merged[name] = _merged(merged[name], node, in_place) if name in merged else node
+    return merged
+
+
+def _compare_names(left: str, right: str) -> int:
+    if as_position(left) is not None and as_position(right) is not None:
+        return int(left) - int(right)
+    return (left > right) - (left < right)
+
+
+_IN_ORDER: Final = cmp_to_key(_compare_names)  # in which new fields are added
+
+
+def _parse_path(field: str) -> Path:
+    path = tuple(field.split("."))
+    if "" in path:
+        raise AggregationError(56, "an update's path may not have an empty step")
+    if len(path) > MAX_DEPTH:
+        raise AggregationError(OVERFLOW, f"a field path may have at most {MAX_DEPTH} steps")
+    return path
+
+
+def _index(step: str) -> int | None:
+    """Unlike a query, an update reads "01" as an index too."""
+    return as_position(step.lstrip("0") or "0")
+
+
+def _no_way(step: str, value: Value) -> AggregationError:
+    return AggregationError(PATH_NOT_VIABLE, f"{describe(value)} cannot have the field {step!r}")
+
+
+def _outside_arrays(document: Document, path: Path, is_source: bool) -> Value:
+    """The value at one of the two paths of a `$rename`."""
+    value: Value = document
+    through_array = False
+    for step in path:
+        if type(value) is dict:
+            value = value.get(step, MISSING)
+        elif type(value) is list and (index := _index(step)) is not None:
+            value, through_array = value[index] if index < len(value) else MISSING, True
+        elif is_source:
+            raise _no_way(step, value)
+        else:
+            value, through_array = MISSING, through_array or type(value) is list
+        if value is MISSING:
+            break
+    if through_array and not (is_source and value is MISSING):
+        raise AggregationError(BAD_VALUE, f"{dotted(path)!r} may not lie inside an array")
+    return value
+
+
+def _parse_rename(source: Path, name: Value, scope: Scope) -> list[tuple[Path, Change]]:
+    if type(name) is not str or "\0" in name:
+        raise wrong_type(BAD_VALUE, "a field path", name, "the new name")
+    target = _parse_path(name)
+    if overlap(source, target):
+        raise AggregationError(BAD_VALUE, f"cannot move a field along its own path, to {name!r}")
+    if any(map(_is_dynamic, source + target)):
+        raise AggregationError(BAD_VALUE, "cannot take a positional path")
+
+    def move(old: Value, occasion: Occasion) -> Value:
+        if (value := _outside_arrays(occasion.document, source, is_source=True)) is MISSING:
+            return old
+        _outside_arrays(occasion.document, target, is_source=False)
+        return value
+
+    return [(target, move), (source, parse_unset(None, scope))]
+
+
+def parse_array_filters(specs: list[Value], scope: Scope) -> dict[str, Predicate]:
+    """The query that each identifier stands for."""
+    filters = {}
+    for spec in specs:
+        if type(spec) is not dict:
+            raise wrong_type(14, "an object", spec, "each array filter")
+        predicate = parse_element_query(spec, scope)
+        names = {name.partition(".")[0] for name in clause_names(spec) if name[:1] != "$"}
+        if len(names) != 1:
+            reason = f"an array filter must be about one identifier: {brief(spec)}"
+            raise AggregationError(FAILED_TO_PARSE, reason)
+        if not re.fullmatch("[a-z][a-zA-Z0-9]*", name := names.pop()):
+            reason = f"an identifier is letters and digits, from a lower-case one: {brief(name)}"
+            raise AggregationError(BAD_VALUE, reason)
+        if name in filters:
+            raise AggregationError(FAILED_TO_PARSE, f"two array filters are about {name!r}")
+        filters[name] = predicate
+    return filters
+
+
+class Tree:
+    """A parsed document of update operators."""
+
+    def __init__(self, spec: Document, filters: dict[str, Predicate], scope: Scope) -> None:
+        self._root: Branch = {}
+        self._filters, self._unused = filters, set(filters)
+        self.is_positional = False
+        for operator, fields in spec.items():
+            if operator not in OPERATORS and operator != "$rename":
+                hint = did_you_mean(operator, [*OPERATORS, "$rename"])
+                reason = f"unknown update operator {brief(operator)}{hint}"
+                raise AggregationError(FAILED_TO_PARSE, reason)
+            if type(fields) is not dict:
+                raise wrong_type(
+                    FAILED_TO_PARSE, "an object", fields, f"the argument of {operator}"
+                )
+            for field, argument in fields.items():
+                try:
+                    self._add(operator, _parse_path(field), argument, scope)
+                except AggregationError as error:
+                    error.locate(field=field, operator=operator)
+                    raise
+        if self._unused:
+            reason = f"the update does not use the array filter for {min(self._unused)!r}"
+            raise AggregationError(FAILED_TO_PARSE, reason)
+
+    def _add(self, operator: str, path: Path, argument: Value, scope: Scope) -> None:
+        if path.count("$") > 1 or _is_dynamic(path[0]):
+            raise AggregationError(BAD_VALUE, "a path takes one '$' at most, and none at its start")
+        self.is_positional |= "$" in path
+        for identifier in (step[2:-1] for step in path if _is_elements(step)):
+            if identifier and identifier not in self._filters:
+                raise AggregationError(BAD_VALUE, f"no array filter is about {brief(identifier)}")
+            self._unused.discard(identifier)
+        if operator == "$rename":
+            changes = _parse_rename(path, argument, scope)
+        else:
+            changes = [(path, OPERATORS[operator](argument, scope))]
+        for steps, change in changes:
+            node: Branch | Leaf = Leaf(operator, dotted(steps), change)
+            for step in reversed(steps):
+                node = {step: node}
+            _merged(self._root, node, in_place=True)
+
+    def apply(self, occasion: Occasion) -> Document:
+        """The updated document. It shares with the old one whatever did not change."""
+        return self._apply(self._root, occasion.document, occasion)  # type: ignore[no-any-return]
+
+    def _apply(self, node: Branch | Leaf, value: Value, occasion: Occasion) -> Value:
+        try:
+            if isinstance(node, Leaf):
+                return node.change(value, occasion)
+            if node and _is_elements(next(iter(node))):
+                return self._to_elements(node, value, occasion)
+            return self._to_fields(node, value, occasion)
+        except AggregationError as error:
+            for leaf in _leaves(node):
+                error.locate(field=leaf.field, operator=leaf.operator)
+                break
+            raise
+
+    def _to_elements(self, branch: Branch, array: Value, occasion: Occasion) -> list[Value]:
+        if type(array) is not list:
+            raise wrong_type(
+                BAD_VALUE, "an array", array, f"what comes before {next(iter(branch))}"
+            )
+        result, env = [], Env()
+        for element in array:
+            nodes = [
+                node
+                for step, node in branch.items()
+                if not (name := step[2:-1]) or self._filters[name].test({name: element}, env)
+            ]
+            new = self._apply(reduce(_merged, nodes), element, occasion) if nodes else element
+            result.append(None if new is MISSING else new)
+        return result
+
+    def _to_fields(self, branch: Branch, value: Value, occasion: Occasion) -> Value:
+        if "$" in branch:
+            if occasion.position is None:
+                raise AggregationError(BAD_VALUE, "the query matched no array element for '$'")
+            branch = branch.copy()
+            matched = {str(occasion.position): branch.pop("$")}
+            branch = _merged(branch, matched)
+        result = {} if value is MISSING else value.copy() if type(value) in (dict, list) else value
+        for step in sorted(branch, key=_IN_ORDER):
+            node = branch[step]
+            if type(result) is dict:
+                if (new := self._apply(node, result.get(step, MISSING), occasion)) is MISSING:
+                    result.pop(step, None)
+                else:
+                    result[step] = new
+            elif type(result) is list and (index := _index(step)) is not None:
+                old = result[index] if index < len(result) else MISSING
+                _set_element(result, index, self._apply(node, old, occasion))
+            elif self._apply(node, MISSING, occasion) is not MISSING or any(
+                leaf.operator in _NEED_A_WAY for leaf in _leaves(node)
+            ):
+                raise _no_way(step, value).locate(field=next(_leaves(node)).field)
+        return MISSING if value is MISSING and not result else result
+
+
+def _set_element(array: list[Value], index: int, value: Value) -> None:
+    if index < len(array):
+        array[index] = None if value is MISSING else value
+    elif value is not MISSING:
+        if index - len(array) > MAX_PADDING:
+            raise AggregationError(34, f"cannot pad an array with more than {MAX_PADDING:,} nulls")
+        array += [None] * (index - len(array))
+        array.append(value)
