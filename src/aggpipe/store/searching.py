@@ -23,9 +23,10 @@ from aggpipe.stages.chain import execute
 from aggpipe.stages.context import Context, Run
 from aggpipe.stages.match import Match
 from aggpipe.stages.parser import expand
+from aggpipe.store.cached import Snapshot
 from aggpipe.store.indexes import Index
 from aggpipe.store.projecting import parse_projection
-from aggpipe.store.storage import Snapshot, Stored
+from aggpipe.store.storage import Stored
 from aggpipe.values.canonical import exported
 from aggpipe.values.numbers import as_long
 from aggpipe.values.order import BINARY

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Literal
 
-from aggpipe.columns.base import Column, slices
 from aggpipe.errors import INVALID_NAMESPACE, NAMESPACE_NOT_FOUND, AggregationError
-from aggpipe.stages.base import Needs, Pipeline
-from aggpipe.stages.catalog import MergeRule, Source, Target
-from aggpipe.stages.context import Batches, Context
-from aggpipe.stages.match import Match
+from aggpipe.stages.catalog import MergeRule, Target
+from aggpipe.stages.context import Context
+from aggpipe.store.cached import Cached
 from aggpipe.store.changes import Change, CollectionChange, Listener
 from aggpipe.store.merging import Merger
 from aggpipe.store.table import Table, patiently
@@ -149,50 +147,12 @@ class Unvalidated:
         return self._storage.sibling(database).source(name, validate=False)
 
 
-class Snapshot(Source):
-    """A collection as it was at one moment."""
-
-    def __init__(
-        self, batches: Sequence[Column], description: str, indexes: Sequence[Document]
-    ) -> None:
-        self._batches, self.description, self._indexes = batches, description, indexes
-
-    def read(self, needs: Needs, ctx: Context) -> Batches:
-        for batch in self._batches:
-            yield from slices(batch, ctx.tuning.column_rows)
-
-    def indexes(self) -> Sequence[Document]:
-        return self._indexes
-
-
-class Stored(Source):
-    """A collection by name, which need not exist yet."""
+class Stored(Cached):
+    """A collection by name that pipelines can also write to."""
 
     def __init__(self, storage: Storage, name: str, validate: bool = True) -> None:
-        self.home = self.storage = storage
-        self.name, self.description = name, f"the collection {name!r}"
+        super().__init__(storage, name)
         self.validate = validate  # whether what is written to it must satisfy its validator
-
-    def _snapshot(self, first: object = None) -> Snapshot:
-        filtered = (first.clauses, first.scope.order) if isinstance(first, Match) else ()
-        with self.storage.lock:
-            found = self.storage.for_reading(self.name).snapshot(*filtered)
-            return Snapshot([batch for _, batch in found], self.description, self.indexes())
-
-    def read(self, needs: Needs, ctx: Context) -> Batches:
-        return self._snapshot().read(needs, ctx)
-
-    def plan(self, stages: Pipeline, later: Needs) -> Pipeline:
-        return self._snapshot(*stages[:1]).plan(stages, later)
-
-    def indexes(self) -> Sequence[Document]:
-        with self.storage.lock:
-            return [index.spec for index in self.storage.for_reading(self.name).indexes.values()]
-
-    def default_collation(self) -> Document | None:
-        with self.storage.lock:
-            table = self.storage.get(self.name)
-            return None if table is None else table.settings.order.spec
 
     def as_target(self) -> Target:
         return self

@@ -1,4 +1,4 @@
-"""The documents of one collection, in chunks that keep their columns until a write changes them."""
+"""The documents and the indexes of one collection."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from uuid import UUID, uuid4
 
 from bson import ObjectId, Regex, Timestamp
 
-from aggpipe.columns.base import DOCUMENTS_ONLY, Objects
 from aggpipe.errors import OVERFLOW, AggregationError
 from aggpipe.expressions.env import Env, Frame
 from aggpipe.lazy import lazy
 from aggpipe.query.predicates import Predicate, all_of
+from aggpipe.store.cached import CHUNK_ROWS, Chunk, Rows, stored_batch
 from aggpipe.store.changes import DocumentChange, Listener
 from aggpipe.store.errors import TOO_LARGE, InvalidDocumentError, WriteError
 from aggpipe.store.indexes import CANNOT_CREATE_INDEX, ID_INDEX, Index, equalities
@@ -26,7 +26,6 @@ from aggpipe.values.types import Document, Value, brief, describe
 if TYPE_CHECKING:
     from aggpipe.store.transactions import Transaction
 
-CHUNK_ROWS: Final = 32768
 MAX_INDEXES: Final = 64
 MAX_STORED_DEPTH: Final = 180
 _LEVEL_BYTES: Final = 7  # the least that one level of nesting takes
@@ -34,7 +33,6 @@ _NO_TIME: Final = Timestamp(0, 0)
 _NO_TIME_BYTES: Final = bytes(9)  # the end of its name, and its value
 
 T = TypeVar("T")
-Rows: TypeAlias = tuple[list[int], Objects]  # documents, and the row number of each
 # The keys that a unique index holds for a document, before and after a write.
 Move: TypeAlias = tuple[Index, Mapping[Hashable, object], Mapping[Hashable, Sequence[Value]]]
 
@@ -97,32 +95,6 @@ def stamped(document: Document) -> Document:
         k for k, v in document.items() if type(v) is Timestamp and v == _NO_TIME and k != "_id"
     ]
     return document | {name: next_timestamp() for name in empty} if empty else document
-
-
-def stored_batch(documents: list[Document], resident: bool = False) -> Objects:
-    return Objects(documents, borrowed=True, resident=resident, types=DOCUMENTS_ONLY)
-
-
-class Chunk:
-    def __init__(self) -> None:
-        self.documents: dict[int, Document] = {}
-        self._frozen: Rows | None = None
-
-    def set(self, row: int, document: Document | None) -> None:
-        self._frozen = None
-        if document is None:
-            del self.documents[row]
-        else:
-            self.documents[row] = document
-
-    def frozen(self) -> Rows:
-        """Its rows and documents as they are now. Later writes do not change these."""
-        if self._frozen is None:
-            rows = list(self.documents)
-            if rows != (in_order := sorted(rows)):  # a transaction's rows arrive late
-                self.documents = {row: self.documents[row] for row in in_order}
-            self._frozen = in_order, stored_batch(list(self.documents.values()), resident=True)
-        return self._frozen
 
 
 class Table:

@@ -17,6 +17,7 @@ from typing import Any, Final, Literal
 
 from aggpipe.errors import AggregationError
 from aggpipe.stages.catalog import Target
+from aggpipe.store.cached import CHUNK_ROWS, Chunk, Rows, stored_batch
 from aggpipe.store.changes import Change, DocumentChange
 from aggpipe.store.errors import (
     NO_SUCH_TRANSACTION,
@@ -25,7 +26,7 @@ from aggpipe.store.errors import (
     WRITE_CONFLICT,
 )
 from aggpipe.store.storage import Instance, Storage
-from aggpipe.store.table import CHUNK_ROWS, Chunk, Rows, Table, claims_of, stored_batch
+from aggpipe.store.table import Table, claims_of
 from aggpipe.values.types import Document
 
 LIFETIME_SECONDS = 60.0
