@@ -1,0 +1,48 @@
+"""The options that run a command on Dask workers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Final
+
+import click
+
+from aggpipe.cli.options import together
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+cluster_options: Final = together(
+    click.option(
+        "--workers",
+        type=click.IntRange(min=1),
+        metavar="COUNT",
+        help="Share the work among this many processes on this machine.",
+    ),
+    click.option(
+        "--scheduler",
+        metavar="ADDRESS",
+        help="Share the work among the workers of a running Dask scheduler.",
+    ),
+)
+
+
+@contextmanager
+def open_cluster(workers: int | None, scheduler: str | None) -> Iterator[Client | None]:
+    """The value for `cluster=` that `cluster_options` ask for, which is None if neither is given."""
+    if workers is None and scheduler is None:
+        yield None
+        return
+    if workers is not None and scheduler is not None:
+        raise click.UsageError("give either --workers or --scheduler")
+    from aggpipe.cluster.clients import connect, local_cluster
+
+    with ExitStack() as stack:
+        try:
+            client = stack.enter_context(
+                local_cluster(workers) if scheduler is None else connect(scheduler)
+            )
+        except ValueError as error:
+            raise click.BadParameter(str(error), param_hint="--scheduler") from None
+        yield client
