@@ -56,6 +56,10 @@ class ShardedTarget(ServerTarget):
 
 def _ids_not_in(staged: Collection[Any], writer: Writer) -> Iterator[Any]:
     join = {"from": staged.name, "localField": "_id", "foreignField": "_id", "as": "new"}
-    pipeline = [{"$project": {"_id": 1}}, {"$lookup": join}, {"$match": {"new": []}}]
+    pipeline: list[Document] = [
+        {"$project": {"_id": 1}},
+        {"$lookup": join},
+        {"$match": {"new": []}},
+    ]
     with writer.collection.aggregate(pipeline, **writer.common) as stale:
         yield from (document["_id"] for document in stale)

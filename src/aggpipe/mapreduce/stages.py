@@ -83,7 +83,7 @@ class Tally(Operator):
         ctx.state = counts = Counts(input=0, emit=0, reduce=0, output=0)
         for batch in batches:
             emits = np.array(batch.field("emit").values())
-            results = Record(
+            results: Column = Record(
                 {"_id": batch.field("_id").field("key"), "value": batch.field("value")}, batch.size
             )
             results = results if emits.all() else results.take(emits.nonzero()[0])

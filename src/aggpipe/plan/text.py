@@ -1,21 +1,107 @@
-"""Pipelines as callers give them: Python values, or text."""
+"""Pipelines as callers give them: Python values, or text in JSON or mongosh's syntax."""
 
 from __future__ import annotations
 
 import json
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Final
 
-from bson import json_util
+from aggpipe.errors import (
+    FAILED_TO_PARSE,
+    INVALID_OPTIONS,
+    TYPE_MISMATCH,
+    AggregationError,
+)
+from aggpipe.javascript.outline import Outline, repeated_key
+from aggpipe.javascript.shell import Call, evaluate
+from aggpipe.values.canonical import canonical, too_deep
+from aggpipe.values.extended_json import converted_spec
+from aggpipe.values.specs import Options
+from aggpipe.values.types import Document, Value, wrong_type
 
-from aggpipe.errors import FAILED_TO_PARSE, AggregationError
-from aggpipe.values.canonical import canonical
-from aggpipe.values.types import Value
+MAX_CHARACTERS: Final = 32 << 20
+_OPTIONS: Final = ("collation", "let", "hint", "comment", "maxTimeMS", "batchSize")
+
+
+@dataclass(frozen=True)
+class PipelineText:
+    """What a pipeline's text says. Only a whole `db.sales.aggregate(...)` has the last two."""
+
+    specs: Value
+    collection: str | None = None
+    options: Document = field(default_factory=dict)  # as the keywords of `aggregate`
+
+
+def _from_json(text: str) -> Value:
+    def document(pairs: list[tuple[str, Value]]) -> Document:
+        if len(fields := dict(pairs)) < len(pairs):
+            Outline(text)  # which knows the line, unless the two are spelt differently
+            raise repeated_key(Counter(name for name, _ in pairs).most_common(1)[0][0])
+        return fields
+
+    return json.loads(text, object_pairs_hook=document)
+
+
+def _read(text: str) -> Value | Call:
+    if len(text) > MAX_CHARACTERS:
+        raise AggregationError(10334, f"the text is longer than {MAX_CHARACTERS >> 20} MB")
+    text = text.removeprefix("\ufeff")
+    try:
+        found = _from_json(text)
+    except RecursionError:
+        raise too_deep() from None
+    except ValueError as error:
+        found = evaluate(text, f"text that is not JSON ({error})")
+    if isinstance(found, Call):
+        return Call(found.collection, canonical(converted_spec(found.arguments)))
+    return canonical(converted_spec(found))
+
+
+def _run_options(given: Value) -> Document:
+    options = Options(given, "aggregate()", (), [*_OPTIONS, "allowDiskUse", "cursor"])
+    chosen = {name: options[name] for name in _OPTIONS if name in options}
+    if "allowDiskUse" in options:
+        chosen["allow_disk_use"] = options.flag("allowDiskUse")
+    return chosen | Options(options.get("cursor", {}), "'cursor'", (), ["batchSize"])
+
+
+def read_value_text(text: str) -> Value:
+    """Any one value, such as a query, in canonical form."""
+    if isinstance(value := _read(text), Call):
+        raise AggregationError(FAILED_TO_PARSE, "expected a value, but found aggregate()")
+    return value
+
+
+def read_pipeline_text(text: str) -> PipelineText:
+    """An array of stages, stages without the brackets, or a call of `aggregate`."""
+    match _read(text):
+        case Call(name, [list(specs)]):
+            return PipelineText(specs, name)
+        case Call(name, [list(specs), options]):
+            return PipelineText(specs, name, _run_options(options))
+        case Call(name, specs):
+            return PipelineText(specs, name)
+        case dict(stage):
+            return PipelineText([stage])
+        case list(specs):
+            return PipelineText(specs)
+        case other:
+            raise wrong_type(TYPE_MISMATCH, "an array of stages", other, "a pipeline")
+
+
+def read_pipeline(pipeline: object) -> PipelineText:
+    """A canonical copy of a list or of text, so that later changes to the original do not show."""
+    if isinstance(pipeline, str):
+        return read_pipeline_text(pipeline)
+    return PipelineText(canonical(pipeline))
 
 
 def pipeline_specs(pipeline: object) -> Value:
-    """A canonical copy of a pipeline, so that later changes to the original do not show."""
-    if isinstance(pipeline, str):
-        try:
-            pipeline = json_util.loads(pipeline)
-        except json.JSONDecodeError as error:
-            raise AggregationError(FAILED_TO_PARSE, f"the pipeline is not JSON: {error}") from None
-    return canonical(pipeline)
+    """Like `read_pipeline`, for callers that take no options from it."""
+    if not isinstance(pipeline, str):
+        return canonical(pipeline)
+    if (text := read_pipeline_text(pipeline)).options:
+        reason = f"give {', '.join(text.options)} as keywords here, not in the pipeline's text"
+        raise AggregationError(INVALID_OPTIONS, reason)
+    return text.specs

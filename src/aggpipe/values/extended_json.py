@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from base64 import b64decode
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from datetime import datetime
+from itertools import repeat
+from operator import itemgetter
 from typing import Final
 from uuid import UUID
 
@@ -14,7 +17,18 @@ from bson.errors import BSONError
 from aggpipe.errors import FAILED_TO_PARSE, OVERFLOW, AggregationError
 from aggpipe.values.canonical import MAX_DEPTH, too_deep
 from aggpipe.values.dates import from_millis, to_millis
-from aggpipe.values.types import INT_MAX, INT_MIN, LONG_MAX, LONG_MIN, Document, Value, brief
+from aggpipe.values.types import (
+    INT_MAX,
+    INT_MIN,
+    LONG_MAX,
+    LONG_MIN,
+    MISSING,
+    Document,
+    Missing,
+    NoneType,
+    Value,
+    brief,
+)
 
 
 def _text(value: Value) -> str:
@@ -28,6 +42,10 @@ def _integer(value: Value, lowest: int = LONG_MIN, highest: int = LONG_MAX) -> i
     if not lowest <= number <= highest:
         raise ValueError("out of range")
     return number
+
+
+def _object_id(value: Value) -> ObjectId:
+    return ObjectId(bytes.fromhex(value))
 
 
 def _date(value: Value) -> Value:
@@ -53,7 +71,7 @@ def _pair(value: Value, first: str, second: str) -> tuple[Value, Value]:
 
 def _pointer(value: Value) -> Document:
     name, identifier = _pair(value, "$ref", "$id")
-    return {"$ref": _text(name), "$id": ObjectId(_text(identifier["$oid"]))}
+    return {"$ref": _text(name), "$id": _object_id(identifier["$oid"])}
 
 
 def _by_pymongo(name: str) -> Callable[[Value], Value]:
@@ -62,7 +80,7 @@ def _by_pymongo(name: str) -> Callable[[Value], Value]:
 
 # Not all by pymongo, which is several times slower, and lets bad numbers and base64 through.
 _WRAPPERS: Final[dict[str, Callable[[Value], Value]]] = {
-    "$oid": lambda value: ObjectId(_text(value)),
+    "$oid": _object_id,
     "$date": _date,
     "$numberInt": lambda value: _integer(value, INT_MIN, INT_MAX),
     "$numberLong": lambda value: Int64(_integer(value)),
@@ -76,6 +94,8 @@ _WRAPPERS: Final[dict[str, Callable[[Value], Value]]] = {
     "$dbPointer": _pointer,
     **{name: _by_pymongo(name) for name in ("$timestamp", "$minKey", "$maxKey", "$undefined")},
 }
+_INVALID: Final = (TypeError, ValueError, KeyError, ArithmeticError, BSONError)
+_SETTLED: Final = frozenset({str, float, bool, NoneType, Missing})
 _MARKS: Final = frozenset({*_WRAPPERS, "$regex"})
 
 
@@ -116,7 +136,7 @@ def _converted(value: Value, depth: int) -> Value:
         return _with_children(value, depth)
     try:
         return _unwrapped(value, depth)
-    except (TypeError, ValueError, KeyError, ArithmeticError, BSONError):
+    except _INVALID:
         reason = f"{brief(value)} is not valid Extended JSON"
         raise AggregationError(FAILED_TO_PARSE, reason) from None
 
@@ -132,3 +152,53 @@ def convert_fields(documents: Iterable[Document], fields: Collection[str] | None
                     document[name] = _converted(value, 2)
                 except AggregationError as error:
                     raise error.locate(field=name) from None
+
+
+def _all_unwrapped(values: list[Document]) -> list[Value] | None:
+    """What documents stand for, if they are all the same wrapper and all valid."""
+    name = next(iter(values[0]), "")
+    if name not in _WRAPPERS or sum(map(len, values)) != len(values):
+        return None
+    inner = itemgetter(name)
+    if name == "$date":
+        with suppress(*_INVALID):  # the engine settles offsets and microseconds as it reads a date
+            texts = map(str.removesuffix, map(inner, values), repeat("Z"))
+            return list(map(datetime.fromisoformat, texts))
+    with suppress(*_INVALID):
+        return list(map(_WRAPPERS[name], map(inner, values)))
+    return None
+
+
+def _column(documents: Sequence[Document], name: str) -> list[Value] | None:
+    """The converted values of a field, if they are alike enough to be done in a few calls."""
+    values: list[Value] = list(map(dict.get, documents, repeat(name), repeat(MISSING)))
+    types = set(map(type, values))
+    if types == {dict} and (unwrapped := _all_unwrapped(values)):
+        for document, value in zip(documents, unwrapped):
+            document[name] = value
+        return unwrapped
+    fits = types == {int} and sum(map(abs, values)) <= LONG_MAX
+    return values if fits or types <= _SETTLED else None
+
+
+def convert_columns(
+    documents: Sequence[Document], fields: Collection[str] | None
+) -> dict[str, list[Value]]:
+    """Like `convert_fields`, but faster for many. Returns the fields that it extracted for that."""
+    columns = {name: found for name in fields or () if (found := _column(documents, name))}
+    others = None if fields is None else [name for name in fields if name not in columns]
+    if others != []:
+        convert_fields(documents, others)
+    return columns
+
+
+def converted_spec(spec: Value, depth: int = 1) -> Value:
+    """A pipeline or a query with its values converted. There `$regex` is an operator, and stays."""
+    if depth > MAX_DEPTH:
+        raise too_deep()
+    if type(spec) is list:
+        return [converted_spec(item, depth + 1) for item in spec]
+    if type(spec) is dict and _WRAPPERS.keys().isdisjoint(spec):
+        return {name: converted_spec(item, depth + 1) for name, item in spec.items()}
+    is_too_long = type(spec) is int and not LONG_MIN <= spec <= LONG_MAX
+    return _converted(spec, depth) if type(spec) is dict or is_too_long else spec

@@ -1,0 +1,47 @@
+"""Evaluates text in mongosh's syntax. `shell.js` is the other side."""
+
+from __future__ import annotations
+
+import json
+from typing import Final, NamedTuple
+
+from aggpipe.errors import FAILED_TO_PARSE, AggregationError
+from aggpipe.javascript.exchange import untagged
+from aggpipe.javascript.outline import Outline
+from aggpipe.javascript.sandbox import Limits, Sandbox
+from aggpipe.values.types import Document, Value
+
+_FILES: Final = ("types.js", "exchange.js", "library.js", "utc.js", "shell.js")
+_LIMITS: Final = Limits(seconds=5)
+
+
+class Call(NamedTuple):
+    """A call of `aggregate`, on a collection or on the database itself."""
+
+    collection: str | None
+    arguments: list[Value]
+
+
+def _read_object(fields: Document) -> Value:
+    value = untagged(fields)
+    return {name[1:]: item for name, item in fields.items()} if value is fields else value
+
+
+def evaluate(text: str, feature: str) -> Value | Call:
+    """The call that the text makes, or else its last value. Several bare objects give a list."""
+    sandbox, outline = Sandbox(_FILES, _LIMITS, feature), Outline(text)
+    try:
+        reply = sandbox.ask(json.dumps(outline.script))
+    except AggregationError as error:
+        most = f"{_LIMITS.seconds:g} s and {_LIMITS.nbytes >> 20} MB"
+        raise AggregationError(error.code or 0, f"the text must give its value in {most}") from None
+    match json.loads(reply, object_hook=_read_object):
+        case [None, None, [value]] if outline.is_bare:
+            return value
+        case [None, call, value]:
+            return Call(*call) if call else value
+        case [reason, None]:
+            raise AggregationError(FAILED_TO_PARSE, reason)
+        case [reason, line]:
+            last = text.rstrip().count("\n") + 1
+            raise AggregationError(FAILED_TO_PARSE, f"line {min(line, last)}: {reason}")
