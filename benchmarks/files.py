@@ -95,7 +95,9 @@ def main(count: int = 200_000) -> None:
             for scale in 1, 5:
                 write(path, data, copies * scale)
                 size = path.stat().st_size / 2**20
-                print(f"{suffix:7}{size:.0f} MB file: peak {peak_megabytes(path):.1f} MB above idle")
+                print(
+                    f"{suffix:7}{size:.0f} MB file: peak {peak_megabytes(path):.1f} MB above idle"
+                )
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from aggpipe import api
+from aggpipe.cli.cluster import cluster_options, open_cluster
 from aggpipe.cli.options import Job, pipeline_options
 from aggpipe.cli.progress import Progress
 from aggpipe.cli.terminal import visible
@@ -15,12 +16,13 @@ from aggpipe.cli.terminal import visible
 @click.command()
 @click.option("--analyze", is_flag=True, help="Run it, and report what each stage did.")
 @pipeline_options
-def explain(analyze: bool, **given: Any) -> None:
+@cluster_options
+def explain(analyze: bool, workers: int | None, scheduler: str | None, **given: Any) -> None:
     """Show how a pipeline would run.
 
     SOURCE and PIPELINE are as for `aggpipe run`.
     """
     job = Job.of(**given)
-    with Progress(job.source):
-        plan = api.explain(job.source, job.pipeline, analyze=analyze, **job.options)
+    with open_cluster(workers, scheduler) as cluster, Progress(job.source):
+        plan = api.explain(job.source, job.pipeline, analyze=analyze, **job.options_on(cluster))
     click.echo(visible(plan))

@@ -6,7 +6,8 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Final
 
 import click
@@ -17,7 +18,8 @@ from aggpipe.cli.terminal import visible
 from aggpipe.errors import AggregationError
 
 # As a shell reports a program that one of these signals has ended.
-_INTERRUPTED, _PIPE_CLOSED, _TERMINATED = 130, 141, 143
+_SIGNALLED: Final = 128
+_INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 # The library's messages name its keyword arguments.
 _OPTION_NAMES: Final = {
@@ -64,12 +66,25 @@ def _discard_output() -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
+@contextmanager
+def _unwinding_at_signals() -> Iterator[None]:
+    """Unwinding, unlike the default, removes a half-written output file. nohup stays in force."""
+    ending = (each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP"))
+    caught = [each for each in ending if signal.getsignal(each) is signal.SIG_DFL]
+    for each in caught:
+        signal.signal(each, lambda number, _: sys.exit(_SIGNALLED + number))
+    try:
+        yield
+    finally:
+        for each in caught:
+            signal.signal(each, signal.SIG_DFL)
+
+
 def exit_status(invoke: Callable[[], None], arguments: Sequence[str]) -> int:
     """Runs a command, and reports its failure."""
-    # Unwinding, unlike the default, removes a half-written output file.
-    before = signal.signal(signal.SIGTERM, lambda *_: sys.exit(_TERMINATED))
     try:
-        invoke()
+        with _unwinding_at_signals():
+            invoke()
     except click.exceptions.Exit as done:
         return done.exit_code
     except click.exceptions.NoArgsIsHelpError as error:
@@ -88,6 +103,4 @@ def exit_status(invoke: Callable[[], None], arguments: Sequence[str]) -> int:
         except OSError:
             _discard_output()
         return error.exit_code if isinstance(error, click.ClickException) else 1
-    finally:
-        signal.signal(signal.SIGTERM, before)
     return 0

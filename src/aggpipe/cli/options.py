@@ -13,7 +13,7 @@ from aggpipe.api import PipelineLike, RunOptions
 from aggpipe.cli.inputs import STANDARD_INPUT, is_uri, open_source, pipeline_text
 from aggpipe.cli.writing import FORMATS
 from aggpipe.errors import AggregationError
-from aggpipe.plan.text import read_pipeline_text
+from aggpipe.plan.text import PipelineText, read_pipeline_text, read_value_text
 from aggpipe.sources.files import Folder
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -34,14 +34,12 @@ def together(*decorators: Decorator[Any]) -> Decorator[Any]:
 def document(_context: click.Context, _option: click.Parameter, text: str | None) -> Any:
     """The callback of an option whose value is a document, written as in a pipeline."""
     try:
-        match text is None or read_pipeline_text(f"[{text}]").specs:
-            case True:
-                return None
-            case [dict(value)]:
-                return value
+        value = None if text is None else read_value_text(text)
     except AggregationError as error:
         raise click.BadParameter(str(error)) from None
-    raise click.BadParameter("expected one document, such as '{\"name\": 1}'")
+    if text is not None and type(value) is not dict:
+        raise click.BadParameter("expected one document, such as '{\"name\": 1}'")
+    return value
 
 
 # An option here reaches the library as the keyword argument of the same name, if it is given.
@@ -102,20 +100,28 @@ output_options: Final = together(
 
 
 def _collections(given: Sequence[str]) -> dict[str, object]:
-    in_folders: dict[str, object] = {}
+    folders: dict[str, Folder] = {}
     named: dict[str, object] = {}
     for text in given:
         name, _, source = text.partition("=")
         if os.path.isdir(text):
             folder = Folder(text)
-            in_folders |= {name: folder.source(name) for name in folder.names()}
+            folders |= dict.fromkeys(folder.names(), folder)
         elif not (name and source) or is_uri(text):
             raise click.UsageError("--collection takes NAME=SOURCE, or a folder")
         elif name in named:
             raise click.UsageError(f"--collection names {name!r} twice")
         else:
             named[name] = open_source([source], name)
-    return in_folders | named
+    return named | {name: home.source(name) for name, home in folders.items() if name not in named}
+
+
+def _read_pipeline(given: str) -> PipelineText:
+    text = pipeline_text(given)
+    try:
+        return read_pipeline_text(text)
+    except AggregationError as error:
+        raise error.locate(stage=None if text is given else given) from None
 
 
 @dataclass(frozen=True)
@@ -136,8 +142,12 @@ class Job:
         inputs = [*source, pipeline, *(text.partition("=")[2] for text in collections)]
         if inputs.count(STANDARD_INPUT) > 1:
             raise click.UsageError("standard input can be read only once")
-        text = read_pipeline_text(pipeline_text(pipeline))
+        text = _read_pipeline(pipeline)
         chosen = {**text.options, **{k: v for k, v in options.items() if v is not None}}
         if collections:
             chosen["collections"] = _collections(collections)
         return cls(open_source(source, text.collection), text.specs, cast(RunOptions, chosen))
+
+    def options_on(self, cluster: object) -> RunOptions:
+        """Its options with a Dask client, if there is one."""
+        return cast(RunOptions, {**self.options, "cluster": cluster}) if cluster else self.options

@@ -11,7 +11,8 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import BinaryIO, Final
 
@@ -34,9 +35,10 @@ def _replacing(name: str) -> Iterator[BinaryIO]:
     path = Path(os.path.realpath(name))
     draft = path.with_name(f".aggpipe-{secrets.token_hex(8)}.tmp")
     try:
-        with draft.open("xb") as file:
+        mode = path.stat().st_mode & 0o777 if path.exists() else 0o666
+        with open(draft, "xb", opener=partial(os.open, mode=mode)) as file:
             with suppress(FileNotFoundError):
-                shutil.copymode(path, draft)
+                shutil.copymode(path, draft)  # also the bits that the umask took
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -92,8 +94,11 @@ class Output:
         first = next(pieces, b"")
         if not _is_file(out):  # these results, or the next program's, will reach the screen
             progress.stop()
-        out.write(first)
-        out.writelines(pieces)
+        at_once = out.isatty()
+        for piece in chain([first], pieces):
+            out.write(piece)
+            if at_once:
+                out.flush()
         out.flush()
 
     def _save(self, name: str, pieces: Iterator[bytes]) -> None:

@@ -48,12 +48,16 @@ class Progress:
         from rich.table import Table
 
         console = Console(stderr=True)
-        with Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False) as live:
+        with Live(
+            console=console, auto_refresh=False, transient=True, redirect_stdout=False
+        ) as live:
             while not self._done.is_set():
                 read, size = (self._files.bytes_read, self._files.size) if self._files else (0, 0)
-                reading = size is not None and read < size  # otherwise the bar only pulses
+                reading = size is not None and 0 < read < size  # otherwise the bar only pulses
                 line = Table.grid(padding=(0, 1))
-                line.add_row(ProgressBar(size if reading else None, read, 30), self._facts(read, size))
+                line.add_row(
+                    ProgressBar(size if reading else None, read, 30), self._facts(read, size)
+                )
                 live.update(line, refresh=True)
                 self._done.wait(_REFRESH_SECONDS)
 

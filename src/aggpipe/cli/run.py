@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from aggpipe.api import aggregate
+from aggpipe.cli.cluster import cluster_options, open_cluster
 from aggpipe.cli.options import Job, output_options, pipeline_options
 from aggpipe.cli.output import Output
 from aggpipe.cli.progress import Progress
@@ -14,8 +15,16 @@ from aggpipe.cli.progress import Progress
 
 @click.command()
 @pipeline_options
+@cluster_options
 @output_options
-def run(output: str | None, format: str | None, rows: int, **given: Any) -> None:
+def run(
+    output: str | None,
+    format: str | None,
+    rows: int,
+    workers: int | None,
+    scheduler: str | None,
+    **given: Any,
+) -> None:
     """Run a pipeline, and print or save its results.
 
     \b
@@ -29,7 +38,8 @@ def run(output: str | None, format: str | None, rows: int, **given: Any) -> None
     """
     destination, job = Output.of(output, format, rows), Job.of(**given)
     with (
+        open_cluster(workers, scheduler) as cluster,
         Progress(job.source) as progress,
-        aggregate(job.source, job.pipeline, **job.options) as results,
+        aggregate(job.source, job.pipeline, **job.options_on(cluster)) as results,
     ):
         destination.write(results, progress)

@@ -86,4 +86,6 @@ def _summary(count: int, more: bool, hidden: Sequence[str]) -> str:
     summary = f"{'The first ' if more else ''}{count:,} document{'' if count == 1 else 's'}."
     if hidden:
         summary += f" No room for {_cell(', '.join(hidden)).plain}."
-    return summary + (" Use --format jsonl or --output to get everything." if more or hidden else "")
+    return summary + (
+        " Use --format jsonl or --output to get everything." if more or hidden else ""
+    )

@@ -9,9 +9,9 @@ from typing import BinaryIO, Final
 import bson
 from bson.errors import BSONError
 
-from aggpipe.sources.files.reader import Damage, Reader
+from aggpipe.sources.files.reader import BLOCK_BYTES, Block, Damage, Reader
 from aggpipe.values.encoding import DECODING, MAX_DOCUMENT_BYTES
-from aggpipe.values.types import Document, brief
+from aggpipe.values.types import brief
 
 _INVALID_BSON: Final = 22
 _LENGTH: Final = struct.Struct("<I")
@@ -54,7 +54,7 @@ class BsonReader(Reader):
         """The last byte of a valid length is one that JSON text never has."""
         return head[3:4] in (b"\0", b"\1") or head == _LENGTH.pack(_ARCHIVE_MARK)
 
-    def blocks(self) -> Iterator[list[Document]]:
+    def blocks(self) -> Iterator[Block]:
         rest, length = b"", 0
         while data := self._more(length, length - len(rest)):
             data = rest + data
@@ -66,16 +66,16 @@ class BsonReader(Reader):
             reason = f"truncated: the file ends {len(rest):,} bytes into a document"
             raise Damage(_INVALID_BSON, reason)
 
-    def _decoded(self, data: bytes) -> Iterator[list[Document]]:
+    def _decoded(self, data: bytes) -> Iterator[Block]:
         try:
             documents = bson.decode_all(data, DECODING)
         except (BSONError, RecursionError):
             yield from self._one_by_one(data)
         else:
             self._offset += len(data)
-            yield documents
+            yield Block(documents, len(data))
 
-    def _one_by_one(self, data: bytes) -> Iterator[list[Document]]:
+    def _one_by_one(self, data: bytes) -> Iterator[Block]:
         start = 0
         while start < len(data):
             (length,) = _LENGTH.unpack_from(data, start)
@@ -86,7 +86,7 @@ class BsonReader(Reader):
                 raise Damage(_INVALID_BSON, reason) from None
             start += length
             self._offset += length
-            yield [document]
+            yield Block([document], length)
 
     def place(self, skipped: Iterable[bytes]) -> str:
         return f"offset {sum(map(len, skipped)) + self._offset}"
@@ -98,8 +98,9 @@ class BsonReader(Reader):
         for target in targets:
             while offset < target:
                 file.seek(offset)
-                length = int.from_bytes(file.read(_LENGTH.size), "little")
+                data = file.read(max(min(target - offset, BLOCK_BYTES), _LENGTH.size))
+                length = int.from_bytes(data[: _LENGTH.size], "little")
                 if not _SMALLEST <= length <= _LARGEST:
                     return  # the last split will report it
-                offset += length
+                offset += _whole_documents(data) or length
             yield offset

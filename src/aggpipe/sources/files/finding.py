@@ -19,7 +19,8 @@ from aggpipe.errors import (
     did_you_mean,
 )
 from aggpipe.lazy import lazy
-from aggpipe.sources.files.source import READERS, FileSource, Part, unreadable
+from aggpipe.sources.files.part import READERS, Part, unreadable
+from aggpipe.sources.files.source import FileSource
 from aggpipe.stages.base import Needs, Pipeline
 from aggpipe.stages.catalog import Source, Target
 from aggpipe.stages.union import Nothing
@@ -116,7 +117,9 @@ class Folder:
                 return _single_file(os.path.join(self.name, file), self._path / file, self)
             case []:
                 reason = f"there is no collection {brief(name)} in {self}; {self.listing()}"
-                raise AggregationError(NAMESPACE_NOT_FOUND, reason + did_you_mean(name, self._files))
+                raise AggregationError(
+                    NAMESPACE_NOT_FOUND, reason + did_you_mean(name, self._files)
+                )
             case files:
                 reason = f"{brief(name)} could be {' or '.join(files)} in {self}"
                 raise AggregationError(BAD_VALUE, f"{reason}; pass one in collections=")

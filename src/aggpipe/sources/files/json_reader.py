@@ -13,17 +13,16 @@ from typing import BinaryIO, Final, NoReturn
 
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError
 from aggpipe.memory.budget import format_size
-from aggpipe.sources.files.extended_json import convert_fields
-from aggpipe.sources.files.reader import TOO_LARGE, Damage, Reader
+from aggpipe.sources.files.reader import TOO_LARGE, Block, Damage, Reader
 from aggpipe.values.canonical import too_deep
+from aggpipe.values.extended_json import convert_columns, convert_fields
 from aggpipe.values.types import Document, brief
 
 MAX_DOCUMENT_TEXT: Final = 64 << 20  # 16 MB of BSON can be several times that as text
 
 # Valid JSON has this only between two documents: a string cannot hold a line break, and neighbours
 # in an array have a comma.
-_GAP: Final = re.compile(r"\}[ \t\r]*\n[ \t\r\n]*\{")
-_GAP_IN_BYTES: Final = re.compile(_GAP.pattern.encode())
+_GAP: Final = re.compile(rb"\}[ \t\r]*\n[ \t\r\n]*\{")
 _NOT_BLANK: Final = re.compile("[^ \t\r\n\ufeff]")  # joined files have a byte-order mark inside
 _SURROGATE: Final = re.compile(r"\\u[dD][89a-fA-F]")
 _LONGEST_TOKEN: Final = len(r"\ud83d\ude00")  # an error this near the end may be for want of text
@@ -61,7 +60,7 @@ class JsonReader(Reader):
     _line = _column = 1  # of the start of that text
     _expect = _Expect.ANYTHING
 
-    def blocks(self) -> Iterator[list[Document]]:
+    def blocks(self) -> Iterator[Block]:
         decode, ended = codecs.getincrementaldecoder("utf-8")().decode, False
         while not ended:
             if (held := len(self._text)) > MAX_DOCUMENT_TEXT:
@@ -75,29 +74,32 @@ class JsonReader(Reader):
             except UnicodeDecodeError as error:
                 self._text += error.object[: error.start].decode()
                 self._fail(len(self._text), "not UTF-8 text: damaged, or in another encoding")
-            documents = self._many()
+            yield from self._lines()
+            documents: list[Document] = []
+            length = len(self._text)
             try:
                 documents.extend(self._one_by_one(ended))
             except Damage:
-                yield documents
+                yield Block(documents, length)
                 raise
-            yield documents
+            yield Block(documents, length)
         if self._expect is not _Expect.ANYTHING:
             self._fail(0, "truncated: the file ends inside an array")
 
-    def _many(self) -> list[Document]:
-        """The documents before the last line that starts one, or none if anything is unusual."""
-        end = self._text.rfind("\n{")
+    def _lines(self) -> list[Block]:
+        """The complete lines, if each is one valid document."""
+        end = self._text.rfind("\n")
         if end < 0 or self._expect is not _Expect.ANYTHING:
             return []
-        items, gaps = _GAP.subn("},{", self._text[:end])
+        items = self._text[:end].replace("\n", ",\n")
+        lines = len(items) - end + 1
         with suppress(ValueError, RecursionError, AggregationError):
             documents: list[Document] = _DECODER.decode(f"[{items}]")
-            if len(documents) == gaps + 1 and set(map(type, documents)) == {dict}:
+            if len(documents) == lines and set(map(type, documents)) == {dict}:
                 _check_characters(documents, self._text, 0, end)
-                convert_fields(documents, self._fields)
-                self._advance(end)
-                return documents
+                columns = convert_columns(documents, self._fields)
+                self._text, self._line, self._column = self._text[end + 1 :], self._line + lines, 1
+                return [Block(documents, end, columns)]
         return []
 
     def _one_by_one(self, ended: bool) -> Iterator[Document]:
@@ -166,7 +168,7 @@ class JsonReader(Reader):
     def boundaries(file: BinaryIO, targets: Iterable[int]) -> Iterator[int]:
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             for target in targets:
-                gap = _GAP_IN_BYTES.search(data, target, target + MAX_DOCUMENT_TEXT)
+                gap = _GAP.search(data, target, target + MAX_DOCUMENT_TEXT)
                 if gap is None:
                     return
                 yield gap.end() - 1

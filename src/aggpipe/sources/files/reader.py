@@ -3,18 +3,31 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import BinaryIO, Final
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import BinaryIO, Final, NamedTuple
 
 from aggpipe.memory.budget import WORKING_ROOM, Budget
-from aggpipe.values.types import Document
+from aggpipe.values.types import Document, Value
 
 TOO_LARGE: Final = 10334
 
-_BLOCK_BYTES: Final = 1 << 17  # what it decodes to still fits the CPU's cache
+BLOCK_BYTES: Final = 1 << 17  # what it decodes to still fits the CPU's cache
 _SMALLEST_BLOCK: Final = 1 << 12
 _BLOCKS_PER_LIMIT: Final = 128  # decoded, a block is several times larger
 _DECODING_COST: Final = 4  # at least: the bytes, their text, a copy and the values
+
+
+def affordable(nbytes: int, budget: Budget) -> int:
+    """How many bytes of a file to decode at once: these, or fewer under a small limit."""
+    return min(nbytes, max(budget.limit // _BLOCKS_PER_LIMIT, _SMALLEST_BLOCK))
+
+
+class Block(NamedTuple):
+    """Documents that were decoded together."""
+
+    documents: list[Document]
+    nbytes: int  # about how much of the file they were
+    columns: Mapping[str, list[Value]] = {}  # fields that the reader has already extracted
 
 
 class Damage(Exception):
@@ -56,13 +69,15 @@ class Supply:
 class Reader(ABC):
     """Decodes one file, a block at a time."""
 
-    def __init__(self, supply: Supply, budget: Budget, fields: Collection[str] | None) -> None:
+    def __init__(
+        self, supply: Supply, budget: Budget, fields: Collection[str] | None, block_bytes: int
+    ) -> None:
         """`fields` are the top-level fields that will be used, or None for all."""
         self._supply, self._budget, self._fields = supply, budget, fields
-        self._block = min(_BLOCK_BYTES, max(budget.limit // _BLOCKS_PER_LIMIT, _SMALLEST_BLOCK))
+        self._block = affordable(block_bytes, budget)
 
     @abstractmethod
-    def blocks(self) -> Iterator[list[Document]]:
+    def blocks(self) -> Iterator[Block]:
         """The documents, in order. Raises `Damage` after those that come before it."""
 
     @abstractmethod
