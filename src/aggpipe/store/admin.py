@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from aggpipe.errors import INVALID_OPTIONS, NAMESPACE_NOT_FOUND, AggregationError, did_you_mean
+from aggpipe.stages.union import MAX_NESTED_PIPELINES
+from aggpipe.store.capped import CappedTable
 from aggpipe.store.errors import NAMESPACE_EXISTS
 from aggpipe.store.indexes import INDEX_NOT_FOUND, Index
 from aggpipe.store.settings import Settings
@@ -20,26 +22,44 @@ def existing(collection: Stored, table: Table | None) -> Table:
     return table
 
 
+def _refuse_cycle(collection: Stored, settings: Settings) -> None:
+    level = [settings] if settings.view_on else []
+    for _ in range(MAX_NESTED_PIPELINES):
+        names = {view.view_on or "" for view in level}
+        names.update(n for view in level for s in view.view_stages() for n in s.collections())
+        if collection.name in names:
+            raise AggregationError(93, f"the view {collection.name!r} would depend on itself")
+        level = [view for name in names if (view := collection.storage.source(name).view())]
+    if level:
+        raise AggregationError(165, f"views may be nested at most {MAX_NESTED_PIPELINES} deep")
+
+
 def create(collection: Stored, options: Document) -> None:
     """Does nothing if the collection exists with the same options."""
     storage, name, settings = collection.storage, collection.name, Settings(options)
     with storage.lock:
         if (table := storage.get(name)) is None:
-            storage.put(name, Table(storage.name, name, settings), "create")
+            _refuse_cycle(collection, settings)
+            kind = CappedTable if settings.cap else Table
+            storage.put(name, kind(storage.name, name, settings), "create")
         elif table.settings.described() != settings.described():
             reason = f"the collection {table.namespace} already exists, with other options"
             raise AggregationError(NAMESPACE_EXISTS, reason)
 
 
 def alter(collection: Stored, options: Document) -> None:
-    """Changes how a collection validates. Its documents are not checked again."""
+    """Changes how a collection validates, or what a view shows. No document is checked again."""
     storage, name = collection.storage, collection.name
     with storage.lock:
         table = existing(collection, storage.exclusively(name))
         defaults = {"validationLevel": "strict", "validationAction": "error"}
-        table.settings = Settings(
+        if "viewOn" in options and not table.settings.view_on:
+            raise AggregationError(INVALID_OPTIONS, f"{table.namespace} is not a view")
+        settings = Settings(
             (defaults if "validator" in options else {}) | table.settings.spec | options
         )
+        _refuse_cycle(collection, settings)
+        table.settings = settings
         storage.put(name, table, "alter")
 
 
@@ -56,7 +76,7 @@ def rename(source: Stored, target: Stored, drop_target: bool) -> None:
     with source.storage.lock:
         while True:  # waiting for one may let a transaction in on the other
             taken = target.storage.exclusively(target.name)
-            table = existing(source, source.storage.exclusively(source.name))
+            table = existing(source, source.storage.exclusively(source.name)).not_a_view()
             if taken is target.storage.get(target.name) and (taken is None or not taken.users):
                 break
         if taken is table:
@@ -72,7 +92,7 @@ def create_indexes(collection: Stored, specs: Iterable[Document]) -> list[str]:
     """Builds all the indexes or none, and returns their names."""
     storage, name = collection.storage, collection.name
     with storage.lock:
-        table = storage.for_reading(name)
+        table = storage.for_reading(name).not_a_view()
         indexes = [Index(spec, table.settings.order) for spec in specs]
         is_new = storage.get(name) is None
         if is_new or table.lacks(indexes):
@@ -87,7 +107,7 @@ def drop_indexes(collection: Stored, which: Value) -> int:
     """Drops by name, names or key, or all for "*". Returns how many there were."""
     storage, name = collection.storage, collection.name
     with storage.lock:
-        table = existing(collection, storage.exclusively(name))
+        table = existing(collection, storage.exclusively(name)).not_a_view()
         indexes = list(table.indexes.values())
         if which == "*":
             doomed = [index for index in indexes if not index.is_id]
@@ -98,6 +118,19 @@ def drop_indexes(collection: Stored, which: Value) -> int:
     return len(indexes)
 
 
+def alter_index(collection: Stored, name_or_key: Value, options: Document) -> Document:
+    """Changes options that do not decide what an index holds. Returns its old description."""
+    storage, name = collection.storage, collection.name
+    with storage.lock:
+        table = existing(collection, storage.exclusively(name)).not_a_view()
+        old = _find(table, name_or_key)
+        spec = {key: value for key, value in (old.spec | options).items() if value is not False}
+        new = Index(spec).with_rows(old.rows)
+        table.set_indexes(new if index is old else index for index in table.indexes.values())
+        storage.put(name, table, "alter")
+    return old.spec
+
+
 def _find(table: Table, name_or_key: Value) -> Index:
     found = [index for index in table.indexes.values() if index.is_named_by(name_or_key)]
     if not found:
@@ -106,5 +139,5 @@ def _find(table: Table, name_or_key: Value) -> Index:
     if len(found) > 1:
         raise AggregationError(181, f"several indexes have the key {brief(name_or_key)}")
     if found[0].is_id:
-        raise AggregationError(INVALID_OPTIONS, "cannot drop the index on _id")
+        raise AggregationError(INVALID_OPTIONS, "the index on _id cannot be dropped or changed")
     return found[0]

@@ -40,7 +40,7 @@ def search_options(
 
 
 class Statements(list[Statement]):
-    """Collects statements. The methods are those through which pymongo's requests describe themselves."""
+    """Collects statements, through the methods by which pymongo's requests describe themselves."""
 
     def __init__(self, collection: Stored, let: Mapping[str, Any] | None = None) -> None:
         self._collection, self._let = collection, let

@@ -14,7 +14,7 @@ from pymongo.results import (
     UpdateResult,
 )
 
-from aggpipe.errors import TYPE_MISMATCH, AggregationError
+from aggpipe.errors import NOT_SUPPORTED, TYPE_MISMATCH, AggregationError
 from aggpipe.memory.budget import Budget, parse_limit
 from aggpipe.plan.cursor import Cursor
 from aggpipe.plan.execution import Execution
@@ -144,8 +144,7 @@ class Collection:
 
     def estimated_document_count(self) -> int:
         """How many documents there are."""
-        with self._storage.lock:
-            return len(self._storage.for_reading(self.name))
+        return self.count_documents({})
 
     def distinct(self, key: str, filter: Filter | None = None, **options: Any) -> list[Value]:
         """The distinct values of a field, in BSON's order. An array counts as its elements."""
@@ -173,7 +172,7 @@ class Collection:
     def update_one(
         self, filter: Filter, update: Changes, upsert: bool = False, **options: Any
     ) -> UpdateResult:
-        """Applies operators or a pipeline to the first match. Also takes `array_filters` and `sort`."""
+        """Applies operators or a pipeline to the first match. Takes `array_filters` and `sort`."""
         return _updated(
             Statements(self.source).add_update(filter, update, False, upsert, **options)
         )
@@ -226,7 +225,7 @@ class Collection:
         return_document: bool = False,
         **options: Any,
     ) -> Document | None:
-        """Like `replace_one`, but gives the document: the old one, unless `ReturnDocument.AFTER`."""
+        """Like `replace_one`, but gives the document: the old, unless `ReturnDocument.AFTER`."""
         statement = Statements(self.source).add_replace(
             filter, replacement, upsert, sort=sort, **options
         )
@@ -258,6 +257,9 @@ class Collection:
 
     def create_index(self, keys: Keys, **options: Any) -> str:
         """Makes an index and returns its name. A unique one is enforced, and speeds up look-ups."""
+        if "expireAfterSeconds" in options:
+            reason = "documents never expire here; aggpipe.testing.Server has TTL indexes"
+            raise AggregationError(NOT_SUPPORTED, reason)
         options = {name: getattr(value, "document", value) for name, value in options.items()}
         return admin.create_indexes(
             self.source, [canonical({"key": key_document(keys), **options})]
@@ -265,12 +267,12 @@ class Collection:
 
     def index_information(self) -> dict[str, Document]:
         """The options of each index by its name, with "key" as a list of pairs."""
-        specs = exported(self.source.indexes()) if self.name in self._storage.names() else []
+        specs = exported(self.source.indexes()) if self.source.exists() else []
         return {spec.pop("name"): spec | {"key": list(spec["key"].items())} for spec in specs}
 
     def drop_index(self, index_or_name: Keys) -> None:
         """Deletes an index, given its name or its keys, or all but the one on `_id` for "*"."""
-        if self.name in self._storage.names():
+        if self.source.exists():
             admin.drop_indexes(self.source, search_options(hint=index_or_name)["hint"])
 
     def rename(self, new_name: str, *, dropTarget: bool = False) -> None:

@@ -36,7 +36,7 @@ class Database:
         return self[name]
 
     def create_collection(self, name: str, **options: Any) -> Collection:
-        """Creates a collection with a `validator`, its level and action, or a default `collation`."""
+        """Creates a collection, with options such as `validator`, `collation` and `viewOn`."""
         options = {key: getattr(value, "document", value) for key, value in options.items()}
         with self.storage.lock:
             if name in self.storage.tables:

@@ -15,6 +15,7 @@ from aggpipe.values.types import MISSING, Document, Value, brief
 NAMESPACE_EXISTS: Final = 48
 TIME_LIMIT_EXCEEDED: Final = 50
 WRITE_CONFLICT: Final = 112
+OPTION_NOT_ON_VIEW: Final = 167
 NO_SUCH_TRANSACTION: Final = 251
 NOT_IN_TRANSACTION: Final = 263
 TOO_LARGE: Final = 10334

@@ -7,12 +7,16 @@ from copy import copy
 from itertools import product
 from typing import Final
 
+import numpy as np
 from bson import Regex
 
 from aggpipe.columns.sorting import index_keys
 from aggpipe.errors import BAD_VALUE, AggregationError
 from aggpipe.expressions.env import Env
 from aggpipe.expressions.scope import Scope
+from aggpipe.geometry.reading import is_legacy, stored_location
+from aggpipe.geometry.shapes import Shape
+from aggpipe.geometry.sphere import on_globe
 from aggpipe.query.parser import has_operators, parse_query
 from aggpipe.query.predicates import Predicate, reached
 from aggpipe.store.errors import DuplicateKeyError, WriteError
@@ -20,9 +24,18 @@ from aggpipe.store.settings import full_collation
 from aggpipe.values.collation import order_for
 from aggpipe.values.numbers import is_nan
 from aggpipe.values.order import BINARY, Order
-from aggpipe.values.paths import as_position
+from aggpipe.values.paths import Path, as_position, dotted, follow_documents, with_value
 from aggpipe.values.specs import Options
-from aggpipe.values.types import MISSING, Document, Value, brief, is_number, is_true
+from aggpipe.values.types import (
+    MISSING,
+    NUMBER_TYPES,
+    Document,
+    Value,
+    brief,
+    is_nullish,
+    is_number,
+    is_true,
+)
 
 ID_INDEX: Final = "_id_"
 INDEX_NOT_FOUND: Final = 27
@@ -35,15 +48,8 @@ _OPTIONS: Final = (
     *("wildcardProjection", "storageEngine"),
 )
 _FILTER_OPERATORS: Final = (
-    "$eq",
-    "$gt",
-    "$gte",
-    "$lt",
-    "$lte",
-    "$in",
-    "$type",
-    "$geoWithin",
-    "$all",
+    *("$eq", "$gt", "$gte", "$lt", "$lte"),
+    *("$in", "$type", "$geoWithin", "$all"),
 )
 _MAX_LOOKUPS: Final = 10_000
 
@@ -71,6 +77,7 @@ class Index:
             raise AggregationError(16764, "a hashed index cannot be unique")
         self.paths = [tuple(name.split(".")) for name in self.key]
         self.order = order_for(options["collation"]) if "collation" in options else default_order
+        self.is_hidden = is_true(options.get("hidden"))
         self.sparse = is_true(options.get("sparse"))
         self.filter: Predicate | None = None
         if "partialFilterExpression" in options:
@@ -82,8 +89,9 @@ class Index:
         if "expireAfterSeconds" in options:
             _check_expiry(options["expireAfterSeconds"], self.key)
         self.spec = _described(self.name, options, self.order)
-        # Its fields may not lie in two different arrays.
-        self.is_compound = len(self.key) > 1 and all(map(is_number, self.key.values()))
+        self.is_ordered = all(map(is_number, self.key.values()))
+        # Whether it can refuse a document that is no duplicate.
+        self.is_choosy = len(self.key) > 1 or not self.is_ordered
         self.rows: MutableMapping[Hashable, int] = {}
 
     def with_rows(self, rows: MutableMapping[Hashable, int]) -> Index:
@@ -141,9 +149,14 @@ class Index:
             raise WriteError(171 if error.code == 2 else 16746, error.reason) from None
 
     def check(self, document: Document) -> None:
-        """Refuses a document that a compound index could not hold."""
-        if sum(type(document.get(path[0])) in (list, dict) for path in self.paths) > 1:
-            self.entries(document)
+        """Refuses a document that the server's index could not hold."""
+        if self.is_ordered:  # its fields may not lie in two different arrays
+            if sum(type(document.get(path[0])) in (list, dict) for path in self.paths) > 1:
+                self.entries(document)
+        elif self.covers(document):
+            for path, kind in zip(self.paths, self.key.values()):
+                for value in reached(document, path, opens_arrays=False):
+                    _check_value(value, path, kind)
 
     def _identity(self, values: Sequence[Value]) -> Hashable:
         identities = tuple(map(self.order.identity, values))
@@ -154,8 +167,9 @@ class Index:
 
     def candidates(self, choices: Mapping[str, list[Value]], order: Order) -> list[int] | None:
         """The rows that may have one of the given values in each field, if this index can tell."""
-        usable = self.unique and not self.filter and self.sorts_as(order)
-        if not usable or not self.key.keys() <= choices.keys():
+        if not self.key.keys() <= choices.keys() or not self.sorts_as(order):
+            return None
+        if not self.is_ordered or not self._holds_all(choices):
             return None
         if any(as_position(name) is not None for path in self.paths for name in path):
             return None
@@ -166,6 +180,30 @@ class Index:
             return None  # the fields may match in different elements of one array
         rows = (self.rows.get(self._identity(values)) for values in product(*combinations))
         return sorted({row for row in rows if row is not None})
+
+    def _holds_all(self, choices: Mapping[str, list[Value]]) -> bool:
+        """Whether a document with these values must pass the filter of a partial index."""
+        if self.filter is None:
+            return True
+        # Equal numbers may differ in type, which a filter can see.
+        sees_types = "$type" in repr(self.spec["partialFilterExpression"])
+        witness: Document = {}
+        for name, values in choices.items():
+            if len(values) == 1 and not (sees_types and type(values[0]) in (dict, *NUMBER_TYPES)):
+                witness = with_value(witness, tuple(name.split(".")), values[0])
+        given = all(follow_documents(witness, path) is not MISSING for path in self.filter.reads)
+        return given and self.filter.test(witness, Env())
+
+
+def _check_value(value: Value, path: Path, kind: Value) -> None:
+    if kind == "hashed" and type(value) is list:
+        raise WriteError(16766, f"the hashed field {dotted(path)!r} may not hold an array")
+    if kind == "2dsphere" and not is_nullish(value):
+        for item in value if type(value) is list and not is_legacy(value) else [value]:
+            place = stored_location(item)
+            if place is None or not (isinstance(place, Shape) or on_globe(np.array([place]))[0]):
+                reason = f"Can't extract geo keys: {dotted(path)!r} holds {brief(item)}"
+                raise WriteError(16755, reason)
 
 
 def _checked_key(key: Document) -> Document:

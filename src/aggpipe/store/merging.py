@@ -47,7 +47,7 @@ class Merger:
     def __init__(self, target: Stored, rule: MergeRule, ctx: Context) -> None:
         self._target, self._rule, self._ctx = target, rule, ctx
         with target.storage.lock:
-            _index_for(target.storage.for_reading(target.name), rule)
+            _index_for(target.storage.for_reading(target.name).not_a_view(), rule)
 
     def merge(self, new: Document) -> None:
         """Writes one result. The lock must be held."""

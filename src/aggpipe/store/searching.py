@@ -19,11 +19,13 @@ from aggpipe.query.parser import parse_clauses
 from aggpipe.query.predicates import Predicate
 from aggpipe.sources.catalog import Collections
 from aggpipe.stages.base import EVERYTHING, Pipeline, Transform
+from aggpipe.stages.catalog import Source
 from aggpipe.stages.chain import execute
 from aggpipe.stages.context import Context, Run
 from aggpipe.stages.match import Match
 from aggpipe.stages.parser import expand
 from aggpipe.store.cached import Snapshot
+from aggpipe.store.find_only import nearest_first, split_near, without_where
 from aggpipe.store.indexes import Index
 from aggpipe.store.projecting import parse_projection
 from aggpipe.store.storage import Stored
@@ -31,7 +33,7 @@ from aggpipe.values.canonical import exported
 from aggpipe.values.numbers import as_long
 from aggpipe.values.order import BINARY
 from aggpipe.values.paths import ALL_FIELDS, values_at
-from aggpipe.values.types import Document, Value, brief, is_number, wrong_type
+from aggpipe.values.types import Document, Value, brief, wrong_type
 
 _NATURAL: Final = "$natural"
 
@@ -56,7 +58,7 @@ def hinted_index(collection: Stored, hint: Value) -> Index | None:
     with collection.storage.lock:
         if (table := collection.storage.get(collection.name)) is None:
             return None
-        found = [index for index in table.indexes.values() if index.is_named_by(hint)]
+        found = [i for i in table.indexes.values() if i.is_named_by(hint) and not i.is_hidden]
     if len(found) != 1:
         reason = f"the hint {brief(hint)} must name one index, but names {len(found)}"
         raise AggregationError(27 if found else BAD_VALUE, reason)
@@ -90,18 +92,22 @@ class Search:
         self.scope = scope_for(let, collation or collection.default_collation(), now)
         run = Run(Budget(parse_limit(None)), Collections(collection), variables={NOW: now})
         self.ctx = Context(run)
-        self._clauses = parse_clauses(query, self.scope)
+        near, rest = split_near(without_where(query, run.budget.js_limits))
+        self._clauses = parse_clauses(rest, self.scope)
+        self._nearest = nearest_first(near, rest, self.scope) if near else ()
         self._backwards = is_backwards(sort) or is_backwards(hint)
         if (index := hinted_index(collection, hint)) is not None:
             if index.sparse or index.filter:
                 self._clauses.append(_Covered(index))
-            if not sort and all(map(is_number, index.key.values())):
+            if not sort and index.is_ordered:
                 sort = {name: BINARY.compare(way, 0) for name, way in index.key.items()}
         self._sort = expand(self.scope, {"$sort": sort}) if sort and _NATURAL not in sort else ()
 
-    def _source(self) -> Snapshot:
+    def _source(self) -> Source:
         storage = self.collection.storage
         with storage.lock:
+            if self.collection.view():
+                return self.collection
             found = storage.for_reading(self.collection.name).snapshot(
                 self._clauses, self.scope.order
             )
@@ -111,8 +117,11 @@ class Search:
             batches = [batch.like(batch.raw()[::-1]) for batch in reversed(batches)]
         return Snapshot(batches, self.collection.description, indexes)
 
-    def _stages(self, skip: int, limit: int) -> Pipeline:
-        match = Match(clauses=(), scope=self.scope).only(self._clauses)
+    def stages(self, skip: int = 0, limit: int = 0) -> Pipeline:
+        """The search as a pipeline."""
+        match: Pipeline = Match(clauses=(), scope=self.scope).only(self._clauses)
+        if self._nearest and self.collection.exists():
+            match = self._nearest
         paging = [{name: n} for name, n in (("$skip", skip), ("$limit", limit)) if n]
         return (*match, *self._sort, *expand(self.scope, *paging))
 
@@ -122,9 +131,9 @@ class Search:
     def rows(self, limit: int = 0) -> Iterable[int]:
         """The rows that match, in order. The lock must be held while they are used."""
         table = self.collection.storage.for_reading(self.collection.name)
-        if not (self._sort or self._backwards):
+        if not (self._sort or self._backwards or self._nearest):
             return islice(table.find(self._clauses, self.scope.order, self.ctx.env), limit or None)
-        batches = self._batches(self._stages(0, limit))
+        batches = self._batches(self.stages(0, limit))
         return [table.row_of(key) for batch in batches for key in batch.field("_id").raw()]
 
     def projection(self, spec: Document | None) -> tuple[Transform, ...]:
@@ -132,17 +141,29 @@ class Search:
 
     def find(self, projection: Document | None = None, skip: int = 0, limit: int = 0) -> Cursor:
         """Copies of the documents that match now."""
-        stages = (*optimise(self._stages(skip, limit)), *self.projection(projection))
-        run = self.ctx.run
-        parsed, catalog = Parsed([], self.scope, stages), Collections(self._source())
+        stages = (*optimise(self.stages(skip, limit)), *self.projection(projection))
+        return self._cursor(stages)
+
+    def aggregate(self, pipeline: Value) -> Cursor:
+        """Runs a canonical pipeline over the documents that match now."""
+        stages = Parsed.of(pipeline, self.scope).stages
+        leads = bool(stages) and (stages[0].leads or stages[0].generates)
+        return self._cursor(stages if leads else self.stages() + stages)
+
+    def _cursor(self, stages: Pipeline) -> Cursor:
+        run, parsed = self.ctx.run, Parsed([], self.scope, stages)
+        catalog = Collections(self._source(), home=self.collection.home)
         return Execution(parsed, catalog, run.budget, now=run.variables[NOW]).cursor()
 
     def count(self, skip: int = 0, limit: int = 0) -> int:
-        return sum(batch.size for batch in self._batches(self._stages(skip, limit)))
+        if not (self._clauses or self._nearest or skip or limit or self.collection.view()):
+            with self.collection.storage.lock:
+                return len(self.collection.storage.for_reading(self.collection.name))
+        return sum(batch.size for batch in self._batches(self.stages(skip, limit)))
 
     def distinct(self, key: str) -> list[Value]:
         """The distinct values of a field, in BSON's order. An array counts as its elements."""
         path, order = tuple(key.split(".")), self.scope.order
-        documents = (d for batch in self._batches(self._stages(0, 0)) for d in batch.values())
+        documents = (d for batch in self._batches(self.stages()) for d in batch.values())
         found = distinct_values(order, (v for d in documents for v in values_at(d, path)))
         return exported(sorted(found.values(), key=order.key), depth=2)

@@ -1,27 +1,27 @@
-"""The options of a collection: its validator and its default collation."""
+"""The options of a collection: its validator, its default collation, and its kind."""
 
 from __future__ import annotations
 
 from typing import Final
 
-from aggpipe.errors import BAD_VALUE, NOT_SUPPORTED, AggregationError
+from aggpipe.errors import BAD_VALUE, INVALID_OPTIONS, NOT_SUPPORTED, AggregationError
 from aggpipe.expressions.env import NOW, Env
 from aggpipe.expressions.scope import Scope
 from aggpipe.plan.parsed import current_time
 from aggpipe.query.parser import parse_query
-from aggpipe.store.errors import WriteError
+from aggpipe.stages.base import Pipeline
+from aggpipe.stages.parser import parse_pipeline
+from aggpipe.store.errors import OPTION_NOT_ON_VIEW, WriteError
 from aggpipe.values.collation import order_for
 from aggpipe.values.order import Order
 from aggpipe.values.specs import Options
-from aggpipe.values.types import Document, brief, is_true
+from aggpipe.values.types import LONG_MAX, Document, brief, is_true
 
 VALIDATION_OPTIONS: Final = ("validator", "validationLevel", "validationAction")
 _NO_EFFECT: Final = ("storageEngine", "indexOptionDefaults", "changeStreamPreAndPostImages")
-_NOT_BUILT: Final = (
-    *("capped", "size", "max", "viewOn", "pipeline", "timeseries"),
-    *("clusteredIndex", "expireAfterSeconds", "encryptedFields"),
-)
-OPTIONS: Final = (*VALIDATION_OPTIONS, "collation", *_NO_EFFECT, *_NOT_BUILT)
+_NOT_BUILT: Final = ("timeseries", "clusteredIndex", "expireAfterSeconds", "encryptedFields")
+_KINDS: Final = ("capped", "size", "max", "viewOn", "pipeline")
+OPTIONS: Final = (*VALIDATION_OPTIONS, "collation", *_KINDS, *_NO_EFFECT, *_NOT_BUILT)
 _COLLATION_DEFAULTS: Final = {
     "locale": "",
     "caseLevel": False,
@@ -41,15 +41,36 @@ def full_collation(order: Order) -> Document | None:
     return order.spec and _COLLATION_DEFAULTS | order.spec
 
 
+def _cap(options: Options) -> tuple[int, int] | None:
+    """The most bytes and the most documents that a capped collection holds."""
+    if is_true(options.get("capped")) != ("size" in options):
+        raise AggregationError(INVALID_OPTIONS, "'capped' and 'size' must be given together")
+    if "size" not in options:
+        return None
+    if (size := options.whole("size")) < 1:
+        raise AggregationError(BAD_VALUE, "the size of a capped collection must be above zero")
+    return size, most if (most := options.whole("max")) > 0 else LONG_MAX
+
+
 class Settings:
     def __init__(self, spec: Document) -> None:
         """`spec` holds the options of the create command."""
         options = Options(spec, "a collection", (), OPTIONS)
         for name in _NOT_BUILT:
-            if is_true(options.get(name)):
+            if options.get(name, False) is not False:
                 reason = f"the in-memory database has no collections with the option {name!r}"
                 raise AggregationError(NOT_SUPPORTED, reason)
         self.spec, self.order = spec, order_for(options.document("collation"))
+        self.cap = _cap(options)
+        self.view_on: str | None = None
+        if "viewOn" in options:
+            self.view_on = options.text("viewOn")
+            if any(stage.writes for stage in self.view_stages()):
+                raise AggregationError(OPTION_NOT_ON_VIEW, "the pipeline of a view cannot write")
+            if options.keys() & {"capped", *VALIDATION_OPTIONS}:
+                raise AggregationError(INVALID_OPTIONS, "a view cannot be capped or validated")
+        elif "pipeline" in options:
+            raise AggregationError(INVALID_OPTIONS, "'pipeline' needs 'viewOn'")
         self._level = options.choice("validationLevel", ("strict", "moderate", "off"), "strict")
         action = options.choice("validationAction", ("error", "warn"), "error")
         try:
@@ -64,7 +85,12 @@ class Settings:
     def described(self) -> Document:
         """The options as listCollections gives them."""
         options = self.spec | {"collation": full_collation(self.order)}
-        return {name: value for name, value in options.items() if value}
+        given = {name: value for name, value in options.items() if value}
+        return given | {"pipeline": given.get("pipeline", [])} if self.view_on else given
+
+    def view_stages(self) -> Pipeline:
+        """Parsed anew for each use, since a run keeps its state by stage."""
+        return parse_pipeline(self.spec.get("pipeline", []), Scope(self.order), "a view")
 
     def validate(self, old: Document | None, new: Document) -> None:
         """Refuses a document that the validator does not match."""

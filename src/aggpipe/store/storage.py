@@ -8,11 +8,15 @@ from functools import partial
 from typing import Literal
 
 from aggpipe.errors import INVALID_NAMESPACE, NAMESPACE_NOT_FOUND, AggregationError
+from aggpipe.plan.optimiser import optimise
+from aggpipe.stages.base import Needs, Pipeline
 from aggpipe.stages.catalog import MergeRule, Target
-from aggpipe.stages.context import Context
+from aggpipe.stages.chain import execute
+from aggpipe.stages.context import Batches, Context
 from aggpipe.store.cached import Cached
 from aggpipe.store.changes import Change, CollectionChange, Listener
 from aggpipe.store.merging import Merger
+from aggpipe.store.settings import Settings
 from aggpipe.store.table import Table, patiently
 from aggpipe.values.types import Document, Value, brief
 
@@ -91,7 +95,7 @@ class Storage:
         """A collection that does not exist is created."""
         if (table := self.get(name)) is None:
             self.put(name, table := Table(self.name, name), "create")
-        return table
+        return table.not_a_view()
 
     def exclusively(self, name: str) -> Table | None:
         """A table whose name, indexes or options may be changed, once no transaction uses it."""
@@ -153,13 +157,36 @@ class Stored(Cached):
     def __init__(self, storage: Storage, name: str, validate: bool = True) -> None:
         super().__init__(storage, name)
         self.validate = validate  # whether what is written to it must satisfy its validator
+        self.home = storage if validate else Unvalidated(storage)
+
+    def exists(self) -> bool:
+        with self.storage.lock:
+            return self.storage.get(self.name) is not None
+
+    def view(self) -> Settings | None:
+        """Its definition, if it is a view."""
+        with self.storage.lock:
+            table = self.storage.get(self.name)
+        return table.settings if table is not None and table.settings.view_on else None
+
+    def read(self, needs: Needs, ctx: Context) -> Batches:
+        return execute(self.plan((), needs), ctx.run) if self.view() else super().read(needs, ctx)
+
+    def plan(self, stages: Pipeline, later: Needs) -> Pipeline:
+        if (view := self.view()) is None:
+            return super().plan(stages, later)
+        own = view.view_stages()
+        if own and stages and (stages[0].leads or stages[0].generates):
+            reason = "must come first, but the view's own stages come before it"
+            raise AggregationError(40602, reason).locate(stage=stages[0].label)
+        return self.storage.source(view.view_on or "").plan(optimise(own + stages, later), later)
 
     def as_target(self) -> Target:
         return self
 
     def replace_all(self, pages: Iterable[list[Document]], ctx: Context) -> None:
         with self.storage.lock:
-            table = self.storage.for_reading(self.name).emptied()
+            table = self.storage.for_reading(self.name).not_a_view().emptied()
         for page in pages:
             for document in page:
                 table.insert(document, self.validate)

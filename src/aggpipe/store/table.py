@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, count
-from typing import TYPE_CHECKING, Final, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Final, Self, TypeAlias, TypeVar
 from uuid import UUID, uuid4
 
 from bson import ObjectId, Regex, Timestamp
@@ -120,6 +120,12 @@ class Table:
     def namespace(self) -> str:
         return f"{self.database}.{self.name}"
 
+    def not_a_view(self) -> Self:
+        """Itself, for what cannot be done to a view."""
+        if self.settings.view_on:
+            raise WriteError(166, f"{self.namespace} is a view, not a collection")
+        return self
+
     def __len__(self) -> int:
         return len(self.indexes[ID_INDEX].rows)
 
@@ -171,7 +177,7 @@ class Table:
     def _write(self, row: int, old: Document | None, new: Document | None) -> None:
         """The one place where a document changes. If it fails, nothing has."""
         moves = self.moves(old, new)
-        for index in self._compound if new else ():
+        for index in self._choosy if new else ():
             index.check(new or {})
         if self.users:
             self._claim(claims_of(row, moves))
@@ -204,7 +210,7 @@ class Table:
         """They must be built already."""
         self.indexes = {index.name: index for index in indexes}
         self._unique = [index for index in self.indexes.values() if index.unique]
-        self._compound = [i for i in self.indexes.values() if i.is_compound and not i.unique]
+        self._choosy = [index for index in self.indexes.values() if index.is_choosy]
 
     def lacks(self, indexes: Iterable[Index]) -> list[Index]:
         """Those of the indexes that it does not have. Refuses any that clash."""
@@ -225,9 +231,10 @@ class Table:
         self.set_indexes([*self.indexes.values(), *added])
 
     def _build(self, index: Index) -> None:
-        for row, document in self.items() if index.unique or index.is_compound else ():
-            for key, values in index.entries(document).items():
-                if index.unique and index.rows.setdefault(key, row) != row:
+        for row, document in self.items() if index.unique or index.is_choosy else ():
+            index.check(document)
+            for key, values in index.entries(document).items() if index.unique else ():
+                if index.rows.setdefault(key, row) != row:
                     raise index.duplicate(self.namespace, values)
 
     def snapshot(self, clauses: Sequence[Predicate] = (), order: Order = BINARY) -> list[Rows]:

@@ -24,6 +24,7 @@ from aggpipe.store.errors import (
     NOT_IN_TRANSACTION,
     TIME_LIMIT_EXCEEDED,
     WRITE_CONFLICT,
+    WriteError,
 )
 from aggpipe.store.storage import Instance, Storage
 from aggpipe.store.table import Table, claims_of
@@ -90,6 +91,8 @@ class Draft(Table):
         self._differences[row // CHUNK_ROWS][row] = document
 
     def _claim(self, claims: list[Hashable]) -> None:
+        if self.settings.cap:
+            raise WriteError(NOT_IN_TRANSACTION, "a transaction cannot write a capped collection")
         ours, holders = self._transaction, self.base.claims
         for claim in claims:
             if claim in holders:

@@ -89,7 +89,7 @@ class Selection:
 class Delete(Selection):
     def attempt(self, outcome: Outcome, done: set[int]) -> None:
         search = self.search()
-        table = self.collection.storage.for_reading(self.collection.name)
+        table = self.collection.storage.for_reading(self.collection.name).not_a_view()
         for row in search.rows(0 if self.many else 1):
             outcome.old = table[row]
             table.delete(row)
@@ -110,7 +110,7 @@ class Modify(Selection):
             raise AggregationError(FEATURE_NOT_ALLOWED, "the query of an upsert cannot use $expr")
         spec = stamped(self.update) if replaces else self.update
         update = parse_update(spec, self.array_filters, self.query, search.scope)
-        table = collection.storage.for_reading(collection.name)
+        table = collection.storage.for_reading(collection.name).not_a_view()
         for row in search.rows(0 if self.many else 1):
             if row not in done:
                 old = table[row]
@@ -152,13 +152,14 @@ def insert_all(
     storage, ids = collection.storage, []
     failures: dict[int, AggregationError] = {}
     with storage.lock:
-        table = storage.for_writing(collection.name)
+        table = None
         for position, document in enumerate(documents):
             try:
+                table = storage.for_writing(collection.name) if table is None else table
                 ids.append(table.insert(document, collection.validate)["_id"])
             except Blocked:
                 outcome = perform(Insert(collection, document))
-                table = storage.for_writing(collection.name)
+                table = None  # it may have been dropped during the wait
                 if outcome.error:
                     failures[position] = outcome.error
                 else:

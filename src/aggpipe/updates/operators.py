@@ -1,4 +1,4 @@
-"""The update operators. Each parses its argument into a function from a field's old value to its new."""
+"""The update operators. Each becomes a function from a field's old value to its new one."""
 
 from __future__ import annotations
 

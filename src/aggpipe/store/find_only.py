@@ -1,0 +1,98 @@
+"""`$where` and `$near`, which a find may have and a `$match` may not, in a pipeline's terms."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Final
+
+from bson import Code
+
+from aggpipe.errors import BAD_VALUE, AggregationError
+from aggpipe.expressions.scope import Scope
+from aggpipe.geometry.reading import is_legacy
+from aggpipe.javascript import Limits, where_predicate
+from aggpipe.query.parser import has_operators
+from aggpipe.stages.base import Pipeline
+from aggpipe.stages.parser import expand
+from aggpipe.values.canonical import canonical
+from aggpipe.values.specs import Options
+from aggpipe.values.types import Document, Opaque, Value, is_number, wrong_type
+
+_NEAR: Final = frozenset({"$near", "$nearSphere", "$geoNear"})
+_LIMITS: Final = ("$minDistance", "$maxDistance")
+_DISTANCE: Final = "\x01distance"  # `$geoNear` must write it somewhere; it is removed at once
+
+
+def _are_queries(value: Value) -> bool:
+    return type(value) is list and bool(value) and all(type(item) is dict for item in value)
+
+
+def _where(source: Value, limits: Limits) -> Document:
+    if type(source) is not str and (type(source) is not Code or source.scope is not None):
+        raise wrong_type(
+            4649201 if type(source) is Code else BAD_VALUE, "JavaScript", source, "$where"
+        )
+    matches = where_predicate(source, limits=limits)
+    body = Opaque(lambda document: matches([canonical(document)])[0], "$where")
+    return {"$expr": {"$function": {"body": body, "args": ["$$ROOT"]}}}
+
+
+def without_where(query: Document, limits: Limits) -> Document:
+    """The same query, with each `$where` as a `$function`."""
+    plain = {
+        name: [without_where(inner, limits) for inner in value]
+        if name in ("$and", "$or", "$nor") and _are_queries(value)
+        else value
+        for name, value in query.items()
+        if name != "$where"
+    }
+    return {"$and": [plain, _where(query["$where"], limits)]} if "$where" in query else plain
+
+
+def _conjuncts(query: Document) -> Iterator[tuple[str, Value]]:
+    for name, value in query.items():
+        if name == "$and" and _are_queries(value):
+            for inner in value:
+                yield from _conjuncts(inner)
+        else:
+            yield name, value
+
+
+def _geo_near(field: str, operators: Document) -> Document:
+    name = next(name for name in operators if name in _NEAR)
+    beside = Options(operators, name, [name], _LIMITS, unknown=BAD_VALUE)
+    near = beside.pop(name)
+    if type(near) is dict and not is_legacy(near):
+        limits = {limit: near[limit] for limit in _LIMITS if limit in near}
+        point = {key: value for key, value in near.items() if key not in limits}
+        beside, near = Options(beside | limits, name, (), _LIMITS), point.get("$geometry", point)
+    elif type(near) not in (dict, list):
+        raise wrong_type(BAD_VALUE, "a point", near, name)
+    for limit, distance in beside.items():
+        if not is_number(distance):
+            raise wrong_type(BAD_VALUE, "a number", distance, limit)
+    return {
+        "near": {"$literal": near},
+        "key": field,
+        "spherical": name == "$nearSphere",
+        "distanceField": _DISTANCE,
+        **{limit[1:]: distance for limit, distance in beside.items()},
+    }
+
+
+def split_near(query: Document) -> tuple[Document | None, Document]:
+    """The options of a `$geoNear` if the query sorts by distance, and the rest of the query."""
+    near, rest = [], []
+    for name, value in _conjuncts(query):
+        if name[:1] != "$" and has_operators(value) and not _NEAR.isdisjoint(value):
+            near.append(_geo_near(name, value))
+        else:
+            rest.append({name: value})
+    if len(near) > 1:
+        raise AggregationError(BAD_VALUE, "a query may sort by only one distance")
+    return (near[0], {"$and": rest} if rest else {}) if near else (None, query)
+
+
+def nearest_first(options: Document, query: Document, scope: Scope) -> Pipeline:
+    """The stages that give the documents which match a query, by distance."""
+    return expand(scope, {"$geoNear": options | {"query": query}}, {"$unset": _DISTANCE})

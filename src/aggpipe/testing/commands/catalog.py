@@ -1,0 +1,218 @@
+"""Databases, collections and indexes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Final
+
+from bson import Int64
+
+from aggpipe.errors import BAD_VALUE, FAILED_TO_PARSE, INVALID_OPTIONS, AggregationError
+from aggpipe.expressions.env import Env
+from aggpipe.expressions.scope import Scope
+from aggpipe.query.parser import parse_query
+from aggpipe.store import admin
+from aggpipe.store.indexes import ID_INDEX
+from aggpipe.store.settings import OPTIONS, VALIDATION_OPTIONS
+from aggpipe.store.table import Table
+from aggpipe.testing.declare import Request, command, switch
+from aggpipe.values.encoding import to_bson
+from aggpipe.values.specs import Options
+from aggpipe.values.types import Document, wrong_type
+
+_ALTERABLE: Final = (*VALIDATION_OPTIONS, "viewOn", "pipeline", "changeStreamPreAndPostImages")
+_ALTERABLE_IN_INDEX: Final = ("expireAfterSeconds", "hidden")
+
+
+def _given(options: Options, names: Iterable[str]) -> Document:
+    return {name: options[name] for name in names if name in options}
+
+
+def _filtered(request: Request, entries: list[Document]) -> list[Document]:
+    wanted = parse_query(request.options.document("filter"), Scope())
+    return [entry for entry in entries if wanted.test(entry, Env())]
+
+
+def _data_bytes(tables: Iterable[Table]) -> int:
+    return sum(len(to_bson(document)) for table in tables for _, document in table.items())
+
+
+@command("create", optional=OPTIONS, in_transactions=True)
+def create(request: Request) -> Document:
+    """Makes a collection or a view."""
+    admin.create(request.collection(), _given(request.options, OPTIONS))
+    return {}
+
+
+@command(
+    "collMod",
+    optional=(*_ALTERABLE, "index"),
+    unbuilt=("cappedSize", "cappedMax", "expireAfterSeconds", "timeseries"),
+)
+def modify_collection(request: Request) -> Document:
+    """Changes a validator, a view, or whether an index is hidden and when its documents expire."""
+    collection, reply = request.collection(), {}
+    if "index" in request.options:
+        spec = Options(
+            request.options["index"], "'index'", (), ("name", "keyPattern", *_ALTERABLE_IN_INDEX)
+        )
+        changes = _given(spec, _ALTERABLE_IN_INDEX)
+        if ("name" in spec) == ("keyPattern" in spec) or not changes:
+            reason = "'index' takes a name or a keyPattern, and an option to change"
+            raise AggregationError(INVALID_OPTIONS, reason)
+        old = {"hidden": False} | admin.alter_index(
+            collection, spec.get("name", spec.get("keyPattern")), changes
+        )
+        for name, value in changes.items():
+            if name != "hidden" or old[name] != value:
+                reply |= {f"{name}_old": old[name]} if name in old else {}
+                reply[f"{name}_new"] = value
+    admin.alter(collection, _given(request.options, _ALTERABLE))
+    return reply
+
+
+@command("drop")
+def drop(request: Request) -> Document:
+    """Deletes a collection, if it exists."""
+    if (table := admin.drop(request.collection())) is None:
+        return {}
+    indexes = {} if table.settings.view_on else {"nIndexesWas": len(table.indexes)}
+    return indexes | {"ns": table.namespace}
+
+
+@command("dropDatabase")
+def drop_database(request: Request) -> Document:
+    """Deletes every collection of a database."""
+    database = request.database()
+    with database.lock:
+        for name in database.names():
+            admin.drop(database.source(name))
+    return {}
+
+
+@command("renameCollection", required=["to"], optional=("dropTarget", "stayTemp"), admin_only=True)
+def rename_collection(request: Request) -> Document:
+    """Moves a collection to another name, in any database."""
+    options = request.options
+    source, target = (request.collection(options.text(n)) for n in ("renameCollection", "to"))
+    admin.rename(source, target, switch(options, "dropTarget"))
+    return {}
+
+
+def _described(table: Table) -> Document:
+    options = table.settings.described()
+    if table.settings.view_on:
+        return {"name": table.name, "type": "view", "options": options, "info": {"readOnly": True}}
+    return {
+        "name": table.name,
+        "type": "collection",
+        "options": options,
+        "info": {"readOnly": False, "uuid": table.uuid},
+        "idIndex": table.indexes[ID_INDEX].spec,
+    }
+
+
+@command("listCollections", optional=("filter", "nameOnly", "authorizedCollections", "cursor"))
+def list_collections(request: Request) -> Document:
+    """The collections and views of a database."""
+    database = request.database()
+    with database.lock:
+        entries = list(map(_described, database.tables.values()))
+    if switch(request.options, "nameOnly"):
+        entries = [{"name": entry["name"], "type": entry["type"]} for entry in entries]
+    return request.cursor(_filtered(request, entries), "$cmd.listCollections")
+
+
+@command("listDatabases", optional=("filter", "nameOnly", "authorizedDatabases"), admin_only=True)
+def list_databases(request: Request) -> Document:
+    """The databases that have a collection. A size is that of the documents as BSON."""
+    instance, names_only = request.state.instance, switch(request.options, "nameOnly")
+    entries: list[Document] = []
+    with instance.lock:
+        for name, database in sorted(instance.databases.items()):
+            if database.tables and names_only:
+                entries.append({"name": name})
+            elif database.tables:
+                size = Int64(_data_bytes(database.tables.values()))
+                entries.append({"name": name, "sizeOnDisk": size, "empty": False})
+    entries = _filtered(request, entries)
+    total = sum(entry.get("sizeOnDisk", 0) for entry in entries)
+    totals = {} if names_only else {"totalSize": Int64(total), "totalSizeMb": Int64(total >> 20)}
+    return {"databases": entries, **totals}
+
+
+@command("dbStats", "dbstats", unbuilt=("scale", "freeStorage"))
+def database_statistics(request: Request) -> Document:
+    """Counts, and the size of the documents as BSON. Indexes take no room."""
+    database = request.database()
+    with database.lock:
+        tables = [table for table in database.tables.values() if not table.settings.view_on]
+        documents, size = sum(map(len, tables)), float(_data_bytes(tables))
+        return {
+            "db": database.name,
+            "collections": Int64(len(tables)),
+            "views": Int64(len(database.tables) - len(tables)),
+            "objects": Int64(documents),
+            "avgObjSize": size / (documents or 1),
+            **dict.fromkeys(("dataSize", "storageSize", "totalSize"), size),
+            "indexes": Int64(sum(len(table.indexes) for table in tables)),
+            "indexSize": 0.0,
+        }
+
+
+@command("collStats", "collstats", unbuilt=["scale"])
+def collection_statistics(request: Request) -> Document:
+    """The same for one collection."""
+    collection = request.collection()
+    with collection.storage.lock:
+        table = collection.storage.for_reading(collection.name).not_a_view()
+        size = _data_bytes([table])
+        return {
+            "ns": table.namespace,
+            "count": len(table),
+            **dict.fromkeys(("size", "storageSize", "totalSize"), size),
+            **({"avgObjSize": size // len(table)} if size else {}),
+            "capped": table.settings.cap is not None,
+            "nindexes": len(table.indexes) if collection.exists() else 0,
+            "totalIndexSize": 0,
+        }
+
+
+@command("createIndexes", required=["indexes"], optional=["commitQuorum"], in_transactions=True)
+def create_indexes(request: Request) -> Document:
+    """Builds indexes: all of them, or none."""
+    collection, specs = request.collection(), request.options.array("indexes")
+    if not specs:
+        raise AggregationError(BAD_VALUE, "createIndexes needs at least one index")
+    for spec in specs:
+        if type(spec) is not dict:
+            raise wrong_type(14, "an object", spec, "each index")
+        if "name" not in spec:
+            raise AggregationError(FAILED_TO_PARSE, "an index needs the option 'name'")
+    with collection.storage.lock:
+        existed, before = collection.exists(), len(collection.indexes())
+        admin.create_indexes(collection, specs)
+        after = len(collection.indexes())
+    reply: Document = {"numIndexesBefore": before, "numIndexesAfter": after}
+    if before < after or not existed:
+        reply["createdCollectionAutomatically"] = not existed
+    return reply | ({"note": "all indexes already exist"} if before == after else {})
+
+
+@command("listIndexes", optional=["cursor"])
+def list_indexes(request: Request) -> Document:
+    """The indexes of a collection."""
+    collection = request.collection()
+    with collection.storage.lock:
+        admin.existing(collection, collection.storage.get(collection.name)).not_a_view()
+        return request.cursor(collection.indexes(), collection.name)
+
+
+@command("dropIndexes", "deleteIndexes", required=["index"])
+def drop_indexes(request: Request) -> Document:
+    """Deletes indexes by name or key, or all but the one on `_id` for "*"."""
+    which = request.options["index"]
+    if type(which) not in (str, list, dict):
+        raise wrong_type(14, "a name, names or a key", which, "'index'")
+    reply: Document = {"nIndexesWas": admin.drop_indexes(request.collection(), which)}
+    return reply | ({"msg": "non-_id indexes dropped for collection"} if which == "*" else {})

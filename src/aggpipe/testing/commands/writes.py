@@ -1,0 +1,196 @@
+"""Inserts, updates and deletes."""
+
+from __future__ import annotations
+
+from typing import Final
+
+from aggpipe.errors import BAD_VALUE, FAILED_TO_PARSE, TYPE_MISMATCH, AggregationError
+from aggpipe.store.bulk import upserts, write_error
+from aggpipe.store.storage import Stored
+from aggpipe.store.writing import (
+    Delete,
+    Insert,
+    Modify,
+    Outcome,
+    Statement,
+    find_and_modify,
+    insert_all,
+    perform_all,
+)
+from aggpipe.testing.declare import Request, command, count_in, switch
+from aggpipe.values.specs import Options
+from aggpipe.values.types import Document, wrong_type
+
+MAX_BATCH: Final = 100_000
+_FOR_ANY_WRITE: Final = ("ordered", "bypassDocumentValidation", "let")
+_FOR_SELECTING: Final = ("hint", "collation")
+_FOR_UPDATING: Final = (*_FOR_SELECTING, "upsert", "multi", "arrayFilters", "sort")
+
+
+def _batch(options: Options, name: str) -> list[Document]:
+    items = options.array(name)
+    if not 0 < len(items) <= MAX_BATCH:
+        raise AggregationError(16, f"a batch takes 1 to {MAX_BATCH:,} writes, not {len(items):,}")
+    for item in items:
+        if type(item) is not dict:
+            raise wrong_type(TYPE_MISMATCH, "an object", item, f"each of {name!r}")
+    return items
+
+
+def _delete(request: Request, collection: Stored, spec: Options, query: str, many: bool) -> Delete:
+    return Delete(
+        collection,
+        spec.document(query),
+        many,
+        spec.document("sort"),
+        spec.get("hint"),
+        spec.document("collation"),
+        request.options.document("let"),
+    )
+
+
+def _modify(request: Request, collection: Stored, spec: Options, query: str, update: str) -> Modify:
+    if type(spec[update]) not in (dict, list):
+        raise wrong_type(FAILED_TO_PARSE, "an object or a pipeline", spec[update], "an update")
+    return Modify(
+        **vars(_delete(request, collection, spec, query, spec.flag("multi"))),
+        update=spec[update],
+        upsert=switch(spec, "upsert"),
+        array_filters=spec.array("arrayFilters"),
+    )
+
+
+def _perform(request: Request, statements: list[Statement]) -> list[Outcome]:
+    return list(perform_all(statements, request.options.flag("ordered", True)))
+
+
+def _write_errors(outcomes: list[Outcome]) -> Document:
+    errors = [write_error(n, outcome.error) for n, outcome in enumerate(outcomes) if outcome.error]
+    return {"writeErrors": errors} if errors else {}
+
+
+@command("insert", required=["documents"], optional=_FOR_ANY_WRITE[:2], in_transactions=True)
+def insert(request: Request) -> Document:
+    """Stores documents."""
+    documents, ordered = _batch(request.options, "documents"), request.options.flag("ordered", True)
+    ids, failures = insert_all(request.collection(), documents, ordered)
+    errors = [write_error(position, error) for position, error in failures.items()]
+    return {"n": len(ids)} | ({"writeErrors": errors} if errors else {})
+
+
+@command("update", required=["updates"], optional=_FOR_ANY_WRITE, in_transactions=True)
+def update(request: Request) -> Document:
+    """Updates, replaces or upserts."""
+    collection = request.collection()
+    specs = [
+        Options(spec, "an update", ("q", "u"), _FOR_UPDATING)
+        for spec in _batch(request.options, "updates")
+    ]
+    outcomes = _perform(request, [_modify(request, collection, s, "q", "u") for s in specs])
+    return {
+        "n": sum(outcome.matched + outcome.upserted for outcome in outcomes),
+        **_write_errors(outcomes),
+        **({"upserted": upserted} if (upserted := upserts(outcomes)) else {}),
+        "nModified": sum(outcome.modified for outcome in outcomes),
+    }
+
+
+@command("delete", required=["deletes"], optional=_FOR_ANY_WRITE, in_transactions=True)
+def delete(request: Request) -> Document:
+    """Deletes the first match of each query, or all its matches."""
+    collection = request.collection()
+    statements: list[Statement] = []
+    for item in _batch(request.options, "deletes"):
+        spec = Options(item, "a delete", ("q", "limit"), _FOR_SELECTING)
+        if (limit := spec.whole("limit")) not in (0, 1):
+            raise AggregationError(FAILED_TO_PARSE, f"a delete's limit is 0 or 1, not {limit}")
+        statements.append(_delete(request, collection, spec, "q", many=not limit))
+    outcomes = _perform(request, statements)
+    return {"n": sum(outcome.deleted for outcome in outcomes), **_write_errors(outcomes)}
+
+
+@command(
+    "findAndModify",
+    "findandmodify",
+    optional=(
+        *("query", "sort", "remove", "update", "new", "fields", "upsert", "arrayFilters"),
+        *_FOR_SELECTING,
+        *_FOR_ANY_WRITE[1:],
+    ),
+    in_transactions=True,
+)
+def find_and_modify_one(request: Request) -> Document:
+    """Updates or deletes one document, and gives it."""
+    options, collection = request.options, request.collection()
+    removes, new = switch(options, "remove"), switch(options, "new")
+    if removes == ("update" in options):
+        raise AggregationError(FAILED_TO_PARSE, "findAndModify takes either 'update' or 'remove'")
+    if removes and (new or switch(options, "upsert") or "arrayFilters" in options):
+        raise AggregationError(FAILED_TO_PARSE, "'remove' takes no new, upsert or arrayFilters")
+    statement = (
+        _delete(request, collection, options, "query", many=False)
+        if removes
+        else _modify(request, collection, options, "query", "update")
+    )
+    outcome, document = find_and_modify(statement, options.document("fields"), new)
+    summary: Document = {"n": outcome.deleted + outcome.matched + outcome.upserted}
+    if not removes:
+        summary["updatedExisting"] = bool(outcome.matched)
+    if upserted := upserts([outcome]):
+        summary["upserted"] = upserted[0]["_id"]
+    return {"lastErrorObject": summary, "value": document}
+
+
+def _bulk_statement(request: Request, item: Document, collections: list[Stored]) -> Statement:
+    kind = next(iter(item), "")
+    shapes = {
+        "insert": (["document"], ()),
+        "update": (["filter", "updateMods"], _FOR_UPDATING),
+        "delete": (["filter"], (*_FOR_SELECTING, "multi")),
+    }
+    required, optional = shapes.get(kind, ([], ()))
+    spec = Options(item, "a write", [kind if required else "insert", *required], optional)
+    if (position := count_in(spec, kind)) >= len(collections):
+        raise AggregationError(BAD_VALUE, f"'nsInfo' has no entry {position}")
+    if kind == "insert":
+        return Insert(collections[position], spec.document("document"))
+    if kind == "update":
+        return _modify(request, collections[position], spec, "filter", "updateMods")
+    return _delete(request, collections[position], spec, "filter", spec.flag("multi"))
+
+
+def _bulk_entry(position: int, statement: Statement, outcome: Outcome) -> Document:
+    entry = {"ok": 1.0, "idx": position} | (outcome.error.details if outcome.error else {})
+    entry["n"] = outcome.inserted + outcome.matched + outcome.upserted + outcome.deleted
+    if isinstance(statement, Modify):
+        entry["nModified"] = outcome.modified
+    if upserted := upserts([outcome]):
+        entry["upserted"] = {"_id": upserted[0]["_id"]}
+    return entry
+
+
+@command(
+    "bulkWrite",
+    required=("ops", "nsInfo"),
+    optional=(*_FOR_ANY_WRITE, "errorsOnly", "cursor"),
+    in_transactions=True,
+    admin_only=True,
+)
+def bulk_write(request: Request) -> Document:
+    """Writes of every kind, to any collections."""
+    options = request.options
+    infos = [Options(info, "'nsInfo'", ["ns"]) for info in options.array("nsInfo")]
+    collections = [request.collection(info.text("ns")) for info in infos]
+    statements = [_bulk_statement(request, item, collections) for item in _batch(options, "ops")]
+    outcomes = _perform(request, statements)
+    entries = [_bulk_entry(n, *pair) for n, pair in enumerate(zip(statements, outcomes))]
+    if options.flag("errorsOnly"):
+        entries = [entry for entry in entries if not entry["ok"]]
+    return request.cursor(entries, "$cmd.bulkWrite") | {
+        "nErrors": sum(outcome.error is not None for outcome in outcomes),
+        "nInserted": sum(outcome.inserted for outcome in outcomes),
+        "nMatched": sum(outcome.matched for outcome in outcomes),
+        "nModified": sum(outcome.modified for outcome in outcomes),
+        "nUpserted": sum(outcome.upserted for outcome in outcomes),
+        "nDeleted": sum(outcome.deleted for outcome in outcomes),
+    }

@@ -1,0 +1,55 @@
+"""pytest fixtures for aggpipe's test server.
+
+pytest loads this module in every run, so it imports nothing heavy until a fixture is used.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from pymongo import MongoClient
+    from pymongo.database import Database
+
+    from aggpipe.testing.backends import Backend
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    """Adds `--aggpipe-uri`."""
+    parser.getgroup("aggpipe").addoption(
+        "--aggpipe-uri",
+        metavar="URI",
+        help="point the aggpipe_* fixtures at this MongoDB server, not at the in-memory one",
+    )
+
+
+@pytest.fixture(scope="session")
+def _aggpipe_backend(pytestconfig: pytest.Config) -> Iterator[Backend]:
+    from aggpipe.testing.backends import InMemory, Real
+
+    uri = pytestconfig.getoption("aggpipe_uri")
+    with closing(Real(uri) if uri else InMemory()) as backend:
+        yield backend
+
+
+@pytest.fixture
+def aggpipe_uri(_aggpipe_backend: Backend) -> Iterator[str]:
+    """The connection string of a MongoDB server that is empty when the test starts."""
+    with _aggpipe_backend.for_one_test():
+        yield _aggpipe_backend.uri
+
+
+@pytest.fixture
+def aggpipe_client(aggpipe_uri: str, _aggpipe_backend: Backend) -> MongoClient[Any]:
+    """A pymongo client of that server."""
+    return _aggpipe_backend.client()
+
+
+@pytest.fixture
+def aggpipe_db(aggpipe_client: MongoClient[Any], _aggpipe_backend: Backend) -> Database[Any]:
+    """An empty pymongo database on that server."""
+    return aggpipe_client[_aggpipe_backend.database_name()]
