@@ -94,18 +94,18 @@ SCRIPTS = [
 ]
 
 
-def test_scripts_give_what_they_give_on_the_server(mongo_db):
-    def outcome(run, pipeline):
-        try:
-            return corpus.dumps(corpus.fresh(list(run(pipeline))))
-        except OperationFailure as error:
-            return error.code
+def outcome(database, pipeline):
+    try:
+        return corpus.dumps(corpus.fresh(list(database.aggregate(pipeline))))
+    except OperationFailure as error:
+        return error.code
 
+
+def test_scripts_give_what_they_give_on_the_server(mongo_db):
     for body, argument in SCRIPTS:
         call = function(body, {"$literal": argument})
         pipeline = [{"$documents": [{}]}, {"$project": {"r": call}}]
-        expected = outcome(mongo_db.aggregate, pipeline)
-        assert outcome(aggpipe.Database().aggregate, pipeline) == expected, body
+        assert outcome(aggpipe.Database(), pipeline) == outcome(mongo_db, pipeline), body
 
 
 def test_hex_md5():
@@ -133,6 +133,15 @@ def test_scripts_reach_nothing_outside():
     names = ["require", "std", "os", "process", "fetch", "XMLHttpRequest", "load", "answer"]
     body = "function (names) { return names.filter(name => name in globalThis) }"
     assert results([{}], function(body, names)) == [[]]
+
+
+def test_scripts_can_neither_load_modules_nor_sleep():
+    loading = "function () { import('os').then(os => { globalThis.os = os }); return typeof os }"
+    assert results(NUMBERS[:2], function(loading), tuning=Tuning(batch_rows=1)) == ["undefined"] * 2
+    waiting = "function () { Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 9000) }"
+    with pytest.raises(AggregationError) as caught:
+        results([{}], function(waiting))
+    assert caught.value.code == 139
 
 
 def test_an_endless_script_is_stopped_once():
@@ -293,6 +302,44 @@ def test_states_spill_and_merge_in_order(spec):
         grouped(documents, spec, memory_limit="100KB")
     found = grouped(documents, spec, memory_limit="100KB", allow_disk_use=True)
     assert found == {g: list(range(g, 6000, 1000)) for g in range(1000)}
+
+
+ACCUMULATORS = [
+    SUM,
+    LIST_IN_JAVASCRIPT | {"accumulateArgs": ["$absent", 1]},
+    LIST_IN_JAVASCRIPT | {"accumulateArgs": ["$$ROOT"]},
+    LIST_IN_JAVASCRIPT | {"accumulateArgs": "$absent"},
+    LIST_IN_JAVASCRIPT | {"accumulateArgs": "$n"},
+    SUM | {"init": "function (g) { return 100 * g }", "initArgs": ["$g"]},
+    SUM | {"init": "function () { }", "accumulate": "function (s) { return typeof s }"},
+    SUM | {"accumulate": "function (s, n) { }"},
+    SUM | {"accumulate": "function (s, n) { return NumberLong(s + n) }"},
+    SUM | {"accumulate": "function (s, n) { return {n: n, _id: 1} }"},
+    SUM | {"finalize": "function (s) { return [s, new Date(s)] }"},
+    SUM | {"finalize": "function (s) { }"},
+    SUM | {"accumulate": "function (s, n) { throw Error('x') }"},
+    SUM | {"merge": "function ("},
+]
+
+
+def test_accumulators_give_what_they_give_on_the_server(mongo_db):
+    for spec in ACCUMULATORS:
+        group = {"_id": {"g": "$g"}, "r": {"$accumulator": spec | {"lang": "js"}}}
+        pipeline = [{"$documents": NUMBERS[:7]}, {"$group": group}, {"$sort": {"_id": 1}}]
+        assert outcome(aggpipe.Database(), pipeline) == outcome(mongo_db, pipeline), spec
+
+
+@pytest.mark.parametrize("part", ["init", "accumulate", "merge", "finalize"])
+def test_a_python_accumulator_keeps_its_traceback(part):
+    def faulty(*_):
+        raise KeyError(part)
+
+    documents = [{"g": n % 1000, "n": n} for n in range(6000)]
+    with pytest.raises(KeyError) as caught:
+        grouped(
+            documents, SET_IN_PYTHON | {part: faulty}, memory_limit="100KB", allow_disk_use=True
+        )
+    assert caught.traceback[-1].name == "faulty"
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,6 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any, ClassVar, Final
 
 from bson import Code
@@ -14,9 +13,13 @@ from aggpipe.errors import TYPE_MISMATCH, AggregationError
 from aggpipe.expressions.env import Env
 from aggpipe.javascript import Engine, Script
 from aggpipe.values.canonical import ATOM_TYPES, are_canonical, canonical, exported
+from aggpipe.values.size import deep_size
 from aggpipe.values.types import Document, Opaque, Value, brief
 
-_MAX_EMITTED: Final = 1 << 16  # keys and values that are passed on together
+# Keys and values are passed on a few at first, then in larger numbers as far as their size allows.
+_FIRST_EMITTED, _MAX_EMITTED = 32, 1 << 16
+_SAMPLE: Final = 12
+_PAIRS: Final = (tuple, list)
 
 
 class UserFunction(ABC):
@@ -101,23 +104,40 @@ class PythonFunction(UserFunction):
         return folded
 
     def emit(self, documents: Sequence[Document], env: Env) -> Iterator[list[Value]]:
-        emitted = self._emitted(documents)
-        while flat := list(islice(emitted, _MAX_EMITTED)):
-            fine = are_canonical(flat, frozenset(map(type, flat)), levels=1)
-            yield flat if fine else list(map(canonical, flat))
-
-    def _emitted(self, documents: Sequence[Document]) -> Iterator[Any]:
+        flat: list[Any] = []
+        most = _FIRST_EMITTED
         for document in documents:
-            pairs = self.function(*exported([document]))
-            if pairs is not None and not isinstance(pairs, Iterable):
-                raise _not_pairs(pairs)
-            for pair in () if pairs is None else pairs:
-                if not isinstance(pair, (tuple, list)) or len(pair) != 2:
-                    raise _not_pairs(pair)
-                key, value = pair
-                # A container is copied at once: the function may change it and emit it again.
-                yield key if type(key) in ATOM_TYPES else canonical(key)
-                yield value if type(value) in ATOM_TYPES else canonical(value)
+            try:
+                for pair in _iterable(self.function(*exported([document]))):
+                    if not isinstance(pair, _PAIRS) or len(pair) != 2:
+                        raise _not_pairs(pair)
+                    key, value = pair
+                    is_plain = type(key) in ATOM_TYPES and type(value) in ATOM_TYPES
+                    # A container is copied at once: the function may change it and emit it again.
+                    flat += pair if is_plain else (canonical(key), canonical(value))
+                    if len(flat) >= most:
+                        fitting = env.budget.room * _SAMPLE // (8 * deep_size(flat[-_SAMPLE:]))
+                        yield _checked(flat)
+                        flat, most = [], min(8 * most, fitting, _MAX_EMITTED)
+            except AggregationError as error:
+                error.locate(
+                    document=f"_id {brief(document['_id'])}" if "_id" in document else None
+                )
+                raise
+        yield _checked(flat)
+
+
+def _iterable(pairs: Any) -> Any:
+    if pairs is not None and not hasattr(pairs, "__iter__"):
+        raise _not_pairs(pairs)
+    return () if pairs is None else pairs
+
+
+def _checked(values: list[Any]) -> list[Value]:
+    """Of values that are otherwise canonical, an int may be too large."""
+    integers = [value for value in values if type(value) is int]
+    fine = are_canonical(integers, frozenset({int}))
+    return values if fine else list(map(canonical, values))
 
 
 def _not_pairs(found: object) -> AggregationError:

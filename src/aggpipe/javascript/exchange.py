@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
+import math
 from collections.abc import Callable
 from decimal import Decimal, InvalidOperation
 from typing import Any, Final
@@ -98,6 +99,9 @@ class Parcel:
             return place
         self._table.append(copy := value.copy())
         nbytes = _VALUE_BYTES * (len(value) + 1)
+        if kind is list and set(map(type, value)) == {float} and math.isfinite(sum(value)):
+            self.nbytes += nbytes  # the usual values of a reduce, which JSON holds as they are
+            return place
         for key, child in enumerate(value) if kind is list else value.items():
             child_kind = type(child)
             if child_kind is str:

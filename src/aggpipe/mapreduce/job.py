@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, Unpack
 from aggpipe.api import Plan, RunOptions
 from aggpipe.errors import INVALID_OPTIONS, TYPE_MISMATCH, AggregationError
 from aggpipe.mapreduce.functions import Functions
-from aggpipe.mapreduce.output import Output
+from aggpipe.mapreduce.output import Destination
 from aggpipe.mapreduce.sharded import ShardedTarget
 from aggpipe.mapreduce.stages import MAP_REDUCE, Counts, counts_of
 from aggpipe.plan.execution import Execution
@@ -54,10 +54,10 @@ class MapReduce:
     """A job that has not started, for callers that stream its results or explain it."""
 
     functions: Functions
+    output: Destination | None = None
     query: object = None
     sort: object = None
     limit: object = None
-    output: Output | None = None
 
     def specs(self) -> list[Document]:
         """Its pipeline."""
@@ -118,7 +118,7 @@ def map_reduce(
     """
     if not isinstance(jsMode, bool | None):
         raise wrong_type(TYPE_MISMATCH, "true or false", canonical(jsMode), "'jsMode'")
-    output = Output.of(out)
+    output = Destination.of(out)
     functions = Functions.of(map, reduce, finalize, scope, source, options.get("collections"))
-    execution = MapReduce(functions, query, sort, limit, output).execution(source, **options)
+    execution = MapReduce(functions, output, query, sort, limit).execution(source, **options)
     return Job(execution.cursor().to_list(), counts_of(execution.run))

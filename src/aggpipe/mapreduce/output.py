@@ -35,7 +35,7 @@ def _applying(function: UserFunction, argument: Value) -> Document:
 
 
 @dataclass(frozen=True)
-class Output:
+class Destination:
     """A collection to write to."""
 
     mode: str
@@ -45,7 +45,7 @@ class Output:
     handle: object = None  # the collection itself, if that was given and not its name
 
     @classmethod
-    def of(cls, out: object) -> Output | None:
+    def of(cls, out: object) -> Destination | None:
         """None for results that are handed back."""
         out = {"replace": out} if isinstance(out, (str, *_COLLECTIONS)) else out
         if out is None or (isinstance(out, Mapping) and _is_inline(out)):
