@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias, TypedDict, Unpack
+from typing import Any, TypeAlias, TypedDict, Unpack, cast
 
+from aggpipe.errors import import_extra
 from aggpipe.memory.budget import Budget, parse_limit
 from aggpipe.plan.cursor import Cursor
 from aggpipe.plan.execution import Execution
 from aggpipe.plan.parsed import Parsed, current_time, scope_for
-from aggpipe.plan.text import pipeline_specs
+from aggpipe.plan.text import read_pipeline
 from aggpipe.resolve import catalog_for, source_for
 from aggpipe.sources.mongo.options import ServerOptions
 from aggpipe.stages.context import Tuning
@@ -45,6 +46,8 @@ class RunOptions(TypedDict, total=False):
     """How long a server may work on each query. It does not limit the work done here."""
     batchSize: int | None
     """The documents in each reply from a server. By default, replies are sized in bytes."""
+    cluster: Any
+    """A `distributed.Client`, whose workers share the work. Each has the whole `memory_limit`."""
     js_time_limit: float | None
     """The CPU seconds that one call of a JavaScript function may take. The default is 10."""
     js_memory_limit: int | str | None
@@ -53,13 +56,22 @@ class RunOptions(TypedDict, total=False):
     """Batch sizes and switches that change speed but never results."""
 
 
+def _with_defaults(options: RunOptions, defaults: dict[str, Any]) -> RunOptions:
+    """Disk use has two spellings, and either comes before its default."""
+    given = {name: value for name, value in options.items() if value is not None}
+    if "allowDiskUse" in given:
+        given.setdefault("allow_disk_use", given["allowDiskUse"])
+    return cast(RunOptions, defaults | given)
+
+
 class Plan:
     """A validated pipeline. It never changes, so any number of threads may run it at once."""
 
     def __init__(
-        self, specs: Any, let: Mapping[str, Any] | None = None, collation: Any = None
+        self, specs: Any, let: Mapping[str, Any] | None = None, collation: Any = None, **others: Any
     ) -> None:
-        self._specs, self._let, self._collation = specs, let, collation
+        """`specs` must be canonical. The rest are defaults for the options of its runs."""
+        self._specs, self._let, self._collation, self._others = specs, let, collation, others
         self._ready: Parsed | None = None
 
     def validate(self) -> None:
@@ -82,6 +94,8 @@ class Plan:
         """One run of it, planned but not started."""
         if unknown := options.keys() - RunOptions.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        if self._others:
+            options = _with_defaults(options, self._others)
         server = ServerOptions.of(options)
         budget = Budget(
             parse_limit(options.get("memory_limit")),
@@ -99,14 +113,25 @@ class Plan:
             parsed = Parsed.of(specs, scope_for(let, collation, now, tuning.rewrites))
         reads = [name for stage in parsed.stages for name in stage.collections()]
         catalog = catalog_for(primary, source, options.get("collections"), reads, server)
-        return Execution(parsed, catalog, budget, tuning, now)
+        execution = Execution(parsed, catalog, budget, tuning, now)
+        if (cluster := options.get("cluster")) is not None:
+            import_extra("distributed", "dask", "cluster=")
+            from aggpipe.cluster.planner import distribute
+
+            execution.stages = distribute(execution, cluster)
+        return execution
 
 
 def compile(
     pipeline: PipelineLike, *, let: Mapping[str, Any] | None = None, collation: Any = None
 ) -> Plan:
-    """Validates a pipeline once, to run many times. `let` and `collation` are defaults for its runs."""
-    plan = Plan(pipeline_specs(pipeline), let, collation)
+    """Validates a pipeline once, to run many times.
+
+    `let`, `collation` and any options in the pipeline's text are defaults for its runs.
+    """
+    text = read_pipeline(pipeline)
+    given = {k: v for k, v in (("let", let), ("collation", collation)) if v is not None}
+    plan = Plan(text.specs, **text.options | given)
     plan.validate()
     return plan
 
@@ -115,9 +140,11 @@ def aggregate(source: Any, pipeline: PipelineLike, **options: Unpack[RunOptions]
     """Runs a MongoDB aggregation pipeline, and returns a lazy iterator of its results.
 
     `source` is an iterable of mappings, a path or glob, or an aggpipe or pymongo collection.
-    `pipeline` is a list of stages, or its text. `RunOptions` describes the keywords.
+    `pipeline` is a list of stages, or its text. `RunOptions` describes the keywords, which come
+    before any options in the text.
     """
-    return Plan(pipeline_specs(pipeline)).run(source, **options)
+    text = read_pipeline(pipeline)
+    return Plan(text.specs, **text.options).run(source, **options)
 
 
 def explain(
@@ -128,4 +155,5 @@ def explain(
     With `analyze=True` the pipeline is run, and each stage reports its documents in and out, its
     time, its peak memory and the share of its work that was vectorised.
     """
-    return Plan(pipeline_specs(pipeline)).explain(source, analyze=analyze, **options)
+    text = read_pipeline(pipeline)
+    return Plan(text.specs, **text.options).explain(source, analyze=analyze, **options)

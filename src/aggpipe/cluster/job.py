@@ -1,0 +1,152 @@
+"""What a worker is told of a run, and how it makes its own stages from that.
+
+Stages hold closures and compiled patterns, so a worker parses the whole pipeline again and picks
+its stages by their places.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from typing import Final, NamedTuple, Protocol
+
+from aggpipe.cluster.shipping import Sealed
+from aggpipe.expressions.scope import Scope
+from aggpipe.javascript import Limits
+from aggpipe.memory.budget import Budget
+from aggpipe.plan.parsed import Parsed
+from aggpipe.sources.catalog import Collections
+from aggpipe.stages.base import Needs, Pipeline, Stage
+from aggpipe.stages.catalog import Source
+from aggpipe.stages.context import Run, Tuning
+from aggpipe.stages.match import Match
+from aggpipe.stages.parser import STAGES, StageParser, stage_name
+from aggpipe.stages.union import NOTHING
+from aggpipe.values.collation import order_for
+from aggpipe.values.types import Document, Value
+
+_SHARE_OF_A_WORKER: Final = 0.4  # Dask pauses a worker at 0.8 of its memory
+
+
+class Place(NamedTuple):
+    """Which stage of a parsed pipeline, and of a filter which clauses: a server may have others."""
+
+    position: int
+    clauses: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, stage: Stage, parsed: Parsed) -> Place:
+        """The place of a stage that a source has planned."""
+        if stage in parsed.stages:
+            return cls(parsed.stages.index(stage))
+        assert isinstance(stage, Match)
+        return next(
+            cls(position, tuple(map(whole.clauses.index, stage.clauses)))
+            for position, whole in enumerate(parsed.stages)
+            if isinstance(whole, Match) and stage.clauses[0] in whole.clauses
+        )
+
+    def stage(self, parsed: Parsed) -> Stage:
+        """The stage that is there."""
+        stage = parsed.stages[self.position]
+        if self.clauses and isinstance(stage, Match):
+            (stage,) = stage.only(stage.clauses[number] for number in self.clauses)
+        return stage
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A parsed pipeline in a form that pickles."""
+
+    specs: list[Document]
+    variables: Mapping[str, Value]  # already evaluated, so that all workers have the same
+    collation: Document | None
+    fold: bool
+    parsers: list[StageParser]  # unpickling imports their modules, which declare the stages
+
+    @classmethod
+    def of(cls, parsed: Parsed) -> Recipe:
+        """What it was made from."""
+        scope, parsers = parsed.scope, [STAGES[stage_name(spec)].parse for spec in parsed.specs]
+        return cls(parsed.specs, scope.variables, scope.order.spec, scope.fold, parsers)
+
+    def parsed(self) -> Parsed:
+        """The same stages, in the same places."""
+        scope = Scope(order_for(self.collation), self.variables, fold=self.fold)
+        return Parsed.of(self.specs, scope)
+
+
+class Reachable(Protocol):
+    """Another collection, in a form that a worker can open."""
+
+    def open(self, stack: ExitStack) -> Source:
+        """Its source, which can be read until the stack is closed."""
+
+
+@dataclass(frozen=True)
+class AsItIs:
+    """A source that pickles."""
+
+    source: Sealed[Source]
+
+    def open(self, stack: ExitStack) -> Source:
+        """A copy of it."""
+        return self.source.open()
+
+
+class Work(NamedTuple):
+    """A job's stages and its state, in one task."""
+
+    run: Run
+    each: Pipeline
+    after: Pipeline
+
+
+@dataclass(frozen=True)
+class Job:
+    """The workers' part of a run."""
+
+    recipe: Recipe
+    each: list[Place]  # for each split; the last may be a group
+    after: list[Place]  # for each partition of a shuffled group
+    wanted: Needs  # of the workers' output
+    collections: Mapping[str, Reachable]
+    variables: dict[str, Value]
+    tuning: Tuning
+    memory_limit: int  # of a whole worker
+    task_limit: int
+    allow_disk_use: bool
+    js_limits: Limits
+
+    def _budget(self) -> Budget:
+        """A worker may have less memory than the client, or have joined with more threads."""
+        from distributed import get_worker
+
+        worker = get_worker()
+        limit = self.memory_limit
+        if own := worker.memory_manager.memory_limit:
+            limit = min(limit, int(own * _SHARE_OF_A_WORKER))
+        limit = max(1, min(self.task_limit, limit // worker.state.nthreads))
+        return Budget(limit, self.allow_disk_use, self.js_limits.seconds, self.js_limits.nbytes)
+
+    @contextmanager
+    def started(self) -> Iterator[Work]:
+        """The stages, ready to run on this worker."""
+        parsed = self.recipe.parsed()
+        with ExitStack() as stack:
+            others = {name: other.open(stack) for name, other in self.collections.items()}
+            named = {name: _giving(source) for name, source in others.items()}
+            run = Run(self._budget(), Collections(NOTHING, named), self.tuning, self.variables)
+            for source in others.values():
+                source.attach(parsed.scope, run)
+            with closing(run):
+                each, after = (
+                    tuple(place.stage(parsed) for place in places)
+                    for places in (self.each, self.after)
+                )
+                yield Work(run, each, after)
+
+
+def _giving(source: Source) -> Callable[[], Source]:
+    return lambda: source

@@ -1,0 +1,79 @@
+"""What a shuffle leaves on the workers between its tasks."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any, Generic, TypeVar
+
+from aggpipe.cluster.shipping import Sealed
+from aggpipe.memory.spill import out_of_disk
+
+T = TypeVar("T")
+
+
+def _remove(path: str) -> None:
+    with suppress(OSError):  # a worker that closes removes its whole folder
+        os.remove(path)
+
+
+class Parcel(Generic[T]):
+    """Blocks in a worker's memory or, if the run may use disk, in a file for as long as this lives.
+
+    The file has a name, since a worker may hold more parcels than it may keep files open. It is in
+    the worker's own folder, which Dask clears away even after the worker is killed.
+    """
+
+    def __init__(self, on_disk: bool, blocks: Iterable[Sealed[T]] = ()) -> None:
+        self._on_disk, self._path = on_disk, ""
+        self._held: list[Sealed[T]] = []
+        self._offsets: list[int] = []
+        self.nbytes = 0
+        for block in blocks:
+            self.add(block)
+
+    def add(self, block: Sealed[T]) -> None:
+        """Puts a block after the others."""
+        self.nbytes += len(block)
+        if not self._on_disk:
+            self._held.append(block)
+            return
+        try:
+            with open(self._path or self._new_file(), "ab") as file:
+                self._offsets.append(file.tell())
+                pickle.dump(block, file)
+        except OSError as error:
+            raise out_of_disk(error.strerror) from error
+
+    def _new_file(self) -> int:
+        from distributed import get_worker
+
+        try:
+            folder = get_worker().local_directory
+        except ValueError:  # a parcel that arrives is unpickled outside any task
+            folder = None
+        descriptor, self._path = tempfile.mkstemp(prefix="aggpipe-", dir=folder)
+        weakref.finalize(self, _remove, self._path)
+        return descriptor
+
+    def __len__(self) -> int:
+        return len(self._held) + len(self._offsets)
+
+    def blocks(self, start: int = 0) -> Iterator[Sealed[T]]:
+        """Its blocks from that one on."""
+        yield from self._held[start:]
+        if offsets := self._offsets[start:]:
+            with open(self._path, "rb") as file:
+                file.seek(offsets[0])
+                yield from (pickle.load(file) for _ in offsets)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Parcel, (self._on_disk, list(self.blocks()))
+
+    def __sizeof__(self) -> int:
+        """Dask goes by this when it places tasks and watches a worker's memory."""
+        return 0 if self._on_disk else self.nbytes

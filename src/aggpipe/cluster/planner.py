@@ -1,0 +1,123 @@
+"""Divides a pipeline between the workers and the client, as mongos divides one among shards."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, Final, NamedTuple
+
+from aggpipe.cluster.job import Job, Place, Recipe
+from aggpipe.cluster.ranges import NoRangesError, key_ranges
+from aggpipe.cluster.reach import Reach
+from aggpipe.cluster.settings import Cluster, Shares
+from aggpipe.cluster.shipping import Sealed
+from aggpipe.cluster.splitting import ByteRanges, Slices, Splitting
+from aggpipe.cluster.spread import Spread, SpreadGroup, may_fail_in_vain
+from aggpipe.plan.execution import Execution
+from aggpipe.sources.files.source import FileSource
+from aggpipe.sources.mongo.scan import ServerScan
+from aggpipe.sources.mongo.specs import parts
+from aggpipe.stages.base import Pipeline, Transform, needs_of
+from aggpipe.stages.catalog import Scan
+from aggpipe.stages.group import Group
+from aggpipe.stages.paging import Limit
+from aggpipe.stages.sort import Sort
+
+_RANDOM: Final = frozenset({"$rand", "$sampleRate", "$sample"})
+
+
+class _Cut(NamedTuple):
+    """Stages for each part of the documents, and those for all of them together."""
+
+    each: Pipeline
+    rest: Pipeline
+    reason: str = ""  # why the first of the rest is not among the others, unless that is plain
+
+    @classmethod
+    def of(cls, stages: Pipeline, reach: Reach) -> _Cut:
+        """A limit or a top-k runs on each part, and again on the whole."""
+        for count, stage in enumerate(stages):
+            each, rest = stages[:count], stages[count:]
+            if isinstance(stage, Limit) or (isinstance(stage, Sort) and stage.limit):
+                return cls((*each, stage), (replace(stage), *rest[1:]))
+            if not isinstance(stage, Transform):
+                return cls(each, rest)
+            if reason := reach.obstacle(stage):
+                return cls(each, rest, reason)
+        return cls(stages, ())
+
+
+def _is_random(stages: Pipeline) -> bool:
+    return any(name in _RANDOM for stage in stages for name, _ in parts(stage.specs()))
+
+
+def _against_shuffling(each: Pipeline, group: Group, splitting: Splitting) -> str:
+    """A shuffle takes a split in several parts, so a second run of it must give the same again."""
+    if splitting.is_stream:
+        return "the source cannot be read again if a worker is lost"
+    if _is_random(each):
+        return "a random choice cannot be made again if a worker is lost"
+    return "$first computes what can fail" if may_fail_in_vain(group) else ""
+
+
+def _splitting(scan: Scan, execution: Execution, shares: Shares) -> Splitting:
+    source, local, reason = scan.source, execution.stages[1:], ""
+    if isinstance(source, FileSource) and source.size is not None:
+        return ByteRanges(source, shares.count(source.size))
+    if isinstance(scan, ServerScan):
+        parsed = execution.parsed
+        try:
+            return key_ranges(scan, parsed.stages, local, parsed.scope.order.spec, shares)
+        except NoRangesError as error:
+            reason = str(error)
+    return Slices(scan, scan.needed, shares, reason)
+
+
+def _waits_for_changes(scan: Scan) -> bool:
+    return isinstance(scan, ServerScan) and any("$changeStream" in s for s in scan.request.pipeline)
+
+
+def distribute(execution: Execution, given: object) -> Pipeline:
+    """The stages of a run, with one in place of all that workers do. `given` is `cluster=`."""
+    run, parsed, cluster = execution.run, execution.parsed, Cluster.of(given)
+    scan, local = execution.stages[0], execution.stages[1:]
+    if not isinstance(scan, Scan) or _waits_for_changes(scan):
+        return execution.stages
+    shares, reach = Shares.of(cluster, run.budget.limit), Reach(run)
+    splitting = _splitting(scan, execution, shares)
+    each, rest, reason = _Cut.of(local, reach)
+    group = rest[0] if rest and isinstance(rest[0], Group) else None
+    after: Pipeline = ()
+    unshuffled = ""
+    if group:
+        each, rest = (*each, group), rest[1:]
+        unshuffled = _against_shuffling(each, group, splitting)
+        if not unshuffled and not _is_random((cut := _Cut.of(rest, reach)).each):
+            after, rest, reason = cut
+    if isinstance(splitting, Slices) and all(isinstance(stage, Limit) for stage in each):
+        return execution.stages  # the workers would only send back what they were sent
+    job = Job(
+        recipe=Recipe.of(parsed),
+        each=[Place.of(stage, parsed) for stage in each],
+        after=[Place.of(stage, parsed) for stage in after],
+        wanted=needs_of(rest),
+        collections=reach.collections,
+        variables=dict(run.variables),
+        tuning=run.tuning,
+        memory_limit=run.budget.limit,
+        task_limit=shares.task_limit,
+        allow_disk_use=run.budget.allow_disk_use,
+        js_limits=run.budget.js_limits,
+    )
+    fields: dict[str, Any] = {
+        "source": scan.source,
+        "needed": scan.needed,
+        "splitting": splitting,
+        "each": each,
+        "shares": shares,
+        "job": job,
+        "sealed": Sealed(job),
+        "remarks": [f"after the merge: {rest[0].label}, as {reason}"] if reason else [],
+    }
+    if group:
+        return SpreadGroup(**fields, after=after, unshuffled=unshuffled).like(group), *rest
+    return Spread(**fields), *rest

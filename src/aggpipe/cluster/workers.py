@@ -1,0 +1,114 @@
+"""Hands tasks to a cluster, a few at a time, and takes their outcomes in order."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from operator import getitem
+from typing import TYPE_CHECKING, Any, Final, Self, TypeAlias, TypeVar
+from uuid import uuid4
+from weakref import WeakSet
+
+from aggpipe.cluster.job import Job
+from aggpipe.cluster.settings import Shares
+from aggpipe.cluster.shipping import Sealed, UnshippableError
+from aggpipe.cluster.tasks import Outcome
+from aggpipe.errors import TYPE_MISMATCH
+from aggpipe.stages.catalog import Source
+
+if TYPE_CHECKING:
+    import distributed
+
+Future: TypeAlias = "distributed.Future[Any]"
+Splits: TypeAlias = Generator[Source, None, None]
+T = TypeVar("T")
+
+_RETRIES: Final = 2  # after an exception; Dask also runs a dead worker's tasks again
+
+
+class Workers:
+    """The tasks of one run. Leaving the `with` block cancels them, and frees what they hold."""
+
+    def __init__(self, shares: Shares, job: Sealed[Job]) -> None:
+        self.shares, self.job = shares, job
+        self._futures: WeakSet[Future] = WeakSet()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for future in list(self._futures):
+            future.release()  # type: ignore[no-untyped-call]
+
+    def submit(self, task: Callable[..., Any], *arguments: Any, priority: int = 0) -> Future:
+        """Its name says nothing of its arguments, so Dask has no need to hash them."""
+        future: Future = self.shares.cluster.client.submit(
+            task,
+            *arguments,
+            key=f"aggpipe-{task.__name__}-{uuid4().hex}",
+            retries=_RETRIES,
+            priority=priority,
+        )
+        self._futures.add(future)
+        return future
+
+    def item(self, future: Future, place: int) -> Future:
+        """One part of a task's result, which can then move or be freed by itself."""
+        return self.submit(getitem, future, place, priority=1)
+
+    def start(self, task: Callable[..., Outcome], split: Source, *more: Any) -> Future | None:
+        """A task for a split, unless the split cannot leave this process."""
+        try:
+            return self.submit(task, self.job, Sealed(split), *more)
+        except UnshippableError:
+            return None
+
+
+class Window:
+    """The splits that are under way. Those not yet taken can be given out again, for other work."""
+
+    def __init__(self, splits: Iterator[Source], size: int) -> None:
+        self._splits, self._size = splits, size
+        self._again: deque[Source] = deque()
+        self._failure: Exception | None = None
+
+    def put_back(self, split: Source) -> None:
+        """Makes it the next split."""
+        self._again.appendleft(split)
+
+    def _next(self) -> Source | None:
+        if self._again:
+            return self._again.popleft()
+        try:
+            return next(self._splits, None)
+        except Exception as error:  # what was read before it comes first
+            self._failure = error
+            return None
+
+    def outcomes(
+        self, start: Callable[[Source], tuple[Future | None, T]]
+    ) -> Generator[tuple[Source, Outcome, T], None, None]:
+        """For each split in order: its outcome, and whatever else `start` gave for it."""
+        pending: deque[tuple[Source, Future | None, T]] = deque()
+        try:
+            while True:
+                if (split := self._next()) is not None:
+                    pending.append((split, *start(split)))
+                    if len(pending) < self._size and not _is_ready(pending[0][1]):
+                        continue
+                if not pending:
+                    break
+                split, future, more = pending.popleft()
+                yield split, future.result() if future else _unsent(), more
+        finally:
+            self._again.extendleft(split for split, _, _ in reversed(pending))
+        if self._failure:
+            raise self._failure
+
+
+def _unsent() -> Outcome:
+    return Outcome(error=UnshippableError(TYPE_MISMATCH, "the split cannot be pickled"))
+
+
+def _is_ready(future: Future | None) -> bool:
+    return future is None or future.done()  # type: ignore[no-untyped-call]

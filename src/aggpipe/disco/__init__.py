@@ -1,0 +1,5 @@
+"""mongo-disco's job interface, on a Dask cluster."""
+
+from aggpipe.disco.job import MongoJob, kvgroup
+
+__all__ = ["MongoJob", "kvgroup"]

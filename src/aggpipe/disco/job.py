@@ -1,0 +1,98 @@
+"""`MongoJob` and `kvgroup`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack
+from itertools import groupby
+from operator import itemgetter
+from threading import Thread
+from typing import Any, Self
+
+from aggpipe.api import aggregate
+from aggpipe.cluster import local_cluster
+from aggpipe.disco.config import Config
+from aggpipe.disco.output import store
+from aggpipe.disco.stages import DISCO, Calls, Function, Pair, pairs_in
+from aggpipe.errors import TYPE_MISMATCH, AggregationError
+from aggpipe.values.canonical import canonical
+
+
+def kvgroup(pairs: Iterable[Pair]) -> Iterator[tuple[Any, Iterator[Any]]]:
+    """Each key of some sorted pairs, with an iterator over its values."""
+    for key, run in groupby(pairs, itemgetter(0)):
+        yield key, (value for _, value in run)
+
+
+def _printed(pairs: Iterable[Pair]) -> Iterator[Pair]:
+    for pair in pairs:
+        print(*pair)
+        yield pair
+
+
+def _run(map: Function, reduce: Function | None, config: Config) -> list[Pair]:
+    with ExitStack() as stack:
+        source, target = config.source(stack), config.target(stack)
+        calls = Calls(
+            map,
+            reduce,
+            config.params,
+            config.partitions,
+            config.projection(),
+            canonical(config.query or {}),
+            source.codec_options,
+        )
+        pipeline = [*config.selection(), {DISCO: calls}]
+        client = stack.enter_context(local_cluster()) if config.cluster is None else config.cluster
+        blocks = aggregate(
+            source,
+            pipeline,
+            cluster=config.dividing(client),
+            memory_limit=config.memory_limit,
+            allow_disk_use=config.allow_disk_use,
+        )
+        pairs = pairs_in(block["pairs"] for block in stack.enter_context(blocks))
+        pairs = pairs if calls.reduces_on_workers else calls.reduced(pairs)
+        pairs = _printed(pairs) if config.print_to_stdout else pairs
+        if target is None:
+            return list(pairs)
+        store(pairs, target, config.job_output_key, config.job_output_value)
+        return []
+
+
+class MongoJob:
+    """A map-reduce job over a MongoDB collection, as mongo-disco writes one."""
+
+    def __init__(self) -> None:
+        self._done: Future[list[Pair]] | None = None
+
+    def run(self, map: Function, reduce: Function | None = None, **config: Any) -> Self:
+        """Starts the job and, unless `job_wait` is false, waits for its end.
+
+        `map(document, params)` and `reduce(pairs, params)` both yield `(key, value)` pairs. With no
+        `cluster`, one is started on this machine for the job.
+        """
+        options = Config.of(config)
+        if not callable(map) or not (reduce is None or callable(reduce)):
+            raise AggregationError(TYPE_MISMATCH, "map and reduce must be Python functions")
+        done = self._done = Future()
+
+        def run() -> None:
+            try:
+                done.set_result(_run(map, reduce, options))
+            except BaseException as error:
+                done.set_exception(error)
+
+        if options.job_wait or options.print_to_stdout:
+            run()
+            self.wait()
+        else:
+            Thread(target=run, name="aggpipe-disco").start()
+        return self
+
+    def wait(self, timeout: float | None = None) -> list[Pair]:
+        """Waits for the job, and raises its error. Gives its pairs if it has no `output_uri`."""
+        if self._done is None:
+            raise RuntimeError("the job has not been run")
+        return self._done.result(timeout)

@@ -1,0 +1,128 @@
+"""The stages that call a job's functions.
+
+Pairs stay the Python objects that the functions made. They travel pickled, many to a document.
+"""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, Final, TypeAlias
+
+from bson.codec_options import CodecOptions
+
+from aggpipe.cluster.shipping import Sealed
+from aggpipe.columns.base import Column, Objects
+from aggpipe.columns.keys import stable_hashes
+from aggpipe.errors import TYPE_MISMATCH, AggregationError
+from aggpipe.expressions.nodes import Node
+from aggpipe.expressions.scope import Scope
+from aggpipe.sources.mongo.codec import Codec
+from aggpipe.stages.base import Pipeline, Transform
+from aggpipe.stages.context import Context
+from aggpipe.stages.parser import expand, stage
+from aggpipe.store.projecting import parse_projection
+from aggpipe.values.canonical import canonical
+from aggpipe.values.order import BINARY
+from aggpipe.values.paths import ALL_FIELDS
+from aggpipe.values.types import Document, Value, brief
+
+Pair: TypeAlias = tuple[Any, Any]
+Function: TypeAlias = Callable[[Any, Any], Iterable[Pair] | None]
+
+DISCO: Final = "$_disco"
+_PAIRS_IN_A_BLOCK: Final = 4096
+
+
+def _checked(pairs: Iterable[Any] | None, function: str) -> Iterator[Pair]:
+    for pair in () if pairs is None else pairs:
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            reason = f"{function} must yield (key, value) pairs, but gave {brief(pair)}"
+            raise AggregationError(TYPE_MISMATCH, reason)
+        yield pair[0], pair[1]
+
+
+def pairs_in(blocks: Iterable[bytes]) -> Iterator[Pair]:
+    """The pairs of some documents' `pairs` fields."""
+    for block in blocks:
+        yield from pickle.loads(block)
+
+
+def _blocks(pairs: Iterator[Pair]) -> Iterator[list[Pair]]:
+    while block := list(islice(pairs, _PAIRS_IN_A_BLOCK)):
+        yield block
+
+
+@dataclass(frozen=True)
+class Calls:
+    """What the workers need of a job."""
+
+    map: Function
+    reduce: Function | None
+    params: Any
+    partitions: int
+    projection: Document
+    query: Document
+    codec_options: CodecOptions[Any]
+
+    @property
+    def reduces_on_workers(self) -> bool:
+        """Otherwise one call on the client is given all the pairs, as they arrive."""
+        return self.reduce is not None and self.partitions > 1
+
+    def reduced(self, pairs: Iterator[Pair]) -> Iterator[Pair]:
+        """What `reduce` makes of one partition."""
+        return _checked(self.reduce(pairs, self.params), "reduce") if self.reduce else pairs
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Calling(Transform):
+    calls: Calls
+
+    def nodes(self) -> Sequence[Node]:
+        call = Node()
+        call.reads, call.pure, call.can_raise, call.portable = ALL_FIELDS, False, True, False
+        return [call]
+
+
+class Map(_Calling):
+    """From documents to blocks of pairs, each with the number of its partition as its `_id`."""
+
+    def apply(self, batch: Column, ctx: Context) -> Iterable[Column]:
+        calls = self.calls
+        documents = Codec(calls.codec_options).decode(batch.exported())
+        mapped = (_checked(calls.map(document, calls.params), "map") for document in documents)
+        for block in _blocks(pair for pairs in mapped for pair in pairs):
+            parts = self._partitioned(block) if calls.reduces_on_workers else {0: block}
+            yield Objects([{"_id": n, "pairs": bytes(Sealed(part))} for n, part in parts.items()])
+
+    def _partitioned(self, pairs: list[Pair]) -> dict[int, list[Pair]]:
+        hashes = stable_hashes([Objects([canonical(key) for key, _ in pairs])], BINARY)
+        parts: dict[int, list[Pair]] = {}
+        for number, pair in zip(((hashes >> 1) % self.calls.partitions).tolist(), pairs):
+            parts.setdefault(number, []).append(pair)
+        return parts
+
+
+class Reduce(_Calling):
+    """From all the blocks of a partition to blocks of results."""
+
+    def apply(self, batch: Column, ctx: Context) -> Iterable[Column]:
+        for blocks in batch.field("pairs").values():
+            for block in _blocks(self.calls.reduced(pairs_in(blocks))):
+                yield Objects([{"pairs": bytes(Sealed(block))}])
+
+
+@stage(DISCO)
+def parse_disco(spec: Value, scope: Scope) -> Pipeline:
+    """What `MongoJob` runs after choosing its input. It takes a `Calls`."""
+    calls: Calls = spec.value
+    stages: Pipeline = (Map(calls=calls, spec={"map": canonical(calls.map)}),)
+    if calls.projection:
+        stages = parse_projection(calls.projection, calls.query, scope), *stages
+    if not calls.reduces_on_workers:
+        return stages
+    gather = expand(scope, {"$group": {"_id": "$_id", "pairs": {"$push": "$pairs"}}})
+    return *stages, *gather, Reduce(calls=calls, spec={"reduce": canonical(calls.reduce)})
