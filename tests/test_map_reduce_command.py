@@ -52,6 +52,13 @@ def test_the_options_of_a_job(command):
     assert command(*JOB, *choice, *finalize) == (0, {"b": "8kg"}, "")
 
 
+def test_workers_run_both_languages(command):
+    job = ["birds.jsonl", "--map", "job.py", "--reduce", SUM, "--counts", "--workers", "2"]
+    status, results, err = command(*job)
+    assert (status, results) == (0, {"a": 6, "b": 9})
+    assert "input 5, emit 5, reduce 2, output 2" in err
+
+
 def test_output_to_a_server(command, mongo_uri, mongo_db):
     uri = urlsplit(mongo_uri)._replace(path=f"/{mongo_db.name}.totals").geturl()
     assert command(*JOB, "--out", uri) == (0, {}, "")

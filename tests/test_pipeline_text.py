@@ -56,7 +56,7 @@ def test_other_text_names_the_extra_and_the_line(no_javascript):
         ("NumberLong('9223372036854775807')", Int64(2**63 - 1)),
         ("NumberLong(9007199254740993)", Int64(2**53 + 1)),
         ("[-9223372036854775808, 9007199254740993,]", [Int64(-(2**63)), Int64(2**53 + 1)]),
-        ("[NumberDecimal('1.10'), Decimal128('2')]", [Decimal128("1.10"), Decimal128("2")]),
+        ("[NumberDecimal('1.10'), Decimal128(2.5)]", [Decimal128("1.10"), Decimal128("2.5")]),
         ("{b: 1, 2: {'9': 1, '3': 1}, \"1\": 1}", {"b": 1, "2": {"9": 1, "3": 1}, "1": 1}),
         ("const m = {2: 'b', 1: 'a'}\n{x: m[1], y: {...m}}", {"x": "a", "y": {"2": "b", "1": "a"}}),
         ("new Map([['2', 1], ['1', 1]])", {"2": 1, "1": 1}),
@@ -178,6 +178,13 @@ def test_pasted_text_runs():
         )"""
     sales = [{"at": datetime(year, 1, 1), "name": "Ann", "n": year} for year in (2019, 2020)]
     assert aggpipe.aggregate(sales, text).to_list() == [{"n": 4040.0}]
+
+
+def test_options_in_the_text_apply_unless_they_are_given_beside_it():
+    text = "db.sales.aggregate([{$project: {x: '$$x'}}], {let: {x: 1}})"
+    assert aggpipe.aggregate([{}], text).to_list() == [{"x": 1}]
+    assert aggpipe.aggregate([{}], text, let={"x": 2}).to_list() == [{"x": 2}]
+    assert aggpipe.compile(text).run([{}]).to_list() == [{"x": 1}]
 
 
 def test_recorded_pipelines_are_the_same_as_text():

@@ -38,7 +38,12 @@ bsonType("BSONRegExp", "regex", (pattern, flags = "") => [String(pattern), Strin
 const objectIdAt = (seconds) => ObjectId(Math.floor(seconds).toString(16).padStart(8, "0").padEnd(24, "0"));
 Object.assign(ObjectId, { createFromHexString: ObjectId, createFromTime: objectIdAt });
 Object.assign(NumberLong, { fromString: NumberLong, fromNumber: NumberLong });
-Object.assign(NumberDecimal, { fromString: NumberDecimal });
+
+/** Unlike the server's scripts, mongosh takes a number's shortest digits. */
+function Decimal128(given) {
+  return NumberDecimal(typeof given === "number" ? String(given) : given);
+}
+Decimal128.fromString = Decimal128;
 
 const refusing = (name) => () => check(false, `only aggregate() can be read, not ${name}()`);
 
@@ -74,7 +79,8 @@ Object.assign(globalThis, {
   console: { log: print },
   Int32: NumberInt,
   Long: NumberLong,
-  Decimal128: NumberDecimal,
+  Decimal128,
+  NumberDecimal: Decimal128,
   ObjectID: ObjectId,
   UUID: function (text) { return uuid(4, text); },
   Binary: {
