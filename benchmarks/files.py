@@ -6,6 +6,7 @@ python -m benchmarks.files [DOCUMENTS]
 from __future__ import annotations
 
 import json
+import math
 import subprocess
 import sys
 import tempfile
@@ -18,7 +19,7 @@ import bson
 from bson import json_util
 
 import aggpipe
-from benchmarks.workloads import WORKLOADS, sales
+from benchmarks.workloads import WORKLOADS, Doc, sales
 
 TARGET = 1.3
 DISTINCT = 10_000
@@ -50,9 +51,8 @@ def decode_lines(path: Path) -> None:
         deque(map(json.loads, file), maxlen=0)
 
 
-def contents() -> dict[str, bytes]:
+def contents(documents: list[Doc]) -> dict[str, bytes]:
     """What mongodump and mongoexport would write."""
-    documents = [{**sale, "_id": bson.ObjectId()} for sale in sales(DISTINCT)]
     lines = [json_util.dumps(document, separators=(",", ":")) + "\n" for document in documents]
     return {".bson": b"".join(map(bson.encode, documents)), ".jsonl": "".join(lines).encode()}
 
@@ -68,8 +68,14 @@ def seconds(action: Callable[..., object], *arguments: object) -> float:
     return time.process_time() - start
 
 
-def group(path: Path, job: str) -> None:
-    aggpipe.aggregate(path, WORKLOADS[job].pipeline).to_list()
+def group(path: Path, job: str) -> list[Doc]:
+    return aggpipe.aggregate(path, WORKLOADS[job].pipeline).to_list()
+
+
+def check(found: list[Doc], expected: list[Doc]) -> None:
+    for row, right in zip(found, expected, strict=True):
+        assert row.keys() == right.keys() and row["_id"] == right["_id"], (row, right)
+        assert all(math.isclose(row[k], right[k]) for k in row.keys() - {"_id"}), (row, right)
 
 
 def peak_megabytes(path: Path) -> float:
@@ -80,17 +86,22 @@ def peak_megabytes(path: Path) -> float:
 def main(count: int = 200_000) -> None:
     copies = max(1, count // DISTINCT)
     print(f"{copies * DISTINCT:,} documents; best CPU time of {ROUNDS}; target {TARGET}x or less")
+    documents = [{**sale, "_id": bson.ObjectId()} for sale in sales(DISTINCT)]
+    expected = {job: WORKLOADS[job].by_hand(documents * copies) for job in JOBS}
+    files = contents(documents)
+    del documents  # or the garbage collector would visit them during the timings
     with tempfile.TemporaryDirectory() as folder:
-        for suffix, data in contents().items():
+        for suffix, data in files.items():
             path = Path(folder, "sales" + suffix)
             decode = decode_bson if suffix == ".bson" else decode_lines
             write(path, data, copies)
             for job in JOBS:
+                check(group(path, job), expected[job])
                 rounds = [(seconds(decode, path), seconds(group, path, job)) for _ in range(ROUNDS)]
                 alone, whole = map(min, zip(*rounds))
                 print(
                     f"{suffix:7}{job:17}decoding {alone:.2f} s, grouping {whole:.2f} s: "
-                    f"{whole / alone:.2f}x"
+                    f"{whole / alone:.2f}x{'' if whole / alone <= TARGET else ', over the target'}"
                 )
             for scale in 1, 5:
                 write(path, data, copies * scale)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Final
 
-from bson import DBRef, ObjectId, json_util
+from bson import Binary, DBRef, ObjectId, json_util
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -30,6 +30,8 @@ def _written(value: Value) -> str:
             return f"[{', '.join(map(_written, value[:_MOST_CHARACTERS]))}]"
         case DBRef():
             return _written(dict(value.as_doc()))
+        case Binary(subtype=4) if len(value) == 16:
+            return str(value.as_uuid())
         case datetime():
             return value.isoformat(" ", "milliseconds" if value.microsecond else "seconds")
         case None | bool() | str() | float():
@@ -85,7 +87,7 @@ def print_table(documents: Sequence[Document], more: bool) -> None:
 def _summary(count: int, more: bool, hidden: Sequence[str]) -> str:
     summary = f"{'The first ' if more else ''}{count:,} document{'' if count == 1 else 's'}."
     if hidden:
-        summary += f" No room for {_cell(', '.join(hidden)).plain}."
+        summary += f" No room for {_cell(', '.join(map(repr, hidden))).plain}."
     return summary + (
         " Use --format jsonl or --output to get everything." if more or hidden else ""
     )

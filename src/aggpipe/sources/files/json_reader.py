@@ -26,6 +26,11 @@ _GAP: Final = re.compile(rb"\}[ \t\r]*\n[ \t\r\n]*\{")
 _NOT_BLANK: Final = re.compile("[^ \t\r\n\ufeff]")  # joined files have a byte-order mark inside
 _SURROGATE: Final = re.compile(r"\\u[dD][89a-fA-F]")
 _LONGEST_TOKEN: Final = len(r"\ud83d\ude00")  # an error this near the end may be for want of text
+_HINTS: Final = {
+    "/": "; JSON has no comments",
+    "#": "; JSON has no comments",
+    "`": "; remove the Markdown fence",
+}
 _DECODER: Final = json.JSONDecoder()
 
 
@@ -51,6 +56,13 @@ def _check_characters(decoded: object, text: str, start: int, end: int) -> None:
     """Raises UnicodeEncodeError for an escape that is half of a pair, which BSON cannot hold."""
     if text.find("\\", start, end) >= 0 and _SURROGATE.search(text, start, end):
         json.dumps(decoded, ensure_ascii=False).encode()
+
+
+def _hint(found: str, after_comma: bool) -> str:
+    """The likely cause of an unexpected character, in a file that was edited or pasted."""
+    if after_comma and found in "]}":
+        return "; JSON allows no comma after the last item"
+    return _HINTS.get(found, "")
 
 
 class JsonReader(Reader):
@@ -110,7 +122,8 @@ class JsonReader(Reader):
             following = _AFTER.get((self._expect, token[0]))
             if following is None:
                 found = brief(text[start : start + 30].partition("\n")[0])
-                self._fail(start, f"expected {self._expect.value}, but found {found}")
+                hint = _hint(token[0], self._expect is _Expect.ITEM)
+                self._fail(start, f"expected {self._expect.value}, but found {found}{hint}")
             if token[0] == "{":
                 if (found_document := self._document(start, ended)) is None:
                     self._advance(start)
@@ -136,7 +149,8 @@ class JsonReader(Reader):
             reason = f"not valid JSON: {error.msg[0].lower()}{error.msg[1:].removesuffix(' at')}"
             if (first_line := text.count("\n", start, error.pos)) > 0:
                 reason += f", in the document that starts {first_line:,} line(s) above"
-            self._fail(error.pos, reason)
+            after_comma = text[start : error.pos].rstrip().endswith(",")
+            self._fail(error.pos, reason + _hint(text[error.pos], after_comma))
         except UnicodeEncodeError as error:
             half = ord(error.object[error.start])
             self._fail(start, f"a string has \\u{half:04x} without the other half of its character")
