@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Final
 
 import numpy as np
 
@@ -16,8 +17,10 @@ from aggpipe.columns.base import Array, Column, Constant, Objects, Rows
 from aggpipe.columns.combine import interleave, missing_as_null, nullish
 from aggpipe.columns.documents import Record
 from aggpipe.columns.keys import first_rows
+from aggpipe.columns.patched import patched
 from aggpipe.columns.ranks import ranks, run_starts, sorted_rows
 from aggpipe.columns.sorting import SortKey, parse_sort
+from aggpipe.columns.typed import Numbers
 from aggpipe.expressions.declare import Named, function
 from aggpipe.expressions.env import Env, Frame
 from aggpipe.expressions.nodes import Expression
@@ -38,9 +41,11 @@ class Preference:
     from_end: bool = False
     skips_null: bool = False
     output: Callable[[Column], Column] = missing_as_null
+    sign: int = 0  # 1 if the values themselves are ranked, smallest first; -1 for largest first
 
 
 FIRST = Preference()
+_FEW_ROWS: Final = 256
 
 
 def check_n(value: Value) -> int:
@@ -55,6 +60,27 @@ class PickOne(Keeping):
     def __init__(self, preference: Preference) -> None:
         super().__init__(nullish if preference.skips_null else None)
         self._preference, self._known = preference, 0
+        self._best = np.zeros(0)  # each group's best number so far, as a double, times the sign
+
+    def update(self, values: Column, groups: Groups) -> None:
+        if self._preference.sign and values.size > _FEW_ROWS + groups.count:
+            mostly = patched(values)
+            if numbers := mostly.numbers if mostly else values.view(Numbers):
+                rows = self._contenders(numbers, groups)
+                values, groups = (mostly or numbers).take(rows), groups.take(rows)
+        super().update(values, groups)
+
+    def _contenders(self, numbers: Numbers, groups: Groups) -> Rows:
+        """The rows that no earlier number of their group beats. Soon there are very few."""
+        if (more := groups.count - len(self._best)) > 0:
+            self._best = np.append(self._best, np.full(more, np.inf))
+        scores = numbers.data if self._preference.sign > 0 else -1.0 * numbers.data
+        beaten = scores > self._best.take(groups.ids)
+        rows = (~beaten if numbers.gaps is None else ~beaten | numbers.gaps).nonzero()[0]
+        present = rows if numbers.gaps is None else rows[~numbers.gaps[rows]]
+        present = present[~np.isnan(scores[present])]
+        np.minimum.at(self._best, groups.ids[present], scores[present].astype(np.float64))
+        return rows
 
     def merge(self, state: Column, groups: Groups) -> None:
         if self._preference is FIRST:  # groups are numbered in order of appearance
@@ -109,7 +135,7 @@ def _extreme(order: Order, largest: bool) -> Preference:
     def by_value(column: Column) -> list[Array]:
         return [~ranks(column, order) if largest else ranks(column, order)]
 
-    return Preference(by_value, skips_null=True)
+    return Preference(by_value, skips_null=True, sign=-1 if largest else 1)
 
 
 def _present(values: list[Value]) -> list[Value]:

@@ -14,6 +14,7 @@ from aggpipe.accumulators.base import Accumulator, Aggregate, Groups, accumulato
 from aggpipe.accumulators.over_arrays import declare_over_array
 from aggpipe.columns.base import Array, Column, Constant, Objects, Rows
 from aggpipe.columns.documents import Record
+from aggpipe.columns.patched import patched
 from aggpipe.columns.typed import EXACT_IN_DOUBLE, NULL, Numbers, mask_of
 from aggpipe.errors import TYPE_MISMATCH, AggregationError
 from aggpipe.expressions.nodes import Literal
@@ -78,6 +79,8 @@ class Sum(Accumulator):
         if type(weight) is int and abs(weight) <= INT_MAX:
             self._make_room(abs(weight) * values.size)
             groups.add_sizes(self._integers, weight)
+        elif (mostly := patched(values)) and self._add_numbers(mostly.numbers, groups):
+            self._add_objects(mostly.others.values(), groups.take(mostly.rows))
         elif not ((numbers := values.view(Numbers)) and self._add_numbers(numbers, groups)):
             self._add_objects(values.values(), groups)
 
@@ -95,26 +98,36 @@ class Sum(Accumulator):
             self._add_integers(numbers.data, numbers.integer_bound, groups)
         elif not is_tame(numbers.data):
             return False
-        elif not numbers.integer_bound:
+        elif numbers.uniform and numbers.top == DOUBLE:
             self._add_doubles(numbers.data, groups)
         else:
-            rows, doubles = (numbers.row_tags() <= LONG).nonzero()[0], numbers.data.copy()
-            self._add_integers(
-                doubles[rows].astype(np.int64), numbers.integer_bound, groups.take(rows)
-            )
-            doubles[rows] = 0.0
-            self._add_doubles(doubles, groups)
+            self._add_mixed(numbers, groups)
         if numbers.top:
-            widths = numbers.row_tags()
-            if numbers.gaps is not None:
-                widths = widths * ~numbers.gaps
-            if groups.count > numbers.size or self._widths[: groups.count].min() < widths.max():
-                np.maximum.at(self._widths, groups.ids, widths)
+            self._widen(numbers, groups)
         if self._mean:
             groups.add_sizes(self._counts)
             if numbers.gaps is not None:
                 np.subtract.at(self._counts, groups.ids[numbers.gaps], 1)
         return True
+
+    def _add_mixed(self, numbers: Numbers, groups: Groups) -> None:
+        """The rarer of integers and doubles are picked out, and count as zero among the others."""
+        is_integer, bound = numbers.row_tags() <= LONG, numbers.integer_bound
+        few_integers = 2 * np.count_nonzero(is_integer) < numbers.size
+        rows, most = (is_integer == few_integers).nonzero()[0], numbers.data.copy()
+        most[rows] = 0.0
+        parts = [(most, groups), (numbers.data[rows], groups.take(rows))]
+        doubles, (integers, owners) = parts if few_integers else reversed(parts)
+        self._add_doubles(*doubles)
+        self._add_integers(integers.astype(np.int64), bound, owners)
+
+    def _widen(self, numbers: Numbers, groups: Groups) -> None:
+        widest = min(numbers.top, DOUBLE)
+        if groups.count <= numbers.size and self._widths[: groups.count].min() >= widest:
+            return
+        tags = numbers.row_tags()
+        rows = (tags - np.uint8(1) < DOUBLE).nonzero()[0]  # the longs and doubles
+        np.maximum.at(self._widths, groups.ids[rows], tags[rows])
 
     def _make_room(self, increase: int) -> None:
         """Makes sure that no group's integer can overflow when it grows by this much."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from itertools import chain
+from functools import reduce
+from operator import iadd
 from typing import Self
 
 import numpy as np
@@ -50,6 +51,11 @@ class Arrays(View):
     def elements(self) -> Column:
         return self._elements()
 
+    @property
+    def listed(self) -> Column | None:
+        """The elements, if anyone has asked for them."""
+        return vars(self).get("elements")
+
     @classmethod
     def read(cls, column: Column) -> Self:
         only_arrays, rows, loose = column.types <= {list}, column.raw(), None
@@ -61,7 +67,7 @@ class Arrays(View):
         like, resident = column.like([]), column.resident
 
         def elements() -> Column:
-            flat = like.like(list(chain.from_iterable(rows)))
+            flat = like.like(reduce(iadd, rows, []))
             flat.resident = resident
             return flat
 
@@ -85,6 +91,8 @@ class Arrays(View):
     @lazy
     def owners(self) -> Rows:
         """The row of each element."""
+        if self.lengths.max(initial=0) <= 1:
+            return (self.lengths > 0).nonzero()[0]
         return np.repeat(np.arange(self.size), self.lengths)
 
     def any(self, hits: Mask) -> Mask:

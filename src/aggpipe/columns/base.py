@@ -7,13 +7,15 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, repeat
-from operator import itemgetter
+from contextlib import suppress
+from functools import reduce
+from operator import iadd, itemgetter
 from typing import Any, ClassVar, Final, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from aggpipe.lazy import lazy
 from aggpipe.values.canonical import (
     ATOM_TYPES,
     CANONICAL_TYPES,
@@ -35,12 +37,26 @@ DOCUMENTS_ONLY: Final[frozenset[type]] = frozenset({dict})
 _FEW_ROWS: Final = 64  # not worth extracting a whole resident column for
 
 
+def is_stretch(rows: Rows) -> bool:
+    """Whether they are many, and follow one another."""
+    spans = len(rows) > _FEW_ROWS and rows[-1] - rows[0] == len(rows) - 1
+    return bool(spans and (rows[1:] > rows[:-1]).all())
+
+
+def pick(items: Sequence[Value], rows: Rows) -> list[Value]:
+    if not is_stretch(rows):
+        return list(map(items.__getitem__, rows.tolist()))
+    stretch = items[rows[0] : rows[-1] + 1]
+    return stretch if type(stretch) is list else list(stretch)
+
+
 class Column(ABC):
     """The interface of every column."""
 
     clean = True  # its values are known to be canonical
     borrowed = False  # the caller or a collection keeps its values alive, not the query
     resident = False  # it outlives one batch, so work on all of its rows pays off
+    worth_all = 3  # picking out one row in so many costs as much as reading them all
     name = ""  # the field it came from, for messages
     metadata: Column | None = None  # of a batch: what `$meta` reads
 
@@ -80,8 +96,8 @@ class Column(ABC):
 
     def gather(self, rows: Rows) -> Objects:
         """Like `take`, but done now."""
-        if len(rows) * 4 < self.size and np.ndarray not in self._cache:
-            return self.like(list(map(self.raw().__getitem__, rows.tolist())))
+        if is_stretch(rows) or (len(rows) * 4 < self.size and np.ndarray not in self._cache):
+            return self.like(pick(self.raw(), rows))
         if np.ndarray not in self._cache:
             self._cache[np.ndarray] = np.fromiter(self.raw(), object, self.size)
         return self.like(self._cache[np.ndarray][rows].tolist())
@@ -120,8 +136,17 @@ class Column(ABC):
             self._cache[compute] = compute(self)
         return self._cache[compute]  # type: ignore[no-any-return]
 
+    def keep_field(self, name: str, column: Column) -> None:
+        """Spares it from extracting a field that is known already."""
+        self._cache[name] = column
+
     def has_cached(self, key: str | type[View]) -> bool:
         return self._cache.get(key) is not None
+
+    def derived(self) -> list[tuple[str | type[Column], Column]]:
+        """The fields and views that have been made from it."""
+        made = self._cache.items()
+        return [(k, v) for k, v in made if isinstance(v, Column) and isinstance(k, str | type)]
 
     def compacted(self) -> Column:
         """An equal column that keeps nothing alive but its own rows, for stages that buffer."""
@@ -151,6 +176,12 @@ class View(Column):
     def take(self, rows: Rows) -> Self: ...
 
 
+def types_in(items: list[Value]) -> frozenset[type]:
+    kinds = list(map(type, items))
+    alike = kinds and kinds.count(kinds[0]) == len(kinds)  # quicker than hashing each
+    return frozenset(kinds[:1] if alike else kinds)
+
+
 class Objects(Column):
     """Python objects in a list."""
 
@@ -175,11 +206,11 @@ class Objects(Column):
     def types(self) -> frozenset[type]:
         """Exact. From now on `raw()` has canonical types, at its top level."""
         if self._types is None:
-            types = frozenset(map(type, self._items))
+            types = types_in(self._items)
             if not (self.clean or types <= CANONICAL_TYPES):
                 self._items = [recognise(item, self.name) for item in self._items]
                 self._cache.pop(np.ndarray, None)
-                types = frozenset(map(type, self._items))
+                types = types_in(self._items)
             self._types = types
         return self._types
 
@@ -196,29 +227,30 @@ class Objects(Column):
 
     def _extract(self, name: str) -> Column:
         if self.types == DOCUMENTS_ONLY:
-            return self._child(
-                list(map(dict.get, self._items, repeat(name), repeat(MISSING))), name
-            )
+            return self._child(self._values_of(name), name)
         if Opaque in self.types:
             next(item for item in self._items if type(item) is Opaque).refuse()
         found = [item.get(name, MISSING) if type(item) is dict else MISSING for item in self._items]
         return self._child(found, name)
 
+    def _values_of(self, *names: str) -> list[Value]:
+        """Those fields of the first document, then of the second, and so on."""
+        documents = self._items
+        if len(documents) >= _FEW_ROWS:
+            with suppress(KeyError):  # which comes early if many documents lack a field
+                found = map(itemgetter(*names), documents)
+                return reduce(iadd, found, []) if len(names) > 1 else list(found)
+        if len(names) == 1:
+            return [document.get(names[0], MISSING) for document in documents]
+        return [document.get(name, MISSING) for document in documents for name in names]
+
     def prefetch(self, names: Sequence[str]) -> None:
         # One visit to each document costs far fewer cache misses than one per field.
         wanted = [name for name in names if name not in self._cache]
-        if len(wanted) < 2 or self.size < _FEW_ROWS or self.types != DOCUMENTS_ONLY:
-            return
-        probes = self._items[:: self.size // 16]
-        wanted = [name for name in wanted if all(name in probe for probe in probes)]
-        if len(wanted) < 2:
-            return
-        try:
-            flat = list(chain.from_iterable(map(itemgetter(*wanted), self._items)))
-        except KeyError:
-            return
-        for position, name in enumerate(wanted):
-            self._cache[name] = self._child(flat[position :: len(wanted)], name)
+        if len(wanted) > 1 and self.size >= _FEW_ROWS and self.types == DOCUMENTS_ONLY:
+            values = self._values_of(*wanted)
+            for position, name in enumerate(wanted):
+                self._cache[name] = self._child(values[position :: len(wanted)], name)
 
     def compacted(self) -> Column:
         if self.resident and self.borrowed:
@@ -280,14 +312,16 @@ class Taken(Column):
     @property
     def _works_on_source(self) -> bool:
         """Whether it is cheaper to compute on all of the source, and pick rows afterwards."""
-        return self.resident or self.size >= self.source.size
+        return self.resident or self.source.worth_all * self.size >= self.source.size
 
     def raw(self) -> list[Value]:
         return self.gathered.raw()
 
-    @property
+    @lazy
     def types(self) -> frozenset[type]:
-        return (self.source if self.clean and self._works_on_source else self.gathered).types
+        # Asking makes values canonical, which comes too late for any that are gathered already.
+        in_time = self.clean or self._gathered is None
+        return (self.source if in_time and self._works_on_source else self.gathered).types
 
     def take(self, rows: Rows) -> Column:
         return Taken(self.source, self.rows[rows])

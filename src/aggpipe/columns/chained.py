@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import chain
+from functools import reduce
+from operator import iadd
 
-from aggpipe.columns.base import Column, V
+from aggpipe.columns.base import Column, Rows, V, View
 from aggpipe.lazy import lazy
 from aggpipe.values.types import Value
 
@@ -30,10 +31,16 @@ class Chained(Column):
     def _items(self) -> list[Value]:
         if not self.clean:
             self.types  # noqa: B018  (makes each part's top level canonical)
-        return list(chain.from_iterable(part.raw() for part in self.parts))
+        return reduce(iadd, (part.raw() for part in self.parts), [])
 
     def raw(self) -> list[Value]:
         return self._items
+
+    def take(self, rows: Rows) -> Column:
+        kinds = set(map(type, self.parts))
+        typed = len(kinds) == 1 and isinstance(first := self.parts[0], View)
+        joined = self.view(type(first)) if typed and len(rows) >= len(self.parts) else None
+        return super().take(rows) if joined is None else joined.take(rows)
 
     def _extract(self, name: str) -> Column:
         return Chained([part.field(name) for part in self.parts])

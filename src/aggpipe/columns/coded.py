@@ -17,7 +17,7 @@ from aggpipe.values.size import POINTER
 from aggpipe.values.types import NULLISH_TYPES, Opaque, Value
 
 # Python's equality tells all of these apart, as it does not 1, 1.0 and true.
-_CODABLE: Final = NULLISH_TYPES | {str, bool}
+CODABLE: Final = NULLISH_TYPES | {str, bool}
 
 
 def look_up(table: Mapping[Hashable, int], keys: Sequence[Hashable]) -> Array:
@@ -52,7 +52,7 @@ class Coded(View):
 
     @classmethod
     def read(cls, column: Column) -> Self | None:
-        if not column.types <= _CODABLE:
+        if not column.types <= CODABLE:
             return None
         table: dict[Hashable, int] = defaultdict(count().__next__)
         codes = look_up(table, column.raw())

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from aggpipe.columns.arrays import Arrays
 from aggpipe.columns.base import Column, Constant, Mask, Objects, Rows
 from aggpipe.columns.chained import Chained
 from aggpipe.columns.coded import Coded, repetitive
 from aggpipe.columns.documents import Annotated, Extended, Record, Selected, annotated, with_fields
+from aggpipe.columns.patched import Patched
 from aggpipe.columns.typed import ABSENT, NULL, Booleans, Dates, Numbers, Tagged, mask_of
 from aggpipe.values.paths import Path, follow, follow_documents, with_value
 from aggpipe.values.types import MISSING, NULLISH_TYPES, Missing, is_true, or_null
@@ -113,6 +115,12 @@ def nullish(column: Column, missing_only: bool = False) -> Mask:
         return nullish(coded.dictionary, missing_only).take(coded.codes)
     if (column.resident or isinstance(column, Tagged)) and (typed := tagged(column)):
         return typed.row_tags() >= (ABSENT if missing_only else NULL)
+    if isinstance(column, Patched):
+        return nullish(column.numbers, missing_only) & ~column.odd
+    if column.has_cached(Arrays) and (arrays := column.view(Arrays)) and arrays.loose is not None:
+        found, rows = arrays.loose.copy(), arrays.loose.nonzero()[0]
+        found[rows] = nullish(arrays.elements.take(arrays.starts[rows]), missing_only)
+        return found
     if missing_only:
         return mask_of([value is MISSING for value in column.raw()])
     return mask_of([value is MISSING or value is None for value in column.raw()])
@@ -136,4 +144,6 @@ def missing_as_null(column: Column) -> Column:
         return Coded(missing_as_null(coded.dictionary), coded.codes)
     if (column.resident or isinstance(column, Tagged)) and (typed := tagged(column)):
         return type(typed)(typed.data, np.minimum(typed.tags, NULL))
+    if isinstance(column, Patched) and (numbers := missing_as_null(column.numbers).view(Numbers)):
+        return Patched(numbers, column.odd, column.others)
     return column.like(list(map(or_null, column.raw())))

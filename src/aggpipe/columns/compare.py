@@ -5,14 +5,13 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from datetime import datetime, timedelta
-from itertools import repeat
 from typing import Any, Final, TypeAlias
 
 import numpy as np
 
 from aggpipe.columns.base import Column, Constant, Mask
 from aggpipe.columns.combine import tagged
-from aggpipe.columns.typed import EXACT_IN_DOUBLE, NULL, Dates, Numbers, Tagged, mask_of
+from aggpipe.columns.typed import EXACT_IN_DOUBLE, NULL, Dates, Numbers, Tagged, filled, mask_of
 from aggpipe.values.order import Order
 from aggpipe.values.types import NULLISH_TYPES
 
@@ -40,11 +39,10 @@ def compare(
         if not left.types <= (NULLISH_TYPES | {str} if equality else {str}):
             return None
         return mask_of(map(relation, left.raw(), right.raw()))
-    if (
-        isinstance(right, Constant)
-        and (found := _compare_datetimes(relation, left, right)) is not None
-    ):
-        return found
+    if isinstance(right, Constant):
+        of_gaps = not same_type and relation(0, 1)
+        if (found := _compare_datetimes(relation, left, right, of_gaps)) is not None:
+            return found
     ours = tagged(left.single if isinstance(left, Constant) else left)
     theirs = tagged(right.single if isinstance(right, Constant) else right)
     if ours is None or theirs is None or type(ours) is not type(theirs):
@@ -58,8 +56,9 @@ def compare(
     holds: Mask = relation(ours.data, theirs.data)
     if ours.gaps is not None or theirs.gaps is not None:
         gaps = np.maximum(ours.tags, theirs.tags) >= NULL
-        by_type = False if same_type else relation(_type_rank(ours), _type_rank(theirs))
-        holds = np.where(gaps, by_type, holds)
+        holds = holds & ~gaps
+        if not same_type:
+            holds |= gaps & relation(_type_rank(ours), _type_rank(theirs))
     return holds if len(holds) == left.size else np.full(left.size, holds[0])
 
 
@@ -68,16 +67,19 @@ def _type_rank(column: Tagged) -> Any:
     return ~np.maximum(column.tags, NULL - 1)
 
 
-def _compare_datetimes(relation: Relation, left: Column, bound: Constant) -> Mask | None:
+def _compare_datetimes(relation: Relation, left: Column, bound: Constant, of_gaps: bool) -> Mask | None:
     """Compares datetime objects as they are, which is faster than converting them to be used once."""
-    if type(bound.value) is not datetime or left.resident or isinstance(left, Dates):
+    if type(bound.value) is not datetime or left.resident or left.has_cached(Dates) or isinstance(left, Dates):
         return None
-    if left.types != {datetime} or relation in (operator.eq, operator.ne):
+    if datetime not in left.types or not left.types <= NULLISH_TYPES | {datetime}:
         return None
+    if relation in (operator.eq, operator.ne):
+        return None
+    items, tags = filled(left, limit := bound.value)
+    if relation in (operator.le, operator.gt):  # the objects may hold stray microseconds
+        limit += timedelta(microseconds=999)
     try:
-        limit = bound.value
-        if relation in (operator.le, operator.gt):  # the objects may hold stray microseconds
-            limit += timedelta(microseconds=999)
-        return mask_of(map(relation, left.raw(), repeat(limit)))
+        holds: Mask = relation(np.fromiter(items, object, len(items)), np.array([limit], object))
     except TypeError:  # some have a time zone
         return None
+    return holds if left.types == {datetime} else np.where(tags >= NULL, of_gaps, holds)

@@ -7,10 +7,14 @@ from itertools import repeat
 from typing import Final
 
 from aggpipe.columns.base import DOCUMENTS_ONLY, Column, Constant, Rows
+from aggpipe.columns.typed import Dates, Numbers
 from aggpipe.values.canonical import as_reference
+from aggpipe.values.size import POINTER
 from aggpipe.values.types import MISSING, Document, Missing, Value
 
 _MAX_LAYERS: Final = 24  # of changes on top of one another, before the dicts are built
+_MAX_CARRIED: Final = 8
+_MANY_ROWS: Final = 256
 
 
 def _fill(documents: list[Document], name: str, column: Column, values: list[Value]) -> None:
@@ -123,7 +127,7 @@ class Selected(_Documents):
         self.clean, self.borrowed, self.resident = base.clean, base.borrowed, base.resident
         self.layers = getattr(base, "layers", 0) + 1
 
-    def _has(self, name: str) -> bool:
+    def has(self, name: str) -> bool:
         return (name in self.names) == self.keep
 
     def as_record(self) -> Record | None:
@@ -155,15 +159,31 @@ class Selected(_Documents):
         return Selected(self.base.take(rows), self.names, self.keep)
 
     def _extract(self, name: str) -> Column:
-        return self.base.field(name) if self._has(name) else Constant(MISSING, self.size)
+        return self.base.field(name) if self.has(name) else Constant(MISSING, self.size)
 
     def prefetch(self, names: Sequence[str]) -> None:
-        self.base.prefetch([name for name in names if self._has(name)])
+        self.base.prefetch([name for name in names if self.has(name)])
 
     def compacted(self) -> Column:
-        if self.borrowed:
-            return Selected(self.base.compacted(), self.names, self.keep)
-        return super().compacted()
+        if not self.borrowed:
+            return super().compacted()
+        base = self.base.compacted()
+        # Reading the fields now is cheap. Later the documents are cold, and perhaps out of order.
+        self.prefetch(self._carried)
+        for name in self._carried:
+            field = self.field(name)
+            typed = field.view(Dates if field.has_cached(Dates) else Numbers)
+            base.keep_field(name, (typed or field).compacted())
+        return Selected(base, self.names, self.keep)
+
+    @property
+    def _carried(self) -> list[str]:
+        few = self.keep and len(self.names) <= _MAX_CARRIED and self.size >= _MANY_ROWS
+        return list(self.names) if few and not self.resident else []
+
+    def nbytes(self) -> int:
+        carried = POINTER * self.size * len(self._carried) if self.borrowed else 0
+        return super().nbytes() + carried
 
 
 class Annotated(_Documents):
@@ -239,4 +259,9 @@ def select(documents: Column, names: Collection[str], keep: bool = True) -> Colu
             return Record(kept, documents.size)
         base = select(documents.base, names, keep)
         return Extended(base, Record(kept, base.size), documents.in_place) if kept else base
+    if isinstance(documents, Selected):
+        if keep:
+            return Selected(documents.base, frozenset(filter(documents.has, names)), keep)
+        left = documents.names - set(names) if documents.keep else documents.names | set(names)
+        return Selected(documents.base, left, documents.keep)
     return Selected(_foundation(documents), frozenset(names), keep)

@@ -15,6 +15,7 @@ import numpy as np
 
 from aggpipe.columns.base import Array, Column, Constant, Rows
 from aggpipe.columns.coded import look_up, repetitive
+from aggpipe.columns.patched import patched
 from aggpipe.columns.typed import EXACT_IN_DOUBLE, Numbers, int_array
 from aggpipe.values.order import Order
 from aggpipe.values.size import deep_size
@@ -69,14 +70,14 @@ class Interner:
             if add and known.min() == UNKNOWN:
                 self._complete(ids, column, add)
             return ids
-        numbers = column.view(Numbers)
+        numbers = mostly.numbers if (mostly := patched(column)) else column.view(Numbers)
         slots = None if numbers is None else self._slots_of(numbers)
         if numbers is None or slots is None:
             return self._by_hashing(column, add)
         ids = self._slots.take(slots)
         if numbers.gaps is not None:
             ids[numbers.gaps] = UNKNOWN
-        new = self._complete(ids, numbers, add)
+        new = self._complete(ids, mostly or numbers, add)
         if numbers.gaps is not None:
             new = new[~numbers.gaps[new]]
         self._slots[slots[new]] = ids[new]
@@ -107,7 +108,8 @@ class Interner:
         """Each row's place in the cache, grown if need be; None unless they are close integers."""
         data = numbers.data
         if numbers.gaps is not None:
-            data = np.where(numbers.gaps, data[numbers.gaps.argmin()], data)
+            data = data.copy()
+            data[numbers.gaps] = data[numbers.gaps.argmin()]
         low, high = data.min(), data.max()
         if not -EXACT_IN_DOUBLE < low <= high < EXACT_IN_DOUBLE:
             return None

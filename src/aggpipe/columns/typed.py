@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from datetime import datetime
 from itertools import repeat
-from operator import sub
+from operator import itemgetter, sub
 from typing import Any, Final, Self
 
 import numpy as np
@@ -31,7 +32,8 @@ _TAGS: Final = {
     Missing: ABSENT,
 }
 _NUMBER_TYPES: Final = {INT: int, LONG: Int64, DOUBLE: float, NULL: NoneType, ABSENT: Missing}
-_READABLE_NUMBERS: Final = frozenset(_NUMBER_TYPES.values())
+_GAPS: Final = {NULL: None, ABSENT: MISSING}
+READABLE_NUMBERS: Final = frozenset(_NUMBER_TYPES.values())
 
 
 def int_array(integers: Iterable[int], count: int) -> Array:
@@ -66,7 +68,10 @@ class Tagged(View):
         return np.full(self.size, self.tags) if self.uniform else self.tags  # type: ignore[no-any-return]
 
     def _tags_used(self) -> list[int]:
-        return [self.top] if self.uniform else np.bincount(self.tags).nonzero()[0].tolist()
+        if self.uniform:
+            return [self.top]
+        used = int(np.bitwise_or.reduce(np.left_shift(np.uint8(1), self.tags)))
+        return [tag for tag in _NUMBER_TYPES if used >> tag & 1]
 
     def take(self, rows: Rows) -> Self:
         return type(self)(self.data.take(rows), self.tags if self.uniform else self.tags.take(rows))
@@ -78,13 +83,6 @@ class Tagged(View):
             return cls(data, parts[0].tags)
         return cls(data, np.concatenate([part.row_tags() for part in parts]))
 
-    def _with_gaps(self, items: list[Value]) -> list[Value]:
-        if self.gaps is not None:
-            rows = self.gaps.nonzero()[0]
-            for row, tag in zip(rows.tolist(), self.row_tags()[rows].tolist()):
-                items[row] = None if tag == NULL else MISSING
-        return items
-
     def exported(self, depth: int = 1) -> list[Value]:
         return self.raw()
 
@@ -95,13 +93,13 @@ class Tagged(View):
         return self.data.nbytes + (0 if self.uniform else self.size)
 
 
-def _read_tags(column: Column, filler: Value) -> tuple[Sequence[Value], Any]:
-    """A column's objects with a filler for null and missing, and their tags."""
+def filled(column: Column, filler: Value) -> tuple[Sequence[Value], Any]:
+    """The objects of numbers or dates, with a filler for null and missing, and their tags."""
     items = column.raw()
     if len(column.types) == 1:
         tag = _TAGS[next(iter(column.types))]
         return items if tag < NULL else [filler] * len(items), tag
-    tags = np.frombuffer(bytes(map(_TAGS.__getitem__, map(type, items))), np.uint8)
+    tags = np.frombuffer(bytes(itemgetter(*map(type, items), int)(_TAGS)), np.uint8)[:-1]
     if column.types & NULLISH_TYPES:
         items = items.copy()
         for row in (tags >= NULL).nonzero()[0].tolist():
@@ -116,17 +114,17 @@ class Numbers(Tagged):
 
     @classmethod
     def read(cls, column: Column) -> Self | None:
-        if not column.types <= _READABLE_NUMBERS:
+        if not column.types <= READABLE_NUMBERS:
             return None
-        items, tags = _read_tags(column, 0)
-        try:
+        items, tags = filled(column, 0)
+        with suppress(struct.error, OverflowError):
             if float in column.types:
-                numbers = cls(np.frombuffer(struct.pack(f"{len(items)}d", *items)), tags)
-            else:
-                numbers = cls(int_array(items, len(items)), tags)
-        except (struct.error, OverflowError):
-            return None
-        return numbers.settled()
+                return cls(np.frombuffer(struct.pack(f"{len(items)}d", *items)), tags).settled()
+            with suppress(struct.error):  # what fits 32 bits needs no second look
+                narrow = np.frombuffer(struct.pack(f"{len(items)}i", *items), np.int32)
+                return cls(narrow.astype(np.int64), tags)
+            return cls(int_array(items, len(items)), tags).settled()
+        return None
 
     def settled(self) -> Self | None:
         """Retags ints that outgrew 32 bits. None if an integer is too large for its double."""
@@ -150,7 +148,9 @@ class Numbers(Tagged):
         """No int or long here is larger in magnitude."""
         if self.uniform and self.top > LONG:
             return 0
-        data = self.data[self.tags <= LONG] if self.is_float and not self.uniform else self.data
+        data = self.data
+        if self.is_float and not self.uniform and not np.abs(data).max(initial=0) <= INT_MAX:
+            data = data[self.tags <= LONG]  # the doubles would spoil the bound
         return max(int(data.max(initial=0)), -int(data.min(initial=0)))
 
     def take(self, rows: Rows) -> Self:
@@ -161,8 +161,9 @@ class Numbers(Tagged):
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self | None:
-        floats = any(part.is_float for part in parts)
-        if floats and any(part.integer_bound >= EXACT_IN_DOUBLE for part in parts):
+        integers = [part for part in parts if not part.is_float]
+        mixed = len(integers) < len(parts)
+        if mixed and any(part.integer_bound >= EXACT_IN_DOUBLE for part in integers):
             return None
         return super().join(parts)
 
@@ -171,15 +172,22 @@ class Numbers(Tagged):
         return frozenset(_NUMBER_TYPES[tag] for tag in self._tags_used())
 
     def raw(self) -> list[Value]:
-        items: list[Value] = self.data.tolist()
-        for tag, kind in (INT, int), (LONG, Int64):
-            if kind not in self.types or (kind is int and not self.is_float):
-                continue
-            if self.uniform:
-                return list(map(kind, items))
-            for row in (self.tags == tag).nonzero()[0].tolist():
-                items[row] = kind(items[row])
-        return self._with_gaps(items)
+        if self.uniform and self.top == LONG:
+            return list(map(Int64, self.data.tolist()))
+        # Most rows are converted together, and the rest one by one.
+        usual = DOUBLE if self.is_float else INT
+        if self.is_float and 2 * np.count_nonzero(self.row_tags() == INT) > self.size:
+            usual = INT
+        data = self.data
+        if self.is_float and usual == INT:
+            data = np.where(self.tags == INT, data, 0).astype(np.int64)
+        items: list[Value] = data.tolist()
+        if not (self.uniform and self.top == usual):
+            rows = (self.row_tags() != usual).nonzero()[0]
+            odd = zip(rows.tolist(), self.row_tags()[rows].tolist(), self.data[rows].tolist())
+            for row, tag, number in odd:
+                items[row] = _NUMBER_TYPES[tag](number) if tag < NULL else _GAPS[tag]
+        return items
 
 
 class Dates(Tagged):
@@ -191,7 +199,7 @@ class Dates(Tagged):
     def read(cls, column: Column) -> Self | None:
         if not column.types <= NULLISH_TYPES | {datetime}:
             return None
-        items, tags = _read_tags(column, EPOCH)
+        items, tags = filled(column, EPOCH)
         try:
             spans = list(map(sub, items, repeat(EPOCH)))
         except TypeError:  # some have a time zone
@@ -211,7 +219,11 @@ class Dates(Tagged):
         return frozenset(_NUMBER_TYPES[tag] if tag else datetime for tag in self._tags_used())
 
     def raw(self) -> list[Value]:
-        return self._with_gaps(self.data.view("M8[ms]").tolist())
+        items: list[Value] = self.data.view("M8[ms]").tolist()
+        if self.gaps is not None:
+            for row, tag in zip(self.gaps.nonzero()[0].tolist(), self.row_tags()[self.gaps].tolist()):
+                items[row] = _GAPS[tag]
+        return items
 
 
 class Booleans(View):

@@ -12,6 +12,9 @@ import numpy as np
 
 from aggpipe.columns.base import Column, Constant, Objects
 from aggpipe.columns.coded import Coded, distinct, repetitive
+from aggpipe.columns.combine import interleave
+from aggpipe.columns.patched import Patched, patched
+from aggpipe.columns.typed import Numbers
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.env import Env, Frame
 from aggpipe.expressions.nodes import MIN_VECTOR_ROWS, Expression
@@ -105,14 +108,36 @@ class Call(Expression):
     def _compute(self, columns: list[Column], env: Env) -> Column:
         size = columns[0].size
         if self._kernel and size >= MIN_VECTOR_ROWS:
-            with np.errstate(all="ignore"):
-                result = (
-                    self._kernel(env, *columns) if self.traits.spends else self._kernel(*columns)
-                )
+            result = self._around_odd_rows(columns, env) or self._vectorised(columns, env)
             if result is not None:
-                env.vector_rows += size
                 return result
-        env.scalar_rows += size
+        return self._one_by_one(columns, env)
+
+    def _vectorised(self, columns: list[Column], env: Env) -> Column | None:
+        assert self._kernel is not None
+        with np.errstate(all="ignore"):
+            result = self._kernel(env, *columns) if self.traits.spends else self._kernel(*columns)
+        env.vector_rows += 0 if result is None else result.size
+        return result
+
+    def _around_odd_rows(self, columns: list[Column], env: Env) -> Column | None:
+        """The kernel for numbers, and the body for the few values of other types among them."""
+        mixed = [patched(column) for column in columns]
+        if not any(mixed):
+            return None
+        usual = [mostly.numbers if mostly else c for mostly, c in zip(mixed, columns)]
+        if (result := self._vectorised(usual, env)) is None:
+            return None
+        odd = np.logical_or.reduce([mostly.odd for mostly in mixed if mostly])
+        rows = odd.nonzero()[0]
+        others = self._one_by_one([(m or c).take(rows) for m, c in zip(mixed, columns)], env)
+        if isinstance(result, Numbers):
+            return Patched.over(result, rows, others.raw())
+        rest = (~odd).nonzero()[0]
+        return interleave([(rest, result.take(rest)), (rows, others)], result.size)
+
+    def _one_by_one(self, columns: list[Column], env: Env) -> Column:
+        env.scalar_rows += columns[0].size
         body = partial(self._body, env) if self.traits.spends else self._body
         arguments = [column.values() for column in columns]
         if self.traits.null_gives_null and any(c.types & NULLISH_TYPES for c in columns):

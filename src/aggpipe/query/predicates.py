@@ -12,6 +12,7 @@ from aggpipe.columns.arrays import Arrays
 from aggpipe.columns.base import Column, Mask, Rows
 from aggpipe.columns.coded import repetitive
 from aggpipe.columns.combine import truths
+from aggpipe.columns.patched import patched_mask
 from aggpipe.columns.typed import mask_of
 from aggpipe.expressions.env import Env, Frame
 from aggpipe.expressions.nodes import MIN_VECTOR_ROWS, Expression, Node
@@ -151,7 +152,8 @@ class FieldTest(Predicate):
         if Opaque not in column.types and (coded := repetitive(column)) is not None:
             env.vector_rows += column.size
             return mask_of(map(condition.accepts, coded.dictionary.values())).take(coded.codes)
-        if condition.kernel and (found := condition.kernel(column)) is not None:
+        kernel = condition.kernel
+        if kernel and (found := patched_mask(column, kernel, condition.accepts)) is not None:
             env.vector_rows += column.size
             return found
         env.scalar_rows += column.size

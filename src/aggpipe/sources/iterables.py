@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, Final
 
-from aggpipe.columns.base import DOCUMENTS_ONLY, Objects
+from aggpipe.columns.base import DOCUMENTS_ONLY, Column, Objects, pick
+from aggpipe.columns.read_ahead import Habits, habits_of, read_ahead
 from aggpipe.errors import TYPE_MISMATCH, AggregationError
 from aggpipe.stages.base import Needs
 from aggpipe.stages.catalog import Home, Source
@@ -17,10 +18,11 @@ from aggpipe.values.size import deep_size
 from aggpipe.values.types import Opaque, brief
 
 _MAX_BATCH_BYTES: Final = 4 << 20
+_BYTES_PER_ROW: Final = 4096  # of the limit: the columns of a batch take a small part of that
 _MAX_BATCH_SECONDS: Final = 0.1  # a slow source's documents are passed on as they come
 
 
-def _checked(batch: Objects, position: int) -> Batches:
+def _checked(batch: Column, position: int) -> Batches:
     """The batch or, if something in it is not a document, the part before that and an error."""
     if batch.types <= DOCUMENTS_ONLY:
         yield batch
@@ -41,13 +43,32 @@ class SequenceSource(Source):
         self.description = f"a {type(documents).__name__} of {len(documents):,} documents"
 
     def read(self, needs: Needs, ctx: Context) -> Batches:
-        size = ctx.tuning.batch_rows
-        for start in range(0, len(self.documents), size):
-            items = self.documents[start : start + size]
-            batch = Objects(
-                items if type(items) is list else list(items), clean=False, borrowed=True
-            )
-            yield from _checked(batch, start)
+        """Batches grow, so that a pipeline which stops early has read little more than it must."""
+        rows = ctx.tuning.batch_rows
+        largest = min(ctx.tuning.column_rows, ctx.run.budget.limit // _BYTES_PER_ROW)
+        start, size, last = 0, rows, None
+        while start < len(self.documents):
+            end = min(start + size, len(self.documents))
+            if last is None or end - start <= rows:
+                last = self._slice(start, end)
+            else:
+                last = self._ahead(start, end, habits_of(last), (rows + 1) // 2)
+            yield from _checked(last, start)
+            start, size = end, max(size, min(4 * size, largest))
+
+    def _slice(self, start: int, end: int) -> Column:
+        items = self.documents[start:end]
+        return _held(items if type(items) is list else list(items))
+
+    def _ahead(self, start: int, end: int, habits: Habits, step: int) -> Column:
+        parts = (self._slice(first, min(first + step, end)) for first in range(start, end, step))
+        return read_ahead(
+            parts, end - start, habits, lambda rows: _held(pick(self.documents, rows + start))
+        )
+
+
+def _held(items: list[Any]) -> Objects:
+    return Objects(items, clean=False, borrowed=True)
 
 
 def nothing_in(home: Home | None) -> Source:

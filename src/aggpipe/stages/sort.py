@@ -11,6 +11,7 @@ import numpy as np
 from aggpipe.columns.base import Column, Constant
 from aggpipe.columns.combine import plain_path
 from aggpipe.columns.compare import compare
+from aggpipe.columns.patched import patched_mask
 from aggpipe.columns.sorting import SortField, SortKey, parse_sort, sort_spec
 from aggpipe.columns.typed import Numbers
 from aggpipe.errors import AggregationError
@@ -71,8 +72,9 @@ class Sort(Operator):
         if column is None or (Missing in column.types and cutoff[0].values()[0] is None):
             return batch
         bound = Constant(cutoff[0].values()[0], batch.size, cutoff[0])
-        close = compare(
-            operator.ge if first.descending else operator.le, column, bound, self.key.order
+        relation = operator.ge if first.descending else operator.le
+        close = patched_mask(
+            column, lambda keys: compare(relation, keys, bound, self.key.order), lambda _: True
         )
         return batch if close is None else batch.take(close.nonzero()[0])
 

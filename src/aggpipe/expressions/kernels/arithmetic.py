@@ -36,9 +36,10 @@ def _numbers(data: Array, tags: Any) -> Numbers | None:
     """Restores what a column of numbers promises: gaps hold zero, and no integer is -0.0."""
     result = Numbers(data, tags)
     if result.is_float and not (result.uniform and result.top == DOUBLE):
-        data = np.where(tags == DOUBLE, data, data + 0.0)
+        data = np.add(data, 0.0, out=data.copy(), where=tags != DOUBLE)
     if result.gaps is not None:
-        data = np.where(result.gaps, 0, data)
+        data = data.copy()
+        data[result.gaps] = 0
     return Numbers(data, tags).settled()
 
 

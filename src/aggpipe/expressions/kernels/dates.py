@@ -11,13 +11,13 @@ import numpy as np
 
 from aggpipe.columns.base import Array, Column, Constant, Objects
 from aggpipe.columns.coded import Coded, distinct
-from aggpipe.columns.typed import NULL, Dates, Numbers, int_array
+from aggpipe.columns.typed import NULL, Dates, Numbers, filled, int_array
 from aggpipe.expressions.calls import Kernel
 from aggpipe.values import calendar
 from aggpipe.values.date_format import TIME_SPECIFIERS, format_date
 from aggpipe.values.dates import DAY, EPOCH, Whole
 from aggpipe.values.numbers import LONG
-from aggpipe.values.types import Value
+from aggpipe.values.types import NULLISH_TYPES, Value
 from aggpipe.values.zones import UTC, Zone, zone_named
 
 _TABLE_DAYS: Final = 4096
@@ -58,11 +58,13 @@ def _local(instants: Array, zone: Zone) -> Array:
 
 
 def _utc_days(column: Column) -> tuple[Array, Any] | None:
-    if not (column.resident or isinstance(column, Dates)) and column.types == {datetime}:
-        items = column.raw()
+    as_objects = not (column.resident or isinstance(column, Dates) or column.has_cached(Dates))
+    if as_objects and column.types <= NULLISH_TYPES | {datetime}:
+        items, tags = filled(column, EPOCH)
         # Far cheaper than finding milliseconds that are used once.
         if column.clean or not [item for item in items if item.tzinfo]:
-            return int_array(map(datetime.toordinal, items), len(items)) - EPOCH.toordinal(), 0
+            days = int_array(map(datetime.toordinal, items), len(items)) - EPOCH.toordinal()
+            return days, np.minimum(tags, NULL)
     dates = column.view(Dates)
     return None if dates is None else (dates.data // DAY, np.minimum(dates.tags, NULL))
 
@@ -77,7 +79,7 @@ def _local_days(column: Column, zone: Zone | None) -> tuple[Array, Any] | None:
 
 
 def _without_gaps(data: Array, tags: Any) -> Array:
-    return np.where(tags >= NULL, 0, data) if np.max(tags) >= NULL else data
+    return data * (tags < NULL) if np.max(tags) >= NULL else data
 
 
 @lru_cache(maxsize=64)

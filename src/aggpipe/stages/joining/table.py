@@ -86,8 +86,9 @@ class JoinTable:
             several = keys.several or self._several
         lengths = self._lengths.take(ids)
         counts = np.bincount(owners, lengths, size).astype(np.intp) if several else lengths
-        if counts.min() == counts.max() == 1 and not several:
-            yield counts, self._rows.take(self._starts.take(ids))
+        if not several and counts.max() <= 1:
+            found = ids if counts.all() else ids.compress(counts)
+            yield counts, self._rows.take(self._starts.take(found))
             return
         totals, start = counts.cumsum(), 0
         while start < size:

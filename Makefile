@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint servers benchmarks
+
+# A sales report from a JSON Lines file.
+demo: .venv/installed
+	@$(BIN)/aggpipe run docs/examples/sales.jsonl docs/examples/sales_report.json
+
+# Tests that need a server which cannot be installed are skipped, and listed at the end.
+test: .venv/installed-dev servers
+	$(BIN)/pytest
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmarks: .venv/installed-benchmarks
+	$(BIN)/python -m benchmarks.speed
+
+servers:
+	@command -v mongod >/dev/null || .ci/install-mongodb ~/.cache/aggpipe/mongodb >/dev/null \
+		|| echo "MongoDB could not be installed; that takes Linux and micromamba."
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+.venv/installed-%: .venv/installed
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	@touch $@
