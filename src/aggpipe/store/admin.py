@@ -10,7 +10,7 @@ from aggpipe.store.capped import CappedTable
 from aggpipe.store.errors import NAMESPACE_EXISTS
 from aggpipe.store.indexes import INDEX_NOT_FOUND, Index
 from aggpipe.store.settings import Settings
-from aggpipe.store.storage import Stored
+from aggpipe.store.storage import Stored, check_new_name
 from aggpipe.store.table import Table
 from aggpipe.values.types import Document, Value, brief
 
@@ -28,7 +28,7 @@ def _refuse_cycle(collection: Stored, settings: Settings) -> None:
         names = {view.view_on or "" for view in level}
         names.update(n for view in level for s in view.view_stages() for n in s.collections())
         if collection.name in names:
-            raise AggregationError(93, f"the view {collection.name!r} would depend on itself")
+            raise AggregationError(5, f"the view {collection.name!r} would depend on itself")
         level = [view for name in names if (view := collection.storage.source(name).view())]
     if level:
         raise AggregationError(165, f"views may be nested at most {MAX_NESTED_PIPELINES} deep")
@@ -73,6 +73,7 @@ def drop(collection: Stored) -> Table | None:
 
 def rename(source: Stored, target: Stored, drop_target: bool) -> None:
     """Both must be behind the same lock."""
+    check_new_name(target.storage.name, target.name)
     with source.storage.lock:
         while True:  # waiting for one may let a transaction in on the other
             taken = target.storage.exclusively(target.name)
@@ -124,8 +125,7 @@ def alter_index(collection: Stored, name_or_key: Value, options: Document) -> Do
     with storage.lock:
         table = existing(collection, storage.exclusively(name)).not_a_view()
         old = _find(table, name_or_key)
-        spec = {key: value for key, value in (old.spec | options).items() if value is not False}
-        new = Index(spec).with_rows(old.rows)
+        new = Index(old.spec | options).with_rows(old.rows)
         table.set_indexes(new if index is old else index for index in table.indexes.values())
         storage.put(name, table, "alter")
     return old.spec

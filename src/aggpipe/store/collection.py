@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from pymongo import IndexModel
 from pymongo.errors import BulkWriteError
 from pymongo.results import (
     BulkWriteResult,
@@ -100,6 +101,19 @@ class Collection:
     def __repr__(self) -> str:
         return f"<aggpipe.Collection {self.name!r}>"
 
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Collection):
+            return NotImplemented
+        return (self._storage, self.name) == (other._storage, other.name)
+
+    def __hash__(self) -> int:
+        return hash((self._storage, self.name))
+
+    @property
+    def full_name(self) -> str:
+        """Its database's name and its own."""
+        return f"{self.database.name}.{self.name}"
+
     def aggregate(self, pipeline: Sequence[Mapping[str, Any]] | str, **options: Any) -> Cursor:
         """Runs a pipeline over the documents as they are now.
 
@@ -119,14 +133,15 @@ class Collection:
         limit: int = 0,
         *,
         sort: Keys | None = None,
+        batch_size: int = 0,
         **options: Any,
     ) -> FindCursor:
-        """The documents that match a query."""
+        """The documents that match a query. `batch_size` changes nothing."""
         query = None if filter is None else document_of(filter, "a filter")
         fields = projection_document(projection)
 
-        def run(sort: Document, skip: int, limit: int) -> Cursor:
-            return self._search(query, sort=sort, **options).find(fields, skip, limit)
+        def run(skip: int, limit: int, **chained: Any) -> Cursor:
+            return self._search(query, **(options | chained)).find(fields, skip, limit)
 
         return FindCursor(run).sort(sort or {}).skip(skip).limit(limit)
 
@@ -257,23 +272,33 @@ class Collection:
 
     def create_index(self, keys: Keys, **options: Any) -> str:
         """Makes an index and returns its name. A unique one is enforced, and speeds up look-ups."""
-        if "expireAfterSeconds" in options:
+        return self.create_indexes([IndexModel(key_document(keys), **options)])[0]
+
+    def create_indexes(self, indexes: Iterable[IndexModel]) -> list[str]:
+        """Makes all the indexes or none, and returns their names."""
+        specs = [canonical(index.document) for index in indexes]
+        if any("expireAfterSeconds" in spec for spec in specs):
             reason = "documents never expire here; aggpipe.testing.Server has TTL indexes"
             raise AggregationError(NOT_SUPPORTED, reason)
-        options = {name: getattr(value, "document", value) for name, value in options.items()}
-        return admin.create_indexes(
-            self.source, [canonical({"key": key_document(keys), **options})]
-        )[0]
+        return admin.create_indexes(self.source, specs)
+
+    def list_indexes(self) -> Iterator[Document]:
+        """The description of each index."""
+        return iter(exported(self.source.indexes()) if self.source.exists() else [])
 
     def index_information(self) -> dict[str, Document]:
         """The options of each index by its name, with "key" as a list of pairs."""
-        specs = exported(self.source.indexes()) if self.source.exists() else []
+        specs = self.list_indexes()
         return {spec.pop("name"): spec | {"key": list(spec["key"].items())} for spec in specs}
 
     def drop_index(self, index_or_name: Keys) -> None:
         """Deletes an index, given its name or its keys, or all but the one on `_id` for "*"."""
         if self.source.exists():
             admin.drop_indexes(self.source, search_options(hint=index_or_name)["hint"])
+
+    def drop_indexes(self) -> None:
+        """Deletes all indexes but the one on `_id`."""
+        self.drop_index("*")
 
     def rename(self, new_name: str, *, dropTarget: bool = False) -> None:
         """Moves the documents and indexes to another name. This object keeps the old name."""

@@ -36,6 +36,8 @@ class WriteError(AggregationError, errors.WriteError):
 class InvalidDocumentError(AggregationError, InvalidDocument):
     """The document cannot be encoded as BSON."""
 
+    document = None  # in pymongo's class this cannot be set
+
 
 class DuplicateKeyError(WriteError, errors.DuplicateKeyError):
     """A unique index already holds the key."""

@@ -9,17 +9,18 @@ from bson import Code
 
 from aggpipe.errors import BAD_VALUE, AggregationError
 from aggpipe.expressions.scope import Scope
-from aggpipe.geometry.reading import is_legacy
 from aggpipe.javascript import Limits, where_predicate
 from aggpipe.query.parser import has_operators
 from aggpipe.stages.base import Pipeline
 from aggpipe.stages.parser import expand
 from aggpipe.values.canonical import canonical
+from aggpipe.values.numbers import to_float
 from aggpipe.values.specs import Options
 from aggpipe.values.types import Document, Opaque, Value, is_number, wrong_type
 
 _NEAR: Final = frozenset({"$near", "$nearSphere", "$geoNear"})
-_LIMITS: Final = ("$minDistance", "$maxDistance")
+# The code for a limit that is no number. The next is for one that is negative.
+_LIMITS: Final = {"$minDistance": 16893, "$maxDistance": 16895}
 _DISTANCE: Final = "\x01distance"  # `$geoNear` must write it somewhere; it is removed at once
 
 
@@ -60,17 +61,19 @@ def _conjuncts(query: Document) -> Iterator[tuple[str, Value]]:
 
 def _geo_near(field: str, operators: Document) -> Document:
     name = next(name for name in operators if name in _NEAR)
-    beside = Options(operators, name, [name], _LIMITS, unknown=BAD_VALUE)
+    beside = Options(operators, name, [name], _LIMITS, unknown=34413)
     near = beside.pop(name)
-    if type(near) is dict and not is_legacy(near):
-        limits = {limit: near[limit] for limit in _LIMITS if limit in near}
-        point = {key: value for key, value in near.items() if key not in limits}
-        beside, near = Options(beside | limits, name, (), _LIMITS), point.get("$geometry", point)
-    elif type(near) not in (dict, list):
+    if type(near) is dict and "$geometry" in near:
+        if beside:
+            raise AggregationError(BAD_VALUE, f"beside $geometry, distances go inside {name}")
+        beside = Options(near, name, ["$geometry"], _LIMITS, unknown=BAD_VALUE)
+        near = beside.pop("$geometry")
+    if type(near) not in (dict, list):
         raise wrong_type(BAD_VALUE, "a point", near, name)
     for limit, distance in beside.items():
-        if not is_number(distance):
-            raise wrong_type(BAD_VALUE, "a number", distance, limit)
+        if not is_number(distance) or not to_float(distance) >= 0:
+            code = _LIMITS[limit] + is_number(distance)
+            raise wrong_type(code, "a number, zero or more", distance, limit)
     return {
         "near": {"$literal": near},
         "key": field,

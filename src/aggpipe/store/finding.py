@@ -36,7 +36,7 @@ class FindCursor(Iterator[Document]):
     """The result of `find`. Its sort, skip and limit can be set until it is first read."""
 
     def __init__(self, run: Callable[..., Cursor]) -> None:
-        """`run` takes the keywords `sort`, `skip` and `limit`."""
+        """`run` takes `sort`, `skip` and `limit`, and perhaps `collation` and `hint`, by name."""
         self._run = run
         self._options: dict[str, Any] = {"sort": {}, "skip": 0, "limit": 0}
         self._cursor: Cursor | None = None
@@ -59,10 +59,24 @@ class FindCursor(Iterator[Document]):
         """Gives at most this many documents; 0 means all."""
         return self._set("limit", abs(limit))
 
+    def collation(self, collation: object) -> Self:
+        """Sets how strings compare."""
+        return self._set("collation", collation)
+
+    def hint(self, index: Keys) -> Self:
+        """Reads in the order of an index, and only the documents that it holds."""
+        return self._set("hint", index)
+
+    def batch_size(self, batch_size: int) -> Self:
+        """Changes nothing, since there are no round trips."""
+        return self
+
     def __next__(self) -> Document:
         if self._cursor is None:
             self._cursor = self._run(**self._options)
         return next(self._cursor)
+
+    next = __next__
 
     def to_list(self, length: int | None = None) -> list[Document]:
         """The remaining documents, or at most `length` of them."""

@@ -14,15 +14,16 @@ from aggpipe.columns.sorting import index_keys
 from aggpipe.errors import BAD_VALUE, AggregationError
 from aggpipe.expressions.env import Env
 from aggpipe.expressions.scope import Scope
-from aggpipe.geometry.reading import is_legacy, stored_location
+from aggpipe.geometry.reading import stored_location
 from aggpipe.geometry.shapes import Shape
 from aggpipe.geometry.sphere import on_globe
 from aggpipe.query.parser import has_operators, parse_query
 from aggpipe.query.predicates import Predicate, reached
 from aggpipe.store.errors import DuplicateKeyError, WriteError
-from aggpipe.store.settings import full_collation
+from aggpipe.store.options import switch
+from aggpipe.store.settings import full_collation, same_collation
 from aggpipe.values.collation import order_for
-from aggpipe.values.numbers import is_nan
+from aggpipe.values.numbers import is_nan, to_float
 from aggpipe.values.order import BINARY, Order
 from aggpipe.values.paths import Path, as_position, dotted, follow_documents, with_value
 from aggpipe.values.specs import Options
@@ -41,11 +42,15 @@ ID_INDEX: Final = "_id_"
 INDEX_NOT_FOUND: Final = 27
 CANNOT_CREATE_INDEX: Final = 67
 _KINDS: Final = ("2d", "2dsphere", "hashed", "text")
+_SWITCHES: Final = ("background", "unique", "hidden", "sparse")
+_LISTED: Final = (  # in the server's order
+    *("background", "unique", "hidden", "partialFilterExpression", "sparse"),
+    *("expireAfterSeconds", "storageEngine", "bits", "min", "max", "wildcardProjection"),
+)
 _OPTIONS: Final = (
-    *("name", "unique", "sparse", "partialFilterExpression", "collation", "v", "background"),
-    *("hidden", "expireAfterSeconds", "bits", "min", "max", "2dsphereIndexVersion"),
+    *_LISTED,
+    *("name", "collation", "v", "2dsphereIndexVersion"),
     *("weights", "default_language", "language_override", "textIndexVersion"),
-    *("wildcardProjection", "storageEngine"),
 )
 _FILTER_OPERATORS: Final = (
     *("$eq", "$gt", "$gte", "$lt", "$lte"),
@@ -67,6 +72,9 @@ class Index:
                 BAD_VALUE if self.name else CANNOT_CREATE_INDEX,
                 f"{self.name!r} cannot name an index",
             )
+        options.update({name: switch(options, name) for name in _SWITCHES if name in options})
+        if list(self.key) == ["_id"] and self.key["_id"] not in (1, "hashed"):
+            raise AggregationError(BAD_VALUE, "an index on _id alone must be {_id: 1}")
         self.is_id = self.key == {"_id": 1}
         if self.is_id and (
             extra := options.keys() - {"key", "name", "v", "collation", "background"}
@@ -101,7 +109,7 @@ class Index:
         return index
 
     def sorts_as(self, order: Order) -> bool:
-        return full_collation(order) == full_collation(self.order)
+        return same_collation(order, self.order)
 
     def is_named_by(self, name_or_key: Value) -> bool:
         if type(name_or_key) is dict:
@@ -198,12 +206,11 @@ class Index:
 def _check_value(value: Value, path: Path, kind: Value) -> None:
     if kind == "hashed" and type(value) is list:
         raise WriteError(16766, f"the hashed field {dotted(path)!r} may not hold an array")
-    if kind == "2dsphere" and not is_nullish(value):
-        for item in value if type(value) is list and not is_legacy(value) else [value]:
-            place = stored_location(item)
-            if place is None or not (isinstance(place, Shape) or on_globe(np.array([place]))[0]):
-                reason = f"Can't extract geo keys: {dotted(path)!r} holds {brief(item)}"
-                raise WriteError(16755, reason)
+    if kind == "2dsphere" and not is_nullish(value) and value not in ([], {}):
+        place = stored_location(value)
+        if place is None or not (isinstance(place, Shape) or on_globe(np.array([place]))[0]):
+            reason = f"Can't extract geo keys: {dotted(path)!r} holds {brief(value)}"
+            raise WriteError(16755, reason)
 
 
 def _checked_key(key: Document) -> Document:
@@ -247,21 +254,25 @@ def _check_expiry(seconds: Value, key: Document) -> None:
 def _described(name: str, options: Options, order: Order) -> Document:
     """With what the server adds when it lists an index."""
     key = options["key"]
-    spec = {"v": 2, "key": key, "name": name, **options}
-    spec.pop("collation", None)
+    spec = {"v": 2, "key": key, "name": name}
+    for option in _LISTED:
+        if option in options and (options[option] or option not in ("unique", "hidden")):
+            spec[option] = options[option]
+    spec |= {option: options.whole(option) for option in spec.keys() & {"expireAfterSeconds"}}
+    spec |= {end: to_float(options.number(end)) for end in spec.keys() & {"min", "max"}}
     if order.spec:
         spec["collation"] = full_collation(order)
     if "2dsphere" in key.values():
-        spec.setdefault("2dsphereIndexVersion", 3)
+        spec["2dsphereIndexVersion"] = options.whole("2dsphereIndexVersion", 3)
     if "text" in key.values():
         spec["key"] = {}
         for field, way in key.items():
             spec["key"] |= {"_fts": "text", "_ftsx": 1} if way == "text" else {field: way}
         weights = {field: 1 for field, way in key.items() if way == "text" and field != "_fts"}
         spec["weights"] = dict(sorted((weights | options.document("weights")).items()))
-        spec.setdefault("default_language", "english")
-        spec.setdefault("language_override", "language")
-        spec.setdefault("textIndexVersion", 3)
+        spec["default_language"] = options.text("default_language", "english")
+        spec["language_override"] = options.text("language_override", "language")
+        spec["textIndexVersion"] = 3
     return spec
 
 

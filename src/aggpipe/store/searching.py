@@ -15,6 +15,7 @@ from aggpipe.plan.cursor import Cursor
 from aggpipe.plan.execution import Execution
 from aggpipe.plan.optimiser import optimise
 from aggpipe.plan.parsed import Parsed, current_time, scope_for
+from aggpipe.query.geo import NEAR_NOT_ALLOWED
 from aggpipe.query.parser import parse_clauses
 from aggpipe.query.predicates import Predicate
 from aggpipe.sources.catalog import Collections
@@ -24,15 +25,18 @@ from aggpipe.stages.chain import execute
 from aggpipe.stages.context import Context, Run
 from aggpipe.stages.match import Match
 from aggpipe.stages.parser import expand
+from aggpipe.stages.union import UnionWith
 from aggpipe.store.cached import Snapshot
+from aggpipe.store.errors import NOT_IN_TRANSACTION, OPTION_NOT_ON_VIEW
 from aggpipe.store.find_only import nearest_first, split_near, without_where
 from aggpipe.store.indexes import Index
 from aggpipe.store.projecting import parse_projection
+from aggpipe.store.settings import same_collation
 from aggpipe.store.storage import Stored
 from aggpipe.values.canonical import exported
 from aggpipe.values.numbers import as_long
 from aggpipe.values.order import BINARY
-from aggpipe.values.paths import ALL_FIELDS, values_at
+from aggpipe.values.paths import ALL_FIELDS, parse_path, values_at
 from aggpipe.values.types import Document, Value, brief, wrong_type
 
 _NATURAL: Final = "$natural"
@@ -74,6 +78,13 @@ def is_backwards(spec: Value) -> bool:
     return as_long(spec[_NATURAL]) == -1
 
 
+def _has_union(stages: Pipeline) -> bool:
+    return any(
+        isinstance(stage, UnionWith) or any(map(_has_union, stage.pipelines().values()))
+        for stage in stages
+    )
+
+
 class Search:
     """A parsed query over one collection. Its arguments are canonical."""
 
@@ -90,10 +101,21 @@ class Search:
         now = current_time()
         self.collection, self.query = collection, query
         self.scope = scope_for(let, collation or collection.default_collation(), now)
+        if (
+            collation
+            and (view := collection.view())
+            and not same_collation(view.order, self.scope.order)
+        ):
+            raise AggregationError(OPTION_NOT_ON_VIEW, "a view's collation cannot be overridden")
         run = Run(Budget(parse_limit(None)), Collections(collection), variables={NOW: now})
         self.ctx = Context(run)
         near, rest = split_near(without_where(query, run.budget.js_limits))
-        self._clauses = parse_clauses(rest, self.scope)
+        try:
+            self._clauses = parse_clauses(rest, self.scope)
+        except AggregationError as error:
+            if error.code == NEAR_NOT_ALLOWED:
+                raise AggregationError(BAD_VALUE, "$near must be a top-level condition") from None
+            raise
         self._nearest = nearest_first(near, rest, self.scope) if near else ()
         self._backwards = is_backwards(sort) or is_backwards(hint)
         if (index := hinted_index(collection, hint)) is not None:
@@ -147,6 +169,8 @@ class Search:
     def aggregate(self, pipeline: Value) -> Cursor:
         """Runs a canonical pipeline over the documents that match now."""
         stages = Parsed.of(pipeline, self.scope).stages
+        if self.collection.storage.in_transaction and _has_union(stages):
+            raise AggregationError(NOT_IN_TRANSACTION, "cannot run $unionWith in a transaction")
         leads = bool(stages) and (stages[0].leads or stages[0].generates)
         return self._cursor(stages if leads else self.stages() + stages)
 
@@ -163,7 +187,7 @@ class Search:
 
     def distinct(self, key: str) -> list[Value]:
         """The distinct values of a field, in BSON's order. An array counts as its elements."""
-        path, order = tuple(key.split(".")), self.scope.order
+        path, order = parse_path(key), self.scope.order
         documents = (d for batch in self._batches(self.stages()) for d in batch.values())
         found = distinct_values(order, (v for d in documents for v in values_at(d, path)))
         return exported(sorted(found.values(), key=order.key), depth=2)

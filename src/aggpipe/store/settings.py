@@ -12,7 +12,9 @@ from aggpipe.query.parser import parse_query
 from aggpipe.stages.base import Pipeline
 from aggpipe.stages.parser import parse_pipeline
 from aggpipe.store.errors import OPTION_NOT_ON_VIEW, WriteError
+from aggpipe.store.violations import details, first_violation
 from aggpipe.values.collation import order_for
+from aggpipe.values.encoding import to_bson
 from aggpipe.values.order import Order
 from aggpipe.values.specs import Options
 from aggpipe.values.types import LONG_MAX, Document, brief, is_true
@@ -22,6 +24,7 @@ _NO_EFFECT: Final = ("storageEngine", "indexOptionDefaults", "changeStreamPreAnd
 _NOT_BUILT: Final = ("timeseries", "clusteredIndex", "expireAfterSeconds", "encryptedFields")
 _KINDS: Final = ("capped", "size", "max", "viewOn", "pipeline")
 OPTIONS: Final = (*VALIDATION_OPTIONS, "collation", *_KINDS, *_NO_EFFECT, *_NOT_BUILT)
+_MAX_DETAILS_BYTES: Final = 1 << 16  # they quote the document, and a reply may hold many
 _COLLATION_DEFAULTS: Final = {
     "locale": "",
     "caseLevel": False,
@@ -39,6 +42,10 @@ _COLLATION_DEFAULTS: Final = {
 def full_collation(order: Order) -> Document | None:
     """A collation as the server lists it, so that two spellings of one compare equal."""
     return order.spec and _COLLATION_DEFAULTS | order.spec
+
+
+def same_collation(one: Order, other: Order) -> bool:
+    return full_collation(one) == full_collation(other)
 
 
 def _cap(options: Options) -> tuple[int, int] | None:
@@ -97,8 +104,18 @@ class Settings:
         if self._validator is None or self._is_valid(new):
             return
         if old is None or self._level == "strict" or self._is_valid(old):
-            reason = f"Document failed validation: _id {brief(new['_id'])}"
-            raise WriteError(121, reason, errInfo={"failingDocumentId": new["_id"]})
+            raise self._refusal(new)
+
+    def _refusal(self, document: Document) -> WriteError:
+        info, validator = {"failingDocumentId": document["_id"]}, self.spec["validator"]
+        why = f"it does not match {brief(validator)}"
+        if list(validator) == ["$jsonSchema"]:
+            found = details(validator["$jsonSchema"], document)
+            why = first_violation(found["schemaRulesNotSatisfied"])
+            if len(to_bson(found)) <= _MAX_DETAILS_BYTES:
+                info["details"] = found
+        reason = f"Document failed validation: _id {brief(document['_id'])}: {why}"
+        return WriteError(121, reason, errInfo=info)
 
     def _is_valid(self, document: Document) -> bool:
         assert self._validator is not None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Literal
+from typing import Final, Literal
 
 from aggpipe.errors import INVALID_NAMESPACE, NAMESPACE_NOT_FOUND, AggregationError
 from aggpipe.plan.optimiser import optimise
@@ -20,11 +20,20 @@ from aggpipe.store.settings import Settings
 from aggpipe.store.table import Table, patiently
 from aggpipe.values.types import Document, Value, brief
 
+MAX_NAMESPACE_BYTES: Final = 255
+
 
 def check_collection_name(name: Value) -> str:
     if type(name) is not str or not name or name[0] == "." or "$" in name or "\0" in name:
         raise AggregationError(INVALID_NAMESPACE, f"{brief(name)} cannot name a collection")
     return name
+
+
+def check_new_name(database: str, name: str) -> None:
+    is_reserved = name.startswith("system.") and name not in ("system.js", "system.users")
+    if is_reserved or len(f"{database}.{name}".encode()) > MAX_NAMESPACE_BYTES:
+        why = "is reserved" if is_reserved else "is too long"
+        raise AggregationError(INVALID_NAMESPACE, f"the collection name {brief(name)} {why}")
 
 
 def check_database_name(name: Value) -> str:
@@ -110,7 +119,8 @@ class Storage:
         kind: Literal["create", "drop", "rename", "replace", "alter"],
     ) -> None:
         """The one place where a name comes to stand for another table, or for none."""
-        old = self.tables.get(name)
+        if (old := self.tables.get(name)) is None:
+            check_new_name(self.name, name)
         if old is not None:
             old.listeners = ()
         if table is None:

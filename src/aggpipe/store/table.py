@@ -56,18 +56,27 @@ def patiently(write: Callable[[], T]) -> T:
 def _check_id(identifier: Value) -> None:
     if type(identifier) is not dict:
         raise WriteError(53, f"an _id may not be {describe(identifier)}")
-    if any(name[:1] == "$" for name in identifier.keys() - {"$ref", "$id", "$db"}):
-        reason = f"an _id may not hold a field that starts with '$': {brief(identifier)}"
-        raise WriteError(52, reason)
+    for level in _levels(identifier):
+        names = {name for part in level if type(part) is dict for name in part}
+        if any(name[:1] == "$" for name in names - {"$ref", "$id", "$db"}):
+            reason = f"an _id may not hold a field that starts with '$': {brief(identifier)}"
+            raise WriteError(52, reason)
+
+
+def _levels(document: Document) -> Iterator[list[Value]]:
+    """The documents and arrays that are not empty, at each depth in turn."""
+    level: list[Value] = [document]
+    while level:
+        yield level
+        children = chain.from_iterable([v.values() if type(v) is dict else v for v in level])
+        level = [v for v in children if (type(v) is dict or type(v) is list) and v]
 
 
 def _check_depth(document: Document) -> None:
-    level: list[Value] = [document]
-    for _ in range(MAX_STORED_DEPTH):
-        children = chain.from_iterable([v.values() if type(v) is dict else v for v in level])
-        if not (level := [v for v in children if type(v) is dict or type(v) is list]):
-            return
-    raise WriteError(OVERFLOW, f"a stored document may be {MAX_STORED_DEPTH} levels deep at most")
+    if sum(1 for _ in _levels(document)) > MAX_STORED_DEPTH:
+        raise WriteError(
+            OVERFLOW, f"a stored document may be {MAX_STORED_DEPTH} levels deep at most"
+        )
 
 
 def storable(document: Document) -> tuple[Document, bytes]:
@@ -169,22 +178,23 @@ class Table:
         self._write(row, self[row], None)
 
     def moves(self, old: Document | None, new: Document | None) -> list[Move]:
-        return [
-            (index, index.entries(old) if old else {}, index.entries(new) if new else {})
-            for index in self._unique
-        ]
+        return [move_in(index, old, new) for index in self._unique]
 
     def _write(self, row: int, old: Document | None, new: Document | None) -> None:
         """The one place where a document changes. If it fails, nothing has."""
-        moves = self.moves(old, new)
-        for index in self._choosy if new else ():
-            index.check(new or {})
         if self.users:
-            self._claim(claims_of(row, moves))
-        for index, _, entries in moves:
-            for key in entries:
-                if index.rows.get(key) not in (None, row):
-                    raise index.duplicate(self.namespace, entries[key])
+            self._claim([row])
+        moves: list[Move] = []
+        for index in self._demanding:  # in order, which decides among several errors
+            if new and index.is_choosy:
+                index.check(new)
+            if index.unique:
+                moves.append(move := move_in(index, old, new))
+                if self.users:
+                    self._claim(keys_of(move))
+                for key, values in move[2].items():
+                    if index.rows.get(key) not in (None, row):
+                        raise index.duplicate(self.namespace, values)
         for index, before, entries in moves:
             for key in before:
                 del index.rows[key]
@@ -210,7 +220,7 @@ class Table:
         """They must be built already."""
         self.indexes = {index.name: index for index in indexes}
         self._unique = [index for index in self.indexes.values() if index.unique]
-        self._choosy = [index for index in self.indexes.values() if index.is_choosy]
+        self._demanding = [i for i in self.indexes.values() if i.unique or i.is_choosy]
 
     def lacks(self, indexes: Iterable[Index]) -> list[Index]:
         """Those of the indexes that it does not have. Refuses any that clash."""
@@ -260,6 +270,11 @@ class Table:
                 )
 
 
-def claims_of(row: int, moves: Sequence[Move]) -> list[Hashable]:
-    """What a write touches, which no open transaction may have touched."""
-    return [row, *((i.name, key) for i, old, new in moves for key in old.keys() ^ new.keys())]
+def move_in(index: Index, old: Document | None, new: Document | None) -> Move:
+    return index, index.entries(old) if old else {}, index.entries(new) if new else {}
+
+
+def keys_of(move: Move) -> list[Hashable]:
+    """The keys that a write touches, which no open transaction may have touched."""
+    index, old, new = move
+    return [(index.name, key) for key in old.keys() ^ new.keys()]

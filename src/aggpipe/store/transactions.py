@@ -26,8 +26,8 @@ from aggpipe.store.errors import (
     WRITE_CONFLICT,
     WriteError,
 )
-from aggpipe.store.storage import Instance, Storage
-from aggpipe.store.table import Table, claims_of
+from aggpipe.store.storage import Instance, Storage, check_new_name
+from aggpipe.store.table import Table, keys_of
 from aggpipe.values.types import Document
 
 LIFETIME_SECONDS = 60.0
@@ -106,7 +106,7 @@ class Draft(Table):
         """Keeps what another writer has just replaced in view."""
         self._differences[change.row // CHUNK_ROWS].setdefault(change.row, change.old)
         moves = self.base.moves(change.old, change.new)
-        self._overtaken.update(claims_of(change.row, moves))
+        self._overtaken.update([change.row], *map(keys_of, moves))
         for index, old, new in moves:
             if index.name in self.indexes:
                 keys = self.indexes[index.name].rows
@@ -167,6 +167,7 @@ class Transaction:
         return self._draft(table)
 
     def create(self, storage: Storage, name: str, table: Table) -> None:
+        check_new_name(storage.name, name)
         if (storage.name, name) in self._earlier:
             raise _conflict(table.namespace)
         self.created[storage.name, name] = table

@@ -20,7 +20,7 @@ from aggpipe.store.errors import (
 from aggpipe.store.searching import Search
 from aggpipe.store.storage import Stored
 from aggpipe.store.table import Blocked, patiently, stamped
-from aggpipe.updates.forms import is_replacement, parse_update
+from aggpipe.updates.forms import Whole, is_replacement, parse_update
 from aggpipe.updates.operators import FEATURE_NOT_ALLOWED, clause_names
 from aggpipe.values.types import Document, Value
 
@@ -72,9 +72,11 @@ class Selection:
     collation: object = None
     let: Document | None = None
 
-    def search(self) -> Search:
+    def __post_init__(self) -> None:
         if self.many and self.sort:
             raise AggregationError(FAILED_TO_PARSE, "a write to many documents takes no sort")
+
+    def search(self) -> Search:
         return Search(
             self.collection,
             self.query,
@@ -115,7 +117,8 @@ class Modify(Selection):
             if row not in done:
                 old = table[row]
                 new = update.apply(old, search.ctx)
-                outcome.modified += table.replace(row, new, collection.validate)
+                changed = table.replace(row, new, collection.validate)
+                outcome.modified += changed or (isinstance(update, Whole) and new is not old)
                 outcome.matched, outcome.old, outcome.new = outcome.matched + 1, old, table[row]
                 done.add(row)
         if self.upsert and not outcome.matched:

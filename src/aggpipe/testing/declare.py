@@ -6,13 +6,14 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Final, TypeAlias
 
-from aggpipe.errors import BAD_VALUE, INVALID_NAMESPACE, AggregationError
+from aggpipe.errors import INVALID_NAMESPACE, AggregationError
+from aggpipe.store.options import count_in, switch
 from aggpipe.store.storage import Storage, Stored
 from aggpipe.store.transactions import Transaction
 from aggpipe.testing.cursors import FIRST_BATCH
 from aggpipe.testing.state import State
 from aggpipe.values.specs import Options
-from aggpipe.values.types import Document, Value, brief, is_number, is_true
+from aggpipe.values.types import Document, Value, brief
 
 
 @dataclass(frozen=True)
@@ -49,18 +50,6 @@ class Request:
         options = Options(self.options.document("cursor"), "'cursor'", (), ["batchSize"])
         most = count_in(options, "batchSize", FIRST_BATCH)
         return self.state.cursors.first(documents, f"{self.options['$db']}.{name}", most)
-
-
-def switch(options: Options, name: str, default: bool = False) -> bool:
-    """An option that is true or false, or a number in their place."""
-    return is_true(options[name]) if is_number(options.get(name)) else options.flag(name, default)
-
-
-def count_in(options: Options, name: str, default: int = 0) -> int:
-    """An option that is a number, zero or more."""
-    if (count := options.whole(name, default)) < 0:
-        raise AggregationError(BAD_VALUE, f"{name!r} may not be negative, but is {count}")
-    return count
 
 
 Handler: TypeAlias = Callable[[Request], Document]

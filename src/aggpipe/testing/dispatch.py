@@ -6,13 +6,14 @@ import logging
 import math
 from typing import Final
 
-from aggpipe.errors import NOT_SUPPORTED, AggregationError, did_you_mean
+from aggpipe.errors import INVALID_OPTIONS, NOT_SUPPORTED, AggregationError, did_you_mean
 from aggpipe.plan.parsed import bounded_nesting
 from aggpipe.store.errors import NO_SUCH_TRANSACTION, NOT_IN_TRANSACTION, WRITE_CONFLICT
+from aggpipe.store.options import count_in
 from aggpipe.store.transactions import Transaction, waiting_at_most
 from aggpipe.testing import commands  # noqa: F401  (it fills COMMANDS)
 from aggpipe.testing.code_names import CODE_NAMES
-from aggpipe.testing.declare import COMMANDS, Command, Request, count_in
+from aggpipe.testing.declare import COMMANDS, Command, Request
 from aggpipe.testing.protocol import Message
 from aggpipe.testing.sessions import ALREADY_COMMITTED
 from aggpipe.testing.state import State
@@ -73,6 +74,8 @@ def _run(state: State, message: Message, connection: int) -> Document:
     try:
         if transaction and name != "commitTransaction":
             _check_open(transaction)
+        if transaction and "writeConcern" in common and not name.endswith("Transaction"):
+            raise AggregationError(INVALID_OPTIONS, "only a transaction's end has a writeConcern")
         _check_read_concern(common, transaction)
         request = Request(_options(name, command, fields), state, transaction, connection)
         with waiting_at_most(count_in(common, "maxTimeMS") / 1000 or math.inf):
@@ -106,9 +109,15 @@ def _check_read_concern(common: Options, transaction: Transaction | None) -> Non
     """With one copy of the data, every level is met; but the past is not kept."""
     if "readConcern" not in common:
         return
+    if transaction and "startTransaction" not in common:
+        raise AggregationError(
+            INVALID_OPTIONS, "only a transaction's first command has a readConcern"
+        )
     times = ("afterClusterTime", "atClusterTime")
     concern = Options(common["readConcern"], "'readConcern'", (), ("level", *times))
     level = concern.choice("level", _READ_LEVELS, "local")
+    if transaction and level in ("available", "linearizable"):
+        raise AggregationError(INVALID_OPTIONS, f"a transaction cannot read at the level {level!r}")
     if "atClusterTime" in concern or (level == "snapshot" and not transaction):
         reason = "aggpipe's test server has snapshot reads only in transactions"
         raise AggregationError(NOT_SUPPORTED, reason)

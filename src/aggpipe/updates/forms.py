@@ -82,24 +82,37 @@ def in_place_of(old: Document, new: Document) -> Document:
     return {"_id": identifier, **new}
 
 
-class Replacement(Update):
+class Whole(Update):
+    """An update that gives a whole new document."""
+
+    @abstractmethod
+    def proposal(self, document: Document, ctx: Context) -> Document:
+        """The new document, which may lack the `_id`."""
+
+    def apply(self, document: Document, ctx: Context, inserting: bool = False) -> Document:
+        """The very same object if the proposal is that to the letter; any other is a change."""
+        new = self.proposal(document, ctx)
+        return document if identical(document, new) else in_place_of(document, new)
+
+
+class Replacement(Whole):
     def __init__(self, new: Document, query: Document, scope: Scope) -> None:
         super().__init__(query, scope)
         self._new = new
 
-    def apply(self, document: Document, ctx: Context, inserting: bool = False) -> Document:
+    def proposal(self, document: Document, ctx: Context) -> Document:
         for name in self._new:
             _refuse_dollar(name)
-        return in_place_of(document, self._new)
+        return self._new
 
 
-class Stages(Update):
+class Stages(Whole):
     def __init__(self, specs: list[Value], query: Document, scope: Scope) -> None:
         super().__init__(query, scope)
         self._stages = parse_update_pipeline(specs, scope)
 
-    def apply(self, document: Document, ctx: Context, inserting: bool = False) -> Document:
-        return in_place_of(document, update_with(self._stages, document, ctx))
+    def proposal(self, document: Document, ctx: Context) -> Document:
+        return update_with(self._stages, document, ctx)
 
 
 def is_replacement(spec: Value) -> bool:

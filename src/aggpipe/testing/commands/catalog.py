@@ -13,9 +13,10 @@ from aggpipe.expressions.scope import Scope
 from aggpipe.query.parser import parse_query
 from aggpipe.store import admin
 from aggpipe.store.indexes import ID_INDEX
+from aggpipe.store.options import switch
 from aggpipe.store.settings import OPTIONS, VALIDATION_OPTIONS
 from aggpipe.store.table import Table
-from aggpipe.testing.declare import Request, command, switch
+from aggpipe.testing.declare import Request, command
 from aggpipe.values.encoding import to_bson
 from aggpipe.values.specs import Options
 from aggpipe.values.types import Document, wrong_type
@@ -65,8 +66,9 @@ def modify_collection(request: Request) -> Document:
         )
         for name, value in changes.items():
             if name != "hidden" or old[name] != value:
-                reply |= {f"{name}_old": old[name]} if name in old else {}
-                reply[f"{name}_new"] = value
+                kind = bool if name == "hidden" else Int64
+                reply |= {f"{name}_old": kind(old[name])} if name in old else {}
+                reply[f"{name}_new"] = kind(value if name == "hidden" else spec.whole(name))
     admin.alter(collection, _given(request.options, _ALTERABLE))
     return reply
 

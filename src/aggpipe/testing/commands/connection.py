@@ -8,9 +8,10 @@ from uuid import uuid4
 
 from aggpipe.errors import INVALID_OPTIONS, AggregationError
 from aggpipe.plan.parsed import current_time
+from aggpipe.store.options import count_in
 from aggpipe.store.transactions import Transaction
 from aggpipe.testing.commands.writes import MAX_BATCH
-from aggpipe.testing.declare import COMMANDS, Request, command, count_in
+from aggpipe.testing.declare import COMMANDS, Request, command
 from aggpipe.testing.protocol import MAX_MESSAGE_BYTES
 from aggpipe.values.encoding import MAX_DOCUMENT_BYTES
 from aggpipe.values.types import Document, brief, wrong_type
@@ -127,7 +128,7 @@ def end_sessions(request: Request) -> Document:
 
 def _transaction(request: Request) -> Transaction:
     if request.transaction is None:
-        raise AggregationError(INVALID_OPTIONS, "this command must be run in a transaction")
+        raise AggregationError(125, "this command must be run in a transaction")
     return request.transaction
 
 

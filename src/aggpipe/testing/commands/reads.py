@@ -2,24 +2,33 @@
 
 from __future__ import annotations
 
+from typing import Final
+
 from bson import Int64
 
 from aggpipe.errors import (
+    BAD_VALUE,
     FAILED_TO_PARSE,
     INVALID_NAMESPACE,
     TYPE_MISMATCH,
     AggregationError,
 )
+from aggpipe.mapreduce import map_reduce
+from aggpipe.mapreduce.output import Destination
 from aggpipe.sources.iterables import nothing_in
 from aggpipe.stages.parser import STAGES, stage_name
 from aggpipe.store.collection import run_pipeline
+from aggpipe.store.errors import TOO_LARGE
+from aggpipe.store.options import count_in, switch
 from aggpipe.store.searching import Search
 from aggpipe.store.storage import Unvalidated
 from aggpipe.testing.cursors import FIRST_BATCH
-from aggpipe.testing.declare import Request, command, count_in, switch
+from aggpipe.testing.declare import Request, command
 from aggpipe.values.encoding import MAX_DOCUMENT_BYTES, to_bson
 from aggpipe.values.numbers import as_long
 from aggpipe.values.types import Document, is_number, wrong_type
+
+_OF_A_JOB: Final = ("finalize", "query", "sort", "limit", "scope", "jsMode")
 
 
 def _search(request: Request, query_option: str = "filter") -> Search:
@@ -73,7 +82,7 @@ def aggregate(request: Request) -> Document:
     if not is_number(request.subject):
         return request.cursor(_search(request).aggregate(pipeline), request.subject)
     if as_long(request.subject) != 1:
-        raise wrong_type(FAILED_TO_PARSE, "a collection's name, or 1", request.subject)
+        raise wrong_type(BAD_VALUE, "a collection's name, or 1", request.subject)
     first = STAGES[stage_name(pipeline[0])] if pipeline else None
     if first is None or (first.local and first.name != "$documents"):
         reason = "a pipeline on a database must start with $documents"
@@ -84,6 +93,27 @@ def aggregate(request: Request) -> Document:
     let, collation = options.document("let"), options.document("collation")
     results = run_pipeline(source, pipeline, let=let, collation=collation)
     return request.cursor(results, "$cmd.aggregate")
+
+
+@command(
+    "mapReduce",
+    "mapreduce",
+    required=("map", "reduce", "out"),
+    optional=(*_OF_A_JOB, "collation", "verbose", "bypassDocumentValidation"),
+)
+def map_reduce_collection(request: Request) -> Document:
+    """Runs a map-reduce job, and gives its results or says where they went."""
+    options = request.options
+    given = {
+        name: options[name] for name in ("map", "reduce", "out", *_OF_A_JOB) if name in options
+    }
+    job = map_reduce(request.collection(), **given, collation=options.document("collation"))
+    if (output := Destination.of(options["out"])) is None:
+        if len(to_bson(reply := {"results": job.results})) > MAX_DOCUMENT_BYTES:
+            raise AggregationError(TOO_LARGE, "the results take more than 16 MB; give an 'out'")
+        return reply
+    place = {"collection": output.name, "db": output.database}
+    return {"result": place if output.database else output.name}
 
 
 @command("count", optional=("query", "skip", "limit", "hint", "collation", "fields"))

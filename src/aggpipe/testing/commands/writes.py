@@ -6,6 +6,7 @@ from typing import Final
 
 from aggpipe.errors import BAD_VALUE, FAILED_TO_PARSE, TYPE_MISMATCH, AggregationError
 from aggpipe.store.bulk import upserts, write_error
+from aggpipe.store.options import count_in, switch
 from aggpipe.store.storage import Stored
 from aggpipe.store.writing import (
     Delete,
@@ -17,7 +18,7 @@ from aggpipe.store.writing import (
     insert_all,
     perform_all,
 )
-from aggpipe.testing.declare import Request, command, count_in, switch
+from aggpipe.testing.declare import Request, command
 from aggpipe.values.specs import Options
 from aggpipe.values.types import Document, wrong_type
 

@@ -1,0 +1,218 @@
+"""Generated histories of writes, reads and transactions, on the test server and on a real one.
+
+    python -m tests.wire.machine URI [HISTORIES [SEED]]
+
+runs more of them than the test suite does. URI names a replica set.
+"""
+
+import sys
+from collections import Counter
+
+from bson import Decimal128, Int64
+from hypothesis import HealthCheck, seed, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+from pymongo import MongoClient
+
+from tests.wire import scripts
+from tests.wire.twins import twins_of
+
+# Without this, an index would decide which match comes first.
+IN_ORDER = {"hint": {"$natural": 1}}
+
+identifiers = st.integers(0, 7)
+numbers = st.sampled_from([1, 2, 0, 3, -1, 2.0, 0.5, Int64(1), Decimal128("2.0"), 2**31 - 1])
+atoms = st.one_of(numbers, st.sampled_from(["x", "X", "y", None, True]))
+small = st.dictionaries(st.sampled_from("kv"), atoms | st.lists(atoms, max_size=2), max_size=2)
+values = st.one_of(atoms, st.lists(atoms, max_size=3), small, st.lists(small, max_size=3))
+bodies = st.dictionaries(st.sampled_from("abc"), values, min_size=1)
+documents = st.builds(lambda key, body: {"_id": key, **body}, identifiers, bodies)
+paths = st.sampled_from(["a", "b", "c", "a.k", "b.k", "b.v", "a.0", "b.1.k", "d.e"])
+moving_paths = st.sampled_from(["a.$", "b.$.k", "a.$[]", "b.$[].v", "a.$[e]", "b.$[e].k"])
+
+
+def one(name, value):
+    return st.builds(
+        lambda key, item: {key: item}, st.just(name) if type(name) is str else name, value
+    )
+
+
+conditions = st.one_of(
+    values,
+    one(st.sampled_from(["$gt", "$lte", "$ne", "$eq"]), atoms),
+    one(st.sampled_from(["$in", "$nin"]), st.lists(atoms, min_size=2, max_size=3)),
+    one("$exists", st.booleans()),
+    one("$elemMatch", one(st.sampled_from(["k", "$gte"]), numbers)),
+)
+by_id = one("_id", identifiers)
+queries = st.one_of(
+    st.just({}),
+    by_id,
+    one(paths, conditions),
+    st.builds(dict.__or__, by_id, one(paths, conditions)),
+)
+pushed = st.fixed_dictionaries(
+    {"$each": st.lists(atoms, max_size=2)},
+    optional={"$position": st.integers(-2, 2), "$slice": st.integers(-2, 2)},
+)
+ARGUMENTS = {
+    "$set": values,
+    "$unset": st.just(1),
+    "$setOnInsert": values,
+    "$inc": numbers,
+    "$mul": numbers,
+    "$min": values,
+    "$max": values,
+    "$push": values | pushed,
+    "$addToSet": values | one("$each", st.lists(atoms, max_size=3)),
+    "$pop": st.sampled_from([1, -1]),
+    "$pull": conditions,
+    "$pullAll": st.lists(atoms, max_size=2),
+    "$bit": one(st.sampled_from(["and", "or", "xor"]), st.integers(0, 3)),
+}
+operations = st.one_of(
+    *(one(name, one(st.one_of(paths, paths, moving_paths), v)) for name, v in ARGUMENTS.items()),
+    one("$rename", one(paths, paths)),
+)
+stages = st.one_of(
+    one("$set", one(paths, st.sampled_from(["$a", "$b.k", {"$type": "$c"}, "$$REMOVE", 1]))),
+    one("$unset", paths),
+)
+changes = st.one_of(
+    operations,
+    operations,
+    st.builds(dict.__or__, operations, operations),
+    bodies,
+    st.lists(stages, min_size=1, max_size=2),
+)
+indexes = st.builds(
+    lambda key, options: scripts.index(key, "_".join(key), unique=True, **options),
+    st.sampled_from([{"a": 1}, {"c": 1}, {"b.k": 1}, {"a": 1, "c": -1}, {"b.k": 1, "b.v": 1}]),
+    st.sampled_from(
+        [
+            {},
+            {"sparse": True},
+            {"partialFilterExpression": {"c": {"$gt": 0}}},
+            {"partialFilterExpression": {"a": {"$exists": True}}},
+        ]
+    ),
+)
+projections = st.one_of(
+    st.just({}),
+    one(paths, st.sampled_from([0, 1, {"$slice": 1}, {"$slice": [-2, 1]}])),
+    one(st.sampled_from("ab"), one("$elemMatch", one(st.sampled_from(["k", "$gte"]), numbers))),
+)
+sessions = st.sampled_from([None, "one", "two"])
+
+
+@st.composite
+def updates(draw):
+    """The options of an update, by their names in findAndModify."""
+    query, change = draw(queries), draw(changes)
+    options = {"query": query, "update": change, **IN_ORDER}
+    if "$[e]" in repr(change):
+        options["arrayFilters"] = [draw(one(st.sampled_from(["e", "e.k"]), conditions))]
+    # An upsert is given its _id, or else the servers would make different ones.
+    return options | {"upsert": "_id" in query and draw(st.booleans())}
+
+
+class BothServers(RuleBasedStateMachine):
+    """Each rule sends one command to both servers, in one of two transactions or outside."""
+
+    def __init__(self, twins, tally=None):
+        super().__init__()
+        self.twins, self.open = twins, set()
+        self.tally = Counter() if tally is None else tally
+
+    def send(self, command, session=None, writes=True):
+        """While a transaction is open, other writes are transactions too, so that none waits."""
+        self.tally[next(iter(command))] += 1
+        if session in self.open:
+            self.twins.check(scripts.inside(command, session))
+        elif self.open and writes:
+            self.twins.check(scripts.begin(command, "brief"))
+            self.twins.check(scripts.inside(scripts.COMMIT, "brief"))
+        else:
+            self.twins.check(command)
+
+    @initialize(bodies=st.lists(bodies, min_size=3, max_size=5), index=st.none() | indexes)
+    def fill(self, bodies, index):
+        self.send(index or {"create": "c"})
+        self.send(scripts.insert(*({"_id": n, **b} for n, b in enumerate(bodies)), ordered=False))
+
+    @rule(batch=st.lists(documents, min_size=1, max_size=3), ordered=st.booleans(), s=sessions)
+    def insert(self, batch, ordered, s):
+        self.send(scripts.insert(*batch, ordered=ordered), s)
+
+    @rule(
+        batch=st.lists(st.tuples(updates(), st.booleans()), min_size=1, max_size=4),
+        ordered=st.booleans(),
+        s=sessions,
+    )
+    def update(self, batch, ordered, s):
+        names = {"query": "q", "update": "u"}
+        statements = [
+            {names.get(name, name): value for name, value in options.items()} | {"multi": many}
+            for options, many in batch
+        ]
+        self.send({"update": "c", "updates": statements, "ordered": ordered}, s)
+        self.send(scripts.find(**IN_ORDER), s, writes=False)
+
+    @rule(options=updates(), new=st.booleans(), fields=projections, s=sessions)
+    def find_and_modify(self, options, new, fields, s):
+        self.send(scripts.modify(**options, new=new, fields=fields), s)
+
+    @rule(query=queries.filter(bool), limit=st.integers(0, 1), s=sessions)
+    def delete(self, query, limit, s):
+        self.send(scripts.delete(query, limit, **IN_ORDER), s)
+
+    @rule(query=queries, fields=projections, key=paths, way=st.sampled_from([1, -1]), s=sessions)
+    def read(self, query, fields, key, way, s):
+        found = scripts.find(query, projection=fields, sort={key: way, "_id": 1}, **IN_ORDER)
+        self.send(found, s, writes=False)
+        self.send(scripts.aggregate({"$match": query}, {"$count": "n"}), s, writes=False)
+
+    @precondition(lambda self: not self.open)
+    @rule(index=indexes)
+    def create_index(self, index):
+        self.send(index)
+
+    @rule(session=sessions.filter(bool), commits=st.booleans())
+    def begin_or_end(self, session, commits):
+        if session in self.open:
+            self.send(scripts.COMMIT if commits else scripts.ABORT, session)
+        else:
+            self.twins.check(scripts.begin(scripts.find(**IN_ORDER), session))
+        self.open ^= {session}
+
+    def teardown(self):
+        try:
+            if sys.exception() is None:
+                self.twins.check(scripts.find(**IN_ORDER))
+        finally:
+            self.twins.clear()
+
+
+def main(uri, histories=200, number=0):
+    tally = Counter()
+    many = settings(
+        max_examples=int(histories),
+        stateful_step_count=40,
+        database=None,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    with MongoClient(uri) as client, twins_of(client) as twins:
+        machine = seed(number)(lambda: BothServers(twins, tally))
+        run_state_machine_as_test(machine, settings=many)
+    print(f"{tally.total():,} commands, each with the same reply from both: {dict(tally)}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
