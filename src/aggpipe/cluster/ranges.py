@@ -15,7 +15,7 @@ from pymongo.client_session import ClientSession
 from pymongo.collection import Collection
 
 from aggpipe.cluster.connection import Connection
-from aggpipe.cluster.keys import Range, SplitIndex, split_indexes
+from aggpipe.cluster.keys import HASHED, Range, SplitIndex, split_indexes
 from aggpipe.cluster.settings import Shares
 from aggpipe.cluster.splitting import Splitting
 from aggpipe.cluster.targeting import targeted
@@ -94,9 +94,9 @@ class KeyRanges(Splitting):
         names, last = list(index.spec["key"]), index.end(last=True)
         bounds = {"min": dict(zip(names, low)), "max": dict(zip(names, high))}
         find = self.find | bounds | {"hint": index.spec["name"]}
-        if high != last:
+        if high != last or HASHED in index.spec["key"].values():
             return [find]
-        # No range includes its end, so the last key of all is fetched by itself.
+        # No range includes its end, so the last key of all, which no hash is, is fetched by itself.
         at_end = {name: {"$eq": value} for (name, _), value in zip(index.fields, last)}
         query = self.find["filter"]
         return [
