@@ -1,82 +1,108 @@
 """Runs recorded cases over a server's collections, under each pushdown setting.
 
-    python -m tests.live.recorded URI [FILE ...]
+    python -m tests.live.recorded [--uri URI] [FILE ...]
 
-runs all of them, or those of some files, and prints how many agree.
+runs all of them, or those of some files, and prints how many agree. Without a URI it starts a
+server.
 """
 
+import argparse
 import sys
 import uuid
 from collections import Counter
+from contextlib import ExitStack
 
 from pymongo import MongoClient
 
 import aggpipe
 from tests.conformance import corpus, judging
+from tests.support import mongod
 
 SETTINGS = ("none", "early", "all")
 
 
+def _data(case):
+    return corpus.dumps([case["docs"], case.get("collections"), case.get("indexes")])
+
+
+def _writes(case):
+    text = corpus.dumps(case["pipeline"])
+    return '"$out":' in text or '"$merge":' in text
+
+
 class Replay:
-    """One database, which is loaded again only when a case needs other documents or writes."""
+    """One database, which is loaded again only when a case needs other documents or has written."""
 
     def __init__(self, database):
         self.database = database.with_options(corpus.CODEC)
         self._loaded = None
-        self._only_documents = True
+        self._filled = []  # the collections to empty, or None if all must be dropped
 
     def _load(self, case):
-        data = [case["docs"], case.get("collections"), case.get("indexes")]
-        if (text := corpus.dumps(data)) == self._loaded:
-            return
-        if self._only_documents:
-            self.database.docs.delete_many({})  # much quicker than a drop
-        else:
+        if self._filled is None or "indexes" in case or _writes(case):
             for name in self.database.list_collection_names():
                 self.database.drop_collection(name)
-        for name, docs in {"docs": case["docs"], **case.get("collections", {})}.items():
+        else:
+            for name in self._filled:
+                self.database[name].delete_many({})  # much quicker than a drop
+        collections = {"docs": case["docs"], **case.get("collections", {})}
+        for name, docs in collections.items():
             if docs := corpus.documents(docs, judging.FOLDER):
                 self.database[name].insert_many(docs)
         for index in case.get("indexes", ()):
             self.database[index["collection"]].create_index(
                 list(index["keys"].items()), **index.get("options", {})
             )
-        self._loaded, self._only_documents = text, not any(data[1:])
+        self._filled = None if "indexes" in case or _writes(case) else list(collections)
 
-    def run(self, case, pushdown):
-        self._load(case)
+    def run(self, case, data, pushdown):
+        if data != self._loaded or _writes(case):
+            self._load(case)
+        self._loaded = None if _writes(case) else data
         pipeline, options = corpus.fresh(case["pipeline"]), corpus.fresh(case.get("options", {}))
-        if any(f'"{stage}":' in corpus.dumps(pipeline) for stage in ("$out", "$merge")):
-            self._loaded, self._only_documents = None, False
         result = list(aggpipe.aggregate(self.database.docs, pipeline, pushdown=pushdown, **options))
         after = {name: list(self.database[name].find()) for name in case.get("after", ())}
         return {"result": result, "after": after}
 
-    def disagreements(self, case):
-        """For each setting under which the outcome is not the recorded one, what it was."""
-        found = {s: judging.disagreements(lambda c, s=s: self.run(c, s), [case]) for s in SETTINGS}
-        return {setting: lines[0] for setting, lines in found.items() if lines}
+    def disagreements(self, cases):
+        """A setting and a line, for each outcome that is not the recorded one."""
+        for data, case in sorted(((_data(case), case) for case in cases), key=lambda pair: pair[0]):
+            for setting in SETTINGS:
+                lines = judging.disagreements(
+                    lambda c, d=data, s=setting: self.run(c, d, s), [case]
+                )
+                yield from ((setting, line) for line in lines)
 
 
 def pipelines(name):
     return [case for case in judging.cases(name) if "pipeline" in case]
 
 
-def main(uri, *names):
-    with MongoClient(uri) as client:
+def _report(name, count, wrong):
+    counts = ", ".join(f"{setting} {count - wrong[setting]}" for setting in SETTINGS)
+    print(f"{name}: of {count} cases, these agree: {counts}", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--uri")
+    parser.add_argument("files", nargs="*", default=judging.FILES)
+    arguments, total, all_wrong = parser.parse_args(), 0, Counter()
+    with ExitStack() as stack:
+        uri = arguments.uri or stack.enter_context(mongod.standalone()).uri
+        client = stack.enter_context(MongoClient(uri))
         replay = Replay(client[f"recorded_{uuid.uuid4().hex[:12]}"])
-        try:
-            for name in names or judging.FILES:
-                cases, wrong = pipelines(name), Counter()
-                for case in cases:
-                    for setting, line in replay.disagreements(case).items():
-                        wrong[setting] += 1
-                        print(f"  {setting}: {line}", flush=True)
-                counts = ", ".join(f"{s} {len(cases) - wrong[s]}" for s in SETTINGS)
-                print(f"{name}: of {len(cases)} cases, these agree: {counts}", flush=True)
-        finally:
-            client.drop_database(replay.database.name)
+        stack.callback(client.drop_database, replay.database.name)
+        for name in arguments.files:
+            cases, wrong = pipelines(name), Counter()
+            for setting, line in replay.disagreements(cases):
+                wrong[setting] += 1
+                print(f"  {setting}: {line}", flush=True)
+            _report(name, len(cases), wrong)
+            total, all_wrong = total + len(cases), all_wrong + wrong
+    _report("together", total, all_wrong)
+    return bool(all_wrong)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    sys.exit(main())

@@ -45,9 +45,10 @@ class Codec:
         )
 
     def reading(self, as_stored: bool) -> CodecOptions[Any]:
-        """Unless they are left as stored, UUIDs become objects, which any other source's equal."""
+        """UUIDs become objects, which equal any source's, unless legacy ones stay as stored."""
+        as_binary = as_stored and self.has_legacy_uuids
         return DECODING.with_options(
-            uuid_representation=0 if as_stored else self._options.uuid_representation,
+            uuid_representation=0 if as_binary else self._options.uuid_representation,
             unicode_decode_error_handler=self._options.unicode_decode_error_handler,
         )
 

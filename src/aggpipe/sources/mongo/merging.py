@@ -24,11 +24,17 @@ from aggpipe.values.types import Document
 _ID: Final = ("_id",)
 # From a query for the key, the new document, and whether to insert it if nothing matches.
 _OPERATIONS: Final[dict[str, Callable[[Document, Document, bool], Any]]] = {
-    "replace": lambda key, new, upsert: ReplaceOne(key, new, upsert),
+    "replace": lambda key, new, upsert: ReplaceOne(key, _as_replacement(new), upsert),
     "merge": lambda key, new, upsert: UpdateOne(key, {"$set": new}, upsert),
     "keepExisting": lambda key, new, upsert: UpdateOne(key, {"$setOnInsert": new}, upsert),
     "fail": lambda key, new, upsert: InsertOne(new),
 }
+
+
+def _as_replacement(document: Document) -> Document:
+    """pymongo takes a document for an update if its first name begins with `$`."""
+    first = next(name for name in document if not name.startswith("$"))
+    return {first: None} | document
 
 
 def _key_paths(rule: MergeRule, target: Remote) -> Sequence[Path]:
@@ -69,6 +75,8 @@ def _update(writer: Writer, rule: MergeRule, paths: Sequence[Path], bulk: list[D
 
 def _server_merge(writer: Writer, rule: MergeRule) -> Callable[[list[Document]], None] | None:
     """A way to have the server's own `$merge` run the update pipeline, if it can."""
+    if not rule.portable:
+        return None
     target = writer.collection
     into = {"db": target.database.name, "coll": target.name}
     stage = {"$merge": rule.spec["$merge"] | {"into": into}}
@@ -76,7 +84,7 @@ def _server_merge(writer: Writer, rule: MergeRule) -> Callable[[list[Document]],
         target.database.with_options(write_concern=target.write_concern), writer.remote.options
     )
     specs = [{"$documents": []}, stage]
-    if remote.in_transaction or obstacle(specs, rule.portable, rule.scope, remote):
+    if obstacle(specs, rule.portable, rule.scope, remote):
         return None
     options = remote.options.for_aggregate()
     if let := let_for(stage, rule.scope):
@@ -91,6 +99,8 @@ def _server_merge(writer: Writer, rule: MergeRule) -> Callable[[list[Document]],
 
 def merge_into(writer: Writer, pages: Iterable[list[Document]], rule: MergeRule) -> None:
     """Each document's change is atomic, and is made to the document as it is at that moment."""
+    if writer.remote.is_view:
+        raise AggregationError(166, f"cannot merge into {writer.remote.name!r}, a time series")
     paths = _key_paths(rule, writer.remote)
     apply: Callable[[list[Document]], None]
     if rule.when_matched != "pipeline":

@@ -8,7 +8,6 @@ from typing import Final
 
 from aggpipe.sources.mongo.remote import Remote
 from aggpipe.sources.mongo.specs import parts
-from aggpipe.sources.mongo.versions import SINCE
 from aggpipe.stages.base import Needs, Pipeline
 from aggpipe.stages.project import ReplaceRoot
 from aggpipe.values.paths import Path, dotted
@@ -20,8 +19,7 @@ METADATA: Final = "metadata"
 
 _ID: Final = ("_id",)
 _MAX_STEPS: Final = 20
-_SHORT_ID: Final = {"$cond": [{"$lte": [{"$bsonSize": {"i": "$_id"}}, 100]}, "$_id", "$$REMOVE"]}
-_UNINDEXED: Final = "_"
+_UNINDEXED: Final = "_"  # a field that no index has, so that the server reads the documents
 
 
 def _is_spellable(name: str) -> bool:
@@ -58,18 +56,15 @@ def _might_be_covered(names: Iterable[str], remote: Remote) -> bool:
 
 
 def projection(needs: Needs, wants_id: bool, may_use_index: bool, remote: Remote) -> list[Document]:
-    """`wants_id` asks for the `_id` too, though only if it is short."""
+    """One stage, or none if all is needed. `wants_id` asks for the `_id` too, for errors."""
     paths = outermost(needs.paths)
     if () in paths:
         return []
     fields: Document = dict.fromkeys(map(dotted, paths), 1)
     if may_use_index and _might_be_covered(fields, remote):
         fields[_UNINDEXED] = 1
-    if not needs.touches("_id"):
-        if wants_id and remote.version >= SINCE["$bsonSize"]:
-            fields["_id"] = _SHORT_ID
-        elif fields:
-            fields["_id"] = 0
+    if not needs.touches("_id") and (wants_id or fields):
+        fields["_id"] = int(wants_id)
     return [{"$project": fields} if fields else {"$replaceRoot": {"newRoot": {}}}]
 
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Final
 
-from aggpipe.query.predicates import FieldTest
+from aggpipe.expressions.scope import Scope
+from aggpipe.sources.mongo.filters import before_unwinding, without_obstacles
 from aggpipe.stages.base import Pipeline, Stage
-from aggpipe.stages.match import Match, match_stage
+from aggpipe.stages.match import Match
 from aggpipe.stages.paging import Limit, Skip
 from aggpipe.stages.project import Reshape
 from aggpipe.stages.server_only import ServerOnly
 from aggpipe.stages.sort import Sort
 from aggpipe.stages.unwind import Unwind
 from aggpipe.values.paths import Path
-from aggpipe.values.types import MISSING
 
 _EARLY: Final = (Match, Sort, Skip, Limit)  # what an index helps with
 
@@ -31,7 +31,9 @@ def _is_pruning(stage: Stage) -> bool:
 class Division:
     """The stages to send, those that follow here, and why the ones that might have gone did not."""
 
-    def __init__(self, stages: Pipeline, pushdown: str, obstacle: Callable[[Stage], str]) -> None:
+    def __init__(
+        self, stages: Pipeline, pushdown: str, obstacle: Callable[[Stage], str], scope: Scope
+    ) -> None:
         """`obstacle` says why the server cannot run a stage, or gives nothing if it can."""
         self._pushdown, self._obstacle = pushdown, obstacle
         self.sent: list[Stage] = []
@@ -39,6 +41,7 @@ class Division:
         self.reasons: dict[Stage, str] = {}
         self._pruning: list[Stage] = []  # goes with the next stage, if that stays
         self._barrier: Stage | None = None  # the first local stage that nothing may pass
+        stages = tuple(part for stage in stages for part in self._sendable_parts(stage, scope))
         required = max((n + 1 for n, stage in enumerate(stages) if must_go(stage)), default=0)
         for position, stage in enumerate(stages):
             if _is_pruning(stage):
@@ -46,11 +49,19 @@ class Division:
                 continue
             if position >= required:
                 self._place(stage)
-            elif self.local or (not must_go(stage) and obstacle(stage)):
+            elif self.local:
                 self._keep(stage)  # and the run will refuse the one that needs a server
+            elif not isinstance(stage, ServerOnly) and (reason := obstacle(stage)):
+                self._keep(stage, reason)
             else:
                 self.sent.append(stage)
             self._pruning.clear()
+
+    def _sendable_parts(self, stage: Stage, scope: Scope) -> Pipeline:
+        """A text search must go, so it leaves behind the conditions beside it that cannot."""
+        if isinstance(stage, ServerOnly) and "$match" in stage.spec and self._obstacle(stage):
+            return without_obstacles(stage, self._obstacle, scope)
+        return (stage,)
 
     def _keep(self, stage: Stage, reason: str = "") -> None:
         self.local += [*self._pruning, stage]
@@ -101,19 +112,7 @@ class Division:
         overwritten = unwind.index is not None and unwind.index[0] == name
         if overwritten or _first_to_change(self.local[:-1], [unwind.path]):
             return
-        implied = [
-            clause
-            for clause in match.clauses
-            if isinstance(clause, FieldTest)
-            and clause.path[0] == name
-            and not any(map(str.isdigit, clause.path[1:]))
-            and clause.condition.opens_arrays
-            and not clause.condition.accepts(MISSING)
-        ]
-        for some in match.only(implied):
-            # A query does not look into an array inside an array, which unwinding brings out.
-            nested = {name: {"$elemMatch": {"$type": "array"}}}
-            looser = match_stage({"$or": [some.query, nested]}, match.scope, match.label)
+        for looser in before_unwinding(match, name):
             self.sent += [] if self._obstacle(looser) else [looser]
 
 

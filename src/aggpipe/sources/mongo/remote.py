@@ -48,7 +48,7 @@ class Remote:
         return bool(self.session and self.session.in_transaction)
 
     def ask(self, command: Document, codec: CodecOptions[Any] = DECODING) -> Document:
-        """Runs a command that reads no documents. A transaction would refuse it, so it uses none."""
+        """Runs a command that reads no documents. It stays out of any transaction."""
         return self.database.command(
             command,
             read_preference=self.handle.read_preference,
@@ -74,9 +74,14 @@ class Remote:
         return self.listing.get("type") in ("view", "timeseries")
 
     @property
+    def settings(self) -> Document:
+        """The options that it was created with."""
+        return dict(self.listing.get("options", {}))
+
+    @property
     def collation(self) -> Document | None:
         """Its default collation."""
-        collation: Document | None = self.listing.get("options", {}).get("collation")
+        collation: Document | None = self.settings.get("collation")
         return None if collation == {"locale": "simple"} else collation
 
     @lazy
@@ -90,14 +95,26 @@ class Remote:
         """Roughly how many documents it has."""
         return int(self.ask({"count": self.name})["n"])
 
+    @property
+    def is_behind_router(self) -> bool:
+        return self.client.is_mongos or bool(self.client.options.load_balanced)
+
+    @property
+    def has_sessions(self) -> bool:
+        if not self.client.topology_description.has_known_servers:
+            self.ask({"ping": 1})
+        return self.client.topology_description.logical_session_timeout_minutes is not None
+
     @lazy
     def shard_key(self) -> list[str]:
-        """The fields by which it is sharded, if it is."""
-        if not self.client.is_mongos:
+        """The fields by which it is sharded, if it is. Only then is the `config` database read."""
+        if not (self.is_behind_router and self.listing.get("type") == "collection"):
+            return []
+        if not self.ask({"collStats": self.name}).get("sharded"):
             return []
         namespace = f"{self.database.name}.{self.name}"
         entry = self.client.config.collections.find_one({"_id": namespace}) or {}
-        return [] if entry.get("unsplittable") else list(entry.get("key", ()))
+        return list(entry.get("key", ()))
 
     def is_called(self, name: str, database: str, client: MongoClient[Any]) -> bool:
         """Whether it is the collection that these names mean to a client's server."""

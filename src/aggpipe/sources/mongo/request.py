@@ -25,7 +25,7 @@ from aggpipe.values.types import Document
 
 REFRESH_SECONDS = 20.0  # a session lasts 30 minutes by default, and one at the least
 
-_FIRST_DOCUMENTS: Final = 100
+_FIRST_GUESS_BYTES: Final = 1 << 15  # of a document, until a reply has shown their size
 _GROWTH: Final = 16
 _MAX_TRANSFER_BYTES: Final = 4 << 20
 _DECODED_GROWTH: Final = 8  # Python objects take about this many times their BSON
@@ -100,12 +100,12 @@ class Request:
         remote, decoding = self.remote, self.codec.reading(self.as_stored)
         with ExitStack() as stack:
             session = remote.session
-            if not session and remote.client.topology_description.logical_session_timeout_minutes:
+            if not session and remote.has_sessions:
                 session = stack.enter_context(remote.client.start_session(causal_consistency=False))
             cursor = stack.enter_context(self._open(session))
             if session and cursor.alive:
                 stack.enter_context(_kept_alive(remote, session))
-            wanted = remote.options.batch_size or _FIRST_DOCUMENTS
+            wanted = remote.options.batch_size or transfer_bytes(ctx) // _FIRST_GUESS_BYTES
             for reply in cursor.batch_size(wanted):
                 data, count = getattr(reply, "raw", reply), 0
                 for batch in _decoded(data, decoding, ctx):

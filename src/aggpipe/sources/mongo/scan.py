@@ -13,8 +13,9 @@ from aggpipe.columns.documents import annotated
 from aggpipe.sources.mongo.projection import DOCUMENT, METADATA
 from aggpipe.sources.mongo.request import Request
 from aggpipe.sources.mongo.specs import parts
-from aggpipe.stages.base import Operator, Stage
-from aggpipe.stages.catalog import Scan
+from aggpipe.stages.base import Needs, Operator, Stage
+from aggpipe.stages.catalog import Scan, Source
+from aggpipe.stages.chain import no_batches
 from aggpipe.stages.context import Batches, Context
 from aggpipe.values.types import Document
 
@@ -66,6 +67,16 @@ class ServerScan(Scan):
                 if self.has_metadata:
                     batch = annotated(batch.field(DOCUMENT), batch.field(METADATA))
                 yield batch
+
+
+class ScanResults(Source):
+    """What a scan gives, as a source of its own."""
+
+    def __init__(self, scan: ServerScan) -> None:
+        self._scan, self.description = scan, scan.source.description
+
+    def read(self, needs: Needs, ctx: Context) -> Batches:
+        return self._scan.run(no_batches(), ctx)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Final
+from weakref import WeakKeyDictionary
 
 from pymongo.collection import Collection
 from pymongo.database import Database
@@ -12,18 +13,19 @@ from pymongo.errors import InvalidName
 from aggpipe.errors import INVALID_NAMESPACE, AggregationError
 from aggpipe.expressions.env import METADATA, NOW
 from aggpipe.expressions.scope import Scope
+from aggpipe.sources.catalog import Replayed
 from aggpipe.sources.mongo.codec import Codec, Recoded
-from aggpipe.sources.mongo.obstacles import obstacle
+from aggpipe.sources.mongo.obstacles import obstacle, quirk
 from aggpipe.sources.mongo.options import ServerOptions
 from aggpipe.sources.mongo.projection import metadata_wrapper, projection, reports_id
 from aggpipe.sources.mongo.pushdown import Division, must_go
 from aggpipe.sources.mongo.remote import Remote, same_collation
 from aggpipe.sources.mongo.request import Request
-from aggpipe.sources.mongo.scan import ServerScan, ServerWrite
-from aggpipe.sources.mongo.specs import at_time, let_for, parts
+from aggpipe.sources.mongo.scan import ScanResults, ServerScan, ServerWrite
+from aggpipe.sources.mongo.specs import at_time, let_for
 from aggpipe.sources.mongo.target import ServerTarget
-from aggpipe.stages.base import Needs, Pipeline, Stage, needs_of
-from aggpipe.stages.catalog import Source, Target
+from aggpipe.stages.base import EVERYTHING, Needs, Pipeline, Stage, needs_of
+from aggpipe.stages.catalog import Scan, Source, Target
 from aggpipe.stages.chain import no_batches
 from aggpipe.stages.context import Batches, Context, Run
 from aggpipe.stages.writes import Merge, Out
@@ -32,6 +34,7 @@ from aggpipe.values.paths import Path, dotted
 from aggpipe.values.types import Document, Value, brief
 
 SMALL: Final = 1000  # documents, which one query fetches sooner than several find a few
+_MAX_REPEATS: Final = 4  # of one query, before its results are kept
 
 
 class ServerHome:
@@ -78,6 +81,8 @@ class ServerSource(Source):
         )
         self._scope = Scope()
         self._run: Run | None = None
+        self._times_planned: WeakKeyDictionary[object, int] = WeakKeyDictionary()
+        self._replayed: dict[tuple[Pipeline, Needs], Pipeline] = {}
 
     def attach(self, scope: Scope, run: Run) -> None:
         self._scope, self._run = scope, run
@@ -121,24 +126,37 @@ class ServerSource(Source):
         return is_served and self.remote.size > SMALL
 
     def read(self, needs: Needs, ctx: Context) -> Batches:
-        (scan,) = self.plan((), needs)
+        (scan,) = self._plan((), needs, self._obstacle)
         assert isinstance(scan, ServerScan)
         return scan.run(no_batches(), ctx)
 
     def plan(self, stages: Pipeline, later: Needs) -> Pipeline:
+        """A `$unionWith` inside a join plans for each document, but must not query for each."""
+        if replayed := self._replayed.get((stages, later)):
+            return replayed
+        asker = stages[0] if stages else self
+        self._times_planned[asker] = self._times_planned.get(asker, 0) + 1
+        if self._times_planned[asker] <= _MAX_REPEATS:
+            return self._plan(stages, later, self._obstacle)
+        first, *rest = self._plan(stages, later, self._obstacle_to_replaying)
+        if isinstance(first, ServerScan):
+            first = Scan(source=Replayed(ScanResults(first)), needed=first.needed)
+        return self._replayed.setdefault((stages, later), (first, *rest))
+
+    def _plan(self, stages: Pipeline, later: Needs, why_not: Callable[[Stage], str]) -> Pipeline:
         first = stages[0] if stages else None
         if self.is_nothing and not (first and (first.generates or must_go(first))):
             reason = "a pipeline over a database starts with $documents, or a stage like $currentOp"
             raise AggregationError(INVALID_NAMESPACE, reason)
-        if first and first.generates:
-            first.over(self)
-        division = Division(stages, self.remote.options.pushdown, self._obstacle)
+        if first and (first.generates or (first.leads and why_not(first))):
+            stages = (first := first.over(self), *stages[1:])
+        division = Division(stages, self.remote.options.pushdown, why_not, self._scope)
         sent, local = tuple(division.sent), tuple(division.local)
         if first and first.generates and first not in sent:
             return stages
         write = sent[-1] if sent and sent[-1].writes else None
         specs = [spec for stage in sent if stage is not write for spec in stage.specs()]
-        needed = needs_of(local, later)
+        needed = EVERYTHING if self.remote.options.pushdown == "none" else needs_of(local, later)
         if specs and "$changeStream" in specs[0]:
             needed = needed.plus([("_id",)])  # the server insists on its resume token
         may_use_index = bool(specs or self.remote.options.hint or self.remote.is_view)
@@ -183,11 +201,12 @@ class ServerSource(Source):
             return "the view has another collation"
         if not stage.summary().variables <= {NOW, METADATA, *getattr(stage, "bindings", ())}:
             return "it reads the variables of a join"
-        if self.remote.options.pushdown != "all" and _has_javascript(stage):
-            return "it runs JavaScript, which a server may have turned off"
         portable = stage.summary().portable
         reason = obstacle(stage.specs(), portable, self._scope, self.remote)
-        return reason or self._reaches_elsewhere(stage)
+        return reason or quirk(stage) or self._reaches_elsewhere(stage)
+
+    def _obstacle_to_replaying(self, stage: Stage) -> str:
+        return self._obstacle(stage) if stage.summary().pure else "it differs each time"
 
     def _reaches_elsewhere(self, stage: Stage) -> str:
         """Names a collection that is not, for this run, what the server would take it to be."""
@@ -210,10 +229,4 @@ class ServerSource(Source):
                 and target.remote.is_called(stage.collection, database, self.remote.client)
             ):
                 return f"{stage.collection!r} is not written to the same database"
-            if self.remote.in_transaction:
-                return "a server does not run it in a transaction"
         return ""
-
-
-def _has_javascript(stage: Stage) -> bool:
-    return any(name in ("$function", "$where") for name, _ in parts(stage.specs()))

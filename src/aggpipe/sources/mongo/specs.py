@@ -41,7 +41,7 @@ def let_for(spec: Value, scope: Scope) -> Document:
 
 
 def at_time(spec: Value, now: Value) -> Value:
-    """Stages or an expression with the run's instant for `$$NOW`, wherever that is not just text."""
+    """Stages or an expression with the run's instant for `$$NOW`, where that is not just text."""
     if type(spec) is list:
         return [at_time(item, now) for item in spec]
     if type(spec) is dict:

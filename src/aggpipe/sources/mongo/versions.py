@@ -9,7 +9,7 @@ from aggpipe.sources.mongo.remote import Version
 from aggpipe.sources.mongo.specs import parts, variable_names
 from aggpipe.values.types import Document, Value
 
-OLDEST: Final = (3, 6)  # that pymongo talks to; it has whatever is not listed here
+OLDEST: Final = (3, 6)  # that any supported pymongo talks to; it has whatever is not listed here
 LET: Final = (5, 0)  # the option of `aggregate`
 
 _INTRODUCED: Final[dict[Version, str]] = {

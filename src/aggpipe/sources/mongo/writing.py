@@ -41,9 +41,8 @@ class Writer:
         self.collection = handle.with_options(self.codec.writing, ReadPreference.PRIMARY, concern)
         self.remote = Remote(self.collection, remote.options)
         self.common: Document = {"session": remote.session, "comment": remote.options.comment}
-        if self.remote.is_view:
-            reason = f"cannot write to {handle.name!r}, which is a view or a time series"
-            raise AggregationError(166, reason)
+        if self.remote.listing.get("type") == "view":
+            raise AggregationError(166, f"cannot write to {handle.name!r}, which is a view")
 
     def bulks(self, pages: Iterable[list[Document]]) -> Iterator[list[Document]]:
         """The documents, regrouped so that each group is worth a round trip and fits in one."""

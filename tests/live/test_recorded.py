@@ -1,0 +1,22 @@
+"""A seeded sample of the recorded cases, under each setting. `recorded.py` runs them all."""
+
+import random
+
+import pytest
+
+from tests.conformance import judging
+from tests.live.recorded import Replay, pipelines
+
+SAMPLE = {"pipelines": 40, "queries": 40, "stages": 40, "expressions": 40, "writes": 4, "geo": 4}
+
+
+@pytest.fixture(scope="module")
+def replay(db):
+    return Replay(db)
+
+
+@pytest.mark.parametrize("name", [name for name in judging.FILES if pipelines(name)])
+def test_every_setting_gives_the_recorded_outcome(replay, name):
+    cases = pipelines(name)
+    sample = random.Random(name).sample(cases, min(len(cases), SAMPLE.get(name, 10)))
+    assert list(replay.disagreements(sample)) == []
