@@ -76,6 +76,11 @@ def test_disk_use_lets_a_sort_pass_the_memory_limit(cli):
     assert [row["n"] for row in found] == list(range(-9999, 1))
 
 
+def test_workers_give_the_same_report(cli):
+    arguments = "run", "sales.jsonl", "sales_report.json"
+    assert cli(*arguments, "--workers", "1").documents == cli(*arguments).documents
+
+
 def test_explain(cli):
     plan = cli("explain", "sales.jsonl", "sales_report.json").text
     assert 'scan the file sales.jsonl, fields ["at", "price", "qty", "status", "store"]' in plan

@@ -3,7 +3,6 @@
 import gzip
 import io
 import itertools
-import json
 import tracemalloc
 from datetime import datetime
 
@@ -204,10 +203,12 @@ def test_a_grouping_holds_little_of_the_file(tmp_path, layout):
         tracemalloc.stop()
 
 
-def test_an_error_in_a_grouping_names_the_document():
-    data = "".join(json.dumps({"_id": i, "v": "x" if i == 7 else i}) + "\n" for i in range(9))
-    with pytest.raises(AggregationError, match="document _id 7"):
-        read(io.BytesIO(data.encode()), [{"$group": {"_id": {"$abs": "$v"}}}])
+@pytest.mark.parametrize("layout", ["lines.jsonl", "dump.bson"])
+@pytest.mark.parametrize("identify", [int, lambda number: ObjectId(f"{number:024}")])
+def test_an_error_in_a_grouping_names_the_document(layout, identify):
+    data = LAYOUTS[layout]([{"_id": identify(i), "v": "x" if i == 7 else i} for i in range(9)])
+    with pytest.raises(AggregationError, match=f"document _id .*{identify(7)}"):
+        read(io.BytesIO(data), [{"$group": {"_id": {"$abs": "$v"}}}])
 
 
 def test_documents_before_the_damage_come_first():

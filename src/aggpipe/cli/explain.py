@@ -24,5 +24,6 @@ def explain(analyze: bool, workers: int | None, scheduler: str | None, **given: 
     """
     job = Job.of(**given)
     with open_cluster(workers, scheduler) as cluster, Progress(job.source):
-        plan = api.explain(job.source, job.pipeline, analyze=analyze, **job.options_on(cluster))
+        options = job.options | {"cluster": cluster}
+        plan = api.explain(job.source, job.pipeline, analyze=analyze, **options)
     click.echo(visible(plan))

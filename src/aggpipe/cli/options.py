@@ -147,7 +147,3 @@ class Job:
         if collections:
             chosen["collections"] = _collections(collections)
         return cls(open_source(source, text.collection), text.specs, cast(RunOptions, chosen))
-
-    def options_on(self, cluster: object) -> RunOptions:
-        """Its options with a Dask client, if there is one."""
-        return cast(RunOptions, {**self.options, "cluster": cluster}) if cluster else self.options

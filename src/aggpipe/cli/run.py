@@ -40,6 +40,6 @@ def run(
     with (
         open_cluster(workers, scheduler) as cluster,
         Progress(job.source) as progress,
-        aggregate(job.source, job.pipeline, **job.options_on(cluster)) as results,
+        aggregate(job.source, job.pipeline, **job.options | {"cluster": cluster}) as results,
     ):
         destination.write(results, progress)

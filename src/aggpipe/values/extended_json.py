@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from base64 import b64decode
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from datetime import datetime
 from itertools import repeat
@@ -22,10 +22,7 @@ from aggpipe.values.types import (
     INT_MIN,
     LONG_MAX,
     LONG_MIN,
-    MISSING,
     Document,
-    Missing,
-    NoneType,
     Value,
     brief,
 )
@@ -95,7 +92,6 @@ _WRAPPERS: Final[dict[str, Callable[[Value], Value]]] = {
     **{name: _by_pymongo(name) for name in ("$timestamp", "$minKey", "$maxKey", "$undefined")},
 }
 _INVALID: Final = (TypeError, ValueError, KeyError, ArithmeticError, BSONError)
-_SETTLED: Final = frozenset({str, float, bool, NoneType, Missing})
 _MARKS: Final = frozenset({*_WRAPPERS, "$regex"})
 
 
@@ -154,7 +150,7 @@ def convert_fields(documents: Iterable[Document], fields: Collection[str] | None
                     raise error.locate(field=name) from None
 
 
-def _all_unwrapped(values: list[Document]) -> list[Value] | None:
+def all_unwrapped(values: list[Document]) -> list[Value] | None:
     """What documents stand for, if they are all the same wrapper and all valid."""
     name = next(iter(values[0]), "")
     if name not in _WRAPPERS or sum(map(len, values)) != len(values):
@@ -167,29 +163,6 @@ def _all_unwrapped(values: list[Document]) -> list[Value] | None:
     with suppress(*_INVALID):
         return list(map(_WRAPPERS[name], map(inner, values)))
     return None
-
-
-def _column(documents: Sequence[Document], name: str) -> list[Value] | None:
-    """The converted values of a field, if they are alike enough to be done in a few calls."""
-    values: list[Value] = list(map(dict.get, documents, repeat(name), repeat(MISSING)))
-    types = set(map(type, values))
-    if types == {dict} and (unwrapped := _all_unwrapped(values)):
-        for document, value in zip(documents, unwrapped):
-            document[name] = value
-        return unwrapped
-    fits = types == {int} and sum(map(abs, values)) <= LONG_MAX
-    return values if fits or types <= _SETTLED else None
-
-
-def convert_columns(
-    documents: Sequence[Document], fields: Collection[str] | None
-) -> dict[str, list[Value]]:
-    """Like `convert_fields`, but faster for many. Returns the fields that it extracted for that."""
-    columns = {name: found for name in fields or () if (found := _column(documents, name))}
-    others = None if fields is None else [name for name in fields if name not in columns]
-    if others != []:
-        convert_fields(documents, others)
-    return columns
 
 
 def converted_spec(spec: Value, depth: int = 1) -> Value:

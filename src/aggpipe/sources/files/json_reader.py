@@ -13,9 +13,10 @@ from typing import BinaryIO, Final, NoReturn
 
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError
 from aggpipe.memory.budget import format_size
+from aggpipe.sources.files.fields import convert_columns
 from aggpipe.sources.files.reader import TOO_LARGE, Block, Damage, Reader
 from aggpipe.values.canonical import too_deep
-from aggpipe.values.extended_json import convert_columns, convert_fields
+from aggpipe.values.extended_json import convert_fields
 from aggpipe.values.types import Document, brief
 
 MAX_DOCUMENT_TEXT: Final = 64 << 20  # 16 MB of BSON can be several times that as text

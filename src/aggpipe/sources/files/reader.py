@@ -7,7 +7,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import BinaryIO, Final, NamedTuple
 
 from aggpipe.memory.budget import WORKING_ROOM, Budget
-from aggpipe.values.types import Document, Value
+from aggpipe.sources.files.fields import Extracted
+from aggpipe.values.types import Document
 
 TOO_LARGE: Final = 10334
 
@@ -27,7 +28,7 @@ class Block(NamedTuple):
 
     documents: list[Document]
     nbytes: int  # about how much of the file they were
-    columns: Mapping[str, list[Value]] = {}  # fields that the reader has already extracted
+    columns: Mapping[str, Extracted] = {}  # fields that the reader has already extracted
 
 
 class Damage(Exception):
