@@ -18,6 +18,11 @@ if TYPE_CHECKING:
     from aggpipe.testing.backends import Backend
 
 
+def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
+    """Keeps pytest from compiling all of aggpipe anew, as it does a plugin's own packages."""
+    getattr(pluginmanager.rewrite_hook, "_must_rewrite", set()).discard("aggpipe")
+
+
 def pytest_addoption(parser: pytest.Parser) -> None:
     """Adds `--aggpipe-uri`."""
     parser.getgroup("aggpipe").addoption(

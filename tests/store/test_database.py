@@ -23,6 +23,7 @@ import aggpipe
 from aggpipe.query.predicates import FieldTest
 from aggpipe.store.cached import CHUNK_ROWS
 from aggpipe.store.changes import DocumentChange
+from aggpipe.store.searching import Search
 
 NO_CASE = Collation("en", strength=2)
 
@@ -174,6 +175,12 @@ def test_kept_columns_follow_every_kind_of_write(c):
     assert [row["n"] for row in before] == [a, b]
 
 
+def test_a_pipeline_may_be_text_with_options(c):
+    c.insert_one({"_id": 1})
+    text = "db.c.aggregate([{$set: {v: '$$v'}}], {let: {v: 2}, allowDiskUse: true})"
+    assert c.aggregate(text).to_list() == [{"_id": 1, "v": 2}]
+
+
 def test_a_failed_out_leaves_its_target(c):
     c.insert_many([{"_id": 1, "k": 1}, {"_id": 2, "k": 2}])
     c.create_index("k", unique=True)
@@ -205,6 +212,9 @@ def test_a_unique_key_is_looked_up_without_a_scan(c, monkeypatch, options, query
     monkeypatch.setattr(FieldTest.__base__, "matching_rows", noted)
     assert c.update_one(query, {"$set": {"x": 1}}).modified_count == 1
     assert (c.find_one(query)["x"], c.count_documents(query)) == (1, 1)
+    assert (
+        Search(c.source, {}).aggregate([{"$match": query}]).next()["x"] == 1
+    )  # as the server does
     assert set(sizes) == {1}
 
 

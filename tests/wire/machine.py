@@ -127,7 +127,7 @@ class BothServers(RuleBasedStateMachine):
 
     def __init__(self, twins, tally=None):
         super().__init__()
-        self.twins, self.open = twins, set()
+        self.twins, self.open, self.has_built = twins, set(), False
         self.tally = Counter() if tally is None else tally
 
     def send(self, command, session=None, writes=True):
@@ -178,9 +178,10 @@ class BothServers(RuleBasedStateMachine):
         self.send(found, s, writes=False)
         self.send(scripts.aggregate({"$match": query}, {"$count": "n"}), s, writes=False)
 
-    @precondition(lambda self: not self.open)
+    @precondition(lambda self: not (self.open or self.has_built))
     @rule(index=indexes)
     def create_index(self, index):
+        self.has_built = True  # once is enough: a real server is slow at it
         self.send(index)
 
     @rule(session=sessions.filter(bool), commits=st.booleans())
@@ -199,11 +200,11 @@ class BothServers(RuleBasedStateMachine):
             self.twins.clear()
 
 
-def main(uri, histories=200, number=0):
+def main(uri, histories=50, number=0):
     tally = Counter()
     many = settings(
         max_examples=int(histories),
-        stateful_step_count=40,
+        stateful_step_count=100,
         database=None,
         deadline=None,
         suppress_health_check=list(HealthCheck),

@@ -1,5 +1,6 @@
 """The test server's sockets, limits and refusals."""
 
+import datetime as dt
 import os
 import random
 import socket
@@ -16,6 +17,7 @@ from pathlib import Path
 
 import bson
 import pytest
+from freezegun import freeze_time
 from pymongo import CursorType, MongoClient, WriteConcern
 from pymongo.errors import ConnectionFailure, CursorNotFound, OperationFailure, WriteError
 
@@ -213,6 +215,17 @@ def test_ttl_indexes(db):
     db.c.insert_many([{"_id": n, "at": at} for n, at in enumerate(dates)])
     assert db.client.admin.command("setParameter", ttlMonitorSleepSecs=0)["was"] == 60
     assert db.c.distinct("_id") == [1, 3]
+
+
+def test_an_app_may_freeze_its_own_clock(db):
+    with freeze_time("2020-01-01"):
+        db.c.create_index("at", expireAfterSeconds=5)
+        db.c.insert_one({"at": dt.datetime.now()})
+        db.c.update_one({}, {"$currentDate": {"seen": True, "stamp": {"$type": "timestamp"}}})
+        found = db.c.find_one({"at": {"$lte": dt.datetime.now()}})
+    assert found["at"] == datetime(2020, 1, 1)
+    assert abs(found["stamp"].time - time.time()) < 600
+    assert abs(found["seen"].replace(tzinfo=UTC).timestamp() - time.time()) < 600
 
 
 def test_databases(db):

@@ -20,7 +20,7 @@ from aggpipe.memory.budget import Budget, parse_limit
 from aggpipe.plan.cursor import Cursor
 from aggpipe.plan.execution import Execution
 from aggpipe.plan.parsed import Parsed, current_time, scope_for
-from aggpipe.plan.text import pipeline_specs
+from aggpipe.plan.text import read_pipeline
 from aggpipe.sources.catalog import Collections
 from aggpipe.stages.catalog import Source
 from aggpipe.store import admin
@@ -47,9 +47,15 @@ Filter: TypeAlias = Mapping[str, Any]
 Changes: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 
-def run_pipeline(
+def run_pipeline(source: Source, pipeline: object, **options: Any) -> Cursor:
+    """Keywords win over the options in a pipeline's text."""
+    text = read_pipeline(pipeline)
+    return _run(source, text.specs, **{**text.options, **options})
+
+
+def _run(
     source: Source,
-    pipeline: object,
+    specs: Value,
     *,
     let: Mapping[str, Any] | None = None,
     collation: object = None,
@@ -59,12 +65,13 @@ def run_pipeline(
     js_memory_limit: int | str | None = None,
     allowDiskUse: bool = False,
     batchSize: int | None = None,
+    maxTimeMS: int | None = None,
     comment: object = None,
 ) -> Cursor:
-    """The last three are pymongo's keywords; its last two cannot change a result."""
+    """The last four are pymongo's keywords; the last three matter only to a server."""
     now = current_time()
     scope = scope_for(let, collation or source.default_collation(), now)
-    parsed = Parsed.of(pipeline_specs(pipeline), scope)
+    parsed = Parsed.of(specs, scope)
     spills = allow_disk_use or allowDiskUse
     budget = Budget(parse_limit(memory_limit), spills, js_time_limit, js_memory_limit)
     return Execution(parsed, Collections(source), budget, now=now).cursor()

@@ -25,7 +25,7 @@ from aggpipe.store.settings import full_collation, same_collation
 from aggpipe.values.collation import order_for
 from aggpipe.values.numbers import is_nan, to_float
 from aggpipe.values.order import BINARY, Order
-from aggpipe.values.paths import Path, as_position, dotted, follow_documents, with_value
+from aggpipe.values.paths import Path, as_position, dotted, with_value
 from aggpipe.values.specs import Options
 from aggpipe.values.types import (
     MISSING,
@@ -49,7 +49,7 @@ _LISTED: Final = (  # in the server's order
 )
 _OPTIONS: Final = (
     *_LISTED,
-    *("name", "collation", "v", "2dsphereIndexVersion"),
+    *("name", "collation", "v", "2dsphereIndexVersion", "dropDups", "ns"),
     *("weights", "default_language", "language_override", "textIndexVersion"),
 )
 _FILTER_OPERATORS: Final = (
@@ -170,6 +170,13 @@ class Index:
         identities = tuple(map(self.order.identity, values))
         return identities if len(identities) > 1 else identities[0]
 
+    def first_of(self, keys: list[Sequence[Value]]) -> Sequence[Value]:
+        """The key that comes first in the index."""
+        for place, way in reversed(list(enumerate(self.key.values()))):
+            descends = is_number(way) and BINARY.compare(way, 0) < 0
+            keys = sorted(keys, key=lambda values: self.order.key(values[place]), reverse=descends)
+        return keys[0]
+
     def duplicate(self, namespace: str, values: Sequence[Value]) -> DuplicateKeyError:
         return DuplicateKeyError.of(namespace, self.name, self.key, dict(zip(self.key, values)))
 
@@ -196,11 +203,14 @@ class Index:
         # Equal numbers may differ in type, which a filter can see.
         sees_types = "$type" in repr(self.spec["partialFilterExpression"])
         witness: Document = {}
-        for name, values in choices.items():
-            if len(values) == 1 and not (sees_types and type(values[0]) in (dict, *NUMBER_TYPES)):
-                witness = with_value(witness, tuple(name.split(".")), values[0])
-        given = all(follow_documents(witness, path) is not MISSING for path in self.filter.reads)
-        return given and self.filter.test(witness, Env())
+        for path in self.filter.reads:
+            values = choices.get(dotted(path), [])
+            if len(values) != 1 or (sees_types and type(values[0]) in (dict, *NUMBER_TYPES)):
+                return False
+            if path[0] in witness:  # the fields may match in different elements of one array
+                return False
+            witness = with_value(witness, path, values[0])
+        return self.filter.test(witness, Env())
 
 
 def _check_value(value: Value, path: Path, kind: Value) -> None:

@@ -126,18 +126,14 @@ class Search:
         self._sort = expand(self.scope, {"$sort": sort}) if sort and _NATURAL not in sort else ()
 
     def _source(self) -> Source:
-        storage = self.collection.storage
-        with storage.lock:
-            if self.collection.view():
-                return self.collection
-            found = storage.for_reading(self.collection.name).snapshot(
-                self._clauses, self.scope.order
-            )
-            indexes = self.collection.indexes()
-        batches: list[Column] = [batch for _, batch in found]
-        if self._backwards:
-            batches = [batch.like(batch.raw()[::-1]) for batch in reversed(batches)]
-        return Snapshot(batches, self.collection.description, indexes)
+        collection = self.collection
+        if not self._backwards:
+            return collection
+        with collection.storage.lock:
+            table = collection.storage.for_reading(collection.name).not_a_view()
+            found = table.snapshot(self._clauses, self.scope.order)
+            batches = [batch.like(batch.raw()[::-1]) for _, batch in reversed(found)]
+            return Snapshot(batches, collection.description, collection.indexes())
 
     def stages(self, skip: int = 0, limit: int = 0) -> Pipeline:
         """The search as a pipeline."""

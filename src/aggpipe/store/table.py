@@ -241,11 +241,14 @@ class Table:
         self.set_indexes([*self.indexes.values(), *added])
 
     def _build(self, index: Index) -> None:
+        duplicates = []
         for row, document in self.items() if index.unique or index.is_choosy else ():
             index.check(document)
             for key, values in index.entries(document).items() if index.unique else ():
                 if index.rows.setdefault(key, row) != row:
-                    raise index.duplicate(self.namespace, values)
+                    duplicates.append(values)
+        if duplicates:
+            raise index.duplicate(self.namespace, index.first_of(duplicates))
 
     def snapshot(self, clauses: Sequence[Predicate] = (), order: Order = BINARY) -> list[Rows]:
         """Row numbers and batches of all documents, or of fewer if an index rules some out."""

@@ -60,7 +60,7 @@ def _alone(schema: Document, keyword: str) -> Document:
             alone[name] = {key: {} for key in schema[name]}
     elif keyword == "additionalItems" and type(schema.get("items")) is list:
         alone["items"] = [{}] * len(schema["items"])
-    return alone  # type: ignore[return-value]
+    return alone
 
 
 def _rules(schema: Document, value: Value) -> list[Document]:

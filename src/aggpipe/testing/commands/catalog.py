@@ -52,7 +52,8 @@ def create(request: Request) -> Document:
 )
 def modify_collection(request: Request) -> Document:
     """Changes a validator, a view, or whether an index is hidden and when its documents expire."""
-    collection, reply = request.collection(), {}
+    collection = request.collection()
+    reply: Document = {}
     if "index" in request.options:
         spec = Options(
             request.options["index"], "'index'", (), ("name", "keyPattern", *_ALTERABLE_IN_INDEX)
