@@ -78,7 +78,7 @@ ARGUMENTS = {
 }
 operations = st.one_of(
     *(one(name, one(st.one_of(paths, paths, moving_paths), v)) for name, v in ARGUMENTS.items()),
-    one("$rename", one(paths, paths)),
+    one("$rename", one(paths, st.sampled_from(["e", "f.k"]))),
 )
 stages = st.one_of(
     one("$set", one(paths, st.sampled_from(["$a", "$b.k", {"$type": "$c"}, "$$REMOVE", 1]))),

@@ -302,6 +302,30 @@ SCRIPTS["write_counts"] = [
     ),
 ]
 
+SCRIPTS["changes_that_change_nothing"] = [
+    insert({"_id": 1, "n": 1, "nan": float("nan"), "l": [None], "e": []}),
+    *(
+        update({}, change)
+        for change in (
+            *({"$unset": {path: 1}} for path in ("l.0", "l.1", "l.$[]", "no")),
+            *(
+                {"$push": {"l": {"$each": [], **more}}}
+                for more in ({}, {"$sort": 1}, {"$slice": 1})
+            ),
+            {"$push": {"l": {"$each": [None], "$slice": 1}}},
+            {"$push": {"e": {"$each": [1], "$slice": 0}}},
+            *({name: {"n": 1}} for name in ("$set", "$mul", "$min", "$max", "$setOnInsert")),
+            *({"$inc": {path: 0}} for path in ("n", "nan")),
+            *({name: {"e": 1}} for name in ("$pop", "$pull")),
+            {"$addToSet": {"l": None}},
+            {"$bit": {"n": {"or": 1}}},
+            {"$rename": {"no": "n"}},
+            {"$set": {"nan": float("nan"), "l.0": None}},
+        )
+    ),
+    {"update": "c", "updates": [{"q": {}, "u": {"$currentDate": {"at": True}}}] * 20},
+]
+
 SCRIPTS["reads"] = [
     find(),
     {"count": "c"},

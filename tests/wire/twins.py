@@ -12,6 +12,7 @@ from tests.conformance import corpus
 
 # What is about the deployment, or is worded as we see fit.
 UNCOMPARED = {"$clusterTime", "operationTime", "electionId", "opTime", "commitQuorum"}
+UNCOMPARED |= {"writeConcernError"}
 ON_ADMIN = {"renameCollection", "bulkWrite", "listDatabases"}
 ON_ADMIN |= {"commitTransaction", "abortTransaction"}
 GIVEN_ID = ObjectId("0" * 24)

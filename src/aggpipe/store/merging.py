@@ -63,9 +63,10 @@ class Merger:
         update = parse_update({operator: new}, [], key, rule.scope) if operator else None
         if row is not None:
             old = table[row]
-            new = (
-                update.apply(old, ctx) if update else in_place_of(old, rule.combine(old, new, ctx))
-            )
+            if update:
+                new = update.apply(old, ctx).document
+            else:
+                new = in_place_of(old, rule.combine(old, new, ctx))
             table.replace(row, new, target.validate)
         elif rule.when_not_matched == "insert":
             new = update.upserted(ctx) if update else new

@@ -20,7 +20,7 @@ from aggpipe.store.errors import (
 from aggpipe.store.searching import Search
 from aggpipe.store.storage import Stored
 from aggpipe.store.table import Blocked, patiently, stamped
-from aggpipe.updates.forms import Whole, is_replacement, parse_update
+from aggpipe.updates.forms import is_replacement, parse_update
 from aggpipe.updates.operators import FEATURE_NOT_ALLOWED, clause_names
 from aggpipe.values.types import Document, Value
 
@@ -116,9 +116,8 @@ class Modify(Selection):
         for row in search.rows(0 if self.many else 1):
             if row not in done:
                 old = table[row]
-                new = update.apply(old, search.ctx)
-                changed = table.replace(row, new, collection.validate)
-                outcome.modified += changed or (isinstance(update, Whole) and new is not old)
+                new, counts = update.apply(old, search.ctx)
+                outcome.modified += table.replace(row, new, collection.validate) or counts
                 outcome.matched, outcome.old, outcome.new = outcome.matched + 1, old, table[row]
                 done.add(row)
         if self.upsert and not outcome.matched:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Final
+from typing import Final, NamedTuple
 
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError
 from aggpipe.expressions.env import NOW
@@ -22,6 +22,11 @@ IMMUTABLE_FIELD: Final = 66
 DOLLAR_FIELD: Final = 52
 
 
+class Updated(NamedTuple):
+    document: Document
+    counts: bool  # as a modification, even if it is stored as the same bytes
+
+
 class Update(ABC):
     """A change to the documents that a query finds. It never modifies the one it is given."""
 
@@ -29,13 +34,13 @@ class Update(ABC):
         self.query, self.scope = query, scope
 
     @abstractmethod
-    def apply(self, document: Document, ctx: Context, inserting: bool = False) -> Document:
+    def apply(self, document: Document, ctx: Context, inserting: bool = False) -> Updated:
         """The document after the update."""
 
     def upserted(self, ctx: Context) -> Document:
         """The document to insert when the query finds none."""
         seed = upsert_seed(self.query, self.scope, only_id=isinstance(self, Replacement))
-        return self.apply(seed, ctx, inserting=True)
+        return self.apply(seed, ctx, inserting=True).document
 
 
 def _id_changed(old: Document) -> AggregationError:
@@ -57,15 +62,16 @@ class Operators(Update):
     def _positions(self) -> Positions:
         return Positions(self.query, self.scope)
 
-    def apply(self, document: Document, ctx: Context, inserting: bool = False) -> Document:
+    def apply(self, document: Document, ctx: Context, inserting: bool = False) -> Updated:
         positional = self._tree.is_positional and not inserting
         position = self._positions.find(document) if positional else None
-        new = self._tree.apply(Occasion(document, ctx.env.variables[NOW], inserting, position))
+        occasion = Occasion(document, ctx.env.variables[NOW], inserting, position)
+        new = self._tree.apply(occasion)
         for name in new.keys() - document.keys():
             _refuse_dollar(name)
         if "_id" in document and ("_id" not in new or not identical(document["_id"], new["_id"])):
             raise _id_changed(document)
-        return new
+        return Updated(new, occasion.counts)
 
 
 def identical(one: Value, other: Value) -> bool:
@@ -89,10 +95,10 @@ class Whole(Update):
     def proposal(self, document: Document, ctx: Context) -> Document:
         """The new document, which may lack the `_id`."""
 
-    def apply(self, document: Document, ctx: Context, inserting: bool = False) -> Document:
-        """The very same object if the proposal is that to the letter; any other is a change."""
+    def apply(self, document: Document, ctx: Context, inserting: bool = False) -> Updated:
+        """It counts unless the proposal is the old document to the letter, `_id` and all."""
         new = self.proposal(document, ctx)
-        return document if identical(document, new) else in_place_of(document, new)
+        return Updated(in_place_of(document, new), not identical(document, new))
 
 
 class Replacement(Whole):

@@ -34,7 +34,7 @@ from aggpipe.values.types import (
 FEATURE_NOT_ALLOWED: Final = 224
 
 
-@dataclass(frozen=True)
+@dataclass
 class Occasion:
     """One application of an update."""
 
@@ -42,6 +42,12 @@ class Occasion:
     now: Value
     inserting: bool = False
     position: int | None = None  # of the array element that the query matched
+    counts: bool = False  # as a modification, even if the document comes out the same
+
+    def counted(self, value: Value) -> Value:
+        """The value, for a change that the server makes without comparing it with the old."""
+        self.counts = True
+        return value
 
 
 # `MISSING` stands for a field that is not there, before or after.
@@ -83,7 +89,7 @@ def parse_set_on_insert(value: Value, scope: Scope) -> Change:
 
 @update_operator("$unset")
 def parse_unset(ignored: Value, scope: Scope) -> Change:
-    return lambda old, occasion: MISSING
+    return lambda old, occasion: old if old is MISSING else occasion.counted(MISSING)
 
 
 @update_operator("$min")
@@ -102,7 +108,7 @@ def parse_current_date(spec: Value, scope: Scope) -> Change:
         return lambda old, occasion: next_timestamp()
     if type(spec) is not bool and spec != {"$type": "date"}:
         raise wrong_type(BAD_VALUE, "true, or a $type of 'date' or 'timestamp'", spec)
-    return lambda old, occasion: occasion.now
+    return lambda old, occasion: occasion.counted(occasion.now)
 
 
 def _arithmetic(combine: Callable[[list[Value]], Value], operand: Value, initial: Value) -> Change:
@@ -114,6 +120,8 @@ def _arithmetic(combine: Callable[[list[Value]], Value], operand: Value, initial
         new = combine([old, operand])
         if type(new) is float and {type(old), type(operand)} <= INTEGER_TYPES:
             raise AggregationError(BAD_VALUE, f"the result for {old} does not fit in 64 bits")
+        if type(new) is float and numbers.is_nan(new):
+            return occasion.counted(new)
         same = numbers.width_of(new) == numbers.width_of(old) and BINARY.equal(new, old)
         return old if same else new
 
@@ -237,7 +245,8 @@ def parse_push(spec: Value, scope: Scope) -> Change:
             sort(array)
         return array if keep is None else array[keep:] if keep < 0 else array[:keep]
 
-    return _on_array(edit, creates=True)
+    push = _on_array(edit, creates=True)
+    return (lambda old, on: on.counted(push(old, on))) if values or sort else push
 
 
 @update_operator("$pop")
