@@ -49,7 +49,10 @@ class Judge:
                 return "agree" if same_code else "agree, with another code", ours, first
             if "result" in ours and "Failed to optimize" in first.get("why", ""):
                 return "a constant that no document reaches fails there", ours, first
-            if "result" in ours and "error" in judging.outcome(_as_written, case).keys() & first.keys():
+            if (
+                "result" in ours
+                and "error" in judging.outcome(_as_written, case).keys() & first.keys()
+            ):
                 return "an earlier filter avoids an error", ours, first
             second = case | self._servers[1].run(case)
         except InvalidBSON:
@@ -71,7 +74,10 @@ def describe(case, ours, theirs):
     """The pipeline, and the first document that differs."""
     got, want = (o.get("result", [o.get("error"), o.get("why")]) for o in (ours, theirs))
     if "result" in ours and "result" in theirs:
-        extra, lacking = ([d for d in a if not any(corpus.same(d, e, case) for e in b)] for a, b in ((got, want), (want, got)))
+        extra, lacking = (
+            [d for d in a if not any(corpus.same(d, e, case) for e in b)]
+            for a, b in ((got, want), (want, got))
+        )
         got, want = (extra[:1], lacking[:1]) if extra or lacking else (got[:3], want[:3])
     lines = {"pipeline": [case["pipeline"], case.get("options")], "got": got, "want": want}
     return "\n".join(f"  {name} {corpus.dumps(value)[:1500]}" for name, value in lines.items())
@@ -85,7 +91,9 @@ def main():
     arguments = parser.parse_args()
     verdicts = Counter()
     with ExitStack() as stack:
-        uris = arguments.uris or [stack.enter_context(mongod.standalone(*o)).uri for o in ((), mongod.PLAIN)]
+        uris = arguments.uris or [
+            stack.enter_context(mongod.standalone(*o)).uri for o in ((), mongod.PLAIN)
+        ]
         judge = Judge(*uris)
         stack.callback(judge.close)
         for number, case in enumerate(generated(arguments.seed, arguments.cases)):

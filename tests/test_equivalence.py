@@ -11,13 +11,16 @@ from aggpipe.stages.context import Tuning
 from tests.conformance import corpus, judging
 from tests.generating import pipelines, values
 
-REFERENCE = Tuning(kernels=False, rewrites=False)
+REFERENCE = Tuning(few_rows=0, kernels=False, rewrites=False)
 seeds = st.integers(0, 2**32).map(random.Random)
 
 
 def case_of(rng, size):
     makers = [pipelines.pipeline_case, pipelines.expression_case, pipelines.query_case]
-    data = {"docs": values.documents(rng, size), "collections": {"other": values.documents(rng, 18)}}
+    data = {
+        "docs": values.documents(rng, size),
+        "collections": {"other": values.documents(rng, 18)},
+    }
     return data | rng.choice(makers)(rng)
 
 
@@ -25,7 +28,9 @@ def outcome(case, tuning, source=list, **options):
     def run(case):
         others = {"docs": case["docs"], **case["collections"]}
         options.update(case.get("options", {}), collections=others, tuning=tuning)
-        return {"result": list(aggpipe.aggregate(source(case["docs"]), case["pipeline"], **options))}
+        return {
+            "result": list(aggpipe.aggregate(source(case["docs"]), case["pipeline"], **options))
+        }
 
     return judging.outcome(run, case)
 
@@ -45,6 +50,13 @@ def stored(documents):
 def test_kernels_equal_the_scalar_path(rng):
     case = case_of(rng, 70)
     assert_same(case, outcome(case, replace(REFERENCE, kernels=True)), outcome(case, REFERENCE))
+
+
+@settings(max_examples=1000)
+@given(seeds)
+def test_the_path_for_few_documents_equals_the_general_one(rng):
+    case = case_of(rng, 8)
+    assert_same(case, outcome(case, Tuning()), outcome(case, Tuning(few_rows=0)))
 
 
 @settings(max_examples=300)

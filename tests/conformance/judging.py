@@ -2,14 +2,13 @@
 
 import re
 from functools import cache
-from pathlib import Path
 
 from pymongo.errors import OperationFailure
 
 import aggpipe
 from tests.conformance import corpus
+from tests.conformance.corpus import FOLDER
 
-FOLDER = Path(__file__).parent / "cases"
 FILES = sorted(path.stem for path in FOLDER.glob("*.jsonl"))
 
 # Where terms cancel or overflow on the way, the exact sum; docs/compatibility.md says why.

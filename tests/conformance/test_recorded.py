@@ -12,15 +12,9 @@ every_file = pytest.mark.parametrize("name", judging.FILES)
 # Each expression case is one document, so batches and buffers are the same under any setting.
 files_of_stages = pytest.mark.parametrize("name", sorted({*judging.FILES} - {"expressions"}))
 
-# The few codes that differ; docs/compatibility.md lists them.
-OTHER_CODES = set()
-
 
 def check(engine, cases):
-    exact = [case for case in cases if case["id"] not in OTHER_CODES]
-    assert judging.disagreements(engine, exact) == []
-    others = [case for case in cases if case["id"] in OTHER_CODES]
-    assert judging.disagreements(engine, others, codes=False) == []
+    assert judging.disagreements(engine, cases) == []
 
 
 def on_lists(name):
@@ -59,7 +53,7 @@ def test_on_a_generator_that_must_spill(name):
 @files_of_stages
 @pytest.mark.parametrize(
     "tuning",
-    [Tuning(batch_rows=1, column_rows=1), Tuning(batch_rows=160, column_rows=900)],
+    [Tuning(batch_rows=1, column_rows=1, few_rows=0), Tuning(batch_rows=160, column_rows=900)],
     ids=["one row", "read ahead"],
 )
 def test_at_other_batch_sizes(name, tuning):

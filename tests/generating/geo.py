@@ -179,7 +179,7 @@ def _as_join(rng, pipeline, make_point):
         near["query"] = {"$expr": {"$ne": ["$k", "$$k"]}}
     here = {"$arrayElemAt": [[make_point() for _ in range(3)], "$_id"]}
     join = {"from": "docs", "let": {"here": here, "k": "$k"}, "pipeline": pipeline, "as": "near"}
-    if rng.random() < 0.2:
+    if rng.random() < 0.05:
         join |= {"localField": "k", "foreignField": "k"}
     return [{"$match": {"_id": {"$lt": 3}}}, {"$sort": {"_id": 1}}, {"$lookup": join}]
 

@@ -30,7 +30,11 @@ def condition(rng, make, depth=2):
         lambda: {"$size": rng.randrange(3)},
         lambda: {"$mod": [rng.choice([2, -3, 2.5]), rng.randint(-1, 1)]},
         lambda: {"$regex": rng.choice(["^a", "P", Regex("é")]), "$options": rng.choice(["", "i"])},
-        lambda: {f"$bits{rng.choice(['All', 'Any'])}{rng.choice(['Set', 'Clear'])}": rng.choice([5, [0, 70]])},
+        lambda: {
+            f"$bits{rng.choice(['All', 'Any'])}{rng.choice(['Set', 'Clear'])}": rng.choice(
+                [5, [0, 70]]
+            )
+        },
     ]
     if depth:
         makers += [

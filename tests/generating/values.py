@@ -5,8 +5,31 @@ from datetime import datetime, timedelta
 
 from bson import Binary, Decimal128, Int64, MaxKey, MinKey, ObjectId, Regex, Timestamp
 
-WORDS = ["", "a", "b", "ab", "Apple", "apple", "a,b,,c", " pad ", "é", "Éclair", "日本", "😀ok", "12", "-3.5"]
-ZONES = ["UTC", "Europe/Berlin", "America/New_York", "Asia/Kolkata", "Australia/Lord_Howe", "+05:30", "-08"]
+WORDS = [
+    "",
+    "a",
+    "b",
+    "ab",
+    "Apple",
+    "apple",
+    "a,b,,c",
+    " pad ",
+    "é",
+    "Éclair",
+    "日本",
+    "😀ok",
+    "12",
+    "-3.5",
+]
+ZONES = [
+    "UTC",
+    "Europe/Berlin",
+    "America/New_York",
+    "Asia/Kolkata",
+    "Australia/Lord_Howe",
+    "+05:30",
+    "-08",
+]
 # Near the ends of months and years, and changes of the clocks.
 MOMENTS = [
     *(datetime(2024, 3, 10, 7), datetime(2024, 3, 31, 1), datetime(2024, 10, 27, 1)),
@@ -64,7 +87,16 @@ def rare(rng):
 
 
 def anything(rng, depth=2):
-    makers = [number, number, text, date, decimal, rare, lambda _: None, lambda _: rng.random() < 0.5]
+    makers = [
+        number,
+        number,
+        text,
+        date,
+        decimal,
+        rare,
+        lambda _: None,
+        lambda _: rng.random() < 0.5,
+    ]
     if depth:
         inner = lambda rng: anything(rng, depth - 1)  # noqa: E731
         nested = lambda rng: {name: inner(rng) for name in rng.sample("pq0", rng.randrange(3))}  # noqa: E731

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, Final, TypeAlias
 
@@ -17,7 +17,10 @@ from aggpipe.expressions.env import Env
 from aggpipe.expressions.nodes import Expression, Node
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
+from aggpipe.values.order import Order
 from aggpipe.values.types import Value, brief
+
+Reduce: TypeAlias = Callable[[Order, list[Value]], Value]
 
 
 class Groups:
@@ -25,6 +28,7 @@ class Groups:
 
     def __init__(self, ids: Rows, count: int) -> None:
         self.ids, self.count = ids, count
+        self.shared: dict[Hashable, Any] = {}  # work that several accumulators would each do
 
     def take(self, rows: Rows) -> Groups:
         return Groups(self.ids.take(rows), self.count)
@@ -90,12 +94,16 @@ class Aggregate(Node):
         argument: Expression,
         make: Callable[[Env], Accumulator],
         setting: Expression | None = None,
+        reduce: Reduce | None = None,
         **details: Any,
     ) -> None:
-        """`setting` is computed once for each group, from its `_id`. Windows read the `details`."""
+        """`setting` is computed once for each group, from its `_id`. Windows read the `details`.
+
+        `reduce` gives one group's result from all its values, where that is simple to do.
+        """
         super().__init__(argument, *([setting] if setting else []))
         self.argument, self.make, self.setting, self.details = argument, make, setting, details
-        self.reads = argument.reads
+        self.reads, self.reduce = argument.reads, reduce
 
 
 AggregateParser: TypeAlias = Callable[[Value, Scope], Aggregate]

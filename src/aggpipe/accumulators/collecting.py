@@ -14,10 +14,11 @@ from aggpipe.columns.combine import nullish
 from aggpipe.columns.keys import KeyTable, first_rows
 from aggpipe.columns.typed import Numbers
 from aggpipe.expressions.operators.objects import document
+from aggpipe.expressions.operators.sets import distinct_values
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.values.order import BINARY, Order
-from aggpipe.values.types import Document, Value, is_nullish
+from aggpipe.values.types import MISSING, Document, Value, is_nullish
 
 
 class Push(Keeping):
@@ -41,16 +42,26 @@ class AddToSet(Push):
         return first_rows(KeyTable(2, self._order).ids([Numbers(groups.ids), values]), 0)
 
 
+def _present(order: Order, values: list[Value]) -> list[Value]:
+    return [value for value in values if value is not MISSING]
+
+
+def _distinct(order: Order, values: list[Value]) -> list[Value]:
+    return list(distinct_values(order, _present(order, values)).values())
+
+
 @accumulator("$push")
 def parse_push(spec: Value, scope: Scope) -> Aggregate:
     """An array of all the values."""
-    return Aggregate(parse_expression(spec, scope), lambda _: Push())
+    return Aggregate(parse_expression(spec, scope), lambda _: Push(), reduce=_present)
 
 
 @accumulator("$addToSet")
 def parse_add_to_set(spec: Value, scope: Scope) -> Aggregate:
     """An array of the distinct values."""
-    return Aggregate(parse_expression(spec, scope), lambda _: AddToSet(scope.order))
+    return Aggregate(
+        parse_expression(spec, scope), lambda _: AddToSet(scope.order), reduce=_distinct
+    )
 
 
 def merged(order: Order, values: list[Value]) -> Document:

@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from aggpipe.accumulators.base import Accumulator, Groups
-from aggpipe.columns.arrays import Arrays
+from aggpipe.columns.arrays import MAX_MEAN_LENGTH, Arrays
 from aggpipe.columns.base import Column, Constant
 from aggpipe.expressions.declare import ANY_NUMBER, function, summary_of
 from aggpipe.values.order import Order
 from aggpipe.values.types import Value
-
-_MAX_MEAN_LENGTH = 64  # longer arrays are as quick one at a time, and need no copy
 
 
 def declare_over_array(
@@ -26,7 +24,7 @@ def declare_over_array(
         arrays = columns[0].view(Arrays) if len(columns) == 1 else None
         if arrays is None or isinstance(columns[0], Constant):
             return None
-        if not 0 < arrays.lengths.sum() <= _MAX_MEAN_LENGTH * arrays.size:
+        if not 0 < arrays.lengths.sum() <= MAX_MEAN_LENGTH * arrays.size:
             return None
         state = make(order)
         state.update(arrays.elements, Groups(arrays.owners, arrays.size))

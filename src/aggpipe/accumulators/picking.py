@@ -9,7 +9,7 @@ from typing import Final
 
 import numpy as np
 
-from aggpipe.accumulators.base import Aggregate, Groups, accumulator, grown
+from aggpipe.accumulators.base import Aggregate, Groups, Reduce, accumulator, grown
 from aggpipe.accumulators.keeping import Keeping
 from aggpipe.accumulators.over_arrays import declare_over_array
 from aggpipe.columns.arrays import Arrays
@@ -30,7 +30,15 @@ from aggpipe.expressions.scope import Scope
 from aggpipe.values.numbers import as_long
 from aggpipe.values.order import Order
 from aggpipe.values.specs import Options
-from aggpipe.values.types import LONG_MAX, Document, Value, is_nullish, is_number, wrong_type
+from aggpipe.values.types import (
+    LONG_MAX,
+    Document,
+    Value,
+    is_nullish,
+    is_number,
+    or_null,
+    wrong_type,
+)
 
 
 @dataclass(frozen=True)
@@ -108,11 +116,33 @@ class PickOne(Keeping):
         return interleave([(filled, picked), (empty, Constant(None, len(empty)))], kept.size)
 
 
+def _place_in_run(ids: Rows) -> Rows:
+    numbers = np.arange(len(ids))
+    return numbers - np.maximum.accumulate(numbers * run_starts([ids]))
+
+
 class PickSeveral(Keeping):
     def __init__(self, preference: Preference) -> None:
         super().__init__(nullish if preference.skips_null else None)
         self._preference = preference
-        self._limits, self._count = np.zeros(0, np.int64), 0
+        self._limits, self._seen, self._count = np.zeros(0, np.int64), np.zeros(0, np.int64), 0
+
+    def update(self, values: Column, groups: Groups) -> None:
+        if self._preference is FIRST:  # a group that is full needs no more values computed
+            self._seen = grown(self._seen, groups.count)
+            rows = (
+                self._places(groups.ids) + self._seen[groups.ids] < self._limits[groups.ids]
+            ).nonzero()[0]
+            groups.add_sizes(self._seen)
+            values, groups = values.take(rows), groups.take(rows)
+        super().update(values, groups)
+
+    @staticmethod
+    def _places(ids: Rows) -> Rows:
+        """How many earlier rows are of the same group."""
+        rows, places = sorted_rows([ids]), np.empty(len(ids), np.intp)
+        places[rows] = _place_in_run(ids[rows])
+        return places
 
     def start(self, settings: Column) -> None:
         first, self._count = self._count, self._count + settings.size
@@ -123,9 +153,8 @@ class PickSeveral(Keeping):
     def sift(self, values: Column, groups: Groups) -> Rows:
         rows = sorted_rows([groups.ids, *self._preference.ranks(values)])
         step = -1 if self._preference.from_end else 1
-        ids, numbers = groups.ids[rows][::step], np.arange(len(rows))
-        place_in_group = numbers - np.maximum.accumulate(numbers * run_starts([ids]))
-        return rows[(place_in_group < self._limits[ids])[::step]]
+        ids = groups.ids[rows][::step]
+        return rows[(_place_in_run(ids) < self._limits[ids])[::step]]
 
     def results(self, kept: Arrays) -> Column:
         return Arrays.of(self._preference.output(kept.elements), kept.lengths)
@@ -156,12 +185,14 @@ declare_over_array("$min", smallest, lambda order: PickOne(_extreme(order, large
 declare_over_array("$max", largest, lambda order: PickOne(_extreme(order, largest=True)))
 
 
-def _picking(argument: Expression, preference: Preference, n: Expression | None) -> Aggregate:
+def _picking(
+    argument: Expression, preference: Preference, n: Expression | None, reduce: Reduce | None = None
+) -> Aggregate:
     if n is not None and n.is_constant:
         check_n(n.value({}, Env()))
     kind = PickOne if n is None else PickSeveral
-    aggregate = Aggregate(argument, lambda _: kind(preference), n, preference=preference)
-    aggregate.reads_first_only = preference is FIRST and n is None
+    aggregate = Aggregate(argument, lambda _: kind(preference), n, reduce, preference=preference)
+    aggregate.reads_first_only = preference is FIRST
     return aggregate
 
 
@@ -175,9 +206,12 @@ def _declare(
     """Declares the accumulators `name` and `nameN`, and the expression `nameN`."""
     arguments = Named({"n": 5787906, "input": 5787907}, not_object=not_object, unknown=5787901)
 
+    def pick_one(order: Order, values: list[Value]) -> Value:
+        return or_null(next(iter(pick(order, values, 1)), None))
+
     @accumulator(name, f"The {which} value.")
     def parse_one(spec: Value, scope: Scope) -> Aggregate:
-        return _picking(parse_expression(spec, scope), preference(scope.order), None)
+        return _picking(parse_expression(spec, scope), preference(scope.order), None, pick_one)
 
     @accumulator(f"{name}N", f"The `n` {which} values.")
     def parse_several(spec: Value, scope: Scope) -> Aggregate:

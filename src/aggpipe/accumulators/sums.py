@@ -43,7 +43,7 @@ def exact_parts(doubles: Array) -> Iterator[Array]:
 
 
 def is_tame(doubles: Array) -> bool:
-    return bool(-_TAME < doubles.min(initial=0.0) and doubles.max(initial=0.0) < _TAME)
+    return bool(doubles.min(initial=0.0) > -_TAME and doubles.max(initial=0.0) < _TAME)
 
 
 def two_sum(left: Array, right: Array) -> tuple[Array, Array]:
@@ -144,10 +144,12 @@ class Sum(Accumulator):
     def _add_doubles(self, doubles: Array, groups: Groups) -> None:
         index, places, length = groups.local
         high, low = self._high[index], self._low[index]
-        for part in exact_parts(doubles):
-            high, lost = two_sum(
-                high, np.bincount(places, part, length) if length > 1 else part.sum()
-            )
+        if id(doubles) not in groups.shared:  # as with $sum and $avg of one field
+            parts = exact_parts(doubles)
+            sums = [np.bincount(places, p, length) if length > 1 else p.sum() for p in parts]
+            groups.shared[id(doubles)] = sums, doubles
+        for part in groups.shared[id(doubles)][0]:
+            high, lost = two_sum(high, part)
             low = low + lost
         self._high[index], self._low[index] = two_sum(high, low)
 
@@ -238,6 +240,8 @@ def total_of(order: Order, values: list[Value]) -> Value:
 
 def mean_of(order: Order, values: list[Value]) -> Value:
     """The mean of the numbers; other values are ignored."""
+    if values and set(map(type, values)) <= {int, float} and sum(map(abs, values)) < INT_MAX:
+        return (math.fsum(values) + 0.0) / len(values)
     return Total(values).mean()
 
 
@@ -248,13 +252,13 @@ declare_over_array("$avg", mean_of, lambda _: Sum(mean=True))
 @accumulator("$sum")
 def parse_sum(spec: Value, scope: Scope) -> Aggregate:
     """The sum of the numbers."""
-    return Aggregate(parse_expression(spec, scope), lambda _: Sum())
+    return Aggregate(parse_expression(spec, scope), lambda _: Sum(), reduce=total_of)
 
 
 @accumulator("$avg")
 def parse_avg(spec: Value, scope: Scope) -> Aggregate:
     """The mean of the numbers."""
-    return Aggregate(parse_expression(spec, scope), lambda _: Sum(mean=True))
+    return Aggregate(parse_expression(spec, scope), lambda _: Sum(mean=True), reduce=mean_of)
 
 
 @accumulator("$count")
@@ -262,4 +266,4 @@ def parse_count(spec: Value, scope: Scope) -> Aggregate:
     """The number of documents."""
     if spec != {}:
         raise AggregationError(TYPE_MISMATCH, "takes no argument: write {$count: {}}")
-    return Aggregate(Literal(1), lambda _: Sum())
+    return Aggregate(Literal(1), lambda _: Sum(), reduce=total_of)

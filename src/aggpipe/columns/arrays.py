@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import iadd
-from typing import Self
+from typing import Final, Self
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from aggpipe.columns.chained import Chained
 from aggpipe.columns.typed import int_array, mask_of
 from aggpipe.lazy import lazy
 from aggpipe.values.types import Value
+
+# Longer arrays are as quick one at a time, and listing their elements would take much memory.
+MAX_MEAN_LENGTH: Final = 64
 
 
 def spans(starts: Array, lengths: Array) -> Rows:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Final
 
 import numpy as np
 
-from aggpipe.columns.arrays import Arrays
+from aggpipe.columns.arrays import MAX_MEAN_LENGTH, Arrays
 from aggpipe.columns.base import Column, Constant, Mask, Objects, Rows
 from aggpipe.columns.chained import Chained
 from aggpipe.columns.coded import Coded, repetitive
@@ -15,6 +16,8 @@ from aggpipe.columns.patched import Patched
 from aggpipe.columns.typed import ABSENT, NULL, Booleans, Dates, Numbers, Tagged, mask_of
 from aggpipe.values.paths import Path, follow, follow_documents, with_value
 from aggpipe.values.types import MISSING, NULLISH_TYPES, Missing, is_true, or_null
+
+_FEW_ROWS: Final = 16
 
 
 def _join_records(records: Sequence[Record]) -> Record | None:
@@ -83,11 +86,34 @@ def read_path(documents: Column, path: Path, through_arrays: bool = True) -> Col
     """The values of `$a.b`. With `through_arrays=False` an array on the way gives missing."""
     for depth, name in enumerate(path):
         if list in documents.types:
+            if through_arrays and (inside := _through_arrays(documents, path[depth:])) is not None:
+                return inside
             step = follow if through_arrays else follow_documents
             found = [step(value, path[depth:]) for value in documents.values()]
             return Objects(found, borrowed=documents.borrowed)
         documents = documents.field(name)
     return documents
+
+
+def _through_arrays(column: Column, path: Path) -> Column | None:
+    """The values at a path in the elements of arrays, for all elements at once."""
+    arrays = (
+        None if column.size < _FEW_ROWS or isinstance(column, Constant) else column.view(Arrays)
+    )
+    if arrays is None or not 0 < arrays.lengths.sum() <= MAX_MEAN_LENGTH * arrays.size:
+        return None
+    if list in arrays.elements.types:
+        return None
+    found = read_path(arrays.elements, path)
+    if arrays.loose is not None and list in found.types:
+        return None
+    kept = ~nullish(found, missing_only=True)
+    if arrays.loose is not None:
+        kept |= arrays.loose[arrays.owners]
+    if kept.all():
+        return Arrays.of(found, arrays.lengths, arrays.loose)
+    lengths = np.bincount(arrays.owners[kept], minlength=arrays.size)
+    return Arrays.of(found.take(kept.nonzero()[0]), lengths, arrays.loose)
 
 
 def write_path(documents: Column, path: Path, values: Column, in_place: bool = False) -> Column:

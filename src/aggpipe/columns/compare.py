@@ -67,9 +67,16 @@ def _type_rank(column: Tagged) -> Any:
     return ~np.maximum(column.tags, NULL - 1)
 
 
-def _compare_datetimes(relation: Relation, left: Column, bound: Constant, of_gaps: bool) -> Mask | None:
+def _compare_datetimes(
+    relation: Relation, left: Column, bound: Constant, of_gaps: bool
+) -> Mask | None:
     """Compares datetime objects as they are, which is faster than converting them to be used once."""
-    if type(bound.value) is not datetime or left.resident or left.has_cached(Dates) or isinstance(left, Dates):
+    if (
+        type(bound.value) is not datetime
+        or left.resident
+        or left.has_cached(Dates)
+        or isinstance(left, Dates)
+    ):
         return None
     if datetime not in left.types or not left.types <= NULLISH_TYPES | {datetime}:
         return None

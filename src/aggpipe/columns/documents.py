@@ -6,15 +6,16 @@ from collections.abc import Collection, Sequence
 from itertools import repeat
 from typing import Final
 
-from aggpipe.columns.base import DOCUMENTS_ONLY, Column, Constant, Rows
+from aggpipe.columns.base import DOCUMENTS_ONLY, Column, Constant, Rows, Taken, is_stretch
 from aggpipe.columns.typed import Dates, Numbers
-from aggpipe.values.canonical import as_reference
+from aggpipe.values.canonical import as_reference, exported
 from aggpipe.values.size import POINTER
 from aggpipe.values.types import MISSING, Document, Missing, Value
 
 _MAX_LAYERS: Final = 24  # of changes on top of one another, before the dicts are built
 _MAX_CARRIED: Final = 8
 _MANY_ROWS: Final = 256
+_MAX_SHAPES: Final = 256
 
 
 def _fill(documents: list[Document], name: str, column: Column, values: list[Value]) -> None:
@@ -24,6 +25,12 @@ def _fill(documents: list[Document], name: str, column: Column, values: list[Val
         for document, value in zip(documents, values):
             if value is MISSING:
                 del document[name]
+
+
+def _handy(column: Column) -> Column:
+    """Making numbers anew is quicker than finding the old ones all over memory."""
+    scattered = isinstance(column, Taken) and column.resident and not is_stretch(column.rows)
+    return (scattered and column.view(Numbers)) or column
 
 
 class _Documents(Column):
@@ -55,7 +62,7 @@ class Record(_Documents):
         return self._build([column.values() for column in self.fields.values()])
 
     def exported(self, depth: int = 1) -> list[Value]:
-        documents = self._build([column.exported(depth + 1) for column in self.fields.values()])
+        documents = self._build([_handy(part).exported(depth + 1) for part in self.fields.values()])
         is_reference = depth > 1 and "$ref" in self.fields
         return list(map(as_reference, documents)) if is_reference else documents
 
@@ -96,7 +103,7 @@ class Extended(_Documents):
 
     def exported(self, depth: int = 1) -> list[Value]:
         record = self._as_record()
-        return super().exported(depth) if record is None else record.exported(depth)
+        return exported(self.raw(), depth, own=True) if record is None else record.exported(depth)
 
     def take(self, rows: Rows) -> Column:
         fields = {name: column.take(rows) for name, column in self.changes.fields.items()}
@@ -134,10 +141,11 @@ class Selected(_Documents):
         """The same documents as columns, if no field order has to be looked up."""
         if not self.keep:
             return None
-        self.base.prefetch(list(self.names))
-        fields = {name: self.base.field(name) for name in self.names}
-        fields = {name: column for name, column in fields.items() if column.types != {Missing}}
-        return Record(fields, self.size) if len(fields) < 2 else None
+        names = list(self.names) if len(self.names) < 2 else _common_order(self.base, self.names)
+        if names is None:
+            return None
+        self.base.prefetch(names)
+        return Record({name: self.base.field(name) for name in names}, self.size)
 
     def raw(self) -> list[Value]:
         names = self.names
@@ -153,7 +161,7 @@ class Selected(_Documents):
 
     def exported(self, depth: int = 1) -> list[Value]:
         record = self.as_record()
-        return super().exported(depth) if record is None else record.exported(depth)
+        return exported(self.raw(), depth, own=True) if record is None else record.exported(depth)
 
     def take(self, rows: Rows) -> Column:
         return Selected(self.base.take(rows), self.names, self.keep)
@@ -184,6 +192,27 @@ class Selected(_Documents):
     def nbytes(self) -> int:
         carried = POINTER * self.size * len(self._carried) if self.borrowed else 0
         return super().nbytes() + carried
+
+
+def _shapes(documents: Column) -> set[tuple[str, ...]] | None:
+    """The lists of field names that occur, unless there are too many."""
+    if documents.types != DOCUMENTS_ONLY:
+        return None
+    shapes = set(map(tuple, documents.raw()))
+    return shapes if len(shapes) <= _MAX_SHAPES else None
+
+
+def _common_order(documents: Column, names: frozenset[str]) -> list[str] | None:
+    """Those of the fields that occur, in an order that all documents share, if that is known."""
+    if not documents.resident:
+        return None
+    whole = documents.source if isinstance(documents, Taken) else documents
+    if not (shapes := whole.remember(_shapes)):
+        return None
+    orders = {tuple(filter(names.__contains__, shape)) for shape in shapes}
+    longest = max(orders, key=len)
+    agree = all(order == tuple(filter(order.__contains__, longest)) for order in orders)
+    return list(longest) if agree else None
 
 
 class Annotated(_Documents):

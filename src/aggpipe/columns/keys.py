@@ -13,7 +13,7 @@ from typing import Any, Final
 
 import numpy as np
 
-from aggpipe.columns.base import Array, Column, Constant, Rows
+from aggpipe.columns.base import Array, Column, Constant, Mask, Rows
 from aggpipe.columns.coded import look_up, repetitive
 from aggpipe.columns.patched import patched
 from aggpipe.columns.typed import EXACT_IN_DOUBLE, Numbers, int_array
@@ -66,29 +66,32 @@ class Interner:
         self._rows_seen += column.size
         if (coded := repetitive(column)) is not None:
             known = self._by_hashing(coded.dictionary, add=False)
-            ids = known.take(coded.codes)
-            if add and known.min() == UNKNOWN:
-                self._complete(ids, column, add)
-            return ids
+            if not add or known.min() != UNKNOWN:
+                return known.take(coded.codes)
+            return self._through(known.copy(), coded.codes, coded, add)
         numbers = mostly.numbers if (mostly := patched(column)) else column.view(Numbers)
         slots = None if numbers is None else self._slots_of(numbers)
         if numbers is None or slots is None:
             return self._by_hashing(column, add)
-        ids = self._slots.take(slots)
-        if numbers.gaps is not None:
-            ids[numbers.gaps] = UNKNOWN
-        new = self._complete(ids, mostly or numbers, add)
-        if numbers.gaps is not None:
-            new = new[~numbers.gaps[new]]
-        self._slots[slots[new]] = ids[new]
-        return ids
+        return self._through(self._slots, slots, mostly or numbers, add, numbers.gaps)
 
-    def _complete(self, ids: Rows, column: Column, add: bool) -> Rows:
-        """Fills in the ids that a shortcut did not know, and returns their rows."""
-        rows = (ids == UNKNOWN).nonzero()[0]
-        if len(rows):
-            ids[rows] = self._by_hashing(column.take(rows), add)
-        return rows
+    def _through(
+        self, cache: Rows, slots: Rows, column: Column, add: bool, slotless: Mask | None = None
+    ) -> Rows:
+        """The ids from each row's slot in a cache, which learns from one row what it lacks."""
+        ids = cache.take(slots)
+        if slotless is None and ids.min() != UNKNOWN:
+            return ids
+        rows = (ids == UNKNOWN if slotless is None else (ids == UNKNOWN) & ~slotless).nonzero()[0]
+        empty = slots[rows]
+        cache[empty[::-1]] = rows[::-1]  # the last assignment to a slot stands
+        firsts = rows[cache[empty] == rows]
+        cache[empty] = UNKNOWN
+        asked = firsts if slotless is None else np.sort(np.append(firsts, slotless.nonzero()[0]))
+        ids[asked] = self._by_hashing(column.take(asked), add)
+        cache[slots[firsts]] = ids[firsts]
+        ids[rows] = cache[empty]
+        return ids
 
     def _by_hashing(self, column: Column, add: bool) -> Rows:
         keys = identities(column, self._order)

@@ -32,7 +32,11 @@ class Patched(View):
     @classmethod
     def over(cls, numbers: Numbers, rows: Rows, values: list[Value]) -> Self:
         """The numbers with other values in some rows."""
-        data, tags, odd = numbers.data.copy(), numbers.row_tags().copy(), np.zeros(len(numbers), bool)
+        data, tags, odd = (
+            numbers.data.copy(),
+            numbers.row_tags().copy(),
+            np.zeros(len(numbers), bool),
+        )
         data[rows], tags[rows] = 0, [ABSENT if value is MISSING else NULL for value in values]
         odd[rows] = [not is_nullish(value) for value in values]
         return cls(Numbers(data, tags), odd, Objects([v for v in values if not is_nullish(v)]))

@@ -12,11 +12,11 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import count
-from typing import Final, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
-from aggpipe.columns.arrays import Arrays
+from aggpipe.columns.arrays import MAX_MEAN_LENGTH, Arrays
 from aggpipe.columns.base import Array, Column, Objects, Rows, V, View
 from aggpipe.columns.chained import Chained
 from aggpipe.columns.coded import CODABLE, Coded, look_up
@@ -29,8 +29,6 @@ from aggpipe.values.types import Opaque, Value
 # `Objects` stands for the values themselves.
 Habits: TypeAlias = dict[str | type[Column], "Habits"]
 Fetch: TypeAlias = Callable[[Rows], Objects]
-
-_MAX_MEAN_LENGTH: Final = 64  # longer arrays are listed only if they must be
 
 
 class Foreseen(Column):
@@ -149,7 +147,7 @@ class _Elements(_Reader):
         arrays = Arrays.read(part)
         self._lengths.append(arrays.lengths)
         self._loose.append(np.zeros(part.size, np.bool_) if arrays.loose is None else arrays.loose)
-        if arrays.lengths.sum() > _MAX_MEAN_LENGTH * part.size:
+        if arrays.lengths.sum() > MAX_MEAN_LENGTH * part.size:
             return False
         self._elements = self._elements or _reader_for(arrays.elements, self._habits, self._size)
         return self._elements.add(arrays.elements)

@@ -221,7 +221,9 @@ class Dates(Tagged):
     def raw(self) -> list[Value]:
         items: list[Value] = self.data.view("M8[ms]").tolist()
         if self.gaps is not None:
-            for row, tag in zip(self.gaps.nonzero()[0].tolist(), self.row_tags()[self.gaps].tolist()):
+            for row, tag in zip(
+                self.gaps.nonzero()[0].tolist(), self.row_tags()[self.gaps].tolist()
+            ):
                 items[row] = _GAPS[tag]
         return items
 

@@ -35,6 +35,7 @@ class Traits:
     stops_at_null: bool = False  # arguments after a null or missing one are not computed
     collated: bool = False  # takes the `Order` before its arguments
     spends: bool = False  # takes the `Env` before its arguments, to account for a large result
+    constants_last: bool = False  # the server moves them there, and it shows in the result
     pure: bool = True
     can_raise: bool = True
 
@@ -50,6 +51,8 @@ class Call(Expression):
         self, name: str, body: Body, traits: Traits, arguments: Sequence[Expression], order: Order
     ) -> None:
         super().__init__(*arguments)
+        if traits.constants_last:
+            arguments = sorted(arguments, key=lambda argument: argument.is_constant)
         self.name, self.traits, self.arguments = name, traits, arguments
         self.pure &= traits.pure
         self.can_raise |= traits.can_raise

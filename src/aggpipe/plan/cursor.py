@@ -12,41 +12,54 @@ from aggpipe.values.types import Document
 Pages: TypeAlias = Generator[list[Document], None, None]
 
 
-def _lent(pages: Pages, current: list[list[Document]]) -> Pages:
-    """The pages, each noted while it is being read."""
-    with closing(pages):
-        for page in pages:
-            current[:] = [page]
-            yield page
+class _Reading:
+    """Where a cursor is. It does not refer to the cursor, so dropping that ends the run at once."""
+
+    def __init__(self) -> None:
+        self.page: list[Document] = []
+        self.failure: Exception | None = None
+
+    def follow(self, pages: Pages) -> Pages:
+        with closing(pages):
+            try:
+                for self.page in pages:
+                    yield self.page
+            except Exception as error:
+                self.failure = error
+                raise
 
 
 class Cursor(Iterator[Document]):
-    """A lazy iterator of result documents. Closing or dropping it frees all that the run holds."""
+    """A lazy iterator of result documents. Closing or dropping it frees all that the run holds.
+
+    If the run fails, every later read raises the same error, so it never looks like the end.
+    """
 
     def __init__(self, pages: Pages) -> None:
-        self._current: list[list[Document]] = []
-        self._pages = _lent(pages, self._current)
+        self._reading = _Reading()
+        self._pages = self._reading.follow(pages)
         self._documents = chain.from_iterable(self._pages)
 
     def __iter__(self) -> Iterator[Document]:  # type: ignore[override]
+        if self._reading.failure:
+            raise self._reading.failure
         return self._documents  # a loop over this makes no Python call for each document
 
     def __next__(self) -> Document:
-        return next(self._documents)
+        return next(iter(self))
 
     def next(self) -> Document:
         """The next document; raises StopIteration at the end."""
-        return next(self._documents)
+        return next(iter(self))
 
     def to_list(self, length: int | None = None) -> list[Document]:
         """The remaining documents, or at most `length` of them."""
-        return list(islice(self._documents, length))
+        return list(self if length is None else islice(self, length))
 
     def close(self) -> None:
         """Stops the run. Its reservations, spill files and server cursors are released."""
         self._pages.close()
-        for page in self._current:
-            page.clear()
+        self._reading.page.clear()
 
     def __enter__(self) -> Self:
         return self

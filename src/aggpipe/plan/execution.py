@@ -10,6 +10,7 @@ from aggpipe.expressions.env import NOW
 from aggpipe.memory.budget import Budget
 from aggpipe.plan.cursor import Cursor, Pages
 from aggpipe.plan.explain import render
+from aggpipe.plan.few import run_on_few
 from aggpipe.plan.parsed import Parsed, bounded_nesting, current_time
 from aggpipe.stages.base import EVERYTHING
 from aggpipe.stages.catalog import Catalog
@@ -47,16 +48,19 @@ class Execution:
 
     def pages(self) -> Pages:
         """The results as lists of documents for the caller to keep."""
+        with bounded_nesting(), closing(self.run):
+            if (results := run_on_few(self.stages, self.run)) is not None:
+                yield self.run.catalog.primary.decode(results)
+            else:
+                yield from self._exported()
+
+    def _exported(self) -> Pages:
         ctx, rows = self.run.context("output"), self.run.tuning.batch_rows
 
         def export(batch: Column) -> list[Document]:
             return self.run.catalog.primary.decode(batch.exported())
 
-        with (
-            bounded_nesting(),
-            closing(self.run),
-            closing(execute(self.stages, self.run)) as batches,
-        ):
+        with closing(execute(self.stages, self.run)) as batches:
             for batch in batches:
                 for part in slices(batch, rows):
                     yield from ctx.compute(export, part)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import Final
 
 from aggpipe.errors import OVERFLOW, AggregationError
 from aggpipe.expressions.env import NOW, Env
@@ -17,7 +19,12 @@ from aggpipe.stages.base import Pipeline
 from aggpipe.stages.parser import parse_pipeline
 from aggpipe.values.canonical import canonical
 from aggpipe.values.collation import order_for
+from aggpipe.values.encoding import to_bson
+from aggpipe.values.order import BINARY
 from aggpipe.values.types import Document, Value, wrong_type
+
+_MAX_RECENT: Final = 256
+_MAX_CACHED_BYTES: Final = 4096
 
 
 @contextmanager
@@ -69,6 +76,27 @@ class Parsed:
     @classmethod
     def of(cls, specs: Value, scope: Scope) -> Parsed:
         """`specs` must be canonical. It is rewritten unless the scope forbids folding."""
+        if (key := _cache_key(specs, scope)) and (known := _recent.get(key)):
+            return known
         with bounded_nesting():
             stages = parse_pipeline(specs, scope)
-            return cls(specs, scope, optimise(stages) if scope.fold else stages)
+            parsed = cls(specs, scope, optimise(stages) if scope.fold else stages)
+        if key:
+            if len(_recent) >= _MAX_RECENT:
+                _recent.clear()
+            _recent[key] = parsed
+        return parsed
+
+
+_recent: Final[dict[bytes, Parsed]] = {}  # apps run the same few pipelines again and again
+
+
+def _cache_key(specs: Value, scope: Scope) -> bytes | None:
+    """None for a pipeline that is long, holds Python objects or depends on its scope."""
+    if scope.order is not BINARY or scope.variables or not scope.fold or scope.unbound is not None:
+        return None
+    try:
+        short = len(to_bson({"": specs})) <= _MAX_CACHED_BYTES
+    except AggregationError:
+        return None
+    return pickle.dumps(specs) if short else None  # which, unlike BSON, tells a UUID from a Binary

@@ -56,6 +56,9 @@ class SequenceSource(Source):
             yield from _checked(last, start)
             start, size = end, max(size, min(4 * size, largest))
 
+    def few(self, limit: int) -> list[Any] | None:
+        return list(self.documents) if len(self.documents) <= limit else None
+
     def _slice(self, start: int, end: int) -> Column:
         items = self.documents[start:end]
         return _held(items if type(items) is list else list(items))

@@ -27,6 +27,10 @@ class Source(ABC):
     def read(self, needs: Needs, ctx: Context) -> Batches:
         """All its documents, with at least the fields that are needed."""
 
+    def few(self, limit: int) -> list[Value] | None:
+        """All its items, as they are, if they are at hand and no more than `limit`."""
+        return None
+
     def attach(self, scope: Scope, run: Run) -> None:  # noqa: B027  (most sources need neither)
         """Tells it of the run that is about to plan with it."""
 
@@ -101,7 +105,8 @@ class MergeRule:
         """Refuses a result that does not have one value for each field of the key."""
         for path in paths:
             if is_nullish(value := follow(document, path)) or type(value) is list:
-                raise wrong_type(51132, "a single value", value, f"the 'on' field {dotted(path)!r}")
+                code = 51185 if type(value) is list else 51132
+                raise wrong_type(code, "a single value", value, f"the 'on' field {dotted(path)!r}")
 
 
 class Target(Protocol):

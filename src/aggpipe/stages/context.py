@@ -28,6 +28,7 @@ class Tuning:
 
     batch_rows: int = 2048  # Python objects are read while they are still in the CPU's cache
     column_rows: int = 32768  # columns that are already arrays go faster in larger batches
+    few_rows: int = 32  # so few documents go faster with no columns at all
     kernels: bool = True
     rewrites: bool = True
 

@@ -96,7 +96,7 @@ class _Densifier:
                 if not is_nullish(value := follow_documents(document, stage.field)):
                     self._check(value)
                     partition, highest = self._partition_of(document, value), value
-                    yield from self._fill(partition, value)
+                    yield from self._fill(partition, value, document)
                     if BINARY.equal(partition.following, value):
                         partition.following = stage.after(value)
                 yield document
@@ -125,22 +125,30 @@ class _Densifier:
         if identity not in self._partitions:
             if self._lowest is None or stage.bounds == "partition":
                 self._lowest = value
-            fields: Document = {}
-            for path, part in zip(stage.partition_fields, values):
-                fields = with_value(fields, path, part)
+            fields = self._partition_fields(document)
             self._partitions[identity] = _Partition(fields, self._lowest)
             self._held.grow(_DOCUMENT_BYTES + deep_size([fields]))
         return self._partitions[identity]
 
-    def _fill(self, partition: _Partition, end: Value) -> Iterator[Document]:
-        """Documents for the values on the grid that are below `end`."""
+    def _partition_fields(self, document: Document) -> Document:
+        fields: Document = {}
+        for path in self._stage.partition_fields:
+            fields = with_value(fields, path, follow_documents(document, path))
+        return fields
+
+    def _fill(
+        self, partition: _Partition, end: Value, following: Document | None = None
+    ) -> Iterator[Document]:
+        """Documents for the values on the grid that are below `end`, in the style of the next."""
+        fields = None if following else partition.fields
         if self._limit is not None and BINARY.compare(self._limit, end) < 0:
             end = self._limit
         while BINARY.compare(value := partition.following, end) < 0:
             self._generated += 1
             if self._generated > MAX_GENERATED:
                 raise self._too_many(self._stage.steps_between(value, end))
-            yield with_value(partition.fields, self._stage.field, value)
+            fields = fields or self._partition_fields(following or {})
+            yield with_value(fields, self._stage.field, value)
             partition.following = self._stage.after(value)
 
     def _too_many(self, remaining: float) -> AggregationError:

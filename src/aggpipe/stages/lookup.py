@@ -19,6 +19,7 @@ from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
 from aggpipe.stages.base import EVERYTHING, Needs, Optimiser, Pipeline, Stage, Transform, needs_of
 from aggpipe.stages.context import Context
+from aggpipe.stages.geo_near import GeoNear
 from aggpipe.stages.joining.correlation import JoinPlan, plan_join
 from aggpipe.stages.joining.keys import Keys
 from aggpipe.stages.joining.segments import Segments
@@ -141,6 +142,8 @@ def parse_lookup(spec: Value, scope: Scope) -> Stage:
     pipeline = parse_inner_pipeline(
         options.get("pipeline", []), collection, inner, "$lookup", 51047
     )
+    if local and pipeline and isinstance(pipeline[0], GeoNear):
+        raise AggregationError(40603, "$geoNear must come first, so it cannot follow 'localField'")
     return Lookup(
         collection=collection,
         target=parse_path(target),

@@ -92,7 +92,9 @@ def _without_overwritten(stages: Pipeline, scope: Scope) -> Pipeline:
         return stages
     if stages[0].generates or stages[0].leads:
         return stages
-    start = next(n for n, s in enumerate(stages) if any(s.origin((name,)) != (name,) for name in unread))
+    start = next(
+        n for n, s in enumerate(stages) if any(s.origin((name,)) != (name,) for name in unread)
+    )
     (unset,) = expand(scope, {"$unset": unread})
     return *stages[:start], unset.like(stages[start]), *stages[start:]
 

@@ -35,18 +35,20 @@ class Reshape(Transform):
         return computed_part(self.tree)
 
     @lazy
-    def _paths(self) -> dict[Expression, str]:
+    def paths(self) -> dict[Expression, str]:
+        """Each expression, and the field that it sets."""
         return {leaf: dotted(path) for path, leaf in leaves(self.tree) if leaf}
 
     @lazy
-    def _names_fields(self) -> bool:
-        return any(leaf is None for _, leaf in leaves(self.tree))
+    def picks(self) -> bool:
+        """Whether it keeps or drops fields by name."""
+        return self.keep or any(leaf is None for _, leaf in leaves(self.tree))
 
     def note(self) -> str:
         return "drops unused fields" if self.added else ""
 
     def nodes(self) -> Sequence[Node]:
-        return list(self._paths)
+        return list(self.paths)
 
     def needs(self, later: Needs) -> Needs:
         if self.added:
@@ -74,7 +76,9 @@ class Reshape(Transform):
         return replace(self, tree=tree, spec={operator: fields})
 
     def keeps(self) -> list[Path]:
-        return [path for path, leaf in leaves(self.tree) if self.keep and (not leaf or len(path) > 1)]
+        return [
+            path for path, leaf in leaves(self.tree) if self.keep and (not leaf or len(path) > 1)
+        ]
 
     def origin(self, path: Path) -> Path | None:
         if not path:
@@ -93,11 +97,11 @@ class Reshape(Transform):
             try:
                 return expression.evaluate(frame)
             except AggregationError as error:
-                error.locate(field=self._paths[expression])
+                error.locate(field=self.paths[expression])
                 raise
 
         batch.prefetch(top_names(self.reads))
-        if self.keep or self._names_fields:
+        if self.picks:
             batch = pick(batch, self.tree, self.keep)
         return (assign(batch, self.computed, evaluate),)
 

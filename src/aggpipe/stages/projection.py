@@ -39,7 +39,7 @@ def pick(documents: Column, tree: Tree, keep: bool) -> Column:
         if inner.types == {dict}:
             changes[name] = pick(inner, branch, keep)
         else:
-            changes[name] = Objects([_pick_from(value, branch, keep) for value in inner.values()])
+            changes[name] = Objects([pick_from(value, branch, keep) for value in inner.values()])
     if keep:
         return with_fields(select(documents, [*named, *branches]), changes, in_place=True)
     return with_fields(
@@ -47,9 +47,9 @@ def pick(documents: Column, tree: Tree, keep: bool) -> Column:
     )
 
 
-def _pick_from(value: Value, tree: Tree, keep: bool) -> Value:
+def pick_from(value: Value, tree: Tree, keep: bool) -> Value:
     if type(value) is list:
-        picked = [_pick_from(element, tree, keep) for element in value]
+        picked = [pick_from(element, tree, keep) for element in value]
         if keep and computed_part(tree):  # each will become a document of computed fields
             return list(map(or_null, picked))
         return [element for element in picked if element is not MISSING]
@@ -58,7 +58,7 @@ def _pick_from(value: Value, tree: Tree, keep: bool) -> Value:
     result = {}
     for name, item in value.items():
         if isinstance(branch := tree.get(name), dict):
-            item = _pick_from(item, branch, keep)
+            item = pick_from(item, branch, keep)
         elif (name in tree and branch is None) != keep:
             continue
         if item is not MISSING:
@@ -82,16 +82,16 @@ def _assign_inside(inner: Column, tree: Tree, evaluate: Callable[[Expression], C
         return assign(inner if dict in inner.types else Record({}, inner.size), tree, evaluate)
     expressions = [leaf for _, leaf in leaves(tree) if leaf]
     rows = zip(inner.values(), *(evaluate(expression).values() for expression in expressions))
-    return Objects([_assign_to(old, tree, dict(zip(expressions, new))) for old, *new in rows])
+    return Objects([assign_to(old, tree, dict(zip(expressions, new))) for old, *new in rows])
 
 
-def _assign_to(value: Value, tree: Tree, computed: dict[Expression, Value]) -> Value:
+def assign_to(value: Value, tree: Tree, computed: dict[Expression, Value]) -> Value:
     if type(value) is list:
-        return [_assign_to(element, tree, computed) for element in value]
+        return [assign_to(element, tree, computed) for element in value]
     result = value.copy() if type(known(value)) is dict else {}
     for name, node in tree.items():
         if isinstance(node, dict):
-            result[name] = _assign_to(result.get(name), node, computed)
+            result[name] = assign_to(result.get(name), node, computed)
         elif node and computed[node] is MISSING:
             result.pop(name, None)
         elif node:

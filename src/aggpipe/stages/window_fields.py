@@ -177,7 +177,7 @@ def parse_fill(spec: Value, scope: Scope) -> Pipeline:
         if type(how) is not dict or len(how.keys() & {"method", "value"}) != 1 or len(how) > 1:
             code = (
                 6050201
-                if type(how) is dict and how.keys() >= {"method", "value"} or how == {}
+                if (type(how) is dict and how.keys() >= {"method", "value"}) or how == {}
                 else 6050200
             )
             raise wrong_type(code, "an object with either 'method' or 'value'", how, repr(name))

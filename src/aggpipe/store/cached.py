@@ -60,6 +60,11 @@ class Snapshot(Source):
         for batch in self._batches:
             yield from slices(batch, ctx.tuning.column_rows)
 
+    def few(self, limit: int) -> list[Document] | None:
+        if sum(batch.size for batch in self._batches) > limit:
+            return None
+        return [document for batch in self._batches for document in batch.raw()]
+
     def indexes(self) -> Sequence[Document]:
         return self._indexes
 

@@ -6,8 +6,9 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
-from itertools import chain
-from operator import attrgetter
+from functools import reduce
+from itertools import accumulate, chain, pairwise
+from operator import iadd
 from typing import Final
 from uuid import UUID
 
@@ -18,7 +19,7 @@ from bson.datetime_ms import DatetimeMS
 from aggpipe.errors import BAD_VALUE, OVERFLOW, AggregationError
 from aggpipe.values.dates import from_millis, to_millis
 from aggpipe.values.decimals import pack
-from aggpipe.values.types import LONG_MAX, LONG_MIN, TYPE_NAMES, Opaque, Value, brief
+from aggpipe.values.types import LONG_MAX, LONG_MIN, TYPE_NAMES, Document, Opaque, Value, brief
 
 MAX_DEPTH: Final = 200
 MAX_VALUES: Final = 50_000_000  # in one document, counting a shared part each time it appears
@@ -30,6 +31,11 @@ _SETTLED_TYPES: Final = (ATOM_TYPES | {Opaque}) - {int, Int64}
 
 # Copying counts the values it meets. Past this many it checks the whole shape, once.
 _UNCHECKED_VALUES: Final = 100_000
+# Working a level at a time pays for many values, and is safe while they are not too many or deep.
+_MANY_VALUES: Final = 32
+_VALUES_TOGETHER: Final = 1_000_000
+_LEVELS_TOGETHER: Final = 6
+_NESTED_FIELDS: Final = 32
 
 _READERS: Final[tuple[tuple[type | tuple[type, ...], Callable[[Value], Value]], ...]] = (
     (Mapping, dict),
@@ -175,13 +181,72 @@ def canonical(value: object, field: str = "") -> Value:
     return copier.inward(value, field, 1)
 
 
-def exported(values: Sequence[Value], depth: int = 1) -> list[Value]:
-    """Deep copies for the caller to keep and change. `depth` is 1 for whole documents."""
+def _exported_singly(values: Sequence[Value], depth: int) -> list[Value]:
     copier, copies = _Copier(), []
     for value in values:
         copier.start(value)
         copies.append(copier.outward(value, depth))
     return copies
+
+
+def exported(values: list[Value], depth: int = 1, own: bool = False) -> list[Value]:
+    """Deep copies for the caller to keep and change; the same list if nothing needs copying.
+
+    `depth` is 1 for whole documents. With `own`, documents in the list need no copy themselves.
+    Values that are alike are copied a level at a time, at C speed.
+    """
+    if len(values) < _MANY_VALUES or depth > _LEVELS_TOGETHER:
+        return _exported_singly(values, depth)
+    types = set(map(type, values))
+    if not (others := types - ATOM_TYPES):
+        return values
+    if len(others) > 1 or (kind := others.pop()) not in (dict, list, datetime):
+        return _exported_singly(values, depth)
+    alike = values if len(types) == 1 else [value for value in values if type(value) is kind]
+    if kind is datetime:
+        return values if _have_whole_millis(alike) else _exported_singly(values, depth)
+    if sum(map(len, alike)) > _VALUES_TOGETHER:
+        return _exported_singly(values, depth)
+    copies = (
+        _exported_arrays(alike, depth) if kind is list else _exported_objects(alike, depth, own)
+    )
+    if alike is values:
+        return copies
+    following = iter(copies).__next__
+    return [following() if type(value) is kind else value for value in values]
+
+
+def _exported_arrays(arrays: list[list[Value]], depth: int) -> list[Value]:
+    elements: list[Value] = reduce(iadd, arrays, [])
+    if (copies := exported(elements, depth + 1)) is elements:
+        return list(map(list.copy, arrays))
+    bounds = pairwise(accumulate(map(len, arrays), initial=0))
+    return [copies[start:end] for start, end in bounds]
+
+
+def _exported_objects(documents: list[Document], depth: int, own: bool) -> list[Value]:
+    sample = documents[:: len(documents) // 8 + 1]
+    names = {name for d in sample for name, value in d.items() if type(value) not in ATOM_TYPES}
+    if len(names) > _NESTED_FIELDS or (depth > 1 and any("$ref" in d for d in documents)):
+        return _exported_singly(documents, depth)
+    copies, nested = documents if own else list(map(dict.copy, documents)), []
+    for name in names:  # they are taken out, so that one pass can show the rest to be plain
+        holders = [copy for copy in copies if name in copy]
+        nested.append((name, holders, [holder[name] for holder in holders]))
+        for holder in holders:
+            holder[name] = None
+    if not ATOM_TYPES.issuperset(map(type, chain.from_iterable(map(dict.values, copies)))):
+        for copy in copies:
+            if not ATOM_TYPES.issuperset(map(type, copy.values())):
+                copy.update(_exported_singly([copy], depth)[0])
+    for name, holders, values in nested:
+        for holder, value in zip(holders, exported(values, depth + 1)):
+            holder[name] = value
+    return copies
+
+
+def _have_whole_millis(dates: Sequence[datetime]) -> bool:
+    return not [date for date in dates if date.microsecond % 1000 or date.tzinfo]
 
 
 def are_canonical(values: Sequence[Value], types: frozenset[type], levels: int = 5) -> bool:
@@ -199,13 +264,10 @@ def are_canonical(values: Sequence[Value], types: frozenset[type], levels: int =
     for integers in of_type(int), of_type(Int64):
         if integers and not (min(integers) >= LONG_MIN and max(integers) <= LONG_MAX):
             return False
-    dates = of_type(datetime)
-    if any(map(attrgetter("tzinfo"), dates)) or any(
-        micros % 1000 for micros in set(map(attrgetter("microsecond"), dates))
-    ):
+    if not _have_whole_millis(of_type(datetime)):
         return False
     documents, arrays = of_type(dict), of_type(list)
-    if sum(map(len, documents)) + sum(map(len, arrays)) > 10 * _UNCHECKED_VALUES:
+    if sum(map(len, documents)) + sum(map(len, arrays)) > _VALUES_TOGETHER:
         return False
     if not set(map(type, chain.from_iterable(documents))) <= {str}:
         return False

@@ -28,7 +28,7 @@ def element_at(column: Column, indices: Column) -> Column | None:
     index = indices.value if isinstance(indices, Constant) else None
     if arrays is None or type(index) is not int or abs(index) >= 2**31:
         return None
-    if arrays.lengths.sum() > 16 * arrays.size:  # listing all elements would cost more
+    if arrays.listed is None and arrays.lengths.sum() > 16 * arrays.size:  # that would cost more
         return None
     positions = arrays.lengths + index if index < 0 else np.full(arrays.size, index)
     inside = (positions >= 0) & (positions < arrays.lengths)

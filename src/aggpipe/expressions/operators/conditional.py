@@ -12,7 +12,7 @@ from aggpipe.columns.typed import Booleans
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.declare import ANY_NUMBER, Named, function, positional, syntax
 from aggpipe.expressions.env import Env, Frame
-from aggpipe.expressions.nodes import Expression
+from aggpipe.expressions.nodes import Expression, Literal
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.values.specs import Options
@@ -43,16 +43,24 @@ class Junction(Expression):
         return Booleans(result)
 
 
+def _junction(spec: Value, scope: Scope, decisive: bool) -> Expression:
+    """As on the server, a constant that settles the result does so wherever it stands."""
+    operands = positional(spec, scope, ANY_NUMBER)
+    if any(isinstance(o, Literal) and is_true(o.constant) is decisive for o in operands):
+        return Literal(decisive)
+    return Junction(operands, decisive)
+
+
 @syntax("$and", vectorised=True)
 def parse_and(spec: Value, scope: Scope) -> Expression:
     """Whether every value is true."""
-    return Junction(positional(spec, scope, ANY_NUMBER), decisive=False)
+    return _junction(spec, scope, decisive=False)
 
 
 @syntax("$or", vectorised=True)
 def parse_or(spec: Value, scope: Scope) -> Expression:
     """Whether any value is true."""
-    return Junction(positional(spec, scope, ANY_NUMBER), decisive=True)
+    return _junction(spec, scope, decisive=True)
 
 
 @function("$not", 1, can_raise=False, kernel=lambda column: Booleans(~truths(column)))

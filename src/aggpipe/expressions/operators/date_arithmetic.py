@@ -43,8 +43,10 @@ def _declare_shift(name: str, sign: int, summary: str) -> None:
         required, {"timezone": "UTC"}, checks=_CHECKS, not_object=5166400, unknown=5166401
     )
 
-    @function(name, arguments, summary=summary, kernel=kernels.add(sign))
-    def shift(start: Value, unit: Value, amount: Value, timezone: Value) -> Value:
+    @function(name, arguments, summary=summary, kernel=kernels.add(sign), stops_at_null=True)
+    def shift(
+        start: Value, unit: Value = None, amount: Value = None, timezone: Value = None
+    ) -> Value:
         if is_nullish(start) or is_nullish(unit):
             return None
         _unit(unit)
@@ -70,8 +72,14 @@ _DIFFERENCE = Named(
 )
 
 
-@function("$dateDiff", _DIFFERENCE, kernel=kernels.difference)
-def difference(start: Value, end: Value, unit: Value, timezone: Value, first_day: Value) -> Value:
+@function("$dateDiff", _DIFFERENCE, kernel=kernels.difference, stops_at_null=True)
+def difference(
+    start: Value,
+    end: Value = None,
+    unit: Value = None,
+    timezone: Value = None,
+    first_day: Value = None,
+) -> Value:
     """How many boundaries of a unit of time lie between two dates."""
     if is_nullish(start) or is_nullish(end) or is_nullish(unit):
         return None
@@ -92,16 +100,19 @@ _TRUNCATE = Named(
 )
 
 
-@function("$dateTrunc", _TRUNCATE, kernel=kernels.truncate)
-def truncate(date: Value, unit: Value, size: Value, timezone: Value, first_day: Value) -> Value:
+@function("$dateTrunc", _TRUNCATE, kernel=kernels.truncate, stops_at_null=True)
+def truncate(
+    date: Value,
+    unit: Value = None,
+    size: Value = None,
+    timezone: Value = None,
+    first_day: Value = None,
+) -> Value:
     """The start of the period that holds a date."""
-    if is_nullish(date) or is_nullish(unit):
+    if is_nullish(date) or is_nullish(unit) or is_nullish(size):
         return None
-    _unit(unit)
-    if is_nullish(size):
-        return None
-    count = _bin_size(size)
-    if (week_start := _week_start(unit, first_day)) is None or (zone := zone_of(timezone)) is None:
+    count, week_start = _bin_size(size), _week_start(_unit(unit), first_day)
+    if week_start is None or (zone := zone_of(timezone)) is None:
         return None
     millis = instant(date, 5439012, "'date'")
     return from_millis(calendar.truncate(millis, unit, count, zone, week_start))

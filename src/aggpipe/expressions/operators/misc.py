@@ -109,9 +109,20 @@ def timestamp_increment(value: Value) -> Int64:
 
 
 _HASHED_TYPES: Final = {
-    **{"minKey": -1, "null": 5, "string": 15, "object": 20, "array": 25, "binData": 30},
-    **{"objectId": 35, "bool": 40, "date": 45, "timestamp": 47, "regex": 50, "javascript": 60},
-    **{"javascriptWithScope": 65, "maxKey": 127},
+    "minKey": -1,
+    "null": 5,
+    "string": 15,
+    "object": 20,
+    "array": 25,
+    "binData": 30,
+    "objectId": 35,
+    "bool": 40,
+    "date": 45,
+    "timestamp": 47,
+    "regex": 50,
+    "javascript": 60,
+    "javascriptWithScope": 65,
+    "maxKey": 127,
 }
 
 

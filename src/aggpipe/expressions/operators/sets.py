@@ -35,7 +35,7 @@ def _all_arrays(operands: Iterable[Value], code: int) -> bool:
     return all(not is_nullish(o) and array(o, code, "each operand") is o for o in operands)
 
 
-@function("$setUnion", ANY_NUMBER, collated=True, stops_at_null=True)
+@function("$setUnion", ANY_NUMBER, collated=True, stops_at_null=True, constants_last=True)
 def union(order: Order, *operands: Value) -> list[Value] | None:
     """The values in any of the arrays."""
     if not _all_arrays(operands, 17043):
@@ -43,7 +43,7 @@ def union(order: Order, *operands: Value) -> list[Value] | None:
     return sorted(distinct_values(order, chain.from_iterable(operands)).values(), key=order.key)
 
 
-@function("$setIntersection", ANY_NUMBER, collated=True, stops_at_null=True)
+@function("$setIntersection", ANY_NUMBER, collated=True, stops_at_null=True, constants_last=True)
 def intersection(order: Order, *operands: Value) -> list[Value] | None:
     """The values in all of the arrays."""
     if not _all_arrays(operands, 17047):

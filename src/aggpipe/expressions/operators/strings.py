@@ -117,8 +117,8 @@ def substring_by_bytes(value: Value, start: Value, length: Value) -> str:
     """Part of a string, by UTF-8 bytes."""
     data = utf8(_as_text(value))
     for bound, code, what in (start, 16034, "the start"), (length, 16035, "the length"):
-        if not is_number(bound) or type(bound) is Decimal128:
-            raise wrong_type(code, "an int, a long or a double", bound, what)
+        if not is_number(bound):
+            raise wrong_type(code, "a number", bound, what)
     first = coerce_long(start)
     if first < 0:
         raise wrong_type(50752, "zero or more", start, "the start")

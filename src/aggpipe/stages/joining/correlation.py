@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from aggpipe.expressions.calls import Call
 from aggpipe.expressions.env import METADATA, NOW
@@ -13,7 +13,7 @@ from aggpipe.query.predicates import Holds, Predicate
 from aggpipe.stages.base import Pipeline
 from aggpipe.stages.geo_near import GeoNear
 from aggpipe.stages.joining.keys import ElementKeys, ExpressionKeys, FieldKeys, KeyReader
-from aggpipe.stages.joining.nearby import split_for_join
+from aggpipe.stages.joining.nearby import Nearby, Survey
 from aggpipe.stages.match import Match
 from aggpipe.values.paths import Path
 from aggpipe.values.types import Value
@@ -34,8 +34,9 @@ def is_correlated(node: Node) -> bool:
 def plan_join(stages: Pipeline, fields: tuple[Path, Path] | None) -> JoinPlan:
     """`fields` are `localField` and `foreignField`, which apply before the stages."""
     if stages and isinstance(near := stages[0], GeoNear) and is_correlated(near.summary()):
-        survey, search = split_for_join(near, has_keys=bool(fields))
-        return replace(plan_join((), fields), once=(survey,), each=(search, *stages[1:]))
+        survey = Survey(near=near, spec=near.spec, label=near.label)
+        search = Nearby(survey=survey, spec=near.spec, label=near.label)
+        return JoinPlan((survey,), None, None, (search, *stages[1:]))
     if fields:
         local, foreign = FieldKeys(fields[0], foreign=False), FieldKeys(fields[1], foreign=True)
         leading = 1 if stages and (stages[0].generates or stages[0].leads) else 0

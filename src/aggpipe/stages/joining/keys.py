@@ -55,7 +55,10 @@ class FieldKeys(KeyReader):
     def keys(self, frame: Frame) -> Keys:
         column = plain_path(frame.documents, self.path)
         if column is not None and list not in column.types:
-            return Keys(np.arange(frame.size), [missing_as_null(column) if self._missing_is_null else column])
+            return Keys(
+                np.arange(frame.size),
+                [missing_as_null(column) if self._missing_is_null else column],
+            )
         return several_keys(select(frame.documents, self.path[:1]).values(), self.of_document)
 
 

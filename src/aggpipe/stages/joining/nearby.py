@@ -25,7 +25,7 @@ class _Surveyed:
     """What a `Survey` leaves for the searches of one run."""
 
     stage: GeoNear  # over the foreign collection
-    documents: Column | None = None
+    documents: Column
     located: dict[bool, Located] = field(default_factory=dict)  # on the sphere, or not
 
 
@@ -33,12 +33,11 @@ class _Surveyed:
 class Survey(Operator):
     """The part that runs once.
 
-    With `holds`, it keeps the foreign documents itself, and gives the join one empty one. So the
-    join does not pair every local document with all of them.
+    It keeps the foreign documents itself, and gives the join one empty one. So the join does not
+    pair every local document with all of them.
     """
 
     near: GeoNear
-    holds: bool
     bound: GeoNear | None = None
     leads = True
 
@@ -64,10 +63,6 @@ class Survey(Operator):
 
     def run(self, batches: Batches, ctx: Context) -> Batches:
         assert self.bound is not None
-        surveyed = ctx.run.resources[self.near] = _Surveyed(self.bound)
-        if not self.holds:
-            yield from batches
-            return
         held, kept = ctx.reserve(), []
         ctx.run.on_close.append(partial(held.resize, 0))
         for batch in batches:
@@ -75,7 +70,7 @@ class Survey(Operator):
             for part in ctx.compute(matching, batch) if self.filters else [batch]:
                 kept.append(part.compacted())
                 held.grow(kept[-1].nbytes())
-        surveyed.documents = concatenate(kept)
+        ctx.run.resources[self.near] = _Surveyed(self.bound, concatenate(kept))
         yield Objects([{}])
 
 
@@ -97,9 +92,6 @@ class Nearby(Operator):
     def run(self, batches: Batches, ctx: Context) -> Batches:
         surveyed: _Surveyed = ctx.run.resources[self.survey.near]
         near = surveyed.stage
-        if surveyed.documents is None:
-            yield from near.run(batches, ctx)
-            return
         request = near.request(ctx.env)
         if (located := surveyed.located.get(request.spherical)) is None:
             located = locate(surveyed.documents, near.key or (), request.spherical)
@@ -115,9 +107,3 @@ class Nearby(Operator):
         if len(found.places):
             results = near.finished(near.rows(located, found), found.distances / request.unit)
             yield from slices(results, ctx.tuning.batch_rows)
-
-
-def split_for_join(near: GeoNear, has_keys: bool) -> tuple[Stage, Stage]:
-    """The stage that runs once, and the one for each document. Keys already narrow the search."""
-    survey = Survey(near=near, holds=not has_keys, spec=near.spec, label=near.label)
-    return survey, Nearby(survey=survey, spec=near.spec, label=near.label)

@@ -128,7 +128,7 @@ def parse_bounds(call: Call) -> Bounds:
     options = Options(
         call.window, "'window'", (), ["documents", "range", "unit"], not_object=code, unknown=code
     )
-    if "documents" in options and len(options) > 1 or options.keys() == {"unit"}:
+    if ("documents" in options and len(options) > 1) or options.keys() == {"unit"}:
         raise AggregationError(
             code, "a window has either 'documents', or 'range' and perhaps 'unit'"
         )

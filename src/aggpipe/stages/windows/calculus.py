@@ -9,7 +9,7 @@ from aggpipe.errors import FAILED_TO_PARSE, AggregationError
 from aggpipe.expressions.nodes import Expression
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.stages.windows.base import Call, Partitions, WindowFunction, window_function
-from aggpipe.stages.windows.bounds import Frames, parse_bounds
+from aggpipe.stages.windows.bounds import parse_bounds
 from aggpipe.values import calendar
 from aggpipe.values.dates import DAY
 from aggpipe.values.numbers import add, divide, multiply, subtract
