@@ -105,8 +105,9 @@ def test_a_killed_cursor_raises(numbers, pushdown):
     cursor = aggpipe.aggregate(numbers, [], pushdown=pushdown)
     next(cursor)
     kill_cursors(numbers)
-    with pytest.raises(CursorNotFound):
-        cursor.to_list()
+    for _ in range(2):  # not even a second try looks like the end
+        with pytest.raises(CursorNotFound):
+            cursor.to_list()
 
 
 @pytest.mark.parametrize("writes", [False, True])

@@ -188,10 +188,15 @@ def test_the_version_is_the_servers_own(orders, wire):
     assert len(wire.sent("buildInfo")) == 1
 
 
-def test_an_index_that_covers_the_fields_does_not_turn_missing_into_null(make):
-    collection = make([{"a": 1}, {"a": 1, "b": None}], IndexModel(["a", "b"]))
-    pipeline = [{"$match": {"a": 1}}, {"$group": {"_id": {"$type": "$b"}}}, BY_ID]
-    assert run(collection, pipeline) == [{"_id": "missing"}, {"_id": "null"}]
+@each_setting
+def test_an_index_that_covers_the_fields_does_not_change_the_documents(make, pushdown):
+    """From the index alone, a missing field would be null, and fields would be in its order."""
+    collection = make([{"a": 1}, {"b": 2, "a": 1}], IndexModel(["a", "b"]))
+    first = {"$match": {"a": 1}}
+    types = [first, {"$group": {"_id": {"$type": "$b"}}}, BY_ID]
+    assert run(collection, types, pushdown=pushdown) == [{"_id": "int"}, {"_id": "missing"}]
+    fields = run(collection, [first, {"$project": {"_id": 0, "a": 1, "b": 1}}], pushdown=pushdown)
+    assert list(map(list, fields)) == [["a"], ["b", "a"]]
 
 
 def test_a_count_fetches_no_fields(orders, wire):

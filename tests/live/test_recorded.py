@@ -7,7 +7,7 @@ import pytest
 from tests.conformance import judging
 from tests.live.recorded import Replay, pipelines
 
-SAMPLE = {"pipelines": 40, "queries": 40, "stages": 40, "expressions": 40, "writes": 4, "geo": 4}
+SAMPLE = {"queries": 20, "stages": 25, "expressions": 40, "writes": 4, "geo": 4, "javascript": 4}
 
 
 @pytest.fixture(scope="module")

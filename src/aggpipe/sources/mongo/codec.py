@@ -25,7 +25,7 @@ from aggpipe.values.encoding import DECODING, to_bson
 from aggpipe.values.types import Document, Opaque, Value
 
 _SUBTYPE_4: Final = (UuidRepresentation.UNSPECIFIED, UuidRepresentation.STANDARD)
-_PLAIN: Final = (CodecOptions(), DECODING)
+_PLAIN: Final[tuple[CodecOptions[Any], ...]] = (CodecOptions(), DECODING)
 
 
 class Codec:

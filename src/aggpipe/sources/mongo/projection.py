@@ -49,7 +49,7 @@ def reports_id(stages: Pipeline) -> bool:
 
 
 def _might_be_covered(names: Iterable[str], remote: Remote) -> bool:
-    """Whether the server might answer from an index alone, which gives null for a missing field."""
+    """Whether an index alone might answer, with its own order of fields, and null for missing."""
     if not (fields := set(names) - {"_id"}):
         return False
     return remote.is_view or any(fields <= index["key"].keys() for index in remote.indexes)
@@ -66,6 +66,13 @@ def projection(needs: Needs, wants_id: bool, may_use_index: bool, remote: Remote
     if not needs.touches("_id") and (wants_id or fields):
         fields["_id"] = int(wants_id)
     return [{"$project": fields} if fields else {"$replaceRoot": {"newRoot": {}}}]
+
+
+def reading_documents(needs: Needs, remote: Remote) -> list[Document]:
+    """A stage, if one is needed, that stops the server from answering from an index alone."""
+    if not _might_be_covered(map(dotted, outermost(needs.paths)), remote):
+        return []
+    return projection(needs, wants_id=False, may_use_index=True, remote=remote)
 
 
 def metadata_wrapper(sent: Pipeline, local: Sequence[Document]) -> list[Document]:

@@ -16,7 +16,7 @@ from aggpipe.stages.sort import Sort
 from aggpipe.stages.unwind import Unwind
 from aggpipe.values.paths import Path
 
-_EARLY: Final = (Match, Sort, Skip, Limit)  # what an index helps with
+EARLY: Final = (Match, Sort, Skip, Limit)  # what an index helps with
 
 
 def must_go(stage: Stage) -> bool:
@@ -72,7 +72,7 @@ class Division:
             self._barrier = stage
 
     def _place(self, stage: Stage) -> None:
-        if not isinstance(stage, _EARLY) and (self._pushdown != "all" or self.local):
+        if not isinstance(stage, EARLY) and (self._pushdown != "all" or self.local):
             self._keep(stage)
         elif self._pushdown == "none":
             self._keep(stage, 'pushdown is "none"')

@@ -49,12 +49,13 @@ class Remote:
 
     def ask(self, command: Document, codec: CodecOptions[Any] = DECODING) -> Document:
         """Runs a command that reads no documents. It stays out of any transaction."""
-        return self.database.command(
+        reply: Document = self.database.command(
             command,
             read_preference=self.handle.read_preference,
             codec_options=codec,
             comment=self.options.comment,
         )
+        return reply
 
     @lazy
     def version(self) -> Version:

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, Final
+from typing import Any, Final, cast
 
 import bson
 from bson.codec_options import CodecOptions
@@ -87,7 +87,7 @@ class Request:
     def explain(self) -> Document:
         """The server's plan, for which it does not run the pipeline."""
         remote = self.remote
-        command = {"aggregate": remote.name or 1, "pipeline": self.pipeline, "cursor": {}}
+        command: Document = {"aggregate": remote.name or 1, "pipeline": self.pipeline, "cursor": {}}
         explain = {"explain": command | self.options, "verbosity": "queryPlanner"}
         return remote.ask(explain, self.codec.writing)
 
@@ -118,6 +118,7 @@ class Request:
     def _open(self, session: ClientSession | None) -> CommandCursor[Any]:
         """A cursor of BSON: whole replies from a collection, single documents from a database."""
         if isinstance(handle := self._handle, Collection):
-            return handle.aggregate_raw_batches(self.pipeline, session, **self.options)
+            replies = handle.aggregate_raw_batches(self.pipeline, session, **self.options)
+            return cast("CommandCursor[Any]", replies)  # pymongo annotates it as a find's cursor
         raw = self.codec.writing.with_options(document_class=RawBSONDocument)
         return handle.with_options(raw).aggregate(self.pipeline, session, **self.options)

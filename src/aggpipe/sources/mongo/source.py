@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import takewhile
 from typing import Any, Final
 from weakref import WeakKeyDictionary
 
@@ -17,12 +18,17 @@ from aggpipe.sources.catalog import Replayed
 from aggpipe.sources.mongo.codec import Codec, Recoded
 from aggpipe.sources.mongo.obstacles import obstacle, quirk
 from aggpipe.sources.mongo.options import ServerOptions
-from aggpipe.sources.mongo.projection import metadata_wrapper, projection, reports_id
-from aggpipe.sources.mongo.pushdown import Division, must_go
+from aggpipe.sources.mongo.projection import (
+    metadata_wrapper,
+    projection,
+    reading_documents,
+    reports_id,
+)
+from aggpipe.sources.mongo.pushdown import EARLY, Division, must_go
 from aggpipe.sources.mongo.remote import Remote, same_collation
 from aggpipe.sources.mongo.request import Request
 from aggpipe.sources.mongo.scan import ScanResults, ServerScan, ServerWrite
-from aggpipe.sources.mongo.specs import at_time, let_for
+from aggpipe.sources.mongo.specs import at_time, let_for, names_unknown_variable
 from aggpipe.sources.mongo.target import ServerTarget
 from aggpipe.stages.base import EVERYTHING, Needs, Pipeline, Stage, needs_of
 from aggpipe.stages.catalog import Scan, Source, Target
@@ -35,6 +41,10 @@ from aggpipe.values.types import Document, Value, brief
 
 SMALL: Final = 1000  # documents, which one query fetches sooner than several find a few
 _MAX_REPEATS: Final = 4  # of one query, before its results are kept
+
+
+def _specs_of(stages: Pipeline) -> list[Document]:
+    return [spec for stage in stages for spec in stage.specs()]
 
 
 class ServerHome:
@@ -155,17 +165,15 @@ class ServerSource(Source):
         if first and first.generates and first not in sent:
             return stages
         write = sent[-1] if sent and sent[-1].writes else None
-        specs = [spec for stage in sent if stage is not write for spec in stage.specs()]
         needed = EVERYTHING if self.remote.options.pushdown == "none" else needs_of(local, later)
-        if specs and "$changeStream" in specs[0]:
+        if first and "$changeStream" in first.spec:
             needed = needed.plus([("_id",)])  # the server insists on its resume token
-        may_use_index = bool(specs or self.remote.options.hint or self.remote.is_view)
-        fields = projection(needed, reports_id(local), may_use_index, self.remote)
-        wrapper = metadata_wrapper(sent, [spec for stage in local for spec in stage.specs()])
+        specs = self._specs(sent[:-1] if write else sent, needed, reports_id(local))
+        wrapper = metadata_wrapper(sent, _specs_of(local))
         scan = ServerScan(
             source=self,
             needed=needed,
-            request=self._request(specs + fields + wrapper),
+            request=self._request(specs + wrapper),
             has_metadata=bool(wrapper),
             reasons=division.reasons,
         )
@@ -173,6 +181,18 @@ class ServerSource(Source):
             request = self._request(specs + write.specs())
             return scan, ServerWrite(request=request, spec=write.spec).like(write)
         return scan, *local
+
+    def _specs(self, sent: Pipeline, needed: Needs, wants_id: bool) -> list[Document]:
+        """The stages to send, with the projections that they and the local ones call for."""
+        remote = self.remote
+        early = tuple(takewhile(lambda stage: isinstance(stage, EARLY), sent))
+        specs, others = _specs_of(early), sent[len(early) :]
+        is_directed = bool(remote.options.hint or remote.is_view)  # to an index, perhaps
+        may_use_index = is_directed or bool(sent)
+        if others and (early or is_directed):
+            read = needed.plus([("_id",)] if wants_id else [])
+            specs += reading_documents(needs_of(others, read), remote)
+        return specs + _specs_of(others) + projection(needed, wants_id, may_use_index, remote)
 
     @property
     def _refuses_collation(self) -> bool:
@@ -201,6 +221,8 @@ class ServerSource(Source):
             return "the view has another collation"
         if not stage.summary().variables <= {NOW, METADATA, *getattr(stage, "bindings", ())}:
             return "it reads the variables of a join"
+        if not self._is_primary and names_unknown_variable(stage.specs(), self._scope):
+            return "it names the variables of a join"
         portable = stage.summary().portable
         reason = obstacle(stage.specs(), portable, self._scope, self.remote)
         return reason or quirk(stage) or self._reaches_elsewhere(stage)

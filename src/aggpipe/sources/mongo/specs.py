@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Final
 
+from aggpipe.errors import AggregationError
 from aggpipe.expressions.scope import Scope, Slot
-from aggpipe.stages.parser import STAGES
+from aggpipe.stages.parser import STAGES, expand
 from aggpipe.values.types import MISSING, Document, Value
 
+_UNDEFINED_VARIABLE: Final = 17276
 _QUERY_OPTIONS: Final = {"$geoNear": "query", "$graphLookup": "restrictSearchWithMatch"}
 
 
@@ -28,6 +30,16 @@ def variable_names(spec: Value) -> set[str]:
     """At least the variables that it reads."""
     texts = (value for _, value in parts(spec) if type(value) is str)
     return {text[2:].partition(".")[0] for text in texts if text.startswith("$$")}
+
+
+def names_unknown_variable(specs: list[Document], scope: Scope) -> bool:
+    """A server refuses one even in a branch that has been folded away here."""
+    try:
+        if variable_names(specs):
+            expand(scope, *specs)
+    except AggregationError as error:
+        return error.code == _UNDEFINED_VARIABLE
+    return False
 
 
 def let_for(spec: Value, scope: Scope) -> Document:
