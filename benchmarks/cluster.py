@@ -1,28 +1,32 @@
-"""Groupings over a large .bson file: two worker processes against one process.
+"""A grouping over large .bson files: two worker processes against one process.
 
-python -m benchmarks.cluster [DOCUMENTS]
+The client alone follows the documents' lengths to cut a file, which weighs most if they are small.
+
+python -m benchmarks.cluster [MEGABYTES]
 """
 
 from __future__ import annotations
 
 import math
+import os
 import sys
 import tempfile
 import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import bson
 import psutil
 
 import aggpipe
 from aggpipe.cluster import local_cluster
-from benchmarks.files import DISTINCT, contents, write
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import WORKLOADS, sales
 
 TARGET = 1.6
 WORKERS = 2
 ROUNDS = 3
-JOBS = ("totals_by_store", "pricing_summary")
+DISTINCT = 10_000
+PIPELINE = WORKLOADS["totals_by_store"].pipeline
 
 
 class Timed(NamedTuple):
@@ -36,9 +40,9 @@ def cpu_seconds() -> float:
     return time.process_time() + workers
 
 
-def timed(path: Path, job: str, cluster: object) -> Timed:
+def timed(path: Path, cluster: object) -> Timed:
     start, cpu = time.perf_counter(), cpu_seconds()
-    results = aggpipe.aggregate(path, WORKLOADS[job].pipeline, cluster=cluster).to_list()
+    results = aggpipe.aggregate(path, PIPELINE, cluster=cluster).to_list()
     return Timed(time.perf_counter() - start, cpu_seconds() - cpu, results)
 
 
@@ -48,26 +52,30 @@ def check(one: Timed, many: Timed) -> None:
             assert math.isclose(a, b, rel_tol=1e-12) if type(a) is float else a == b, (a, b)
 
 
-def main(count: int = 2_000_000) -> None:
-    copies = max(1, count // DISTINCT)
-    with tempfile.TemporaryDirectory() as folder:
-        write(path := Path(folder, "sales.bson"), contents()[".bson"], copies)
-        print(
-            f"{copies * DISTINCT:,} documents, {path.stat().st_size / 2**20:.0f} MB; "
-            f"best elapsed time of {ROUNDS}; target {TARGET}x or more"
-        )
-        start = time.perf_counter()
-        with local_cluster(WORKERS) as client:
-            print(f"starting {WORKERS} workers, not counted: {time.perf_counter() - start:.1f} s")
-            for job in JOBS:
-                rounds = [(timed(path, job, None), timed(path, job, client)) for _ in range(ROUNDS)]
-                one, many = (min(side, key=lambda run: run.seconds) for side in zip(*rounds))
-                check(one, many)
-                print(
-                    f"{job:17}one process {one.seconds:.2f} s, {WORKERS} workers "
-                    f"{many.seconds:.2f} s: {one.seconds / many.seconds:.2f}x, "
-                    f"for {many.cpu_seconds / one.cpu_seconds:.2f} times the CPU time"
-                )
+def samples() -> list[list[dict[str, Any]]]:
+    """Plain sales, and sales that each list five items."""
+    plain = sales(DISTINCT)
+    items = [{name: sale[name] for name in ("product", "qty", "price", "tags")} for sale in plain]
+    return [plain, [sale | {"items": items[n : n + 5]} for n, sale in enumerate(plain)]]
+
+
+def main(megabytes: int = 600) -> None:
+    print(f"{megabytes} MB; best elapsed time of {ROUNDS}; target {TARGET}x or more")
+    start = time.perf_counter()
+    with tempfile.TemporaryDirectory() as folder, local_cluster(WORKERS) as client:
+        print(f"starting {WORKERS} workers, not counted: {time.perf_counter() - start:.1f} s")
+        for data in [b"".join(map(bson.encode, documents)) for documents in samples()]:
+            with (path := Path(folder, "sales.bson")).open("wb") as file:
+                file.writelines([data] * max(1, (megabytes << 20) // len(data)))
+                os.fsync(file.fileno())  # or the system would write it out during the timings
+            rounds = [(timed(path, None), timed(path, client)) for _ in range(ROUNDS)]
+            one, many = (min(side, key=lambda run: run.seconds) for side in zip(*rounds))
+            check(one, many)
+            print(
+                f"{len(data) // DISTINCT}-byte documents: one process {one.seconds:.2f} s, "
+                f"{WORKERS} workers {many.seconds:.2f} s: {one.seconds / many.seconds:.2f}x, "
+                f"for {many.cpu_seconds / one.cpu_seconds:.2f} times the CPU time"
+            )
 
 
 if __name__ == "__main__":

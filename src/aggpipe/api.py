@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias, TypedDict, Unpack, cast
 
-from aggpipe.errors import import_extra
 from aggpipe.memory.budget import Budget, parse_limit
 from aggpipe.plan.cursor import Cursor
 from aggpipe.plan.execution import Execution
@@ -115,7 +114,6 @@ class Plan:
         catalog = catalog_for(primary, source, options.get("collections"), reads, server)
         execution = Execution(parsed, catalog, budget, tuning, now)
         if (cluster := options.get("cluster")) is not None:
-            import_extra("distributed", "dask", "cluster=")
             from aggpipe.cluster.planner import distribute
 
             execution.stages = distribute(execution, cluster)

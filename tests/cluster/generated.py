@@ -22,12 +22,13 @@ CASES_PER_DATASET = 25
 def _cases(seed):
     for dataset in count():
         rng = random.Random(f"{seed}/{dataset}")
-        yield from pipelines.cases(rng, CASES_PER_DATASET, [pipelines.pipeline_case])
+        cases = pipelines.cases(rng, CASES_PER_DATASET, [pipelines.pipeline_case])
+        yield from (case for case in cases if not judging.needs_database(case))
 
 
 def _outcome(case, source, **options):
     def run(case):
-        collections = {"docs": case["docs"], **case["collections"]}
+        collections = {"docs": case["docs"], **case.get("collections", {})}
         given = {"collections": collections, **case.get("options", {}), **options}
         return {"result": aggpipe.aggregate(source, case["pipeline"], **given).to_list()}
 

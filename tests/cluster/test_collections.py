@@ -127,3 +127,9 @@ def test_workers_log_in_as_the_caller_and_never_show_the_password(client, mongo_
     assert caught.value.code == 18
     shown += [caught.value, client.get_worker_logs(), client.get_scheduler_logs()]
     assert secret not in repr(shown)
+
+
+def test_a_server_that_cannot_read_ranges_is_read_here(client):
+    with aggpipe.testing.Server() as server, MongoClient(server.uri) as mongo:
+        mongo.test.docs.insert_many({"n": n} for n in range(50))
+        assert numbers(mongo.test.docs, client) == list(range(50))

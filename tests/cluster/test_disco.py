@@ -1,6 +1,8 @@
 """mongo-disco's job interface, on a real server."""
 
 import os
+import subprocess
+import sys
 from urllib.parse import urlsplit
 
 import pytest
@@ -49,11 +51,6 @@ def test_the_defaults_are_the_readmes():
     )
     assert (config.split_key, config.split_size) == ({"_id": 1}, 8)
     assert (config.create_input_splits, config.use_chunks, config.use_shards) == (True, True, False)
-
-
-def test_with_no_cluster_it_starts_one(run, mongo_db):
-    run(out="out", cluster=None)
-    assert list(mongo_db.out.find()) == [{"_id": key, "value": n} for key, n in COUNTS]
 
 
 @pytest.mark.parametrize("splits", [{"create_input_splits": False}, {"split_size": SMALL_SPLITS}])
@@ -132,3 +129,14 @@ def test_bad_options_are_refused(run):
         with pytest.raises(OperationFailure, match=message) as caught:
             run(**options)
         assert "cret" not in str(caught.value)
+
+
+def test_with_no_cluster_it_starts_one_and_the_program_waits_for_it(mongo_uri, mongo_db):
+    mongo_db.input.insert_one({})
+    uris = {
+        f"{end}_uri": with_path(mongo_uri, f"{mongo_db.name}.{end}") for end in ("input", "output")
+    }
+    call = f"MongoJob().run(lambda document, params: [(1, 2)], job_wait=False, **{uris})"
+    program = f"from aggpipe.disco import MongoJob; {call}"
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=300)
+    assert list(mongo_db.output.find()) == [{"_id": 1, "value": 2}]

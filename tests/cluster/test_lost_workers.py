@@ -5,7 +5,7 @@ import signal
 from contextlib import suppress
 
 import pytest
-from pymongo.errors import AutoReconnect
+from pymongo.errors import AutoReconnect, OperationFailure
 
 import aggpipe
 from tests.cluster.support import bson_file, by_id, calling, killing_once, shuffling
@@ -40,6 +40,13 @@ def test_workers_killed_while_the_results_of_a_shuffle_are_read(client):
     for process in client.run(os.getpid).values():
         os.kill(process, signal.SIGKILL)
     assert by_id([*results, *cursor]) == [{"_id": document["k"]} for document in documents]
+
+
+def test_a_task_that_kills_every_worker_ends_the_run(client, monkeypatch):
+    monkeypatch.setattr(client.cluster.scheduler, "allowed_failures", 0)
+    fatal = calling(lambda: os.kill(os.getpid(), signal.SIGKILL))
+    with pytest.raises(OperationFailure, match="died"):
+        aggpipe.aggregate(DOCS[:1], [{"$set": {"x": fatal}}], cluster=client).to_list()
 
 
 def test_a_task_that_loses_its_connection_is_tried_again(client, tmp_path):

@@ -178,6 +178,15 @@ def test_damage_in_a_later_split_is_placed_in_the_whole_file(client, tmp_path):
         run(path, [{"$count": "n"}], client)
 
 
+def test_a_file_that_is_shorter_for_the_workers_is_refused(client, tmp_path):
+    path = tmp_path / "all.json.gz"
+    path.write_bytes(gzip.compress(json.dumps(DOCS).encode()))
+    cursor = aggpipe.aggregate(path, [{"$count": "n"}], cluster=client)
+    path.write_bytes(gzip.compress(b"[{}]"))
+    with pytest.raises(OperationFailure, match="shorter than when the client saw it"):
+        cursor.to_list()
+
+
 def test_objects_that_do_not_pickle(client):
     lock = threading.Lock()
     documents = [{"_id": n, "held": lock if n == 50 else None} for n in range(100)]

@@ -30,7 +30,7 @@ cluster_options: Final = together(
 
 @contextmanager
 def open_cluster(workers: int | None, scheduler: str | None) -> Iterator[Client | None]:
-    """The value for `cluster=` that `cluster_options` ask for, which is None if neither is given."""
+    """The value for `cluster=` that `cluster_options` ask for: None if neither is given."""
     if workers is None and scheduler is None:
         yield None
         return

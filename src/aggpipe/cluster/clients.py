@@ -5,13 +5,11 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import ModuleType
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
-from aggpipe.errors import import_extra
-
-if TYPE_CHECKING:
-    from distributed import Client
+import dask.config
+from distributed import Client, LocalCluster
+from distributed.comm.addressing import get_address_host_port
 
 _LOOPBACK: Final = "127.0.0.1"
 _CONNECT_SECONDS: Final = 10
@@ -27,23 +25,15 @@ _UNWATCHED: Final = {
 }
 
 
-def dask_distributed() -> ModuleType:
-    """The `distributed` package, or an error that says how to install it."""
-    return import_extra("distributed", "dask", "running on a cluster")
-
-
 @contextmanager
 def local_cluster(workers: int | None = None) -> Iterator[Client]:
     """A client of new worker processes, by default one for each core, which end with the block.
 
     They listen on the loopback address only, and serve no dashboard.
     """
-    distributed = dask_distributed()
-    import dask.config
-
     with (
         dask.config.set(_UNWATCHED),
-        distributed.LocalCluster(
+        LocalCluster(  # type: ignore[no-untyped-call]
             n_workers=workers,
             threads_per_worker=1,
             host=_LOOPBACK,
@@ -51,14 +41,12 @@ def local_cluster(workers: int | None = None) -> Iterator[Client]:
             scheduler_kwargs={"dashboard_address": f"{_LOOPBACK}:0", "dashboard": False},
             silence_logs=logging.ERROR,
         ) as cluster,
-        distributed.Client(cluster, set_as_default=False) as client,
+        Client(cluster, set_as_default=False) as client,  # type: ignore[no-untyped-call]
     ):
         yield client
 
 
 def connect(address: str) -> Client:
     """A client of the scheduler at an address such as `tcp://host:8786`."""
-    client: Client = dask_distributed().Client(
-        address, timeout=_CONNECT_SECONDS, set_as_default=False
-    )
-    return client
+    get_address_host_port(address)  # a Client takes long to give up on one that is malformed
+    return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]

@@ -11,6 +11,8 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import Final, NamedTuple, Protocol
 
+from distributed import get_worker
+
 from aggpipe.cluster.shipping import Sealed
 from aggpipe.expressions.scope import Scope
 from aggpipe.javascript import Limits
@@ -121,8 +123,6 @@ class Job:
 
     def _budget(self) -> Budget:
         """A worker may have less memory than the client, or have joined with more threads."""
-        from distributed import get_worker
-
         worker = get_worker()
         limit = self.memory_limit
         if own := worker.memory_manager.memory_limit:

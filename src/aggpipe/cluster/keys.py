@@ -56,6 +56,12 @@ class SplitIndex:
         ways = self.spec["key"].values()
         return [MaxKey() if last == (way == HASHED or way > 0) else MinKey() for way in ways]
 
+    def bounds(self, keys: Range) -> Document:
+        """The arguments of `find` that read a range."""
+        low, high = (dict(zip(self.spec["key"], point)) for point in keys)
+        collation = self.collation or {"locale": "simple"}
+        return {"hint": self.spec["name"], "min": low, "max": high, "collation": collation}
+
     def ranges(self, count: int, remote: Remote) -> list[Range]:
         """About that many, or more if there are more chunks. None lies across two chunks."""
         first, last = self.end(last=False), self.end(last=True)

@@ -10,6 +10,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
+from distributed.worker import WORKER_ANY_RUNNING, Worker
+
 from aggpipe.cluster.shipping import Sealed
 from aggpipe.memory.spill import out_of_disk
 
@@ -50,12 +52,9 @@ class Parcel(Generic[T]):
             raise out_of_disk(error.strerror) from error
 
     def _new_file(self) -> int:
-        from distributed import get_worker
-
-        try:
-            folder = get_worker().local_directory
-        except ValueError:  # a parcel that arrives is unpickled outside any task
-            folder = None
+        # `get_worker` answers only in a task, and a parcel that arrives is unpickled outside one.
+        running = (worker for worker in Worker._instances if worker.status in WORKER_ANY_RUNNING)
+        folder = next((worker.local_directory for worker in running), None)
         descriptor, self._path = tempfile.mkstemp(prefix="aggpipe-", dir=folder)
         weakref.finalize(self, _remove, self._path)
         return descriptor

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any, Final, NamedTuple
 
+from pymongo.errors import OperationFailure
+
 from aggpipe.cluster.job import Job, Place, Recipe
 from aggpipe.cluster.ranges import NoRangesError, key_ranges
 from aggpipe.cluster.reach import Reach
@@ -12,6 +14,7 @@ from aggpipe.cluster.settings import Cluster, Shares
 from aggpipe.cluster.shipping import Sealed
 from aggpipe.cluster.splitting import ByteRanges, Slices, Splitting
 from aggpipe.cluster.spread import Spread, SpreadGroup, may_fail_in_vain
+from aggpipe.errors import AggregationError
 from aggpipe.plan.execution import Execution
 from aggpipe.sources.files.source import FileSource
 from aggpipe.sources.mongo.scan import ServerScan
@@ -69,6 +72,10 @@ def _splitting(scan: Scan, execution: Execution, shares: Shares) -> Splitting:
             return key_ranges(scan, parsed.stages, local, parsed.scope.order.spec, shares)
         except NoRangesError as error:
             reason = str(error)
+        except AggregationError:
+            raise
+        except OperationFailure as error:  # such as for want of a privilege
+            reason = f"the server does not let it be divided (code {error.code})"
     return Slices(scan, scan.needed, shares, reason)
 
 

@@ -90,11 +90,9 @@ class KeyRanges(Splitting):
             yield KeyRange(self.connection, self._finds(keys), self.document_bytes)
 
     def _finds(self, keys: Range) -> list[Document]:
-        index, (low, high) = self.index, keys
-        names, last = list(index.spec["key"]), index.end(last=True)
-        bounds = {"min": dict(zip(names, low)), "max": dict(zip(names, high))}
-        find = self.find | bounds | {"hint": index.spec["name"]}
-        if high != last or HASHED in index.spec["key"].values():
+        index, last = self.index, self.index.end(last=True)
+        find = self.find | index.bounds(keys)
+        if keys[1] != last or HASHED in index.spec["key"].values():
             return [find]
         # No range includes its end, so the last key of all, which no hash is, is fetched by itself.
         at_end = {name: {"$eq": value} for (name, _), value in zip(index.fields, last)}
@@ -154,12 +152,13 @@ def key_ranges(
     find = {
         "filter": query,
         "projection": fields[0].get("$project", {"_id": 1}) if fields else None,
-        "collation": index.collation or {"locale": "simple"},
         "let": request.options.get("let"),
         "comment": remote.options.comment,
         "max_time_ms": remote.options.max_time_ms,
     }
     every = index.ranges(shares.count(int(sizes["size"])), remote)
+    # Not all that speaks the protocol has `min` and `max`, and it is not too late to do without.
+    remote.ask({"find": remote.name, "limit": 1, "singleBatch": True, **index.bounds(every[0])})
     ranges = targeted(query, index, every)
     specs = [*({"$match": query} for query in filters), *fields]
     average = max(1, int(sizes.get("avgObjSize", 1)))

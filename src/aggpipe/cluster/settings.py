@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
-from aggpipe.cluster.clients import dask_distributed
+from distributed import Client
+
 from aggpipe.errors import BAD_VALUE, AggregationError
 from aggpipe.values.types import Document
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 MAX_SPLIT_BYTES: Final = 32 << 20
 
@@ -35,7 +33,7 @@ class Cluster:
         """Checks the value of `cluster=`."""
         cluster = given if isinstance(given, Cluster) else cls(given)  # type: ignore[arg-type]
         client = cluster.client
-        if not isinstance(client, dask_distributed().Client):
+        if not isinstance(client, Client):
             reason = f"cluster must be a distributed.Client, not a {type(client).__name__}"
         elif client.asynchronous:
             reason = "cluster must be a Client that is not asynchronous"
@@ -83,5 +81,5 @@ class Shares:
         """Into how many splits so much input goes: enough for all threads to finish together."""
         if self.cluster.split_bytes:
             return max(1, -(-nbytes // self.cluster.split_bytes))
-        evenly = min(max(nbytes // _BYTES_WORTH_A_TASK, 2 * self.threads), 12 * self.threads)
+        evenly = min(max(nbytes // _BYTES_WORTH_A_TASK, 2 * self.threads), 8 * self.threads)
         return max(evenly, -(-nbytes // self.split_bytes))

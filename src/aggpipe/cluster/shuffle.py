@@ -11,14 +11,11 @@ from aggpipe.cluster.parcels import Parcel
 from aggpipe.cluster.settings import output_room
 from aggpipe.cluster.shipping import Sealed, opened
 from aggpipe.cluster.tasks import Outcome
-from aggpipe.cluster.workers import Future, Window, Workers
-from aggpipe.errors import AggregationError
+from aggpipe.cluster.workers import Future, Window, Workers, interrupted, outcome_of
 from aggpipe.stages.catalog import Source
 from aggpipe.stages.context import Batches
 from aggpipe.stages.group import Group
 from aggpipe.stages.grouping import GroupTable
-
-_INTERRUPTED = 11601
 
 
 class Shuffle:
@@ -68,7 +65,7 @@ class Shuffle:
         results = [workers.submit(task, workers.job, *held, priority=1) for held in self._parcels]
         self._parcels = []
         outcomes = [workers.item(result, 1) for result in results]
-        return [(result, outcome.result()) for result, outcome in zip(results, outcomes)]
+        return [(result, outcome_of(outcome)) for result, outcome in zip(results, outcomes)]
 
     def _combine(self) -> int:
         combined = self._for_each_partition(tasks.combine)
@@ -87,9 +84,9 @@ class Shuffle:
         """If its worker dies, a partition is made again, and paging goes on where it was."""
         fetched = 0
         while fetched < count:
-            page: Outcome = self._workers.submit(tasks.page, result, fetched, self._room).result()
+            page = outcome_of(self._workers.submit(tasks.page, result, fetched, self._room))
             if page.left_blocks != count:
                 reason = "a worker was lost, and its results came out differently the second time"
-                raise AggregationError(_INTERRUPTED, reason)
+                raise interrupted(reason)
             fetched += len(page.blocks)
             yield from page.blocks

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Final, cast
 
 from pymongo.errors import ConnectionFailure
@@ -19,6 +20,8 @@ from aggpipe.columns.base import Column, slices
 from aggpipe.errors import AggregationError, MemoryLimitError
 from aggpipe.memory.spill import portable
 from aggpipe.plan.parsed import bounded_nesting
+from aggpipe.sources.files.part import unreadable
+from aggpipe.sources.files.source import FileSource
 from aggpipe.stages.base import Pipeline
 from aggpipe.stages.catalog import Source
 from aggpipe.stages.chain import execute
@@ -85,8 +88,19 @@ def _working(job: Job, outcome: Outcome) -> Iterator[Work]:
         outcome.counters = [_counters(work.run.context(s)) for s in (*work.each, *work.after)]
 
 
+def _check_sizes(files: FileSource) -> None:
+    """On a worker the same path can be another file, or an old copy."""
+    for part in files.parts:
+        end = part.start + (part.size or 0)
+        with suppress(OSError):  # reading it will report that
+            if isinstance(part.file, Path) and part.file.stat().st_size < end:
+                raise unreadable(part.name, OSError("it is shorter than when the client saw it"))
+
+
 def read_split(split: Source, job: Job, each: Pipeline, run: Run) -> Batches:
     """What the stages make of one split, up to any group."""
+    if isinstance(split, FileSource):
+        _check_sizes(split)
     scan = split.plan(each, job.wanted)[0]
     try:
         yield from execute([scan, *(s for s in each if not isinstance(s, Group))], run)

@@ -5,25 +5,39 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from operator import getitem
-from typing import TYPE_CHECKING, Any, Final, Self, TypeAlias, TypeVar
+from typing import Any, Final, Self, TypeAlias, TypeVar
 from uuid import uuid4
 from weakref import WeakSet
+
+import distributed
 
 from aggpipe.cluster.job import Job
 from aggpipe.cluster.settings import Shares
 from aggpipe.cluster.shipping import Sealed, UnshippableError
 from aggpipe.cluster.tasks import Outcome
-from aggpipe.errors import TYPE_MISMATCH
+from aggpipe.errors import TYPE_MISMATCH, AggregationError
 from aggpipe.stages.catalog import Source
-
-if TYPE_CHECKING:
-    import distributed
 
 Future: TypeAlias = "distributed.Future[Any]"
 Splits: TypeAlias = Generator[Source, None, None]
 T = TypeVar("T")
 
 _RETRIES: Final = 2  # after an exception; Dask also runs a dead worker's tasks again
+
+
+def interrupted(reason: str) -> AggregationError:
+    """The error for a run that lost workers keep from finishing."""
+    return AggregationError(11601, reason)
+
+
+def outcome_of(future: Future) -> Outcome:
+    """Waits for a task."""
+    try:
+        outcome: Outcome = future.result()
+    except distributed.KilledWorker as error:
+        reason = "each worker that was given one of the tasks died, perhaps for lack of memory"
+        raise interrupted(reason) from error
+    return outcome
 
 
 class Workers:
@@ -99,7 +113,7 @@ class Window:
                 if not pending:
                     break
                 split, future, more = pending.popleft()
-                yield split, future.result() if future else _unsent(), more
+                yield split, outcome_of(future) if future else _unsent(), more
         finally:
             self._again.extendleft(split for split, _, _ in reversed(pending))
         if self._failure:

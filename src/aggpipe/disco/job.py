@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack
 from itertools import groupby
 from operator import itemgetter
-from threading import Thread
 from typing import Any, Self
 
 from aggpipe.api import aggregate
@@ -61,6 +61,12 @@ def _run(map: Function, reduce: Function | None, config: Config) -> list[Pair]:
         return []
 
 
+def _in_background(run: Callable[[], None]) -> None:
+    """The program will not end before it has. `atexit` is too late: Dask's threads are gone."""
+    (thread := threading.Thread(target=run, name="aggpipe-disco")).start()
+    threading._register_atexit(thread.join)  # type: ignore[attr-defined]
+
+
 class MongoJob:
     """A map-reduce job over a MongoDB collection, as mongo-disco writes one."""
 
@@ -88,7 +94,7 @@ class MongoJob:
             run()
             self.wait()
         else:
-            Thread(target=run, name="aggpipe-disco").start()
+            _in_background(run)
         return self
 
     def wait(self, timeout: float | None = None) -> list[Pair]:
