@@ -1,0 +1,155 @@
+"""A view's pipeline, split around its `$group`; or the reason why it cannot be maintained."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Final, cast
+
+from aggpipe.accumulators.base import Aggregate
+from aggpipe.columns.sorting import SortField
+from aggpipe.errors import NOT_SUPPORTED, AggregationError
+from aggpipe.expressions.env import NOW
+from aggpipe.expressions.scope import Scope
+from aggpipe.lazy import lazy
+from aggpipe.mapreduce.stages import Finalize, Map
+from aggpipe.plan.optimiser import optimise
+from aggpipe.sources.mongo.specs import parts, variable_names
+from aggpipe.stages.base import Needs, Pipeline, Stage, Transform, needs_of
+from aggpipe.stages.group import Group
+from aggpipe.stages.parser import parse_pipeline
+from aggpipe.stages.server_only import ServerOnly
+from aggpipe.stages.sort import Sort
+from aggpipe.values.types import Document, Value
+from aggpipe.views.tallies import TALLIES
+from aggpipe.views.tracing import Emit, Finish, NoteSortKey
+
+_RANDOM: Final = ("$rand", "$sampleRate", "$sample")
+
+
+def _refusal(reason: str, where: str | None = None) -> AggregationError:
+    error = AggregationError(NOT_SUPPORTED, f"a view cannot be maintained: {reason}")
+    return error.locate(stage=where)
+
+
+def _random_operator(spec: Value) -> str | None:
+    return next((name for name, _ in parts(spec) if name in _RANDOM), None)
+
+
+def _volatility(stage: Stage) -> str | None:
+    """Why its output may change although its input has not. Users' functions are trusted."""
+    summary = stage.summary()
+    if not summary.pure and (operator := _random_operator(stage.specs())):
+        return f"{operator} gives another result each time"
+    if NOW in summary.variables:
+        return "$$NOW changes although the source does not"
+    if names := stage.collections():
+        return f"it reads {names[0]!r}, whose changes are not followed"
+    return None
+
+
+def check_variables(let: Value) -> None:
+    """Refuses variables that would have another value in each process."""
+    if _random_operator([let]) or NOW in variable_names([let]):
+        raise _refusal("its variables must be constants, without $$NOW or $rand", "let")
+
+
+def _for_map_reduce(stages: Pipeline) -> Pipeline:
+    """A map-reduce job without its counts, and in stages that keep track of origins."""
+    for position, stage in enumerate(stages):
+        if isinstance(stage, Map):
+            group, _, *later = stages[position + 1 :]
+            assert isinstance(group, Group)
+            return (
+                *stages[:position],
+                Emit(functions=stage.functions).like(stage),
+                replace(group, aggregates={"value": group.aggregates["value"]}),
+                Finish(functions=stage.functions).like(stage),
+                *(other for other in later if not isinstance(other, Finalize)),
+            )
+    return stages
+
+
+def _check_ahead(stage: Stage) -> None:
+    if not isinstance(stage, Transform | Sort | Group):
+        reason = "ahead of the $group, each stage must treat each document by itself"
+        raise _refusal(reason, stage.label)
+    if volatility := _volatility(stage):
+        raise _refusal(f"{volatility}; it may only come after the $group", stage.label)
+
+
+def _check_behind(stage: Stage, into: str) -> None:
+    if isinstance(stage, ServerOnly):
+        raise stage.refusal()
+    if stage.writes:
+        raise _refusal("it writes its results itself, to 'into'", stage.label)
+    if into in stage.collections():
+        raise _refusal(f"it reads its own results, {into!r}", stage.label)
+
+
+@dataclass(frozen=True)
+class Definition:
+    specs: list[Document]
+    scope: Scope
+    ahead: Pipeline  # per-document stages and sorts
+    group: Group
+    behind: Pipeline
+
+    @classmethod
+    def parse(cls, specs: Value, scope: Scope, into: str) -> Definition:
+        stages = _for_map_reduce(parse_pipeline(specs, scope))
+        for position, stage in enumerate(stages):
+            _check_ahead(stage)
+            if isinstance(stage, Group):
+                for later in (behind := stages[position + 1 :]):
+                    _check_behind(later, into)
+                return cls(specs, scope, stages[:position], stage, behind)
+        raise _refusal("its pipeline needs a $group")
+
+    @lazy
+    def tallied(self) -> dict[str, Aggregate]:
+        """The accumulators that can take a value back."""
+        return {name: a for name, a in self.group.aggregates.items() if a.name in TALLIES}
+
+    @lazy
+    def kept(self) -> dict[str, Aggregate]:
+        """The accumulators that cannot, so that their arguments must be kept."""
+        return {name: a for name, a in self.group.aggregates.items() if a.name not in TALLIES}
+
+    @lazy
+    def sort_fields(self) -> list[SortField]:
+        """What orders the rows of a group, ahead of the order of their documents."""
+        sorts = [stage for stage in self.ahead if isinstance(stage, Sort)]
+        return [field for sort in reversed(sorts) for field in sort.key.fields]
+
+    def _without_sorts(self) -> Iterator[Stage]:
+        first = len(self.sort_fields)
+        for stage in self.ahead:
+            if not isinstance(stage, Sort):
+                yield stage
+            elif self.kept:
+                first -= len(stage.key.fields)
+                yield NoteSortKey(key=stage.key, first=first).like(stage)
+
+    @lazy
+    def per_document(self) -> Sequence[Transform]:
+        """What each source document goes through."""
+        stages = optimise(tuple(self._without_sorts()), Needs(self.group.reads))
+        return cast(Sequence[Transform], stages)
+
+    @lazy
+    def needs(self) -> Needs:
+        """What is read of each source document."""
+        return needs_of([*self.per_document, self.group])
+
+    @lazy
+    def is_volatile(self) -> bool:
+        """Whether its results may change although its groups have not."""
+        return any(map(_volatility, self.behind))
+
+    @lazy
+    def per_group(self) -> Sequence[Transform] | None:
+        """The later stages, if each group decides its own rows of the results."""
+        if self.is_volatile or not all(isinstance(stage, Transform) for stage in self.behind):
+            return None
+        return cast(Sequence[Transform], optimise(self.behind))

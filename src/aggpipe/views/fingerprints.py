@@ -1,0 +1,123 @@
+"""Digests that are the same in every process: of group keys, and of definitions."""
+
+from __future__ import annotations
+
+import dis
+import math
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from datetime import date, timedelta
+from decimal import Decimal
+from functools import partial
+from hashlib import blake2b
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any, Final
+
+from aggpipe.values.canonical import ATOM_TYPES
+from aggpipe.values.encoding import to_bson
+from aggpipe.values.order import Order
+from aggpipe.values.types import Opaque, Value
+
+_WRITTEN_OUT: Final = (int, float, complex, str, bytes, Decimal, date, timedelta, range)
+
+
+def digest(data: bytes) -> bytes:
+    return blake2b(data, digest_size=16).digest()
+
+
+def key_digest(value: Value, order: Order) -> bytes:
+    """Equal for values that are equal in an order."""
+    return digest(_key_text(order.key(value)).encode())
+
+
+def _key_text(key: Any) -> str:
+    if type(key) is tuple:
+        return f"({','.join(map(_key_text, key))})"
+    if isinstance(key, str):
+        return "s" + key.encode("utf-8", "surrogatepass").hex()
+    if isinstance(key, bytes):
+        return "b" + key.hex()
+    if key in (math.inf, -math.inf):
+        return str(float(key))
+    return "{:x}/{:x}".format(*key.as_integer_ratio())
+
+
+def fingerprint(definition: object) -> str:
+    """Changes with the values in a definition, and with what its Python functions do.
+
+    A function counts with its code, its defaults, its closure, and the globals that it reads.
+    Comments, line numbers and the name of its module do not count.
+    """
+    return digest(ascii(_Outliner().outline(definition)).encode()).hex()
+
+
+class _Outliner:
+    """Turns objects into nested lists of text."""
+
+    def __init__(self) -> None:
+        self._open: set[int] = set()
+        self._namespace: dict[str, Any] | None = None  # the globals of the outermost function
+
+    def outline(self, value: Any) -> Any:
+        if id(value) in self._open:
+            return "itself"
+        self._open.add(id(value))
+        outline = self._parts(value)
+        self._open.remove(id(value))
+        return outline
+
+    def _parts(self, value: Any) -> Any:
+        match value:
+            case Opaque():
+                return self.outline(value.value)
+            case _ if isinstance(value, _WRITTEN_OUT):
+                return [type(value).__name__, repr(value)]
+            case _ if type(value) in ATOM_TYPES:
+                return to_bson({"": value}).hex()
+            case re.Pattern():
+                return [value.pattern, value.flags]
+            case Mapping():
+                return ["mapping", *(list(map(self.outline, item)) for item in value.items())]
+            case list() | tuple():
+                return ["array", *map(self.outline, value)]
+            case set() | frozenset():
+                return ["set", *sorted(ascii(self.outline(item)) for item in value)]
+            case CodeType():
+                return [value.co_code.hex(), value.co_names, self.outline(value.co_consts)]
+            case FunctionType():
+                return self._function(value)
+            case partial():
+                return self.outline([value.func, value.args, value.keywords])
+            case MethodType():
+                return self.outline([value.__func__, getattr(value.__self__, "__dict__", None)])
+            case ModuleType() | BuiltinFunctionType() | type():
+                return value.__name__
+            case _ if callable(value) and isinstance(value.__call__, MethodType):
+                return self.outline([value.__call__, getattr(value, "__wrapped__", None)])
+        is_own = type(value).__module__ == (self._namespace or {}).get("__name__")
+        inside = getattr(value, "__dict__" if is_own else "__wrapped__", None)
+        return [type(value).__name__, self.outline(inside)]
+
+    def _function(self, function: FunctionType) -> Any:
+        """The globals of other modules are left out: libraries keep caches there."""
+        outer, namespace = self._namespace, function.__globals__
+        self._namespace = namespace if outer is None else outer
+        names = (
+            sorted(set(_globals_read(function.__code__))) if self._namespace is namespace else []
+        )
+        parts = [function.__code__, function.__defaults__, function.__kwdefaults__]
+        parts += [namespace.get(name) for name in names]
+        for cell in function.__closure__ or ():
+            with suppress(ValueError):  # it has no value yet
+                parts.append(cell.cell_contents)
+        outline = self.outline(parts)
+        self._namespace = outer
+        return outline
+
+
+def _globals_read(code: CodeType) -> Iterator[str]:
+    yield from (i.argval for i in dis.get_instructions(code) if i.opname == "LOAD_GLOBAL")
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _globals_read(constant)

@@ -1,0 +1,194 @@
+"""The stored record of each group: how a delta changes it, and the rows that it gives."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Final, TypeVar
+
+from bson import ObjectId, Regex
+
+from aggpipe.columns.base import Objects
+from aggpipe.errors import AggregationError
+from aggpipe.lazy import lazy
+from aggpipe.stages.context import Run
+from aggpipe.values.encoding import to_bson
+from aggpipe.values.types import Document, Value, describe
+from aggpipe.views.definition import Definition
+from aggpipe.views.delta import Delta, GroupDelta
+from aggpipe.views.fingerprints import digest
+from aggpipe.views.pages import Forest, Page, Read, uncounted
+from aggpipe.views.state import Write, unpacked
+from aggpipe.views.tallies import TALLIES
+from aggpipe.views.tracing import origins, traced
+
+T = TypeVar("T")
+
+_GROUPS_AT_ONCE: Final = 1000
+_MAX_ROW_BYTES: Final = 1 << 20  # a larger one is computed again whenever it is wanted
+_MAX_WRITE_BYTES: Final = 8 << 20  # more may not fit in a transaction
+_INVALID_ID: Final = 53
+
+
+def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    iterator = iter(items)
+    while batch := list(islice(iterator, size)):
+        yield batch
+
+
+def checked(row: Document) -> Document:
+    """A row of the results, if a collection can hold it."""
+    if type(row["_id"]) in (list, Regex):
+        reason = f"a result's _id may not be {describe(row['_id'])}; group by {{key: ...}} instead"
+        raise AggregationError(_INVALID_ID, reason)
+    return row
+
+
+@dataclass
+class Record:
+    """One group. Keys such as 1 and 1.0 are equal, so it counts the rows with each spelling."""
+
+    id: bytes
+    spellings: Counter[bytes] = field(default_factory=Counter)
+    tallies: Sequence[Document] = ()
+    root: Page = field(default_factory=lambda: Page([]))
+    row: Document | None = None  # the output of the `$group`
+
+    @classmethod
+    def of(cls, id: bytes, data: bytes) -> Record:
+        (stored,) = unpacked(data)
+        row = unpacked(stored["row"])[0] if "row" in stored else None
+        return cls(id, Counter(dict(stored["keys"])), stored["tallies"], Page.of(stored), row)
+
+    @lazy
+    def key(self) -> Value:
+        return unpacked(next(iter(+self.spellings)))[0]["_id"]
+
+    def data(self) -> bytes:
+        keys = [[spelling, rows] for spelling, rows in self.spellings.items() if rows]
+        stored = {"keys": keys, "tallies": self.tallies, **self.root.stored()}
+        if self.row is not None and len(row := to_bson(self.row)) <= _MAX_ROW_BYTES:
+            stored["row"] = row
+        return to_bson(stored)
+
+
+class Groups:
+    """A view's groups, as they are stored when this is made."""
+
+    def __init__(self, definition: Definition, read: Read, run: Run) -> None:
+        self._definition, self._read, self._run = definition, read, run
+        self.changed = False  # whether a group's output has
+        self.failed = False  # whether rows had to be left out of the writes
+
+    def _forest(self) -> Forest:
+        return Forest(self._definition, self._read, self._run.context(self._definition.group))
+
+    def writes(self, delta: Delta, with_rows: bool) -> Iterator[Write]:
+        """What brings the records up to date and, if asked for, the results."""
+        for batch in batched(delta.groups.items(), _GROUPS_AT_ONCE):
+            try:
+                yield from self._writes(dict(batch), with_rows)
+            except AggregationError as error:
+                error.locate(stage=self._definition.group.label)
+                raise
+
+    def _writes(self, deltas: Mapping[bytes, GroupDelta], with_rows: bool) -> Iterator[Write]:
+        stored, forest = self._read(list(deltas)), self._forest()
+        old = {id: Record.of(id, data) for id, data in stored.items()}
+        self._complete(old.values(), forest)
+        pairs = [(old.get(id) or Record(id), delta) for id, delta in deltas.items()]
+        records = [self._tallied(*pair) for pair in pairs]
+        new = {record.id: record for record in records if record.spellings.total()}
+        if self._definition.kept:
+            self._edit_trees(records, deltas, forest)
+        self._complete(new.values(), forest)
+        yield from forest.writes
+        for id in deltas:
+            if id not in new:
+                yield from [Write("state", "delete", id)] if id in old else []
+            elif (data := new[id].data()) != stored.get(id):
+                yield Write("state", "replace" if id in old else "insert", id, data)
+        same = {id for id in old.keys() & new.keys() if _alike(old[id].row, new[id].row)}
+        before, after = ([r for id, r in side.items() if id not in same] for side in (old, new))
+        self.changed |= bool(before or after)
+        if with_rows and not self.failed:
+            try:
+                rows = self._row_writes(before, after)
+                self.failed = any(len(to_bson(row._asdict())) > _MAX_WRITE_BYTES for row in rows)
+            except Exception:  # writing the results in full reports it, if it still applies then
+                self.failed = True
+            yield from () if self.failed else rows
+
+    def _tallied(self, old: Record, delta: GroupDelta) -> Record:
+        spellings = old.spellings.copy()
+        spellings.update(delta.spellings)
+        if spellings.total() < 0:
+            raise uncounted()
+        for tally, stored in zip(delta.tallies.values(), old.tallies):
+            tally.include(stored)
+        return Record(old.id, spellings, [t.stored() for t in delta.tallies.values()], old.root)
+
+    def _edit_trees(
+        self,
+        records: list[Record],
+        deltas: Mapping[bytes, GroupDelta],
+        forest: Forest,
+    ) -> None:
+        trees = (
+            (
+                record.key if record.spellings.total() else None,
+                record.root,
+                deltas[record.id].entries,
+            )
+            for record in records
+        )
+        for record, root in zip(records, forest.edited(trees)):
+            if bool(root.items) != bool(record.spellings.total()):
+                raise uncounted()
+            record.root = root
+
+    def _complete(self, records: Iterable[Record], forest: Forest) -> None:
+        """Gives each record its row, if it has none."""
+        definition, lacking = self._definition, [r for r in records if r.row is None]
+        kept = forest.results([r.key for r in lacking], [r.root for r in lacking])
+        for number, record in enumerate(lacking):
+            values = {name: results[number] for name, results in kept.items()}
+            for (name, aggregate), stored in zip(definition.tallied.items(), record.tallies):
+                values[name] = TALLIES[aggregate.name]().including(stored).result()
+            record.row = {"_id": record.key, **{n: values[n] for n in definition.group.aggregates}}
+
+    def _row_writes(self, before: list[Record], after: list[Record]) -> list[Write]:
+        old = {to_bson({"": row["_id"]}): row for row in self.results(before)}
+        writes = []
+        for row in self.results(after):
+            if (earlier := old.pop(to_bson({"": row["_id"]}), None)) is None:
+                writes.append(Write("rows", "insert", row["_id"], row))
+            elif not _alike(earlier, row):
+                writes.append(Write("rows", "replace", row["_id"], row))
+        return [*(Write("rows", "delete", row["_id"]) for row in old.values()), *writes]
+
+    def results(self, records: list[Record]) -> Iterator[Document]:
+        """The rows that some groups give. One that has no `_id` gets the same one every time."""
+        stages, numbers = self._definition.per_group, Counter[int]()
+        assert stages is not None
+        for batch in traced(stages, Objects([r.row for r in records]), self._run):
+            for origin, row in zip(origins(batch), batch.values()):
+                if "_id" not in row:
+                    numbers[origin] += 1
+                    seed = records[origin].id + numbers[origin].to_bytes(8)
+                    row = {"_id": ObjectId(digest(seed)[:12]), **row}
+                yield checked(row)
+
+    def each(self, stored: Iterable[tuple[bytes, bytes]]) -> Iterator[list[Record]]:
+        """Stored records with their rows, some at a time."""
+        for batch in batched(stored, _GROUPS_AT_ONCE):
+            records = [Record.of(id, data) for id, data in batch]
+            self._complete(records, self._forest())
+            yield records
+
+
+def _alike(left: Value, right: Value) -> bool:
+    """Unlike `==`, this tells 1 from 1.0."""
+    return to_bson(left) == to_bson(right)

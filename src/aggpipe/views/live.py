@@ -1,0 +1,114 @@
+"""A view that answers queries: it catches up first, and keeps its stream open in between."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Final, Unpack
+
+from pymongo.errors import OperationFailure
+
+from aggpipe.api import PipelineLike, Plan
+from aggpipe.store.collection import Collection
+from aggpipe.store.database import Database
+from aggpipe.values.types import Document
+from aggpipe.views.memory import apply_write
+from aggpipe.views.recipe import ViewOptions
+from aggpipe.views.refresher import Refresh, Refresher, Watcher
+from aggpipe.views.state import Head, Write
+from aggpipe.views.view import View
+
+MAX_COPIED_ROWS = 200_000
+_PLAN_KILLED: Final = 175  # the results were replaced under a cursor
+
+
+class LiveView(View, Watcher):
+    """Results on a server are copied into this process, unless there are very many."""
+
+    def __init__(
+        self,
+        collection: Any,
+        pipeline: PipelineLike,
+        check_wanted: Callable[[], None],
+        start_empty: bool = False,
+        *,
+        into: str,
+        **options: Unpack[ViewOptions],
+    ) -> None:
+        """`check_wanted` raises if the view is no longer to be built.
+
+        With `start_empty`, a document counts only once it has been written again.
+        """
+        super().__init__(collection, pipeline, into=into, **options)
+        self._check_wanted, self._start_empty = check_wanted, start_empty
+        self._refresher = Refresher(self._backend, self._recipe, self)
+        self._copy: Collection | None = None
+        self._copied_edition: object = None
+
+    def starting(self) -> None:
+        self._check_wanted()
+
+    def rows_written(self, before: Head, after: Head, writes: list[Write]) -> None:
+        if self._copy is not None and self._copied_edition == before.edition:
+            self._copied_edition, storage = None, self._copy.database.storage
+            with storage.lock:
+                for write in writes:
+                    apply_write(storage.for_writing(self._copy.name), write, write.value)
+            self._copied_edition = after.edition
+
+    def refresh(self, *, rebuild: bool = False) -> Refresh:
+        with self._backend.lock:
+            return self._refresher.refresh(rebuild, self._start_empty)
+
+    def query(self, plan: Plan) -> list[Document]:
+        """Catches up, and runs a pipeline over the results as one refresh left them."""
+        with self._backend.lock:
+            while True:
+                self.refresh()
+                edition, results = self._refresher.head.edition, self._backend.database[self.into]
+                if isinstance(results, Collection):
+                    return self._run(plan, results)
+                if self._copy is not None and self._copied_edition == edition:
+                    return self._run(plan, self._copy)
+                try:
+                    copy = self._copied(results)
+                    answer = self._run(plan, results if copy is None else copy)
+                except OperationFailure as error:
+                    if error.code != _PLAN_KILLED:
+                        raise
+                else:
+                    if self._backend.head().edition == edition:
+                        self._copy, self._copied_edition = copy, edition
+                        return answer
+
+    def _copied(self, results: Any) -> Collection | None:
+        self._copy = None
+        if results.estimated_document_count() > MAX_COPIED_ROWS:
+            return None
+        copy = Database()[self.into]
+        copy.insert_many(results.find())
+        return copy
+
+    def _run(self, plan: Plan, results: object) -> list[Document]:
+        collation = self._refresher.definition.scope.order.spec
+        return plan.run(results, collation=collation, allow_disk_use=True).to_list()
+
+    @contextmanager
+    def if_idle(self) -> Iterator[bool]:
+        """Holds the view, unless another thread does. Says which."""
+        is_ours = self._backend.lock.acquire(blocking=False)
+        try:
+            yield is_ours
+        finally:
+            if is_ours:
+                self._backend.lock.release()
+
+    def read_ahead(self) -> None:
+        """Fetches a limited number of changes, which the next refresh then need not wait for."""
+        with self._backend.lock:
+            self._refresher.read_ahead()
+
+    def close(self) -> None:
+        """Lets go of its stream, and of what it has read ahead. It can still be used."""
+        with self._backend.lock:
+            self._backend.close()

@@ -1,0 +1,221 @@
+"""Views on the in-memory database."""
+
+from __future__ import annotations
+
+import threading
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, Final
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from bson import ObjectId
+
+from aggpipe.columns.base import Column
+from aggpipe.errors import AggregationError
+from aggpipe.stages.base import Needs
+from aggpipe.stages.catalog import Source
+from aggpipe.store import changes
+from aggpipe.store.collection import Collection
+from aggpipe.store.storage import Storage
+from aggpipe.store.table import Table
+from aggpipe.values.canonical import canonical
+from aggpipe.values.types import MISSING, Document, Value
+from aggpipe.views.backend import Backend, Change, History, Step, Survey
+from aggpipe.views.state import GROUP, HEADS, Head, Outdated, Write
+
+
+def _net(earlier: dict[int, Change], change: Change) -> None:
+    if (before := earlier.pop(change.position, None)) is not None:
+        change = change._replace(old=before.old)
+    if change.old is not None or change.new is not None:
+        earlier[change.position] = change
+
+
+class Log:
+    """The net changes that a view has yet to apply: at most one for each document.
+
+    It belongs to the database, so that another `View` of the same results carries on from it.
+    """
+
+    def __init__(self, storage: Storage) -> None:
+        self.lock = threading.RLock()
+        self.source: str | None = None
+        self.restart()
+        storage.subscribe(self._notice)
+
+    def restart(self) -> None:
+        """No checkpoint so far can be carried on from."""
+        self.moment: Document = {"log": ObjectId(), "count": 0}
+        self.base: Document | None = None
+        self.held: dict[int, Change] = {}  # from `base` to `moment`
+        self.later: dict[int, Change] = {}
+
+    def _notice(self, change: changes.Change) -> None:
+        if change.collection != self.source:
+            return
+        if isinstance(change, changes.DocumentChange):
+            _net(self.later, Change(change.row, change.old, change.new))
+        elif change.old is not change.new:
+            self.restart()
+
+
+_LOGS: Final[WeakKeyDictionary[Storage, dict[str, Log]]] = WeakKeyDictionary()
+
+
+class LoggedHistory(History):
+    """A document's position is its row, so groups see documents in the order of insertion."""
+
+    name = "log"
+
+    def __init__(self, storage: Storage, source: str, log: Log) -> None:
+        self._storage, self._source, self._log = storage, source, log
+        self._snapshot: Sequence[tuple[list[int], Column]] = ()
+
+    def now(self, to_scan: bool) -> Document:
+        log = self._log
+        with self._storage.lock:
+            if log.source != self._source:
+                log.source = self._source
+                log.restart()
+            if log.later:
+                for change in log.later.values():
+                    _net(log.held, change)
+                log.later, log.moment = {}, log.moment | {"count": log.moment["count"] + 1}
+            if to_scan:
+                self._snapshot = self._storage.for_reading(self._source).snapshot()
+            return log.moment
+
+    def start(self) -> Document:
+        self._forget_until(moment := self.now(to_scan=False))
+        return moment
+
+    def _forget_until(self, moment: Document) -> None:
+        with self._storage.lock:
+            if moment == self._log.moment:
+                self._log.base, self._log.held = moment, {}
+
+    def steps(self, since: Document, until: Document, needs: Needs) -> Iterator[Step]:
+        log = self._log
+        with self._storage.lock:
+            if until != log.moment or since not in (until, log.base):
+                raise Outdated("its source has been replaced")
+            held = list(log.held.values())
+        if since != until:
+            yield Step(held, until)
+        self._forget_until(until)
+
+    def scan(
+        self, moment: Document, after: Value, needs: Needs, size: int
+    ) -> Iterator[tuple[Column, Sequence[Value]]]:
+        snapshot, self._snapshot = self._snapshot, ()
+        self._forget_until(moment)
+        for rows, batch in snapshot:
+            first = 0 if after is MISSING else bisect_right(rows, after)
+            for start in range(first, len(rows), size):
+                end = min(start + size, len(rows))
+                yield batch.take(np.arange(start, end)), rows[start:end]
+
+
+def _found(table: Table | None, identifier: Value) -> Document | None:
+    with suppress(KeyError):
+        return None if table is None else table[table.row_of(identifier)]
+    return None
+
+
+def apply_write(table: Table, write: Write, document: Document) -> None:
+    if write.action == "insert":
+        table.insert(document)
+    elif write.action == "replace":
+        table.replace(table.row_of(write.id), document)
+    else:
+        table.delete(table.row_of(write.id))
+
+
+class MemoryBackend(Backend):
+    """Refreshers take turns, and a commit holds the database's lock."""
+
+    def __init__(self, source: Collection, into: str) -> None:
+        self.database, self.into, self._source = source.database, into, source
+        self._storage = storage = source.database.storage
+        with storage.lock:
+            logs = _LOGS.setdefault(storage, {})
+            self._log = logs[into] = logs.get(into) or Log(storage)
+        self.lock, self._history = self._log.lock, LoggedHistory(storage, source.name, self._log)
+
+    def head(self) -> Head:
+        with self._storage.lock:
+            return Head.of(self.into, _found(self._storage.get(HEADS), self.into))
+
+    def survey(self, head: Head) -> Survey:
+        with self._storage.lock:
+            source, into = self._storage.get(self._source.name), self._storage.get(self.into)
+            return Survey(
+                None if source is None else source.uuid.hex,
+                None if into is None else into.uuid.hex,
+                head.state in self._storage.tables,
+                None if source is None else source.settings.order.spec,
+                None if source is None else self._history,
+            )
+
+    def source(self) -> Source:
+        return self._source.source
+
+    def read(self, state: str, ids: list[bytes]) -> dict[bytes, bytes]:
+        with self._storage.lock:
+            table = self._storage.get(state)
+            return {id: record["data"] for id in ids if (record := _found(table, id))}
+
+    def groups(self, state: str) -> Iterator[tuple[bytes, bytes]]:
+        with self._storage.lock:
+            records = [record for _, record in self._storage.for_reading(state).items()]
+        return ((r["_id"], r["data"]) for r in records if r["_id"].startswith(GROUP))
+
+    def stage(self, head: Head, writes: Iterable[Write]) -> list[Write]:
+        return list(writes)
+
+    def commit(self, old: Head, new: Head, staged: Any = None) -> Head:
+        storage = self._storage
+        with storage.lock:
+            try:
+                for write in staged or ():
+                    new = self._write(new, write)
+                action: Any = "insert" if old.stamp is None else "replace"
+                write = Write("state", action, self.into)
+                apply_write(storage.for_writing(HEADS), write, canonical(new.stored()))
+            except BaseException:  # such as an interrupt, after some of the writes
+                self._log.restart()
+                raise
+        return new
+
+    def _write(self, head: Head, write: Write) -> Head:
+        if write.target == "state":
+            assert head.state is not None
+            record = {"_id": write.id, "version": head.version, "data": write.value}
+            apply_write(self._storage.for_writing(head.state), write, record)
+        elif not head.stale:
+            try:
+                apply_write(self._storage.tables[self.into], write, write.value)
+            except (AggregationError, KeyError):
+                return replace(head, stale=True)
+        return head
+
+    def fill(self, name: str, pages: Iterable[list[Document]]) -> str:
+        with self._storage.lock:
+            table = self._storage.for_reading(self.into).emptied()
+        for page in pages:
+            for row in page:
+                table.insert(row)
+        with self._storage.lock:
+            self._storage.put(name, table, "create")
+        return table.uuid.hex
+
+    def close(self) -> None:
+        pass
+
+    def forget(self) -> None:
+        with self._storage.lock:
+            self._log.source = None
+            self._log.restart()

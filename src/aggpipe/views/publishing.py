@@ -1,0 +1,79 @@
+"""Replaces all the results of a view at once, and never a collection that it did not make."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from bson import ObjectId
+from pymongo.errors import ConnectionFailure, OperationFailure
+
+from aggpipe.errors import NAMESPACE_NOT_FOUND, AggregationError
+from aggpipe.store.errors import NAMESPACE_EXISTS
+from aggpipe.values.types import Document
+from aggpipe.views.backend import Backend, Survey
+from aggpipe.views.state import Head, Overtaken
+
+
+class Publisher:
+    """Holds the head as it last read or wrote it."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend, self.head = backend, Head(backend.into)
+
+    def _check_ownership(self, survey: Survey) -> None:
+        if survey.into is not None and survey.into not in self.head.made:
+            reason = (
+                f"the collection {self.head.into!r} exists, and this view did not make it; "
+                "drop or rename it, or choose another name"
+            )
+            raise AggregationError(NAMESPACE_EXISTS, reason)
+
+    def _commit(self, staged: Any = None, **changes: Any) -> None:
+        self.head = self._backend.commit(self.head, self.head.next(**changes), staged)
+
+    def _publish(self, pages: Iterable[list[Document]], **changes: Any) -> int:
+        """Fills a new collection and renames it. Returns its number of rows."""
+        name, count = self.head.new_name(), 0
+
+        def counted() -> Iterator[list[Document]]:
+            nonlocal count
+            for page in pages:
+                count += len(page)
+                yield page
+
+        try:
+            made = [*self.head.made, self._backend.fill(name, counted())]
+        except BaseException:
+            with suppress(ConnectionFailure):
+                self._backend.database.drop_collection(name)
+            raise
+        try:
+            self._commit(swap=name, made=made, stale=False, edition=ObjectId(), **changes)
+        except Overtaken:
+            self._sweep(self._backend.head())
+            raise
+        self._swap()
+        return count
+
+    def _swap(self) -> None:
+        """Anyone may finish it, and only once: the new collection's name is never used again."""
+        survey = self._backend.survey(self.head)
+        self._check_ownership(survey)
+        try:
+            filled = self._backend.database[self.head.swap]
+            filled.rename(self.head.into, dropTarget=survey.into is not None)
+        except OperationFailure as error:
+            if error.code != NAMESPACE_NOT_FOUND:
+                raise
+        self._sweep()
+        newest = self.head.made[-1]
+        is_done = self._backend.survey(self.head).into == newest
+        made = [newest] if is_done else self.head.made
+        self._commit(swap=None, made=made, stale=self.head.stale or not is_done)
+
+    def _sweep(self, head: Head | None = None) -> None:
+        database = self._backend.database
+        for name in filter((head or self.head).has_abandoned, database.list_collection_names()):
+            database.drop_collection(name)

@@ -1,0 +1,302 @@
+"""One refresh of a view, as a series of commits. After any of them another process can carry on."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any, Final
+
+from bson import ObjectId
+from pymongo.errors import ConnectionFailure
+
+from aggpipe.columns.base import Objects
+from aggpipe.errors import NOT_SUPPORTED, AggregationError
+from aggpipe.stages.context import Run
+from aggpipe.values.collation import order_for
+from aggpipe.values.order import BINARY
+from aggpipe.values.types import MISSING, Document
+from aggpipe.views.backend import Backend, Change, History, SnapshotExpired, Step, Survey
+from aggpipe.views.delta import Delta
+from aggpipe.views.fingerprints import key_digest
+from aggpipe.views.groups import Groups
+from aggpipe.views.publishing import Publisher
+from aggpipe.views.recipe import Recipe
+from aggpipe.views.results import from_groups, from_scratch
+from aggpipe.views.state import MEMBER, Head, Outdated, Overtaken, Write
+
+log: Final = logging.getLogger("aggpipe.views")
+
+_MAX_REBUILDS: Final = 3
+_MAX_FRUITLESS_ATTEMPTS: Final = 20
+_MAX_STEP_BYTES: Final = 64 << 20
+_MAX_STEP_SECONDS: Final = 60
+_DOCUMENT_BYTES: Final = 512  # a guess at what each adds to a step, to size the batches of a scan
+_MAX_TOLD_ROWS: Final = 10_000
+_CONFLICT: Final = 117
+
+
+@dataclass
+class Refresh:
+    """What a refresh did."""
+
+    changes: int = 0
+    """The source documents whose inserts, updates or deletes it applied."""
+    scanned: int = 0
+    """The source documents that it read for a build."""
+    rows: int = 0
+    """The rows of the results that it wrote or deleted."""
+    rebuilt: str | None = None
+    """Why it started again from the source, if it did."""
+    notes: list[str] = field(default_factory=list)
+    """What its user should know, such as that it turned pre-images on."""
+
+
+class Watcher:
+    """Is told what a refresher does."""
+
+    def starting(self) -> None:
+        """It is about to make collections for a build or a recompute, unless this raises."""
+
+    def rows_written(self, before: Head, after: Head, writes: list[Write]) -> None:
+        """A commit has changed a few rows of the results."""
+
+
+class Refresher(Publisher):
+    """Reads the head afresh whenever another refresher has got in first."""
+
+    def __init__(self, backend: Backend, recipe: Recipe, watcher: Watcher | None = None) -> None:
+        super().__init__(backend)
+        self._recipe, self._watcher = recipe, watcher or Watcher()
+        self._was_installed = False  # the head has had this definition
+        self._history: History | None = None
+        self._outdated: str | None = None  # why it must start again
+
+    def refresh(self, rebuild: bool = False, start_empty: bool = False) -> Refresh:
+        self._report, self._start_empty = Refresh(), start_empty
+        self._outdated = "a rebuild was asked for" if rebuild else None
+        self._goal: Document | None = None
+        rebuilds = fruitless = 0
+        self.head = self._backend.head()
+        while True:
+            first = self.head.stamp
+            try:
+                self._attempt()
+                return self._report
+            except ConnectionFailure:
+                raise
+            except Exception as error:
+                known, self.head = self.head, self._backend.head()
+                fruitless = fruitless + 1 if self.head.stamp == first else 0
+                if self.head.stamp != known.stamp:  # so what went wrong may come of reading both
+                    continue
+                if isinstance(error, Outdated):
+                    self._outdated, rebuilds = str(error), rebuilds + 1
+                elif not isinstance(error, Overtaken | SnapshotExpired):
+                    raise
+                if rebuilds > _MAX_REBUILDS or fruitless > _MAX_FRUITLESS_ATTEMPTS:
+                    reason = f"cannot refresh {known.into!r}: {error.__cause__ or error}"
+                    raise AggregationError(_CONFLICT, reason) from error
+                time.sleep(0.01 * fruitless)
+
+    def _attempt(self) -> None:
+        if self.head.swap:
+            self._swap()
+        survey = self._backend.survey(self.head)
+        self._check_ownership(survey)
+        self._history = history = survey.history
+        self.definition, self._method = self._recipe.resolved(survey.collation, history)
+        if self.head.definition == self._recipe.fingerprint:
+            self._was_installed = True
+        elif self._was_installed and self.head.definition:  # or the two would take turns for ever
+            reason = f"the view {self.head.into!r} has been given another definition meanwhile"
+            raise AggregationError(_CONFLICT, reason)
+        if history is None:
+            self._recompute(survey)
+            return
+        if note := history.prepare():
+            self._note(note)
+            survey = self._backend.survey(self.head)
+        if reason := self._reason_to_rebuild(survey):
+            self._begin(reason, survey, history)
+        elif survey.into is None and not self.head.stale:
+            self._commit(stale=True)
+        self._apply_journal()
+        if self.head.building is not None:
+            self._build(history, survey)
+        self._goal = self._goal or history.now(to_scan=False)
+        self._catch_up(history, self._goal)
+        if self.head.stale or self.definition.is_volatile:
+            self._report.rows += self._publish(self._from_groups())
+
+    def read_ahead(self) -> None:
+        """Fetches changes that the next refresh will apply."""
+        if self._history and self.head.checkpoint:
+            self._history.read_ahead(self.head.checkpoint, self.definition.needs)
+
+    def _note(self, note: str) -> None:
+        self._report.notes.append(note)
+        log.warning("%s", note)
+
+    def _apply_journal(self) -> None:
+        if self.head.journal:
+            self.head = self._backend.apply_journal(self.head)
+
+    def _recompute(self, survey: Survey) -> None:
+        """For a source whose changes cannot be followed, or that does not exist."""
+        head, is_absent = self.head, survey.source is None
+        if self._start_empty and not is_absent:
+            reason = "a view can start empty only where changes are followed, as on a replica set"
+            raise AggregationError(NOT_SUPPORTED, reason)
+        is_current = self._is_defined_alike() and head.source is None and not head.stale
+        if is_absent and is_current and survey.into and not self.definition.is_volatile:
+            return
+        self._watcher.starting()
+        if is_absent:
+            self._note(f"the source of {head.into!r} does not exist, so the view is empty")
+        self._report.rebuilt = "its source " + ("does not exist" if is_absent else "has no stream")
+        rows = from_scratch(self.definition, self._backend.source(), self._recipe.budget())
+        nothing = dict.fromkeys(["state", "checkpoint", "building", "journal"])
+        self._report.rows += self._publish(rows, members=False, **nothing, **self._basis(survey))
+
+    def _basis(self, survey: Survey) -> Document:
+        """The fields of the head that say what its state or its results were made from."""
+        made_from = {"definition": self._recipe.fingerprint, "method": self._method}
+        return made_from | {"source": survey.source}
+
+    def _is_defined_alike(self) -> bool:
+        return (self.head.definition, self.head.method) == (self._recipe.fingerprint, self._method)
+
+    def _reason_to_rebuild(self, survey: Survey) -> str | None:
+        head = self.head
+        if head.stamp is None:
+            return "it is new"
+        if head.source != survey.source:
+            return "its source is another collection than before"
+        if not self._is_defined_alike():
+            return "its definition has changed"
+        return self._outdated if survey.has_state else "its state is missing"
+
+    def _begin(self, reason: str, survey: Survey, history: History) -> None:
+        """Takes new, empty state into use. The results stay until it is complete."""
+        self._watcher.starting()
+        log.info("building %r, because %s", self.head.into, reason)
+        is_empty = self._start_empty and self.head.stamp is None
+        self._backend.database.create_collection(state := self.head.new_name())
+        self._commit(
+            **self._basis(survey),
+            state=state,
+            checkpoint=history.start(),
+            building=None if is_empty else {},
+            members=is_empty,
+            stale=True,
+            journal=None,
+        )
+        self._report.rebuilt, self._outdated, self._goal = reason, None, None
+        self._was_installed = True
+        self._sweep()
+
+    def _build(self, history: History, survey: Survey) -> None:
+        """Brings what has been read so far up to a new snapshot, and reads on in that."""
+        assert self.head.building is not None
+        self._goal = moment = history.now(to_scan=True)
+        after = self.head.building.get("after", MISSING)
+        if after is not MISSING:
+            key = order_for(survey.collation).key
+            self._catch_up(history, moment, lambda change: key(change.position) <= key(after))
+        most = min(self._recipe.budget().limit // 4, _MAX_STEP_BYTES)
+        size = max(1, min(most // _DOCUMENT_BYTES, 32768))
+        batches = history.scan(moment, after, self.definition.needs, size)
+        with closing(self._recipe.run()) as run:
+            while self.head.building is not None:
+                delta, building, scanned = Delta(self.definition, run), None, 0
+                deadline = time.monotonic() + _MAX_STEP_SECONDS
+                try:
+                    for documents, positions in batches:
+                        delta.add(documents, positions)
+                        after, scanned = positions[-1], scanned + len(positions)
+                        if delta.nbytes >= most or time.monotonic() >= deadline:
+                            building = {"after": after}
+                            break
+                except SnapshotExpired:
+                    if scanned:
+                        self._apply(delta, run, checkpoint=moment, building={"after": after})
+                        self._report.scanned += scanned
+                    raise
+                self._apply(delta, run, checkpoint=moment, building=building)
+                self._report.scanned += scanned
+
+    def _catch_up(
+        self, history: History, until: Document, wanted: Callable[[Change], bool] | None = None
+    ) -> None:
+        assert self.head.checkpoint is not None
+        for step in history.steps(self.head.checkpoint, until, self.definition.needs):
+            changes = list(filter(wanted, step.changes))
+            with closing(self._recipe.run()) as run:
+                self._take_step(step, changes, run)
+            self._report.changes += len(changes)
+
+    def _take_step(self, step: Step, changes: list[Change], run: Run) -> None:
+        delta, gone = Delta(self.definition, run), [c for c in changes if c.old is not None]
+        come, writes = [c for c in changes if c.new is not None], list[Write]()
+        if self.head.members:
+            gone, writes = self._membership(gone, come)
+        try:
+            delta.add(Objects([c.old for c in gone]), [c.position for c in gone], times=-1)
+            delta.add(Objects([c.new for c in come]), [c.position for c in come])
+        except Exception as error:
+            if step.is_current:
+                raise
+            raise Outdated(f"an earlier version of a document failed: {error}") from error
+        self._apply(delta, run, writes, checkpoint=step.checkpoint)
+
+    def _membership(
+        self, gone: list[Change], come: list[Change]
+    ) -> tuple[list[Change], list[Write]]:
+        """Of the versions that have gone, those that were counted; and the records of who is."""
+        old, new = (
+            [MEMBER + key_digest(c.position, BINARY) for c in side] for side in (gone, come)
+        )
+        known = self._read(old).keys() if old else set()
+        writes = [Write("state", "delete", id) for id in known - set(new)]
+        writes += [Write("state", "insert", id, b"") for id in set(new) - known]
+        return [change for change, id in zip(gone, old) if id in known], writes
+
+    def _read(self, ids: list[bytes]) -> dict[bytes, bytes]:
+        assert self.head.state is not None
+        return self._backend.read(self.head.state, ids)
+
+    def _apply(self, delta: Delta, run: Run, more: Sequence[Write] = (), **changes: Any) -> None:
+        """Commits a delta, with the rows that it changes unless all are to be written later."""
+        before, groups = self.head, Groups(self.definition, self._read, run)
+        with_rows = self.definition.per_group is not None and not before.stale
+        rows: list[Write] = []
+        count = 0
+
+        def writes() -> Iterator[Write]:
+            nonlocal count
+            yield from more
+            for write in groups.writes(delta, with_rows):
+                if write.target == "rows" and (count := count + 1) <= _MAX_TOLD_ROWS:
+                    rows.append(write)
+                yield write
+
+        staged = self._backend.stage(before, writes())
+        stale = before.stale or groups.failed or (groups.changed and not with_rows)
+        self._commit(
+            staged, stale=stale, edition=ObjectId() if count else before.edition, **changes
+        )
+        self._apply_journal()
+        if not self.head.stale:
+            self._report.rows += count
+            if count == len(rows):
+                self._watcher.rows_written(before, self.head, rows)
+
+    def _from_groups(self) -> Iterator[list[Document]]:
+        assert self.head.state is not None
+        backend, stored = self._backend, self._backend.groups(self.head.state)
+        with closing(self._recipe.run()) as run:
+            groups = Groups(self.definition, self._read, run)
+            yield from from_groups(self.definition, groups, stored, backend.source(), run.budget)

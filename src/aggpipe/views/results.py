@@ -1,0 +1,55 @@
+"""All the rows of a view, as pages for a collection to be filled with."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from typing import Final
+
+from bson import ObjectId
+
+from aggpipe.memory.budget import Budget
+from aggpipe.plan.execution import Execution
+from aggpipe.plan.optimiser import optimise
+from aggpipe.plan.parsed import Parsed
+from aggpipe.sources.catalog import Collections
+from aggpipe.sources.iterables import StreamSource
+from aggpipe.stages.catalog import Source
+from aggpipe.stages.chain import execute
+from aggpipe.values.types import Document
+from aggpipe.views.definition import Definition
+from aggpipe.views.groups import Groups, batched, checked
+
+_PAGE_ROWS: Final = 5000
+
+
+def _pages(execution: Execution) -> Iterator[list[Document]]:
+    with closing(execution.run), closing(execute(execution.stages, execution.run)) as batches:
+        rows = (row for batch in batches for row in batch.values())
+        named = (checked(row) if "_id" in row else {"_id": ObjectId(), **row} for row in rows)
+        yield from batched(named, _PAGE_ROWS)
+
+
+def from_scratch(
+    definition: Definition, source: Source, budget: Budget
+) -> Iterator[list[Document]]:
+    """By running the whole pipeline."""
+    parsed = Parsed.of(definition.specs, definition.scope)
+    return _pages(Execution(parsed, Collections(source), budget))
+
+
+def from_groups(
+    definition: Definition,
+    groups: Groups,
+    stored: Iterable[tuple[bytes, bytes]],
+    source: Source,
+    budget: Budget,
+) -> Iterator[list[Document]]:
+    """By running the later stages over the stored groups. They may read beside the source."""
+    if definition.per_group is not None:
+        return batched(
+            (r for some in groups.each(stored) for r in groups.results(some)), _PAGE_ROWS
+        )
+    outputs = StreamSource(record.row for some in groups.each(stored) for record in some)
+    parsed = Parsed(definition.specs, definition.scope, optimise(definition.behind))
+    return _pages(Execution(parsed, Collections(outputs, home=source.home), budget))

@@ -1,0 +1,155 @@
+"""`View`."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any, Final, Self, Unpack
+
+from pymongo import collection as pymongo_collection
+from pymongo.errors import ConnectionFailure, OperationFailure, PyMongoError
+
+from aggpipe.api import PipelineLike
+from aggpipe.errors import BAD_VALUE, INVALID_NAMESPACE, TYPE_MISMATCH, AggregationError
+from aggpipe.mapreduce import Functions, MapReduce
+from aggpipe.mapreduce.job import Function
+from aggpipe.plan.text import pipeline_specs
+from aggpipe.resolve import source_for
+from aggpipe.store.collection import Collection
+from aggpipe.store.storage import check_collection_name
+from aggpipe.values.canonical import canonical
+from aggpipe.values.paths import parse_path
+from aggpipe.values.types import brief
+from aggpipe.views.backend import Backend
+from aggpipe.views.memory import MemoryBackend
+from aggpipe.views.recipe import Recipe, ViewOptions
+from aggpipe.views.refresher import Refresh, Refresher, log
+from aggpipe.views.server import ServerBackend
+from aggpipe.views.state import HEADS
+
+_RESERVED: Final = ("system.", "aggpipe.")
+_MAX_NAME_BYTES: Final = 150  # the names of its state are longer, and a namespace has 255 at most
+# A server that is shutting down, or is no longer the primary, says so with one of these.
+_PASSING_CODES: Final = (6, 7, 89, 91, 133, 134, 189, 262, 9001, 10107, 11600, 11602, 13435, 13436)
+
+
+def will_pass(error: PyMongoError) -> bool:
+    """Whether it comes of a server that is away for a while."""
+    is_passing = isinstance(error, OperationFailure) and error.code in _PASSING_CODES
+    return is_passing or isinstance(error, ConnectionFailure)
+
+
+def _backend(source: object, into: str, watermark: str | None) -> Backend:
+    if not isinstance(source, Collection | pymongo_collection.Collection):
+        reason = f"a view's source is an aggpipe or pymongo collection, not {brief(source)}"
+        raise AggregationError(TYPE_MISMATCH, reason)
+    if check_collection_name(into).startswith(_RESERVED) or len(into.encode()) > _MAX_NAME_BYTES:
+        reason = f"{brief(into)} cannot name a view: it is reserved, or longer than 150 bytes"
+        raise AggregationError(INVALID_NAMESPACE, reason)
+    if into == source.name:
+        raise AggregationError(INVALID_NAMESPACE, f"a view cannot replace its source, {into!r}")
+    if watermark is not None:
+        if not isinstance(watermark, str):
+            raise AggregationError(TYPE_MISMATCH, f"a watermark is a field, not {brief(watermark)}")
+        parse_path(watermark)
+    if isinstance(source, Collection):
+        return MemoryBackend(source, into)
+    return ServerBackend(source, into, watermark)
+
+
+class View:
+    """The results of a pipeline, kept in a collection and brought up to date by what has changed.
+
+    The pipeline is per-document stages, one `$group`, then any stages. Nothing is written until
+    the first `refresh`. Any number of threads and processes may refresh the same view.
+    """
+
+    def __init__(
+        self, collection: Any, pipeline: PipelineLike, *, into: str, **options: Unpack[ViewOptions]
+    ) -> None:
+        """`into` names a collection beside the source. `ViewOptions` describes the rest."""
+        self.into = into
+        self._backend = _backend(collection, into, options.get("watermark"))
+        encode = source_for(collection).encode
+        specs, let = encode(pipeline_specs(pipeline)), encode(canonical(options.get("let")))
+        self._recipe = Recipe(specs, let, into, options)
+
+    @classmethod
+    def map_reduce(
+        cls,
+        collection: Any,
+        map: Function,
+        reduce: Function,
+        finalize: Function | None = None,
+        query: Mapping[str, Any] | None = None,
+        sort: Mapping[str, Any] | None = None,
+        scope: Mapping[str, Any] | None = None,
+        *,
+        into: str,
+        **options: Unpack[ViewOptions],
+    ) -> Self:
+        """A view of `{_id, value}` rows. The arguments are those of `aggpipe.map_reduce`."""
+        functions = Functions.of(map, reduce, finalize, scope, collection)
+        specs = MapReduce(functions, query=query, sort=sort).specs()
+        return cls(collection, specs, into=into, **options)
+
+    def __repr__(self) -> str:
+        return f"<aggpipe.View into {self.into!r}>"
+
+    def refresh(self, *, rebuild: bool = False) -> Refresh:
+        """Makes the results equal a run from scratch, and says what that took.
+
+        They then include every write that was acknowledged before the call.
+        """
+        with self._backend.lock:
+            try:
+                return Refresher(self._backend, self._recipe).refresh(rebuild)
+            finally:
+                self._backend.close()
+
+    def follow(
+        self,
+        interval: float = 1.0,
+        *,
+        stop: threading.Event | None = None,
+        on_refresh: Callable[[Refresh], object] | None = None,
+    ) -> None:
+        """Refreshes again and again, `interval` seconds apart, until `stop` is set.
+
+        It waits for a server that is away. It fails if the view is given another definition.
+        """
+        if isinstance(interval, bool) or not 0 < interval <= threading.TIMEOUT_MAX:
+            raise AggregationError(BAD_VALUE, f"an interval is seconds, not {brief(interval)}")
+        stop, refresher = stop or threading.Event(), Refresher(self._backend, self._recipe)
+        try:
+            while not stop.is_set():
+                try:
+                    with self._backend.lock:
+                        report = refresher.refresh()
+                except PyMongoError as error:
+                    if not will_pass(error):
+                        raise
+                    log.warning("cannot refresh %r now, and will try again: %s", self.into, error)
+                else:
+                    if on_refresh:
+                        on_refresh(report)
+                stop.wait(interval)
+        finally:
+            with self._backend.lock:
+                self._backend.close()
+
+    def drop(self) -> None:
+        """Deletes the state, and the results if the view made them. Pre-images stay on."""
+        backend = self._backend
+        with backend.lock:
+            try:
+                head, database = backend.head(), backend.database
+                if backend.survey(head).into in head.made:
+                    database.drop_collection(self.into)
+                for name in database.list_collection_names():
+                    if head.version_in(name) is not None:
+                        database.drop_collection(name)
+                database[HEADS].delete_one({"_id": self.into})
+                backend.forget()
+            finally:
+                backend.close()

@@ -1,0 +1,85 @@
+"""A server with users, a tiny oplog, and no window for snapshots."""
+
+import pytest
+from pymongo import MongoClient
+from pymongo.errors import OperationFailure
+
+from aggpipe import View
+from tests.support import mongod
+from tests.views.comparing import assert_fresh
+from tests.views.test_results import TOTALS, sales
+from tests.views.waiting import until
+
+SETTINGS = "--oplogSize=1", "--syncdelay=1", "--setParameter=minSnapshotHistoryWindowInSeconds=0"
+
+
+@pytest.fixture(scope="module")
+def clients(tmp_path_factory):
+    """An administrator's, and that of a user who may only read and write the database `shop`."""
+    if not mongod.find_program("mongod"):
+        pytest.skip("needs MongoDB 8.0: no mongod is installed")
+    (key := tmp_path_factory.mktemp("server") / "key").write_text("ForThisTestOnly")
+    key.chmod(0o600)
+    with mongod.replica_set(f"--keyFile={key}", *SETTINGS) as server:
+        server.command("createUser", "root", pwd="root", roles=["root"])
+        with MongoClient(server.uri, username="root", password="root") as root:
+            roles = [{"role": "readWrite", "db": "shop"}]
+            root.admin.command("createUser", "app", pwd="app", roles=roles)
+            with MongoClient(server.uri, username="app", password="app") as app:
+                yield root, app
+
+
+def test_it_says_what_to_ask_an_administrator_for(clients):
+    root, app = clients
+    app.shop.sales.insert_many(sales(5))
+    view = View(app.shop.sales, TOTALS, into="totals")
+    with pytest.raises(OperationFailure, match=r"administrator to run db.runCommand\({collMod"):
+        view.refresh()
+    root.shop.command("collMod", "sales", changeStreamPreAndPostImages={"enabled": True})
+    view.refresh()
+    app.shop.sales.delete_one({"_id": 4})
+    assert view.refresh().changes == 1
+    assert_fresh(app.shop.sales, TOTALS)
+
+
+def test_a_build_that_outlasts_its_snapshot(clients):
+    db, slowed = clients[0].slow, []
+    db.sales.insert_many(sales(300))
+
+    def has_expired(moment):
+        db.noise.insert_one({})
+        try:
+            db.command("find", "sales", readConcern={"level": "snapshot", "atClusterTime": moment})
+        except OperationFailure as error:
+            return error.code == 239
+        return False
+
+    def amounts(sale):
+        if sale["_id"] == 50 and not slowed:
+            slowed.append(db.command("ping")["operationTime"])
+            db.sales.update_many({}, {"$inc": {"amount": 1}})
+            db.sales.delete_many({"_id": {"$in": [0, 299]}})
+            until(lambda: has_expired(slowed[0]))
+        yield "all", sale["amount"]
+
+    options = {"into": "totals", "memory_limit": "64KB", "version": 1}
+    report = View.map_reduce(db.sales, amounts, lambda _, v: sum(v), **options).refresh()
+    assert (report.rebuilt, report.scanned) == ("it is new", 299)
+    assert 50 < report.changes < 299  # only those of the documents that it had read
+    assert db.totals.find_one()["value"] == sum(range(2, 300))
+
+
+def test_history_that_the_oplog_has_lost(clients):
+    db, oplog = clients[0].lost, clients[0].local["oplog.rs"]
+    db.sales.insert_many(sales(5))
+    (view := View(db.sales, TOTALS, into="totals")).refresh()
+    db.sales.delete_one({"_id": 4})
+    deleted = db.command("ping")["operationTime"]
+
+    def is_lost():
+        db.noise.insert_one({"text": "x" * 500_000})
+        return oplog.find_one({}, {"ts": 1})["ts"] > deleted
+
+    until(is_lost)
+    assert "no longer has the history" in view.refresh().rebuilt
+    assert_fresh(db.sales, TOTALS)
