@@ -19,7 +19,8 @@ from pymongo import MongoClient
 from pymongo.collection import Collection
 
 import aggpipe
-from benchmarks.workloads import PRODUCTS, WORKLOADS, Doc, Workload, agree, best_of, sales
+from benchmarks.timing import best_of
+from benchmarks.workloads import PRODUCTS, WORKLOADS, Doc, Workload, agree, sales
 from tests.live.monitoring import Wire
 from tests.support import mongod
 

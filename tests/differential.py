@@ -79,6 +79,12 @@ def describe(case, ours, theirs):
             for a, b in ((got, want), (want, got))
         )
         got, want = (extra[:1], lacking[:1]) if extra or lacking else (got[:3], want[:3])
+    if (
+        "after" in ours
+        and "after" in theirs
+        and not corpus.same(ours["after"], theirs["after"], case)
+    ):
+        return describe(case, *({"result": o["after"][case["after"][0]]} for o in (ours, theirs)))
     lines = {"pipeline": [case["pipeline"], case.get("options")], "got": got, "want": want}
     return "\n".join(f"  {name} {corpus.dumps(value)[:1500]}" for name, value in lines.items())
 

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from pymongo.errors import OperationFailure
 
-# Codes that the server uses in many places. The rest appear once, as numbers, where they are raised.
+# Codes that the server uses in many places. The rest stand as numbers where they are raised.
 BAD_VALUE = 2
 FAILED_TO_PARSE = 9
 TYPE_MISMATCH = 14

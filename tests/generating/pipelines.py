@@ -33,8 +33,9 @@ COUNTER = {
     "lang": "js",
 }
 FUNCTIONS = ["function (a, b) { return [b, a] }", "function (a, b) { return a + b }"]
+# A server's sliding deviation drifts by rounding, so `windows` compares it to a few places.
 FRAMED = [
-    *ACCUMULATORS,
+    *(each for each in ACCUMULATORS if not next(iter(each)).startswith("$stdDev")),
     *ex.each("covariancePop covarianceSamp", ["$_id", {"$multiply": ["$_id", "$_id"]}]),
     *ex.each("integral derivative", {"input": {"$ifNull": ["$d", 1]}}),
 ]
@@ -149,6 +150,11 @@ def windows(rng):
         "sortBy": {"_id": 1},
         "output": output,
     }
+    if rng.random() < 0.1:
+        name = rng.choice(["$stdDevPop", "$stdDevSamp"])
+        spec["output"] = {"z": fill(rng, {name: Choice("$i", "$d"), "window": WINDOW})}
+        rounded = {"$set": {"z": {"$toDouble": {"$round": [{"$add": ["$z", 1e-5]}, 3]}}}}
+        return [{"$setWindowFields": spec}, rounded, {"$sort": {"_id": 1}}]
     return [{"$setWindowFields": spec}, {"$sort": {"_id": 1}}]
 
 

@@ -54,7 +54,7 @@ def two_sum(left: Array, right: Array) -> tuple[Array, Array]:
 
 
 class Sum(Accumulator):
-    """Holds what fits in arrays there, as integers and as pairs of doubles; the rest in `Total`s."""
+    """Holds what it can in arrays, as integers and as pairs of doubles; the rest in `Total`s."""
 
     def __init__(self, mean: bool = False) -> None:
         self._mean = mean
@@ -189,6 +189,7 @@ class Sum(Accumulator):
             self._widths[:count],
             self._counts[:count],
         )
+        data: Array
         if self._mean or widths.max(initial=0) == DOUBLE:
             total, lost = two_sum(self._high[:count], integers.astype(np.float64))
             data = total + (lost + self._low[:count])

@@ -22,7 +22,9 @@ MAX_MEAN_LENGTH: Final = 64
 def spans(starts: Array, lengths: Array) -> Rows:
     """The ranges `start` to `start + length`, end to end."""
     ends = lengths.cumsum()
-    return np.arange(ends[-1] if len(ends) else 0) + np.repeat(starts - (ends - lengths), lengths)
+    rows: Rows = np.repeat(starts - (ends - lengths), lengths)
+    rows += np.arange(len(rows))
+    return rows
 
 
 class Arrays(View):
@@ -89,7 +91,7 @@ class Arrays(View):
 
     @lazy
     def starts(self) -> Array:
-        return self.lengths.cumsum() - self.lengths
+        return np.asarray(self.lengths.cumsum() - self.lengths)
 
     @lazy
     def owners(self) -> Rows:

@@ -69,7 +69,7 @@ class Column(ABC):
 
     @abstractmethod
     def raw(self) -> list[Value]:
-        """The values as they are, perhaps not canonical. Neither they nor the list may be changed."""
+        """The values as they are, perhaps not canonical. Do not change them, or the list."""
 
     @property
     @abstractmethod

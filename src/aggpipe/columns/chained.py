@@ -37,10 +37,14 @@ class Chained(Column):
         return self._items
 
     def take(self, rows: Rows) -> Column:
-        kinds = set(map(type, self.parts))
-        typed = len(kinds) == 1 and isinstance(first := self.parts[0], View)
-        joined = self.view(type(first)) if typed and len(rows) >= len(self.parts) else None
-        return super().take(rows) if joined is None else joined.take(rows)
+        kinds = set(map(type, self.parts)) if len(rows) >= len(self.parts) else set()
+        if (
+            len(kinds) == 1
+            and issubclass(kind := kinds.pop(), View)
+            and (joined := self.view(kind))
+        ):
+            return joined.take(rows)
+        return super().take(rows)
 
     def _extract(self, name: str) -> Column:
         return Chained([part.field(name) for part in self.parts])

@@ -70,7 +70,7 @@ def _type_rank(column: Tagged) -> Any:
 def _compare_datetimes(
     relation: Relation, left: Column, bound: Constant, of_gaps: bool
 ) -> Mask | None:
-    """Compares datetime objects as they are, which is faster than converting them to be used once."""
+    """Compares datetime objects as they are: converting them for one use would be slower."""
     if (
         type(bound.value) is not datetime
         or left.resident

@@ -80,7 +80,7 @@ class Record(_Documents):
 
 
 class Extended(_Documents):
-    """Other documents with fields set, in place where they had them. A missing value removes one."""
+    """Other documents with fields set, in place if they had them. A missing value removes one."""
 
     def __init__(self, base: Column, changes: Record, in_place: Collection[str] = ()) -> None:
         """A missing value keeps its field's place for a later change, unless it is `in_place`."""

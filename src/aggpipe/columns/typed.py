@@ -65,7 +65,7 @@ class Tagged(View):
         return None if self.top < NULL else self.row_tags() >= NULL
 
     def row_tags(self) -> Array:
-        return np.full(self.size, self.tags) if self.uniform else self.tags  # type: ignore[no-any-return]
+        return np.full(self.size, self.tags) if self.uniform else self.tags
 
     def _tags_used(self) -> list[int]:
         if self.uniform:

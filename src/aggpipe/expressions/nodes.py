@@ -47,7 +47,7 @@ class Node:
         return self.pure and not self.reads and not self.variables
 
     def each_document(self, frame: Frame) -> Iterator[Document]:
-        """The part of each document that this reads, with its variables set in the frame's `env`."""
+        """The part of each document that this reads, with its variables set in `frame.env`."""
         frame.env.scalar_rows += frame.size
         documents = frame.documents
         if () not in self.reads:

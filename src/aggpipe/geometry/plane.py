@@ -10,7 +10,7 @@ from aggpipe.geometry.boxes import BoxTree, Flags, Floats
 @np.errstate(over="ignore")
 def distances(points: Floats, origin: Floats) -> Floats:
     across, up = points[:, 0] - origin[0], points[:, 1] - origin[1]
-    return np.sqrt(across * across + up * up)
+    return np.asarray(np.sqrt(across * across + up * up))
 
 
 def in_box(corners: Floats, points: Floats) -> Flags:
@@ -48,4 +48,4 @@ class Outline:
             on_edge[rows[(alongside & ((x1 == x2) | (y1 == y2))) | ((x == x1) & (y == y1))]] = True
             crosses = (y > np.minimum(y1, y2)) & (x <= (y - y1) * (x2 - x1) / (y2 - y1) + x1)
             np.logical_xor.at(odd, rows[crosses], True)
-        return odd | on_edge  # type: ignore[no-any-return]
+        return odd | on_edge

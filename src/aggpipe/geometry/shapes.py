@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Final
 
 import numpy as np
@@ -99,7 +100,7 @@ class Polygon(Part):
 
     @lazy
     def _winding(self) -> tuple[Indices, int]:
-        """1 for each arc with its ring's inside to the left, else -1; and the rings around the pole."""
+        """For each arc 1 if its ring's inside is to the left, or -1; and rings around the pole."""
         a, b = self.arcs.starts, self.arcs.ends
         # Triangles from the opposite pole add up to the area of the side that our pole is not on.
         halves = np.arctan2(dot(cross(a, b - a), -_POLE), 1 + dot(a, b) - dot(a + b, _POLE))
@@ -120,7 +121,7 @@ class Polygon(Part):
         return first, last, wraps, BoxTree(low[:, None], high[:, None])
 
     def _depths(self, points: Floats) -> Indices:
-        """How many rings enclose each point: those around the pole, and those crossed from there."""
+        """How many rings enclose each point: those around the pole, and those crossed since."""
         signs, at_pole = self._winding
         first, last, wraps, tree = self._sectors
         depths, bearings = np.full(len(points), at_pole), _bearings(points)
@@ -153,7 +154,7 @@ class Polygon(Part):
         if len(rings) == 1:
             return None
         shell = set(rings[0])
-        edges = {frozenset(edge) for ring in rings for edge in zip(ring, ring[1:])}
+        edges = {frozenset(edge) for ring in rings for edge in pairwise(ring)}
         if len(edges) < len(self.vertices) or any(len(shell & set(h)) > 1 for h in rings[1:]):
             return "its rings share more than a vertex"
         arcs, first = self.arcs, self.first_arcs

@@ -95,7 +95,7 @@ class Arcs:
         return found
 
     def close_to(self, other: Arcs) -> tuple[Indices, Indices] | None:
-        """Our arcs that may touch the other's, and theirs that may touch ours. None if any cross."""
+        """The arcs of each that may touch the other's. None if any cross."""
         if len(self.starts) > len(other.starts):
             swapped = other.close_to(self)
             return swapped and (swapped[1], swapped[0])

@@ -96,7 +96,7 @@ class Outline:
 
     @property
     def script(self) -> str:
-        pieces, position = [], 0
+        pieces, position = list[str](), 0
         for start, end, replacement in sorted(self._edits):
             pieces += self._text[position:start], replacement
             position = end

@@ -45,3 +45,4 @@ def evaluate(text: str, feature: str) -> Value | Call:
         case [reason, line]:
             last = text.rstrip().count("\n") + 1
             raise AggregationError(FAILED_TO_PARSE, f"line {min(line, last)}: {reason}")
+    raise AssertionError(reply)

@@ -37,7 +37,7 @@ def portable(column: Column) -> Column:
 class SpillFile:
     """Blocks of pickled values in one file.
 
-    The file has no name and only its owner may read it, so nothing is left however the process ends.
+    The file has no name and only its owner may read it, so it is gone however the process ends.
     """
 
     def __init__(self) -> None:

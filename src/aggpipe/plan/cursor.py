@@ -40,7 +40,7 @@ class Cursor(Iterator[Document]):
         self._pages = self._reading.follow(pages)
         self._documents = chain.from_iterable(self._pages)
 
-    def __iter__(self) -> Iterator[Document]:  # type: ignore[override]
+    def __iter__(self) -> Iterator[Document]:
         if self._reading.failure:
             raise self._reading.failure
         return self._documents  # a loop over this makes no Python call for each document

@@ -1,4 +1,4 @@
-"""Runs the everyday stages over a few documents, where setting up columns would be most of the work.
+"""Runs the everyday stages over a few documents, where making columns would be most of the work.
 
 It uses the scalar definitions of expressions, predicates and accumulators. It declines whatever is
 unusual, errors included, and the run then takes the general path.

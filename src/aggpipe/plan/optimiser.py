@@ -49,5 +49,5 @@ def _drop_unused(stages: list[Stage], later: Needs) -> Pipeline:
 
 
 def _is_narrow(stages: list[Stage]) -> bool:
-    """Whether the last stage makes its documents from scratch, so that they have no unused fields."""
+    """Whether the last stage makes its documents from scratch, so with no unused fields."""
     return bool(stages) and not stages[-1].needs(EVERYTHING).everything

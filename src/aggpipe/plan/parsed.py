@@ -83,12 +83,16 @@ class Parsed:
             parsed = cls(specs, scope, optimise(stages) if scope.fold else stages)
         if key:
             if len(_recent) >= _MAX_RECENT:
-                _recent.clear()
+                forget_recent()
             _recent[key] = parsed
         return parsed
 
 
 _recent: Final[dict[bytes, Parsed]] = {}  # apps run the same few pipelines again and again
+
+
+def forget_recent() -> None:
+    _recent.clear()
 
 
 def _cache_key(specs: Value, scope: Scope) -> bytes | None:

@@ -41,7 +41,7 @@ def _plain_positions(column: Column) -> Floats:
 
 
 def split_points(column: Column) -> tuple[Floats, Iterator[tuple[int, Value]]]:
-    """The positions of everyday points, NaN elsewhere; and the other rows that are worth reading."""
+    """The positions of everyday points, NaN elsewhere; and the other rows worth reading."""
     if not column.types & _MAY_BE_LOCATIONS:
         return np.full((column.size, 2), np.nan), iter(())
     positions = column.remember(_plain_positions).copy()

@@ -49,7 +49,7 @@ Optimiser: TypeAlias = Callable[[Pipeline, Needs], Pipeline]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Stage(ABC):
+class Stage:
     label: str = ""  # such as "stage 2 ($group)", for messages
     spec: Document = field(default_factory=dict)  # as it was written
 
@@ -118,7 +118,7 @@ class Stage(ABC):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Transform(Stage):
+class Transform(Stage, ABC):
     """A stage that treats each document by itself, and holds nothing between batches."""
 
     one_to_one: ClassVar[bool] = False
@@ -132,7 +132,7 @@ class Transform(Stage):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Operator(Stage):
+class Operator(Stage, ABC):
     """A stage that sees the whole stream."""
 
     @abstractmethod

@@ -46,7 +46,7 @@ class Source(ABC):
         return None
 
     def prefers_keys(self, path: Path) -> bool:
-        """Whether a join should ask it for batches of values at a path, rather than read it whole."""
+        """Whether a join should ask it for batches of values at a path, and not read it whole."""
         return False
 
     def as_target(self) -> Target | None:

@@ -86,7 +86,8 @@ class _Densifier:
         self._stage, self._held = stage, held
         self._partitions: dict[Hashable, _Partition] = {}
         self._generated = 0
-        self._lowest, self._limit = stage.bounds if isinstance(stage.bounds, list) else (None, None)
+        bounds: list[Value] = stage.bounds if isinstance(stage.bounds, list) else [None, None]
+        self._lowest, self._limit = bounds
 
     def densified(self, batches: Batches, ctx: Context) -> Iterator[Document]:
         stage, highest = self._stage, None
@@ -165,7 +166,7 @@ def _parse_bounds(bounds: Value, step: Value, unit: str | None) -> str | list[Va
     if type(bounds) is str and bounds in ("full", "partition"):
         return bounds
     if type(bounds) is not list or len(bounds) != 2:
-        code = {str: 5946802, list: 5733403}.get(type(bounds), 5733402)
+        code = 5946802 if type(bounds) is str else 5733403 if type(bounds) is list else 5733402
         raise wrong_type(code, "'full', 'partition' or two values", bounds, "'bounds'")
     lower, upper = bounds
     if BINARY.compare(lower, upper) > 0:

@@ -49,7 +49,7 @@ class _Deferred(Column):
 
 def arguments_of(aggregates: dict[str, Aggregate], batch: Column, ctx: Context) -> list[Column]:
     """The value that each accumulator takes from each document."""
-    frame, arguments = ctx.frame(batch), []
+    frame, arguments = ctx.frame(batch), list[Column]()
     for name, aggregate in aggregates.items():
         try:
             if aggregate.reads_first_only:
@@ -187,6 +187,6 @@ def is_computed(spec: Value) -> bool:
 def parse_sort_by_count(spec: Value, scope: Scope) -> Pipeline:
     """Counts the documents for each value, most frequent first."""
     if not is_computed(spec):
-        code = {dict: 40147, str: 40148}.get(type(spec), 40149)
+        code = 40147 if type(spec) is dict else 40148 if type(spec) is str else 40149
         raise wrong_type(code, "a field path or an operator", spec)
     return expand(scope, {"$group": {"_id": spec, "count": {"$sum": 1}}}, {"$sort": {"count": -1}})

@@ -142,7 +142,7 @@ def complete_tables(
         table, file = GroupTable(grouping, ctx), None
         spilled: list[list[Block]] = [[] for _ in range(_PARTITIONS)]
 
-        def spill(file: SpillFile) -> None:
+        def spill(table: GroupTable, file: SpillFile) -> None:
             for place, part in table.partial().split(_PARTITIONS, grouping.order, level):
                 spilled[place].append(file.write(part))
             held.resize(0)
@@ -154,13 +154,13 @@ def complete_tables(
             if level and (len(table) == 1 or level == _MAX_LEVELS or nbytes < WORKING_ROOM // 4):
                 held.resize(nbytes)  # splitting again would not help
             else:
-                spill(file := file or stack.enter_context(SpillFile()))
+                spill(table, file := file or stack.enter_context(SpillFile()))
                 table = GroupTable(grouping, ctx)
         if file is None:
             yield from [table] if len(table) else []
             return
         if len(table):
-            spill(file)
+            spill(table, file)
         del table
         for blocks in filter(None, spilled):
             yield from complete_tables(file.read(blocks), grouping, ctx, level + 1)

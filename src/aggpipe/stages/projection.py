@@ -78,7 +78,7 @@ def assign(documents: Column, tree: Tree, evaluate: Callable[[Expression], Colum
 
 
 def _assign_inside(inner: Column, tree: Tree, evaluate: Callable[[Expression], Column]) -> Column:
-    if inner.types in ({dict}, {Missing}):
+    if inner.types == {dict} or inner.types == {Missing}:
         return assign(inner if dict in inner.types else Record({}, inner.size), tree, evaluate)
     expressions = [leaf for _, leaf in leaves(tree) if leaf]
     rows = zip(inner.values(), *(evaluate(expression).values() for expression in expressions))

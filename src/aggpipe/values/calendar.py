@@ -59,7 +59,7 @@ def add(instant: int, unit: str, amount: int, zone: Zone) -> int:
         raise AggregationError(5976500, f"{amount} {unit}s is too much to add to a date")
     instant -= lost_second(instant, unit)
     if unit in CLOCK_UNITS:
-        result = instant + amount * CLOCK_UNITS[unit]
+        result: int = instant + amount * CLOCK_UNITS[unit]
     else:
         days, time = divmod(zone.local(instant), DAY)
         result = zone.instant(_add_days(days, unit, amount) * DAY + time) if amount else instant

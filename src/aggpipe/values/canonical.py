@@ -82,7 +82,7 @@ def too_deep() -> AggregationError:
 
 
 def check_shape(root: Value) -> int:
-    """Counts a value's parts in time linear in the distinct ones, and refuses too many or too deep."""
+    """Counts a value's parts, visiting shared ones once, and refuses too many or too deep."""
     measured: dict[int, tuple[int, int, Value]] = {}
 
     def measure(value: Value, depth: int) -> tuple[int, int]:
@@ -139,7 +139,7 @@ class _Copier:
             if kind is dict and not isinstance(key, str):
                 raise AggregationError(BAD_VALUE, f"a field name must be a string: {brief(key)}")
             if type(child) not in _SETTLED_TYPES:
-                copy[key] = self.inward(child, field if kind is list else key, depth + 1)
+                copy[key] = self.inward(child, key if isinstance(key, str) else field, depth + 1)
         return copy
 
     def outward(self, value: Value, depth: int) -> Value:
@@ -202,7 +202,9 @@ def exported(values: list[Value], depth: int = 1, own: bool = False) -> list[Val
         return values
     if len(others) > 1 or (kind := others.pop()) not in (dict, list, datetime):
         return _exported_singly(values, depth)
-    alike = values if len(types) == 1 else [value for value in values if type(value) is kind]
+    alike: list[Value] = (
+        values if len(types) == 1 else [value for value in values if type(value) is kind]
+    )
     if kind is datetime:
         return values if _have_whole_millis(alike) else _exported_singly(values, depth)
     if sum(map(len, alike)) > _VALUES_TOGETHER:
@@ -250,7 +252,7 @@ def _have_whole_millis(dates: Sequence[datetime]) -> bool:
 
 
 def are_canonical(values: Sequence[Value], types: frozenset[type], levels: int = 5) -> bool:
-    """A check at C speed, a level at a time. It may say no to canonical values, never yes to others."""
+    """A check at C speed, a level at a time. It may wrongly say no, but never yes."""
     if types <= _SETTLED_TYPES:
         return True
     if not types <= CANONICAL_TYPES or not levels:

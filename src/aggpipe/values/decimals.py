@@ -40,7 +40,7 @@ def pack(number: Decimal) -> Decimal128:
         return Decimal128(number)
     coefficient = int(number.copy_abs().scaleb(-exponent, EXACT))
     bits = sign << 127 | (exponent + _BIAS) << _COEFFICIENT_BITS | coefficient
-    return Decimal128((bits >> 64, bits & (1 << 64) - 1))
+    return Decimal128((bits >> 64, bits & (1 << 64) - 1))  # type: ignore[arg-type]
 
 
 def to_decimal(number: Value) -> Decimal:

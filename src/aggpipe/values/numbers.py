@@ -149,8 +149,8 @@ def add(operands: Iterable[Value]) -> Value:
         elif dated:
             total = _checked_millis(total + _whole_millis(operand))
         elif kind is Decimal128 or width == DECIMAL:
-            so_far = total if width == DECIMAL else to_decimal(total)
-            total, width = CONTEXT.add(so_far, to_decimal(operand)), DECIMAL
+            earlier = total if width == DECIMAL else to_decimal(total)
+            total, width = CONTEXT.add(earlier, to_decimal(operand)), DECIMAL
         elif kind is float or width == DOUBLE or not LONG_MIN <= total + operand <= LONG_MAX:
             total, width = float(total) + float(operand), DOUBLE
         else:

@@ -86,7 +86,7 @@ class Order:
         if kind in self.self_identifying:
             return value  # type: ignore[no-any-return]
         key = self.key(value)
-        return key[1] if key[0] == _NUMBER and len(key) == 2 else key  # type: ignore[no-any-return]
+        return key[1] if key[0] == _NUMBER and len(key) == 2 else key
 
     def compare(self, left: Value, right: Value) -> int:
         """-1, 0 or 1."""

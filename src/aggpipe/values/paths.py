@@ -101,7 +101,7 @@ def values_at(value: Value, path: Path) -> Iterator[Value]:
 
 
 def with_value(document: Value, path: Path, value: Value) -> Document:
-    """A copy with a value set, or removed if missing. Anything but a document on the way is replaced."""
+    """A copy with a value set, or removed if missing. A non-document on the way is replaced."""
     copy: Document = document.copy() if type(document) is dict else {}
     if len(path) > 1:
         copy[path[0]] = with_value(copy.get(path[0]), path[1:], value)

@@ -31,7 +31,7 @@ def _unscaled(units: int) -> float:
 
 
 class Total:
-    """The sum of BSON numbers, rounded only when read, so that the order of the terms never shows."""
+    """The sum of BSON numbers, rounded only when read, so the order of the terms never shows."""
 
     __slots__ = ("counts", "decimals", "exponents", "integers", "specials", "units")
 

@@ -61,7 +61,8 @@ def _fold(
 def add(*columns: Column) -> Column | None:
     total = _fold([Constant(0, columns[0].size), *columns], np.add, sum)  # 0 + -0.0 is 0.0
     if total is None and len(columns) == 2:
-        return _shift(*columns, sign=1) or _shift(*reversed(columns), sign=1)
+        left, right = columns
+        return _shift(left, right, sign=1) or _shift(right, left, sign=1)
     return total
 
 

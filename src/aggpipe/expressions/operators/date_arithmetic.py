@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from bson import Int64
 
 from aggpipe.expressions.declare import Named, function
@@ -25,7 +27,7 @@ def _bin_size(value: Value) -> int:
     return count
 
 
-_CHECKS = {**ZONE_CHECK, "unit": _unit, "binSize": _bin_size}
+_CHECKS: dict[str, Callable[[Value], object]] = {**ZONE_CHECK, "unit": _unit, "binSize": _bin_size}
 
 
 def _week_start(unit: str, value: Value) -> int | None:

@@ -11,7 +11,7 @@ from typing import Final
 from bson import Int64, Timestamp
 
 from aggpipe.columns.base import Column, Constant
-from aggpipe.errors import AggregationError, did_you_mean
+from aggpipe.errors import NOT_SUPPORTED, AggregationError, did_you_mean
 from aggpipe.expressions.calls import Call, Traits
 from aggpipe.expressions.declare import function, syntax
 from aggpipe.expressions.env import METADATA
@@ -89,6 +89,8 @@ def parse_meta(spec: Value, scope: Scope) -> Expression:
     if type(spec) is not str:
         raise wrong_type(17307, "a string", spec)
     check_metadata(spec, scope)
+    if spec in ("sortKey", "randVal"):
+        raise AggregationError(NOT_SUPPORTED, f"{spec} is internal to a server's sorting")
     return Variable(METADATA, (spec,)) if spec in scope.metadata else Literal(MISSING)
 
 

@@ -1,4 +1,4 @@
-"""Splits a `$lookup`'s pipeline into what runs once, a hash key, and what runs for each document."""
+"""Splits a `$lookup`'s pipeline into what runs once, a hash key, and what runs per document."""
 
 from __future__ import annotations
 
@@ -64,7 +64,8 @@ def plan_join(stages: Pipeline, fields: tuple[Path, Path] | None) -> JoinPlan:
             readers = ExpressionKeys([found[1]]), ElementKeys(found[2])
     else:
         return JoinPlan(once, None, None, each)
-    return JoinPlan(once, *readers, (*first.only(c for c in clauses if c not in used), *each[1:]))
+    rest = (*first.only(clause for clause in clauses if clause not in used), *each[1:])
+    return JoinPlan(once, readers[0], readers[1], rest)
 
 
 def _hoist_filters(stages: Pipeline) -> tuple[Pipeline, Pipeline]:

@@ -18,6 +18,7 @@ from aggpipe.stages.base import Needs, Operator, Stage
 from aggpipe.stages.catalog import Source
 from aggpipe.stages.context import Batches, Context
 from aggpipe.stages.geo_near import GeoNear, Located, locate
+from aggpipe.values.types import Document
 
 
 @dataclass
@@ -103,7 +104,7 @@ class Nearby(Operator):
         if near.query and not self.survey.filters:
             documents = located.documents.take(located.places.owners[found.places[order]])
             order = order[near.query.matching_rows(ctx.frame(documents))]
-        found = Hits(*(array[order[: near.limit]] for array in found))
+        found = Hits._make(array[order[: near.limit]] for array in found)
         if len(found.places):
             results = near.finished(near.rows(located, found), found.distances / request.unit)
             yield from slices(results, ctx.tuning.batch_rows)

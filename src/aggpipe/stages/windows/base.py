@@ -36,7 +36,7 @@ class Partitions:
     @lazy
     def numbers(self) -> Rows:
         """Which partition each row is in."""
-        return self.is_first.cumsum() - 1
+        return np.asarray(self.is_first.cumsum() - 1)
 
     @lazy
     def starts(self) -> Rows:

@@ -47,7 +47,7 @@ class Frames(NamedTuple):
         """The sum of each frame, from running sums."""
         running = np.zeros(len(values) + 1, np.result_type(values.dtype, np.int64))
         np.cumsum(values, out=running[1:])
-        return running.take(self.ends) - running.take(self.starts)  # type: ignore[no-any-return]
+        return running.take(self.ends) - running.take(self.starts)
 
     def moves(self) -> Iterator[tuple[range, range]]:
         """For each row: the rows that have entered its frame since the last, and that have left."""
@@ -85,9 +85,8 @@ class Bounds:
         self, partitions: Partitions, offset: Value, side: Literal["left", "right"]
     ) -> Rows:
         if self.kind == "documents":
-            return (partitions.rows + offset + (side == "right")).clip(
-                partitions.starts, partitions.ends
-            )
+            shifted: Rows = partitions.rows + offset + (side == "right")
+            return shifted.clip(partitions.starts, partitions.ends)
         shift = {"$add": ["$at", offset]}
         dated = {"$dateAdd": {"startDate": "$at", "unit": self.unit, "amount": offset}}
         limit = parse_expression(dated if self.unit else shift, Scope())

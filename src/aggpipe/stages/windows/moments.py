@@ -39,7 +39,7 @@ def _frame_sums(terms: Iterable[int], frames: Frames) -> list[int]:
 def _covariances(
     pairs: list[tuple[Value, Value] | None], frames: Frames, sample: bool
 ) -> list[Value]:
-    """For each frame a fraction, None if it has too few pairs, or the sum of its infinite products."""
+    """For each frame a fraction, None if it has too few pairs, or its infinite products summed."""
     finite = [pair if pair and None not in map(truncated, pair) else None for pair in pairs]
     (xs, x_scale), (ys, y_scale) = (
         _scaled([p[side] if p else 0 for p in finite]) for side in (0, 1)

@@ -72,7 +72,7 @@ _declare_rank(
 
 
 def _from_rows(values: Column, rows: Rows, partitions: Partitions, default: Value) -> Column:
-    """The value of another row for each, or a default if that is missing or in another partition."""
+    """The value of another row for each, or a default if that is missing or past the partition."""
     inside = (rows >= partitions.starts) & (rows < partitions.ends)
     inside[inside] = ~nullish(values, missing_only=True)[rows[inside]]
     found, others = inside.nonzero()[0], (~inside).nonzero()[0]

@@ -1,0 +1,64 @@
+"""Three-stage pipelines over ten documents, parsing included, beside mongomock.
+
+python -m benchmarks.small
+"""
+
+from functools import partial
+
+import mongomock
+
+import aggpipe
+from aggpipe.plan import parsed
+from benchmarks.speed import filled, in_any_order, on_collection
+from benchmarks.timing import fastest, report
+from benchmarks.workloads import WORKLOADS, Doc, sales
+
+CALLS = 200
+PIPELINES = {
+    "match, group, sort": [
+        {"$match": {"status": "paid"}},
+        {"$group": {"_id": "$store", "total": {"$sum": "$price"}}},
+        {"$sort": {"total": -1}},
+    ],
+    "match, project, limit": [
+        {"$match": {"qty": {"$gt": 5}}},
+        {"$project": {"store": 1, "total": {"$multiply": ["$price", "$qty"]}}},
+        {"$limit": 5},
+    ],
+    "unwind, group, sort": WORKLOADS["tag_counts"].pipeline,
+    "sort, limit, project": WORKLOADS["top_ten"].pipeline,
+}
+
+
+def unseen(docs: list[Doc], pipeline: list[Doc]) -> list[Doc]:
+    parsed.forget_recent()
+    return repeated(docs, pipeline)
+
+
+def repeated(docs: list[Doc], pipeline: list[Doc]) -> list[Doc]:
+    return list(aggpipe.aggregate(docs, pipeline))
+
+
+def many_times(run, *arguments) -> None:
+    for _ in range(CALLS):
+        run(*arguments)
+
+
+def main() -> None:
+    docs = sales(10)
+    mock = filled(mongomock.MongoClient()["db"], docs)
+    ways = {"mongomock": (on_collection, mock), "unseen": (unseen, docs), "again": (repeated, docs)}
+    ratios: dict[str, list[float]] = {"unseen": [], "again": []}
+    for name, pipeline in PIPELINES.items():
+        if not in_any_order(repeated(docs, pipeline), on_collection(mock, pipeline)):
+            raise SystemExit(f"{name}: the results differ")
+        times = fastest({w: partial(many_times, *way, pipeline) for w, way in ways.items()}, 7)
+        print(f"{name:22}", *(f"{way} {t / CALLS * 1e6:4.0f} µs " for way, t in times.items()))
+        for way, found in ratios.items():
+            found.append(times[way] / times["mongomock"])
+    report("worst over mongomock, a pipeline never seen before", max(ratios["unseen"]), 1)
+    report("worst over mongomock, the same pipeline again", max(ratios["again"]), 1)
+
+
+if __name__ == "__main__":
+    main()

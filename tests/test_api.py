@@ -1,0 +1,152 @@
+"""The public entry points, laziness, and Python's values."""
+
+import enum
+import itertools
+import re
+import subprocess
+import sys
+from collections import OrderedDict, defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta, timezone
+from decimal import Decimal
+from types import MappingProxyType
+
+import numpy as np
+import pytest
+from bson import DBRef, Decimal128, Int64, Regex
+from pymongo.errors import OperationFailure
+
+import aggpipe
+
+# One size for each path: few documents, one batch, and batches that are read ahead.
+sizes = pytest.mark.parametrize("size", [1, 100, 12_000])
+
+
+def run(source, *pipeline, **options):
+    return aggpipe.aggregate(source, list(pipeline), **options).to_list()
+
+
+def test_match_then_limit_ends_on_an_endless_generator():
+    endless = ({"n": n} for n in itertools.count())
+    found = run(endless, {"$match": {"n": {"$mod": [1000, 1]}}}, {"$limit": 3})
+    assert found == [{"n": 1}, {"n": 1001}, {"n": 2001}]
+
+
+def test_nothing_is_read_before_the_first_result_is_asked_for():
+    numbers = iter(range(5))
+    cursor = aggpipe.aggregate(({"n": n} for n in numbers), [{"$set": {"m": 1}}])
+    assert next(numbers) == 0
+    assert next(cursor) == {"n": 1, "m": 1}
+
+
+@sizes
+def test_a_closed_cursor_gives_nothing_more(size):
+    with aggpipe.aggregate([{"n": n} for n in range(size + 2)], []) as cursor:
+        assert cursor.to_list(1) == [{"n": 0}]
+    assert list(cursor) == []
+
+
+def test_a_failed_cursor_never_looks_finished():
+    cursor = aggpipe.aggregate([{"n": 1}, {"n": 0}], [{"$project": {"q": {"$divide": [1, "$n"]}}}])
+    assert next(cursor) == {"q": 1.0}
+    for _ in range(2):
+        with pytest.raises(OperationFailure, match="zero"):
+            cursor.to_list()
+
+
+def test_one_plan_runs_in_many_threads_with_their_own_variables():
+    plan = aggpipe.compile([{"$group": {"_id": None, "n": {"$sum": {"$multiply": ["$n", "$$k"]}}}}])
+    docs = [{"n": n} for n in range(5000)]
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda k: plan.run(docs, let={"k": k}).next()["n"], range(16)))
+    assert found == [k * 4999 * 2500 for k in range(16)]
+
+
+def test_a_pipeline_that_was_changed_is_parsed_again():
+    pipeline = [{"$project": {"v": {"$literal": 1}}}]
+    for value in 1, 1.0, True, Int64(1):
+        pipeline[0]["$project"]["v"]["$literal"] = value
+        assert type(run([{}], *pipeline)[0]["v"]) is type(value)
+
+
+@sizes
+def test_results_share_nothing_with_the_source(size):
+    docs = [{"a": [{"b": [n]}], "o": {"p": n}} for n in range(size)]
+    docs[-1]["late"] = [1]
+    for pipeline in [], [{"$set": {"c": "$a"}}], [{"$unset": "x"}], [{"$sort": {"o.p": 1}}]:
+        for found in run(docs, *pipeline):
+            found["a"][0]["b"].clear(), found["o"].clear(), found.get("late", []).clear()
+            assert found.get("c", [{"b": [0]}])[0]["b"]
+    assert docs[-1] == {"a": [{"b": [size - 1]}], "o": {"p": size - 1}, "late": [1]}
+
+
+class Colour(enum.StrEnum):
+    RED = "red"
+
+
+@sizes
+@pytest.mark.parametrize(
+    "usual, given, kind, value",
+    [
+        ([1], (1, (2,)), "array", [1, [2]]),
+        ({"a": 1}, MappingProxyType({"a": (1,)}), "object", {"a": [1]}),
+        ({"a": 1}, DBRef("c", 1), "object", DBRef("c", 1)),
+        (1, 2**31, "long", 2**31),
+        (1, np.int16(3), "int", 3),
+        (1.5, np.float32(0.5), "double", 0.5),
+        (1.5, Decimal("1.10"), "decimal", Decimal128("1.10")),
+        (1, True, "bool", True),
+        ("a", Colour.RED, "string", "red"),
+        ("a", re.compile(b"a", re.I), "regex", Regex(b"a", "i")),
+        (
+            datetime(2000, 1, 1),
+            datetime(2024, 1, 1, 2, 0, 0, 1999, timezone(timedelta(hours=2))),
+            "date",
+            datetime(2024, 1, 1, 0, 0, 0, 1000),
+        ),
+    ],
+)
+def test_python_values_are_read_as_pymongo_would_store_them(size, usual, given, kind, value):
+    docs = [*({"v": usual} for _ in range(size - 1)), OrderedDict(v=given)]
+    assert run(docs, {"$set": {"t": {"$type": "$v"}}})[-1] == {"v": value, "t": kind}
+    assert run(docs, {"$group": {"_id": None, "v": {"$last": "$v"}}})[0]["v"] == value
+
+
+@sizes
+def test_a_defaultdict_gains_no_field(size):
+    docs = [defaultdict(int, a=1) for _ in range(size)]
+    assert run(docs, {"$group": {"_id": "$b", "n": {"$sum": "$a"}}}) == [{"_id": None, "n": size}]
+    assert all(list(doc) == ["a"] for doc in docs)
+
+
+@sizes
+def test_another_object_passes_through_until_it_is_needed(size):
+    thing = object()
+    docs = [*({"_id": n, "v": 1} for n in range(size - 1)), {"_id": "last", "v": thing}]
+    assert run(docs, {"$set": {"w": "$v"}})[-1]["w"] is thing
+    assert len(run(docs, {"$match": {"_id": {"$ne": "last"}}}, {"$sort": {"v": 1}})) == size - 1
+    with pytest.raises(OperationFailure, match=r"'last'.*field 'v' holds a Python object"):
+        run(docs, {"$set": {"w": {"$add": ["$v", 1]}}})
+
+
+def test_now_is_one_instant_for_the_whole_run():
+    before = datetime.now(UTC).replace(tzinfo=None, microsecond=0)
+    (found,) = run([{}] * 5000, {"$group": {"_id": "$$NOW"}})
+    assert before <= found["_id"] <= datetime.now(UTC).replace(tzinfo=None)
+
+
+def test_random_operators_vary_by_document():
+    docs = [{"n": n} for n in range(4000)]
+    values = [doc["r"] for doc in run(docs, {"$project": {"r": {"$rand": {}}}})]
+    assert len(set(values)) == 4000 and min(values) >= 0 and max(values) < 1
+    assert 800 < len(run(docs, {"$match": {"$sampleRate": 0.25, "$comment": "a quarter"}})) < 1200
+    sample = {doc["n"] for doc in run(docs, {"$sample": {"size": 100}})}
+    assert len(sample) == 100 and max(sample) > 2000
+
+
+def test_import_leaves_optional_libraries_alone():
+    heavy = ["click", "rich", "psutil", "pcre2", "quickjs", "icu", "distributed", "nats"]
+    script = (
+        f"import sys, aggpipe; aggpipe.aggregate; print([m for m in {heavy} if m in sys.modules])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"

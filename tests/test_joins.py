@@ -1,0 +1,43 @@
+"""What joins promise beyond their results, which the recorded cases check."""
+
+import pytest
+
+import aggpipe
+
+EQUAL = {"$match": {"$expr": {"$eq": ["$_id", "$$k"]}}}
+
+
+def products(count=50):
+    return ({"_id": n, "name": f"p{n}"} for n in range(count))
+
+
+@pytest.mark.parametrize(
+    "how, note",
+    [
+        ({"localField": "k", "foreignField": "_id"}, "hash join"),
+        ({"let": {"k": "$k"}, "pipeline": [EQUAL]}, "hash join"),
+        ({"pipeline": [{"$limit": 1}]}, "the pipeline runs once"),
+    ],
+)
+def test_how_a_join_runs(how, note):
+    stage = {"$lookup": {"from": "products", "as": "p", **how}}
+    assert f"[{note}]" in aggpipe.explain([], [stage], collections={"products": []})
+
+
+def test_a_one_shot_generator_can_be_joined_twice():
+    join = {"from": "products", "localField": "k", "foreignField": "_id"}
+    pipeline = [{"$lookup": join | {"as": name}} for name in "pq"]
+    found = aggpipe.aggregate([{"k": 3}], pipeline, collections={"products": products()})
+    assert list(found) == [{"k": 3, **{name: [{"_id": 3, "name": "p3"}] for name in "pq"}}]
+
+
+def test_lookup_then_unwind_builds_no_array():
+    """Four million pairs pass under a limit that would hold a tenth of their pointers."""
+    pipeline = [
+        {"$lookup": {"from": "products", "pipeline": [], "as": "p"}},
+        {"$unwind": "$p"},
+        {"$group": {"_id": None, "total": {"$sum": "$p._id"}}},
+    ]
+    others = {"products": list(products(2000))}
+    found = aggpipe.aggregate([{}] * 2000, pipeline, collections=others, memory_limit="3MB")
+    assert list(found) == [{"_id": None, "total": 2000 * sum(range(2000))}]
