@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Final, Unpack
+from weakref import WeakKeyDictionary
 
 from pymongo.errors import OperationFailure
 
 from aggpipe.api import PipelineLike, Plan
 from aggpipe.store.collection import Collection
 from aggpipe.store.database import Database
+from aggpipe.values.canonical import exported
 from aggpipe.values.types import Document
 from aggpipe.views.memory import apply_write
 from aggpipe.views.recipe import ViewOptions
@@ -19,6 +21,7 @@ from aggpipe.views.state import Head, Write
 from aggpipe.views.view import View
 
 MAX_COPIED_ROWS = 200_000
+_MAX_KEPT_ROWS: Final = 1000
 _PLAN_KILLED: Final = 175  # the results were replaced under a cursor
 
 
@@ -44,6 +47,7 @@ class LiveView(View, Watcher):
         self._refresher = Refresher(self._backend, self._recipe, self)
         self._copy: Collection | None = None
         self._copied_edition: object = None
+        self._answers = WeakKeyDictionary[Plan, tuple[object, list[Document]]]()
 
     def starting(self) -> None:
         self._check_wanted()
@@ -61,25 +65,39 @@ class LiveView(View, Watcher):
             return self._refresher.refresh(rebuild, self._start_empty)
 
     def query(self, plan: Plan) -> list[Document]:
-        """Catches up, and runs a pipeline over the results as one refresh left them."""
+        """Catches up, and runs a pure pipeline over the results as one refresh left them.
+
+        A short answer is kept until the results change, or the plan is let go.
+        """
         with self._backend.lock:
             while True:
                 self.refresh()
-                edition, results = self._refresher.head.edition, self._backend.database[self.into]
-                if isinstance(results, Collection):
-                    return self._run(plan, results)
-                if self._copy is not None and self._copied_edition == edition:
-                    return self._run(plan, self._copy)
-                try:
-                    copy = self._copied(results)
-                    answer = self._run(plan, results if copy is None else copy)
-                except OperationFailure as error:
-                    if error.code != _PLAN_KILLED:
-                        raise
-                else:
-                    if self._backend.head().edition == edition:
-                        self._copy, self._copied_edition = copy, edition
-                        return answer
+                edition = self._refresher.head.edition
+                if (known := self._answers.get(plan)) and known[0] == edition:
+                    return exported(known[1])
+                if (answer := self._answer(plan, edition)) is not None:
+                    if len(answer) <= _MAX_KEPT_ROWS:
+                        self._answers[plan] = edition, exported(answer)
+                    return answer
+
+    def _answer(self, plan: Plan, edition: object) -> list[Document] | None:
+        """None if another process changed the results while they were being read."""
+        results = self._backend.database[self.into]
+        if isinstance(results, Collection):
+            return self._run(plan, results)
+        if self._copy is not None and self._copied_edition == edition:
+            return self._run(plan, self._copy)
+        try:
+            copy = self._copied(results)
+            answer = self._run(plan, results if copy is None else copy)
+        except OperationFailure as error:
+            if error.code == _PLAN_KILLED:
+                return None
+            raise
+        if self._backend.head().edition != edition:
+            return None
+        self._copy, self._copied_edition = copy, edition
+        return answer
 
     def _copied(self, results: Any) -> Collection | None:
         self._copy = None

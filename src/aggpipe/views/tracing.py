@@ -26,7 +26,8 @@ def traced(stages: Sequence[Transform], batch: Column, run: Run) -> Batches:
     """The output of per-document stages, of which `origins` can be asked."""
 
     def source() -> Batches:
-        yield annotated(batch, Record({_ORIGIN: Numbers(np.arange(batch.size))}, batch.size))
+        if batch.size:
+            yield annotated(batch, Record({_ORIGIN: Numbers(np.arange(batch.size))}, batch.size))
 
     return execute(stages, run, source())
 

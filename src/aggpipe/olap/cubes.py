@@ -1,0 +1,266 @@
+"""`OLAP`."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, Final, Self, TypeVar
+
+from pymongo.errors import PyMongoError
+
+from aggpipe.errors import BAD_VALUE, AggregationError
+from aggpipe.olap import schema
+from aggpipe.olap.background import Periodic
+from aggpipe.olap.catalog import Catalog, NoCube
+from aggpipe.olap.model import Model
+from aggpipe.olap.query import Query
+from aggpipe.values.canonical import canonical
+from aggpipe.values.encoding import to_bson
+from aggpipe.values.types import Document
+from aggpipe.views.live import LiveView
+
+T = TypeVar("T")
+
+DEFAULT_INTERVAL: Final = 30_000  # ms
+_MAX_INTERVAL: Final = 2**31 - 1
+_BUFFERING_SECONDS: Final = 1.0
+_MAX_PARSED_QUERIES: Final = 128
+_MAX_PARSED_BYTES: Final = 4096
+
+
+def _request(shape: schema.Shape, **fields: Any) -> Document:
+    """Arguments as the request that they stand for."""
+    request: Document = canonical({k: value for k, value in fields.items() if value is not None})
+    shape.check(request)
+    to_bson(request)  # which refuses what could not be stored, such as half a surrogate pair
+    return request
+
+
+class _Cube:
+    def __init__(self, database: Any, catalog: Catalog, record: Document) -> None:
+        self.record, self._model = record, Model(record["_id"], record["model"])
+        self._queries: dict[bytes, Query] = {}  # dashboards send the same few again and again
+        self.view = LiveView(
+            database[self._model.source],
+            self._model.pipeline(),
+            partial(catalog.check_wanted, record),
+            record.get("skipPreaggregation", False),
+            into=record["cells"],
+            version=record["format"],
+            allow_disk_use=True,
+        )
+
+    def aggregate(self, request: Document) -> list[Document]:
+        if (query := self._queries.get(key := to_bson(request))) is None:
+            query = Query(self._model, request)
+            if len(self._queries) >= _MAX_PARSED_QUERIES:
+                self._queries = {}
+            if len(key) <= _MAX_PARSED_BYTES:
+                self._queries[key] = query
+        return list(map(query.row, self.view.query(query.plan)))
+
+
+class OLAP:
+    """The cubes of a pymongo or an in-memory database, which holds them and their settings.
+
+    Any number of threads and processes may use the same cubes.
+    """
+
+    def __init__(self, database: Any, *, background: bool = False) -> None:
+        """`background` says whether automatic updates and buffering are on, until they are set."""
+        self._database, self._catalog = database, Catalog(database)
+        self._cubes: dict[str, _Cube] = {}
+        self._lock = threading.Lock()
+        self._updating = Periodic("the automatic update", partial(self._update, wait=False))
+        self._buffering = Periodic("buffering", self._read_ahead)
+        settings = self._catalog.settings()
+        if settings.get("autoUpdate", background):
+            self._updating.schedule(settings.get("interval", DEFAULT_INTERVAL) / 1000)
+        if settings.get("buffering", background):
+            self._buffering.schedule(_BUFFERING_SECONDS)
+
+    def create_cube(
+        self,
+        name: str,
+        model: Mapping[str, Any],
+        principal_entity: str | None = None,
+        skip_preaggregation: bool = False,
+    ) -> None:
+        """Stores a cube and builds it.
+
+        With `skip_preaggregation` it starts empty, and a document enters when it is next written.
+        `principal_entity` is a label, which `list_cubes` hands back.
+        """
+        options = {"principalEntity": principal_entity, "skipPreaggregation": skip_preaggregation}
+        record = Catalog.record(_request(schema.CREATE_CUBE, name=name, model=model, **options))
+        cube = _Cube(self._database, self._catalog, record)
+        if (earlier := self._catalog.find(name)) and earlier.get("dropped"):
+            self._drop(earlier)
+        self._catalog.add(record)
+        with self._lock:
+            self._cubes[name] = cube
+        try:
+            cube.view.refresh()
+        except Exception:
+            with suppress(PyMongoError):  # the first error is the one to report
+                self._drop(record)
+            raise
+
+    def aggregate(
+        self,
+        name: str,
+        dimensions: Sequence[Mapping[str, Any] | str] | None = None,
+        measures: Sequence[str] | None = None,
+        filters: Mapping[str, Any] | None = None,
+        date_return_format: str = "ms",
+    ) -> list[Document]:
+        """Catches up, and gives a `{_count, m, d}` row for each combination of the dimensions.
+
+        A dimension is `{"id": ..., "granularity": ...}`, or just its id if it is not a time.
+        Times come as milliseconds, or with any other `date_return_format` as ISO text.
+        """
+        if isinstance(dimensions, list | tuple):
+            dimensions = [{"id": d} if isinstance(d, str) else d for d in dimensions]
+        request = _request(
+            schema.AGGREGATE,
+            cubeName=name,
+            dimensions=dimensions,
+            measures=measures,
+            filters=filters,
+            dateReturnFormat=date_return_format,
+        )
+        return self._with_cube(name, lambda cube: cube.aggregate(request))
+
+    def list_cubes(self) -> list[Document]:
+        """The `name`, the `model` and any `principalEntity` of each cube."""
+        return [
+            {"name": r["_id"], **{k: r[k] for k in ("model", "principalEntity") if k in r}}
+            for r in self._catalog.all()
+            if not r.get("dropped")
+        ]
+
+    def load_cubes(self) -> list[Document]:
+        """Takes up cubes that others have created, lets go of deleted ones, and lists them."""
+        self._load()
+        return self.list_cubes()
+
+    def delete_cube(self, name: str) -> None:
+        """Deletes a cube and its cells."""
+        _request(schema.DELETE_CUBE, cubeName=name)
+        if (record := self._catalog.find(name)) is None:
+            raise NoCube.named(name)
+        self._drop(record)
+
+    def update_aggregates(self) -> None:
+        """Brings every cube up to date. One that fails does not keep the others back."""
+        self._update(wait=True)
+
+    def start_auto_update(self, interval: float | None = None) -> None:
+        """Updates all cubes in the background, every `interval` ms; 30000 for None or 0."""
+        _request(schema.START_AUTO_UPDATE, interval=interval)
+        if not 1 <= (interval := interval or DEFAULT_INTERVAL) <= _MAX_INTERVAL:
+            raise AggregationError(BAD_VALUE, f"an interval is 1 to {_MAX_INTERVAL} milliseconds")
+        self._catalog.save_settings({"autoUpdate": True, "interval": interval})
+        self._updating.schedule(interval / 1000)
+
+    def stop_auto_update(self, exiting: bool = False) -> None:
+        """Queries still catch up. With `exiting`, the setting is not stored."""
+        if not exiting:
+            self._catalog.save_settings({"autoUpdate": False})
+        self._updating.schedule(None)
+
+    def start_oplog_buffering(self) -> None:
+        """Fetches changes in the background, so that an update has only to apply them."""
+        self._catalog.save_settings({"buffering": True})
+        self._buffering.schedule(_BUFFERING_SECONDS)
+
+    def stop_oplog_buffering(self, exiting: bool = False) -> None:
+        """No change is lost: the next update fetches it. `exiting` is as for `stop_auto_update`."""
+        if not exiting:
+            self._catalog.save_settings({"buffering": False})
+        self._buffering.schedule(None)
+
+    def close(self) -> None:
+        """Stops the background work and closes change streams. The settings stay as they are."""
+        self._updating.schedule(None)
+        self._buffering.schedule(None)
+        self._each_idle(LiveView.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _with_cube(self, name: str, action: Callable[[_Cube], T]) -> T:
+        """Another process may have created, deleted or replaced the cube."""
+        if cube := self._cubes.get(name):
+            with suppress(NoCube):
+                return action(cube)
+            self._forget(cube.record)
+        if (record := self._catalog.find(name)) is None or record.get("dropped"):
+            raise NoCube.named(name)
+        return action(self._cube(record))
+
+    def _cube(self, record: Document) -> _Cube:
+        with self._lock:
+            cube = self._cubes.get(name := record["_id"])
+            if cube is None or cube.record["cells"] != record["cells"]:
+                cube = self._cubes[name] = _Cube(self._database, self._catalog, record)
+            return cube
+
+    def _forget(self, record: Document) -> None:
+        with self._lock:
+            cube = self._cubes.get(record["_id"])
+            if cube is None or cube.record["cells"] != record["cells"]:
+                return
+            del self._cubes[record["_id"]]
+        cube.view.close()
+
+    def _drop(self, record: Document) -> None:
+        self._catalog.mark_dropped(record)
+        self._cube(record).view.drop()
+        self._catalog.remove(record)
+        self._forget(record)
+
+    def _load(self) -> list[str]:
+        """The names of the cubes, after finishing any deletion that was cut off."""
+        known = list(self._cubes.values())
+        records = self._catalog.all()
+        wanted = {record["cells"] for record in records}
+        for cube in known:
+            if cube.record["cells"] not in wanted:
+                self._forget(cube.record)
+        for record in records:
+            if record.get("dropped"):
+                self._drop(record)
+        return [record["_id"] for record in records if not record.get("dropped")]
+
+    def _update(self, wait: bool) -> None:
+        def update(cube: _Cube) -> None:
+            with cube.view.if_idle() as is_idle:
+                if wait or is_idle:
+                    cube.view.refresh()
+
+        failures: list[PyMongoError] = []
+        for name in self._load():
+            try:
+                self._with_cube(name, update)
+            except NoCube:
+                continue
+            except PyMongoError as error:
+                error.add_note(f"while updating cube [{name}]")
+                failures.append(error)
+        if failures:
+            raise failures[0]
+
+    def _read_ahead(self) -> None:
+        self._each_idle(LiveView.read_ahead)
+
+    def _each_idle(self, action: Callable[[LiveView], None]) -> None:
+        for cube in list(self._cubes.values()):
+            with cube.view.if_idle() as is_idle:
+                if is_idle:
+                    action(cube.view)

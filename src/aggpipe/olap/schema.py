@@ -1,0 +1,109 @@
+"""The shapes of models and requests. A violation is described as Ajv 6 would describe it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Final
+
+from bson import Int64
+
+from aggpipe.errors import BAD_VALUE, AggregationError
+from aggpipe.values.types import Document, Value
+
+GRANULARITIES: Final = ("hour", "day", "month", "year")
+
+_TYPES: Final[dict[str, tuple[type, ...]]] = {
+    "object": (dict,),
+    "array": (list,),
+    "string": (str,),
+    "boolean": (bool,),
+    "number": (int, Int64, float),
+}
+
+
+class InvalidRequest(AggregationError):
+    """A model or a request has the wrong shape. `errors` is what the service sends for it."""
+
+    errors: Value
+
+    @classmethod
+    def of(cls, reason: str, errors: Value) -> InvalidRequest:
+        error = cls(BAD_VALUE, reason)
+        error.errors = errors
+        return error
+
+
+@dataclass(frozen=True)
+class Shape:
+    """Properties that it does not name are ignored."""
+
+    type: str
+    properties: Mapping[str, Shape] = field(default_factory=dict)
+    required: Sequence[str] = ()
+    items: Shape | None = None
+    choices: Sequence[str] = ()
+
+    def check(self, value: Value, data_path: str = "", schema_path: str = "#") -> None:
+        """Raises `InvalidRequest` for the first violation."""
+
+        def violation(keyword: str, params: Document, message: str, more: str = "") -> Exception:
+            paths = {"dataPath": data_path, "schemaPath": f"{schema_path}/{keyword}"}
+            errors = [{"keyword": keyword, **paths, "params": params, "message": message}]
+            return InvalidRequest.of(f"{data_path[1:] or 'it'} {message}{more}", errors)
+
+        if type(value) not in _TYPES[self.type]:
+            raise violation("type", {"type": self.type}, f"should be {self.type}")
+        if self.choices and value not in self.choices:
+            allowed, listed = {"allowedValues": list(self.choices)}, ": " + ", ".join(self.choices)
+            raise violation("enum", allowed, "should be equal to one of the allowed values", listed)
+        for name, shape in self.properties.items():
+            if name in value:
+                shape.check(value[name], f"{data_path}.{name}", f"{schema_path}/properties/{name}")
+            elif name in self.required:
+                message = f"should have required property '{name}'"
+                raise violation("required", {"missingProperty": name}, message)
+        if self.items:
+            for number, item in enumerate(value):
+                self.items.check(item, f"{data_path}[{number}]", f"{schema_path}/items")
+
+
+_TEXT, _FLAG = Shape("string"), Shape("boolean")
+_GRANULARITY: Final = Shape("string", choices=GRANULARITIES)
+_DIMENSION: Final = Shape(
+    "object",
+    {"path": _TEXT, "id": _TEXT, "type": _TEXT, "timeFormat": _TEXT, "granularity": _GRANULARITY},
+    required=("path", "id"),
+)
+_MEASURE: Final = Shape("object", {"path": _TEXT, "id": _TEXT, "operation": _TEXT}, ("path", "id"))
+_MODEL: Final = Shape(
+    "object",
+    {
+        "source": _TEXT,
+        "dimensions": Shape("array", items=_DIMENSION),
+        "measures": Shape("array", items=_MEASURE),
+    },
+    required=("source", "dimensions", "measures"),
+)
+
+CREATE_CUBE: Final = Shape(
+    "object",
+    {"name": _TEXT, "model": _MODEL, "principalEntity": _TEXT, "skipPreaggregation": _FLAG},
+    required=("name", "model"),
+)
+AGGREGATE: Final = Shape(
+    "object",
+    {
+        "cubeName": _TEXT,
+        "dimensions": Shape(
+            "array", items=Shape("object", {"id": _TEXT, "granularity": _GRANULARITY}, ("id",))
+        ),
+        "measures": Shape("array", items=_TEXT),
+        "filters": Shape("object"),
+        "dateReturnFormat": _TEXT,
+    },
+    required=("cubeName",),
+)
+DELETE_CUBE: Final = Shape("object", {"cubeName": _TEXT}, required=("cubeName",))
+START_AUTO_UPDATE: Final = Shape("object", {"interval": Shape("number")})
+STOP: Final = Shape("object", {"exiting": _FLAG})

@@ -1,0 +1,277 @@
+"""`aggpipe olap`, between a real nats-server and a real replica set."""
+
+import asyncio
+import math
+import random
+import signal
+import ssl
+import subprocess
+import uuid
+from datetime import datetime
+from shutil import which
+
+import pytest
+from bson import ObjectId
+from pymongo import MongoClient
+
+from aggpipe.olap import OLAP
+from tests.olap import visits
+from tests.olap.serving import Client, NatsServer, Service, is_installed
+from tests.olap.visits import MODEL, QUERY, assert_answers_directly
+from tests.support import mongod
+from tests.views.waiting import PATIENCE, until
+
+pytestmark = pytest.mark.skipif(
+    not is_installed(), reason="needs nats-server, which is not installed"
+)
+
+OK = {"status": 0}
+ASK = {"cubeName": "visits", **QUERY}
+
+
+def model(source, *dimensions):
+    return {
+        "source": source,
+        "dimensions": [{"id": d, "path": d} for d in dimensions],
+        "measures": [],
+    }
+
+
+@pytest.fixture(scope="module")
+def shared(mongo_uri, mongo_client):
+    """A client of one service, and its database."""
+    db = mongo_client[f"test_{uuid.uuid4().hex[:12]}"]
+    with (
+        NatsServer("max_payload: 8192") as server,
+        Service(DB_URL=mongo_uri, DB_NAME=db.name, NATS_URL=server.url) as service,
+        Client(server.url) as client,
+    ):
+        service.wait_for()
+        yield client, db
+        assert "Traceback" not in service.log
+    mongo_client.drop_database(db)
+
+
+def test_every_command_on_both_subjects(shared):
+    client, db = shared
+    id = ObjectId()
+    db.things.insert_one({"_id": id, "at": datetime(2020, 5, 12), "x": 2.0, "y": math.nan})
+    cube = {
+        "name": "things",
+        "model": model("things", "_id", "at", "x", "y"),
+        "principalEntity": "t",
+    }
+    query = {
+        "cubeName": "things",
+        "dimensions": [{"id": name} for name in ("_id", "at", "x", "y")],
+        "filters": {"_id": {"$oid": str(id)}},
+    }
+    values = {"_id": str(id), "at": "2020-05-12T00:00:00.000Z", "x": 2, "y": None}
+    conversation = [
+        ("createCube", cube | {"unknown": 1}, OK),
+        ("createCube", cube, {"status": 1, "errorText": "cube [things] already exists"}),
+        ("aggregate", query, OK | {"data": [{"_count": 1, "d": values}]}),
+        ("listCubes", b"", OK | {"data": [cube]}),
+        ("loadCubes", b"not JSON", OK | {"data": {"cubesLoaded": [cube]}}),
+        ("stopAutoUpdate", {"exiting": True}, OK),
+        ("startAutoUpdate", {"interval": 0}, OK),
+        ("stopOplogBuffering", b"", OK),
+        ("startOplogBuffering", {}, OK),
+        ("updateAggregates", b"", OK),
+        ("deleteCube", {"cubeName": "things"}, OK),
+        ("aggregate", query, {"status": 1, "errorText": "no cube [things]"}),
+    ]
+    for prefix in "olap.", "olap_main_":
+        for command, body, reply in conversation:
+            assert client.run(client.request(prefix + command, body)) == reply, command
+    assert db["olap.settings"].find_one()["interval"] == 30000
+
+
+def test_every_bad_request_gets_a_reply(shared):
+    client, _ = shared
+    assert client.ask("createCube", {"name": "c", "model": {"dimensions": []}}) == {
+        "status": 2,
+        "errorText": "invalid request",
+        "errors": [
+            {
+                "keyword": "required",
+                "dataPath": ".model",
+                "schemaPath": "#/properties/model/required",
+                "params": {"missingProperty": "source"},
+                "message": "should have required property 'source'",
+            }
+        ],
+    }
+    assert client.ask("aggregate", 5)["errors"].keys() == {"message"}
+    for body in b"", b"{", b"\xff", b"[" * 8000, None, [], {"cubeName": {"$ne": 1}}:
+        for command in "aggregate", "createCube", "deleteCube":
+            assert client.ask(command, body)["status"] == 2
+    for command, body in [
+        ("agregate", {}),
+        ("startAutoUpdate", {"interval": -1}),
+        ("aggregate", {"cubeName": "\ud800"}),
+        ("createCube", {"name": "c", "model": model("system.js")}),
+    ]:
+        assert client.ask(command, body)["status"] == 1
+
+
+def test_a_result_too_large_for_nats(shared):
+    client, db = shared
+    db.texts.insert_many({"text": str(n) * 4000} for n in range(3))
+    assert client.ask("createCube", {"name": "texts", "model": model("texts", "text")}) == OK
+    query = {"cubeName": "texts", "dimensions": [{"id": "text"}]}
+    assert "NATS allows 8192" in client.ask("aggregate", query)["errorText"]
+    nearly_too_large = query | {"filters": {"text": {"$gt": "1"}}}
+    assert len(client.ask("aggregate", nearly_too_large, headers={"a": "b" * 500})["data"]) == 2
+    assert client.ask("deleteCube", {"cubeName": "texts"}) == OK
+
+
+def test_a_long_create_holds_up_no_other_cube(shared, mongo_client):
+    client, db = shared
+    db.quick.insert_one({})
+    db.slow.insert_one({})
+    assert client.ask("createCube", {"name": "quick", "model": model("quick")}) == OK
+
+    async def meanwhile(session):
+        create = client.request("olap.createCube", {"name": "slow", "model": model("slow")})
+        queries = (client.request("olap.aggregate", {"cubeName": "slow"}) for _ in range(70))
+        slow = asyncio.gather(create, *queries)
+        while len((await client.request("olap.listCubes"))["data"]) < 2:
+            await asyncio.sleep(0.05)
+        assert (await client.request("olap.aggregate", {"cubeName": "quick"}))["status"] == 0
+        assert not slow.done()
+        session.commit_transaction()
+        return await slow
+
+    with mongo_client.start_session() as session:
+        session.start_transaction()
+        db.slow.insert_one({}, session=session)  # turning on pre-images must wait for this
+        assert client.run(meanwhile(session)) == [OK, *[OK | {"data": [{"_count": 2}]}] * 70]
+    assert [client.ask("deleteCube", {"cubeName": name}) for name in ("quick", "slow")] == [OK, OK]
+
+
+def test_sigterm_does_not_wait_for_a_long_create(mongo_uri, mongo_client, mongo_db):
+    mongo_db.slow.insert_one({})
+
+    async def create_and_stop():
+        cube = {"name": "slow", "model": model("slow")}
+        create = asyncio.create_task(client.request("olap.createCube", cube))
+        while not (await client.request("olap.listCubes"))["data"]:
+            await asyncio.sleep(0.05)
+        service.process.send_signal(signal.SIGTERM)
+        return await create
+
+    with (
+        NatsServer() as server,
+        Service(DB_URL=mongo_uri, DB_NAME=mongo_db.name, NATS_URL=server.url) as service,
+        Client(server.url) as client,
+        mongo_client.start_session() as session,
+        session.start_transaction(),
+    ):
+        service.wait_for()
+        mongo_db.slow.insert_one({}, session=session)
+        assert client.run(create_and_stop())["errorText"] == "the service is shutting down"
+        assert service.process.wait(PATIENCE) == 0
+    with OLAP(mongo_db) as olap:
+        assert olap.aggregate("slow") == [{"_count": 2}]
+
+
+def test_answers_stay_right_through_kills(mongo_uri, mongo_db):
+    chance = random.Random(5)
+    visits.write(mongo_db.users, chance, 15)
+    with NatsServer() as server, Client(server.url) as client:
+        for life in range(3):
+            with Service(DB_URL=mongo_uri, DB_NAME=mongo_db.name, NATS_URL=server.url) as service:
+                service.wait_for()
+                if life == 0:
+                    assert client.ask("createCube", {"name": "visits", "model": MODEL}) == OK
+                    assert client.ask("startAutoUpdate", {"interval": 1}) == OK
+                visits.write(mongo_db.users, chance, 5)
+                assert_answers_directly(client.ask("aggregate", ASK)["data"], mongo_db.users)
+                visits.write(mongo_db.users, chance, 10)  # so that the kill finds it updating
+            visits.write(mongo_db.users, chance, 5)
+    for head in mongo_db["aggpipe.views"].find({"writer": {"$exists": True}}):
+        mongo_db.command("killSessions", [head["writer"]])  # or the drop would wait for it
+
+
+@pytest.mark.skipif(not mongod.find_program("mongod"), reason="needs MongoDB 8.0")
+def test_it_outlives_both_servers_and_stops_cleanly():
+    chance = random.Random(7)
+    with NatsServer() as nats, mongod.replica_set() as mongo, MongoClient(mongo.uri) as direct:
+        users, url = direct.db.users, f"{mongo.uri}&serverSelectionTimeoutMS=300"
+        nats.kill()
+        with Service(DB_URL=url, NATS_URL=nats.url) as service:
+            service.wait_for("no connection to NATS")
+            nats.start()
+            service.wait_for()
+            visits.write(users, chance, 10)
+            with Client(nats.url) as client:
+                assert client.ask("createCube", {"name": "visits", "model": MODEL}) == OK
+                visits.write(users, chance, 5)
+                assert client.ask("aggregate", ASK)["status"] == 0
+                mongo.kill()
+                assert client.ask("aggregate", ASK)["errorText"] == "the database cannot be reached"
+            nats.kill()
+            mongo.start()
+            nats.start()
+            mongo.wait_until_writable()
+            visits.write(users, chance, 5)
+            with Client(nats.url) as client:
+                rows = until(lambda: client.ask_when_there("aggregate", ASK).get("data"))
+            assert_answers_directly(rows, users)
+            service.process.send_signal(signal.SIGTERM)
+            assert service.process.wait(PATIENCE) == 0
+            assert "Traceback" not in service.log
+
+
+@pytest.mark.parametrize(
+    "configuration, client_options, variables",
+    [
+        ("token: sesame", {"token": "sesame"}, {"NATS_AUTH_TOKEN": "sesame"}),
+        (
+            "user: ann, password: sesame",
+            {"user": "ann", "password": "sesame"},
+            {"NATS_AUTH_USER": "ann", "NATS_AUTH_PASS": "sesame"},
+        ),
+    ],
+)
+def test_credentials(mongo_uri, mongo_db, configuration, client_options, variables):
+    wrong = {name: value.replace("sesame", "sesame2") for name, value in variables.items()}
+    with NatsServer(f"authorization {{ {configuration} }}") as server:
+        common = {"DB_URL": mongo_uri, "DB_NAME": mongo_db.name, "LOG_LEVEL": "trace"}
+        with (
+            Service(NATS_URL=server.url, **common, **variables) as service,
+            Service(NATS_URL=server.url, **common, **wrong) as refused,
+            Client(server.url, **client_options) as client,
+        ):
+            assert client.ask_when_there("listCubes") == OK | {"data": []}
+            assert refused.process.wait(PATIENCE) == 1
+            assert "NATS refused the credentials" in refused.log
+            assert "sesame" not in service.log + refused.log
+
+
+@pytest.mark.skipif(not which("openssl"), reason="needs openssl, to make a certificate")
+def test_tls(mongo_uri, mongo_db, tmp_path):
+    cert, key, log = (str(tmp_path / name) for name in ("cert.pem", "key.pem", "olap.log"))
+    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
+    names = "-subj /CN=nats.test -addext subjectAltName=DNS:nats.test"
+    subprocess.run([*f"{request} {names}".split(), "-keyout", key, "-out", cert], check=True)
+    (context := ssl.create_default_context(cafile=cert)).load_cert_chain(cert, key)
+    files = f'cert_file: "{cert}", key_file: "{key}", ca_file: "{cert}"'
+    common = {"DB_URL": mongo_uri, "DB_NAME": mongo_db.name}
+    common |= {"NATS_TLS_CA": cert, "NATS_TLS_CERT": cert, "NATS_TLS_KEY": key}
+    right = {"NATS_TLS_SERVERNAME": "nats.test", "LOG_DEST": "file", "LOG_FILEPATH": log}
+    with (
+        NatsServer(f"tls {{ {files}, verify: true, timeout: 60 }}") as server,
+        NatsServer() as plain,
+        Service(NATS_URL=server.url, **common, **right) as service,
+        Service(NATS_URL=server.url, NATS_TLS_SERVERNAME="other.test", **common) as misnamed,
+        Service(NATS_URL=plain.url, **common) as unencrypted,
+        Client(server.url, tls=context, tls_hostname="nats.test", connect_timeout=60) as client,
+    ):
+        assert client.ask_when_there("listCubes") == OK | {"data": []}
+        for refused in misnamed, unencrypted:
+            assert refused.process.wait(PATIENCE) == 1
+            assert "TLS with NATS failed" in refused.log
+        until(lambda: "answering on olap.<command>" in (tmp_path / "olap.log").read_text())
+        assert service.log == ""
