@@ -9,6 +9,7 @@ import argparse
 import random
 from collections import Counter
 from contextlib import ExitStack
+from itertools import chain
 
 from bson.errors import InvalidBSON
 
@@ -54,6 +55,8 @@ class Judge:
                 and "error" in judging.outcome(_as_written, case).keys() & first.keys()
             ):
                 return "an earlier filter avoids an error", ours, first
+            if "__internal_setWindowFields" in repr(first):
+                return "the server shows a field of its own", ours, first
             second = case | self._servers[1].run(case)
         except InvalidBSON:
             return "unreadable answer", ours, case
@@ -70,21 +73,32 @@ def generated(seed, count):
         yield from pipelines.cases(rng, min(CASES_PER_DATASET, count - dataset))
 
 
+def _first_difference(got, want, case):
+    """The innermost parts that differ."""
+    if type(got) is type(want) is dict and list(got) == list(want):
+        pairs = [({name: got[name]}, {name: want[name]}) for name in got]
+        if len(pairs) == 1:
+            return _first_difference(*got.values(), *want.values(), case)
+    elif type(got) is type(want) is list and len(got) == len(want):
+        pairs = zip(got, want)
+    else:
+        return got, want
+    differing = (pair for pair in pairs if not corpus.same(*pair, case))
+    return next((_first_difference(*pair, case) for pair in differing), (got, want))
+
+
 def describe(case, ours, theirs):
-    """The pipeline, and the first document that differs."""
-    got, want = (o.get("result", [o.get("error"), o.get("why")]) for o in (ours, theirs))
-    if "result" in ours and "result" in theirs:
-        extra, lacking = (
-            [d for d in a if not any(corpus.same(d, e, case) for e in b)]
-            for a, b in ((got, want), (want, got))
-        )
-        got, want = (extra[:1], lacking[:1]) if extra or lacking else (got[:3], want[:3])
-    if (
-        "after" in ours
-        and "after" in theirs
-        and not corpus.same(ours["after"], theirs["after"], case)
-    ):
-        return describe(case, *({"result": o["after"][case["after"][0]]} for o in (ours, theirs)))
+    """The pipeline, and where its outcomes differ."""
+    if "error" in ours or "error" in theirs:
+        got, want = ([o.get("error"), o.get("why")] for o in (ours, theirs))
+    else:
+        got, want = ([*o["result"], *chain(*o.get("after", {}).values())] for o in (ours, theirs))
+        if not case.get("ordered", True) or "after" in case:
+            got, want = (
+                [doc for doc in these if not any(corpus.same(doc, d, case) for d in those)]
+                for these, those in ((got, want), (want, got))
+            )
+        got, want = _first_difference(got, want, case)
     lines = {"pipeline": [case["pipeline"], case.get("options")], "got": got, "want": want}
     return "\n".join(f"  {name} {corpus.dumps(value)[:1500]}" for name, value in lines.items())
 

@@ -173,7 +173,8 @@ def test_spill_files_have_no_name_and_end_with_the_run(ending, spill_files, tmp_
     if ending == "success":
         cursor.to_list()
     elif ending == "error":
-        pytest.raises(aggpipe.AggregationError, cursor.to_list)
+        with pytest.raises(aggpipe.AggregationError):
+            cursor.to_list()
     elif ending == "close":
         cursor.close()
     else:
@@ -183,9 +184,10 @@ def test_spill_files_have_no_name_and_end_with_the_run(ending, spill_files, tmp_
 
 SPILLING = """
 import aggpipe, os, sys
+job = sys.argv[1]
 docs = ({"key": -n, "text": f"{n:0300}"} for n in range(12_000))
 join = {"from": "other", "localField": "key", "foreignField": "key", "as": "other"}
-source, stage = (docs, {"$sort": {"key": 1}}) if sys.argv[1] == "sort" else ([{}], {"$lookup": join})
+source, stage = {"sort": (docs, {"$sort": {"key": 1}}), "join": ([{}], {"$lookup": join})}[job]
 try:
     cursor = aggpipe.aggregate(
         source, [stage], collections={"other": docs}, memory_limit="1MB", allow_disk_use=True

@@ -3,25 +3,39 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from aggpipe.api import Plan, RunOptions, aggregate, compile, explain
-from aggpipe.errors import AggregationError, MemoryLimitError
-from aggpipe.plan.cursor import Cursor
-from aggpipe.store.collection import Collection
-from aggpipe.store.database import Database
+# Where each public name lives. It is imported when first used, so a program pays for what it needs.
+_HOMES = {
+    **dict.fromkeys(["aggregate", "compile", "explain", "Plan", "RunOptions"], "api"),
+    **dict.fromkeys(["AggregationError", "MemoryLimitError"], "errors"),
+    "Cursor": "plan.cursor",
+    "Collection": "store.collection",
+    "Database": "store.database",
+    "map_reduce": "mapreduce",
+    "View": "views",
+}
+_PACKAGES = ("disco", "olap", "testing")
 
 if TYPE_CHECKING:
     from aggpipe import disco, olap, testing
+    from aggpipe.api import Plan, RunOptions, aggregate, compile, explain
+    from aggpipe.errors import AggregationError, MemoryLimitError
     from aggpipe.mapreduce import map_reduce
+    from aggpipe.plan.cursor import Cursor
+    from aggpipe.store.collection import Collection
+    from aggpipe.store.database import Database
     from aggpipe.views import View
 else:
 
     def __getattr__(name):
-        """What is built on the engine is imported when it is first used."""
-        if name in ("disco", "olap", "testing"):
+        if name in _PACKAGES:
             return import_module(f"aggpipe.{name}")
-        if package := {"map_reduce": "mapreduce", "View": "views"}.get(name):
-            return getattr(import_module(f"aggpipe.{package}"), name)
-        raise AttributeError(f"module 'aggpipe' has no attribute {name!r}")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'aggpipe' has no attribute {name!r}")
+        found = globals()[name] = getattr(import_module(f"aggpipe.{_HOMES[name]}"), name)
+        return found
+
+    def __dir__():
+        return __all__
 
 
 __all__ = [

@@ -136,6 +136,9 @@ def _near_case(rng):
     geojson = kind == "2dsphere" and rng.random() < 0.7
     spherical = kind == "2dsphere" or rng.random() < 0.4
 
+    if kind == "2d" and spherical:  # a server's 2d index loses points across the date line
+        area.centre, area.size = [rng.uniform(-60, 60), rng.uniform(-10, 10)], min(area.size, 30)
+
     def location():
         if kind == "2d":
             return area.pair() if rng.random() < 0.8 else [area.position(), area.position()]

@@ -19,6 +19,10 @@ _MAX_SHAPES: Final = 256
 
 
 def _fill(documents: list[Document], name: str, column: Column, values: list[Value]) -> None:
+    if column.types == {Missing}:
+        for document in documents:
+            document.pop(name, None)
+        return
     for document, value in zip(documents, values):
         document[name] = value
     if Missing in column.types:
@@ -281,9 +285,12 @@ def select(documents: Column, names: Collection[str], keep: bool = True) -> Colu
         return Annotated(select(documents.base, names, keep), documents.metadata)
     if keep and not names:
         return Record({}, documents.size)
+    if isinstance(documents, Record | Extended) and not keep:
+        # On the server, a field that is dropped from a changed document keeps its place.
+        return with_fields(documents, dict.fromkeys(names, Constant(MISSING, len(documents))), True)
     if isinstance(documents, Record | Extended):
         own = documents.fields if isinstance(documents, Record) else documents.changes.fields
-        kept = {name: column for name, column in own.items() if (name in names) == keep}
+        kept = {name: column for name, column in own.items() if name in names}
         if isinstance(documents, Record):
             return Record(kept, documents.size)
         base = select(documents.base, names, keep)

@@ -11,7 +11,7 @@ from typing import Any, Final
 
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.env import Env
-from aggpipe.stages.base import Pipeline
+from aggpipe.stages.base import Pipeline, Stage
 from aggpipe.stages.catalog import Scan
 from aggpipe.stages.context import Run
 from aggpipe.stages.group import Group
@@ -43,6 +43,8 @@ def run_on_few(stages: Pipeline, run: Run) -> list[Document] | None:
     # What is declined part-way runs again, so it must have no side effects.
     if not all(type(s) in _STEPS and all(n.pure and n.portable for n in s.nodes()) for s in rest):
         return None
+    if _sets_after_dropping(rest):
+        return None
     env = Env(run.budget, run.variables, run.resources)
     try:
         documents = _needed_parts(scan, documents)
@@ -51,6 +53,17 @@ def run_on_few(stages: Pipeline, run: Run) -> list[Document] | None:
         return exported(documents)
     except (_Declined, AggregationError):
         return None
+
+
+def _sets_after_dropping(stages: list[Stage]) -> bool:
+    """A dropped field may keep its place among the others, which it cannot in a dict."""
+    dropped = False
+    for stage in stages:
+        if isinstance(stage, Reshape):
+            if dropped and stage.computed:
+                return True
+            dropped |= stage.picks and not stage.keep
+    return False
 
 
 def _needed_parts(scan: Scan, documents: list[Any]) -> list[Document]:
@@ -76,7 +89,7 @@ def _reshape(stage: Reshape, documents: list[Document], env: Env) -> list[Docume
         if expressions:
             values = {expression: expression.value(document, env) for expression in expressions}
             if any(value is MISSING for value in values.values()):
-                raise _Declined  # it keeps a place among the fields, which a dict cannot
+                raise _Declined  # it keeps a place, as a dropped field may
             result = assign_to(result, stage.computed, values)
         results.append(result)
     return results

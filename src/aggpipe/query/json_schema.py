@@ -267,8 +267,7 @@ def _array_checks(keywords: Options) -> Iterator[Check]:
     if "items" in keywords:
         each = Schema(keywords["items"]).accepts
         yield lambda items: all(map(each, items))
-    if type(keywords.get("additionalItems")) is not dict:  # it has no effect here
-        _additional(keywords, "additionalItems")
+    _additional(keywords, "additionalItems")  # it has no effect here, but must be valid
 
 
 def _present(document: Document, path: Path) -> list[Value]:

@@ -175,7 +175,9 @@ def parse_count(name: Value, scope: Scope) -> Pipeline:
     for code, found in {**problems, 15948: name == "_id"}.items():
         if found:
             raise wrong_type(code, "a plain field name other than _id", name)
-    return expand(scope, {"$group": {"_id": None, name: {"$sum": 1}}}, {"$project": {"_id": 0}})
+    return expand(
+        scope, {"$group": {"_id": None, name: {"$sum": 1}}}, {"$project": {"_id": 0, name: 1}}
+    )
 
 
 def is_computed(spec: Value) -> bool:

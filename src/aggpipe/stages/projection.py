@@ -59,6 +59,8 @@ def pick_from(value: Value, tree: Tree, keep: bool) -> Value:
     for name, item in value.items():
         if isinstance(branch := tree.get(name), dict):
             item = pick_from(item, branch, keep)
+            if item is MISSING and computed_part(branch):
+                item = {}  # it keeps its place, for the fields that will be computed
         elif (name in tree and branch is None) != keep:
             continue
         if item is not MISSING:

@@ -173,14 +173,15 @@ def parse_fill(spec: Value, scope: Scope) -> Pipeline:
     options = Options(spec, "$fill", ["output"], optional, not_object=FAILED_TO_PARSE)
     windows: Document = {}
     values: Document = {}
+    if not options.document("output"):
+        raise AggregationError(6050203, "'output' needs at least one field")
     for name, how in options.document("output").items():
-        if type(how) is not dict or len(how.keys() & {"method", "value"}) != 1 or len(how) > 1:
-            code = (
-                6050201
-                if (type(how) is dict and how.keys() >= {"method", "value"}) or how == {}
-                else 6050200
-            )
-            raise wrong_type(code, "an object with either 'method' or 'value'", how, repr(name))
+        if how == {}:
+            continue
+        if type(how) is not dict or list(how) not in (["method"], ["value"]):
+            both = type(how) is dict and how.keys() >= {"method", "value"}
+            expected = "an object with either 'method' or 'value'"
+            raise wrong_type(6050201 if both else 6050200, expected, how, repr(name))
         if "value" in how:
             values[name] = {"$ifNull": [f"${name}", how["value"]]}
         elif type(how["method"]) is str and how["method"] in _METHODS:

@@ -21,7 +21,7 @@ class Options(dict[str, Value]):
     """A document whose fields are all known and whose required fields are all there.
 
     `required` may map each name to the code for its absence. The other codes default to those of
-    the server's generated parsers.
+    the server's generated parsers, which take null for an optional field that is not there.
     """
 
     def __init__(
@@ -45,7 +45,9 @@ class Options(dict[str, Value]):
             if name not in spec:
                 code = required[name] if isinstance(required, Mapping) else missing
                 raise AggregationError(code, f"{owner} needs the option {name!r}")
-        super().__init__(spec)
+        generated = unknown == UNKNOWN_FIELD
+        absent = {name for name in optional if generated and spec.get(name) is None}
+        super().__init__({name: value for name, value in spec.items() if name not in absent})
 
     def _typed(self, name: str, kind: type, expected: str, default: Value, code: int) -> Any:
         if name not in self:

@@ -50,8 +50,9 @@ def intersection(order: Order, *operands: Value) -> list[Value] | None:
         return None
     common = distinct_values(order, operands[0]) if operands else {}
     for operand in operands[1:]:
-        members = _members(order, operand, 17047)
-        common = {identity: value for identity, value in common.items() if identity in members}
+        # Of equal values, the server keeps the one from the smaller set.
+        fewer, more = sorted([common, distinct_values(order, operand)], key=len)
+        common = {identity: value for identity, value in fewer.items() if identity in more}
     return sorted(common.values(), key=order.key)
 
 
