@@ -1,8 +1,9 @@
 """Kills racing refreshers at random moments while the source is written, and checks the views.
 
-    python -m tests.views.crashes [--kills 36] [--sharded]
+    python -m tests.views.crashes [--kills 36] [--on sharded|standalone]
 
-It starts a replica set of its own, which it also kills and restarts on the way.
+It starts servers of its own. A replica set is also killed and restarted on the way. On a standalone
+server the source is only added to, and the views have a watermark.
 """
 
 import argparse
@@ -28,12 +29,28 @@ PIPELINES = {
     "totals": [{"$group": GROUP}],
     "ranking": [{"$group": GROUP | {"_id": {"$mod": ["$key", 3]}}}, {"$sort": {"_id": 1}}],
 }
+SERVERS = {
+    "replica-set": mongod.replica_set,
+    "sharded": mongod.sharded_cluster,
+    "standalone": mongod.standalone,
+}
 KEYS = 40
 KILLS_BETWEEN_CHECKS = 4
 
 
+def is_standalone(client):
+    return not (client.is_mongos or "setName" in client.admin.command("hello"))
+
+
+def refresh(view, rebuild=False):
+    """A view that mends itself by a rebuild would hide a mistake."""
+    reason = view.refresh(rebuild=rebuild).rebuilt
+    assert reason in (None, "it is new", "a rebuild was asked for"), reason
+
+
 def views(database):
-    options = {"memory_limit": "128KB", "allow_disk_use": True}
+    watermark = "_id" if is_standalone(database.client) else None
+    options = {"memory_limit": "128KB", "allow_disk_use": True, "watermark": watermark}
     return [View(database.events, p, into=name, **options) for name, p in PIPELINES.items()]
 
 
@@ -46,7 +63,7 @@ def refresh_for_ever(uri, name, rebuild, ready):
     while True:
         try:
             for view in ours:
-                view.refresh(rebuild=rebuild)
+                refresh(view, rebuild)
             rebuild = False
         except PyMongoError as error:
             if not will_pass(error):
@@ -56,7 +73,7 @@ def refresh_for_ever(uri, name, rebuild, ready):
 
 def start_refresher(*arguments):
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["tests.views.crashes"])
+    context.set_forkserver_preload(["aggpipe.views"])
     waiting, ready = context.Pipe(duplex=False)
     (process := context.Process(target=refresh_for_ever, args=(*arguments, ready))).start()
     ready.close()
@@ -65,14 +82,15 @@ def start_refresher(*arguments):
 
 
 def write_until(stop, paused, events, documents):
-    chance = random.Random(1)
+    chance, appends = random.Random(1), is_standalone(events.database.client)
     while not stop.wait(0.05):
-        id, fields = (
-            chance.randrange(documents),
-            {"key": chance.randrange(KEYS), "x": chance.random()},
-        )
+        id = chance.randrange(documents)
+        fields = {"key": chance.randrange(KEYS), "x": chance.random()}
         with paused, suppress(PyMongoError):
-            match chance.randrange(4):
+            match "append" if appends else chance.randrange(4):
+                case "append":
+                    documents += 1
+                    events.insert_one({"_id": documents, **fields})
                 case 0:
                     events.delete_one({"_id": id})
                 case 1:
@@ -91,8 +109,7 @@ def phase(database):
 
 def check(database):
     for view in views(database):
-        reason = view.refresh().rebuilt
-        assert reason in (None, "it is new"), reason
+        refresh(view)
         assert_fresh(database.events, PIPELINES[view.into], view.into)
 
 
@@ -144,19 +161,17 @@ def spread_over_shards(events):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=36)
-    parser.add_argument(
-        "--sharded", action="store_true", help="on a sharded cluster, not restarted"
-    )
+    parser.add_argument("--on", choices=SERVERS, default="replica-set")
     options = parser.parse_args()
-    with mongod.sharded_cluster() if options.sharded else mongod.replica_set() as server:
+    with SERVERS[options.on]() as server:
 
         def restart():
             server.kill()
             server.start()
             server.wait_until_writable()
 
-        hooks = {"prepare": spread_over_shards} if options.sharded else {"restart": restart}
-        phases = run(server.uri, options.kills, documents=1500, **hooks)
+        hooks = {"replica-set": {"restart": restart}, "sharded": {"prepare": spread_over_shards}}
+        phases = run(server.uri, options.kills, documents=1500, **hooks.get(options.on, {}))
     print(f"{options.kills} kills: every check equalled a run from scratch")
     print("they came during:", ", ".join(f"{name} {n}" for name, n in phases.most_common()))
 

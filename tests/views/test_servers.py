@@ -96,6 +96,10 @@ def test_a_few_crashes(mongo_uri):
     assert crashes.run(mongo_uri, kills=4, documents=150).total() == 4
 
 
+def test_a_few_crashes_without_transactions(standalone_uri):
+    assert crashes.run(standalone_uri, kills=4, documents=150).total() == 4
+
+
 def test_a_server_side_view_is_recomputed(mongo_db):
     mongo_db.sales.insert_many(sales(9))
     mongo_db.create_collection(

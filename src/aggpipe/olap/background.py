@@ -33,4 +33,5 @@ class Periodic:
                 self._work()
             except Exception as error:
                 if not stopped.is_set():
-                    log.error("%s failed, and will be tried again: %s", self._name, error)
+                    reason = ", ".join([str(error), *getattr(error, "__notes__", ())])
+                    log.error("%s failed, and will be tried again: %s", self._name, reason)

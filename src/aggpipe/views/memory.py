@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import threading
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Final
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 from bson import ObjectId
@@ -41,10 +41,18 @@ class Log:
     """
 
     def __init__(self, storage: Storage) -> None:
-        self.lock = threading.RLock()
+        self.lock, self._storage = threading.RLock(), storage
         self.source: str | None = None
+        self._unsubscribe: Callable[[], None] | None = None
         self.restart()
-        storage.subscribe(self._notice)
+
+    def follow(self, source: str | None) -> None:
+        """Starts again with another collection, or with None stops. The database must be locked."""
+        if self._unsubscribe:
+            self._unsubscribe()
+        self._unsubscribe = None if source is None else self._storage.subscribe(self._notice)
+        self.source = source
+        self.restart()
 
     def restart(self) -> None:
         """No checkpoint so far can be carried on from."""
@@ -62,7 +70,8 @@ class Log:
             self.restart()
 
 
-_LOGS: Final[WeakKeyDictionary[Storage, dict[str, Log]]] = WeakKeyDictionary()
+# A log is kept alive by its subscription.
+_LOGS: Final[WeakKeyDictionary[Storage, WeakValueDictionary[str, Log]]] = WeakKeyDictionary()
 
 
 class LoggedHistory(History):
@@ -78,8 +87,7 @@ class LoggedHistory(History):
         log = self._log
         with self._storage.lock:
             if log.source != self._source:
-                log.source = self._source
-                log.restart()
+                log.follow(self._source)
             if log.later:
                 for change in log.later.values():
                     _net(log.held, change)
@@ -141,7 +149,7 @@ class MemoryBackend(Backend):
         self.database, self.into, self._source = source.database, into, source
         self._storage = storage = source.database.storage
         with storage.lock:
-            logs = _LOGS.setdefault(storage, {})
+            logs = _LOGS.setdefault(storage, WeakValueDictionary())
             self._log = logs[into] = logs.get(into) or Log(storage)
         self.lock, self._history = self._log.lock, LoggedHistory(storage, source.name, self._log)
 
@@ -217,5 +225,4 @@ class MemoryBackend(Backend):
 
     def forget(self) -> None:
         with self._storage.lock:
-            self._log.source = None
-            self._log.restart()
+            self._log.follow(None)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, Final
 
 from bson import ObjectId
-from pymongo.errors import ConnectionFailure
+from pymongo.errors import ConnectionFailure, PyMongoError
 
 from aggpipe.columns.base import Objects
 from aggpipe.errors import NOT_SUPPORTED, AggregationError
@@ -52,6 +52,12 @@ class Refresh:
     """Why it started again from the source, if it did."""
     notes: list[str] = field(default_factory=list)
     """What its user should know, such as that it turned pre-images on."""
+
+
+def _comes_of_the_data(error: Exception) -> bool:
+    """Whether a stage or a user's function raised it, and not a server or a race."""
+    is_other = isinstance(error, PyMongoError | Overtaken | Outdated)
+    return isinstance(error, AggregationError) or not is_other
 
 
 class Watcher:
@@ -234,8 +240,13 @@ class Refresher(Publisher):
         assert self.head.checkpoint is not None
         for step in history.steps(self.head.checkpoint, until, self.definition.needs):
             changes = list(filter(wanted, step.changes))
-            with closing(self._recipe.run()) as run:
-                self._take_step(step, changes, run)
+            try:
+                with closing(self._recipe.run()) as run:
+                    self._take_step(step, changes, run)
+            except Exception as error:
+                if step.is_current or not _comes_of_the_data(error):
+                    raise
+                raise Outdated(f"an earlier version of a document failed: {error}") from error
             self._report.changes += len(changes)
 
     def _take_step(self, step: Step, changes: list[Change], run: Run) -> None:
@@ -243,13 +254,8 @@ class Refresher(Publisher):
         come, writes = [c for c in changes if c.new is not None], list[Write]()
         if self.head.members:
             gone, writes = self._membership(gone, come)
-        try:
-            delta.add(Objects([c.old for c in gone]), [c.position for c in gone], times=-1)
-            delta.add(Objects([c.new for c in come]), [c.position for c in come])
-        except Exception as error:
-            if step.is_current:
-                raise
-            raise Outdated(f"an earlier version of a document failed: {error}") from error
+        delta.add(Objects([c.old for c in gone]), [c.position for c in gone], times=-1)
+        delta.add(Objects([c.new for c in come]), [c.position for c in come])
         self._apply(delta, run, writes, checkpoint=step.checkpoint)
 
     def _membership(
