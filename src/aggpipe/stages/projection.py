@@ -82,9 +82,15 @@ def assign(documents: Column, tree: Tree, evaluate: Callable[[Expression], Colum
 def _assign_inside(inner: Column, tree: Tree, evaluate: Callable[[Expression], Column]) -> Column:
     if inner.types == {dict} or inner.types == {Missing}:
         return assign(inner if dict in inner.types else Record({}, inner.size), tree, evaluate)
+    if all(map(_is_hollow, inner.values())):  # the expressions are not computed, so cannot fail
+        return inner
     expressions = [leaf for _, leaf in leaves(tree) if leaf]
     rows = zip(inner.values(), *(evaluate(expression).values() for expression in expressions))
     return Objects([assign_to(old, tree, dict(zip(expressions, new))) for old, *new in rows])
+
+
+def _is_hollow(value: Value) -> bool:
+    return type(value) is list and all(map(_is_hollow, value))
 
 
 def assign_to(value: Value, tree: Tree, computed: dict[Expression, Value]) -> Value:
