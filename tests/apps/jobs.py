@@ -34,9 +34,12 @@ class Queue:
         )
 
     async def finish(self, job):
-        async with self.client.start_session() as session, await session.start_transaction():
+        async def move(session):
             done = await self.jobs.find_one_and_delete({"_id": job["_id"]}, session=session)
             await self.archive.insert_one(done, session=session)
+
+        async with self.client.start_session() as session:
+            await session.with_transaction(move)
 
     async def names(self):
         return [job["name"] async for job in self.jobs.find().sort("name").batch_size(2)]

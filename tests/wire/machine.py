@@ -34,6 +34,8 @@ values = st.one_of(atoms, st.lists(atoms, max_size=3), small, st.lists(small, ma
 bodies = st.dictionaries(st.sampled_from("abc"), values, min_size=1)
 documents = st.builds(lambda key, body: {"_id": key, **body}, identifiers, bodies)
 paths = st.sampled_from(["a", "b", "c", "a.k", "b.k", "b.v", "a.0", "b.1.k", "d.e"])
+# No positions: the server may project before it sorts, and then loses them.
+sort_keys = st.sampled_from(["a", "b", "c", "a.k", "b.v", "d.e"])
 moving_paths = st.sampled_from(["a.$", "b.$.k", "a.$[]", "b.$[].v", "a.$[e]", "b.$[e].k"])
 
 
@@ -172,7 +174,9 @@ class BothServers(RuleBasedStateMachine):
     def delete(self, query, limit, s):
         self.send(scripts.delete(query, limit, **IN_ORDER), s)
 
-    @rule(query=queries, fields=projections, key=paths, way=st.sampled_from([1, -1]), s=sessions)
+    @rule(
+        query=queries, fields=projections, key=sort_keys, way=st.sampled_from([1, -1]), s=sessions
+    )
     def read(self, query, fields, key, way, s):
         found = scripts.find(query, projection=fields, sort={key: way, "_id": 1}, **IN_ORDER)
         self.send(found, s, writes=False)

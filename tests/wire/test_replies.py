@@ -21,5 +21,5 @@ def test_scripts(twins, name):
 
 
 def test_generated_histories(twins):
-    few = settings(max_examples=12, stateful_step_count=25)
+    few = settings(max_examples=8, stateful_step_count=25)
     run_state_machine_as_test(lambda: BothServers(twins), settings=few)

@@ -15,6 +15,7 @@ UNCOMPARED = {"$clusterTime", "operationTime", "electionId", "opTime", "commitQu
 UNCOMPARED |= {"writeConcernError"}
 ON_ADMIN = {"renameCollection", "bulkWrite", "listDatabases"}
 ON_ADMIN |= {"commitTransaction", "abortTransaction"}
+BUSY = (24, 246)  # a real server may refuse to begin a transaction just after an index build
 GIVEN_ID = ObjectId("0" * 24)
 
 
@@ -58,6 +59,11 @@ class Side:
 
         "DB." stands for the database in a namespace, and "CURSOR" for the last cursor's id.
         """
+        while (reply := self._attempt(command)).get("code") in BUSY and "$begin" in command:
+            pass
+        return reply
+
+    def _attempt(self, command):
         text = corpus.dumps(command).replace('"DB.', f'"{self.database.name}.')
         command = corpus.loads(text.replace('"CURSOR"', corpus.dumps(self.cursor)))
         name = command.pop("$in", None) or command.get("$begin")

@@ -152,9 +152,13 @@ class Index:
         if not self.covers(document):
             return {}
         try:
-            return {self._identity(values): values for values in index_keys(document, self.paths)}
+            keys = list(index_keys(document, self.paths))
         except AggregationError as error:
             raise WriteError(171 if error.code == 2 else 16746, error.reason) from None
+        if self.sparse and not any(v is None for p in self.paths for v in reached(document, p)):
+            # These come from the elements of an array that lack the fields.
+            keys = [values for values in keys if any(value is not None for value in values)]
+        return {self._identity(values): values for values in reversed(keys)}
 
     def check(self, document: Document) -> None:
         """Refuses a document that the server's index could not hold."""
@@ -170,15 +174,12 @@ class Index:
         identities = tuple(map(self.order.identity, values))
         return identities if len(identities) > 1 else identities[0]
 
-    def first_of(self, keys: list[Sequence[Value]]) -> Sequence[Value]:
-        """The key that comes first in the index."""
+    def duplicate(self, namespace: str, keys: list[Sequence[Value]]) -> DuplicateKeyError:
+        """The error for keys that are taken. It names the one that comes first in the index."""
         for place, way in reversed(list(enumerate(self.key.values()))):
             descends = is_number(way) and BINARY.compare(way, 0) < 0
             keys = sorted(keys, key=lambda values: self.order.key(values[place]), reverse=descends)
-        return keys[0]
-
-    def duplicate(self, namespace: str, values: Sequence[Value]) -> DuplicateKeyError:
-        return DuplicateKeyError.of(namespace, self.name, self.key, dict(zip(self.key, values)))
+        return DuplicateKeyError.of(namespace, self.name, self.key, dict(zip(self.key, keys[0])))
 
     def candidates(self, choices: Mapping[str, list[Value]], order: Order) -> list[int] | None:
         """The rows that may have one of the given values in each field, if this index can tell."""

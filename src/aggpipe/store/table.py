@@ -190,11 +190,11 @@ class Table:
                 index.check(new)
             if index.unique:
                 moves.append(move := move_in(index, old, new))
+                taken = [v for key, v in move[2].items() if index.rows.get(key) not in (None, row)]
+                if taken:
+                    raise index.duplicate(self.namespace, taken)
                 if self.users:
                     self._claim(keys_of(move))
-                for key, values in move[2].items():
-                    if index.rows.get(key) not in (None, row):
-                        raise index.duplicate(self.namespace, values)
         for index, before, entries in moves:
             for key in before:
                 del index.rows[key]
@@ -248,7 +248,7 @@ class Table:
                 if index.rows.setdefault(key, row) != row:
                     duplicates.append(values)
         if duplicates:
-            raise index.duplicate(self.namespace, index.first_of(duplicates))
+            raise index.duplicate(self.namespace, duplicates)
 
     def snapshot(self, clauses: Sequence[Predicate] = (), order: Order = BINARY) -> list[Rows]:
         """Row numbers and batches of all documents, or of fewer if an index rules some out."""
