@@ -1,5 +1,6 @@
 """Pipelines and values as JSON, Extended JSON and mongosh text."""
 
+import subprocess
 import sys
 from datetime import datetime
 from uuid import UUID
@@ -78,6 +79,33 @@ def test_mongosh_values(text, value):
     assert repr(read_value_text(text)) == repr(value)
 
 
+@pytest.mark.parametrize(
+    ("kind", "text"),
+    [
+        ("ObjectId", "65a1b2c3d4e5f60718293a4b"),
+        ("Long", "9007199254740993"),
+        ("NumberInt", "7"),
+        ("Decimal128", "1.50"),
+        ("UUID", "123e4567-e89b-42d3-a456-426614174000"),
+    ],
+)
+def test_values_become_text_as_in_mongosh(kind, text):
+    assert read_value_text(f"const v = {kind}('{text}'); [v.toString(), `${{v}}`]") == [text] * 2
+
+
+def test_a_long_from_its_halves():
+    assert read_value_text("[new Long(1, 2), Long.fromBits(-1, -1)]") == [2 * 2**32 + 1, -1]
+
+
+def test_a_run_without_javascript_does_not_load_it():
+    program = """if True:
+        import sys, aggpipe
+        aggpipe.aggregate([{}], '[{"$count": "n"}]').to_list()
+        print(*(name for name in sys.modules if "javascript." in name))"""
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert loaded.split() == ["aggpipe.javascript.script"]
+
+
 def test_a_function_keeps_its_text():
     body = "function (a = {}) {\n  return {2: a, 1: 9007199254740993, 1: 0} // c\n}"
     found = read_value_text(f"{{body: {body}, 2: 1, 1: 1}}")
@@ -93,6 +121,12 @@ def test_a_function_keeps_its_text():
         "var n = 2; const pipeline = [{$match: {a: 1}}, {$limit: n}] // the last",
         "pipeline = [{$match: {a: 1}}]\npipeline.push({$limit: 2})\npipeline",
         "db.aggregate([{$match: {a: 1}}, {$limit: 2}])",
+        "const first = [{$match: {a: 1}}],\n  all = [...first, {$limit: 2}];",
+        "const first = [{$match: {a: 1}}]\n  , all = first\n  .concat({$limit: 2})",
+        "match = {$match: {a: 1}}\nconst pipeline = [match, {$limit: 2}]",
+        "const pipeline = [{$match: {a: 1}}, {$limit: 2}]\nprintjson(pipeline)",
+        "const {a} = {a: 1}, [n] = [2]\n[{$match: {a}}]\n  .concat([{$limit: n}])",
+        "let a, n;\n[a, n] = [1, 2]\n[{$match: {a}}, {$limit: n}]",
     ],
 )
 def test_forms_of_a_pipeline(text):
@@ -141,8 +175,17 @@ def test_the_options_of_a_call():
         ("[{$match: {$or: [], b: {a: 1},\n\n'$or': []}}]", r"line 3: .*'\$or' twice"),
         ('[{"$match": {"a": {"$oid": "1"}}}]', "not valid Extended JSON"),
         ("db.sales.find({})", r"line 1: .*not find\(\)"),
-        ("db.sales.aggregate([]).limit(1)", r"not limit\(\)"),
-        ("db.sales.aggregate([]).forEach(d => d)", r"not forEach\(\)"),
+        ("db.sales.aggregate([]).limit(1)", r"not used with \.limit"),
+        ("db.sales.aggregate([]).toArray()[0]", r"not used with \.0"),
+        ("db.sales.aggregate([]).toArray().length", r"not used with \.length"),
+        ("[{$skip: 1}]\n, {$limit: 1}", "line 2: .*outside the pipeline"),
+        ("[{$skip: 1}]\n[{$limit: 1}]", "line 2: .*outside the pipeline"),
+        ("[{$skip: 1}];\n{$limit: 1}", "line 2: .*outside the pipeline"),
+        ("p = [{$skip: 1}],\n{$limit: 1}", "line 2: .*outside the pipeline"),
+        ("db.a.aggregate([{$skip: 1}]),\n{$limit: 1}", "line 2: .*outside the pipeline"),
+        ("db.a.aggregate([{$skip: 1}])\n{$limit: 1}", "line 2: .*outside the pipeline"),
+        ("db.a.aggregate([{$skip: 1}])\n[{$limit: 1}]", "line 2: .*outside the pipeline"),
+        ("db.sales.aggregate([]).forEach(d => d)", "can only print"),
         ("db.a.aggregate([])\ndb.b.aggregate([])", "line 2: .*more than one"),
         ("db.a.aggregate([], {colation: {}})", "did you mean collation"),
         ("db.sales", "call of aggregate"),

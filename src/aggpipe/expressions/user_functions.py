@@ -5,16 +5,19 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Final
+from typing import TYPE_CHECKING, Any, ClassVar, Final
 
 from bson import Code
 
 from aggpipe.errors import TYPE_MISMATCH, AggregationError
 from aggpipe.expressions.env import Env
-from aggpipe.javascript import Engine, Script
+from aggpipe.javascript import Script
 from aggpipe.values.canonical import ATOM_TYPES, are_canonical, canonical, exported
 from aggpipe.values.size import deep_size
 from aggpipe.values.types import Document, Opaque, Value, brief
+
+if TYPE_CHECKING:
+    from aggpipe.javascript.engine import Engine
 
 # Keys and values are passed on a few at first, then in larger numbers as far as their size allows.
 _FIRST_EMITTED, _MAX_EMITTED = 32, 1 << 16
@@ -73,6 +76,8 @@ class JavaScriptFunction(UserFunction):
 
 
 def _engine(env: Env) -> Engine:
+    from aggpipe.javascript.engine import Engine
+
     if Engine not in env.resources:
         env.resources[Engine] = Engine(env.budget.js_limits)
     return env.resources[Engine]  # type: ignore[no-any-return]

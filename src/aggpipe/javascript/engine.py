@@ -3,27 +3,18 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import Any, Final
 
 from aggpipe.errors import EXCEEDED_MEMORY, AggregationError
 from aggpipe.javascript.exchange import Parcel
-from aggpipe.javascript.sandbox import Limits, Sandbox
+from aggpipe.javascript.sandbox import Sandbox
+from aggpipe.javascript.script import Limits, Script
 from aggpipe.values.types import Document, Value, brief
 
 _FILES: Final = ("types.js", "exchange.js", "library.js", "utc.js", "calls.js")
 _MAX_PARCEL_BYTES: Final = 1 << 20
-
-
-@dataclass(frozen=True, eq=False)
-class Script:
-    """The text of a function, and the global variables that it expects."""
-
-    source: str
-    scope: Document = field(default_factory=dict)
 
 
 class Engine:
@@ -104,10 +95,3 @@ class Engine:
         if code == EXCEEDED_MEMORY:
             return int(done), [], self._limits.out_of_memory()
         return int(done), outputs, AggregationError(int(code), reason) if code else None
-
-
-def where_predicate(
-    source: str, scope: Document | None = None, limits: Limits | None = None
-) -> Callable[[Sequence[Document]], list[bool]]:
-    """The `$where` of one query: a function that says which of some canonical documents match."""
-    return partial(Engine(limits or Limits()).test, Script(str(source), scope or {}))

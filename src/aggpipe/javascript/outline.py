@@ -79,11 +79,13 @@ class Outline:
     """`script` is the text to evaluate. It uses `$aggpipe` of `shell.js`."""
 
     def __init__(self, text: str) -> None:
-        """Refuses a repeated key."""
+        """Refuses a repeated key, and stages that JavaScript would evaluate and drop."""
         self._text = text
         self._edits: list[tuple[int, int, str]] = []
         self._open = [_Bracket(_NOTHING, verbatim=False)]
-        self._ending = ""
+        self._declared = ""  # the last variable
+        self._declaring = False  # in the latest statement
+        self._literal: _Token | None = None  # opens a statement that is only an array or objects
         self.is_bare = False  # it ends in objects, which the script puts in an array
         tokens = [_NOTHING, *_tokens(text), _NOTHING, _NOTHING]
         for around in zip(tokens, tokens[1:], tokens[2:], tokens[3:]):
@@ -100,22 +102,50 @@ class Outline:
         for start, end, replacement in sorted(self._edits):
             pieces += self._text[position:start], replacement
             position = end
-        return "".join([*pieces, self._text[position:], self._ending])
+        pieces.append(self._text[position:])
+        if self._declaring:  # or an earlier statement would give the value
+            pieces.append(f"\n;{self._declared}")
+        elif self._declared:
+            pieces.append(f"\n;const $aggpipe$last = $aggpipe.declared({self._declared})")
+        return "".join(pieces)
+
+    @property
+    def literal_line(self) -> int | None:
+        """Where the last statement starts, if it is only an array or objects."""
+        return self._line(self._literal) if self._literal else None
+
+    def _line(self, token: _Token) -> int:
+        return self._text.count("\n", 0, token.start) + 1
 
     def _insert(self, position: int, text: str) -> None:
         self._edits.append((position, position, text))
 
     def _at_top(self, before: _Token, token: _Token, after: _Token, next_after: _Token) -> None:
-        is_new_statement = before.text in ("", ";") or (before.ends_value and token.starts_line)
-        if token.text == "[" and is_new_statement:
+        text = token.text
+        if text == ";" or text in _CLOSING:
+            return
+        if self._literal and text not in (".", "="):
+            raise stray_stages(self._line(token))
+        self._literal = None
+        may_start = token.ends_value or text in _OPENING or text in _DECLARING
+        if before.text in ("", ";") or (before.ends_value and token.starts_line and may_start):
+            self._start_statement(before, token, next_after)
+        elif before.text in _DECLARING or (self._declaring and before.text == ","):
+            if after.text == "=":
+                self._declared = text
+        elif before.text == "," and text in _OPENING:
+            raise stray_stages(self._line(token))
+
+    def _start_statement(self, before: _Token, token: _Token, next_after: _Token) -> None:
+        self._declaring = token.text in _DECLARING
+        if token.text == "[":
             self._insert(token.start, ";")
-        elif token.text == "{" and is_new_statement and (not before.text or next_after.text == ":"):
+            self._literal = token
+        elif token.text == "{" and (not before.text or next_after.text == ":"):
             self._insert(token.start, ";[")
-            self.is_bare = True
+            self.is_bare, self._literal = True, token
         elif token.starts_line and _USE.match(self._text, token.start):
             self._insert(token.start, ";//")
-        elif before.text in _DECLARING and after.text == "=":
-            self._ending = f"\n;const $aggpipe$last = $aggpipe.declared({token.text})"
 
     def _anywhere(self, before: _Token, token: _Token, after: _Token) -> None:
         inner, text = self._open[-1], token.text
@@ -137,14 +167,19 @@ class Outline:
     def _add_key(self, holder: _Bracket, token: _Token) -> None:
         name = token.text[1:-1] if token.text[0] in "'\"" else token.text
         if name in holder.keys:
-            line = self._text.count("\n", 0, token.start) + 1
-            raise repeated_key(name, line)
+            raise repeated_key(name, self._line(token))
         holder.keys[name] = token.text if name != token.text else f'"{name}"'
 
     def _close(self, bracket: _Bracket) -> None:
         if len(bracket.keys) > 1 and any(map(str.isdecimal, bracket.keys)):
             names = ",".join(bracket.keys.values())
             self._insert(bracket.token.end, f"[$aggpipe.order]: [{names}],")
+
+
+def stray_stages(line: int) -> AggregationError:
+    """The error for text that goes on after its pipeline."""
+    reason = f"line {line}: this is outside the pipeline's brackets; a part would be lost"
+    return AggregationError(FAILED_TO_PARSE, reason)
 
 
 def repeated_key(name: str, line: int | None = None) -> AggregationError:

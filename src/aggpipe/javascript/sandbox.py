@@ -7,42 +7,19 @@ import threading
 import time
 import weakref
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, Final, TypeAlias
 
-from aggpipe.errors import EXCEEDED_MEMORY, AggregationError, MemoryLimitError, import_extra
+from aggpipe.errors import import_extra
+from aggpipe.javascript.script import Limits
 
-_INTERRUPTED: Final = 11601
 _THREAD_STACK: Final = 16 << 20  # twice what scripts may use; a platform's default may be far less
 _starting = threading.Lock()  # the stack size of new threads is a global setting
 
 _Replies: TypeAlias = "SimpleQueue[str | Exception]"
 _Requests: TypeAlias = "SimpleQueue[tuple[str, _Replies] | None]"
-
-
-@dataclass(frozen=True)
-class Limits:
-    """The CPU time for one call of a function, and the memory for all scripts of a run."""
-
-    seconds: float = 10.0
-    nbytes: int = 256 << 20
-
-    def out_of_time(self) -> AggregationError:
-        reason = f"JavaScript ran for more than {self.seconds:g} s; fix it, or raise js_time_limit"
-        return _final(AggregationError(_INTERRUPTED, reason))
-
-    def out_of_memory(self) -> AggregationError:
-        size = f"{self.nbytes / (1 << 20):.4g} MB"
-        reason = f"JavaScript needs more than {size}; fix it, or raise js_memory_limit"
-        return _final(MemoryLimitError(EXCEEDED_MEMORY, reason))
-
-
-def _final(error: AggregationError) -> AggregationError:
-    error.final = True
-    return error
 
 
 @cache

@@ -39,6 +39,20 @@ const objectIdAt = (seconds) => ObjectId(Math.floor(seconds).toString(16).padSta
 Object.assign(ObjectId, { createFromHexString: ObjectId, createFromTime: objectIdAt });
 Object.assign(NumberLong, { fromString: NumberLong, fromNumber: NumberLong });
 
+function Long(low, high) {
+  return NumberLong(typeof high === "number" ? (BigInt(high | 0) << 32n) | BigInt(low >>> 0) : low);
+}
+Object.assign(Long, NumberLong, { fromBits: Long });
+
+// Unlike the server's scripts, mongosh writes these without the name of their type.
+function bare() { return String(this[PARTS][1]); }
+for (const { prototype } of [ObjectId, NumberInt, NumberLong, NumberDecimal, Double]) prototype.toString = bare;
+ObjectId.prototype.toHexString = bare;
+BinData.prototype.toString = function () {
+  check(this.type === 4, "binary data has no text; use hex() or base64()");
+  return this.hex().replace(/(.{8})(.{4})(.{4})(.{4})/, "$1-$2-$3-$4-");
+};
+
 /** Unlike the server's scripts, mongosh takes a number's shortest digits. */
 function Decimal128(given) {
   return NumberDecimal(typeof given === "number" ? String(given) : given);
@@ -51,8 +65,8 @@ const refusing = (name) => () => check(false, `only aggregate() can be read, not
 const cursor = new Proxy({}, {
   get(_, name) {
     if (name === "toArray" || name === "pretty") return () => cursor;
-    if (name !== "forEach") return refusing(String(name));
-    return (each) => ([print, printjson].includes(each) ? cursor : refusing(name)());
+    check(name === "forEach", `the results of aggregate() can only be shown, not used with .${String(name)}`);
+    return (each) => ([print, printjson].includes(each) ? cursor : check(false, "forEach() can only print"));
   },
 });
 
@@ -78,7 +92,7 @@ Object.assign(globalThis, {
   use() {},
   console: { log: print },
   Int32: NumberInt,
-  Long: NumberLong,
+  Long,
   Decimal128,
   NumberDecimal: Decimal128,
   ObjectID: ObjectId,
@@ -97,7 +111,7 @@ const LINE = /^\s*at (?:<eval> \()?<input>:(\d+)/m;
 function answer(script) {
   try {
     const value = evaluateGlobally(parse(script)) ?? lastDeclared;
-    check(call || value !== undefined, "it has no value");
+    check(call || value !== undefined, "the text has no value");
     return stringify([null, call ?? null, call ? null : written(value, SHELL)]);
   } catch (thrown) {
     const [, reason] = failure(thrown);

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Final
+from typing import Final, NamedTuple
 
 from aggpipe.errors import (
     FAILED_TO_PARSE,
@@ -13,8 +13,6 @@ from aggpipe.errors import (
     TYPE_MISMATCH,
     AggregationError,
 )
-from aggpipe.javascript.outline import Outline, repeated_key
-from aggpipe.javascript.shell import Call, evaluate
 from aggpipe.values.canonical import canonical, too_deep
 from aggpipe.values.extended_json import converted_spec
 from aggpipe.values.specs import Options
@@ -33,9 +31,18 @@ class PipelineText:
     options: Document = field(default_factory=dict)  # as the keywords of `aggregate`
 
 
+class Call(NamedTuple):
+    """A call of `aggregate`, on a collection or on the database itself."""
+
+    collection: str | None
+    arguments: list[Value]
+
+
 def _from_json(text: str) -> Value:
     def document(pairs: list[tuple[str, Value]]) -> Document:
         if len(fields := dict(pairs)) < len(pairs):
+            from aggpipe.javascript.outline import Outline, repeated_key
+
             Outline(text)  # which knows the line, unless the two are spelt differently
             raise repeated_key(Counter(name for name, _ in pairs).most_common(1)[0][0])
         return fields
@@ -52,9 +59,12 @@ def _read(text: str) -> Value | Call:
     except RecursionError:
         raise too_deep() from None
     except ValueError as error:
-        found = evaluate(text, f"text that is not JSON ({error})")
-    if isinstance(found, Call):
-        return Call(found.collection, canonical(converted_spec(found.arguments)))
+        from aggpipe.javascript.shell import evaluate
+
+        call, found = evaluate(text, f"text that is not JSON ({error})")
+        if call:
+            collection, arguments = call
+            return Call(collection, canonical(converted_spec(arguments)))
     return canonical(converted_spec(found))
 
 
