@@ -11,20 +11,42 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import bson
 from bson import json_util
 
 import aggpipe
-from benchmarks.workloads import WORKLOADS, Doc, sales
+from benchmarks.workloads import WORKLOADS, Doc, Workload, sales
 
 TARGET = 1.3
 DISTINCT = 10_000
 ROUNDS = 5
-JOBS = ("totals_by_store", "pricing_summary")  # the second also reads a date from each document
+
+
+def quantities(key: object, key_of: Callable[[Doc], object]) -> Workload:
+    def by_hand(documents: list[Doc]) -> list[Doc]:
+        sums: Counter[Any] = Counter()
+        for document in documents:
+            sums[key_of(document)] += document["qty"]
+        return [{"_id": name, "qty": qty} for name, qty in sorted(sums.items())]
+
+    return Workload(
+        [{"$group": {"_id": key, "qty": {"$sum": "$qty"}}}, {"$sort": {"_id": 1}}], by_hand
+    )
+
+
+JOBS = {
+    "totals_by_store": WORKLOADS["totals_by_store"],
+    "pricing_summary": WORKLOADS["pricing_summary"],  # six fields, one of them a date
+    "by_object_id": quantities("$product", lambda sale: sale["product"]),
+    "by_nested_date": quantities(
+        {"$year": "$customer.since"}, lambda sale: sale["customer"]["since"].year
+    ),
+}
 
 # Run in a new process. It prints its peak memory above the idle process, in bytes.
 MEMORY = """
@@ -51,6 +73,13 @@ def decode_lines(path: Path) -> None:
         deque(map(json.loads, file), maxlen=0)
 
 
+def as_stored(sale: Doc) -> Doc:
+    """With ObjectIds for its own key and its product's, and a date in a nested document."""
+    product = bson.ObjectId(f"{sale['product']:024x}")
+    customer = {**sale["customer"], "since": sale["at"]}
+    return {**sale, "_id": bson.ObjectId(), "product": product, "customer": customer}
+
+
 def contents(documents: list[Doc]) -> dict[str, bytes]:
     """What mongodump and mongoexport would write."""
     lines = [json_util.dumps(document, separators=(",", ":")) + "\n" for document in documents]
@@ -69,7 +98,7 @@ def seconds(action: Callable[..., object], *arguments: object) -> float:
 
 
 def group(path: Path, job: str) -> list[Doc]:
-    return aggpipe.aggregate(path, WORKLOADS[job].pipeline).to_list()
+    return aggpipe.aggregate(path, JOBS[job].pipeline).to_list()
 
 
 def check(found: list[Doc], expected: list[Doc]) -> None:
@@ -79,15 +108,16 @@ def check(found: list[Doc], expected: list[Doc]) -> None:
 
 
 def peak_megabytes(path: Path) -> float:
-    command = [sys.executable, "-c", MEMORY, str(path), json.dumps(WORKLOADS[JOBS[0]].pipeline)]
+    pipeline = json.dumps(JOBS["totals_by_store"].pipeline)
+    command = [sys.executable, "-c", MEMORY, str(path), pipeline]
     return int(subprocess.check_output(command)) / 2**20
 
 
 def main(count: int = 200_000) -> None:
     copies = max(1, count // DISTINCT)
     print(f"{copies * DISTINCT:,} documents; best CPU time of {ROUNDS}; target {TARGET}x or less")
-    documents = [{**sale, "_id": bson.ObjectId()} for sale in sales(DISTINCT)]
-    expected = {job: WORKLOADS[job].by_hand(documents * copies) for job in JOBS}
+    documents = list(map(as_stored, sales(DISTINCT)))
+    expected = {job: JOBS[job].by_hand(documents * copies) for job in JOBS}
     files = contents(documents)
     del documents  # or the garbage collector would visit them during the timings
     with tempfile.TemporaryDirectory() as folder:

@@ -5,6 +5,7 @@ import io
 import json
 import os
 import threading
+from pathlib import Path
 
 import bson
 import pytest
@@ -45,6 +46,17 @@ def test_a_grouping_over_a_join(dump):
 
 def test_a_glob_passes_over_mongodumps_own_files(dump):
     assert read(dump / "*") == [{"_id": 1, "odd": True}, {"_id": 1}, {"p": 1}]
+
+
+def test_a_glob_passes_over_the_prelude_of_a_whole_dump(dump):
+    saved(dump.parent, "prelude.json", '{"ServerVersion": "8.0.0"}')
+    assert read(dump.parent / "**/*") == read(dump / "*")
+
+
+def test_outside_a_dump_those_names_are_data(tmp_path):
+    for number, name in enumerate(["a.json", "b.metadata.json", "prelude.json"]):
+        saved(tmp_path, name, f'{{"n": {number}}}')
+    assert read(tmp_path / "*.json") == [{"n": 0}, {"n": 1}, {"n": 2}]
 
 
 def test_a_dump_keeps_its_collation(dump):
@@ -88,6 +100,8 @@ def test_globs_are_read_in_order_of_name(tmp_path):
         ("*.csv", r"no data file matches '\*.csv'"),
         ("shop", "shop is a folder.*'products', 'sales'"),
         ("mongodb://ann:secret@127.0.0.1/shop", "^a URL is not a path[^@]*$"),
+        (Path("mongodb://ann:secret@127.0.0.1/shop"), "^a URL is not a path[^@]*$"),
+        ("ann:secret@127.0.0.1/shop", "^a URL is not a path[^@]*$"),
         (io.StringIO("{}"), "binary mode"),
     ],
 )

@@ -84,6 +84,28 @@ def test_reading_some_fields_gives_what_a_list_gives(written, layout, pipeline, 
     assert exactly(found) == exactly(read(written, pipeline))
 
 
+NESTED = [
+    [{"$group": {"_id": None, "x": {"$push": "$a.b"}, "y": {"$push": "$a.a.b"}}}],
+    [{"$match": {"a.b": {"$ne": None}}}, {"$group": {"_id": None, "x": {"$push": "$a.a"}}}],
+    [{"$unwind": "$a.b"}, {"$group": {"_id": None, "x": {"$push": "$a.b"}}}],
+    [{"$project": {"a.b": 1, "a.a": 1}}, {"$group": {"_id": None, "x": {"$push": "$a"}}}],
+    [{"$project": {"a.b": 1, "a.a": 1}}, {"$group": {"_id": None, "x": {"$push": "$a.a"}}}],
+    [{"$set": {"a.c": 1}}, {"$group": {"_id": None, "x": {"$push": "$a.b"}}}],
+    [{"$sort": {"a.b": 1}}, {"$group": {"_id": None, "x": {"$push": "$a.a.b"}}}],
+]
+
+
+@settings(max_examples=250)
+@given(documents, documents, sizes, st.sampled_from(NESTED), st.sampled_from([".jsonl", ".bson"]))
+def test_reading_nested_fields_gives_what_a_list_gives(inner, others, sizes, pipeline, suffix):
+    """Some blocks have only documents in the field, and some have anything."""
+    nested = [{"a": document} for document in inner]
+    written = [*nested, *others, *({"a": document} for document in nested)]
+    data = LAYOUTS["lines.jsonl" if suffix == ".jsonl" else "dump.bson"](written)
+    found = read(Trickle(data, sizes), pipeline)
+    assert exactly(found) == exactly(read(written, pipeline))
+
+
 def test_damaged_files_are_read_or_refused_consistently():
     outcomes = [fuzz.attempt(seed) for seed in range(400)]
     assert set(outcomes) == {"read", "refused"}

@@ -6,7 +6,7 @@ from base64 import b64decode
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from datetime import datetime
-from itertools import repeat
+from itertools import chain, repeat
 from operator import itemgetter
 from typing import Final
 from uuid import UUID
@@ -150,6 +150,11 @@ def convert_fields(documents: Iterable[Document], fields: Collection[str] | None
                     raise error.locate(field=name) from None
 
 
+def are_plain(documents: Iterable[Document]) -> bool:
+    """Whether each of them is surely a document, and stands for no other value."""
+    return _MARKS.isdisjoint(chain.from_iterable(documents))
+
+
 def all_unwrapped(values: list[Document]) -> list[Value] | None:
     """What documents stand for, if they are all the same wrapper and all valid."""
     name = next(iter(values[0]), "")
@@ -161,6 +166,8 @@ def all_unwrapped(values: list[Document]) -> list[Value] | None:
             texts = map(str.removesuffix, map(inner, values), repeat("Z"))
             return list(map(datetime.fromisoformat, texts))
     with suppress(*_INVALID):
+        if name == "$oid":
+            return list(map(ObjectId, map(bytes.fromhex, map(inner, values))))
         return list(map(_WRAPPERS[name], map(inner, values)))
     return None
 

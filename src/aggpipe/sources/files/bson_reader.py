@@ -18,6 +18,7 @@ _LENGTH: Final = struct.Struct("<I")
 _SMALLEST: Final = 5
 _LARGEST: Final = MAX_DOCUMENT_BYTES + 16 * 1024  # the server's allowance for its own documents
 _ARCHIVE_MARK: Final = 0x8199E26D
+_UTF_16_STARTS: Final = (b"\xff\xfe{\0", b"\xff\xfe[\0")  # JSON, as PowerShell saves it
 
 
 def _whole_documents(data: bytes) -> int:
@@ -52,6 +53,8 @@ class BsonReader(Reader):
     @staticmethod
     def recognises(head: bytes) -> bool:
         """The last byte of a valid length is one that JSON text never has."""
+        if head in _UTF_16_STARTS:
+            return False
         return head[3:4] in (b"\0", b"\1") or head == _LENGTH.pack(_ARCHIVE_MARK)
 
     def blocks(self) -> Iterator[Block]:

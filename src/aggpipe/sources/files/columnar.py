@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import repeat
 from operator import itemgetter
 from typing import TYPE_CHECKING, Final
 
-from aggpipe.columns.base import Column, Objects, slices
+from aggpipe.columns.base import DOCUMENTS_ONLY, Column, Objects, slices
 from aggpipe.columns.documents import Record
-from aggpipe.sources.files.fields import extract
+from aggpipe.sources.files.fields import Extracted, Wanted, extract, wanted_fields
 from aggpipe.sources.files.reader import Block, affordable
 from aggpipe.stages.base import EVERYTHING, Stage
 from aggpipe.stages.catalog import Scan
@@ -35,15 +35,19 @@ _BATCH_BYTES: Final = 1 << 21
 _READ_BY_NAME: Final = (Match, Unwind, Reshape, Sort, Lookup, Group)
 
 
-def suits_columns(stages: Sequence[Stage]) -> bool:
-    """Whether all the input is grouped before anything could see the order of its fields."""
+def grouped_fields(stages: Sequence[Stage]) -> Wanted | None:
+    """What is read, if all the input is grouped before anything could see the order of its fields.
+
+    A value that any stage uses whole is read whole, since the order inside it can be seen.
+    """
     end = next((end for end, stage in enumerate(stages, 1) if isinstance(stage, Group)), 0)
-    needs = EVERYTHING
+    needs, used = EVERYTHING, set[tuple[str, ...]]()
     for stage in reversed(stages[:end]):
         needs = stage.needs(needs)
         if needs.everything or not isinstance(stage, _READ_BY_NAME):
-            return False
-    return end > 0
+            return None
+        used |= needs.paths
+    return wanted_fields(path for path in used if needs.touches(path[0])) if end else None
 
 
 def _labels(documents: list[Document]) -> list[Value]:
@@ -53,29 +57,72 @@ def _labels(documents: list[Document]) -> list[Value]:
     return list(map(dict.get, documents, repeat("_id"), repeat(MISSING)))
 
 
+class _Field:
+    """The values of one field. While they are all documents, only their wanted fields are kept."""
+
+    def __init__(self, name: str, wanted: Wanted) -> None:
+        self._name, self._wanted, self._inner = name, wanted, _Fields(wanted)
+        self._values: list[Value] = []
+        self._types: set[type] = set()
+
+    def add(self, more: Extracted) -> None:
+        self._types |= more.types  # found while the values were in the CPU's cache
+        if self._wanted and more.types == DOCUMENTS_ONLY:
+            self._inner.add(more.values, more.inner)
+        else:
+            self._build_documents()
+            self._values += more.values
+
+    def _build_documents(self) -> None:
+        if self._inner.rows:
+            self._values += self._inner.record().raw()
+            self._inner = _Fields(self._wanted)
+
+    def column(self) -> Column:
+        if not self._values:
+            return self._inner.record()
+        self._build_documents()
+        types = frozenset(self._types)
+        known = types if types <= CANONICAL_TYPES else None
+        return Objects(self._values, clean=types <= ATOM_TYPES, name=self._name, types=known)
+
+
+class _Fields:
+    """The wanted fields of some documents."""
+
+    def __init__(self, wanted: Wanted) -> None:
+        self._fields = {name: _Field(name, inner) for name, inner in wanted.items()}
+        self.rows = 0
+
+    def add(self, documents: list[Document], known: Mapping[str, Extracted]) -> None:
+        others = self._fields.keys() - known.keys()
+        for name, more in ({**known, **extract(documents, others)} if others else known).items():
+            self._fields[name].add(more)
+        self.rows += len(documents)
+
+    def record(self) -> Record:
+        return Record({name: field.column() for name, field in self._fields.items()}, self.rows)
+
+
 class _Gathered:
-    def __init__(self, names: Iterable[str]) -> None:
-        self._columns: dict[str, tuple[list[Value], set[type]]] = {n: ([], set()) for n in names}
-        self._labels: list[Value] = []
-        self.rows = self.nbytes = 0
+    """Blocks on their way to being one batch."""
+
+    def __init__(self, wanted: Wanted) -> None:
+        self.fields, self.nbytes = _Fields(wanted), 0
+        self._labels: list[Value] | None = None if "_id" in wanted else []
 
     def add(self, block: Block) -> None:
-        others = extract(block.documents, self._columns.keys() - block.columns.keys())
-        for name, more in (*block.columns.items(), *others.items()):
-            values, types = self._columns[name]
-            values += more.values
-            types |= more.types  # found now, while the values are in the CPU's cache
-        if "_id" not in self._columns:
+        self.fields.add(block.documents, block.columns)
+        if self._labels is not None:
             self._labels += _labels(block.documents)
-        self.rows += len(block.documents)
         self.nbytes += block.nbytes
 
     def batch(self) -> Record:
-        fields: dict[str, Column] = {"_id": Objects(self._labels, clean=False, name="_id")}
-        for name, (values, types) in self._columns.items():
-            known = frozenset(types) if types <= CANONICAL_TYPES else None
-            fields[name] = Objects(values, clean=types <= ATOM_TYPES, name=name, types=known)
-        return Record(fields, self.rows)
+        record = self.fields.record()
+        if self._labels is None:
+            return record
+        labels = Objects(self._labels, clean=False, name="_id")
+        return Record({"_id": labels, **record.fields}, record.size)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -83,16 +130,16 @@ class ColumnScan(Scan):
     """Reads the needed fields of files as columns."""
 
     source: FileSource
+    fields: Wanted
 
     def run(self, batches: Batches, ctx: Context) -> Batches:
-        names = {path[0] for path in self.needed.paths}
         budget, rows = ctx.run.budget, ctx.tuning.column_rows
-        gathered, enough = _Gathered(names), affordable(_BATCH_BYTES, budget)
-        with closing(self.source.blocks(self.needed, budget, _BLOCK_BYTES)) as blocks:
+        gathered, enough = _Gathered(self.fields), affordable(_BATCH_BYTES, budget)
+        with closing(self.source.blocks(self.fields, budget, _BLOCK_BYTES)) as blocks:
             for block in blocks:
                 gathered.add(block)
                 block.documents.clear()  # the reader would keep them while it decodes the next
-                if gathered.nbytes >= enough or gathered.rows >= rows:
+                if gathered.nbytes >= enough or gathered.fields.rows >= rows:
                     yield from slices(gathered.batch(), rows)
-                    gathered = _Gathered(names)
+                    gathered = _Gathered(self.fields)
         yield from slices(gathered.batch(), rows)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 import stat
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -28,20 +29,24 @@ from aggpipe.values.types import brief
 
 _NON_EXISTENT_PATH: Final = 29
 _METADATA: Final = ".metadata.json"
+# Also with the one slash that `Path` makes of two, or with a password but no scheme.
+_URL: Final = re.compile(r"://|^[\w+]{2,}:[/\\]|^[^/:]+:[^/\\]*@")
 _MOST_NAMES: Final = 30  # in a message
 
 
 def _describes_dump(name: str) -> bool:
     """Whether it is one of the files that mongodump writes beside the data."""
     folder, base = os.path.split(name.removesuffix(".gz"))
-    if base == "prelude.json":
-        return any(Path(folder).glob(f"*{_METADATA}*"))
-    return base.endswith(_METADATA)
+    if base == "prelude.json":  # in a database's folder, or above them all
+        dumped = ["*.bson*", "*/*.bson*"]
+    else:  # a view has a description, but no data of its own
+        dumped = ["*.bson*"] if base.endswith(_METADATA) else []
+    return any(any(Path(folder).glob(pattern)) for pattern in dumped)
 
 
 def _refuse_url(name: str) -> None:
     """Without repeating it, since it may hold a password."""
-    if "://" in name:
+    if _URL.search(name):
         reason = "a URL is not a path; pass an open file, or for a server a pymongo collection"
         raise AggregationError(BAD_VALUE, reason)
 

@@ -11,6 +11,7 @@ from contextlib import suppress
 from enum import Enum
 from typing import BinaryIO, Final, NoReturn
 
+from aggpipe.columns.base import DOCUMENTS_ONLY, types_in
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError
 from aggpipe.memory.budget import format_size
 from aggpipe.sources.files.fields import convert_columns
@@ -32,6 +33,7 @@ _HINTS: Final = {
     "#": "; JSON has no comments",
     "`": "; remove the Markdown fence",
 }
+_SHELL_NOTATION: Final = re.compile(r"[A-Za-z_]\w*[(:]")  # such as ObjectId( or a bare key
 _DECODER: Final = json.JSONDecoder()
 
 
@@ -86,7 +88,7 @@ class JsonReader(Reader):
                 self._text += decode(data, ended)
             except UnicodeDecodeError as error:
                 self._text += error.object[: error.start].decode()
-                self._fail(len(self._text), "not UTF-8 text: damaged, or in another encoding")
+                self._fail(len(self._text), "not UTF-8 text: damaged, or to be saved as UTF-8")
             yield from self._lines()
             documents: list[Document] = []
             length = len(self._text)
@@ -104,11 +106,13 @@ class JsonReader(Reader):
         end = self._text.rfind("\n")
         if end < 0 or self._expect is not _Expect.ANYTHING:
             return []
-        items = self._text[:end].replace("\n", ",\n")
-        lines = len(items) - end + 1
+        # A 0 for each line break shows that no document spans one, and no two share a line.
+        items = self._text[:end].replace("\n", "\n,0,")
+        lines = (len(items) - end) // 3 + 1
         with suppress(ValueError, RecursionError, AggregationError):
-            documents: list[Document] = _DECODER.decode(f"[{items}]")
-            if len(documents) == lines and set(map(type, documents)) == {dict}:
+            decoded = _DECODER.decode(f"[{items}]")
+            documents: list[Document] = decoded[::2]
+            if decoded[1::2] == [0] * (lines - 1) and types_in(documents) == DOCUMENTS_ONLY:
                 _check_characters(documents, self._text, 0, end)
                 columns = convert_columns(documents, self._fields)
                 self._text, self._line, self._column = self._text[end + 1 :], self._line + lines, 1
@@ -150,6 +154,8 @@ class JsonReader(Reader):
             reason = f"not valid JSON: {error.msg[0].lower()}{error.msg[1:].removesuffix(' at')}"
             if (first_line := text.count("\n", start, error.pos)) > 0:
                 reason += f", in the document that starts {first_line:,} line(s) above"
+            if _SHELL_NOTATION.match(text, error.pos):
+                reason += "; what mongosh prints is not JSON, so use mongoexport or EJSON.stringify"
             after_comma = text[start : error.pos].rstrip().endswith(",")
             self._fail(error.pos, reason + _hint(text[error.pos], after_comma))
         except UnicodeEncodeError as error:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gzip
 import zlib
-from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import BinaryIO, Final
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError, MemoryLimitError
 from aggpipe.memory.budget import Budget
 from aggpipe.sources.files.bson_reader import BsonReader
+from aggpipe.sources.files.fields import Wanted
 from aggpipe.sources.files.json_reader import JsonReader
 from aggpipe.sources.files.reader import BLOCK_BYTES, Block, Damage, Reader, Supply
 
@@ -45,7 +46,7 @@ class Part:
     def blocks(
         self,
         budget: Budget,
-        fields: Collection[str] | None = None,
+        fields: Wanted | None = None,
         report: Callable[[int], object] = int,
         block_bytes: int = BLOCK_BYTES,
     ) -> Generator[Block, None, None]:

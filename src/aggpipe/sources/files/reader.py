@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import BinaryIO, Final, NamedTuple
 
 from aggpipe.memory.budget import WORKING_ROOM, Budget
-from aggpipe.sources.files.fields import Extracted
+from aggpipe.sources.files.fields import Extracted, Wanted
 from aggpipe.values.types import Document
 
 TOO_LARGE: Final = 10334
@@ -71,9 +71,9 @@ class Reader(ABC):
     """Decodes one file, a block at a time."""
 
     def __init__(
-        self, supply: Supply, budget: Budget, fields: Collection[str] | None, block_bytes: int
+        self, supply: Supply, budget: Budget, fields: Wanted | None, block_bytes: int
     ) -> None:
-        """`fields` are the top-level fields that will be used, or None for all."""
+        """`fields` are those that will be used, or None for all."""
         self._supply, self._budget, self._fields = supply, budget, fields
         self._block = affordable(block_bytes, budget)
 

@@ -10,7 +10,8 @@ from aggpipe.columns.base import Objects
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError
 from aggpipe.lazy import lazy
 from aggpipe.memory.budget import MAX_VALUE, Budget
-from aggpipe.sources.files.columnar import ColumnScan, suits_columns
+from aggpipe.sources.files.columnar import ColumnScan, grouped_fields
+from aggpipe.sources.files.fields import Wanted, wanted_fields
 from aggpipe.sources.files.part import Part
 from aggpipe.sources.files.reader import BLOCK_BYTES, Block
 from aggpipe.stages.base import Needs, Pipeline
@@ -35,21 +36,21 @@ class FileSource(Source):
 
     def plan(self, stages: Pipeline, later: Needs) -> Pipeline:
         first, *rest = planned = super().plan(stages, later)
-        if isinstance(first, Scan) and suits_columns(rest):
-            return ColumnScan(source=self, needed=first.needed), *rest
+        if isinstance(first, Scan) and (fields := grouped_fields(rest)) is not None:
+            return ColumnScan(source=self, needed=first.needed, fields=fields), *rest
         return planned
 
     def blocks(
-        self, needs: Needs, budget: Budget, block_bytes: int = BLOCK_BYTES
+        self, fields: Wanted | None, budget: Budget, block_bytes: int = BLOCK_BYTES
     ) -> Generator[Block, None, None]:
-        """The documents. Fields that are not needed may still be in Extended JSON."""
-        fields = None if needs.everything else {path[0] for path in needs.paths}
+        """The documents. Fields that are not wanted may still be in Extended JSON."""
         for part in self.parts:
             yield from part.blocks(budget, fields, self._count, block_bytes)
 
     def read(self, needs: Needs, ctx: Context) -> Batches:
         rows = ctx.tuning.batch_rows
-        with closing(self.blocks(needs, ctx.run.budget)) as blocks:
+        fields = None if needs.everything else wanted_fields(path[:1] for path in needs.paths)
+        with closing(self.blocks(fields, ctx.run.budget)) as blocks:
             for documents, *_ in blocks:
                 for start in range(0, len(documents), rows):
                     yield Objects(documents[start : start + rows], clean=False)
