@@ -173,3 +173,25 @@ def test_a_server_that_is_down(cli):
         uri = f"mongodb://ann:hunter@127.0.0.1:{reserved.getsockname()[1]}/shop.sales"
         message = cli("run", uri + "?serverSelectionTimeoutMS=50", COUNT).failure
     assert "cannot reach the server" in message and "hunter" not in message
+
+
+@pytest.mark.parametrize(
+    ("body", "option", "value"),
+    [
+        ("for (;;);", "--js-time-limit", "0.05"),
+        ("for (const all = []; ; ) all.push({})", "--js-memory-limit", "4MB"),
+    ],
+)
+def test_the_limits_of_javascript_can_be_set_as_their_errors_say(cli, body, option, value):
+    pipeline = "{$set: {a: {$function: {body: function () { BODY }, args: [], lang: 'js'}}}}"
+    failure = cli("run", "sales.jsonl", pipeline.replace("BODY", body), option, value).failure
+    assert f"raise {option}" in failure and f"more than {value.removesuffix('MB')} " in failure
+
+
+def test_a_field_named_like_an_option_keeps_its_name(cli):
+    pipeline = '{"$set": {"memory_limit": {"$abs": "$store"}}}'
+    assert "'memory_limit'" in cli("run", "sales.jsonl", pipeline).failure
+
+
+def test_a_pipeline_that_the_shell_has_emptied(cli):
+    assert "single quotes" in cli("run", "sales.jsonl", "[{: {qty: 1}}]").failure

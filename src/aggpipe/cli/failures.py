@@ -25,8 +25,12 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141
 _OPTION_NAMES: Final = {
     "allow_disk_use=True": "--allow-disk-use",
     "memory_limit": "--memory-limit",
+    "js_memory_limit": "--js-memory-limit",
+    "js_time_limit": "--js-time-limit",
     "in collections=": "with --collection",
 }
+# As whole words, so that a user's field or file of such a name stays as it is.
+_KEYWORD: Final = re.compile(rf"(?<!\S)({'|'.join(_OPTION_NAMES)})(?=[,;.]?(\s|$))")
 _CREDENTIALS: Final = re.compile(r"://(.*@)", re.DOTALL)
 _SECRET_OPTION: Final = re.compile(r"((?:password|token|secret)\w*(?:=|:|%3A))[^&\s]*", re.I)
 
@@ -47,10 +51,7 @@ def _describe(error: Exception) -> str:
         case click.ClickException():
             return error.format_message()
         case AggregationError():
-            message = str(error)
-            for keyword, option in _OPTION_NAMES.items():
-                message = message.replace(keyword, option)
-            return message
+            return _KEYWORD.sub(lambda found: _OPTION_NAMES[found[1]], str(error))
         case OperationFailure(details={"errmsg": message}):
             return f"the server refused: {message}"
         case ConnectionFailure():

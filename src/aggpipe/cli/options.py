@@ -53,6 +53,13 @@ engine_options: Final = together(
         default=None,
         help="Spill to temporary files, rather than fail at the memory limit.",
     ),
+    click.option(
+        "--js-time-limit",
+        type=float,
+        metavar="SECONDS",
+        help="For one call of a JavaScript function.  [default: 10]",
+    ),
+    click.option("--js-memory-limit", metavar="SIZE", help="For all JavaScript functions."),
 )
 
 pipeline_options: Final = together(
@@ -80,7 +87,7 @@ output_options: Final = together(
     click.option(
         "-o",
         "--output",
-        type=click.Path(dir_okay=False, readable=False, allow_dash=True),
+        type=click.Path(dir_okay=False, readable=False, writable=True, allow_dash=True),
         help="Write a .jsonl, .json or .bson file, or one of those with .gz: whole or not at all.",
     ),
     click.option(
@@ -121,6 +128,9 @@ def _read_pipeline(given: str) -> PipelineText:
     try:
         return read_pipeline_text(text)
     except AggregationError as error:
+        if text is given and "$" not in text:
+            hint = "Put the pipeline in single quotes: otherwise a shell replaces each $name."
+            raise click.ClickException(f"{error}\n{hint}") from None
         raise error.locate(stage=None if text is given else given) from None
 
 
