@@ -13,7 +13,7 @@ from types import MappingProxyType
 
 import numpy as np
 import pytest
-from bson import DBRef, Decimal128, Int64, Regex
+from bson import DatetimeMS, DBRef, Decimal128, Int64, Regex
 from pymongo.errors import OperationFailure
 
 import aggpipe
@@ -150,3 +150,36 @@ def test_import_leaves_optional_libraries_alone():
         f"import sys, aggpipe; aggpipe.aggregate; print([m for m in {heavy} if m in sys.modules])"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+@pytest.mark.parametrize("kind", [dict, OrderedDict])
+def test_a_generator_may_yield_one_document_again_and_again(kind):
+    def states():
+        state = kind(totals={"seen": []})
+        for state["n"] in range(50):
+            state["totals"]["seen"].append(0)
+            yield state
+
+    found = run(
+        states(), {"$sort": {"n": -1}}, {"$project": {"n": 1, "k": {"$size": "$totals.seen"}}}
+    )
+    assert found == [{"n": n, "k": n + 1} for n in reversed(range(50))]
+
+
+def test_an_interrupted_cursor_never_looks_finished():
+    def interrupted():
+        yield {}
+        raise KeyboardInterrupt
+
+    cursor = aggpipe.aggregate(interrupted(), [{"$count": "n"}])
+    with pytest.raises(KeyboardInterrupt):
+        cursor.to_list()
+    with pytest.raises(OperationFailure, match="interrupted"):
+        cursor.to_list()
+
+
+@sizes
+def test_dates_beyond_the_years_of_datetime(size):
+    docs = [{"at": DatetimeMS(-(2**60) - n)} for n in range(size)]
+    found = run(docs, {"$match": {"at": {"$lt": DatetimeMS(-(2**59))}}}, {"$sort": {"at": 1}})
+    assert found == docs[::-1]

@@ -41,3 +41,18 @@ def test_lookup_then_unwind_builds_no_array():
     others = {"products": list(products(2000))}
     found = aggpipe.aggregate([{}] * 2000, pipeline, collections=others, memory_limit="3MB")
     assert list(found) == [{"_id": None, "total": 2000 * sum(range(2000))}]
+
+
+def test_a_pipeline_that_reads_no_variable_runs_once_for_each_key():
+    docs = [{"k": n % 5, "v": n} for n in range(2000)]
+    latest = [{"$sort": {"v": -1}}, {"$limit": 1}]
+    join = {
+        "from": "docs",
+        "localField": "k",
+        "foreignField": "k",
+        "pipeline": latest,
+        "as": "last",
+    }
+    arguments = {"source": docs, "pipeline": [{"$lookup": join}], "collections": {"docs": docs}}
+    assert [doc["last"] for doc in aggpipe.aggregate(**arguments)] == [[d] for d in docs[-5:]] * 400
+    assert "in 2,000, out 5," in aggpipe.explain(**arguments, analyze=True)

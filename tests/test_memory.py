@@ -7,7 +7,9 @@ import subprocess
 import sys
 import tempfile
 import tracemalloc
+from collections import deque
 from pathlib import Path
+from types import MappingProxyType
 
 import bson
 import psutil
@@ -217,3 +219,39 @@ def test_a_full_disk_gives_a_clear_error(job, tmp_path):
 
     message = spill_in_a_process(job, tmp_path, preexec_fn=limit_file_size).stderr
     assert "cannot spill to" in message and "Free some space" in message
+
+
+def growing():
+    yield from ({"n": n} for n in range(4095))
+    yield from ({"text": f"{n}" + "x" * 100_000} for n in range(600))
+
+
+VECTORS = [{"v": [0.5] * 1000}] * 3000
+WIDE = {"a": list(range(700)), "b": [{"x": n} for n in range(700)]}
+
+
+@pytest.mark.parametrize(
+    "source, pipeline",
+    [
+        (growing, [{"$count": "n"}]),
+        (lambda: [WIDE], [{"$unwind": "$a"}]),
+        (lambda: [WIDE] * 4, [{"$unwind": "$a"}, {"$unwind": "$b"}, {"$count": "n"}]),
+        (lambda: VECTORS, [{"$match": {"v": {"$lt": 0}}}]),
+        (lambda: VECTORS, [{"$unwind": "$v"}, {"$group": {"_id": None, "n": {"$sum": "$v"}}}]),
+    ],
+    ids=["growing stream", "large results", "two unwinds", "long arrays", "unwound arrays"],
+)
+def test_batches_in_flight_are_sized_by_the_limit(source, pipeline):
+    tracemalloc.start()
+    try:
+        deque(aggpipe.aggregate(source(), pipeline, memory_limit="16MB"), maxlen=0)
+        assert tracemalloc.get_traced_memory()[1] < 16 << 20
+    finally:
+        tracemalloc.stop()
+
+
+def test_any_mapping_can_be_spilled():
+    docs = [{"key": -n, "v": [MappingProxyType({"n": n})]} for n in range(COUNT)]
+    pipeline = [{"$set": {"w": {"$toString": "$key"}}}, SORT]
+    found = aggpipe.aggregate(docs, pipeline, memory_limit="100KB", allow_disk_use=True)
+    assert [doc["v"] for doc in found] == [[{"n": n}] for n in reversed(range(COUNT))]

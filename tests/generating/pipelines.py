@@ -334,7 +334,7 @@ def cases(
         "docs": values.documents(rng, rng.choice([20, 36, 70])),
         "collections": {"other": values.documents(rng, 18)},
     }
-    made = [{**data, **rng.choice(makers)(rng)} for _ in range(count * 9 // 10)]
+    made = [{**data, **rng.choice(makers)(rng)} for _ in range(count * 97 // 100)]
     # These need data of their own, or write, which costs a server far more.
-    made += [{**data, **write_case(rng)} for _ in range(count // 50)]
+    made += [{**data, **write_case(rng)} for _ in range(count // 100)]
     return made + [rng.choice([geo_case, schema_case])(rng) for _ in range(count - len(made))]

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from operator import iadd
 from typing import Final, Self
 
 import numpy as np
 
-from aggpipe.columns.base import Array, Column, Mask, Rows, View
+from aggpipe.columns.base import Array, Column, Mask, Rows, View, pick
 from aggpipe.columns.chained import Chained
 from aggpipe.columns.typed import int_array, mask_of
 from aggpipe.lazy import lazy
@@ -27,6 +27,16 @@ def spans(starts: Array, lengths: Array) -> Rows:
     return rows
 
 
+def stretches(lengths: Array, most: int) -> Iterator[tuple[int, int]]:
+    """Ranges of rows, each as long as it can be with no more than `most` elements, or one row."""
+    totals, start = lengths.cumsum(), 0
+    while start < len(lengths):
+        reach = totals[start] - lengths[start] + most
+        end = max(start + 1, int(totals.searchsorted(reach, "right")))
+        yield start, end
+        start = end
+
+
 class Arrays(View):
     """Row `i` owns the next `lengths[i]` elements.
 
@@ -34,6 +44,7 @@ class Arrays(View):
     """
 
     holds = frozenset({list})
+    _repeats: tuple[Arrays, Rows] | None = None  # it is these rows of another, many times over
 
     def __init__(
         self,
@@ -110,7 +121,14 @@ class Arrays(View):
     def types(self) -> frozenset[type]:
         return frozenset({list}) if self.loose is None else self.elements.types | {list}
 
+    def values(self) -> list[Value]:
+        return (
+            pick(self._repeats[0].values(), self._repeats[1]) if self._repeats else super().values()
+        )
+
     def raw(self) -> list[Value]:
+        if self._repeats:
+            return pick(self._repeats[0].remember(type(self).raw), self._repeats[1])
         if not self.clean:
             self.elements.types  # noqa: B018  (makes their top level canonical)
         return self._assemble(self.elements.raw())
@@ -126,10 +144,15 @@ class Arrays(View):
         return rows
 
     def take(self, rows: Rows) -> Self:
+        if self._repeats:
+            return self._repeats[0].take(self._repeats[1][rows])  # type: ignore[return-value]
         lengths, loose = self.lengths[rows], None if self.loose is None else self.loose[rows]
-        return type(self)(
+        taken = type(self)(
             self, lambda: self.elements.take(spans(self.starts[rows], lengths)), lengths, loose
         )
+        if len(rows) > 2 * self.size:
+            taken._repeats = self, rows
+        return taken
 
     def _extract(self, name: str) -> Column:
         return super()._extract(name) if self.loose is None else self.like(self.raw()).field(name)

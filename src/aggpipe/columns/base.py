@@ -323,6 +323,13 @@ class Taken(Column):
         in_time = self.clean or self._gathered is None
         return (self.source if in_time and self._works_on_source else self.gathered).types
 
+    def values(self) -> list[Value]:
+        if not self.clean and self.size > 1 and self.types & {dict, list}:
+            used, places = np.unique(self.rows, return_inverse=True)
+            if len(used) < self.size:  # each is looked through once
+                return pick(self.source.gather(used).values(), places)
+        return super().values()
+
     def take(self, rows: Rows) -> Column:
         return Taken(self.source, self.rows[rows])
 

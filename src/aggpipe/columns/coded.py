@@ -81,6 +81,9 @@ class Coded(View):
             self.dictionary.types  # noqa: B018  (makes its top level canonical)
         return self.dictionary.gather(self.codes).raw()
 
+    def values(self) -> list[Value]:
+        return self.raw() if self.clean else self.dictionary.take(self.codes).values()
+
     def take(self, rows: Rows) -> Self:
         return type(self)(self.dictionary, self.codes.take(rows))
 

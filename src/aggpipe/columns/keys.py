@@ -12,12 +12,13 @@ from itertools import count, repeat
 from typing import Any, Final
 
 import numpy as np
+from bson import ObjectId
 
 from aggpipe.columns.base import Array, Column, Constant, Mask, Rows
 from aggpipe.columns.coded import look_up, repetitive
 from aggpipe.columns.patched import patched
 from aggpipe.columns.typed import EXACT_IN_DOUBLE, Numbers, int_array
-from aggpipe.values.order import Order
+from aggpipe.values.order import RANKS, Order
 from aggpipe.values.size import deep_size
 
 UNKNOWN: Final = -1
@@ -33,6 +34,8 @@ def identities(column: Column, order: Order) -> Sequence[Hashable]:
     types = column.types
     if types <= order.self_identifying:
         return column.values() if int in types or datetime in types else column.raw()
+    if types == {ObjectId}:
+        return list(zip(repeat(RANKS[ObjectId]), [value.binary for value in column.raw()]))
     if (numbers := column.view(Numbers)) and not numbers.has_nan:
         return column.raw()
     return list(map(order.identity, column.values()))

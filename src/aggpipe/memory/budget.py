@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
+from numbers import Real
 from pathlib import Path
 from typing import Final, Self
 
@@ -21,6 +22,7 @@ WORKING_ROOM: Final = 1 << 20
 MAX_VALUE: Final = 1 << 28
 # A stage spills at this share of the limit: the next stage, and sorting itself, need room too.
 _SPILL_SHARE: Final = 0.4
+_MAX_BATCH_BYTES: Final = 32 << 20
 _JS_LEAST_BYTES: Final = 16 << 20  # JavaScript has a heap of its own, as large as the limit
 
 _UNITS: Final = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
@@ -57,8 +59,8 @@ def parse_limit(limit: int | float | str | None) -> int:
     if isinstance(limit, str) and (match := _SIZE.fullmatch(limit.strip())):
         number, percent, unit = match.groups("")
         size = float(number) * (usable_memory() / 100 if percent else _UNITS[unit.lower()])
-    elif isinstance(limit, int | float) and not isinstance(limit, bool):
-        size = limit
+    elif isinstance(limit, Real) and not isinstance(limit, bool):
+        size = float(min(limit, 2**80))
     if not 1 <= size < 2**80:
         reason = f'memory_limit must be bytes or text such as "512MB" or "25%", not {brief(limit)}'
         raise AggregationError(BAD_VALUE, reason)
@@ -103,6 +105,11 @@ class Budget:
     def room(self) -> int:
         """What one batch of computed values may take."""
         return min(max(self.limit - self.used, WORKING_ROOM), MAX_VALUE)
+
+    @property
+    def batch_bytes(self) -> int:
+        """What one batch on its way through the stages may take, unreserved."""
+        return min(max(self.limit // 16, WORKING_ROOM // 16), _MAX_BATCH_BYTES)
 
     def refusal(self, what: str, nbytes: int, could_spill: bool = False) -> MemoryLimitError:
         if self.used + nbytes <= self.limit:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import pickle
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -12,8 +13,10 @@ from aggpipe.columns.base import Column, Objects
 from aggpipe.columns.documents import Record, annotated
 from aggpipe.columns.typed import Booleans, Tagged
 from aggpipe.errors import TYPE_MISMATCH, AggregationError
+from aggpipe.values.canonical import recognise
 
 _OUT_OF_DISK_SPACE = 14031
+_UNPICKLABLE = (pickle.PicklingError, TypeError, AttributeError)
 
 
 class Block(NamedTuple):
@@ -88,9 +91,21 @@ def out_of_disk(cause: str | None) -> AggregationError:
     )
 
 
+class _Recognising(pickle.Pickler):
+    """Writes a Mapping, or a subclass of a plain type, as the value that it is read as."""
+
+    def reducer_override(self, value: Any) -> Any:
+        plain = recognise(value)
+        changed = plain is not value and type(plain) in (dict, list, str, int, float)
+        return (type(plain), (plain,)) if changed else NotImplemented
+
+
 def pickled(value: object) -> bytes:
-    try:
+    with suppress(*_UNPICKLABLE):
         return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-    except (pickle.PicklingError, TypeError, AttributeError) as error:
+    try:
+        _Recognising(data := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(value)
+    except _UNPICKLABLE as error:
         reason = f"a Python object in a document cannot be spilled to disk: {error}"
         raise AggregationError(TYPE_MISMATCH, reason) from error
+    return data.getvalue()

@@ -7,7 +7,10 @@ from contextlib import closing
 from itertools import chain, islice
 from typing import Self, TypeAlias
 
+from aggpipe.errors import AggregationError
 from aggpipe.values.types import Document
+
+_INTERRUPTED = 11601
 
 Pages: TypeAlias = Generator[list[Document], None, None]
 
@@ -26,6 +29,9 @@ class _Reading:
                     yield self.page
             except Exception as error:
                 self.failure = error
+                raise
+            except KeyboardInterrupt:
+                self.failure = AggregationError(_INTERRUPTED, "this run was interrupted")
                 raise
 
 

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from contextlib import closing
+from typing import Final
+
+import numpy as np
 
 from aggpipe.columns.base import Column, slices
 from aggpipe.errors import AggregationError
@@ -17,7 +20,10 @@ from aggpipe.stages.catalog import Catalog
 from aggpipe.stages.chain import execute
 from aggpipe.stages.context import Run, Tuning
 from aggpipe.stages.server_only import ServerOnly
+from aggpipe.values.size import how_many_fit
 from aggpipe.values.types import Document, Value
+
+_SAMPLE: Final = 3  # results that are weighed, to choose how many to copy at once
 
 
 class Execution:
@@ -62,7 +68,9 @@ class Execution:
 
         with closing(execute(self.stages, self.run)) as batches:
             for batch in batches:
-                for part in slices(batch, rows):
+                sample = batch.take(np.arange(0, batch.size, batch.size // _SAMPLE + 1))
+                fitting = how_many_fit(sample.raw(), self.run.budget.batch_bytes)
+                for part in slices(batch, min(rows, fitting)):
                     yield from ctx.compute(export, part)
 
     def cursor(self) -> Cursor:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from functools import partial
 from itertools import islice
 from typing import Any, Final
 
@@ -14,12 +16,16 @@ from aggpipe.stages.base import Needs
 from aggpipe.stages.catalog import Home, Source
 from aggpipe.stages.context import Batches, Context
 from aggpipe.stages.union import Nothing
-from aggpipe.values.size import deep_size
+from aggpipe.values.canonical import ATOM_TYPES, canonical
+from aggpipe.values.paths import top_names
+from aggpipe.values.size import how_many_fit, rough_size
 from aggpipe.values.types import Opaque, brief
 
-_MAX_BATCH_BYTES: Final = 4 << 20
-_BYTES_PER_ROW: Final = 4096  # of the limit: the columns of a batch take a small part of that
-_MAX_BATCH_SECONDS: Final = 0.1  # a slow source's documents are passed on as they come
+_SAMPLE: Final = 4
+_STEP: Final = 64  # documents that are taken from a stream between looks at their size
+_MAX_BYTES: Final = 4 << 20
+_MAX_SECONDS: Final = 0.1  # a slow stream's documents are passed on as they come
+_UNCHANGING: Final = ATOM_TYPES | {datetime}
 
 
 def _checked(batch: Column, position: int) -> Batches:
@@ -35,6 +41,16 @@ def _checked(batch: Column, position: int) -> Batches:
     raise AggregationError(TYPE_MISMATCH, reason)
 
 
+def rows_per_batch(documents: Sequence[Any], start: int, needs: Needs, ctx: Context) -> int:
+    """How many documents from `start` on make a batch, judged by the needed fields of a few."""
+    most = ctx.tuning.column_rows
+    sample = documents[start : start + most : min(most, len(documents) - start) // _SAMPLE + 1]
+    if not needs.everything:
+        names = top_names(needs.paths)
+        sample = [list(map(d.get, names)) if type(d) is dict else d for d in sample]
+    return min(most, how_many_fit(sample, ctx.run.budget.batch_bytes))
+
+
 class SequenceSource(Source):
     """Documents that the caller holds, so that keeping them costs the run only pointers."""
 
@@ -44,17 +60,16 @@ class SequenceSource(Source):
 
     def read(self, needs: Needs, ctx: Context) -> Batches:
         """Batches grow, so that a pipeline which stops early has read little more than it must."""
-        rows = ctx.tuning.batch_rows
-        largest = min(ctx.tuning.column_rows, ctx.run.budget.limit // _BYTES_PER_ROW)
+        rows, count = ctx.tuning.batch_rows, len(self.documents)
         start, size, last = 0, rows, None
-        while start < len(self.documents):
-            end = min(start + size, len(self.documents))
+        while start < (count := min(count, len(self.documents))):
+            end = min(start + min(size, rows_per_batch(self.documents, start, needs, ctx)), count)
             if last is None or end - start <= rows:
                 last = self._slice(start, end)
             else:
                 last = self._ahead(start, end, habits_of(last), (rows + 1) // 2)
             yield from _checked(last, start)
-            start, size = end, max(size, min(4 * size, largest))
+            start, size = end, min(4 * size, count)
 
     def few(self, limit: int) -> list[Any] | None:
         return list(self.documents) if len(self.documents) <= limit else None
@@ -90,31 +105,46 @@ class StreamSource(Source):
         self.description = f"a {type(documents).__name__}"
 
     def read(self, needs: Needs, ctx: Context) -> Batches:
-        # Copies, because a generator may yield one dict again and again with new values.
-        return stream((d.copy() if type(d) is dict else d for d in self.documents), ctx)
+        """Batches start with one document and grow, as far as their size and the pace allow.
+
+        If the iterator raises, the documents that came before are passed on first.
+        """
+        names = None if needs.everything else top_names(needs.paths)
+        documents = map(partial(_snapshot, names), self.documents)
+        size, position, more = 1, 0, True
+        while more:
+            items: list[Any] = []
+            try:
+                more = _fill(items, documents, size, min(_MAX_BYTES, ctx.run.budget.batch_bytes))
+            except Exception:
+                yield from _checked(Objects(items, clean=False), position)
+                raise
+            yield from _checked(Objects(items, clean=False), position)
+            position, size = position + len(items), min(2 * len(items), ctx.tuning.batch_rows)
 
 
-def stream(documents: Iterator[Any], ctx: Context, clean: bool = False) -> Batches:
-    """Batches that start with one document and grow, as far as their size and the pace allow.
+def _snapshot(names: list[str] | None, item: Any) -> Any:
+    """A copy of what is needed, because a generator may yield one dict again with new values."""
+    if type(item) is not dict and not isinstance(item, Mapping):
+        return item
+    document = dict(item)
+    for name in document if names is None else names:
+        if type(value := document.get(name)) in _UNCHANGING:
+            continue
+        parts = value.values() if type(value) is dict else value if type(value) is list else None
+        flat = parts is not None and _UNCHANGING.issuperset(map(type, parts))
+        document[name] = value.copy() if flat else canonical(value, name)  # type: ignore[union-attr]
+    return document
 
-    `clean` promises that the documents are canonical. If the iterator raises, the documents that
-    came before are passed on first.
-    """
-    size, position = 1, 0
-    allowance = min(_MAX_BATCH_BYTES, max(ctx.run.budget.limit // 16, 1 << 16))
-    while True:
-        items: list[Any] = []
-        started = time.perf_counter()
-        try:
-            items.extend(islice(documents, size))
-        except Exception:
-            yield from _checked(Objects(items, clean=clean), position)
-            raise
-        slow = time.perf_counter() - started > _MAX_BATCH_SECONDS
-        yield from _checked(Objects(items, clean=clean), position)
-        if len(items) < size:
-            return
-        position += size
-        sample = items[:: size // 3 + 1]
-        fitting = allowance * len(sample) // deep_size(sample)
-        size = max(1, min(size // 2 if slow else 2 * size, fitting, ctx.tuning.batch_rows))
+
+def _fill(items: list[Any], documents: Iterator[Any], size: int, nbytes: int) -> bool:
+    """Adds up to `size` documents, a few at a time. False once the iterator has ended."""
+    deadline, step = time.perf_counter() + _MAX_SECONDS, 1
+    while (before := len(items)) < size and nbytes > 0 and time.perf_counter() < deadline:
+        items.extend(islice(documents, step := min(step, size - before)))
+        if len(items) < before + step:
+            return False
+        each = rough_size(items[-1])
+        nbytes -= step * each
+        step = max(1, min(4 * step, _STEP, nbytes // each))
+    return True

@@ -12,6 +12,7 @@ from aggpipe.columns.arrays import Arrays
 from aggpipe.columns.base import Column, Rows
 from aggpipe.columns.combine import concatenate, nullish, write_path
 from aggpipe.columns.documents import annotated
+from aggpipe.columns.keys import KeyTable, first_rows
 from aggpipe.columns.ranks import sorted_rows
 from aggpipe.columns.typed import Numbers
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError
@@ -87,7 +88,13 @@ class GraphLookup(Transform):
         table: JoinTable = ctx.state.table_for(None)
         visited: set[int] = set()
         levels: list[tuple[Rows, Column]] = []
+        followed = KeyTable(2, self.restriction.scope.order)
         while len(frontier.owners) and len(levels) <= self.max_depth:
+            known = len(followed)
+            new = first_rows(followed.ids([Numbers(frontier.owners), *frontier.parts]), known)
+            if not len(new):
+                break
+            frontier = Keys(frontier.owners[new], [frontier.parts[0].take(new)], several=True)
             owners, rows = self._step(table, frontier, batch.size, visited, ctx)
             found = annotated(table.take(rows), None)
             if self._restricts_each:

@@ -9,8 +9,9 @@ import numpy as np
 
 from aggpipe.columns.arrays import Arrays
 from aggpipe.columns.base import Column
-from aggpipe.columns.combine import write_path
+from aggpipe.columns.combine import concatenate, write_path
 from aggpipe.columns.documents import annotated
+from aggpipe.columns.keys import KeyTable, first_rows
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError
 from aggpipe.expressions.env import METADATA, NOW
 from aggpipe.expressions.nodes import Expression, Node, Variable
@@ -20,7 +21,7 @@ from aggpipe.lazy import lazy
 from aggpipe.stages.base import EVERYTHING, Needs, Optimiser, Pipeline, Stage, Transform, needs_of
 from aggpipe.stages.context import Context
 from aggpipe.stages.geo_near import GeoNear
-from aggpipe.stages.joining.correlation import JoinPlan, plan_join
+from aggpipe.stages.joining.correlation import JoinPlan, is_correlated, plan_join
 from aggpipe.stages.joining.keys import Keys
 from aggpipe.stages.joining.segments import Segments
 from aggpipe.stages.joining.table import Foreign, JoinTable
@@ -93,29 +94,49 @@ class Lookup(Transform):
         variables = {slot: value.evaluate(frame) for slot, value in self._all_bindings.items()}
         keys = self.join.local.keys(frame.bind(variables)) if self.join.local else None
         ctx.env.vector_rows += batch.size
-        return self._joined(batch, variables, keys, ctx.state.table_for(keys), ctx)
+        table = ctx.state.table_for(keys)
+        if keys is not None and not keys.several and self._depends_on_key_alone:
+            ids = KeyTable(len(keys.parts), self.scope.order).ids(keys.parts)
+            if 2 * len(firsts := first_rows(ids, 0)) <= batch.size:
+                distinct = Keys(np.arange(len(firsts)), [part.take(firsts) for part in keys.parts])
+                found = concatenate(list(self._matches(len(firsts), {}, distinct, table, ctx)))
+                return (write_path(batch, self.target, found.take(ids)),)
+        return self._joined(batch, self._matches(batch.size, variables, keys, table, ctx))
 
-    def _joined(
+    @lazy
+    def _depends_on_key_alone(self) -> bool:
+        """Whether its pipeline has to run only once for each distinct key."""
+        each = Node(*(stage.summary() for stage in self.join.each))
+        return bool(self.join.each) and not is_correlated(each)
+
+    def _joined(self, batch: Column, stretches: Iterator[Column]) -> Iterator[Column]:
+        start = 0
+        for arrays in stretches:
+            rows, start = np.arange(start, start + arrays.size), start + arrays.size
+            documents = batch if arrays.size == batch.size else batch.take(rows)
+            yield write_path(documents, self.target, arrays)
+
+    def _matches(
         self,
-        batch: Column,
+        size: int,
         variables: dict[str, Column],
         keys: Keys | None,
         table: JoinTable,
         ctx: Context,
     ) -> Iterator[Column]:
+        """The array for each row, a stretch of rows at a time."""
         start = 0
         max_pairs = min(ctx.tuning.column_rows * 2, max(ctx.run.budget.limit >> 10, 1024))
-        for counts, rows in table.matches(keys, batch.size, max_pairs):
-            stretch, start = np.arange(start, start + len(counts)), start + len(counts)
+        for counts, rows in table.matches(keys, size, max_pairs):
             matches = table.take(rows)
             if self.join.each:
+                stretch, start = np.arange(start, start + len(counts)), start + len(counts)
                 bound = {slot: column.take(stretch) for slot, column in variables.items()}
                 segments = Segments(matches, counts, bound, ctx.run)
                 segments.run(self.join.each)
                 matches, counts = segments.documents, segments.counts()
-            documents = batch if len(counts) == batch.size else batch.take(stretch)
             # These arrays are only row numbers, so an $unwind that follows builds none.
-            yield write_path(documents, self.target, Arrays.of(annotated(matches, None), counts))
+            yield Arrays.of(annotated(matches, None), counts)
 
 
 _OPTIONS = ["from", "localField", "foreignField", "let", "pipeline"]

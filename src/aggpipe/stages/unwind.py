@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Final
 
 import numpy as np
 
-from aggpipe.columns.arrays import Arrays
+from aggpipe.columns.arrays import Arrays, stretches
 from aggpipe.columns.base import Column, Constant, Mask, slices
 from aggpipe.columns.combine import interleave, nullish, read_path, write_path
 from aggpipe.columns.typed import NULL, Numbers
@@ -20,6 +21,8 @@ from aggpipe.values.numbers import LONG
 from aggpipe.values.paths import Path, parse_path
 from aggpipe.values.specs import Options
 from aggpipe.values.types import MISSING, NULLISH_TYPES, Opaque, Value, brief, known, wrong_type
+
+_ROW_BYTES: Final = 64
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -42,11 +45,19 @@ class Unwind(Transform):
         column = read_path(batch, self.path, through_arrays=False)
         if Opaque in column.types:
             list(map(known, column.raw()))
+        return self._unwound(batch, column, ctx)
+
+    def _unwound(self, batch: Column, column: Column, ctx: Context) -> Iterator[Column]:
         arrays = column.view(Arrays)
         assert arrays is not None
         ctx.env.vector_rows += batch.size
         nothing = nullish(column) if column.types & NULLISH_TYPES else None
-        return slices(self.expand(batch, arrays, nothing), ctx.tuning.column_rows * 4)
+        most = min(ctx.tuning.column_rows * 4, ctx.run.budget.batch_bytes // _ROW_BYTES)
+        for start, end in stretches(arrays.lengths, most):
+            whole, rows = end - start == batch.size, np.arange(start, end)
+            parts = (batch, arrays) if whole else (batch.take(rows), arrays.take(rows))
+            expanded = self.expand(*parts, None if nothing is None else nothing[start:end])
+            yield from slices(expanded, most)
 
     def expand(self, batch: Column, arrays: Arrays, nothing: Mask | None = None) -> Column:
         """A document for each element. `nothing` marks the rows that hold null or missing."""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Final, TypeAlias
 
 from aggpipe.columns.base import DOCUMENTS_ONLY, Column, Objects, slices
+from aggpipe.sources.iterables import rows_per_batch
 from aggpipe.stages.base import Needs, Pipeline
 from aggpipe.stages.catalog import Source
 from aggpipe.stages.context import Batches, Context
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from aggpipe.store.storage import Storage
 
 CHUNK_ROWS: Final = 32768
+_KEPT_SHARE: Final = 8
 
 Rows: TypeAlias = tuple[list[int], Objects]  # documents, and the row number of each
 
@@ -58,7 +60,14 @@ class Snapshot(Source):
 
     def read(self, needs: Needs, ctx: Context) -> Batches:
         for batch in self._batches:
-            yield from slices(batch, ctx.tuning.column_rows)
+            documents = batch.raw()
+            size = rows_per_batch(documents, 0, needs, ctx) if documents else 1
+            if size * _KEPT_SHARE >= batch.size:
+                yield from slices(batch, size)
+            else:  # their columns would take too much memory to keep
+                yield from (
+                    stored_batch(documents[n : n + size]) for n in range(0, len(batch), size)
+                )
 
     def few(self, limit: int) -> list[Document] | None:
         if sum(batch.size for batch in self._batches) > limit:

@@ -128,7 +128,8 @@ class _Copier:
         if kind is not dict and kind is not list:
             if kind in CANONICAL_TYPES:
                 return value
-            return self.inward(recognise(value, field), field, depth)
+            value = recognise(value, field)
+            return value if type(value) is DatetimeMS else self.inward(value, field, depth)
         self._allowance -= len(value)
         if self._allowance < 0:
             self._check()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections import Counter
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, repeat
 from typing import Final
 
 from bson import Decimal128, ObjectId
@@ -15,6 +15,7 @@ from aggpipe.values.types import Opaque, Value
 
 POINTER: Final = 8
 _SAMPLE: Final = 12
+_GLANCES: Final = 256
 _TYPICAL_OBJECT: Final = 64
 _HIDDEN_BYTES: Final[dict[type, int]] = {ObjectId: 48, Decimal128: 64}  # behind their slots
 _TEXTS: Final = frozenset({str, bytes})
@@ -80,3 +81,26 @@ def _weigh(level: Sequence[Value]) -> int:
             chain.from_iterable([v.values() if isinstance(v, dict) else v for v in containers])
         )
     return weight
+
+
+def rough_size(value: Value) -> int:
+    """About what a copy of a value would take, from a glance at a few of its parts."""
+    size, pending = 0.0, [(value, 1.0)]
+    for _ in range(_GLANCES):
+        if not pending:
+            break
+        value, times = pending.pop()
+        size += _TYPICAL_OBJECT * times
+        if isinstance(value, (str, bytes)):
+            size += len(value) * times
+        elif isinstance(value, (list, tuple)) and value:
+            sample = value[:: len(value) // 3 + 1]
+            pending += zip(sample, repeat(times * len(value) / len(sample)))
+        elif isinstance(value, dict):
+            pending += zip(value.values(), repeat(times))
+    return int(min(size + _TYPICAL_OBJECT * sum(times for _, times in pending), sys.maxsize))
+
+
+def how_many_fit(sample: Sequence[Value], nbytes: int) -> int:
+    """How many values like these take that much memory; at least one."""
+    return max(1, nbytes * len(sample) // max(1, sum(map(rough_size, sample))))

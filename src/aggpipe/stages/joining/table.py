@@ -10,7 +10,7 @@ from typing import Final
 import numpy as np
 from bson import Regex
 
-from aggpipe.columns.arrays import spans
+from aggpipe.columns.arrays import spans, stretches
 from aggpipe.columns.base import Array, Column, Objects, Rows
 from aggpipe.columns.chained import Chained
 from aggpipe.columns.coded import Coded
@@ -90,10 +90,7 @@ class JoinTable:
             found = ids if counts.all() else ids.compress(counts)
             yield counts, self._rows.take(self._starts.take(found))
             return
-        totals, start = counts.cumsum(), 0
-        while start < size:
-            reach = totals[start] - counts[start] + max_pairs
-            end = max(start + 1, int(totals.searchsorted(reach, "right")))
+        for start, end in stretches(counts, max_pairs):
             part = slice(*owners.searchsorted([start, end]))
             rows = self._rows.take(spans(self._starts.take(ids[part]), lengths[part]))
             if several and len(rows):  # each document once, in the collection's order
@@ -102,7 +99,6 @@ class JoinTable:
                 yield np.bincount(askers, minlength=end - start), rows
             else:
                 yield counts[start:end], rows
-            start = end
 
     def take(self, rows: Rows) -> Column:
         return (
