@@ -69,22 +69,19 @@ class _Field:
         self._types |= more.types  # found while the values were in the CPU's cache
         if self._wanted and more.types == DOCUMENTS_ONLY:
             self._inner.add(more.values, more.inner)
-        else:
-            self._build_documents()
-            self._values += more.values
-
-    def _build_documents(self) -> None:
+            return
         if self._inner.rows:
             self._values += self._inner.record().raw()
             self._inner = _Fields(self._wanted)
+        self._values += more.values
 
     def column(self) -> Column:
         if not self._values:
             return self._inner.record()
-        self._build_documents()
+        values = self._values + self._inner.record().raw() if self._inner.rows else self._values
         types = frozenset(self._types)
         known = types if types <= CANONICAL_TYPES else None
-        return Objects(self._values, clean=types <= ATOM_TYPES, name=self._name, types=known)
+        return Objects(values, clean=types <= ATOM_TYPES, name=self._name, types=known)
 
 
 class _Fields:
@@ -95,8 +92,9 @@ class _Fields:
         self.rows = 0
 
     def add(self, documents: list[Document], known: Mapping[str, Extracted]) -> None:
-        others = self._fields.keys() - known.keys()
-        for name, more in ({**known, **extract(documents, others)} if others else known).items():
+        if len(known) < len(self._fields):
+            known = {**known, **extract(documents, self._fields.keys() - known.keys())}
+        for name, more in known.items():
             self._fields[name].add(more)
         self.rows += len(documents)
 

@@ -89,7 +89,9 @@ class JsonReader(Reader):
             except UnicodeDecodeError as error:
                 self._text += error.object[: error.start].decode()
                 self._fail(len(self._text), "not UTF-8 text: damaged, or to be saved as UTF-8")
-            yield from self._lines()
+            if not ended and (block := self._lines()):
+                yield block
+                continue  # what is left is most likely the start of a line
             documents: list[Document] = []
             length = len(self._text)
             try:
@@ -101,11 +103,11 @@ class JsonReader(Reader):
         if self._expect is not _Expect.ANYTHING:
             self._fail(0, "truncated: the file ends inside an array")
 
-    def _lines(self) -> list[Block]:
+    def _lines(self) -> Block | None:
         """The complete lines, if each is one valid document."""
         end = self._text.rfind("\n")
         if end < 0 or self._expect is not _Expect.ANYTHING:
-            return []
+            return None
         # A 0 for each line break shows that no document spans one, and no two share a line.
         items = self._text[:end].replace("\n", "\n,0,")
         lines = (len(items) - end) // 3 + 1
@@ -116,8 +118,8 @@ class JsonReader(Reader):
                 _check_characters(documents, self._text, 0, end)
                 columns = convert_columns(documents, self._fields)
                 self._text, self._line, self._column = self._text[end + 1 :], self._line + lines, 1
-                return [Block(documents, end, columns)]
-        return []
+                return Block(documents, end, columns)
+        return None
 
     def _one_by_one(self, ended: bool) -> Iterator[Document]:
         """All that is complete. This is the definition of the format, and finds every error."""
