@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, TypedDict, Unpack, cast
 from aggpipe.memory.budget import Budget, parse_limit
 from aggpipe.plan.cursor import Cursor
 from aggpipe.plan.execution import Execution
+from aggpipe.plan.explain import join_lines
 from aggpipe.plan.parsed import Parsed, current_time, scope_for
 from aggpipe.plan.text import read_pipeline
 from aggpipe.resolve import catalog_for, source_for
@@ -87,7 +88,9 @@ class Plan:
 
     def explain(self, source: Any, *, analyze: bool = False, **options: Unpack[RunOptions]) -> str:
         """Describes how it would run; see `explain`."""
-        return self.execution(source, **options).explain(analyze)
+        execution = self.execution(source, **options)
+        joins = join_lines(execution.stages, execution.parsed.scope.folded, execution.run.catalog)
+        return "\n".join([execution.explain(analyze), *joins])
 
     def execution(self, source: Any, **options: Unpack[RunOptions]) -> Execution:
         """One run of it, planned but not started."""

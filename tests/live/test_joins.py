@@ -7,7 +7,8 @@ from bson import Regex
 from pymongo import IndexModel
 from pymongo.errors import OperationFailure
 
-from tests.live.support import as_the_server, each_setting, run
+import aggpipe
+from tests.live.support import as_the_server, each_setting, python, run
 
 PRODUCTS = [{"_id": n, "kind": n % 5, "parent": n // 2, "code": n} for n in range(1500)]
 SALES = [{"_id": n, "product": n % 30 * 50} for n in range(600)]
@@ -140,3 +141,19 @@ def test_all_lets_the_server_join(sales, products, wire):
 def test_a_misspelt_name_in_collections_is_refused(sales):
     with pytest.raises(OperationFailure, match="did you mean products"):
         run(sales, [lookup("prodcuts")], collections={"products": []})
+
+
+def test_explain_shows_what_each_join_sends(products):
+    join = {"from": products.name, "localField": "product", "foreignField": "_id", "as": "found"}
+    inner = [{"$match": {"kind": 1, "$expr": python(bool, "$code")}}]
+    pipeline = [{"$lookup": join}, {"$unionWith": {"coll": products.name, "pipeline": inner}}]
+    scan = f"scan the server's collection {products.full_name!r}, whole documents"
+    assert aggpipe.explain(SALES, pipeline, collections=products.database).splitlines()[-7:] == [
+        f"for stage 1 ($lookup): {scan}",
+        '  on the server: $match {"_id": {"$in": ["<a batch>", "<of keys>"]}}',
+        "  the server uses the index '_id_'",
+        f"for stage 2 ($unionWith): {scan}",
+        '  on the server: $match {"kind": 1}',
+        "  the server scans the whole collection",
+        "  not sent: stage 1 ($match) in $unionWith, as it calls Python",
+    ]

@@ -7,9 +7,12 @@ from collections.abc import Iterator, Mapping
 from typing import Final
 
 from aggpipe.memory.budget import format_size
-from aggpipe.stages.base import Needs, Pipeline, Stage
-from aggpipe.stages.catalog import Scan
+from aggpipe.stages.base import Needs, Pipeline, Stage, needs_of
+from aggpipe.stages.catalog import Catalog, Scan, Source
 from aggpipe.stages.context import Context, Run
+from aggpipe.stages.lookup import Lookup
+from aggpipe.stages.match import Match, match_stage
+from aggpipe.stages.union import UnionWith
 from aggpipe.values.paths import dotted
 from aggpipe.values.types import Opaque, Value
 
@@ -41,6 +44,30 @@ def _describe(stage: Stage, folded: Mapping[int, Value]) -> list[str]:
         return [heading, *(f"  {line}" for line in details)]
     text = ", then ".join(describe_spec(spec, folded) for spec in stage.specs())
     return [f"{text}  [{note}]" if (note := stage.note()) else text]
+
+
+def join_lines(stages: Pipeline, folded: Mapping[int, Value], catalog: Catalog) -> Iterator[str]:
+    """What each `$lookup` and `$unionWith` leaves to the source that it reads, if anything."""
+    for stage in stages:
+        if isinstance(stage, Lookup | UnionWith) and stage.collection is not None:
+            scan = _planned(stage, catalog.source(stage.collection))[0]
+            heading, *details = _lines((scan,), folded, None, "")
+            if isinstance(scan, Scan) and details:
+                yield from (f"for {stage.label}: {heading}", *details)
+        for inner in stage.pipelines().values():
+            yield from join_lines(inner, folded, catalog)
+
+
+def _planned(stage: Lookup | UnionWith, source: Source) -> Pipeline:
+    """Its inner pipeline as a run would plan it, with a stand-in for any batch of keys."""
+    if isinstance(stage, UnionWith):
+        return source.plan(stage.pipeline, stage.wanted)
+    stages, key = stage.join.once, stage.join.foreign
+    only_filters = all(isinstance(each, Match) for each in stages)
+    if key and key.path and only_filters and source.prefers_keys(key.path):
+        query = {dotted(key.path): {"$in": ["<a batch>", "<of keys>"]}}
+        stages = match_stage(query, stage.scope, "a join's keys"), *stages
+    return source.plan(stages, needs_of(stage.join.each).plus(key.reads if key else ()))
 
 
 def describe_needs(needs: Needs) -> str:
