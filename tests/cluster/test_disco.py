@@ -78,6 +78,22 @@ def test_fields_and_params(run, fields, seen):
     assert job.wait() == [({("any", "object")}, seen)]
 
 
+def test_a_value_is_taken_as_it_is_when_it_is_yielded(run):
+    def prefixes(document, params):
+        seen = []
+        for tag in document["tags"]:
+            seen.append(tag)
+            yield tag, seen
+
+    def running(pairs, params):
+        lists = []
+        for key, value in pairs:
+            lists.append(value)
+            yield key, lists
+
+    assert run(prefixes, running, query={"_id": 5}).wait() == [(5, [[5]]), (6, [[5], [5, 6]])]
+
+
 def test_one_call_of_reduce_sees_every_key_unless_there_are_partitions(run):
     def calls(pairs, params):
         yield os.getpid(), dict(counted(pairs, params))

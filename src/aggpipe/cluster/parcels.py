@@ -8,9 +8,9 @@ import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
-from distributed.worker import WORKER_ANY_RUNNING, Worker
+from distributed import get_worker
 
 from aggpipe.cluster.shipping import Sealed
 from aggpipe.memory.spill import out_of_disk
@@ -27,8 +27,11 @@ class Parcel(Generic[T]):
     """Blocks in a worker's memory or, if the run may use disk, in a file for as long as this lives.
 
     The file has a name, since a worker may hold more parcels than it may keep files open. It is in
-    the worker's own folder, which Dask clears away even after the worker is killed.
+    the worker's own folder, which Dask clears away even after the worker is killed. Until a worker
+    has made a parcel of its own, those that arrive go to the system's temporary folder.
     """
+
+    _folder: ClassVar[str] = ""
 
     def __init__(self, on_disk: bool, blocks: Iterable[Sealed[T]] = ()) -> None:
         self._on_disk, self._path = on_disk, ""
@@ -53,8 +56,9 @@ class Parcel(Generic[T]):
 
     def _new_file(self) -> int:
         # `get_worker` answers only in a task, and a parcel that arrives is unpickled outside one.
-        running = (worker for worker in Worker._instances if worker.status in WORKER_ANY_RUNNING)
-        folder = next((worker.local_directory for worker in running), None)
+        with suppress(ValueError):
+            Parcel._folder = get_worker().local_directory
+        folder = Parcel._folder if os.path.isdir(Parcel._folder) else None
         descriptor, self._path = tempfile.mkstemp(prefix="aggpipe-", dir=folder)
         weakref.finalize(self, _remove, self._path)
         return descriptor

@@ -9,10 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import Any, Final
-
-from pymongo.client_session import ClientSession
-from pymongo.collection import Collection
+from typing import Final
 
 from aggpipe.cluster.connection import Connection
 from aggpipe.cluster.keys import HASHED, Range, SplitIndex, split_indexes
@@ -23,7 +20,7 @@ from aggpipe.cluster.workers import Splits
 from aggpipe.sources.mongo.projection import projection, reports_id
 from aggpipe.sources.mongo.pushdown import must_go
 from aggpipe.sources.mongo.remote import Remote, same_collation
-from aggpipe.sources.mongo.request import Request, transfer_bytes
+from aggpipe.sources.mongo.request import Request, fetch_found, transfer_bytes
 from aggpipe.sources.mongo.scan import ServerScan
 from aggpipe.stages.base import Needs, Pipeline
 from aggpipe.stages.catalog import Source
@@ -35,15 +32,6 @@ _FEW: Final = 0.1  # of a collection: an index finds that many sooner than all r
 
 class NoRangesError(Exception):
     """Why a collection has to be read by the client."""
-
-
-class _Find(Request):
-    """Its options are those of `find`, which unlike `aggregate` can read a range."""
-
-    def _open(self, session: ClientSession | None) -> Any:
-        collection = self._handle
-        assert isinstance(collection, Collection)
-        return collection.find_raw_batches(session=session, **self.options)
 
 
 class KeyRange(Source):
@@ -61,7 +49,7 @@ class KeyRange(Source):
             source = self._connection.open(stack)
             remote = Remote(source.remote.handle, replace(options, batch_size=batch_size))
             for find in self._finds:
-                yield from _Find(remote, [], find, source.codec).fetch(ctx)
+                yield from fetch_found(remote, find, source.codec, ctx)
 
 
 @dataclass(frozen=True)
@@ -96,10 +84,10 @@ class KeyRanges(Splitting):
             return [find]
         # No range includes its end, so the last key of all, which no hash is, is fetched by itself.
         at_end = {name: {"$eq": value} for (name, _), value in zip(index.fields, last)}
-        query = self.find["filter"]
+        query, collation = self.find["filter"], find["collation"]
         return [
             find | {"filter": {"$and": [query, {"$nor": [at_end]}]}},
-            self.find | {"filter": {"$and": [query, at_end]}},
+            self.find | {"filter": {"$and": [query, at_end]}, "collation": collation},
         ]
 
 

@@ -82,4 +82,5 @@ class Shares:
         if self.cluster.split_bytes:
             return max(1, -(-nbytes // self.cluster.split_bytes))
         evenly = min(max(nbytes // _BYTES_WORTH_A_TASK, 2 * self.threads), 8 * self.threads)
-        return max(evenly, -(-nbytes // self.split_bytes))
+        needed = max(evenly, -(-nbytes // self.split_bytes))
+        return needed + -needed % self.threads

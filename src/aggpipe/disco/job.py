@@ -62,8 +62,10 @@ def _run(map: Function, reduce: Function | None, config: Config) -> list[Pair]:
 
 
 def _in_background(run: Callable[[], None]) -> None:
-    """The program will not end before it has. `atexit` is too late: Dask's threads are gone."""
+    """The program will not end before it has."""
     (thread := threading.Thread(target=run, name="aggpipe-disco")).start()
+    # Python shuts down all executors, Dask's too, before it joins threads or runs `atexit`.
+    # No public hook comes earlier.
     threading._register_atexit(thread.join)  # type: ignore[attr-defined]
 
 

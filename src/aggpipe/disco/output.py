@@ -37,11 +37,12 @@ def store(pairs: Iterable[Pair], target: Collection[Any], key_field: str, value_
     pipeline: list[Document] = [{"$replaceWith": "$row"}]
     try:
         aggregate(rows, [{"$out": staged.name}], collections={staged.name: staged})
+        # Two results with one `_id` are an error, which `$merge` would hide by dropping the first.
+        staged.create_index("key", unique=key_field == "_id")
         if key_field == "_id" and Remote(target, ServerOptions()).shard_key:
             # A sharded collection cannot be exchanged for another.
             pipeline.append({"$merge": {"into": target.name, "whenMatched": "replace"}})
         else:
-            staged.create_index("key")
             kept = {"coll": target.name, "pipeline": _others(staged.name, key_field)}
             pipeline += [{"$unionWith": kept}, {"$out": target.name}]
         staged.with_options(read_preference=target.read_preference).aggregate(pipeline).close()

@@ -6,7 +6,8 @@ Pairs stay the Python objects that the functions made. They travel pickled, many
 from __future__ import annotations
 
 import pickle
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from copy import deepcopy
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Final, TypeAlias
@@ -17,16 +18,15 @@ from aggpipe.cluster.shipping import Sealed
 from aggpipe.columns.base import Column, Objects
 from aggpipe.columns.keys import stable_hashes
 from aggpipe.errors import TYPE_MISMATCH, AggregationError
-from aggpipe.expressions.nodes import Node
 from aggpipe.expressions.scope import Scope
 from aggpipe.sources.mongo.codec import Codec
-from aggpipe.stages.base import Pipeline, Transform
+from aggpipe.stages.base import Pipeline
+from aggpipe.stages.calling import Calling
 from aggpipe.stages.context import Context
 from aggpipe.stages.parser import expand, stage
 from aggpipe.store.projecting import parse_projection
-from aggpipe.values.canonical import canonical
+from aggpipe.values.canonical import ATOM_TYPES, canonical
 from aggpipe.values.order import BINARY
-from aggpipe.values.paths import ALL_FIELDS
 from aggpipe.values.types import Document, Value, brief
 
 Pair: TypeAlias = tuple[Any, Any]
@@ -41,7 +41,10 @@ def _checked(pairs: Iterable[Any] | None, function: str) -> Iterator[Pair]:
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             reason = f"{function} must yield (key, value) pairs, but gave {brief(pair)}"
             raise AggregationError(TYPE_MISMATCH, reason)
-        yield pair[0], pair[1]
+        key, value = pair
+        is_plain = type(key) in ATOM_TYPES and type(value) in ATOM_TYPES
+        # Pairs wait in blocks, and meanwhile the function may change what it has yielded.
+        yield (key, value) if is_plain else deepcopy((key, value))
 
 
 def pairs_in(blocks: Iterable[bytes]) -> Iterator[Pair]:
@@ -78,17 +81,10 @@ class Calls:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _Calling(Transform):
-    calls: Calls
-
-    def nodes(self) -> Sequence[Node]:
-        call = Node()
-        call.reads, call.pure, call.can_raise, call.portable = ALL_FIELDS, False, True, False
-        return [call]
-
-
-class Map(_Calling):
+class Map(Calling):
     """From documents to blocks of pairs, each with the number of its partition as its `_id`."""
+
+    calls: Calls
 
     def apply(self, batch: Column, ctx: Context) -> Iterable[Column]:
         calls = self.calls
@@ -106,8 +102,11 @@ class Map(_Calling):
         return parts
 
 
-class Reduce(_Calling):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Reduce(Calling):
     """From all the blocks of a partition to blocks of results."""
+
+    calls: Calls
 
     def apply(self, batch: Column, ctx: Context) -> Iterable[Column]:
         for blocks in batch.field("pairs").values():

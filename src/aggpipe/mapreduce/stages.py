@@ -5,7 +5,7 @@ The counts travel in the rows, so they are right however the work is split, spil
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Final, TypedDict
@@ -16,16 +16,16 @@ from aggpipe.accumulators.base import Aggregate
 from aggpipe.columns.base import Column, Constant, Objects
 from aggpipe.columns.documents import Record
 from aggpipe.columns.typed import Numbers
-from aggpipe.expressions.nodes import FieldPath, Node, ObjectOf
+from aggpipe.expressions.nodes import FieldPath, ObjectOf
 from aggpipe.expressions.scope import Scope
 from aggpipe.mapreduce.functions import Functions
 from aggpipe.mapreduce.reducing import Reducing
-from aggpipe.stages.base import Operator, Pipeline, Transform
+from aggpipe.stages.base import Operator, Pipeline
+from aggpipe.stages.calling import Calling
 from aggpipe.stages.context import Batches, Context, Run
 from aggpipe.stages.group import Group, parse_aggregates
 from aggpipe.stages.parser import stage
 from aggpipe.values.numbers import LONG
-from aggpipe.values.paths import ALL_FIELDS
 from aggpipe.values.types import MISSING, Value
 
 MAP_REDUCE: Final = "$_mapReduce"
@@ -45,16 +45,6 @@ class Counts(TypedDict):
     """The keys, each of which gave one result."""
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _Calling(Transform):
-    functions: Functions
-
-    def nodes(self) -> Sequence[Node]:
-        call = Node()
-        call.reads, call.pure, call.can_raise, call.portable = ALL_FIELDS, False, True, False
-        return [call]
-
-
 def _rows(keys: list[Value], values: list[Value], inputs: int, emit: int) -> Column:
     """Emitted pairs, the first of which also accounts for some input documents."""
     counted = np.zeros(size := len(keys), np.int64)
@@ -63,8 +53,11 @@ def _rows(keys: list[Value], values: list[Value], inputs: int, emit: int) -> Col
     return Record(fields | {"emit": Constant(emit, size)}, size)
 
 
-class Map(_Calling):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Map(Calling):
     """From documents to a row for each pair that they emit."""
+
+    functions: Functions
 
     def apply(self, batch: Column, ctx: Context) -> Iterable[Column]:
         # Lazy, so the function sees no document twice, and one that emits a lot is not buffered.
@@ -100,8 +93,11 @@ def counts_of(run: Run) -> Counts:
     return counts
 
 
-class Finalize(_Calling):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Finalize(Calling):
     """Replaces each key's value with its result."""
+
+    functions: Functions
 
     def apply(self, batch: Column, ctx: Context) -> Iterable[Column]:
         ctx.env.scalar_rows += batch.size

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, Final, cast
+from typing import Any, Final
 
 import bson
 from bson.codec_options import CodecOptions
 from bson.raw_bson import RawBSONDocument
 from pymongo.client_session import ClientSession
 from pymongo.collection import Collection
-from pymongo.command_cursor import CommandCursor
 from pymongo.database import Database
 from pymongo.errors import PyMongoError
 
@@ -70,6 +69,42 @@ def _decoded(data: bytes, codec: CodecOptions[Any], ctx: Context) -> Iterator[Ob
         start = end
 
 
+def _streamed(
+    open_cursor: Callable[[ClientSession | None], Any],
+    remote: Remote,
+    decoding: CodecOptions[Any],
+    ctx: Context,
+) -> Batches:
+    """The documents of a cursor of BSON, which is opened when they are first wanted."""
+    with ExitStack() as stack:
+        session = remote.session
+        if not session and remote.has_sessions:
+            session = stack.enter_context(remote.client.start_session(causal_consistency=False))
+        cursor = stack.enter_context(open_cursor(session))
+        if session and cursor.alive:
+            stack.enter_context(_kept_alive(remote, session))
+        wanted = remote.options.batch_size or transfer_bytes(ctx) // _FIRST_GUESS_BYTES
+        for reply in cursor.batch_size(wanted):
+            data, count = getattr(reply, "raw", reply), 0
+            for batch in _decoded(data, decoding, ctx):
+                count += batch.size
+                yield batch
+            if count and not remote.options.batch_size:
+                wanted = min(wanted * _GROWTH, transfer_bytes(ctx) * count // len(data) + 1)
+                cursor.batch_size(wanted)
+
+
+def fetch_found(remote: Remote, arguments: Document, codec: Codec, ctx: Context) -> Batches:
+    """The results of a `find`, which unlike `aggregate` can read a range of an index."""
+    collection = remote.handle.with_options(codec_options=codec.writing)
+    assert isinstance(collection, Collection)
+
+    def find(session: ClientSession | None) -> Any:
+        return collection.find_raw_batches(session=session, **arguments)
+
+    return _streamed(find, remote, codec.reading(as_stored=True), ctx)
+
+
 @dataclass(frozen=True)
 class Request:
     """An `aggregate` command, ready to be sent."""
@@ -97,28 +132,11 @@ class Request:
 
     def fetch(self, ctx: Context) -> Batches:
         """The results. Closing this closes the server's cursor."""
-        remote, decoding = self.remote, self.codec.reading(self.as_stored)
-        with ExitStack() as stack:
-            session = remote.session
-            if not session and remote.has_sessions:
-                session = stack.enter_context(remote.client.start_session(causal_consistency=False))
-            cursor = stack.enter_context(self._open(session))
-            if session and cursor.alive:
-                stack.enter_context(_kept_alive(remote, session))
-            wanted = remote.options.batch_size or transfer_bytes(ctx) // _FIRST_GUESS_BYTES
-            for reply in cursor.batch_size(wanted):
-                data, count = getattr(reply, "raw", reply), 0
-                for batch in _decoded(data, decoding, ctx):
-                    count += batch.size
-                    yield batch
-                if count and not remote.options.batch_size:
-                    wanted = min(wanted * _GROWTH, transfer_bytes(ctx) * count // len(data) + 1)
-                    cursor.batch_size(wanted)
+        return _streamed(self._open, self.remote, self.codec.reading(self.as_stored), ctx)
 
-    def _open(self, session: ClientSession | None) -> CommandCursor[Any]:
+    def _open(self, session: ClientSession | None) -> Any:
         """A cursor of BSON: whole replies from a collection, single documents from a database."""
         if isinstance(handle := self._handle, Collection):
-            replies = handle.aggregate_raw_batches(self.pipeline, session, **self.options)
-            return cast("CommandCursor[Any]", replies)  # pymongo annotates it as a find's cursor
+            return handle.aggregate_raw_batches(self.pipeline, session, **self.options)
         raw = self.codec.writing.with_options(document_class=RawBSONDocument)
         return handle.with_options(raw).aggregate(self.pipeline, session, **self.options)
