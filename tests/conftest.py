@@ -27,7 +27,7 @@ def pytest_runtest_makereport():
     return report
 
 
-def _server_uri(start, variable):
+def server_uri(start, variable):
     """A server that is already running can be named in the environment, to save its start-up."""
     if variable in os.environ:
         yield os.environ[variable]
@@ -41,18 +41,12 @@ def _server_uri(start, variable):
 @pytest.fixture(scope="session")
 def mongo_uri():
     """A replica set of one member."""
-    yield from _server_uri(mongod.replica_set, "AGGPIPE_TEST_REPLICA_SET")
+    yield from server_uri(mongod.replica_set, "AGGPIPE_TEST_REPLICA_SET")
 
 
 @pytest.fixture(scope="session")
 def standalone_uri():
-    yield from _server_uri(mongod.standalone, "AGGPIPE_TEST_STANDALONE")
-
-
-@pytest.fixture(scope="module")
-def sharded_uri():
-    """For one module only, because its four processes keep a small machine busy."""
-    yield from _server_uri(mongod.sharded_cluster, "AGGPIPE_TEST_SHARDED")
+    yield from server_uri(mongod.standalone, "AGGPIPE_TEST_STANDALONE")
 
 
 @pytest.fixture(scope="session")

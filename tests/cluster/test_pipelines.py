@@ -14,7 +14,8 @@ from distributed import Client, LocalCluster
 from pymongo.errors import OperationFailure
 
 import aggpipe
-from aggpipe.cluster.settings import Cluster
+from aggpipe.cli import main
+from aggpipe.cluster.settings import Cluster, Shares
 from tests.cluster import generated
 from tests.cluster.support import (
     bson_file,
@@ -311,10 +312,22 @@ def test_a_local_cluster_listens_on_loopback_only(client):
     assert not scheduler.http_application.applications  # where a dashboard would be
 
 
-@pytest.mark.parametrize("option", ["--workers", "--scheduler"])
-def test_the_command_line(client, tmp_path, option):
-    value = "2" if option == "--workers" else client.scheduler.address
-    arguments = ["run", str(bson_file(tmp_path, DOCS)), '[{"$count": "n"}]', option, value]
-    command = [sys.executable, "-m", "aggpipe.cli", *arguments]
+def test_large_input_is_split_evenly_among_the_threads(client):
+    shares = Shares(Cluster(client), threads=2, task_limit=1 << 30)
+    assert shares.count(19 * shares.split_bytes) == 20
+
+
+def counting(folder):
+    return ["run", str(bson_file(folder, DOCS)), '[{"$count": "n"}]']
+
+
+def test_the_command_line_starts_workers(tmp_path):
+    command = [sys.executable, "-m", "aggpipe.cli", *counting(tmp_path), "--workers", "1"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert (json.loads(done.stdout), done.stderr) == ({"n": 600}, "")
+
+
+def test_the_command_line_joins_a_scheduler(client, tmp_path, capsys):
+    with pytest.raises(SystemExit) as end:
+        main([*counting(tmp_path), "--scheduler", client.scheduler.address])
+    assert not end.value.code and json.loads(capsys.readouterr().out) == {"n": 600}

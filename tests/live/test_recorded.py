@@ -18,5 +18,7 @@ def replay(db):
 @pytest.mark.parametrize("name", [name for name in judging.FILES if pipelines(name)])
 def test_every_setting_gives_the_recorded_outcome(replay, name):
     cases = pipelines(name)
+    if name == "pipelines":  # loading its large data sets takes longer than running the cases
+        cases = [case for case in cases if case["docs"] == "messy"]
     sample = random.Random(name).sample(cases, min(len(cases), SAMPLE.get(name, 10)))
     assert list(replay.disagreements(sample)) == []

@@ -1,30 +1,20 @@
 """Through a mongos: reads see every shard, and writes never unshard a collection."""
 
-import uuid
-
 import pytest
-from pymongo import MongoClient
 from pymongo.errors import OperationFailure
 
 import aggpipe
 from aggpipe.sources.mongo.replacing import TEMPORARY_PREFIX
 from tests.live.support import as_the_server, contents, each_setting, python, run
+from tests.sharded.support import shard
 
 ROWS = [{"_id": n, "region": n % 4, "n": 1} for n in range(40)]
 
 
 @pytest.fixture(scope="module")
-def cluster(sharded_uri):
-    with MongoClient(sharded_uri) as client:
-        database = client[f"live_{uuid.uuid4().hex[:12]}"]
-        shard(database.rows, {"region": "hashed"})
-        database.rows.insert_many(ROWS)
-        yield database
-        client.drop_database(database)
-
-
-def shard(collection, key):
-    collection.database.client.admin.command("shardCollection", collection.full_name, key=key)
+def cluster(db):
+    shard(db.rows, {"region": "hashed"}).insert_many(ROWS)
+    return db
 
 
 def is_sharded(collection):

@@ -18,7 +18,7 @@ from aggpipe.mapreduce import Functions, MapReduce
 from aggpipe.stages.context import Tuning
 from tests.conformance import corpus, judging
 
-EXAMPLES = Path(__file__).parents[1] / "docs" / "examples"
+EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 BIRDS = [{"_id": n, "g": "ab"[n % 2], "n": n} for n in range(1, 6)]
 BY_GROUP = "function () { emit(this.g, this.n) }"
 SUM = "function (key, values) { return Array.sum(values) }"

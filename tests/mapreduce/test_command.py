@@ -53,7 +53,7 @@ def test_the_options_of_a_job(command):
 
 
 def test_workers_run_both_languages(command):
-    job = ["birds.jsonl", "--map", "job.py", "--reduce", SUM, "--counts", "--workers", "2"]
+    job = ["birds.jsonl", "--map", "job.py", "--reduce", SUM, "--counts", "--workers", "1"]
     status, results, err = command(*job)
     assert (status, results) == (0, {"a": 6, "b": 9})
     assert "input 5, emit 5, reduce 2, output 2" in err

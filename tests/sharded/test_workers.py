@@ -2,12 +2,13 @@
 
 import pytest
 from bson import Int64, MaxKey, MinKey
-from pymongo import MongoClient
+from pymongo.errors import DuplicateKeyError
 
 import aggpipe
 from aggpipe.disco import MongoJob
 from tests.cluster.support import KEYS_OF_EVERY_TYPE, by_id, calling, killing_once, shuffling
 from tests.cluster.test_disco import counted, with_path
+from tests.sharded.support import entry, shard
 
 KEYS = [*KEYS_OF_EVERY_TYPE, *range(20, 120)]
 DOCS = [{"_id": n, "k": key, "j": n % 3} for n, key in enumerate(KEYS)]
@@ -15,29 +16,30 @@ DOCS.append({"_id": len(DOCS), "j": len(DOCS) % 3})  # without the shard key
 SHARD_KEYS = {"ranged": {"k": 1}, "hashed": {"k": "hashed"}, "compound": {"j": 1, "k": 1}}
 
 
-def move(router, name, bounds):
+def move(collection, bounds):
     """Moves a chunk to the other shard, which leaves orphans for a quarter of an hour."""
-    uuid = router.config.collections.find_one({"_id": f"spread.{name}"})["uuid"]
-    chunk = next(c for c in router.config.chunks.find({"uuid": uuid}) if c["min"] == bounds)
+    router = collection.database.client
+    chunks = router.config.chunks.find({"uuid": entry(collection)["uuid"]})
+    chunk = next(chunk for chunk in chunks if chunk["min"] == bounds)
     other = {"s0": "s1", "s1": "s0"}[chunk["shard"]]
-    router.admin.command("moveChunk", f"spread.{name}", bounds=[bounds, chunk["max"]], to=other)
+    router.admin.command("moveChunk", collection.full_name, bounds=[bounds, chunk["max"]], to=other)
 
 
 @pytest.fixture(scope="module")
-def database(sharded_uri):
-    with MongoClient(sharded_uri) as router:
-        router.drop_database("spread")
-        for name, key in SHARD_KEYS.items():
-            router.admin.command("shardCollection", f"spread.{name}", key=key)
-            router.spread[name].insert_many(DOCS)
-        for middle in 50, "c":
-            router.admin.command("split", "spread.ranged", middle={"k": middle})
-        router.admin.command("split", "spread.compound", middle={"j": 1, "k": 50})
-        router.admin.command("split", "spread.hashed", middle={"k": Int64(-(2**62))})
-        move(router, "ranged", {"k": 50})
-        move(router, "hashed", {"k": MinKey()})
-        move(router, "compound", {"j": 1, "k": 50})
-        yield router.spread
+def database(db):
+    for name, key in SHARD_KEYS.items():
+        shard(db[name], key).insert_many(DOCS)
+    for collection, middle in [
+        (db.ranged, {"k": 50}),
+        (db.ranged, {"k": "c"}),
+        (db.compound, {"j": 1, "k": 50}),
+        (db.hashed, {"k": Int64(-(2**62))}),
+    ]:
+        db.client.admin.command("split", collection.full_name, middle=middle)
+    move(db.ranged, {"k": 50})
+    move(db.hashed, {"k": MinKey()})
+    move(db.compound, {"j": 1, "k": 50})
+    return db
 
 
 @pytest.mark.parametrize("name", SHARD_KEYS)
@@ -72,7 +74,7 @@ def test_a_missing_shard_key_stays_missing(client, database):
 
 def test_a_chunk_that_moves_after_planning(client, database):
     cursor = aggpipe.aggregate(database.ranged, [], cluster=client)
-    move(database.client, "ranged", {"k": MinKey()})
+    move(database.ranged, {"k": MinKey()})
     assert by_id(cursor) == DOCS
 
 
@@ -87,13 +89,15 @@ def test_a_worker_killed_in_mid_job(client, database, tmp_path, name):
 
 
 def test_disco_counts_no_orphan_and_keeps_its_output_sharded(client, database, sharded_uri):
-    def run(**config):
-        source = with_path(sharded_uri, "spread.ranged")
+    def run(reduce=counted, **config):
+        source = with_path(sharded_uri, database.ranged.full_name)
         config |= {"input_uri": source, "use_shards": True, "cluster": client}
-        return MongoJob().run(lambda document, params: [("all", 1)], counted, **config)
+        return MongoJob().run(lambda document, params: [("all", 1)], reduce, **config)
 
     assert run(use_chunks=False, output_uri=None).wait() == [("all", len(DOCS))]
-    database.client.admin.command("shardCollection", "spread.out", key={"_id": 1})
-    run(output_uri=with_path(sharded_uri, "spread.out"))
+    output = with_path(sharded_uri, shard(database.out, {"_id": 1}).full_name)
+    run(output_uri=output)
+    with pytest.raises(DuplicateKeyError):  # rather than one pair standing for all
+        run(reduce=None, output_uri=output)
     assert list(database.out.find()) == [{"_id": "all", "value": len(DOCS)}]
-    assert database.client.config.collections.find_one("spread.out")["key"] == {"_id": 1}
+    assert entry(database.out)["key"] == {"_id": 1}
