@@ -291,7 +291,7 @@ class Collection:
 
     def list_indexes(self) -> Iterator[Document]:
         """The description of each index."""
-        return iter(exported(self.source.indexes()) if self.source.exists() else [])
+        return iter(exported(list(self.source.indexes())) if self.source.exists() else [])
 
     def index_information(self) -> dict[str, Document]:
         """The options of each index by its name, with "key" as a list of pairs."""
