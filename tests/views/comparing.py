@@ -1,6 +1,7 @@
 """Compares a view with a run from scratch: by the server itself, if the source is on one."""
 
 import math
+from itertools import zip_longest
 
 from bson import Decimal128
 
@@ -49,7 +50,10 @@ def assert_same(found, expected, ordered=False):
         expected = [{"_id": row["_id"], **row} for row in expected]
     if not ordered:
         found, expected = (sorted(rows, key=BINARY.key) for rows in (found, expected))
-    assert typed(found) == typed(expected), f"\n{found}\n{expected}"
+    differences = [
+        pair for pair in zip_longest(found, expected) if typed(pair[0]) != typed(pair[1])
+    ]
+    assert not differences, differences
 
 
 def assert_fresh(source, pipeline, into="totals"):

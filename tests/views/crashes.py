@@ -85,7 +85,7 @@ def write_until(stop, paused, events, documents):
     chance, appends = random.Random(1), is_standalone(events.database.client)
     while not stop.wait(0.05):
         id = chance.randrange(documents)
-        fields = {"key": chance.randrange(KEYS), "x": chance.random()}
+        fields = {"key": chance.randrange(KEYS), "x": chance.randrange(64) / 8}  # summed exactly
         with paused, suppress(PyMongoError):
             match "append" if appends else chance.randrange(4):
                 case "append":

@@ -9,12 +9,12 @@ from __future__ import annotations
 
 import math
 import secrets
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import total_ordering
-from itertools import chain
+from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any, Final, NamedTuple, TypeAlias
 
@@ -134,9 +134,10 @@ class Forest:
         routes: list[tuple[_Visit, int, list[_Edit]]] = []
         for visit in level:
             if visit.edits and not visit.page.is_leaf:
-                bounds, by_slot = list(map(self._place, visit.page.items[1:])), defaultdict(list)
+                links, by_slot = visit.page.items, defaultdict(list)
                 for edit in visit.edits:
-                    by_slot[bisect_right(bounds, edit.place)].append(edit)
+                    slot = bisect_right(links, edit.place, 1, key=self._place) - 1
+                    by_slot[slot].append(edit)
                 routes += [(visit, slot, edits) for slot, edits in by_slot.items()]
         self._load(visit.page.items[slot] for visit, slot, _ in routes)
         for visit, slot, edits in routes:
@@ -152,18 +153,23 @@ class Forest:
             runs = (children[n].links if n in children else [i] for n, i in enumerate(page.items))
             links = list(chain.from_iterable(runs))
             return Page(links, is_leaf=not links)
-        # Only on a sharded collection can two entries share a place.
-        entries: dict[Key, list[bytes]] = defaultdict(list)
-        for item, entry in zip(page.documents, page.items):
-            entries[self._place(item)].append(entry)
-        for place, entry, times in sorted(visit.edits, key=itemgetter(2)):
-            there = entries[place]
-            if len(there) < -times:
-                raise uncounted()
-            for _ in range(-times):
-                there.remove(entry if entry in there else there[0])
-            there += [entry] * times
-        return Page([entry for place in sorted(entries) for entry in entries[place]])
+        return Page(list(self._merged(page, visit.edits)))
+
+    def _merged(self, leaf: Page, edits: list[_Edit]) -> Iterator[bytes]:
+        end = 0
+        for place, same in groupby(sorted(edits, key=itemgetter(0, 2)), itemgetter(0)):
+            start = bisect_left(leaf.documents, place, end, key=self._place)
+            yield from leaf.items[end:start]
+            end = bisect_right(leaf.documents, place, start, key=self._place)
+            there = leaf.items[start:end]  # more than one only if two shards hold the same `_id`
+            for entry, times in map(itemgetter(1, 2), same):
+                if len(there) < -times:
+                    raise uncounted()
+                for _ in range(-times):
+                    there.remove(entry if entry in there else there[0])
+                there += [entry] * times
+            yield from there
+        yield from leaf.items[end:]
 
     def _pieces(self, page: Page) -> list[Page]:
         """It as pages that are not too large, which are none if it is empty."""
@@ -234,10 +240,10 @@ class Forest:
             below = iter(self._states(number, [key for key, _ in unknown], children))
 
         def joined(links: list[Document]) -> State:
-            summaries = (link["summaries"][number] for link in links)
-            return [
-                *chain.from_iterable(next(below) if s is None else state_in(s) for s in summaries)
-            ]
+            summaries = [link["summaries"][number] for link in links]
+            if None not in summaries:
+                return state_in(b"".join(summaries))
+            return [*chain(*(next(below) if s is None else state_in(s) for s in summaries))]
 
         return [next(absorbed) if page.is_leaf else joined(page.items) for page in pages]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, Final
 
 from bson import ObjectId
 from pymongo.errors import ConnectionFailure, OperationFailure
@@ -14,6 +14,9 @@ from aggpipe.store.errors import NAMESPACE_EXISTS
 from aggpipe.values.types import Document
 from aggpipe.views.backend import Backend, Survey
 from aggpipe.views.state import Head, Overtaken
+
+# A sharded cluster does not queue renames of one collection, but refuses the second.
+_ANOTHER_RENAME: Final = (46, NAMESPACE_EXISTS, 117)
 
 
 class Publisher:
@@ -65,6 +68,8 @@ class Publisher:
             filled = self._backend.database[self.head.swap]
             filled.rename(self.head.into, dropTarget=survey.into is not None)
         except OperationFailure as error:
+            if error.code in _ANOTHER_RENAME:
+                raise Overtaken from error
             if error.code != NAMESPACE_NOT_FOUND:
                 raise
         self._sweep()

@@ -105,7 +105,7 @@ class Refresher(Publisher):
                 if rebuilds > _MAX_REBUILDS or fruitless > _MAX_FRUITLESS_ATTEMPTS:
                     reason = f"cannot refresh {known.into!r}: {error.__cause__ or error}"
                     raise AggregationError(_CONFLICT, reason) from error
-                time.sleep(0.01 * fruitless)
+                time.sleep(0.05 * fruitless)
 
     def _attempt(self) -> None:
         if self.head.swap:
@@ -217,22 +217,20 @@ class Refresher(Publisher):
         batches = history.scan(moment, after, self.definition.needs, size)
         with closing(self._recipe.run()) as run:
             while self.head.building is not None:
-                delta, building, scanned = Delta(self.definition, run), None, 0
+                delta, building, done = Delta(self.definition, run), None, Refresh()
                 deadline = time.monotonic() + _MAX_STEP_SECONDS
                 try:
                     for documents, positions in batches:
                         delta.add(documents, positions)
-                        after, scanned = positions[-1], scanned + len(positions)
+                        after, done.scanned = positions[-1], done.scanned + len(positions)
                         if delta.nbytes >= most or time.monotonic() >= deadline:
                             building = {"after": after}
                             break
                 except SnapshotExpired:
-                    if scanned:
-                        self._apply(delta, run, checkpoint=moment, building={"after": after})
-                        self._report.scanned += scanned
+                    if done.scanned:
+                        self._apply(delta, run, done, checkpoint=moment, building={"after": after})
                     raise
-                self._apply(delta, run, checkpoint=moment, building=building)
-                self._report.scanned += scanned
+                self._apply(delta, run, done, checkpoint=moment, building=building)
 
     def _catch_up(
         self, history: History, until: Document, wanted: Callable[[Change], bool] | None = None
@@ -247,7 +245,6 @@ class Refresher(Publisher):
                 if step.is_current or not _comes_of_the_data(error):
                     raise
                 raise Outdated(f"an earlier version of a document failed: {error}") from error
-            self._report.changes += len(changes)
 
     def _take_step(self, step: Step, changes: list[Change], run: Run) -> None:
         delta, gone = Delta(self.definition, run), [c for c in changes if c.old is not None]
@@ -256,7 +253,7 @@ class Refresher(Publisher):
             gone, writes = self._membership(gone, come)
         delta.add(Objects([c.old for c in gone]), [c.position for c in gone], times=-1)
         delta.add(Objects([c.new for c in come]), [c.position for c in come])
-        self._apply(delta, run, writes, checkpoint=step.checkpoint)
+        self._apply(delta, run, Refresh(changes=len(changes)), writes, checkpoint=step.checkpoint)
 
     def _membership(
         self, gone: list[Change], come: list[Change]
@@ -274,7 +271,9 @@ class Refresher(Publisher):
         assert self.head.state is not None
         return self._backend.read(self.head.state, ids)
 
-    def _apply(self, delta: Delta, run: Run, more: Sequence[Write] = (), **changes: Any) -> None:
+    def _apply(
+        self, delta: Delta, run: Run, done: Refresh, more: Sequence[Write] = (), **changes: Any
+    ) -> None:
         """Commits a delta, with the rows that it changes unless all are to be written later."""
         before, groups = self.head, Groups(self.definition, self._read, run)
         with_rows = self.definition.per_group is not None and not before.stale
@@ -294,11 +293,12 @@ class Refresher(Publisher):
         self._commit(
             staged, stale=stale, edition=ObjectId() if count else before.edition, **changes
         )
+        self._report.changes += done.changes
+        self._report.scanned += done.scanned
+        self._report.rows += 0 if self.head.stale else count
         self._apply_journal()
-        if not self.head.stale:
-            self._report.rows += count
-            if count == len(rows):
-                self._watcher.rows_written(before, self.head, rows)
+        if count == len(rows) and not self.head.stale:
+            self._watcher.rows_written(before, self.head, rows)
 
     def _from_groups(self) -> Iterator[list[Document]]:
         assert self.head.state is not None
