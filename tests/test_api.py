@@ -183,3 +183,22 @@ def test_dates_beyond_the_years_of_datetime(size):
     docs = [{"at": DatetimeMS(-(2**60) - n)} for n in range(size)]
     found = run(docs, {"$match": {"at": {"$lt": DatetimeMS(-(2**59))}}}, {"$sort": {"at": 1}})
     assert found == docs[::-1]
+
+
+FROZEN = """
+import datetime, sys, aggpipe
+if sys.argv[1] == "before":
+    aggpipe.aggregate
+from freezegun import freeze_time
+days = {"$dateDiff": {"startDate": "$at", "endDate": "$$NOW", "unit": "day"}}
+pipeline = [{"$group": {"_id": {"$year": "$at"}, "days": {"$max": days}}}]
+with freeze_time("2020-01-11"):
+    for size in 1, 100:
+        docs = [{"at": datetime.datetime(2020, 1, 1)}] * size
+        assert aggpipe.aggregate(docs, pipeline).to_list() == [{"_id": 2020, "days": 10}]
+"""
+
+
+@pytest.mark.parametrize("imported", ["before", "during"])
+def test_dates_work_and_now_is_frozen_under_freezegun(imported):
+    assert subprocess.run([sys.executable, "-c", FROZEN, imported]).returncode == 0

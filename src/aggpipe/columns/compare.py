@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any, Final, TypeAlias
 
 import numpy as np
@@ -14,6 +14,7 @@ from aggpipe.columns.combine import tagged
 from aggpipe.columns.typed import EXACT_IN_DOUBLE, NULL, Dates, Numbers, Tagged, filled, mask_of
 from aggpipe.values.order import Order
 from aggpipe.values.types import NULLISH_TYPES
+from aggpipe.values.unfrozen import __dir__, datetime  # noqa: F401
 
 Relation: TypeAlias = Callable[[Any, Any], Any]
 

@@ -6,7 +6,6 @@ import sys
 import zlib
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from datetime import datetime
 from decimal import Decimal
 from itertools import count, repeat
 from typing import Any, Final
@@ -20,6 +19,7 @@ from aggpipe.columns.patched import patched
 from aggpipe.columns.typed import EXACT_IN_DOUBLE, Numbers, int_array
 from aggpipe.values.order import RANKS, Order
 from aggpipe.values.size import deep_size
+from aggpipe.values.unfrozen import __dir__, datetime  # noqa: F401
 
 UNKNOWN: Final = -1
 _FEW_ROWS: Final = 64

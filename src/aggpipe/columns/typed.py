@@ -5,7 +5,6 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from datetime import datetime
 from itertools import repeat
 from operator import itemgetter, sub
 from typing import Any, Final, Self
@@ -18,6 +17,7 @@ from aggpipe.lazy import lazy
 from aggpipe.values.dates import DAY, EPOCH, FIRST_MILLIS, LAST_MILLIS, SECOND
 from aggpipe.values.numbers import DOUBLE, INT, LONG
 from aggpipe.values.types import INT_MAX, INT_MIN, MISSING, NULLISH_TYPES, Missing, NoneType, Value
+from aggpipe.values.unfrozen import __dir__, datetime  # noqa: F401
 
 # A row's tag is its number width, or one of these. The tag of a sum or product is the largest.
 PRESENT, NULL, ABSENT = 0, 4, 5

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import datetime
 from functools import partial
 from itertools import islice
 from typing import Any, Final
@@ -20,6 +19,7 @@ from aggpipe.values.canonical import ATOM_TYPES, canonical
 from aggpipe.values.paths import top_names
 from aggpipe.values.size import how_many_fit, rough_size
 from aggpipe.values.types import Opaque, brief
+from aggpipe.values.unfrozen import __dir__, datetime  # noqa: F401
 
 _SAMPLE: Final = 4
 _STEP: Final = 64  # documents that are taken from a stream between looks at their size

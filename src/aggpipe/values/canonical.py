@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from datetime import datetime
 from decimal import Decimal
 from functools import reduce
 from itertools import accumulate, chain, pairwise
@@ -20,6 +19,7 @@ from aggpipe.errors import BAD_VALUE, OVERFLOW, AggregationError
 from aggpipe.values.dates import from_millis, to_millis
 from aggpipe.values.decimals import pack
 from aggpipe.values.types import LONG_MAX, LONG_MIN, TYPE_NAMES, Document, Opaque, Value, brief
+from aggpipe.values.unfrozen import __dir__, datetime  # noqa: F401
 
 MAX_DEPTH: Final = 200
 MAX_VALUES: Final = 50_000_000  # in one document, counting a shared part each time it appears

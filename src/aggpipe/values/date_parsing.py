@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from datetime import datetime
 from functools import lru_cache
 from typing import Final, NamedTuple
 
@@ -14,6 +13,7 @@ from aggpipe.values.date_phrases import read_phrases
 from aggpipe.values.date_reading import MONTHS, Reading, Unreadable, zone_offset
 from aggpipe.values.dates import MINUTE
 from aggpipe.values.types import brief
+from aggpipe.values.unfrozen import __dir__, datetime  # noqa: F401
 from aggpipe.values.zones import UTC, Zone
 
 # The forms that Python's own, much faster, parser reads as the server does.

@@ -5,13 +5,14 @@ The calendar functions use only arithmetic, so they serve an int and a numpy arr
 
 from __future__ import annotations
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, timedelta
 from typing import Any, Final, TypeAlias
 
 from bson import ObjectId, Timestamp
 from bson.datetime_ms import DatetimeMS
 
 from aggpipe.values.types import DATE_TYPES, Value, wrong_type
+from aggpipe.values.unfrozen import __dir__, datetime  # noqa: F401
 
 Whole: TypeAlias = Any  # an int, or an array of them
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from datetime import datetime
 from typing import Any, Final, TypeAlias
 
 from bson import Code, Decimal128, Int64, MaxKey, MinKey, ObjectId, Regex, Timestamp
@@ -22,6 +21,7 @@ from aggpipe.values.types import (
     binary_parts,
     known,
 )
+from aggpipe.values.unfrozen import __dir__, datetime  # noqa: F401
 
 Key: TypeAlias = tuple[Any, ...]
 

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import reprlib
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Any, Final, NoReturn, TypeAlias
 from uuid import UUID
 
@@ -15,6 +14,7 @@ from bson import Binary, Code, Decimal128, Int64, MaxKey, MinKey, ObjectId, Rege
 from bson.datetime_ms import DatetimeMS
 
 from aggpipe.errors import TYPE_MISMATCH, AggregationError
+from aggpipe.values.unfrozen import __dir__, datetime  # noqa: F401
 
 Value: TypeAlias = Any
 Document: TypeAlias = dict[str, Any]

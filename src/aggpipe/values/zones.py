@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 import zoneinfo
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import timedelta
 from functools import cache, lru_cache
 from typing import Final
 
 from aggpipe.errors import AggregationError, did_you_mean
 from aggpipe.values.dates import DAY, EPOCH, FIRST_MILLIS, HOUR, LAST_MILLIS, MINUTE, SECOND
 from aggpipe.values.types import brief
+from aggpipe.values.unfrozen import __dir__, datetime  # noqa: F401
 
 _OFFSET: Final = re.compile(r"([+-])([0-9]{2})(?::?([0-9]{2}))?")
 _ERA: Final = 146_097 * DAY  # the calendar repeats after 400 years

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from datetime import datetime
 from functools import lru_cache
 from typing import Any, Final
 
@@ -18,6 +17,7 @@ from aggpipe.values.date_format import TIME_SPECIFIERS, format_date
 from aggpipe.values.dates import DAY, EPOCH, Whole
 from aggpipe.values.numbers import LONG
 from aggpipe.values.types import NULLISH_TYPES, Value
+from aggpipe.values.unfrozen import __dir__, datetime  # noqa: F401
 from aggpipe.values.zones import UTC, Zone, zone_named
 
 _TABLE_DAYS: Final = 4096
