@@ -1,11 +1,13 @@
 """The memory guard and spilling."""
 
+import itertools
 import os
 import resource
 import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import tracemalloc
 from collections import deque
 from pathlib import Path
@@ -255,3 +257,45 @@ def test_any_mapping_can_be_spilled():
     pipeline = [{"$set": {"w": {"$toString": "$key"}}}, SORT]
     found = aggpipe.aggregate(docs, pipeline, memory_limit="100KB", allow_disk_use=True)
     assert [doc["v"] for doc in found] == [[{"n": n}] for n in reversed(range(COUNT))]
+
+
+def test_facet_keeps_none_of_its_input():
+    paging = {"total": [{"$count": "n"}], "page": [{"$skip": 5}, {"$limit": 1}, {"$unset": "text"}]}
+    found = run({"$facet": paging}, memory_limit="1MB").to_list()
+    assert found == [{"total": [{"n": COUNT}], "page": [{"_id": 5, "key": 5 * 7919 % COUNT}]}]
+    endless = ({} for _ in itertools.count())
+    assert aggpipe.aggregate(endless, [{"$facet": {"a": [{"$limit": 9}]}}]).next() == {
+        "a": [{}] * 9
+    }
+
+
+def test_a_failing_branch_ends_the_others():
+    threads, failing = (
+        threading.active_count(),
+        {"$set": {"q": {"$divide": [1, {"$subtract": ["$_id", 900]}]}}},
+    )
+    with pytest.raises(aggpipe.AggregationError, match=r"in \$facet 'b'.*_id 900"):
+        run({"$facet": {"a": [SORT], "b": [failing]}}).to_list()
+    assert threading.active_count() <= threads
+
+
+def test_a_spilled_sort_that_brings_large_documents_together():
+    sizes = (100_000 if n % 40 == 0 else 1 for n in range(12_000))
+    docs = ({"key": size, "text": f"{n:0{size}}"} for n, size in enumerate(sizes))
+    tracemalloc.start()
+    try:
+        deque(aggpipe.aggregate(docs, [SORT], memory_limit="8MB", allow_disk_use=True), maxlen=0)
+        assert tracemalloc.get_traced_memory()[1] < 12 << 20
+    finally:
+        tracemalloc.stop()
+
+
+def test_only_one_partition_of_a_window_must_fit():
+    seen = {"$push": "$n", "window": {"documents": ["unbounded", "current"]}}
+    window = {"partitionBy": {"$mod": ["$n", 40]}, "sortBy": {"n": 1}, "output": {"seen": seen}}
+    pipeline = [
+        {"$setWindowFields": window},
+        {"$group": {"_id": 0, "n": {"$sum": {"$size": "$seen"}}}},
+    ]
+    found = aggpipe.aggregate([{"n": n} for n in range(8000)], pipeline, memory_limit="4MB")
+    assert found.next()["n"] == 40 * sum(range(201))

@@ -32,7 +32,7 @@ COUNTER = {
     "finalize": "function (seen) { return [seen.number || 0, seen.string || 0] }",
     "lang": "js",
 }
-FUNCTIONS = ["function (a, b) { return [b, a] }", "function (a, b) { return a + b }"]
+FUNCTIONS = ["function (a, b) { return [b, a] }", "function (a, b) { return typeof a + typeof b }"]
 # A server's sliding deviation drifts by rounding, so `windows` compares it to a few places.
 FRAMED = [
     *(each for each in ACCUMULATORS if not next(iter(each)).startswith("$stdDev")),

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Final
+
+import numpy as np
 
 from aggpipe.accumulators.base import Aggregate, Groups, accumulator
 from aggpipe.accumulators.folding import Folding
@@ -11,14 +14,16 @@ from aggpipe.accumulators.over_arrays import declare_over_array
 from aggpipe.columns.arrays import Arrays
 from aggpipe.columns.base import Column, Rows
 from aggpipe.columns.combine import nullish
-from aggpipe.columns.keys import KeyTable, first_rows
-from aggpipe.columns.typed import Numbers
+from aggpipe.columns.keys import Interner
+from aggpipe.columns.ranks import run_starts, sorted_rows
 from aggpipe.expressions.operators.objects import document
 from aggpipe.expressions.operators.sets import distinct_values
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.values.order import BINARY, Order
 from aggpipe.values.types import MISSING, Document, Value, is_nullish
+
+_SIFTING_BYTES: Final = 100  # for each value, to find the distinct ones again
 
 
 class Push(Keeping):
@@ -39,7 +44,12 @@ class AddToSet(Push):
         self._order = order
 
     def sift(self, values: Column, groups: Groups) -> Rows:
-        return first_rows(KeyTable(2, self._order).ids([Numbers(groups.ids), values]), 0)
+        keys = [groups.ids, Interner(self._order).ids(values)]
+        rows = sorted_rows(keys)
+        return np.sort(rows[run_starts([key[rows] for key in keys])])
+
+    def nbytes(self) -> int:
+        return super().nbytes() + _SIFTING_BYTES * self._rows
 
 
 def _present(order: Order, values: list[Value]) -> list[Value]:

@@ -128,10 +128,14 @@ class Arrays(View):
 
     def raw(self) -> list[Value]:
         if self._repeats:
-            return pick(self._repeats[0].remember(type(self).raw), self._repeats[1])
+            return pick(self._repeats[0].assembled, self._repeats[1])
         if not self.clean:
             self.elements.types  # noqa: B018  (makes their top level canonical)
         return self._assemble(self.elements.raw())
+
+    @lazy
+    def assembled(self) -> list[Value]:
+        return self.raw()
 
     def exported(self, depth: int = 1) -> list[Value]:
         return self._assemble(self.elements.exported(depth + 1))

@@ -17,7 +17,7 @@ from aggpipe.columns.base import Array, Column, Constant, Mask, Rows
 from aggpipe.columns.coded import look_up, repetitive
 from aggpipe.columns.patched import patched
 from aggpipe.columns.typed import EXACT_IN_DOUBLE, Numbers, int_array
-from aggpipe.values.order import RANKS, Order
+from aggpipe.values.order import Order
 from aggpipe.values.size import deep_size
 from aggpipe.values.unfrozen import __dir__, datetime  # noqa: F401
 
@@ -35,7 +35,7 @@ def identities(column: Column, order: Order) -> Sequence[Hashable]:
     if types <= order.self_identifying:
         return column.values() if int in types or datetime in types else column.raw()
     if types == {ObjectId}:
-        return list(zip(repeat(RANKS[ObjectId]), [value.binary for value in column.raw()]))
+        return [value.binary for value in column.raw()]
     if (numbers := column.view(Numbers)) and not numbers.has_nan:
         return column.raw()
     return list(map(order.identity, column.values()))

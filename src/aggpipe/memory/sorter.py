@@ -13,7 +13,7 @@ from aggpipe.columns.combine import concatenate, tagged
 from aggpipe.columns.documents import Record
 from aggpipe.columns.sorting import SortKey
 from aggpipe.memory.budget import WORKING_ROOM, Reservation
-from aggpipe.memory.spill import Block, SpillFile, portable
+from aggpipe.memory.spill import Block, SpillFile, pickled, portable
 
 ROWS: Final = "rows"  # the field of a keyed batch that holds what is being sorted
 _WORK_BYTES: Final = 24  # for each row: the ranks and the permutation
@@ -41,6 +41,7 @@ class Sorter:
         self._file: SpillFile | None = None
         self._runs: list[list[Block]] = []
         self._block_rows = 1
+        self._block_bytes = max(reservation.budget.limit, WORKING_ROOM) * _BLOCK_SHARE
         # With a limit: the keys of a row that `limit` rows are known to come before or equal.
         self.cutoff: list[Column] | None = None
 
@@ -83,15 +84,25 @@ class Sorter:
         return whole.take(self._key.sorted_rows(keys_of(whole, self._key))[: self._limit])
 
     def _spill(self) -> None:
-        block_bytes = max(self._reservation.budget.limit, WORKING_ROOM) * _BLOCK_SHARE
-        self._block_rows = max(1, int(block_bytes * self._rows / max(1, self._nbytes)))
+        self._block_rows = max(1, int(self._block_bytes * self._rows / max(1, self._nbytes)))
         self._write_run([self._sorted(self._take_pending())])
         self._reservation.resize(0)
 
     def _write_run(self, batches: Iterator[Column] | list[Column]) -> None:
         file = self._file = self._file or SpillFile()
         blocks = (block for batch in batches for block in slices(batch, self._block_rows))
-        self._runs.append([file.write(portable(block)) for block in blocks])
+        self._runs.append([file.append(data) for block in blocks for data in self._pickles(block)])
+
+    def _pickles(self, block: Column) -> Iterator[bytes]:
+        """Sorting may bring large rows together, so a block may have to be cut further."""
+        data = pickled(portable(block))
+        if block.size == 1 or len(data) <= 2 * self._block_bytes:
+            yield data
+            return
+        rows = max(1, int(block.size * self._block_bytes / len(data)))
+        del data
+        for part in slices(block, rows):
+            yield from self._pickles(part)
 
     def finish(self, batch_rows: int) -> Iterator[Column]:
         """The keyed rows in order, in batches of at most that size."""

@@ -59,7 +59,10 @@ class SpillFile:
             self._file.close()
 
     def write(self, value: object) -> Block:
-        data = pickled(value)
+        return self.append(pickled(value))
+
+    def append(self, data: bytes) -> Block:
+        """Like `write`, for a value that is pickled already."""
         with _disk_errors():
             self._file.seek(self.nbytes)
             self._file.write(data)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain, islice
 
 from aggpipe.columns.base import Objects
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.scope import Scope
-from aggpipe.memory.buffer import Buffer
 from aggpipe.stages.base import EVERYTHING, Needs, Operator, Optimiser, Pipeline, Stage, needs_of
 from aggpipe.stages.chain import execute
 from aggpipe.stages.context import Batches, Context
+from aggpipe.stages.in_step import feed_in_step
 from aggpipe.stages.parser import parse_pipeline, stage
 from aggpipe.stages.server_only import ServerOnly
 from aggpipe.values.paths import check_name
@@ -21,7 +23,6 @@ from aggpipe.values.types import Document, Value, wrong_type
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Facet(Operator):
     branches: dict[str, Pipeline]
-    buffers_documents = True
 
     def pipelines(self) -> dict[str, Pipeline]:
         return self.branches
@@ -39,18 +40,22 @@ class Facet(Operator):
         )
 
     def run(self, batches: Batches, ctx: Context) -> Batches:
-        """Blocking. Holds the fields that its branches read, or spills them, and its one result."""
-        result: Document = {}
+        """Blocking. Holds what its branches hold, and its one result."""
+        result: Document = {name: [] for name in self.branches}
         with ctx.reserve() as held:
-            with Buffer(ctx.reserve(can_spill=True)) as inputs:
-                for batch in batches:
-                    inputs.add(batch)
-                for name, branch in self.branches.items():
-                    result[name] = []
-                    for batch in execute(branch, ctx.run, (batch for batch in inputs)):
-                        documents = batch.values()
-                        held.grow(batch.nbytes() if batch.borrowed else deep_size(documents))
-                        result[name] += documents
+
+            def collect(name: str, inputs: Batches) -> None:
+                for batch in execute(self.branches[name], ctx.run, inputs):
+                    documents = batch.values()
+                    held.grow(batch.nbytes() if batch.borrowed else deep_size(documents))
+                    result[name] += documents
+
+            first = list(islice(batches, 2))
+            if len(first) < 2:  # not worth any threads
+                for name in result:
+                    collect(name, (batch for batch in first))
+            else:
+                feed_in_step(chain(first, batches), [partial(collect, n) for n in result], ctx.run)
             yield Objects([result])
 
 

@@ -13,7 +13,13 @@ from aggpipe.columns.base import Column, Mask, slices
 from aggpipe.columns.combine import concatenate, missing_as_null
 from aggpipe.columns.ranks import ranks, run_starts
 from aggpipe.columns.sorting import SortField, SortKey
-from aggpipe.errors import FAILED_TO_PARSE, TYPE_MISMATCH, AggregationError, did_you_mean
+from aggpipe.errors import (
+    FAILED_TO_PARSE,
+    TYPE_MISMATCH,
+    AggregationError,
+    MemoryLimitError,
+    did_you_mean,
+)
 from aggpipe.expressions.nodes import Expression, Node, Variable
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
@@ -58,8 +64,20 @@ class SetWindowFields(Operator):
                 for part in ctx.compute(lambda rows: self._keyed(rows, ctx), batch):
                     sorter.add(part)
             for documents, is_first in self._whole_partitions(sorter, whole_key, ctx):
-                extended = self._extended(Partitions(documents, is_first, self.key, ctx))
-                yield from slices(extended, ctx.tuning.column_rows)
+                yield from self._computed(documents, is_first, ctx)
+
+    def _computed(self, documents: Column, is_first: Mask, ctx: Context) -> Batches:
+        """Partitions whose results do not fit together are computed apart."""
+        try:
+            extended = self._extended(Partitions(documents, is_first, self.key, ctx))
+        except MemoryLimitError:
+            if len(firsts := is_first.nonzero()[0]) == 1:
+                raise
+        else:
+            yield from slices(extended, ctx.tuning.column_rows)
+            return
+        for rows in np.split(np.arange(documents.size), [firsts[len(firsts) // 2]]):
+            yield from self._computed(documents.take(rows), is_first[rows], ctx)
 
     def _keyed(self, batch: Column, ctx: Context) -> Column:
         batch.prefetch(top_names(self.reads | (self.key.reads if self.key else frozenset())))

@@ -85,6 +85,8 @@ class Order:
         kind = type(value)
         if kind in self.self_identifying:
             return value  # type: ignore[no-any-return]
+        if kind is ObjectId:
+            return value.binary  # type: ignore[no-any-return]
         key = self.key(value)
         return key[1] if key[0] == _NUMBER and len(key) == 2 else key
 

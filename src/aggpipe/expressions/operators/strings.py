@@ -206,7 +206,9 @@ def index_by_code_points(value: Value, part: Value, *bounds: Value) -> int | Non
     """Where a substring first occurs, in code points, or -1."""
     if is_nullish(value):
         return None
-    return _find(text(value, 40093), text(part, 40094, "the substring"), bounds)
+    found = _find(text(value, 40093), text(part, 40094, "the substring"), bounds)
+    # Unlike in bytes, the server finds an empty string only before a character.
+    return -1 if value and not part and found >= search_bounds(bounds, len(value))[1] else found
 
 
 _REPLACE = Named(
