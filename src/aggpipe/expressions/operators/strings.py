@@ -193,16 +193,16 @@ def _find(whole: AnyStr, part: AnyStr, bounds: tuple[Value, ...]) -> int:
     return whole.find(part, *search_bounds(bounds, len(whole)))
 
 
-@function("$indexOfBytes", range(2, 5))
-def index_by_bytes(value: Value, part: Value, *bounds: Value) -> int | None:
+@function("$indexOfBytes", range(2, 5), stops_at_null=True)
+def index_by_bytes(value: Value, part: Value = None, *bounds: Value) -> int | None:
     """Where a substring first occurs, in UTF-8 bytes, or -1."""
     if is_nullish(value):
         return None
     return _find(utf8(text(value, 40091)), utf8(text(part, 40092, "the substring")), bounds)
 
 
-@function("$indexOfCP", range(2, 5))
-def index_by_code_points(value: Value, part: Value, *bounds: Value) -> int | None:
+@function("$indexOfCP", range(2, 5), stops_at_null=True)
+def index_by_code_points(value: Value, part: Value = None, *bounds: Value) -> int | None:
     """Where a substring first occurs, in code points, or -1."""
     if is_nullish(value):
         return None
