@@ -1,10 +1,11 @@
 """A cube query against the same pipeline over the visits, as the source grows, and over NATS.
 
-python -m benchmarks.cubes [--visits 1000000] [--uri REPLICA_SET | --memory] [--requests 1000]
+python -m benchmarks.cubes [--visits 1000000] [--server-visits 100000] [--uri URI | --memory]
 
-Each visit is a document. Without --uri or --memory it starts a replica set of its own. The service
-is measured only with a server, and needs nats-server. A query that is asked again only checks that
-nothing has changed; after a write it applies that, and reads the cells.
+Each visit is a document. It runs in memory, and then, unless given --memory, on a replica set and
+through the service, which needs nats-server. Without --uri it starts a replica set of its own.
+A query that is asked again only checks that nothing has changed. After a write, it applies that and
+reads the cells.
 """
 
 from __future__ import annotations
@@ -95,8 +96,7 @@ def check(rows: list[Any], groups: list[Any]) -> None:
     assert found == {key(group): (group["count"], group["duration"]) for group in groups}
 
 
-def measure(database: Any, visits: int) -> None:
-    """The direct pipeline is run by whoever holds the documents: the server, or aggpipe."""
+def measure(database: Any, visits: int, direct_rounds: int) -> None:
     chance, source, first = random.Random(1), database.visits, None
     print(f"{'visits':>10}{'build':>9}{'':>15}{'direct':>12}{'cube':>12}   times as fast")
     with OLAP(database) as olap:
@@ -118,7 +118,8 @@ def measure(database: Any, visits: int) -> None:
             check(ask(), direct())
             heading, times = f"{size:>10,}{build:>7.1f} s", []
             for name, before in ("asked again", int), ("after a write", write):
-                slow, quick = median_time(direct, 3, before), median_time(ask, ROUNDS, before)
+                slow = median_time(direct, direct_rounds, before)
+                quick = median_time(ask, ROUNDS, before)
                 figures = f"{slow * 1e3:>9.1f} ms{quick * 1e3:>9.2f} ms{slow / quick:>8.0f}"
                 print(f"{heading}{name:>15}{figures}")
                 heading = " " * len(heading)
@@ -162,17 +163,18 @@ def measure_service(database: Any, uri: str, requests: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--visits", type=int, default=1_000_000)
+    parser.add_argument("--visits", type=int, default=1_000_000, help="in memory")
+    parser.add_argument("--server-visits", type=int, default=100_000)
     parser.add_argument("--requests", type=int, default=1000, help="over NATS")
     add_server_options(parser)
     options = parser.parse_args()
-    print("In memory" if options.memory else "On a replica set")
-    if options.memory:
-        measure(aggpipe.Database(), options.visits)
-        return
-    with server_database(options.uri) as (database, uri):
-        measure(database, options.visits)
-        measure_service(database, uri, options.requests)
+    print("In memory, against aggpipe's own run of the direct pipeline")
+    measure(aggpipe.Database(), options.visits, direct_rounds=3)
+    if not options.memory:
+        print("\nOn a replica set, against the server's")
+        with server_database(options.uri) as (database, uri):
+            measure(database, options.server_visits, direct_rounds=1)
+            measure_service(database, uri, options.requests)
 
 
 if __name__ == "__main__":

@@ -40,7 +40,7 @@ PIPELINES = {
 def add_server_options(parser: argparse.ArgumentParser) -> None:
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--uri", help="a replica set, on which it makes and drops a database")
-    where.add_argument("--memory", action="store_true", help="use the in-memory database")
+    where.add_argument("--memory", action="store_true", help="use only the in-memory database")
 
 
 @contextmanager
