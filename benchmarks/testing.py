@@ -5,9 +5,11 @@ python -m benchmarks.testing [DOCUMENTS]
 
 from __future__ import annotations
 
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -21,18 +23,24 @@ FIRST_TARGET_MS, FRESH_TARGET_MS, GROWTH_TARGET = 100, 5, 1.5
 SMALL = 1_000
 ROUNDS = 300
 
-# Run in a new process, with pymongo loaded, as it is in any suite that uses it.
+# All that the first test of a suite waits for. Only pymongo is loaded before, as in any such suite.
 FIRST = """
 import time, pymongo
-started = time.perf_counter()
+marks = [time.perf_counter()]
+import numpy
+marks.append(time.perf_counter())
 from aggpipe.testing.backends import InMemory
-imported = time.perf_counter()
+marks.append(time.perf_counter())
 backend = InMemory()
 with backend.for_one_test():
-    assert backend.client()[backend.database_name()].list_collection_names() == []
-print((imported - started) * 1e3, (time.perf_counter() - imported) * 1e3)
+    things = backend.client()[backend.database_name()].things
+    things.insert_one({"_id": 1})
+    assert things.find().to_list() == [{"_id": 1}]
+marks.append(time.perf_counter())
+print(*((end - start) * 1e3 for start, end in zip(marks, marks[1:])))
 backend.close()
 """
+FIRST_STEPS = "importing numpy", "importing aggpipe", "starting, connecting, an insert and a find"
 
 OPERATIONS: dict[str, Callable[[Collection[Any], int], bool]] = {
     "find_one by _id": lambda c, n: c.find_one({"_id": n}) is not None,
@@ -51,10 +59,17 @@ def verdict(figure: float, target: float) -> str:
 
 
 def first_database() -> None:
-    runs = [subprocess.check_output([sys.executable, "-c", FIRST]).split() for _ in range(5)]
-    importing, starting = (statistics.median(map(float, column)) for column in zip(*runs))
-    print(f"first database: {starting:.1f} ms {verdict(starting, FIRST_TARGET_MS)}")
-    print(f"  after importing aggpipe and numpy, once for each process: {importing:.0f} ms")
+    """In new processes, with bytecode compiled beforehand, as an installation leaves it."""
+    with tempfile.TemporaryDirectory() as bytecode:
+        environment = os.environ | {"PYTHONPYCACHEPREFIX": bytecode, "PYTHONDONTWRITEBYTECODE": ""}
+        command = [sys.executable, "-c", FIRST]
+        _, *runs = (subprocess.check_output(command, env=environment).split() for _ in range(6))
+    steps = [statistics.median(map(float, column)) for column in zip(*runs)]
+    print(
+        f"first database, with imports: {sum(steps):.0f} ms {verdict(sum(steps), FIRST_TARGET_MS)}"
+    )
+    for name, milliseconds in zip(FIRST_STEPS, steps):
+        print(f"  {name}: {milliseconds:.0f} ms")
 
 
 def fresh_databases(backend: InMemory) -> None:

@@ -5,6 +5,7 @@ pytest loads this module in every run, so it imports nothing heavy until a fixtu
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
@@ -18,11 +19,6 @@ if TYPE_CHECKING:
     from aggpipe.testing.backends import Backend
 
 
-def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
-    """Keeps pytest from compiling all of aggpipe anew, as it does a plugin's own packages."""
-    getattr(pluginmanager.rewrite_hook, "_must_rewrite", set()).discard("aggpipe")
-
-
 def pytest_addoption(parser: pytest.Parser) -> None:
     """Adds `--aggpipe-uri`."""
     parser.getgroup("aggpipe").addoption(
@@ -34,7 +30,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.fixture(scope="session")
 def _aggpipe_backend(pytestconfig: pytest.Config) -> Iterator[Backend]:
-    from aggpipe.testing.backends import InMemory, Real
+    # pytest takes all of aggpipe for a plugin, and would compile it anew to rewrite its asserts.
+    rewriter = pytestconfig.pluginmanager.rewrite_hook
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "meta_path", [f for f in sys.meta_path if f is not rewriter])
+        from aggpipe.testing.backends import InMemory, Real
 
     uri = pytestconfig.getoption("aggpipe_uri")
     with closing(Real(uri) if uri else InMemory()) as backend:

@@ -26,6 +26,7 @@ from aggpipe.store.changes import DocumentChange
 from aggpipe.store.searching import Search
 
 NO_CASE = Collation("en", strength=2)
+NO_CHANGE = {"$unset": {"absent": ""}}
 
 
 @pytest.fixture
@@ -62,6 +63,13 @@ CALLS = [
     lambda c: list(c.find(projection={"_id": 0, "s": 1}).sort("s").collation(NO_CASE).limit(3)),
     lambda c: c.find().sort("_id", -1).skip(1).batch_size(2).hint("_id_").to_list(2),
     lambda c: (c.find_one(2, {"l": {"$slice": 1}}), c.find_one({"n": 7}), c.find_one()),
+    lambda c: (
+        c.find_one(1, []),
+        c.find_one(1, {}),
+        c.find_one_and_update({"_id": 1}, NO_CHANGE, []),
+    ),
+    lambda c: ((cursor := c.find()).close(), list(cursor)),
+    lambda c: [c.update_one({"_id": n}, NO_CHANGE).raw_result["updatedExisting"] for n in (1, 99)],
     lambda c: (c.count_documents({"l": 1}, skip=1, limit=2), c.estimated_document_count()),
     lambda c: (c.distinct("l"), c.distinct("s", {"s": "b"}, collation=NO_CASE)),
     lambda c: c.aggregate([{"$match": {"$expr": {"$eq": ["$n", "$$n"]}}}], let={"n": 2}).to_list(),
@@ -193,6 +201,8 @@ def test_a_failed_out_leaves_its_target(c):
     ("options", "query"),
     [
         ({}, {"_id": 7}),
+        ({"keys": ["on", "o.k"]}, {"on": True, "o.k": 7}),
+        ({"keys": ["on", "k"]}, {"on": True, "k": {"$in": ["7", "none"]}}),
         ({}, {"k": "7"}),
         ({}, {"k": {"$in": ["7", "none"]}}),
         ({"sparse": True}, {"k": "7"}),
@@ -201,8 +211,8 @@ def test_a_failed_out_leaves_its_target(c):
     ],
 )
 def test_a_unique_key_is_looked_up_without_a_scan(c, monkeypatch, options, query):
-    c.create_index("k", unique=True, **options)
-    c.insert_many({"_id": n, "k": str(n), "on": True} for n in range(100))
+    c.create_index(**{"keys": "k", "unique": True} | options)
+    c.insert_many({"_id": n, "k": str(n), "o": {"k": n}, "on": True} for n in range(100))
     sizes, matching_rows = [], FieldTest.matching_rows
 
     def noted(self, frame):
@@ -212,9 +222,7 @@ def test_a_unique_key_is_looked_up_without_a_scan(c, monkeypatch, options, query
     monkeypatch.setattr(FieldTest.__base__, "matching_rows", noted)
     assert c.update_one(query, {"$set": {"x": 1}}).modified_count == 1
     assert (c.find_one(query)["x"], c.count_documents(query)) == (1, 1)
-    assert (
-        Search(c.source, {}).aggregate([{"$match": query}]).next()["x"] == 1
-    )  # as the server does
+    assert Search(c.source, {}).aggregate([{"$match": query}]).next()["x"] == 1
     assert set(sizes) == {1}
 
 
@@ -252,3 +260,12 @@ def test_a_subscriber_hears_each_change_until_it_leaves(c):
         ({"_id": 1}, {"_id": 1, "a": 1}),
         "drop",
     ]
+
+
+def test_a_subscriber_that_leaves_during_a_write_hides_it_from_no_other(c):
+    c.insert_one({"_id": 1})
+    heard = []
+    leave = c.database.storage.subscribe(lambda change: leave())
+    c.database.storage.subscribe(heard.append)
+    c.insert_one({"_id": 2})
+    assert [change.new for change in heard] == [{"_id": 2}]

@@ -737,4 +737,35 @@ SCRIPTS["transactions"] = [
     COMMIT,
 ]
 
+MORE = {"getMore": "CURSOR", "collection": "c", "batchSize": 1}
+SCRIPTS["cursors_and_transactions"] = [
+    FIVE,
+    begin(insert({"_id": 5}, {"_id": 6}, {"_id": 7})),
+    inside(find({"_id": {"$gte": 5}}, batchSize=1)),
+    inside(ABORT),
+    MORE | {"$after": "s"},
+    begin(find({"_id": 0})),
+    inside(MORE),
+    begin(aggregate(cursor={"batchSize": 1})),
+    inside(COMMIT),
+    MORE | {"$after": "s"},
+    find(batchSize=1) | {"$after": "s"},
+    begin(find({"_id": 0})),
+    inside(MORE),
+]
+
+SCRIPTS["compound_look_ups"] = [
+    index({"t": 1, "p.k": 1}, unique=True),
+    index({"l.x": 1, "l.y": 1}, "same_array", unique=True, sparse=True),
+    *(index({"_id": 1}, background=way) for way in (True, False)),
+    insert(
+        {"_id": 0, "t": 1, "p": {"k": 1}, "l": [{"x": 1, "y": 2}, {"x": 3, "y": 4}]},
+        {"_id": 1, "t": [2, 3], "p": {"k": 1}},
+        {"_id": 2, "t": 1, "p": [{"k": 2}, {"k": [3, 4]}]},
+    ),
+    *(find({"t": t, "p.k": k}) for t, k in ((1, 1), (3, 1), (1, 4), (2, 2))),
+    find({"t": {"$in": [1, 2]}, "p.k": {"$in": [1, 3]}}, sort={"_id": 1}),
+    find({"l.x": 1, "l.y": 4}),
+]
+
 SCRIPTS = {name: list(commands) for name, commands in SCRIPTS.items()}

@@ -43,6 +43,28 @@ def test_it():
     assert "1 passed" in run_pytest(tmp_path, source)
 
 
+def test_the_first_use_is_lean_even_under_a_frozen_clock(tmp_path):
+    source = """
+import datetime, importlib.machinery, sys
+import freezegun, pytest
+
+pytest.register_assert_rewrite("aggpipe")  # as pytest does to an installed wheel
+
+@pytest.fixture(scope="session")
+def frozen():
+    with freezegun.freeze_time("2020-01-01"):
+        yield
+
+def test_it(frozen, aggpipe_db):
+    aggpipe_db.c.insert_one({"at": datetime.datetime.now()})
+    assert aggpipe_db.c.count_documents({"$expr": {"$eq": ["$at", "$$NOW"]}}) == 1
+    loader = sys.modules["aggpipe.store.table"].__loader__
+    assert type(loader) is importlib.machinery.SourceFileLoader
+    assert not {"aggpipe.mapreduce", "aggpipe.sources.files"} & sys.modules.keys()
+"""
+    assert "1 passed" in run_pytest(tmp_path, source)
+
+
 def test_each_test_starts_empty_under_xdist(tmp_path):
     assert "8 passed" in run_pytest(tmp_path, SUITE.format(count=8, name="app"), "-n", "2")
 

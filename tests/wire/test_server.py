@@ -11,6 +11,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from itertools import islice
 from pathlib import Path
@@ -19,8 +20,15 @@ import bson
 import pytest
 from freezegun import freeze_time
 from pymongo import CursorType, MongoClient, WriteConcern
-from pymongo.errors import ConnectionFailure, CursorNotFound, OperationFailure, WriteError
+from pymongo.errors import (
+    ConnectionFailure,
+    CursorNotFound,
+    ExecutionTimeout,
+    OperationFailure,
+    WriteError,
+)
 
+from aggpipe.store import transactions
 from aggpipe.testing import Server
 from aggpipe.testing.protocol import HEADER, OP_MSG
 from tests.conformance import judging
@@ -217,15 +225,54 @@ def test_ttl_indexes(db):
     assert db.c.distinct("_id") == [1, 3]
 
 
-def test_an_app_may_freeze_its_own_clock(db):
-    with freeze_time("2020-01-01"):
+def test_dates_follow_a_frozen_clock(db):
+    with freeze_time("2020-01-01") as clock:
         db.c.create_index("at", expireAfterSeconds=5)
         db.c.insert_one({"at": dt.datetime.now()})
-        db.c.update_one({}, {"$currentDate": {"seen": True, "stamp": {"$type": "timestamp"}}})
+        db.c.update_one({}, {"$currentDate": {"seen": True}})
+        db.client.admin.command("setParameter", ttlMonitorSleepSecs=0)
         found = db.c.find_one({"at": {"$lte": dt.datetime.now()}})
-    assert found["at"] == datetime(2020, 1, 1)
-    assert abs(found["stamp"].time - time.time()) < 600
-    assert abs(found["seen"].replace(tzinfo=UTC).timestamp() - time.time()) < 600
+        clock.tick(6)
+        assert db.c.count_documents({}) == 0
+    assert found["at"] == found["seen"] == datetime(2020, 1, 1)
+
+
+def test_timers_ignore_a_frozen_clock(db):
+    db.c.create_index("at", expireAfterSeconds=5)
+    with db.client.start_session() as session, session.start_transaction():
+        db.c.insert_one({"_id": 1, "at": datetime(2000, 1, 1)}, session=session)
+        with freeze_time("2020-01-01") as clock:
+            clock.tick(3600)
+            assert db.c.count_documents({}, session=session) == 1
+            with pytest.raises(ExecutionTimeout):
+                db.command("insert", "c", documents=[{"_id": 1}], maxTimeMS=20)
+    db.client.admin.command("setParameter", ttlMonitorSleepSecs=0)
+    assert db.c.count_documents({}) == 0
+
+
+def test_an_abandoned_transaction_ends(db, monkeypatch):
+    monkeypatch.setattr(transactions, "LIFETIME_SECONDS", 0.2)
+    session = db.client.start_session()
+    session.start_transaction()
+    db.c.insert_one({"_id": 0})
+    with suppress(OperationFailure):  # on a slow machine it has ended already
+        db.c.insert_one({"_id": 1, "by": "transaction"}, session=session)
+    db.c.insert_one({"_id": 1})
+    with pytest.raises(OperationFailure) as caught:
+        session.commit_transaction()
+    assert (caught.value.code, db.c.find_one(1)) == (251, {"_id": 1})
+
+
+def test_a_transaction_reads_past_an_index_that_was_rebuilt(db):
+    db.c.create_index("a", name="key", unique=True)
+    db.c.insert_one({"_id": 1, "a": 7, "b": 0})
+    with db.client.start_session() as session, session.start_transaction():
+        db.other.find_one(session=session)
+        db.c.update_one({}, {"$set": {"b": 1}})
+        db.c.drop_index("key")
+        db.c.create_index("b", name="key", unique=True)
+        db.c.update_one({}, {"$set": {"b": 7}})
+        assert db.c.find_one({"a": 7}, session=session) == {"_id": 1, "a": 7, "b": 0}
 
 
 def test_databases(db):

@@ -57,6 +57,7 @@ class Side:
     def run(self, command):
         """The reply. "$in" names a session, and "$begin" starts a transaction in it.
 
+        "$after" names a session in which the command runs outside any transaction.
         "DB." stands for the database in a namespace, and "CURSOR" for the last cursor's id.
         """
         while (reply := self._attempt(command)).get("code") in BUSY and "$begin" in command:
@@ -66,14 +67,15 @@ class Side:
     def _attempt(self, command):
         text = corpus.dumps(command).replace('"DB.', f'"{self.database.name}.')
         command = corpus.loads(text.replace('"CURSOR"', corpus.dumps(self.cursor)))
-        name = command.pop("$in", None) or command.get("$begin")
+        inside = command.pop("$in", None) or command.get("$begin")
+        name = command.pop("$after", inside)
         if name not in self.sessions:
             self.sessions[name] = [self.client.start_session(causal_consistency=False), 0]
         if command.pop("$begin", None):
             self.sessions[name][1] += 1
             command["startTransaction"] = True
         session, number = self.sessions[name]
-        if name:
+        if inside:
             command |= {"txnNumber": corpus.Int64(number), "autocommit": False}
         return self._tidied(self._send(command, session))
 

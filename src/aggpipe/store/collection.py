@@ -92,7 +92,8 @@ def _new_id(outcome: Outcome) -> Value:
 def _updated(statement: Modify) -> UpdateResult:
     outcome = _done(statement)
     reply = {"n": outcome.matched + outcome.upserted, "nModified": outcome.modified}
-    return UpdateResult(reply | ({"upserted": _new_id(outcome)} if outcome.upserted else {}), True)
+    reply |= {"upserted": _new_id(outcome)} if outcome.upserted else {}
+    return UpdateResult(reply | {"ok": 1.0, "updatedExisting": bool(outcome.matched)}, True)
 
 
 class Collection:

@@ -28,7 +28,7 @@ def key_document(keys: Keys, direction: Any = None) -> Document:
 def projection_document(projection: Projection | None) -> Document | None:
     """A projection, or a list of the fields to keep, as a canonical document."""
     if projection is not None and not isinstance(projection, Mapping):
-        projection = dict.fromkeys(projection or ["_id"], 1)
+        projection = dict.fromkeys(projection, 1)
     return canonical(projection)  # type: ignore[no-any-return]
 
 
@@ -40,6 +40,7 @@ class FindCursor(Iterator[Document]):
         self._run = run
         self._options: dict[str, Any] = {"sort": {}, "skip": 0, "limit": 0}
         self._cursor: Cursor | None = None
+        self._closed = False
 
     def _set(self, option: str, argument: Any) -> Self:
         if self._cursor is not None:
@@ -72,6 +73,8 @@ class FindCursor(Iterator[Document]):
         return self
 
     def __next__(self) -> Document:
+        if self._closed:
+            raise StopIteration
         if self._cursor is None:
             self._cursor = self._run(**self._options)
         return next(self._cursor)
@@ -84,6 +87,7 @@ class FindCursor(Iterator[Document]):
 
     def close(self) -> None:
         """Ends the search."""
+        self._closed = True
         if self._cursor is not None:
             self._cursor.close()
 

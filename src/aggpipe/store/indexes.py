@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Mapping, MutableMapping, Sequence
 from copy import copy
 from itertools import product
+from math import prod
 from typing import Final
 
 import numpy as np
@@ -76,9 +77,7 @@ class Index:
         if list(self.key) == ["_id"] and self.key["_id"] not in (1, "hashed"):
             raise AggregationError(BAD_VALUE, "an index on _id alone must be {_id: 1}")
         self.is_id = self.key == {"_id": 1}
-        if self.is_id and (
-            extra := options.keys() - {"key", "name", "v", "collation", "background"}
-        ):
+        if self.is_id and (extra := options.keys() - {"key", "name", "v", "collation"}):
             raise AggregationError(197, f"the index on _id cannot have the option {min(extra)!r}")
         self.unique = self.is_id or is_true(options.get("unique"))
         if self.unique and "hashed" in self.key.values():
@@ -190,9 +189,9 @@ class Index:
         if any(as_position(name) is not None for path in self.paths for name in path):
             return None
         combinations = [choices[name] for name in self.key]
-        if len(combinations) > 1 and any(len(values) > 1 for values in combinations):
+        if prod(map(len, combinations)) > _MAX_LOOKUPS:
             return None
-        if len(self.paths) > 1 and any(len(path) > 1 for path in self.paths):
+        if len({path[0] for path in self.paths}) < len(self.paths):
             return None  # the fields may match in different elements of one array
         rows = (self.rows.get(self._identity(values)) for values in product(*combinations))
         return sorted({row for row in rows if row is not None})

@@ -201,7 +201,7 @@ class Table:
             for key in entries:
                 index.rows[key] = row
         self._store(row, new)
-        for listener in self.listeners:
+        for listener in tuple(self.listeners):  # one may leave meanwhile
             listener(DocumentChange(self.database, self.name, row, old, new))
 
     def _claim(self, claims: list[Hashable]) -> None:

@@ -7,6 +7,7 @@ the differences: its own writes, and the old versions of what others have change
 from __future__ import annotations
 
 import math
+import sys
 import threading
 import time
 from collections import ChainMap, defaultdict
@@ -34,10 +35,15 @@ LIFETIME_SECONDS = 60.0
 _deadline: Final = ContextVar("deadline", default=math.inf)
 
 
+def steady_seconds() -> float:
+    """The clock of timeouts. An app's tests may freeze or move `time.monotonic`, but not this."""
+    return time.monotonic() if sys.platform == "win32" else time.clock_gettime(time.CLOCK_MONOTONIC)
+
+
 @contextmanager
 def waiting_at_most(seconds: float) -> Iterator[None]:
     """Limits how long this thread's writes wait for transactions to end."""
-    token = _deadline.set(time.monotonic() + seconds)
+    token = _deadline.set(steady_seconds() + seconds)
     try:
         yield
     finally:
@@ -108,9 +114,8 @@ class Draft(Table):
         moves = self.base.moves(change.old, change.new)
         self._overtaken.update([change.row], *map(keys_of, moves))
         for index, old, new in moves:
-            if index.name in self.indexes:
-                keys = self.indexes[index.name].rows
-                assert isinstance(keys, _Keys)
+            keys = self.indexes.get(index.name, index).rows
+            if isinstance(keys, _Keys) and keys.maps[1] is index.rows:  # not one built since
                 for key in old.keys() ^ new.keys():
                     keys.maps[0].setdefault(key, change.row if key in old else None)
 
@@ -131,7 +136,7 @@ class Transaction:
     def __init__(self, instance: Instance) -> None:
         self.state: Literal["open", "committed", "aborted"] = "open"
         self._instance, self._ended = instance, threading.Condition(instance.lock)
-        self._expires = time.monotonic() + LIFETIME_SECONDS
+        self._expires = steady_seconds() + LIFETIME_SECONDS
         self._drafts: dict[Table, Draft] = {}
         self._earlier: dict[tuple[str, str], Table | None] = {}  # what a name stood for
         self.created: dict[tuple[str, str], Table] = {}
@@ -173,17 +178,17 @@ class Transaction:
         self.created[storage.name, name] = table
 
     def is_open(self) -> bool:
-        if time.monotonic() >= self._expires:
+        if steady_seconds() >= self._expires:
             self.abort()
         return self.state == "open"
 
     def outlast(self) -> None:
         """Waits for it to end. The lock must be held, and is let go meanwhile."""
         while self.is_open():
-            if time.monotonic() >= _deadline.get():
+            if steady_seconds() >= _deadline.get():
                 reason = "the operation exceeded its time limit, waiting for a transaction to end"
                 raise AggregationError(TIME_LIMIT_EXCEEDED, reason)
-            self._ended.wait(min(self._expires, _deadline.get()) - time.monotonic())
+            self._ended.wait(min(self._expires, _deadline.get()) - steady_seconds())
 
     def abort(self) -> None:
         """Does nothing to one that has ended."""

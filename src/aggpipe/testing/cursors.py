@@ -12,14 +12,14 @@ from bson.raw_bson import RawBSONDocument
 
 from aggpipe.errors import AggregationError
 from aggpipe.store.errors import TOO_LARGE
+from aggpipe.store.transactions import Transaction
 from aggpipe.values.encoding import MAX_DOCUMENT_BYTES, to_bson
 from aggpipe.values.types import LONG_MAX, Document
 
 FIRST_BATCH: Final = 101
 _ELEMENT_BYTES: Final = 10  # a type, and a position as text
-_numbers: Final = count(
-    1
-)  # shared, so that a cursor from before a reset is never taken for another
+# Shared, so that a cursor from before a reset is never taken for another.
+_numbers: Final = count(1)
 
 
 def encoded(document: Document) -> RawBSONDocument:
@@ -33,8 +33,10 @@ def encoded(document: Document) -> RawBSONDocument:
 class _Results:
     """It reads one document ahead, to know when it has ended."""
 
-    def __init__(self, documents: Iterable[Document], namespace: str) -> None:
-        self.namespace, self.lock = namespace, threading.Lock()
+    def __init__(
+        self, documents: Iterable[Document], namespace: str, transaction: Transaction | None
+    ) -> None:
+        self.namespace, self.transaction, self.lock = namespace, transaction, threading.Lock()
         self._documents = map(encoded, documents)
         self._next: RawBSONDocument | None = None
         self.has_ended = False
@@ -63,21 +65,36 @@ class Cursors:
         self._open: dict[int, _Results] = {}
 
     def first(
-        self, documents: Iterable[Document], namespace: str, most: int, only: bool = False
+        self,
+        documents: Iterable[Document],
+        namespace: str,
+        transaction: Transaction | None,
+        most: int,
+        only: bool = False,
     ) -> Document:
         """The reply with a first batch. Unless it is the `only` one, the rest is kept."""
-        results, number = _Results(documents, namespace), 0
+        results, number = _Results(documents, namespace, transaction), 0
         batch = results.take(most)
         if not (only or results.has_ended):
             self._open[number := next(_numbers)] = results
         return {"cursor": {"firstBatch": batch, "id": Int64(number), "ns": namespace}}
 
-    def more(self, number: int, namespace: str, most: int) -> Document:
+    def more(
+        self, number: int, namespace: str, transaction: Transaction | None, most: int
+    ) -> Document:
         """The reply with a later batch. If `most` is 0, that is as large as a reply may be."""
         if (results := self._open.get(number)) is None:
             raise AggregationError(43, f"cursor id {number} not found")
         if namespace != results.namespace:
             raise AggregationError(13, f"the cursor belongs to {results.namespace}")
+        if transaction is not results.transaction:
+            code = 50739 if results.transaction is None else 50741 if transaction else 50740
+            where = (
+                "in the transaction that opened it"
+                if results.transaction
+                else "outside transactions"
+            )
+            raise AggregationError(code, f"cursor id {number} can only be read {where}")
         with results.lock:
             try:
                 batch = results.take(most or LONG_MAX)

@@ -49,7 +49,8 @@ class Request:
         """The reply of a command that has the option `cursor`."""
         options = Options(self.options.document("cursor"), "'cursor'", (), ["batchSize"])
         most = count_in(options, "batchSize", FIRST_BATCH)
-        return self.state.cursors.first(documents, f"{self.options['$db']}.{name}", most)
+        namespace = f"{self.options['$db']}.{name}"
+        return self.state.cursors.first(documents, namespace, self.transaction, most)
 
 
 Handler: TypeAlias = Callable[[Request], Document]

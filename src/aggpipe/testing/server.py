@@ -7,7 +7,6 @@ import logging
 import os
 import shutil
 import socket
-import sys
 import tempfile
 import threading
 import time
@@ -33,12 +32,6 @@ def _socket_folder() -> str | None:
     return tempfile.mkdtemp(prefix="aggpipe-", dir=usual if is_short else "/tmp")
 
 
-def _keep_real_time() -> None:
-    """freezegun would put its own class in the place of `datetime` inside the engine."""
-    if freezegun := sys.modules.get("freezegun"):
-        freezegun.configure(extend_ignore_list=["aggpipe."])
-
-
 class Server:
     """An empty MongoDB 8.0 for tests, in this process. It serves from creation until `close`.
 
@@ -46,7 +39,6 @@ class Server:
     """
 
     def __init__(self) -> None:
-        _keep_real_time()
         self._state, self._owner = State(), os.getpid()
         self._connections: set[socket.socket] = set()
         self._lock, self._closed = threading.Lock(), False
@@ -74,7 +66,6 @@ class Server:
 
     def reset(self) -> None:
         """Forgets every database, cursor and transaction. Clients stay connected."""
-        _keep_real_time()
         old, self._state = self._state, State()
         old.sessions.end_all()
 

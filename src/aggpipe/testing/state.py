@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import time
 from typing import Final
 
 from aggpipe.store.expiry import delete_expired
 from aggpipe.store.storage import Instance
+from aggpipe.store.transactions import steady_seconds
 from aggpipe.testing.cursors import Cursors
 from aggpipe.testing.sessions import Sessions
 
@@ -19,10 +19,10 @@ class State:
     def __init__(self) -> None:
         self.instance = Instance()
         self.cursors, self.sessions = Cursors(), Sessions(self.instance)
-        self.expiry_seconds, self._expired_at = EXPIRY_SECONDS, time.monotonic()
+        self.expiry_seconds, self._expired_at = EXPIRY_SECONDS, steady_seconds()
 
     def expire(self) -> None:
         """Applies TTL indexes, if that is due."""
-        if time.monotonic() - self._expired_at >= self.expiry_seconds:
-            self._expired_at = time.monotonic()
+        if steady_seconds() - self._expired_at >= self.expiry_seconds:
+            self._expired_at = steady_seconds()
             delete_expired(self.instance)

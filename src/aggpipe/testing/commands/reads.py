@@ -13,8 +13,6 @@ from aggpipe.errors import (
     TYPE_MISMATCH,
     AggregationError,
 )
-from aggpipe.mapreduce import map_reduce
-from aggpipe.mapreduce.output import Destination
 from aggpipe.sources.iterables import nothing_in
 from aggpipe.stages.parser import STAGES, stage_name
 from aggpipe.store.collection import run_pipeline
@@ -61,6 +59,7 @@ def find(request: Request) -> Document:
     return request.state.cursors.first(
         found,
         f"{options['$db']}.{request.subject}",
+        request.transaction,
         count_in(options, "batchSize", FIRST_BATCH),
         only=options.flag("singleBatch"),
     )
@@ -103,6 +102,10 @@ def aggregate(request: Request) -> Document:
 )
 def map_reduce_collection(request: Request) -> Document:
     """Runs a map-reduce job, and gives its results or says where they went."""
+    # These bring in files and servers as sources, which would slow the start of every suite.
+    from aggpipe.mapreduce import map_reduce
+    from aggpipe.mapreduce.output import Destination
+
     options = request.options
     given = {
         name: options[name] for name in ("map", "reduce", "out", *_OF_A_JOB) if name in options
@@ -141,7 +144,8 @@ def get_more(request: Request) -> Document:
     if type(request.subject) is not Int64:
         raise wrong_type(TYPE_MISMATCH, "a long", request.subject, "a cursor's id")
     namespace = f"{options['$db']}.{options.text('collection')}"
-    return request.state.cursors.more(request.subject, namespace, count_in(options, "batchSize"))
+    most = count_in(options, "batchSize")
+    return request.state.cursors.more(request.subject, namespace, request.transaction, most)
 
 
 @command("killCursors", required=["cursors"], in_transactions=True)
