@@ -31,7 +31,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.fixture(scope="session")
 def _aggpipe_backend(pytestconfig: pytest.Config) -> Iterator[Backend]:
     # pytest takes all of aggpipe for a plugin, and would compile it anew to rewrite its asserts.
-    rewriter = pytestconfig.pluginmanager.rewrite_hook
+    rewriter: object = pytestconfig.pluginmanager.rewrite_hook
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sys, "meta_path", [f for f in sys.meta_path if f is not rewriter])
         from aggpipe.testing.backends import InMemory, Real

@@ -147,6 +147,8 @@ def test_bad_input_is_refused_and_changes_nothing(c):
         lambda: c.insert_one(loop),
         lambda: c.insert_one({1: 2}),
         lambda: c.insert_many([{"_id": 2}, 3]),
+        lambda: c.insert_many([{"_id": 2}, {"a": object()}]),
+        lambda: c.insert_many([{"_id": 2}, {"a": 2**64}], ordered=False),
         lambda: c.update_one({}, {"a": 1}),
         lambda: c.update_one({}, {"$set": {"a": {1, 2}}}),
         lambda: c.replace_one({}, {"$set": {"a": 1}}),

@@ -15,13 +15,12 @@ class CappedTable(Table):
     def emptied(self) -> Table:
         raise AggregationError(17152, f"cannot replace the capped collection {self.namespace}")
 
-    def insert(self, document: Document, validate: bool = True) -> Document:
-        stored = super().insert(document, validate)
+    def add(self, document: Document, validate: bool) -> None:
+        super().add(document, validate)
         assert self.settings.cap is not None
         most_bytes, most_documents = self.settings.cap
         while len(self) > 1 and (self._nbytes > most_bytes or len(self) > most_documents):
             self.delete(next(iter(self.chunks[min(self.chunks)].documents)))
-        return stored
 
     def _store(self, row: int, document: Document | None) -> None:
         chunk = self.chunks.get(row // CHUNK_ROWS)

@@ -106,6 +106,12 @@ def stamped(document: Document) -> Document:
     return document | {name: next_timestamp() for name in empty} if empty else document
 
 
+def prepared(document: Document) -> Document:
+    """A canonical document as an insert stores it, in whatever table."""
+    document, data = storable(document)
+    return stamped(document) if _NO_TIME_BYTES in data else document
+
+
 class Table:
     """Documents by row number, in order of insertion. They are replaced, never changed.
 
@@ -157,13 +163,14 @@ class Table:
 
     def insert(self, document: Document, validate: bool = True) -> Document:
         """Stores a canonical document, which becomes the table's own, and returns it as stored."""
-        document, data = storable(document)
-        if _NO_TIME_BYTES in data:
-            document = stamped(document)
+        self.add(document := prepared(document), validate)
+        return document
+
+    def add(self, document: Document, validate: bool) -> None:
+        """The same for one that is `prepared`."""
         if validate:
             self.settings.validate(None, document)
         self._write(next(self.row_numbers), None, document)
-        return document
 
     def replace(self, row: int, document: Document, validate: bool = True) -> bool:
         """Says whether anything changed. The document must have an `_id` equal to the old one."""

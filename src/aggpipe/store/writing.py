@@ -19,7 +19,7 @@ from aggpipe.store.errors import (
 )
 from aggpipe.store.searching import Search
 from aggpipe.store.storage import Stored
-from aggpipe.store.table import Blocked, patiently, stamped
+from aggpipe.store.table import Blocked, patiently, prepared, stamped
 from aggpipe.updates.forms import is_replacement, parse_update
 from aggpipe.updates.operators import FEATURE_NOT_ALLOWED, clause_names
 from aggpipe.values.types import Document, Value
@@ -147,25 +147,38 @@ def perform_all(statements: Iterable[Statement], ordered: bool) -> Iterator[Outc
             return
 
 
+def _prepared_or_refusal(document: Document) -> Document | WriteError:
+    try:
+        return prepared(document)
+    except WriteError as error:
+        return error
+
+
 def insert_all(
     collection: Stored, documents: Iterable[Document], ordered: bool
 ) -> tuple[list[Value], dict[int, AggregationError]]:
-    """`perform_all` for inserts alone, and faster: the `_id` of each, and errors by position."""
-    storage, ids = collection.storage, []
+    """`perform_all` for inserts alone, and faster: the `_id` of each, and errors by position.
+
+    If a document cannot be encoded, none is stored, since a driver would have sent none.
+    """
+    storage, ids, ready = collection.storage, [], list(map(_prepared_or_refusal, documents))
     failures: dict[int, AggregationError] = {}
     with storage.lock:
         table = None
-        for position, document in enumerate(documents):
+        for position, document in enumerate(ready):
             try:
                 table = storage.for_writing(collection.name) if table is None else table
-                ids.append(table.insert(document, collection.validate)["_id"])
+                if isinstance(document, WriteError):
+                    raise document
+                table.add(document, collection.validate)
+                ids.append(document["_id"])
             except Blocked:
-                outcome = perform(Insert(collection, document))
-                table = None  # it may have been dropped during the wait
-                if outcome.error:
-                    failures[position] = outcome.error
+                assert not isinstance(document, WriteError)
+                table = None  # it may be dropped during the wait
+                if refusal := perform(Insert(collection, document)).error:
+                    failures[position] = refusal
                 else:
-                    ids.append((outcome.new or {})["_id"])
+                    ids.append(document["_id"])
             except WriteError as error:
                 failures[position] = error
             if failures and (ordered or storage.in_transaction):
