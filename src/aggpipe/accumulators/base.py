@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
 from typing import Any, Final, TypeAlias
 
 import numpy as np
@@ -12,9 +11,9 @@ import numpy as np
 from aggpipe.columns.base import Array, Column, Rows
 from aggpipe.columns.coded import distinct
 from aggpipe.errors import AggregationError, did_you_mean
-from aggpipe.expressions.declare import summary_of
 from aggpipe.expressions.env import Env
 from aggpipe.expressions.nodes import Expression, Node
+from aggpipe.expressions.registry import Registry
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
 from aggpipe.values.order import Order
@@ -108,25 +107,8 @@ class Aggregate(Node):
 
 AggregateParser: TypeAlias = Callable[[Value, Scope], Aggregate]
 
-
-@dataclass(frozen=True)
-class Declaration:
-    name: str
-    parse: AggregateParser
-    summary: str
-
-
-ACCUMULATORS: Final[dict[str, Declaration]] = {}
-
-
-def accumulator(name: str, summary: str = "") -> Callable[[AggregateParser], AggregateParser]:
-    """Declares an accumulator by the function that parses it."""
-
-    def declare(parse: AggregateParser) -> AggregateParser:
-        ACCUMULATORS[name] = Declaration(name, parse, summary or summary_of(parse))
-        return parse
-
-    return declare
+ACCUMULATORS: Final = Registry[AggregateParser]()
+accumulator = ACCUMULATORS.declare
 
 
 def parse_aggregate(name: str, spec: Value, scope: Scope) -> Aggregate:

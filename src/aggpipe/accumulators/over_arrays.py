@@ -7,7 +7,8 @@ from collections.abc import Callable
 from aggpipe.accumulators.base import Accumulator, Groups
 from aggpipe.columns.arrays import MAX_MEAN_LENGTH, Arrays
 from aggpipe.columns.base import Column, Constant
-from aggpipe.expressions.declare import ANY_NUMBER, function, summary_of
+from aggpipe.expressions.declare import ANY_NUMBER, function
+from aggpipe.expressions.registry import summary_of
 from aggpipe.values.order import Order
 from aggpipe.values.types import Value
 
@@ -16,6 +17,7 @@ def declare_over_array(
     name: str,
     reduce: Callable[[Order, list[Value]], Value],
     make: Callable[[Order], Accumulator] | None = None,
+    **traits: bool,
 ) -> None:
     """`reduce` is the reference. With `make`, a batch's arrays are accumulated as groups."""
 
@@ -30,7 +32,14 @@ def declare_over_array(
         state.update(arrays.elements, Groups(arrays.owners, arrays.size))
         return state.finish(arrays.size)
 
-    @function(name, ANY_NUMBER, summary=summary_of(reduce), collated=True, kernel=make and kernel)
+    @function(
+        name,
+        ANY_NUMBER,
+        summary=summary_of(reduce),
+        collated=True,
+        kernel=make and kernel,
+        **traits,
+    )
     def body(order: Order, *values: Value) -> Value:
         one_array = len(values) == 1 and type(values[0]) is list
         return reduce(order, values[0] if one_array else list(values))

@@ -181,8 +181,12 @@ def largest(order: Order, values: list[Value]) -> Value:
     return max(_present(values), key=order.key, default=None)
 
 
-declare_over_array("$min", smallest, lambda order: PickOne(_extreme(order, largest=False)))
-declare_over_array("$max", largest, lambda order: PickOne(_extreme(order, largest=True)))
+declare_over_array(
+    "$min", smallest, lambda order: PickOne(_extreme(order, largest=False)), constants_last=True
+)
+declare_over_array(
+    "$max", largest, lambda order: PickOne(_extreme(order, largest=True)), constants_last=True
+)
 
 
 def _picking(

@@ -10,6 +10,7 @@ from aggpipe.errors import AggregationError
 from aggpipe.expressions.calls import Body, Call, Traits
 from aggpipe.expressions.nodes import Expression, Literal
 from aggpipe.expressions.parser import OPERATORS, Operator, Parser, parse_expression
+from aggpipe.expressions.registry import summary_of
 from aggpipe.expressions.scope import Scope
 from aggpipe.values.specs import Options
 from aggpipe.values.types import Value, is_nullish
@@ -65,10 +66,6 @@ def positional(spec: Value, scope: Scope, arity: int | range) -> list[Expression
             28667, f"takes {arity[0]} to {arity[-1]} arguments, not {len(specs)}"
         )
     return arguments
-
-
-def summary_of(declared: object) -> str:
-    return " ".join((declared.__doc__ or "").split("\n\n")[0].split())
 
 
 def syntax(name: str, *, vectorised: bool = False, summary: str = "") -> Callable[[Parser], Parser]:

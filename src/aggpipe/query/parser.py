@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Final, Generic, TypeAlias, TypeVar
+from typing import Final, TypeAlias, TypeVar
 
 from bson import Regex
 
 from aggpipe.errors import BAD_VALUE, NOT_SUPPORTED, AggregationError, did_you_mean
-from aggpipe.expressions.declare import summary_of
+from aggpipe.expressions.registry import Declaration, Registry
 from aggpipe.expressions.scope import Scope
 from aggpipe.query.predicates import Condition, FieldTest, Predicate, all_of
 from aggpipe.values.canonical import MAX_DEPTH
@@ -42,39 +42,14 @@ class Subject:
         return FieldTest(self.path, closed)
 
 
-@dataclass(frozen=True)
-class QueryOperator(Generic[P]):
-    name: str
-    parse: P
-    summary: str
-
-
+# Either returns None for a condition that is always true.
 FieldParser: TypeAlias = Callable[[Value, Subject], Predicate | None]
 TopParser: TypeAlias = Callable[[Value, Scope], Predicate | None]
 
-FIELD_OPERATORS: Final[dict[str, QueryOperator[FieldParser]]] = {}
-TOP_OPERATORS: Final[dict[str, QueryOperator[TopParser]]] = {}
+FIELD_OPERATORS: Final = Registry[FieldParser]()  # on a field, as in `{field: {$gt: 1}}`
+TOP_OPERATORS: Final = Registry[TopParser]()  # on the whole document, such as `$or`
+field_operator, top_operator = FIELD_OPERATORS.declare, TOP_OPERATORS.declare
 _DBREF_FIELDS: Final = ("$ref", "$id", "$db")
-
-
-def field_operator(name: str, summary: str = "") -> Callable[[FieldParser], FieldParser]:
-    """Declares an operator on a field, as in `{field: {$gt: 1}}`. None means always true."""
-
-    def declare(parse: FieldParser) -> FieldParser:
-        FIELD_OPERATORS[name] = QueryOperator(name, parse, summary or summary_of(parse))
-        return parse
-
-    return declare
-
-
-def top_operator(name: str, summary: str = "") -> Callable[[TopParser], TopParser]:
-    """Declares an operator on the whole document, such as `$or`. None means always true."""
-
-    def declare(parse: TopParser) -> TopParser:
-        TOP_OPERATORS[name] = QueryOperator(name, parse, summary or summary_of(parse))
-        return parse
-
-    return declare
 
 
 def parse_query(spec: Document, scope: Scope) -> Predicate:
@@ -106,7 +81,7 @@ def queries_of(name: str, value: Value) -> list[Document]:
     return value
 
 
-def _declared(operators: dict[str, QueryOperator[P]], name: str) -> QueryOperator[P]:
+def _declared(operators: Registry[P], name: str) -> Declaration[P]:
     if name not in operators:
         hint = did_you_mean(name, operators)
         raise AggregationError(BAD_VALUE, f"unknown query operator {brief(name)}{hint}")

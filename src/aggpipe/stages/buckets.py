@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise
 from typing import Final, NamedTuple
 
-from aggpipe.accumulators.base import Aggregate
 from aggpipe.columns.base import Column, Constant, Objects
 from aggpipe.columns.combine import concatenate, missing_as_null
 from aggpipe.columns.documents import Record, with_fields
@@ -15,20 +14,19 @@ from aggpipe.columns.ranks import ranks
 from aggpipe.columns.sorting import SortField, SortKey
 from aggpipe.columns.typed import Numbers
 from aggpipe.errors import AggregationError
-from aggpipe.expressions.nodes import Expression, Node
 from aggpipe.expressions.parser import parse_constant, parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.memory.buffer import Buffer
 from aggpipe.memory.sorter import ROWS, Sorter, keyed, keys_of
-from aggpipe.stages.base import Needs, Operator, Pipeline, Stage
+from aggpipe.stages.base import Pipeline, Stage
 from aggpipe.stages.context import Batches, Context
-from aggpipe.stages.group import arguments_of, is_computed, parse_aggregates
+from aggpipe.stages.group import Accumulating, arguments_of, is_computed, parse_aggregates
 from aggpipe.stages.grouping import Grouping, Inputs, complete_tables
 from aggpipe.stages.parser import expand, stage
 from aggpipe.stages.sort import ASCENDING
 from aggpipe.values.granularity import Rounder, rounder
 from aggpipe.values.numbers import as_int, is_nan, to_python
-from aggpipe.values.order import Order, rank
+from aggpipe.values.order import rank
 from aggpipe.values.specs import Options
 from aggpipe.values.types import MISSING, Value, is_number, is_true, wrong_type
 
@@ -88,21 +86,9 @@ class _Bucket(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class BucketAuto(Operator):
-    key: Expression
+class BucketAuto(Accumulating):
     count: int
     rounder: Rounder | None
-    aggregates: dict[str, Aggregate]
-    order: Order
-
-    def nodes(self) -> Sequence[Node]:
-        return self.key, *self.aggregates.values()
-
-    def needs(self, later: Needs) -> Needs:
-        return Needs(self.reads)
-
-    def provides(self, metadata: frozenset[str]) -> frozenset[str]:
-        return frozenset()
 
     def run(self, batches: Batches, ctx: Context) -> Batches:
         """Blocking. Holds each document's key and arguments, and reads them twice."""

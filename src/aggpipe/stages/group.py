@@ -63,11 +63,25 @@ def arguments_of(aggregates: dict[str, Aggregate], batch: Column, ctx: Context) 
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Group(Operator):
+class Accumulating(Operator):
+    """A stage that makes new documents from a key and accumulators."""
+
     key: Expression
     aggregates: dict[str, Aggregate]
     order: Order
 
+    def nodes(self) -> Sequence[Node]:
+        return self.key, *self.aggregates.values()
+
+    def needs(self, later: Needs) -> Needs:
+        return Needs(self.reads)
+
+    def provides(self, metadata: frozenset[str]) -> frozenset[str]:
+        return frozenset()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Group(Accumulating):
     @lazy
     def key_fields(self) -> dict[str, Expression]:
         """The parts of a compound key, which are cheaper to tell apart than whole documents."""
@@ -81,15 +95,6 @@ class Group(Operator):
             return Record(dict(zip(names, parts)), parts[0].size) if names else parts[0]
 
         return Grouping(len(names) or 1, identify, self.aggregates, self.order)
-
-    def nodes(self) -> Sequence[Node]:
-        return self.key, *self.aggregates.values()
-
-    def needs(self, later: Needs) -> Needs:
-        return Needs(self.reads)
-
-    def provides(self, metadata: frozenset[str]) -> frozenset[str]:
-        return frozenset()
 
     def optimised(self, later: Needs, optimise: Optimiser) -> Stage:
         unused = {n for n, a in self.aggregates.items() if not a.can_raise and not later.touches(n)}

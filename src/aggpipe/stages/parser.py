@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Final, TypeAlias
 
 from aggpipe.errors import TYPE_MISMATCH, AggregationError, did_you_mean
-from aggpipe.expressions.declare import summary_of
+from aggpipe.expressions.registry import summary_of
 from aggpipe.expressions.scope import Scope, UnboundError
 from aggpipe.stages.base import EVERYTHING, Operator, Pipeline, Stage, needs_of
 from aggpipe.values.paths import top_names

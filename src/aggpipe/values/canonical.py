@@ -115,9 +115,15 @@ class _Copier:
     def start(self, root: Value) -> None:
         self._root, self._allowance = root, _UNCHECKED_VALUES
 
-    def _check(self) -> None:
-        check_shape(self._root)
-        self._allowance = LONG_MAX
+    def _copy(self, container: Value, depth: int) -> Value:
+        """A shallow one."""
+        self._allowance -= len(container)
+        if self._allowance < 0:
+            check_shape(self._root)
+            self._allowance = LONG_MAX
+        if depth > MAX_DEPTH:
+            raise too_deep()
+        return container.copy()
 
     def inward(self, value: Value, field: str, depth: int) -> Value:
         kind = type(value)
@@ -130,12 +136,7 @@ class _Copier:
                 return value
             value = recognise(value, field)
             return value if type(value) is DatetimeMS else self.inward(value, field, depth)
-        self._allowance -= len(value)
-        if self._allowance < 0:
-            self._check()
-        if depth > MAX_DEPTH:
-            raise too_deep()
-        copy = value.copy()
+        copy = self._copy(value, depth)
         for key, child in enumerate(value) if kind is list else value.items():
             if kind is dict and not isinstance(key, str):
                 raise AggregationError(BAD_VALUE, f"a field name must be a string: {brief(key)}")
@@ -151,12 +152,7 @@ class _Copier:
             if kind is Opaque:
                 return value.value
             return value if kind in ATOM_TYPES else self._outward_foreign(recognise(value), depth)
-        self._allowance -= len(value)
-        if self._allowance < 0:
-            self._check()
-        if depth > MAX_DEPTH:
-            raise too_deep()
-        copy = value.copy()
+        copy = self._copy(value, depth)
         for key, child in enumerate(value) if kind is list else value.items():
             if type(child) not in ATOM_TYPES:
                 copy[key] = self.outward(child, depth + 1)

@@ -12,8 +12,8 @@ from aggpipe.columns.base import Column, Mask, Rows
 from aggpipe.columns.combine import concatenate, read_path
 from aggpipe.columns.sorting import SortField, SortKey
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError
-from aggpipe.expressions.declare import summary_of
 from aggpipe.expressions.nodes import Expression, Node
+from aggpipe.expressions.registry import Registry
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
 from aggpipe.stages.context import Context
@@ -89,22 +89,5 @@ class Call:
 
 WindowParser: TypeAlias = Callable[[Call], WindowFunction]
 
-
-@dataclass(frozen=True)
-class Declaration:
-    name: str
-    parse: WindowParser
-    summary: str
-
-
-WINDOW_FUNCTIONS: Final[dict[str, Declaration]] = {}
-
-
-def window_function(name: str, summary: str = "") -> Callable[[WindowParser], WindowParser]:
-    """Declares a window function by the function that parses it."""
-
-    def declare(parse: WindowParser) -> WindowParser:
-        WINDOW_FUNCTIONS[name] = Declaration(name, parse, summary or summary_of(parse))
-        return parse
-
-    return declare
+WINDOW_FUNCTIONS: Final = Registry[WindowParser]()
+window_function = WINDOW_FUNCTIONS.declare
