@@ -4,11 +4,13 @@ import os
 import signal
 from contextlib import suppress
 
+import dask.config
 import pytest
 from pymongo.errors import AutoReconnect, OperationFailure
 
 import aggpipe
-from tests.cluster.support import bson_file, by_id, calling, killing_once, shuffling
+from aggpipe.cluster import local_cluster
+from tests.cluster.support import bson_file, by_id, calling, eventually, killing_once, shuffling
 
 DOCS = [{"_id": n, "k": n % 50} for n in range(1000)]
 
@@ -58,3 +60,11 @@ def test_a_task_that_loses_its_connection_is_tried_again(client, tmp_path):
 
     total = {"$group": {"_id": None, "n": {"$sum": calling(flaky, "$_id")}}}
     assert aggpipe.aggregate(DOCS, [total], cluster=client).next()["n"] == 999 * 500
+
+
+def test_a_local_worker_that_is_slow_to_start_again_is_not_given_up():
+    impatient = dask.config.set({"distributed.deploy.lost-worker-timeout": "1ms"})
+    with impatient, local_cluster(1) as client:
+        (address,), (process,) = zip(*client.run(os.getpid).items())
+        os.kill(process, signal.SIGKILL)
+        eventually(lambda: set(client.nthreads()) - {address})

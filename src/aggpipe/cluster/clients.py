@@ -25,6 +25,8 @@ _UNWATCHED: Final = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
 }
+# By default a worker that takes 15 seconds to start again is given up, and a run may wait for ever.
+_PATIENT: Final = {"distributed.deploy.lost-worker-timeout": "1h"}
 
 
 @contextmanager
@@ -34,7 +36,7 @@ def local_cluster(workers: int | None = None) -> Iterator[Client]:
     They listen on the loopback address only, and serve no dashboard.
     """
     with (
-        dask.config.set(_UNWATCHED),
+        dask.config.set(_UNWATCHED | _PATIENT),
         LocalCluster(  # type: ignore[no-untyped-call]
             n_workers=workers,
             threads_per_worker=1,
