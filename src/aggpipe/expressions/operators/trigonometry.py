@@ -9,8 +9,9 @@ from typing import Final, NamedTuple, TypeAlias
 
 from bson import Decimal128
 
-from aggpipe.expressions.declare import function, summary_of
+from aggpipe.expressions.declare import function
 from aggpipe.expressions.operators.arithmetic import inexact, number
+from aggpipe.expressions.registry import summary_of
 from aggpipe.values import decimal_math
 from aggpipe.values.decimals import CONTEXT, EXACT, pack, to_decimal, unpack
 from aggpipe.values.numbers import is_nan, to_python
