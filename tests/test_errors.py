@@ -120,3 +120,7 @@ def test_damaged_pipelines_give_results_or_an_operation_failure():
     rng = random.Random(0)
     cases = islice(fuzz_pipelines.damaged_cases(rng), 3000)
     assert list(filter(None, fuzz_pipelines.faults(rng, cases))) == []
+
+
+def test_disk_use_is_not_allowed_by_any_text():
+    assert "True or False" in str(failure([], allow_disk_use="no"))

@@ -105,7 +105,7 @@ class Plan:
             options.get("js_time_limit"),
             options.get("js_memory_limit"),
         )
-        tuning, now = options.get("tuning", Tuning()), current_time()
+        tuning, now = options.get("tuning") or Tuning(), current_time()
         primary = source_for(source, server)
         let = {**self._let, **(options.get("let") or {})} if self._let else options.get("let")
         collation = options.get("collation") or self._collation or primary.default_collation()

@@ -1,4 +1,4 @@
-"""Stores a job's results: all at once, and in place of any earlier results for the same keys."""
+"""Stores a job's results: once it has succeeded, in place of any earlier results for the same keys."""
 
 from __future__ import annotations
 
@@ -7,45 +7,51 @@ from contextlib import suppress
 from typing import Any
 from uuid import uuid4
 
+from pymongo import ReadPreference
 from pymongo.collection import Collection
 from pymongo.errors import PyMongoError
 
 from aggpipe.api import aggregate
 from aggpipe.disco.stages import Pair
-from aggpipe.sources.mongo.options import ServerOptions
-from aggpipe.sources.mongo.remote import Remote
 from aggpipe.sources.mongo.replacing import TEMPORARY_PREFIX
-from aggpipe.values.types import Document
+from aggpipe.values.types import Document, Value
+
+_DELETES = 10_000  # in one command
 
 
-def _others(staged: str, key_field: str) -> list[Document]:
-    """The target's documents that have none of the new keys."""
-    join = {"from": staged, "localField": "key", "foreignField": "key", "as": "new"}
-    return [
-        {"$replaceWith": {"row": "$$ROOT", "key": {"is": f"${key_field}"}}},
+def _superseded(staged: Collection[Any], target: Collection[Any], key_field: str) -> list[Value]:
+    """The `_id` of each of the target's documents that has one of the new keys."""
+    join = {"from": staged.name, "localField": "key", "foreignField": "key", "as": "new"}
+    pipeline: list[Document] = [
+        {"$project": {"key": {"is": f"${key_field}"}}},
         {"$lookup": join | {"pipeline": [{"$limit": 1}, {"$project": {"_id": 1}}]}},
-        {"$match": {"new": []}},
-        {"$replaceWith": "$row"},
+        {"$match": {"new": {"$ne": []}}},
+        {"$project": {"_id": 1}},
     ]
+    return [found["_id"] for found in target.aggregate(pipeline)]
+
+
+def _publish(staged: Collection[Any], target: Collection[Any], key_field: str) -> None:
+    """Other writers' documents stay, so the target is never exchanged for a copy."""
+    old = [] if key_field == "_id" else _superseded(staged, target, key_field)
+    merge = {"into": target.name, "whenMatched": "replace"}
+    staged.aggregate([{"$replaceWith": "$row"}, {"$merge": merge}]).close()
+    for start in range(0, len(old), _DELETES):
+        target.delete_many({"_id": {"$in": old[start : start + _DELETES]}})
 
 
 def store(pairs: Iterable[Pair], target: Collection[Any], key_field: str, value_field: str) -> None:
     """The target is not touched until every pair is in a collection beside it."""
-    staged = target.database[f"{TEMPORARY_PREFIX}{uuid4()}"]
+    target = target.with_options(read_preference=ReadPreference.PRIMARY)
+    name = f"{TEMPORARY_PREFIX}{uuid4()}"
+    staged = target.database.get_collection(name, read_preference=ReadPreference.PRIMARY)
     # The key is inside a document, so that an array is compared as one value.
     rows = ({"key": {"is": k}, "row": {key_field: k, value_field: v}} for k, v in pairs)
-    pipeline: list[Document] = [{"$replaceWith": "$row"}]
     try:
-        aggregate(rows, [{"$out": staged.name}], collections={staged.name: staged})
+        aggregate(rows, [{"$out": name}], collections={name: staged})
         # Two results with one `_id` are an error, which `$merge` would hide by dropping the first.
         staged.create_index("key", unique=key_field == "_id")
-        if key_field == "_id" and Remote(target, ServerOptions()).shard_key:
-            # A sharded collection cannot be exchanged for another.
-            pipeline.append({"$merge": {"into": target.name, "whenMatched": "replace"}})
-        else:
-            kept = {"coll": target.name, "pipeline": _others(staged.name, key_field)}
-            pipeline += [{"$unionWith": kept}, {"$out": target.name}]
-        staged.with_options(read_preference=target.read_preference).aggregate(pipeline).close()
+        _publish(staged, target, key_field)
     finally:
         with suppress(PyMongoError):  # an earlier error is the one to report
             staged.drop()

@@ -10,8 +10,9 @@ from aggpipe.memory.budget import format_size
 from aggpipe.stages.base import Needs, Pipeline, Stage, needs_of
 from aggpipe.stages.catalog import Catalog, Scan, Source
 from aggpipe.stages.context import Context, Run
+from aggpipe.stages.joining.table import path_to_ask_by
 from aggpipe.stages.lookup import Lookup
-from aggpipe.stages.match import Match, match_stage
+from aggpipe.stages.match import match_stage
 from aggpipe.stages.union import UnionWith
 from aggpipe.values.paths import dotted
 from aggpipe.values.types import Opaque, Value
@@ -63,9 +64,8 @@ def _planned(stage: Lookup | UnionWith, source: Source) -> Pipeline:
     if isinstance(stage, UnionWith):
         return source.plan(stage.pipeline, stage.wanted)
     stages, key = stage.join.once, stage.join.foreign
-    only_filters = all(isinstance(each, Match) for each in stages)
-    if key and key.path and only_filters and source.prefers_keys(key.path):
-        query = {dotted(key.path): {"$in": ["<a batch>", "<of keys>"]}}
+    if path := path_to_ask_by(source, stages, key):
+        query = {dotted(path): {"$in": ["<a batch>", "<of keys>"]}}
         stages = match_stage(query, stage.scope, "a join's keys"), *stages
     return source.plan(stages, needs_of(stage.join.each).plus(key.reads if key else ()))
 

@@ -38,7 +38,10 @@ class ServerOptions:
         if not isinstance(session := options.get("session"), ClientSession | None):
             reason = f"session must be a pymongo ClientSession, not {brief(session)}"
             raise AggregationError(BAD_VALUE, reason)
-        disk_use = {options.get("allow_disk_use"), options.get("allowDiskUse")} - {None}
+        given = [options.get("allow_disk_use"), options.get("allowDiskUse")]
+        if any(value not in (None, True, False) for value in given):
+            raise AggregationError(BAD_VALUE, f"allow_disk_use is True or False: {brief(given)}")
+        disk_use = {*given} - {None}
         if len(disk_use) > 1:
             raise AggregationError(INVALID_OPTIONS, "allow_disk_use and allowDiskUse disagree")
         return cls(

@@ -108,6 +108,12 @@ class JoinTable:
         )
 
 
+def path_to_ask_by(source: Source, stages: Pipeline, reader: KeyReader | None) -> Path | None:
+    """The path of a join's keys, if the source is asked for batches of them and not read whole."""
+    path = reader.path if reader and all(isinstance(stage, Match) for stage in stages) else None
+    return path if path and source.prefers_keys(path) else None
+
+
 class Foreign:
     """What a join reads: a source, through the stages that do not depend on the local document."""
 
@@ -129,9 +135,7 @@ class Foreign:
         self._whole: JoinTable | None = None
         self._fetch: Callable[[Keys], Iterable[Column]] = self._ask_source
         ctx.run.on_close.append(self._release)
-        only_filters = all(isinstance(stage, Match) for stage in stages)
-        path = reader.path if reader and self._by_keys and only_filters else None
-        if not (path and source.prefers_keys(path)):
+        if whole or not path_to_ask_by(source, stages, reader):
             self._load()
 
     def _release(self) -> None:
