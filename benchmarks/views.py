@@ -10,7 +10,6 @@ from __future__ import annotations
 import argparse
 import logging
 import random
-import statistics
 import time
 import uuid
 from collections import Counter
@@ -25,7 +24,7 @@ from tests.support import mongod
 
 TARGET = 1.5
 CHANGES = 100
-ROUNDS = 5
+ROUNDS = 9
 TAGS = [f"tag{n}" for n in range(20)]
 
 SUMS = {"posts": {"$sum": 1}, "likes": {"$sum": "$likes"}, "mean": {"$avg": "$likes"}}
@@ -100,7 +99,7 @@ def measure(database: Any, sizes: tuple[int, int]) -> None:
             view.refresh()
             builds[size, name] = time.perf_counter() - start
     seconds: dict[tuple[int, str], list[float]] = {key: [] for key in builds}
-    for _ in range(ROUNDS + 1):  # the first also reads past the oplog entries of the builds
+    for _ in range(ROUNDS):  # the best counts: a server is busy for a while after such a load
         for size in sizes:
             database[f"posts{size}"].bulk_write(changes(chance, size))
             for name, view in views[size].items():
@@ -111,7 +110,7 @@ def measure(database: Any, sizes: tuple[int, int]) -> None:
         check(database[f"posts{size}"], views[size])
     print(f"{'view':<12}{sizes[0]:>12,}{sizes[1]:>12,}   ratio (target {TARGET})   large build")
     for name in views[sizes[0]]:
-        small, large = (statistics.median(seconds[size, name][1:]) for size in sizes)
+        small, large = (min(seconds[size, name]) for size in sizes)
         times = f"{small * 1000:>9.1f} ms{large * 1000:>9.1f} ms"
         print(f"{name:<12}{times}{large / small:>8.2f}{builds[sizes[1], name]:>25.1f} s")
 
@@ -122,7 +121,10 @@ def main() -> None:
     add_server_options(parser)
     options = parser.parse_args()
     sizes = options.documents // 10, options.documents
-    print(f"Refreshing {CHANGES} changes,", "in memory" if options.memory else "on a replica set")
+    print(
+        f"Refreshing {CHANGES} changes, best of {ROUNDS},",
+        "in memory" if options.memory else "on a replica set",
+    )
     if options.memory:
         measure(aggpipe.Database(), sizes)
         return
