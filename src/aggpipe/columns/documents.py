@@ -120,7 +120,8 @@ class Extended(_Documents):
         self.base.prefetch([name for name in names if name not in self.changes.fields])
 
     def compacted(self) -> Column:
-        if not self.base.borrowed:  # the old values of changed fields must not stay alive
+        keeps_places = any(Missing in column.types for column in self.changes.fields.values())
+        if not (self.base.borrowed or keeps_places):  # the old values need not stay alive
             return super().compacted()
         fields = {name: column.compacted() for name, column in self.changes.fields.items()}
         return Extended(self.base.compacted(), Record(fields, self.size), self.in_place)

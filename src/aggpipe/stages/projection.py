@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 from aggpipe.columns.base import Column, Objects
-from aggpipe.columns.documents import Record, select, with_fields
+from aggpipe.columns.documents import Record, annotated, select, with_fields
 from aggpipe.expressions.nodes import Expression
 from aggpipe.values.paths import Path
 from aggpipe.values.types import MISSING, Missing, Value, known, or_null
 
 # A leaf is an expression, or None for a field that is simply named.
 Tree: TypeAlias = dict[str, "Tree | Expression | None"]
+_HOLDERS = {dict, list, Missing}
 
 
 def leaves(tree: Tree, prefix: Path = ()) -> Iterator[tuple[Path, Expression | None]]:
@@ -41,7 +42,11 @@ def pick(documents: Column, tree: Tree, keep: bool) -> Column:
         else:
             changes[name] = Objects([pick_from(value, branch, keep) for value in inner.values()])
     if keep:
-        return with_fields(select(documents, [*named, *branches]), changes, in_place=True)
+        picked = with_fields(select(documents, [*named, *branches]), changes, in_place=True)
+        if computed_part(tree) or all(documents.field(name).types <= _HOLDERS for name in branches):
+            return picked
+        # A value with no fields inside is dropped, and so is its place.
+        return annotated(Objects(picked.raw(), clean=picked.clean), picked.metadata)
     return with_fields(
         select(documents, named, False) if named else documents, changes, in_place=True
     )

@@ -133,13 +133,13 @@ def _to_places(value: Value, places: Value, rounding: str) -> Value:
     return integer(int(rounded), width)
 
 
-@function("$round", range(1, 3), kernel=kernels.round_half_even)
+@function("$round", range(1, 3), kernel=kernels.round_half_even, stops_at_null=True)
 def round_(value: Value, places: Value = 0) -> Value:
     """Rounds to a number of decimal places; halves go to the even digit."""
     return _to_places(value, places, decimal.ROUND_HALF_EVEN)
 
 
-@function("$trunc", range(1, 3))
+@function("$trunc", range(1, 3), stops_at_null=True)
 def trunc(value: Value, places: Value = 0) -> Value:
     """Cuts to a number of decimal places."""
     return _to_places(value, places, decimal.ROUND_DOWN)
