@@ -27,6 +27,13 @@ def pytest_runtest_makereport():
     return report
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Under xdist, one worker runs all of a folder, so its servers start once."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(item.nodeid.split("/")[1].split("::")[0]))
+
+
 def server_uri(start, variable):
     """A server that is already running can be named in the environment, to save its start-up."""
     if variable in os.environ:

@@ -1,4 +1,4 @@
-"""Stores a job's results: once it has succeeded, in place of any earlier results for the same keys."""
+"""Stores a job's results once it has succeeded, in place of earlier ones for the same keys."""
 
 from __future__ import annotations
 
