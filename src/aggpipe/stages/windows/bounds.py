@@ -53,7 +53,7 @@ class Frames(NamedTuple):
         """For each row: the rows that have entered its frame since the last, and that have left."""
         first = last = 0
         for start, end in zip(self.starts.tolist(), self.ends.tolist()):
-            if start < first or end < last:  # adding months does not always keep dates in order
+            if end < last:  # as it may after adding months
                 yield range(start, end), range(first, last)
             else:
                 yield range(max(start, last), end), range(first, min(start, last))
@@ -95,7 +95,9 @@ class Bounds:
             ranks(concatenate([partitions.positions, limits]), BINARY), return_inverse=True
         )
         base = partitions.numbers * len(both)
-        return (base + both[: partitions.size]).searchsorted(base + both[partitions.size :], side)
+        rows = (base + both[: partitions.size]).searchsorted(base + both[partitions.size :], side)
+        # Adding months can reorder dates, but on the server a frame's start never goes back.
+        return np.maximum.accumulate(rows) if side == "left" else rows
 
     def _check_positions(self, positions: Column) -> None:
         allowed = DATE_TYPES if self.unit else NUMBER_TYPES
