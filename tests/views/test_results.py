@@ -1,6 +1,8 @@
 """What a refresh writes, and what it costs."""
 
 import math
+import subprocess
+import sys
 import threading
 from datetime import datetime
 from functools import partial
@@ -18,6 +20,36 @@ TOTALS = [{"$group": {"_id": "$store", "total": {"$sum": "$amount"}, "top": {"$m
 
 def sales(count, stores=3):
     return [{"_id": n, "store": n % stores, "amount": n} for n in range(count)]
+
+
+def test_options_in_the_text_of_a_pipeline():
+    db = aggpipe.Database()
+    db.sales.insert_many(sales(3))
+    text = '{"$group": {"_id": "$$key", "n": {"$sum": 1}}}'
+    call = f"db.sales.aggregate([{text}], {{let: {{key: 'text'}}, allowDiskUse: true}})"
+    for options, key in ({}, "text"), ({"let": {"key": "keyword"}}, "keyword"):
+        View(db.sales, call, into="totals", **options).refresh()
+        assert list(db.totals.find()) == [{"_id": key, "n": 3}]
+    with pytest.raises(OperationFailure, match="no option 'maxTimeMS'"):
+        View(db.sales, call.replace("allowDiskUse", "maxTimeMS"), into="totals")
+
+
+FROZEN = """
+import datetime, freezegun
+with freezegun.freeze_time("2020-01-11"):
+    import aggpipe, aggpipe.olap
+    db, day = aggpipe.Database(), {"id": "at", "granularity": "day"}
+    db.sales.insert_one({"at": datetime.datetime(2020, 1, 1, 5)})
+    model = {"source": "sales", "dimensions": [day | {"path": "at", "type": "time"}]}
+    (olap := aggpipe.olap.OLAP(db)).create_cube("c", model | {"measures": []})
+    db.sales.insert_one({"at": datetime.datetime(2020, 1, 1, 6)})
+    rows = olap.aggregate("c", [day], date_return_format="iso")
+    assert rows == [{"_count": 2, "d": {"at": "2020-01-01T00:00:00.000Z"}}]
+"""
+
+
+def test_dates_are_grouped_under_a_frozen_clock():
+    subprocess.run([sys.executable, "-c", FROZEN], check=True)
 
 
 def test_a_refresh_reads_and_writes_only_what_changed(db):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from datetime import datetime
 from typing import Final
 
 from aggpipe.errors import BAD_VALUE
@@ -11,6 +10,7 @@ from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.values.dates import to_millis
 from aggpipe.values.types import Document, Value, wrong_type
+from aggpipe.values.unfrozen import __dir__, datetime  # noqa: F401
 
 # The milliseconds in each unit of a number. Dates, timestamps and ISO text speak for themselves.
 TIME_FORMATS: Final = {

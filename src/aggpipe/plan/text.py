@@ -7,12 +7,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple
 
-from aggpipe.errors import (
-    FAILED_TO_PARSE,
-    INVALID_OPTIONS,
-    TYPE_MISMATCH,
-    AggregationError,
-)
+from aggpipe.errors import FAILED_TO_PARSE, TYPE_MISMATCH, AggregationError
 from aggpipe.values.canonical import canonical, too_deep
 from aggpipe.values.extended_json import converted_spec
 from aggpipe.values.specs import Options
@@ -105,13 +100,3 @@ def read_pipeline(pipeline: object) -> PipelineText:
     if isinstance(pipeline, str):
         return read_pipeline_text(pipeline)
     return PipelineText(canonical(pipeline))
-
-
-def pipeline_specs(pipeline: object) -> Value:
-    """Like `read_pipeline`, for callers that take no options from it."""
-    if not isinstance(pipeline, str):
-        return canonical(pipeline)
-    if (text := read_pipeline_text(pipeline)).options:
-        reason = f"give {', '.join(text.options)} as keywords here, not in the pipeline's text"
-        raise AggregationError(INVALID_OPTIONS, reason)
-    return text.specs

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from datetime import datetime
 from typing import Final
 
 import numpy as np
@@ -20,6 +19,7 @@ from aggpipe.stages.context import Batches, Run
 from aggpipe.values.encoding import to_bson
 from aggpipe.values.order import BINARY
 from aggpipe.values.types import MISSING, Missing, NoneType, Value
+from aggpipe.values.unfrozen import __dir__, datetime  # noqa: F401
 from aggpipe.views.definition import Definition
 from aggpipe.views.fingerprints import key_digest
 from aggpipe.views.state import GROUP

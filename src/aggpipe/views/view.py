@@ -4,16 +4,22 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any, Final, Self, Unpack
+from typing import Any, Final, Self, Unpack, cast
 
 from pymongo import collection as pymongo_collection
 from pymongo.errors import ConnectionFailure, OperationFailure, PyMongoError
 
 from aggpipe.api import PipelineLike
-from aggpipe.errors import BAD_VALUE, INVALID_NAMESPACE, TYPE_MISMATCH, AggregationError
+from aggpipe.errors import (
+    BAD_VALUE,
+    INVALID_NAMESPACE,
+    INVALID_OPTIONS,
+    TYPE_MISMATCH,
+    AggregationError,
+)
 from aggpipe.mapreduce import Functions, MapReduce
 from aggpipe.mapreduce.job import Function
-from aggpipe.plan.text import pipeline_specs
+from aggpipe.plan.text import read_pipeline
 from aggpipe.resolve import source_for
 from aggpipe.store.collection import Collection
 from aggpipe.store.storage import check_collection_name
@@ -67,11 +73,17 @@ class View:
     def __init__(
         self, collection: Any, pipeline: PipelineLike, *, into: str, **options: Unpack[ViewOptions]
     ) -> None:
-        """`into` names a collection beside the source. `ViewOptions` describes the rest."""
-        self.into = into
+        """`into` names a collection beside the source.
+
+        `ViewOptions` describes the other keywords, which come before any in the pipeline's text.
+        """
+        self.into, text = into, read_pipeline(pipeline)
+        if unknown := text.options.keys() - ViewOptions.__annotations__.keys():
+            raise AggregationError(INVALID_OPTIONS, f"a view has no option {min(unknown)!r}")
+        options = cast(ViewOptions, text.options | options)
         self._backend = _backend(collection, into, options.get("watermark"))
         encode = source_for(collection).encode
-        specs, let = encode(pipeline_specs(pipeline)), encode(canonical(options.get("let")))
+        specs, let = encode(text.specs), encode(canonical(options.get("let")))
         self._recipe = Recipe(specs, let, into, options)
 
     @classmethod
