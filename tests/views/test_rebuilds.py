@@ -126,17 +126,43 @@ def test_a_function_that_changes_its_mind_leads_to_a_rebuild():
     assert list(db.totals.find()) == [{"_id": "after", "value": 2}]
 
 
-def test_a_python_function_counts_by_what_it_does():
-    def defined(text):
-        exec(text, namespace := {})
-        return fingerprint(namespace["f"])
+def defined(text):
+    exec(text, namespace := {})
+    return fingerprint(namespace["f"])
 
+
+def test_a_python_function_counts_by_what_it_does():
     text = "STOP = {'a', 'the'}\ndef g(w): return w not in STOP\ndef f(d): return g(d) + 1"
     assert defined(text) == defined(
         "# moved\nUNREAD = 1\n" + text.replace("'a', 'the'", "'the','a'")
     )
     for old, new in ("'the'", "'an'"), ("not in", "in"), ("+ 1", "+ 1.0"):
         assert defined(text) != defined(text.replace(old, new))
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "import re; X = re.compile('a{1}').findall",
+        "X = {1}.__contains__",
+        "X = {1: 0}.keys()",
+        "import operator; X = operator.itemgetter(1)",
+        "import operator; X = operator.methodcaller('split', maxsplit=1)",
+        "import zoneinfo; X = zoneinfo.ZoneInfo('Etc/GMT+1')",
+        "import datetime; X = datetime.time(1)",
+        "import fractions; X = fractions.Fraction(1, 3)",
+        "import pathlib; X = pathlib.Path('words1.txt')",
+        "import numpy; X = numpy.array([1])",
+        "import enum; X = enum.Enum('Size', {'SMALL': 1}).SMALL",
+        "import types; X = types.SimpleNamespace(rate=1)",
+        "import dataclasses; X = dataclasses.make_dataclass('Settings', ['rate'])(1)",
+        "import types; X = types.ModuleType('config'); X.RATE = 1",
+        "class X: RATE = 1",
+    ],
+)
+def test_a_setting_that_a_function_reads_counts(setting):
+    text = f"{setting}\ndef f(d): return X.RATE"
+    assert defined(text) == defined(text) != defined(text.replace("1", "2"))
 
 
 def test_state_of_a_later_format_is_refused_and_kept(db, view):

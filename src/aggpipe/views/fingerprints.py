@@ -5,21 +5,40 @@ from __future__ import annotations
 import dis
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections import deque
+from collections.abc import ItemsView, Iterator, KeysView, Mapping, ValuesView
 from contextlib import suppress
-from datetime import date, timedelta
+from dataclasses import fields, is_dataclass
+from datetime import date, time, timedelta, tzinfo
 from decimal import Decimal
+from enum import Enum
+from fractions import Fraction
 from functools import partial
 from hashlib import blake2b
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from operator import attrgetter, itemgetter, methodcaller
+from pathlib import PurePath
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any, Final
+from uuid import UUID
+
+import numpy as np
 
 from aggpipe.values.canonical import ATOM_TYPES
 from aggpipe.values.encoding import to_bson
 from aggpipe.values.order import Order
 from aggpipe.values.types import Opaque, Value
 
-_WRITTEN_OUT: Final = (int, float, complex, str, bytes, Decimal, date, timedelta, range)
+_WRITTEN_OUT: Final = (
+    *(int, float, complex, Decimal, Fraction, range, str, bytes, bytearray),
+    *(date, time, timedelta, PurePath, UUID),
+)
 
 
 def digest(data: bytes) -> bytes:
@@ -46,7 +65,8 @@ def _key_text(key: Any) -> str:
 def fingerprint(definition: object) -> str:
     """Changes with the values in a definition, and with what its Python functions do.
 
-    A function counts with its code, its defaults, its closure, and the globals that it reads.
+    A function counts with its code, its defaults, its closure, and the globals that it reads,
+    among which are the capitalised constants of modules and classes.
     Comments, line numbers and the name of its module do not count.
     """
     return digest(ascii(_Outliner().outline(definition)).encode()).hex()
@@ -77,9 +97,19 @@ class _Outliner:
                 return to_bson({"": value}).hex()
             case re.Pattern():
                 return [value.pattern, value.flags]
+            case tzinfo() if type(value).__repr__ is not object.__repr__:
+                return repr(value)
+            case Enum():
+                return [value.name, self.outline(value.value)]
+            case np.ndarray() | np.generic():
+                return self.outline(value.tolist())
+            case attrgetter() | itemgetter() | methodcaller():
+                return self.outline(value.__reduce__())
+            case SimpleNamespace():
+                return self.outline(vars(value))
             case Mapping():
                 return ["mapping", *(list(map(self.outline, item)) for item in value.items())]
-            case list() | tuple():
+            case list() | tuple() | deque() | KeysView() | ValuesView() | ItemsView():
                 return ["array", *map(self.outline, value)]
             case set() | frozenset():
                 return ["set", *sorted(ascii(self.outline(item)) for item in value)]
@@ -91,10 +121,14 @@ class _Outliner:
                 return self.outline([value.func, value.args, value.keywords])
             case MethodType():
                 return self.outline([value.__func__, getattr(value.__self__, "__dict__", None)])
+            case BuiltinFunctionType() if not isinstance(value.__self__, ModuleType | None):
+                return [value.__name__, self.outline(value.__self__)]  # as in `pattern.findall`
             case ModuleType() | BuiltinFunctionType() | type():
                 return value.__name__
             case _ if callable(value) and isinstance(value.__call__, MethodType):
                 return self.outline([value.__call__, getattr(value, "__wrapped__", None)])
+            case _ if is_dataclass(value):
+                return self.outline({f.name: getattr(value, f.name, None) for f in fields(value)})
         is_own = type(value).__module__ == (self._namespace or {}).get("__name__")
         inside = getattr(value, "__dict__" if is_own else "__wrapped__", None)
         return [type(value).__name__, self.outline(inside)]
@@ -103,21 +137,23 @@ class _Outliner:
         """The globals of other modules are left out: libraries keep caches there."""
         outer, namespace = self._namespace, function.__globals__
         self._namespace = namespace if outer is None else outer
-        names = (
-            sorted(set(_globals_read(function.__code__))) if self._namespace is namespace else []
-        )
-        parts = [function.__code__, function.__defaults__, function.__kwdefaults__]
-        parts += [namespace.get(name) for name in names]
+        code = function.__code__
+        parts = [code, function.__defaults__, function.__kwdefaults__]
+        if self._namespace is namespace:
+            parts += [namespace.get(name) for name in sorted(set(_loaded(code, "LOAD_GLOBAL")))]
         for cell in function.__closure__ or ():
             with suppress(ValueError):  # it has no value yet
                 parts.append(cell.cell_contents)
+        constants = sorted(set(filter(str.isupper, _loaded(code, "LOAD_ATTR", "LOAD_METHOD"))))
+        holders = [part for part in parts if isinstance(part, ModuleType | type)]
+        parts += [getattr(holder, name, None) for holder in holders for name in constants]
         outline = self.outline(parts)
         self._namespace = outer
         return outline
 
 
-def _globals_read(code: CodeType) -> Iterator[str]:
-    yield from (i.argval for i in dis.get_instructions(code) if i.opname == "LOAD_GLOBAL")
+def _loaded(code: CodeType, *operations: str) -> Iterator[str]:
+    yield from (i.argval for i in dis.get_instructions(code) if i.opname in operations)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _globals_read(constant)
+            yield from _loaded(constant, *operations)
