@@ -98,6 +98,12 @@ class Client:
     def ask(self, command, body=b"", **options):
         return self.run(self.request(f"olap.{command}", body, **options))
 
+    def ask_at_once(self, command, bodies):
+        async def together():
+            return await asyncio.gather(*(self.request(f"olap.{command}", b) for b in bodies))
+
+        return self.run(together())
+
     def ask_when_there(self, command, body=b""):
         def attempt():
             try:

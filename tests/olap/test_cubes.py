@@ -2,6 +2,7 @@
 
 import math
 import random
+import time
 from datetime import datetime
 
 import pytest
@@ -248,6 +249,51 @@ def test_buffered_changes_are_fetched_early_and_applied_once(mongo_uri, mongo_db
             assert mongo_db[mongo_db["olap.cubes"].find_one()["cells"]].find_one()["m0"] == 1
             assert olap.aggregate("c", measures=["x"]) == [{"_count": 2, "m": {"x": 3}}]
         assert len(events) == 1
+
+
+def test_a_query_of_an_unchanged_cube_asks_the_server_little(mongo_uri, mongo_db):
+    sent = []
+
+    class Listener(monitoring.CommandListener):
+        succeeded = failed = lambda *_: None
+
+        def started(self, event):
+            sent.append(event.command_name)
+
+    mongo_db.sales.insert_one({"x": 1})
+    with (
+        MongoClient(mongo_uri, event_listeners=[Listener()]) as client,
+        OLAP(client[mongo_db.name]) as olap,
+    ):
+        olap.create_cube("c", COUNTING)
+        olap.aggregate("c")
+        before = time.monotonic()
+        sent.clear()
+        assert olap.aggregate("c") == [{"_count": 1}]
+        assert sent[0] == "listCollections" and "find" not in sent
+        sent.clear()
+        assert olap.aggregate("c", measures=["x"], as_of=before) == [{"_count": 1, "m": {"x": 1}}]
+        assert sent == []
+        mongo_db.sales.insert_one({"x": 2})
+        assert olap.aggregate("c", as_of=time.monotonic()) == [{"_count": 2}]
+
+
+def test_a_query_sees_that_another_process_has_written_the_cells_again(db):
+    db.sales.insert_one({"x": 1})
+    with OLAP(db) as ours, OLAP(db) as theirs:
+        ours.create_cube("c", COUNTING)
+        for field in "_id", "state":
+            db[db["aggpipe.views"].find_one()[field]].drop()
+            assert theirs.aggregate("c") == ours.aggregate("c") == [{"_count": 1}]
+
+
+def test_a_query_as_of_an_earlier_moment_does_not_take_a_deleted_cube_for_empty():
+    db, before = aggpipe.Database(), time.monotonic()
+    db.sales.insert_one({"x": 1})
+    (ours := OLAP(db)).create_cube("c", COUNTING)
+    OLAP(db).delete_cube("c")
+    with pytest.raises(OperationFailure, match="no cube"):
+        ours.aggregate("c", as_of=before)
 
 
 def test_a_cube_of_a_later_format_is_refused():

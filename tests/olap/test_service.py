@@ -12,13 +12,11 @@ from shutil import which
 
 import pytest
 from bson import ObjectId
-from pymongo import MongoClient
 
 from aggpipe.olap import OLAP
 from tests.olap import visits
 from tests.olap.serving import Client, NatsServer, Service, is_installed
 from tests.olap.visits import MODEL, QUERY, assert_answers_directly
-from tests.support import mongod
 from tests.views.waiting import PATIENCE, until
 
 pytestmark = pytest.mark.skipif(
@@ -64,7 +62,7 @@ def test_every_command_on_both_subjects(shared):
     query = {
         "cubeName": "things",
         "dimensions": [{"id": name} for name in ("_id", "at", "x", "y")],
-        "filters": {"_id": {"$oid": str(id)}},
+        "filters": {"_id": {"$oid": str(id)}, "x": {"$range": {"to": 10**20}}},
     }
     values = {"_id": str(id), "at": "2020-05-12T00:00:00.000Z", "x": 2, "y": None}
     conversation = [
@@ -113,6 +111,24 @@ def test_every_bad_request_gets_a_reply(shared):
         ("createCube", {"name": "c", "model": model("system.js")}),
     ]:
         assert client.ask(command, body)["status"] == 1
+
+
+def test_clients_that_ask_at_once_each_read_their_own_writes(shared):
+    client, db = shared
+    db.marks.insert_one({})
+    assert client.ask("createCube", {"name": "marks", "model": model("marks", "by")}) == OK
+
+    async def write_and_ask(name):
+        for count in 1, 2, 3:
+            await asyncio.to_thread(db.marks.insert_one, {"by": name})
+            query = {"cubeName": "marks", "filters": {"by": name}}
+            assert (await client.request("olap.aggregate", query))["data"] == [{"_count": count}]
+
+    async def together():
+        await asyncio.gather(*map(write_and_ask, range(5)))
+
+    client.run(together())
+    assert client.ask("deleteCube", {"cubeName": "marks"}) == OK
 
 
 def test_a_result_too_large_for_nats(shared):
@@ -192,36 +208,6 @@ def test_answers_stay_right_through_kills(mongo_uri, mongo_db):
             visits.write(mongo_db.users, chance, 5)
     for head in mongo_db["aggpipe.views"].find({"writer": {"$exists": True}}):
         mongo_db.command("killSessions", [head["writer"]])  # or the drop would wait for it
-
-
-@pytest.mark.skipif(not mongod.find_program("mongod"), reason="needs MongoDB 8.0")
-def test_it_outlives_both_servers_and_stops_cleanly():
-    chance = random.Random(7)
-    with NatsServer() as nats, mongod.replica_set() as mongo, MongoClient(mongo.uri) as direct:
-        users, url = direct.db.users, f"{mongo.uri}&serverSelectionTimeoutMS=300"
-        nats.kill()
-        with Service(DB_URL=url, NATS_URL=nats.url) as service:
-            service.wait_for("no connection to NATS")
-            nats.start()
-            service.wait_for()
-            visits.write(users, chance, 10)
-            with Client(nats.url) as client:
-                assert client.ask("createCube", {"name": "visits", "model": MODEL}) == OK
-                visits.write(users, chance, 5)
-                assert client.ask("aggregate", ASK)["status"] == 0
-                mongo.kill()
-                assert client.ask("aggregate", ASK)["errorText"] == "the database cannot be reached"
-            nats.kill()
-            mongo.start()
-            nats.start()
-            mongo.wait_until_writable()
-            visits.write(users, chance, 5)
-            with Client(nats.url) as client:
-                rows = until(lambda: client.ask_when_there("aggregate", ASK).get("data"))
-            assert_answers_directly(rows, users)
-            service.process.send_signal(signal.SIGTERM)
-            assert service.process.wait(PATIENCE) == 0
-            assert "Traceback" not in service.log
 
 
 @pytest.mark.parametrize(

@@ -1,32 +1,45 @@
-"""A server with users, a tiny oplog, and no window for snapshots."""
+"""A server with users, a tiny oplog, and no window for snapshots.
+
+It is slow to start, so the one test of the OLAP service that must restart a server is here too.
+"""
+
+import random
+import signal
 
 import pytest
 from pymongo import MongoClient
 from pymongo.errors import OperationFailure
 
 from aggpipe import View
+from tests.olap import visits
+from tests.olap.serving import Client, NatsServer, Service, is_installed
 from tests.support import mongod
 from tests.views.comparing import assert_fresh
 from tests.views.test_results import TOTALS, sales
-from tests.views.waiting import until
+from tests.views.waiting import PATIENCE, until
 
 SETTINGS = "--oplogSize=1", "--syncdelay=1", "--setParameter=minSnapshotHistoryWindowInSeconds=0"
 
 
 @pytest.fixture(scope="module")
-def clients(tmp_path_factory):
-    """An administrator's, and that of a user who may only read and write the database `shop`."""
+def server(tmp_path_factory):
     if not mongod.find_program("mongod"):
         pytest.skip("needs MongoDB 8.0: no mongod is installed")
     (key := tmp_path_factory.mktemp("server") / "key").write_text("ForThisTestOnly")
     key.chmod(0o600)
     with mongod.replica_set(f"--keyFile={key}", *SETTINGS) as server:
-        server.command("createUser", "root", pwd="root", roles=["root"])
-        with MongoClient(server.uri, username="root", password="root") as root:
-            roles = [{"role": "readWrite", "db": "shop"}]
-            root.admin.command("createUser", "app", pwd="app", roles=roles)
-            with MongoClient(server.uri, username="app", password="app") as app:
-                yield root, app
+        server.command("createUser", "root", pwd="sesame", roles=["root"])
+        yield server
+
+
+@pytest.fixture(scope="module")
+def clients(server):
+    """An administrator's, and that of a user who may only read and write the database `shop`."""
+    with MongoClient(server.uri, username="root", password="sesame") as root:
+        roles = [{"role": "readWrite", "db": "shop"}]
+        root.admin.command("createUser", "app", pwd="app", roles=roles)
+        with MongoClient(server.uri, username="app", password="app") as app:
+            yield root, app
 
 
 def test_it_says_what_to_ask_an_administrator_for(clients):
@@ -83,3 +96,37 @@ def test_history_that_the_oplog_has_lost(clients):
     until(is_lost)
     assert "no longer has the history" in view.refresh().rebuilt
     assert_fresh(db.sales, TOTALS)
+
+
+@pytest.mark.skipif(not is_installed(), reason="needs nats-server, which is not installed")
+def test_the_service_outlives_both_servers_and_stops_cleanly(server, clients):
+    chance, users = random.Random(7), clients[0].db.users
+    ask = {"cubeName": "visits", **visits.QUERY}
+    url = server.uri.replace("//", "//root:sesame@") + "&serverSelectionTimeoutMS=300"
+    with NatsServer() as nats:
+        nats.kill()
+        with Service(DB_URL=url, NATS_URL=nats.url, LOG_LEVEL="trace") as service:
+            service.wait_for("no connection to NATS")
+            nats.start()
+            service.wait_for()
+            visits.write(users, chance, 10)
+            with Client(nats.url) as client:
+                cube = {"name": "visits", "model": visits.MODEL}
+                assert client.ask("createCube", cube) == {"status": 0}
+                visits.write(users, chance, 5)
+                assert client.ask("aggregate", ask)["status"] == 0
+                server.kill()
+                replies = client.ask_at_once("aggregate", [ask] * 30)
+                assert {r["errorText"] for r in replies} == {"the database cannot be reached"}
+                assert service.log.count("cannot reach MongoDB") < 15  # not a timeout for each
+            nats.kill()
+            server.start()
+            nats.start()
+            server.wait_until_writable()
+            visits.write(users, chance, 5)
+            with Client(nats.url) as client:
+                rows = until(lambda: client.ask_when_there("aggregate", ask).get("data"))
+            visits.assert_answers_directly(rows, users)
+            service.process.send_signal(signal.SIGTERM)
+            assert service.process.wait(PATIENCE) == 0
+            assert "Traceback" not in service.log and "sesame" not in service.log

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -52,14 +53,14 @@ class _Cube:
             allow_disk_use=True,
         )
 
-    def aggregate(self, request: Document) -> list[Document]:
+    def aggregate(self, request: Document, as_of: float) -> list[Document]:
         if (query := self._queries.get(key := to_bson(request))) is None:
             query = Query(self._model, request)
             if len(self._queries) >= _MAX_PARSED_QUERIES:
                 self._queries = {}
             if len(key) <= _MAX_PARSED_BYTES:
                 self._queries[key] = query
-        return list(map(query.row, self.view.query(query.plan)))
+        return list(map(query.row, self.view.query(query.plan, as_of)))
 
 
 class OLAP:
@@ -115,12 +116,17 @@ class OLAP:
         measures: Sequence[str] | None = None,
         filters: Mapping[str, Any] | None = None,
         date_return_format: str = "ms",
+        *,
+        as_of: float | None = None,
     ) -> list[Document]:
         """Catches up, and gives a `{_count, m, d}` row for each combination of the dimensions.
 
         A dimension is `{"id": ..., "granularity": ...}`, or just its id if it is not a time.
         Times come as milliseconds, or with any other `date_return_format` as ISO text.
+        The rows include every write acknowledged before `as_of`, a reading of `time.monotonic`
+        that is by default that of the call. Queries with the same one ask a server only once.
         """
+        moment = time.monotonic() if as_of is None else as_of
         if isinstance(dimensions, list | tuple):
             dimensions = [{"id": d} if isinstance(d, str) else d for d in dimensions]
         request = _request(
@@ -131,7 +137,7 @@ class OLAP:
             filters=filters,
             dateReturnFormat=date_return_format,
         )
-        return self._with_cube(name, lambda cube: cube.aggregate(request))
+        return self._with_cube(name, lambda cube: cube.aggregate(request, moment))
 
     def list_cubes(self) -> list[Document]:
         """The `name`, the `model` and any `principalEntity` of each cube."""

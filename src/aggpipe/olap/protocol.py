@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import time
 from collections.abc import Callable
 from typing import Final, NamedTuple, NoReturn
 from uuid import UUID
@@ -19,27 +20,30 @@ from aggpipe.olap.schema import InvalidRequest
 from aggpipe.olap.times import iso_text
 from aggpipe.values.canonical import canonical
 from aggpipe.values.extended_json import converted_spec
-from aggpipe.values.types import Document, Value, brief, is_date
+from aggpipe.values.types import LONG_MAX, Document, Value, brief, is_date
 
 _MAX_ERROR_CHARACTERS: Final = 1000
 _EXACT_IN_JAVASCRIPT: Final = 2**53
 
 
 class _Command(NamedTuple):
-    run: Callable[[OLAP, Document], Value]
+    run: Callable[[OLAP, Request], Value]
     shape: schema.Shape | None = None  # None if it has no arguments
     cube: str | None = None  # the property that names its cube
 
 
-def _create(olap: OLAP, body: Document) -> None:
+def _create(olap: OLAP, request: Request) -> None:
+    body = request.body
     options = body.get("principalEntity"), body.get("skipPreaggregation", False)
     olap.create_cube(body["name"], body["model"], *options)
 
 
-def _aggregate(olap: OLAP, body: Document) -> Value:
+def _aggregate(olap: OLAP, request: Request) -> Value:
+    body = request.body
     filters = {id: converted_spec(canonical(c)) for id, c in body.get("filters", {}).items()}
     chosen = body.get("dimensions"), body.get("measures"), filters
-    return olap.aggregate(body["cubeName"], *chosen, body.get("dateReturnFormat", "ms"))
+    dates = body.get("dateReturnFormat", "ms")
+    return olap.aggregate(body["cubeName"], *chosen, dates, as_of=request.arrived)
 
 
 COMMANDS: Final = {
@@ -48,17 +52,17 @@ COMMANDS: Final = {
     "loadCubes": _Command(lambda olap, _: {"cubesLoaded": olap.load_cubes()}),
     "listCubes": _Command(lambda olap, _: olap.list_cubes()),
     "deleteCube": _Command(
-        lambda olap, body: olap.delete_cube(body["cubeName"]), schema.DELETE_CUBE, "cubeName"
+        lambda olap, r: olap.delete_cube(r.body["cubeName"]), schema.DELETE_CUBE, "cubeName"
     ),
     "startAutoUpdate": _Command(
-        lambda olap, body: olap.start_auto_update(body.get("interval")), schema.START_AUTO_UPDATE
+        lambda olap, r: olap.start_auto_update(r.body.get("interval")), schema.START_AUTO_UPDATE
     ),
     "stopAutoUpdate": _Command(
-        lambda olap, body: olap.stop_auto_update(body.get("exiting", False)), schema.STOP
+        lambda olap, r: olap.stop_auto_update(r.body.get("exiting", False)), schema.STOP
     ),
     "startOplogBuffering": _Command(lambda olap, _: olap.start_oplog_buffering()),
     "stopOplogBuffering": _Command(
-        lambda olap, body: olap.stop_oplog_buffering(body.get("exiting", False)), schema.STOP
+        lambda olap, r: olap.stop_oplog_buffering(r.body.get("exiting", False)), schema.STOP
     ),
     "updateAggregates": _Command(lambda olap, _: olap.update_aggregates()),
 }
@@ -68,16 +72,24 @@ def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(name)
 
 
+def _number(digits: str) -> int | float:
+    """JavaScript writes doubles up to 1e21 without a point or an exponent."""
+    return whole if abs(whole := int(digits)) <= LONG_MAX else float(digits)
+
+
 def _parsed(data: bytes) -> Value:
     """What is not JSON counts as a string, as it does for Mongo-OLAP."""
     try:
-        return json.loads(data, parse_constant=_refuse_constant)
+        return json.loads(data, parse_int=_number, parse_constant=_refuse_constant)
     except (ValueError, RecursionError):
         return ""
 
 
 class Request:
     """A request that has the right shape. Making one raises if it has not."""
+
+    body: Document
+    arrived: float
 
     def __init__(self, name: str, data: bytes) -> None:
         if (command := COMMANDS.get(name)) is None:
@@ -90,14 +102,14 @@ class Request:
         if command.shape:
             body = {} if type(body) is not dict and not command.shape.required else body
             command.shape.check(body)
-        self._command, self._body = command, body
+        self._command, self.body, self.arrived = command, body, time.monotonic()
         # Requests of one queue are answered in turn, and those of different ones side by side.
         self.queue = ("cube", body[command.cube]) if command.cube else ("command", name)
 
     def answer(self, olap: OLAP) -> bytes:
         """The reply, whatever happens."""
         try:
-            data = self._command.run(olap, self._body)
+            data = self._command.run(olap, self)
             return _encoded({"status": 0} if data is None else {"status": 0, "data": _plain(data)})
         except Exception as error:
             return failure(error)
@@ -128,6 +140,9 @@ def refusal(text: str) -> bytes:
     return _encoded({"status": 1, "errorText": text[:_MAX_ERROR_CHARACTERS]})
 
 
+UNREACHABLE: Final = refusal("the database cannot be reached")
+
+
 def failure(error: Exception) -> bytes:
     """The reply for an error."""
     if isinstance(error, InvalidRequest):
@@ -136,7 +151,7 @@ def failure(error: Exception) -> bytes:
         return refusal(str(error))
     if isinstance(error, ConnectionFailure):
         log.error("cannot reach MongoDB: %s", error)
-        return refusal("the database cannot be reached")
+        return UNREACHABLE
     log.error(
         "a request failed: %s", error, exc_info=None if isinstance(error, PyMongoError) else error
     )

@@ -6,6 +6,7 @@ import asyncio
 import signal
 import ssl
 import threading
+import time
 import warnings
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
@@ -20,7 +21,7 @@ from aggpipe.errors import BAD_VALUE, AggregationError, import_extra
 from aggpipe.olap.background import log
 from aggpipe.olap.cubes import OLAP
 from aggpipe.olap.environment import TRACE, Environment
-from aggpipe.olap.protocol import COMMANDS, Request, failure, refusal
+from aggpipe.olap.protocol import COMMANDS, UNREACHABLE, Request, failure, refusal
 from aggpipe.views.view import will_pass
 
 if TYPE_CHECKING:
@@ -68,6 +69,7 @@ def _mongo_client(url: str) -> MongoClient[Any]:
 class _Queue:
     def __init__(self) -> None:
         self.turn, self.length = asyncio.Lock(), 0
+        self.tried_in_vain = 0.0  # when the last request that could not reach MongoDB began
 
 
 class Service:
@@ -194,7 +196,12 @@ class Service:
         queue.length += 1
         try:
             async with queue.turn, self._threads:
-                return await _in_thread(lambda: request.answer(olap))
+                if request.arrived < queue.tried_in_vain:  # or each would wait out its own timeout
+                    return UNREACHABLE
+                began, reply = time.monotonic(), await _in_thread(lambda: request.answer(olap))
+                if reply == UNREACHABLE:
+                    queue.tried_in_vain = began
+                return reply
         finally:
             queue.length -= 1
 

@@ -81,6 +81,7 @@ class Backend(ABC):
     database: Any  # an aggpipe or a pymongo one
     into: str
     lock: threading.RLock  # held during a refresh
+    allows_races: bool  # a refresher may start from a head that is out of date, and does no harm
 
     @abstractmethod
     def head(self) -> Head: ...

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Final, Unpack
@@ -45,6 +46,8 @@ class LiveView(View, Watcher):
         super().__init__(collection, pipeline, into=into, **options)
         self._check_wanted, self._start_empty = check_wanted, start_empty
         self._refresher = Refresher(self._backend, self._recipe, self)
+        self._settled: Head | None = None  # as the last refresh left it, if that came to its end
+        self._settled_as_of = 0.0  # when that refresh began
         self._copy: Collection | None = None
         self._copied_edition: object = None
         self._answers = WeakKeyDictionary[Plan, tuple[object, list[Document]]]()
@@ -62,16 +65,21 @@ class LiveView(View, Watcher):
 
     def refresh(self, *, rebuild: bool = False) -> Refresh:
         with self._backend.lock:
-            return self._refresher.refresh(rebuild, self._start_empty)
+            known, self._settled, self._settled_as_of = self._settled, None, time.monotonic()
+            report = self._refresher.refresh(rebuild, self._start_empty, known)
+            self._settled = self._refresher.head if self._backend.allows_races else None
+            return report
 
-    def query(self, plan: Plan) -> list[Document]:
+    def query(self, plan: Plan, as_of: float) -> list[Document]:
         """Catches up, and runs a pure pipeline over the results as one refresh left them.
 
+        On a server, a refresh that began after `as_of`, by `time.monotonic`, serves it too.
         A short answer is kept until the results change, or the plan is let go.
         """
         with self._backend.lock:
             while True:
-                self.refresh()
+                if self._settled is None or self._settled_as_of <= as_of:
+                    self.refresh()
                 edition = self._refresher.head.edition
                 if (known := self._answers.get(plan)) and known[0] == edition:
                     return exported(known[1])
@@ -79,6 +87,7 @@ class LiveView(View, Watcher):
                     if len(answer) <= _MAX_KEPT_ROWS:
                         self._answers[plan] = edition, exported(answer)
                     return answer
+                self._settled = None
 
     def _answer(self, plan: Plan, edition: object) -> list[Document] | None:
         """None if another process changed the results while they were being read."""

@@ -145,6 +145,8 @@ def apply_write(table: Table, write: Write, document: Document) -> None:
 class MemoryBackend(Backend):
     """Refreshers take turns, and a commit holds the database's lock."""
 
+    allows_races = False
+
     def __init__(self, source: Collection, into: str) -> None:
         self.database, self.into, self._source = source.database, into, source
         self._storage = storage = source.database.storage

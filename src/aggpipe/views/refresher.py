@@ -80,12 +80,15 @@ class Refresher(Publisher):
         self._history: History | None = None
         self._outdated: str | None = None  # why it must start again
 
-    def refresh(self, rebuild: bool = False, start_empty: bool = False) -> Refresh:
+    def refresh(
+        self, rebuild: bool = False, start_empty: bool = False, known: Head | None = None
+    ) -> Refresh:
+        """A `known` head saves reading it, if the backend `allows_races`."""
         self._report, self._start_empty = Refresh(), start_empty
         self._outdated = "a rebuild was asked for" if rebuild else None
         self._goal: Document | None = None
         rebuilds = fruitless = 0
-        self.head = self._backend.head()
+        self.head = known or self._backend.head()
         while True:
             first = self.head.stamp
             try:
@@ -94,16 +97,16 @@ class Refresher(Publisher):
             except ConnectionFailure:
                 raise
             except Exception as error:
-                known, self.head = self.head, self._backend.head()
+                used, self.head = self.head, self._backend.head()
                 fruitless = fruitless + 1 if self.head.stamp == first else 0
-                if self.head.stamp != known.stamp:  # so what went wrong may come of reading both
+                if self.head.stamp != used.stamp:  # so what went wrong may come of reading both
                     continue
                 if isinstance(error, Outdated):
                     self._outdated, rebuilds = str(error), rebuilds + 1
                 elif not isinstance(error, Overtaken | SnapshotExpired):
                     raise
                 if rebuilds > _MAX_REBUILDS or fruitless > _MAX_FRUITLESS_ATTEMPTS:
-                    reason = f"cannot refresh {known.into!r}: {error.__cause__ or error}"
+                    reason = f"cannot refresh {used.into!r}: {error.__cause__ or error}"
                     raise AggregationError(_CONFLICT, reason) from error
                 time.sleep(0.05 * fruitless)
 
@@ -125,8 +128,8 @@ class Refresher(Publisher):
         if note := history.prepare():
             self._note(note)
             survey = self._backend.survey(self.head)
-        if reason := self._reason_to_rebuild(survey):
-            self._begin(reason, survey, history)
+        if cause := self._reason_to_rebuild(survey):
+            self._begin(cause, survey, history)
         elif survey.into is None and not self.head.stale:
             self._commit(stale=True)
         self._apply_journal()

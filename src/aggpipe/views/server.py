@@ -38,6 +38,8 @@ def _identity(entry: Document | None) -> str | None:
 class ServerBackend(Backend):
     """It reads what a majority has from the primary, so that it never builds on a rollback."""
 
+    allows_races = True
+
     def __init__(self, source: Collection[Any], into: str, watermark: str | None) -> None:
         self.into, self.lock = into, threading.RLock()
         self._client, primary = source.database.client, ReadPreference.PRIMARY
