@@ -1,17 +1,17 @@
 """Runs generated cases on aggpipe and on a real server, and reports where they differ.
 
-    python -m tests.differential [--cases 100000] [--seed 1] [DEFAULT_URI PLAIN_URI]
+    python -m tests.differential [--cases 100000] [--seed 1]
 
-Without URIs it starts the two servers. A case counts only if they agree with each other.
+It starts two servers, with different engines. A case counts only if they agree with each other.
 """
 
 import argparse
 import random
 from collections import Counter
-from contextlib import ExitStack
 from itertools import chain
 
 from bson.errors import InvalidBSON
+from pymongo.errors import ConnectionFailure
 
 import aggpipe
 from aggpipe.stages.context import Tuning
@@ -105,23 +105,27 @@ def describe(case, ours, theirs):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("uris", nargs="*")
     parser.add_argument("--cases", type=int, default=10_000)
     parser.add_argument("--seed", default="1")
     arguments = parser.parse_args()
     verdicts = Counter()
-    with ExitStack() as stack:
-        uris = arguments.uris or [
-            stack.enter_context(mongod.standalone(*o)).uri for o in ((), mongod.PLAIN)
-        ]
-        judge = Judge(*uris)
-        stack.callback(judge.close)
-        for number, case in enumerate(generated(arguments.seed, arguments.cases)):
-            verdict, ours, theirs = judge.verdict(case)
+    with mongod.standalone() as default, mongod.standalone(*mongod.PLAIN) as plain:
+        judge = Judge(default.uri, plain.uri)
+        for number, case in enumerate(generated(arguments.seed, arguments.cases), 1):
+            try:
+                verdict, ours, theirs = judge.verdict(case)
+            except ConnectionFailure:
+                verdict = "a server crashed"
+                for server in default, plain:
+                    server.kill()
+                    server.start()
+                    server.wait_until_writable()
+                judge = Judge(default.uri, plain.uri)
             verdicts[verdict] += 1
             if verdict == "differ":
-                print(f"case {number} differs:\n{describe(case, ours, theirs)}", flush=True)
-    print(dict(verdicts))
+                print(f"case {number - 1} differs:\n{describe(case, ours, theirs)}", flush=True)
+            if number % 5000 == 0 or number == arguments.cases:
+                print(dict(verdicts), flush=True)
     raise SystemExit(bool(verdicts["differ"]))
 
 

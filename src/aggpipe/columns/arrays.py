@@ -129,9 +129,7 @@ class Arrays(View):
     def raw(self) -> list[Value]:
         if self._repeats:
             return pick(self._repeats[0].assembled, self._repeats[1])
-        if not self.clean:
-            self.elements.types  # noqa: B018  (makes their top level canonical)
-        return self._assemble(self.elements.raw())
+        return self._assemble(self.elements.recognised().raw())
 
     @lazy
     def assembled(self) -> list[Value]:

@@ -76,6 +76,12 @@ class Column(ABC):
     def types(self) -> frozenset[type]:
         """The canonical types among the values, and perhaps a few more."""
 
+    def recognised(self) -> Self:
+        """Itself, once `raw()` has canonical types at its top level. Finding `types` does that."""
+        if not self.clean:
+            _ = self.types
+        return self
+
     def values(self) -> list[Value]:
         """The values in canonical form. Neither they nor the list may be changed."""
         if self.clean:

@@ -29,9 +29,7 @@ class Chained(Column):
 
     @lazy
     def _items(self) -> list[Value]:
-        if not self.clean:
-            self.types  # noqa: B018  (makes each part's top level canonical)
-        return reduce(iadd, (part.raw() for part in self.parts), [])
+        return reduce(iadd, (part.recognised().raw() for part in self.parts), [])
 
     def raw(self) -> list[Value]:
         return self._items

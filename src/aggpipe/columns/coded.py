@@ -77,9 +77,7 @@ class Coded(View):
         return self.dictionary.types
 
     def raw(self) -> list[Value]:
-        if not self.clean:
-            self.dictionary.types  # noqa: B018  (makes its top level canonical)
-        return self.dictionary.gather(self.codes).raw()
+        return self.dictionary.recognised().gather(self.codes).raw()
 
     def values(self) -> list[Value]:
         return self.raw() if self.clean else self.dictionary.take(self.codes).values()

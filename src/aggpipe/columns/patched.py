@@ -74,8 +74,7 @@ class Patched(View):
 
     def raw(self) -> list[Value]:
         items = self.numbers.raw()
-        self.others.types  # noqa: B018  (makes their top level canonical)
-        for row, value in zip(self.rows.tolist(), self.others.raw()):
+        for row, value in zip(self.rows.tolist(), self.others.recognised().raw()):
             items[row] = value
         return items
 

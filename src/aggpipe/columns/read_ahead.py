@@ -51,9 +51,7 @@ class Foreseen(Column):
         return self.ready[Objects] if Objects in self.ready else self._fetched(np.arange(self.size))
 
     def _fetched(self, rows: Rows) -> Objects:
-        objects = self._fetch(rows)
-        objects.types  # noqa: B018  (makes its top level canonical, as `types` has promised)
-        return objects
+        return self._fetch(rows).recognised()
 
     def raw(self) -> list[Value]:
         return self.objects.raw()

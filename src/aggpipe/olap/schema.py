@@ -29,6 +29,7 @@ class InvalidRequest(AggregationError):
 
     @classmethod
     def of(cls, reason: str, errors: Value) -> InvalidRequest:
+        """The error, with the violations as the service reports them."""
         error = cls(BAD_VALUE, reason)
         error.errors = errors
         return error

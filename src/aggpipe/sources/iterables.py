@@ -109,7 +109,7 @@ class StreamSource(Source):
 
         If the iterator raises, the documents that came before are passed on first.
         """
-        names = None if needs.everything else top_names(needs.paths)
+        names = None if needs.everything else {"_id", *top_names(needs.paths)}  # errors name it
         documents = map(partial(_snapshot, names), self.documents)
         size, position, more = 1, 0, True
         while more:
@@ -123,13 +123,13 @@ class StreamSource(Source):
             position, size = position + len(items), min(2 * len(items), ctx.tuning.batch_rows)
 
 
-def _snapshot(names: list[str] | None, item: Any) -> Any:
+def _snapshot(names: set[str] | None, item: Any) -> Any:
     """A copy of what is needed, because a generator may yield one dict again with new values."""
     if type(item) is not dict and not isinstance(item, Mapping):
         return item
-    document = dict(item)
-    for name in document if names is None else names:
-        if type(value := document.get(name)) in _UNCHANGING:
+    document = dict(item) if names is None else {name: item[name] for name in item if name in names}
+    for name, value in document.items():
+        if type(value) in _UNCHANGING:
             continue
         parts = value.values() if type(value) is dict else value if type(value) is list else None
         flat = parts is not None and _UNCHANGING.issuperset(map(type, parts))
