@@ -32,7 +32,14 @@ def on_aggpipe(case, **options):
 
 
 def _as_written(case):
-    return on_aggpipe(case, tuning=Tuning(rewrites=False))
+    """With no rewrites, and with the clauses of each `$match` in their written order."""
+    pipeline = [
+        part
+        for stage in case["pipeline"]
+        for part in [{"$match": dict([clause])} for clause in stage.get("$match", {}).items()]
+        or [stage]
+    ]
+    return on_aggpipe(case | {"pipeline": pipeline}, tuning=Tuning(rewrites=False))
 
 
 class Judge:

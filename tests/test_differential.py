@@ -1,13 +1,14 @@
-"""Generated pipelines on a real server. `python -m tests.differential` runs many more."""
+"""Generated pipelines on real servers. `python -m tests.differential` runs many more."""
 
 from tests import differential
+from tests.support import mongod
 
 
-def test_generated_cases_agree_with_the_server(mongo_uri):
-    judge = differential.Judge(mongo_uri, mongo_uri)
-    verdicts = [(case, *judge.verdict(case)) for case in differential.generated("ci", 800)]
-    judge.close()
-    assert [
-        differential.describe(c, *rest) for c, said, *rest in verdicts if said == "differ"
-    ] == []
+def test_generated_cases_agree_with_the_server(standalone_uri):
+    with mongod.standalone(*mongod.PLAIN) as plain:
+        judge = differential.Judge(standalone_uri, plain.uri)
+        verdicts = [(case, *judge.verdict(case)) for case in differential.generated("ci", 1000)]
+        judge.close()
+    differing = [(case, *outcomes) for case, said, *outcomes in verdicts if said == "differ"]
+    assert [differential.describe(*each) for each in differing] == []
     assert sum(said.startswith("agree") for _, said, *_ in verdicts) > 0.95 * len(verdicts)

@@ -234,7 +234,7 @@ def densify(rng):
 
 def bucket_auto(rng):
     rounded = {
-        "groupBy": {"$abs": {"$ifNull": ["$d", 0]}},
+        "groupBy": {"$abs": {"$ifNull": ["$d", 0.0]}},
         "granularity": Choice("R5", "E12", "POWERSOF2"),
     }
     spec = fill(rng, Choice({"groupBy": Choice("$i", "$s", "$x", "$t")}, rounded))
