@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from itertools import repeat
 from typing import Final
 
-from aggpipe.columns.base import DOCUMENTS_ONLY, Column, Constant, Rows, Taken, is_stretch
+from aggpipe.columns.base import DOCUMENTS_ONLY, Column, Constant, Objects, Rows, Taken, is_stretch
 from aggpipe.columns.typed import Dates, Numbers
 from aggpipe.values.canonical import as_reference, exported
 from aggpipe.values.size import POINTER
@@ -92,6 +92,10 @@ class Extended(_Documents):
         self.base, self.changes, self.in_place = base, changes, frozenset(in_place)
         self.clean, self.resident = base.clean and changes.clean, base.resident
         self.layers = getattr(base, "layers", 0) + 1
+
+    @property
+    def has_additions(self) -> bool:
+        return not self.in_place.issuperset(self.changes.fields)
 
     def _as_record(self) -> Record | None:
         base = self.base.as_record() if isinstance(self.base, Selected) else None
@@ -280,18 +284,29 @@ def with_fields(documents: Column, fields: dict[str, Column], in_place: bool = F
     return Extended(documents.base, Record(earlier | fields, documents.size), placeless)
 
 
+def without_gaps(documents: Column, names: Collection[str]) -> Column:
+    """The documents with no place kept for any of these fields that is missing."""
+    bare = annotated(documents, None)
+    record = bare.changes if isinstance(bare, Extended) else bare
+    fields = record.fields if isinstance(record, Record) else {}
+    if not any(Missing in fields[name].types for name in names if name in fields):
+        return documents
+    built = select(bare, names)
+    return annotated(Objects(built.raw(), clean=built.clean), documents.metadata)
+
+
 def select(documents: Column, names: Collection[str], keep: bool = True) -> Column:
     """The documents with only these top-level fields or, with `keep=False`, without them."""
     if isinstance(documents, Annotated):
         return Annotated(select(documents.base, names, keep), documents.metadata)
     if keep and not names:
         return Record({}, documents.size)
-    if isinstance(documents, Record | Extended) and not keep:
+    if not keep and (isinstance(documents, Record) or getattr(documents, "has_additions", False)):
         # On the server, a field that is dropped from a changed document keeps its place.
         return with_fields(documents, dict.fromkeys(names, Constant(MISSING, len(documents))), True)
     if isinstance(documents, Record | Extended):
         own = documents.fields if isinstance(documents, Record) else documents.changes.fields
-        kept = {name: column for name, column in own.items() if name in names}
+        kept = {name: column for name, column in own.items() if (name in names) == keep}
         if isinstance(documents, Record):
             return Record(kept, documents.size)
         base = select(documents.base, names, keep)

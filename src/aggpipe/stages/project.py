@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from aggpipe.columns.base import Column
-from aggpipe.columns.documents import annotated
+from aggpipe.columns.documents import annotated, without_gaps
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.nodes import Expression, FieldPath, Node
 from aggpipe.expressions.parser import is_operator, parse_expression
@@ -101,6 +101,9 @@ class Reshape(Transform):
                 raise
 
         batch.prefetch(top_names(self.reads))
+        if self.keep and not self.added:
+            named = [name for name, node in self.tree.items() if not isinstance(node, Expression)]
+            batch = without_gaps(batch, named)
         if self.picks:
             batch = pick(batch, self.tree, self.keep)
         return (assign(batch, self.computed, evaluate),)

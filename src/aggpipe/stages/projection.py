@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 from aggpipe.columns.base import Column, Objects
-from aggpipe.columns.documents import Record, annotated, select, with_fields
+from aggpipe.columns.documents import Record, select, with_fields, without_gaps
 from aggpipe.expressions.nodes import Expression
 from aggpipe.values.paths import Path
 from aggpipe.values.types import MISSING, Missing, Value, known, or_null
@@ -45,8 +45,7 @@ def pick(documents: Column, tree: Tree, keep: bool) -> Column:
         picked = with_fields(select(documents, [*named, *branches]), changes, in_place=True)
         if computed_part(tree) or all(documents.field(name).types <= _HOLDERS for name in branches):
             return picked
-        # A value with no fields inside is dropped, and so is its place.
-        return annotated(Objects(picked.raw(), clean=picked.clean), picked.metadata)
+        return without_gaps(picked, tree)  # a value with no fields inside loses its place too
     return with_fields(
         select(documents, named, False) if named else documents, changes, in_place=True
     )
