@@ -5,10 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 from operator import iadd
+from typing import Final
 
-from aggpipe.columns.base import Column, Rows, V, View
+import numpy as np
+
+from aggpipe.columns.base import Column, Objects, Rows, V, View
 from aggpipe.lazy import lazy
 from aggpipe.values.types import Value
+
+_FEW_ROWS: Final = 8  # are taken from their parts, without listing all the others
 
 
 class Chained(Column):
@@ -34,6 +39,16 @@ class Chained(Column):
     def raw(self) -> list[Value]:
         return self._items
 
+    def gather(self, rows: Rows) -> Objects:
+        if len(rows) > _FEW_ROWS or "_items" in vars(self):
+            return super().gather(rows)
+        sizes = np.array([part.size for part in self.parts])
+        ends = sizes.cumsum()
+        places = ends.searchsorted(rows, "right")
+        offsets = (rows - (ends - sizes)[places]).reshape(-1, 1)
+        found = (self.parts[place].take(at) for place, at in zip(places.tolist(), offsets))
+        return self.like([single.recognised().raw()[0] for single in found])
+
     def take(self, rows: Rows) -> Column:
         kinds = set(map(type, self.parts)) if len(rows) >= len(self.parts) else set()
         if (
@@ -48,8 +63,9 @@ class Chained(Column):
         return Chained([part.field(name) for part in self.parts])
 
     def prefetch(self, names: Sequence[str]) -> None:
-        for part in self.parts:
-            part.prefetch(names)
+        wanted = [name for name in names if name not in self._cache]
+        for part in self.parts if wanted else ():
+            part.prefetch(wanted)
 
     def _derive(self, kind: type[V]) -> V | None:
         views = []
