@@ -51,6 +51,7 @@ JOBS = {
 # Run in a new process. It prints its peak memory above the idle process, in bytes.
 MEMORY = """
 import json, sys, threading, aggpipe, psutil
+aggpipe.aggregate([{}] * 100, json.loads(sys.argv[2])).to_list()  # loads the engine
 process, done = psutil.Process(), threading.Event()
 idle = peak = process.memory_info().rss
 def watch():

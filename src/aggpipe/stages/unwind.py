@@ -65,8 +65,11 @@ class Unwind(Transform):
         positions = np.arange(len(owners)) - arrays.starts[owners] if self.index else owners
         unindexed = None if arrays.loose is None or not self.index else arrays.loose[owners]
         if nothing is not None and not self.preserve:
-            kept = (~nothing[owners]).nonzero()[0]
-            owners, elements, positions = owners[kept], elements.take(kept), positions[kept]
+            wanted = np.ones(len(owners), np.bool_)
+            wanted[arrays.starts[nothing]] = False  # such a row owns just one element
+            kept = wanted.nonzero()[0]
+            owners, elements = owners.take(kept), elements.take(kept)
+            positions = positions.take(kept) if self.index else owners
             unindexed = None if unindexed is None else unindexed[kept]
         if self.preserve and len(empty := (arrays.lengths == 0).nonzero()[0]):
             # An empty array gives one document, without the field.
