@@ -133,7 +133,7 @@ def _snapshot(names: set[str] | None, item: Any) -> Any:
             continue
         parts = value.values() if type(value) is dict else value if type(value) is list else None
         flat = parts is not None and _UNCHANGING.issuperset(map(type, parts))
-        document[name] = value.copy() if flat else canonical(value, name)  # type: ignore[union-attr]
+        document[name] = value.copy() if flat else canonical(value, name)
     return document
 
 
