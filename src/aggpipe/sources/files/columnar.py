@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 # Documents that go at once stay in the CPU's cache, and give the garbage collector no work.
 # Their columns are small enough to gather into batches of many blocks.
-_BLOCK_BYTES: Final = 24 << 10
+_BLOCK_BYTES: Final = 16 << 10
 _BATCH_BYTES: Final = 1 << 22
 _READ_BY_NAME: Final = (Match, Unwind, Reshape, Sort, Lookup, Group)
 

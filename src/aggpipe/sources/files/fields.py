@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from itertools import chain, repeat
-from operator import itemgetter
+from functools import reduce
+from itertools import repeat
+from operator import iadd, itemgetter
 from typing import Final, NamedTuple, TypeAlias
 
 from aggpipe.columns.base import types_in
@@ -41,7 +42,7 @@ def extract(documents: Sequence[Document], names: Collection[str]) -> dict[str, 
     usual = [name for name in documents[0] if name in names]
     if len(usual) > 1:
         with suppress(KeyError):
-            flat = list(chain.from_iterable(map(itemgetter(*usual), documents)))
+            flat: list[Value] = reduce(iadd, map(itemgetter(*usual), documents), [])
             found = {name: flat[place :: len(usual)] for place, name in enumerate(usual)}
     for name in names:
         if name not in found:
