@@ -41,6 +41,8 @@ class Process:
         self.port = free_port()
         self.address = f"127.0.0.1:{self.port}"
         self.uri = f"mongodb://{self.address}/?directConnection=true"
+        # For tests that restart it: a direct connection made while it starts never gets sessions.
+        self.set_uri = f"mongodb://{self.address}/?replicaSet=rs"
         self._folder = Path(tempfile.mkdtemp(prefix="aggpipe-mongod-"))
         self._command = [
             find_program(program),

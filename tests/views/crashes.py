@@ -171,7 +171,8 @@ def main():
             server.wait_until_writable()
 
         hooks = {"replica-set": {"restart": restart}, "sharded": {"prepare": spread_over_shards}}
-        phases = run(server.uri, options.kills, documents=1500, **hooks.get(options.on, {}))
+        uri = server.set_uri if options.on == "replica-set" else server.uri
+        phases = run(uri, options.kills, documents=1500, **hooks.get(options.on, {}))
     print(f"{options.kills} kills: every check equalled a run from scratch")
     print("they came during:", ", ".join(f"{name} {n}" for name, n in phases.most_common()))
 

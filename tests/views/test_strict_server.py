@@ -102,7 +102,7 @@ def test_history_that_the_oplog_has_lost(clients):
 def test_the_service_outlives_both_servers_and_stops_cleanly(server, clients):
     chance, users = random.Random(7), clients[0].db.users
     ask = {"cubeName": "visits", **visits.QUERY}
-    url = server.uri.replace("//", "//root:sesame@") + "&serverSelectionTimeoutMS=300"
+    url = server.set_uri.replace("//", "//root:sesame@") + "&serverSelectionTimeoutMS=300"
     with NatsServer() as nats:
         nats.kill()
         with Service(DB_URL=url, NATS_URL=nats.url, LOG_LEVEL="trace") as service:
