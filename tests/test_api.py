@@ -9,7 +9,7 @@ from collections import OrderedDict, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
-from types import MappingProxyType
+from types import MappingProxyType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,6 +17,7 @@ from bson import DatetimeMS, DBRef, Decimal128, Int64, Regex
 from pymongo.errors import OperationFailure
 
 import aggpipe
+from aggpipe.sources import iterables
 
 # One size for each path: few documents, one batch, and batches that are read ahead.
 sizes = pytest.mark.parametrize("size", [1, 100, 12_000])
@@ -202,3 +203,9 @@ with freeze_time("2020-01-11"):
 @pytest.mark.parametrize("imported", ["before", "during"])
 def test_dates_work_and_now_is_frozen_under_freezegun(imported):
     assert subprocess.run([sys.executable, "-c", FROZEN, imported]).returncode == 0
+
+
+def test_a_stream_moves_on_however_fast_the_clock_runs(monkeypatch):
+    seconds = iter(range(10_000))  # it runs out, and so fails the test, if no batch is ever filled
+    monkeypatch.setattr(iterables, "time", SimpleNamespace(perf_counter=seconds.__next__))
+    assert run(({} for _ in range(20)), {"$count": "n"}) == [{"n": 20}]

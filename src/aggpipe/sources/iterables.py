@@ -138,12 +138,14 @@ def _snapshot(names: set[str] | None, item: Any) -> Any:
 
 
 def _fill(items: list[Any], documents: Iterator[Any], size: int, nbytes: int) -> bool:
-    """Adds up to `size` documents, a few at a time. False once the iterator has ended."""
+    """Adds from one to `size` documents, a few at a time. False once the iterator has ended."""
     deadline, step = time.perf_counter() + _MAX_SECONDS, 1
-    while (before := len(items)) < size and nbytes > 0 and time.perf_counter() < deadline:
+    while (before := len(items)) < size and nbytes > 0:
         items.extend(islice(documents, step := min(step, size - before)))
         if len(items) < before + step:
             return False
+        if time.perf_counter() > deadline:
+            break
         each = rough_size(items[-1])
         nbytes -= step * each
         step = max(1, min(4 * step, _STEP, nbytes // each))
