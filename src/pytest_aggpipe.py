@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from pymongo import MongoClient
     from pymongo.database import Database
 
-    from aggpipe.testing.backends import Backend
+    from aggpipe.testing.backends import TestBackend
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -29,7 +29,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 @pytest.fixture(scope="session")
-def _aggpipe_backend(pytestconfig: pytest.Config) -> Iterator[Backend]:
+def _aggpipe_backend(pytestconfig: pytest.Config) -> Iterator[TestBackend]:
     # pytest takes all of aggpipe for a plugin, and would compile it anew to rewrite its asserts.
     rewriter: object = pytestconfig.pluginmanager.rewrite_hook
     with pytest.MonkeyPatch.context() as patch:
@@ -42,19 +42,19 @@ def _aggpipe_backend(pytestconfig: pytest.Config) -> Iterator[Backend]:
 
 
 @pytest.fixture
-def aggpipe_uri(_aggpipe_backend: Backend) -> Iterator[str]:
+def aggpipe_uri(_aggpipe_backend: TestBackend) -> Iterator[str]:
     """The connection string of a MongoDB server that is empty when the test starts."""
     with _aggpipe_backend.for_one_test():
         yield _aggpipe_backend.uri
 
 
 @pytest.fixture
-def aggpipe_client(aggpipe_uri: str, _aggpipe_backend: Backend) -> MongoClient[Any]:
+def aggpipe_client(aggpipe_uri: str, _aggpipe_backend: TestBackend) -> MongoClient[Any]:
     """A pymongo client of that server."""
     return _aggpipe_backend.client()
 
 
 @pytest.fixture
-def aggpipe_db(aggpipe_client: MongoClient[Any], _aggpipe_backend: Backend) -> Database[Any]:
+def aggpipe_db(aggpipe_client: MongoClient[Any], _aggpipe_backend: TestBackend) -> Database[Any]:
     """An empty pymongo database on that server."""
     return aggpipe_client[_aggpipe_backend.database_name()]

@@ -10,11 +10,11 @@ from aggpipe.memory.budget import Budget, parse_limit
 from aggpipe.plan.cursor import Cursor
 from aggpipe.plan.execution import Execution
 from aggpipe.plan.explain import join_lines
-from aggpipe.plan.parsed import Parsed, current_time, scope_for
+from aggpipe.plan.parsed import ParsedPipeline, current_time, scope_for
 from aggpipe.plan.text import read_pipeline
 from aggpipe.resolve import catalog_for, source_for
+from aggpipe.runtime.context import Tuning
 from aggpipe.sources.mongo.options import ServerOptions
-from aggpipe.stages.context import Tuning
 
 PipelineLike: TypeAlias = Sequence[Mapping[str, Any]] | str
 
@@ -72,12 +72,12 @@ class Plan:
     ) -> None:
         """`specs` must be canonical. The rest are defaults for the options of its runs."""
         self._specs, self._let, self._collation, self._others = specs, let, collation, others
-        self._ready: Parsed | None = None
+        self._ready: ParsedPipeline | None = None
 
     def validate(self) -> None:
         """Parses it, leaving any variable that it does not define to `run(let=...)`."""
         unbound: set[str] = set()
-        parsed = Parsed.of(
+        parsed = ParsedPipeline.of(
             self._specs, replace(scope_for(self._let, self._collation), unbound=unbound)
         )
         self._ready = None if unbound or self._let else parsed
@@ -112,7 +112,7 @@ class Plan:
         specs, let = primary.encode(self._specs), primary.encode(let)
         parsed = self._ready if specs is self._specs else None
         if not parsed or let or collation is not self._collation or not tuning.rewrites:
-            parsed = Parsed.of(specs, scope_for(let, collation, now, tuning.rewrites))
+            parsed = ParsedPipeline.of(specs, scope_for(let, collation, now, tuning.rewrites))
         reads = [name for stage in parsed.stages for name in stage.collections()]
         catalog = catalog_for(primary, source, options.get("collections"), reads, server)
         execution = Execution(parsed, catalog, budget, tuning, now)

@@ -10,11 +10,11 @@ from typing import Final
 from pymongo import collection, database
 
 from aggpipe.errors import TYPE_MISMATCH, AggregationError
+from aggpipe.runtime.source import Source
 from aggpipe.sources.catalog import Collections
 from aggpipe.sources.files import Folder, is_open_file, open_file_source, path_source
 from aggpipe.sources.iterables import SequenceSource, StreamSource, nothing_in
 from aggpipe.sources.mongo.options import ServerOptions
-from aggpipe.stages.catalog import Source
 from aggpipe.store.collection import Collection
 from aggpipe.store.database import Database
 from aggpipe.values.types import brief

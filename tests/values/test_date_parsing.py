@@ -3,9 +3,9 @@
 import pytest
 
 from aggpipe.errors import AggregationError
-from aggpipe.values.date_parsing import check_input_format, parse_date
 from aggpipe.values.dates import from_millis
-from aggpipe.values.zones import zone_named
+from aggpipe.values.dates.parsing import check_input_format, parse_date
+from aggpipe.values.dates.zones import zone_named
 
 WITHOUT_FORMAT = [
     ("2024-01-15", "2024-01-15T00:00:00.000"),

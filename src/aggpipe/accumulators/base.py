@@ -9,7 +9,7 @@ from typing import Any, Final, TypeAlias
 import numpy as np
 
 from aggpipe.columns.base import Array, Column, Rows
-from aggpipe.columns.coded import distinct
+from aggpipe.columns.dictionary import distinct
 from aggpipe.errors import AggregationError, did_you_mean
 from aggpipe.expressions.env import Env
 from aggpipe.expressions.nodes import Expression, Node

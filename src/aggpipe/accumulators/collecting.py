@@ -8,8 +8,8 @@ from typing import Final
 import numpy as np
 
 from aggpipe.accumulators.base import Aggregate, Groups, accumulator
+from aggpipe.accumulators.buffered import Buffered
 from aggpipe.accumulators.folding import Folding
-from aggpipe.accumulators.keeping import Keeping
 from aggpipe.accumulators.over_arrays import declare_over_array
 from aggpipe.columns.arrays import Arrays
 from aggpipe.columns.base import Column, Rows
@@ -23,11 +23,11 @@ from aggpipe.expressions.scope import Scope
 from aggpipe.values.order import BINARY, Order
 from aggpipe.values.types import MISSING, Document, Value, is_nullish
 
-_SIFTING_BYTES: Final = 100  # for each value, to find the distinct ones again
+_PRUNING_BYTES: Final = 100  # for each value, to find the distinct ones again
 
 
-class Push(Keeping):
-    sifts = False
+class Push(Buffered):
+    prunes = False
 
     def __init__(self) -> None:
         super().__init__(partial(nullish, missing_only=True))
@@ -37,19 +37,19 @@ class Push(Keeping):
 
 
 class AddToSet(Push):
-    sifts = True
+    prunes = True
 
     def __init__(self, order: Order) -> None:
         super().__init__()
         self._order = order
 
-    def sift(self, values: Column, groups: Groups) -> Rows:
+    def prune(self, values: Column, groups: Groups) -> Rows:
         keys = [groups.ids, Interner(self._order).ids(values)]
         rows = sorted_rows(keys)
         return np.sort(rows[run_starts([key[rows] for key in keys])])
 
     def nbytes(self) -> int:
-        return super().nbytes() + _SIFTING_BYTES * self._rows
+        return super().nbytes() + _PRUNING_BYTES * self._rows
 
 
 def _present(order: Order, values: list[Value]) -> list[Value]:

@@ -11,7 +11,7 @@ from typing import Any, Final
 import numpy as np
 
 from aggpipe.accumulators.base import Accumulator, Aggregate, Groups, accumulator
-from aggpipe.columns.base import Column, Objects, Rows
+from aggpipe.columns.base import Column, ObjectColumn, Rows
 from aggpipe.columns.combine import concatenate
 from aggpipe.columns.ranks import run_starts, sorted_rows
 from aggpipe.errors import BAD_VALUE, AggregationError
@@ -77,7 +77,7 @@ class Stepwise(Accumulator):
 
     def state(self, count: int) -> tuple[Rows, Column]:
         self.settle()
-        return np.arange(count), Objects([(state,) for state in self.states])
+        return np.arange(count), ObjectColumn([(state,) for state in self.states])
 
     def nbytes(self) -> int:
         return self._state_bytes + self._waiting_bytes
@@ -130,7 +130,7 @@ class Custom(Stepwise):
         results: Iterable[Any] = self.states
         if finalize := self._functions.finalize:
             results = finalize.call(([state] for state in self.states), self.env)
-        return Objects(list(self._functions.init.receive(results)))
+        return ObjectColumn(list(self._functions.init.receive(results)))
 
 
 @accumulator("$accumulator")

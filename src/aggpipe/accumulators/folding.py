@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from aggpipe.accumulators.base import Accumulator, Groups
-from aggpipe.columns.base import Column, Objects, Rows
+from aggpipe.columns.base import Column, ObjectColumn, Rows
 from aggpipe.columns.ranks import run_starts, sorted_rows
 from aggpipe.values.size import deep_size
 from aggpipe.values.types import Value
@@ -45,7 +45,7 @@ class Folding(Accumulator):
 
     def _grow(self, count: int) -> None:
         if count > len(self._states):
-            self.start(Objects([None] * (count - len(self._states))))
+            self.start(ObjectColumn([None] * (count - len(self._states))))
 
     def update(self, values: Column, groups: Groups) -> None:
         self._grow(groups.count)
@@ -59,7 +59,7 @@ class Folding(Accumulator):
 
     def state(self, count: int) -> tuple[Rows, Column]:
         self._grow(count)
-        return np.arange(count), Objects([(state,) for state in self._states])
+        return np.arange(count), ObjectColumn([(state,) for state in self._states])
 
     def merge(self, state: Column, groups: Groups) -> None:
         self._grow(groups.count)
@@ -71,7 +71,7 @@ class Folding(Accumulator):
 
     def finish(self, count: int) -> Column:
         self._grow(count)
-        return Objects(list(map(self.result, self._states)))
+        return ObjectColumn(list(map(self.result, self._states)))
 
     def nbytes(self) -> int:
         # States seldom grow by more than their input, so they need measuring only now and then.

@@ -10,11 +10,11 @@ from typing import TypeAlias
 import numpy as np
 
 from aggpipe.accumulators.base import Aggregate, Groups, accumulator
+from aggpipe.accumulators.buffered import Buffered
 from aggpipe.accumulators.folding import Folding
-from aggpipe.accumulators.keeping import Keeping
 from aggpipe.accumulators.over_arrays import declare_over_array
 from aggpipe.columns.arrays import Arrays
-from aggpipe.columns.base import Array, Column, Objects
+from aggpipe.columns.base import Array, Column, ObjectColumn
 from aggpipe.columns.typed import Numbers
 from aggpipe.expressions.calls import Call, Traits
 from aggpipe.expressions.declare import syntax
@@ -24,13 +24,13 @@ from aggpipe.expressions.scope import Scope
 from aggpipe.values.numbers import DOUBLE, to_float
 from aggpipe.values.order import Order
 from aggpipe.values.specs import Options
-from aggpipe.values.types import Value, is_number, known, wrong_type
+from aggpipe.values.types import Value, is_number, require_bson, wrong_type
 
 Moments: TypeAlias = tuple[int, float, float]  # count, mean, and sum of squared deviations
 
 
 def doubles_in(values: Sequence[Value]) -> list[float]:
-    return [v if type(v) is float else to_float(v) for v in values if is_number(known(v))]
+    return [v if type(v) is float else to_float(v) for v in values if is_number(require_bson(v))]
 
 
 class Deviation(Folding):
@@ -95,15 +95,17 @@ def _percentile(ordered: Sequence[float] | Array, share: float) -> float | None:
 def as_doubles(values: Column) -> Array:
     """Each number as a double, and NaN for anything else."""
     if (numbers := values.view(Numbers)) is None:
-        return np.array([to_float(v) if is_number(known(v)) else math.nan for v in values.values()])
+        return np.array(
+            [to_float(v) if is_number(require_bson(v)) else math.nan for v in values.values()]
+        )
     doubles = numbers.data.astype(np.float64)
     return doubles if numbers.gaps is None else np.where(numbers.gaps, math.nan, doubles)
 
 
-class Percentiles(Keeping):
+class Percentiles(Buffered):
     """Exact, where the server estimates once a group has many values."""
 
-    sifts = False
+    prunes = False
 
     def __init__(self, summary: Summary) -> None:
         super().__init__()
@@ -116,7 +118,7 @@ class Percentiles(Keeping):
 
     def results(self, kept: Arrays) -> Column:
         groups = np.split(as_doubles(kept.elements), kept.starts[1:])
-        return Objects([self._summary(np.sort(doubles)) for doubles in groups])
+        return ObjectColumn([self._summary(np.sort(doubles)) for doubles in groups])
 
 
 def _parse_shares(spec: Value, scope: Scope) -> list[float]:

@@ -12,9 +12,9 @@ from bson import Int64
 
 from aggpipe.accumulators.base import Accumulator, Aggregate, Groups, accumulator, grown
 from aggpipe.accumulators.over_arrays import declare_over_array
-from aggpipe.columns.base import Array, Column, Constant, Objects, Rows
+from aggpipe.columns.base import Array, Column, Constant, ObjectColumn, Rows
 from aggpipe.columns.documents import Record
-from aggpipe.columns.patched import patched
+from aggpipe.columns.mixed import mixed_numbers
 from aggpipe.columns.typed import EXACT_IN_DOUBLE, NULL, Numbers, mask_of
 from aggpipe.errors import TYPE_MISMATCH, AggregationError
 from aggpipe.expressions.nodes import Literal
@@ -79,7 +79,7 @@ class Sum(Accumulator):
         if type(weight) is int and abs(weight) <= INT_MAX:
             self._make_room(abs(weight) * values.size)
             groups.add_sizes(self._integers, weight)
-        elif (mostly := patched(values)) and self._add_numbers(mostly.numbers, groups):
+        elif (mostly := mixed_numbers(values)) and self._add_numbers(mostly.numbers, groups):
             self._add_objects(mostly.others.values(), groups.take(mostly.rows))
         elif not ((numbers := values.view(Numbers)) and self._add_numbers(numbers, groups)):
             self._add_objects(values.values(), groups)
@@ -87,7 +87,7 @@ class Sum(Accumulator):
     def _add_objects(self, values: list[Value], groups: Groups) -> None:
         plain = mask_of([type(v) in (int, Int64, float) and abs(v) <= INT_MAX for v in values])
         if len(rows := plain.nonzero()[0]):
-            self.update(Objects(values).gather(rows), groups.take(rows))
+            self.update(ObjectColumn(values).gather(rows), groups.take(rows))
         for row, group in zip((~plain).nonzero()[0].tolist(), groups.ids[~plain].tolist()):
             self._rest[group].add(values[row])
 
@@ -163,7 +163,7 @@ class Sum(Accumulator):
             "widths": Numbers(self._widths[:count]),
         }
         if self._rest:
-            fields["rest"] = Objects([self._rest.get(group) for group in range(count)])
+            fields["rest"] = ObjectColumn([self._rest.get(group) for group in range(count)])
         return np.arange(count), Record(fields, count)
 
     def merge(self, state: Column, groups: Groups) -> None:
@@ -211,7 +211,7 @@ class Sum(Accumulator):
         for group in {*awkward, *self._rest}:
             exact = self._total(group)
             results[group] = exact.mean() if self._mean else exact.sum()
-        return Objects(results)
+        return ObjectColumn(results)
 
     def _total(self, group: int) -> Total:
         total = Total()

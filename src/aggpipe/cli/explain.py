@@ -8,7 +8,7 @@ import click
 
 from aggpipe import api
 from aggpipe.cli.cluster import cluster_options, open_cluster
-from aggpipe.cli.options import Job, pipeline_options
+from aggpipe.cli.options import Invocation, pipeline_options
 from aggpipe.cli.progress import Progress
 from aggpipe.cli.terminal import visible
 
@@ -22,7 +22,7 @@ def explain(analyze: bool, workers: int | None, scheduler: str | None, **given: 
 
     SOURCE and PIPELINE are as for `aggpipe run`.
     """
-    job = Job.of(**given)
+    job = Invocation.of(**given)
     with open_cluster(workers, scheduler) as cluster, Progress(job.source):
         options = job.options | {"cluster": cluster}
         plan = api.explain(job.source, job.pipeline, analyze=analyze, **options)

@@ -135,7 +135,7 @@ def _read_pipeline(given: str) -> PipelineText:
 
 
 @dataclass(frozen=True)
-class Job:
+class Invocation:
     """What `pipeline_options` ask for, as the library takes it."""
 
     source: object
@@ -145,7 +145,7 @@ class Job:
     @classmethod
     def of(
         cls, source: Sequence[str], pipeline: str, collections: Sequence[str], **options: Any
-    ) -> Job:
+    ) -> Invocation:
         """An option on the command line comes before the same one in the pipeline's text."""
         if not source:
             raise click.UsageError("expected both SOURCE and PIPELINE")

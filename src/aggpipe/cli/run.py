@@ -8,7 +8,7 @@ import click
 
 from aggpipe.api import aggregate
 from aggpipe.cli.cluster import cluster_options, open_cluster
-from aggpipe.cli.options import Job, output_options, pipeline_options
+from aggpipe.cli.options import Invocation, output_options, pipeline_options
 from aggpipe.cli.output import Output
 from aggpipe.cli.progress import Progress
 
@@ -36,7 +36,7 @@ def run(
     aggpipe run sales.jsonl '[{"$sortByCount": "$store"}]'
     aggpipe run dump/shop/sales.bson report.js -o report.json
     """
-    destination, job = Output.of(output, format, rows), Job.of(**given)
+    destination, job = Output.of(output, format, rows), Invocation.of(**given)
     with (
         open_cluster(workers, scheduler) as cluster,
         Progress(job.source) as progress,

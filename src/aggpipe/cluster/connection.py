@@ -9,7 +9,7 @@ from typing import Any
 from pymongo import MongoClient
 from pymongo.collection import Collection
 
-from aggpipe.cluster.shipping import Sealed, UnshippableError
+from aggpipe.cluster.shipping import Pickled, UnshippableError
 from aggpipe.sources.mongo.options import ServerOptions
 from aggpipe.sources.mongo.remote import Remote
 from aggpipe.sources.mongo.source import ServerSource
@@ -40,7 +40,7 @@ class Connection:
             replace(remote.options, session=None),
         )
         try:
-            Sealed(connection)
+            Pickled(connection)
         except UnshippableError:
             return None
         return connection

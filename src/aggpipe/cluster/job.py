@@ -13,15 +13,15 @@ from typing import Final, NamedTuple, Protocol
 
 from distributed import get_worker
 
-from aggpipe.cluster.shipping import Sealed
+from aggpipe.cluster.shipping import Pickled
 from aggpipe.expressions.scope import Scope
 from aggpipe.javascript import Limits
 from aggpipe.memory.budget import Budget
-from aggpipe.plan.parsed import Parsed
+from aggpipe.plan.parsed import ParsedPipeline
+from aggpipe.runtime.context import Run, Tuning
+from aggpipe.runtime.source import Source
+from aggpipe.runtime.stage import Pipeline, RequiredFields, Stage
 from aggpipe.sources.catalog import Collections
-from aggpipe.stages.base import Needs, Pipeline, Stage
-from aggpipe.stages.catalog import Source
-from aggpipe.stages.context import Run, Tuning
 from aggpipe.stages.match import Match
 from aggpipe.stages.parser import STAGES, StageParser, stage_name
 from aggpipe.stages.union import NOTHING
@@ -38,7 +38,7 @@ class Place(NamedTuple):
     clauses: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, stage: Stage, parsed: Parsed) -> Place:
+    def of(cls, stage: Stage, parsed: ParsedPipeline) -> Place:
         """The place of a stage that a source has planned."""
         if stage in parsed.stages:
             return cls(parsed.stages.index(stage))
@@ -49,7 +49,7 @@ class Place(NamedTuple):
             if isinstance(whole, Match) and stage.clauses[0] in whole.clauses
         )
 
-    def stage(self, parsed: Parsed) -> Stage:
+    def stage(self, parsed: ParsedPipeline) -> Stage:
         """The stage that is there."""
         stage = parsed.stages[self.position]
         if self.clauses and isinstance(stage, Match):
@@ -58,7 +58,7 @@ class Place(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Recipe:
+class SerializedPlan:
     """A parsed pipeline in a form that pickles."""
 
     specs: list[Document]
@@ -68,15 +68,15 @@ class Recipe:
     parsers: list[StageParser]  # unpickling imports their modules, which declare the stages
 
     @classmethod
-    def of(cls, parsed: Parsed) -> Recipe:
+    def of(cls, parsed: ParsedPipeline) -> SerializedPlan:
         """What it was made from."""
         scope, parsers = parsed.scope, [STAGES[stage_name(spec)].parse for spec in parsed.specs]
         return cls(parsed.specs, scope.variables, scope.order.spec, scope.fold, parsers)
 
-    def parsed(self) -> Parsed:
+    def parsed(self) -> ParsedPipeline:
         """The same stages, in the same places."""
         scope = Scope(order_for(self.collation), self.variables, fold=self.fold)
-        return Parsed.of(self.specs, scope)
+        return ParsedPipeline.of(self.specs, scope)
 
 
 class Reachable(Protocol):
@@ -90,7 +90,7 @@ class Reachable(Protocol):
 class AsItIs:
     """A source that pickles."""
 
-    source: Sealed[Source]
+    source: Pickled[Source]
 
     def open(self, stack: ExitStack) -> Source:
         """A copy of it."""
@@ -106,13 +106,13 @@ class Work(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Job:
+class WorkerPlan:
     """The workers' part of a run."""
 
-    recipe: Recipe
+    recipe: SerializedPlan
     each: list[Place]  # for each split; the last may be a group
     after: list[Place]  # for each partition of a shuffled group
-    wanted: Needs  # of the workers' output
+    wanted: RequiredFields  # of the workers' output
     collections: Mapping[str, Reachable]
     variables: dict[str, Value]
     tuning: Tuning

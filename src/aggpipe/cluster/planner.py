@@ -7,20 +7,20 @@ from typing import Any, Final, NamedTuple
 
 from pymongo.errors import OperationFailure
 
-from aggpipe.cluster.job import Job, Place, Recipe
+from aggpipe.cluster.broadcast_sources import BroadcastSources
+from aggpipe.cluster.gather import DistributedGroup, Gather, may_fail_in_vain
+from aggpipe.cluster.job import Place, SerializedPlan, WorkerPlan
 from aggpipe.cluster.ranges import NoRangesError, key_ranges
-from aggpipe.cluster.reach import Reach
 from aggpipe.cluster.settings import Cluster, Shares
-from aggpipe.cluster.shipping import Sealed
+from aggpipe.cluster.shipping import Pickled
 from aggpipe.cluster.splitting import ByteRanges, Slices, Splitting
-from aggpipe.cluster.spread import Spread, SpreadGroup, may_fail_in_vain
 from aggpipe.errors import AggregationError
 from aggpipe.plan.execution import Execution
+from aggpipe.runtime.source import Scan
+from aggpipe.runtime.stage import Pipeline, Transform, required_fields_of
 from aggpipe.sources.files.source import FileSource
 from aggpipe.sources.mongo.scan import ServerScan
 from aggpipe.sources.mongo.specs import parts
-from aggpipe.stages.base import Pipeline, Transform, needs_of
-from aggpipe.stages.catalog import Scan
 from aggpipe.stages.group import Group
 from aggpipe.stages.paging import Limit
 from aggpipe.stages.sort import Sort
@@ -36,7 +36,7 @@ class _Cut(NamedTuple):
     reason: str = ""  # why the first of the rest is not among the others, unless that is plain
 
     @classmethod
-    def of(cls, stages: Pipeline, reach: Reach) -> _Cut:
+    def of(cls, stages: Pipeline, reach: BroadcastSources) -> _Cut:
         """A limit or a top-k runs on each part, and again on the whole."""
         for count, stage in enumerate(stages):
             each, rest = stages[:count], stages[count:]
@@ -89,7 +89,7 @@ def distribute(execution: Execution, given: object) -> Pipeline:
     scan, local = execution.stages[0], execution.stages[1:]
     if not isinstance(scan, Scan) or _waits_for_changes(scan):
         return execution.stages
-    shares, reach = Shares.of(cluster, run.budget.limit), Reach(run)
+    shares, reach = Shares.of(cluster, run.budget.limit), BroadcastSources(run)
     splitting = _splitting(scan, execution, shares)
     each, rest, reason = _Cut.of(local, reach)
     group = rest[0] if rest and isinstance(rest[0], Group) else None
@@ -102,11 +102,11 @@ def distribute(execution: Execution, given: object) -> Pipeline:
             after, rest, reason = cut
     if isinstance(splitting, Slices) and all(isinstance(stage, Limit) for stage in each):
         return execution.stages  # the workers would only send back what they were sent
-    job = Job(
-        recipe=Recipe.of(parsed),
+    job = WorkerPlan(
+        recipe=SerializedPlan.of(parsed),
         each=[Place.of(stage, parsed) for stage in each],
         after=[Place.of(stage, parsed) for stage in after],
-        wanted=needs_of(rest),
+        wanted=required_fields_of(rest),
         collections=reach.collections,
         variables=dict(run.variables),
         tuning=run.tuning,
@@ -122,9 +122,9 @@ def distribute(execution: Execution, given: object) -> Pipeline:
         "each": each,
         "shares": shares,
         "job": job,
-        "sealed": Sealed(job),
+        "sealed": Pickled(job),
         "remarks": [f"after the merge: {rest[0].label}, as {reason}"] if reason else [],
     }
     if group:
-        return SpreadGroup(**fields, after=after, unshuffled=unshuffled).like(group), *rest
-    return Spread(**fields), *rest
+        return DistributedGroup(**fields, after=after, unshuffled=unshuffled).like(group), *rest
+    return Gather(**fields), *rest

@@ -17,14 +17,14 @@ from aggpipe.cluster.settings import Shares
 from aggpipe.cluster.splitting import Splitting
 from aggpipe.cluster.targeting import targeted
 from aggpipe.cluster.workers import Splits
+from aggpipe.runtime.context import Batches, Context
+from aggpipe.runtime.source import Source
+from aggpipe.runtime.stage import Pipeline, RequiredFields
+from aggpipe.sources.mongo.command import AggregateCommand, fetch_found, transfer_bytes
 from aggpipe.sources.mongo.projection import projection, reports_id
 from aggpipe.sources.mongo.pushdown import must_go
 from aggpipe.sources.mongo.remote import Remote, same_collation
-from aggpipe.sources.mongo.request import Request, fetch_found, transfer_bytes
 from aggpipe.sources.mongo.scan import ServerScan
-from aggpipe.stages.base import Needs, Pipeline
-from aggpipe.stages.catalog import Source
-from aggpipe.stages.context import Batches, Context
 from aggpipe.values.types import Document
 
 _FEW: Final = 0.1  # of a collection: an index finds that many sooner than all ranges are searched
@@ -42,7 +42,7 @@ class KeyRange(Source):
     def __init__(self, connection: Connection, finds: list[Document], document_bytes: int) -> None:
         self._connection, self._finds, self._document_bytes = connection, finds, document_bytes
 
-    def read(self, needs: Needs, ctx: Context) -> Batches:
+    def read(self, needs: RequiredFields, ctx: Context) -> Batches:
         options = self._connection.options
         batch_size = options.batch_size or transfer_bytes(ctx) // self._document_bytes + 2
         with ExitStack() as stack:
@@ -105,7 +105,9 @@ def _filters(scan: ServerScan, stages: Pipeline) -> list[Document]:
     return [spec["$match"] for spec in specs if "$match" in spec]
 
 
-def _finds_few(filters: list[Document], index: SplitIndex, request: Request, count: int) -> bool:
+def _finds_few(
+    filters: list[Document], index: SplitIndex, request: AggregateCommand, count: int
+) -> bool:
     """Whether another index serves the filter, and leaves few documents."""
     leading = {next(iter(other["key"])) for other in request.remote.indexes} - {index.fields[0][0]}
     clauses = [clause for query in filters for clause in query.get("$and", [query])]

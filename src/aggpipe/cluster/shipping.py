@@ -12,10 +12,10 @@ import numpy as np
 from aggpipe.columns.base import Column, slices
 from aggpipe.errors import TYPE_MISMATCH, AggregationError
 from aggpipe.memory.spill import portable
-from aggpipe.stages.base import Needs
-from aggpipe.stages.catalog import Source
-from aggpipe.stages.context import Batches, Context
-from aggpipe.stages.project import Reshape
+from aggpipe.runtime.context import Batches, Context
+from aggpipe.runtime.source import Source
+from aggpipe.runtime.stage import RequiredFields
+from aggpipe.stages.project import Project
 from aggpipe.values.paths import top_names
 from aggpipe.values.size import deep_size
 from aggpipe.values.types import Document
@@ -30,7 +30,7 @@ class UnshippableError(AggregationError):
     """Something cannot be pickled, so it cannot leave its process."""
 
 
-class Sealed(Generic[T]):
+class Pickled(Generic[T]):
     """A pickled value. Dask logs the arguments of a failed task, and these may hold passwords."""
 
     def __init__(self, value: T) -> None:
@@ -54,21 +54,23 @@ class Sealed(Generic[T]):
         return f"<{len(self):,} bytes>"
 
 
-def pieces(batch: Column, needs: Needs, ctx: Context, max_rows: int = 0) -> Iterator[Column]:
+def pieces(
+    batch: Column, needs: RequiredFields, ctx: Context, max_rows: int = 0
+) -> Iterator[Column]:
     """A batch in portable parts of a modest size, without the fields that nothing needs."""
     if not needs.everything:
         names = dict.fromkeys(["_id", *top_names(needs.paths)])  # errors name the _id
-        (batch,) = Reshape(tree=names, keep=True).apply(batch, ctx)
+        (batch,) = Project(tree=names, keep=True).apply(batch, ctx)
     sample = batch.take(np.arange(0, batch.size, batch.size // 3 + 1)).raw()
     allowance = min(max(ctx.run.budget.limit // 16, _MIN_BLOCK_BYTES), _MAX_BLOCK_BYTES)
     fitting = allowance * len(sample) // deep_size(sample)
     return map(portable, slices(batch, max(1, min(fitting, max_rows or batch.size))))
 
 
-def opened(blocks: Iterable[Sealed[Column] | Column]) -> Batches:
+def opened(blocks: Iterable[Pickled[Column] | Column]) -> Batches:
     """The batches in some blocks, one at a time."""
     for block in blocks:
-        yield block.open() if isinstance(block, Sealed) else block
+        yield block.open() if isinstance(block, Pickled) else block
 
 
 class Sent(Source):
@@ -78,13 +80,13 @@ class Sent(Source):
 
     def __init__(
         self,
-        blocks: Sequence[Sealed[Column] | Column],
+        blocks: Sequence[Pickled[Column] | Column],
         indexes: Sequence[Document] | None = None,
     ) -> None:
         """A batch that cannot be pickled is left as it is."""
         self._blocks, self._indexes = blocks, indexes
 
-    def read(self, needs: Needs, ctx: Context) -> Batches:
+    def read(self, needs: RequiredFields, ctx: Context) -> Batches:
         return opened(self._blocks)
 
     def indexes(self) -> Sequence[Document] | None:

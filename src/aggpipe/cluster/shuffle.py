@@ -7,13 +7,13 @@ from contextlib import closing
 from typing import Any
 
 from aggpipe.cluster import tasks
-from aggpipe.cluster.parcels import Parcel
 from aggpipe.cluster.settings import output_room
-from aggpipe.cluster.shipping import Sealed, opened
-from aggpipe.cluster.tasks import Outcome
+from aggpipe.cluster.shipping import Pickled, opened
+from aggpipe.cluster.shuffle_blocks import ShuffleBlocks
+from aggpipe.cluster.tasks import TaskResult
 from aggpipe.cluster.workers import Future, Window, Workers, interrupted, outcome_of
-from aggpipe.stages.catalog import Source
-from aggpipe.stages.context import Batches
+from aggpipe.runtime.context import Batches
+from aggpipe.runtime.source import Source
 from aggpipe.stages.group import Group
 from aggpipe.stages.grouping import GroupTable
 
@@ -22,7 +22,7 @@ class Shuffle:
     """Each partition's parcels are kept in split order, which is the order of their merging."""
 
     def __init__(
-        self, workers: Workers, group: Group, on_disk: bool, note: Callable[[Outcome], None]
+        self, workers: Workers, group: Group, on_disk: bool, note: Callable[[TaskResult], None]
     ) -> None:
         """`note` is told of each task's outcome."""
         self._workers, self._group, self._on_disk, self._note = workers, group, on_disk, note
@@ -33,15 +33,15 @@ class Shuffle:
     def take_over(self, table: GroupTable) -> None:
         """Starts from the groups that the client has merged so far."""
         for place, block in tasks.partitioned(table, self._group, self._count):
-            self._parcels[place].append(Parcel(on_disk=False, blocks=[block]))
+            self._parcels[place].append(ShuffleBlocks(on_disk=False, blocks=[block]))
 
     def _start(self, split: Source) -> tuple[Future, list[Future]]:
         workers = self._workers
-        result = workers.submit(tasks.partition, workers.job, Sealed(split), self._count)
+        result = workers.submit(tasks.partition, workers.job, Pickled(split), self._count)
         *parcels, outcome = (workers.item(result, place) for place in range(self._count + 1))
         return outcome, parcels
 
-    def _checked(self, outcome: Outcome) -> Outcome:
+    def _checked(self, outcome: TaskResult) -> TaskResult:
         self._note(outcome)
         if outcome.error:
             raise outcome.error
@@ -59,7 +59,7 @@ class Shuffle:
                 if not self._on_disk and added > max(combined, self._room * self._count):
                     combined, added = self._combine(), 0
 
-    def _for_each_partition(self, task: Callable[..., Any]) -> list[tuple[Future, Outcome]]:
+    def _for_each_partition(self, task: Callable[..., Any]) -> list[tuple[Future, TaskResult]]:
         """The parcels are let go, for Dask to free once the task has had them."""
         workers = self._workers
         results = [workers.submit(task, workers.job, *held, priority=1) for held in self._parcels]
@@ -80,7 +80,7 @@ class Shuffle:
             yield from opened(self._blocks(result, outcome.left_blocks))
             self._checked(outcome)
 
-    def _blocks(self, result: Future, count: int) -> Iterator[Sealed[Any]]:
+    def _blocks(self, result: Future, count: int) -> Iterator[Pickled[Any]]:
         """If its worker dies, a partition is made again, and paging goes on where it was."""
         fetched = 0
         while fetched < count:

@@ -10,15 +10,15 @@ from dataclasses import dataclass
 from typing import Final
 
 from aggpipe.cluster.settings import Shares
-from aggpipe.cluster.shipping import Sealed, Sent, UnshippableError, pieces
+from aggpipe.cluster.shipping import Pickled, Sent, UnshippableError, pieces
 from aggpipe.cluster.workers import Splits
 from aggpipe.columns.base import Column
+from aggpipe.runtime.context import Context
+from aggpipe.runtime.execute import execute
+from aggpipe.runtime.source import Scan
+from aggpipe.runtime.stage import RequiredFields
 from aggpipe.sources.files.source import FileSource
 from aggpipe.sources.iterables import SequenceSource
-from aggpipe.stages.base import Needs
-from aggpipe.stages.catalog import Scan
-from aggpipe.stages.chain import execute
-from aggpipe.stages.context import Context
 from aggpipe.store.cached import Snapshot
 from aggpipe.values.types import Document
 
@@ -64,7 +64,7 @@ class Slices(Splitting):
     """What only the client can read. It sends the workers the fields that they need."""
 
     scan: Scan
-    needed: Needs
+    needed: RequiredFields
     shares: Shares
     reason: str = ""
 
@@ -83,7 +83,7 @@ class Slices(Splitting):
         return max(_FIRST_ROWS, sent // 2)
 
     def splits(self, ctx: Context) -> Splits:
-        blocks: list[Sealed[Column] | Column] = []
+        blocks: list[Pickled[Column] | Column] = []
         max_bytes = min(self.shares.split_bytes, MAX_SENT_BYTES)
         sent = rows = nbytes = 0
         started = time.monotonic()
@@ -96,7 +96,7 @@ class Slices(Splitting):
             try:
                 for part in parts():
                     try:
-                        blocks.append(block := Sealed(part))
+                        blocks.append(block := Pickled(part))
                         nbytes += len(block)
                     except UnshippableError:
                         blocks.append(part)

@@ -12,20 +12,20 @@ from typing import Any, Final, cast
 from pymongo.errors import ConnectionFailure
 from tblib import pickling_support  # type: ignore[import-untyped]
 
-from aggpipe.cluster.job import Job, Work
-from aggpipe.cluster.parcels import Parcel
+from aggpipe.cluster.job import Work, WorkerPlan
 from aggpipe.cluster.settings import output_room
-from aggpipe.cluster.shipping import Sealed, UnshippableError, pieces
+from aggpipe.cluster.shipping import Pickled, UnshippableError, pieces
+from aggpipe.cluster.shuffle_blocks import ShuffleBlocks
 from aggpipe.columns.base import Column, slices
 from aggpipe.errors import AggregationError, MemoryLimitError
 from aggpipe.memory.spill import portable
 from aggpipe.plan.parsed import bounded_nesting
-from aggpipe.sources.files.part import unreadable
+from aggpipe.runtime.context import Batches, Context, Run
+from aggpipe.runtime.execute import execute
+from aggpipe.runtime.source import Source
+from aggpipe.runtime.stage import Pipeline
+from aggpipe.sources.files.file_range import unreadable
 from aggpipe.sources.files.source import FileSource
-from aggpipe.stages.base import Pipeline
-from aggpipe.stages.catalog import Source
-from aggpipe.stages.chain import execute
-from aggpipe.stages.context import Batches, Context, Run
 from aggpipe.stages.group import Group
 from aggpipe.stages.grouping import GroupTable, Inputs, Partial, complete_tables
 
@@ -33,10 +33,10 @@ _BEYOND_A_WORKER: Final = (MemoryLimitError, UnshippableError)
 
 
 @dataclass
-class Outcome:
+class TaskResult:
     """What a task tells the client. An error is part of it, to be raised in its turn."""
 
-    blocks: list[Sealed[Any]] = field(default_factory=list)
+    blocks: list[Pickled[Any]] = field(default_factory=list)
     error: Exception | None = None
     too_large: bool = False  # the task gave up, and its output is not to be used
     left_bytes: int = 0  # what it has left on the worker, in parcels
@@ -70,13 +70,13 @@ def _portable_error(error: Exception) -> Exception:
     """The error itself, with its traceback, if it survives pickling."""
     pickling_support.install(error)
     try:
-        return Sealed(error).open()
+        return Pickled(error).open()
     except Exception:
         return RuntimeError("a worker failed:\n" + "".join(traceback.format_exception(error)))
 
 
 @contextmanager
-def _working(job: Job, outcome: Outcome) -> Iterator[Work]:
+def _working(job: WorkerPlan, outcome: TaskResult) -> Iterator[Work]:
     with job.started() as work:
         try:
             with bounded_nesting():
@@ -97,7 +97,7 @@ def _check_sizes(files: FileSource) -> None:
                 raise unreadable(part.name, OSError("it is shorter than when the client saw it"))
 
 
-def read_split(split: Source, job: Job, each: Pipeline, run: Run) -> Batches:
+def read_split(split: Source, job: WorkerPlan, each: Pipeline, run: Run) -> Batches:
     """What the stages make of one split, up to any group."""
     if isinstance(split, FileSource):
         _check_sizes(split)
@@ -141,34 +141,34 @@ def _grouping(work: Work) -> Iterator[tuple[Group, Context]]:
         work.run.switch(caller)
 
 
-def _sealed(batches: Batches, job: Job, run: Run) -> Iterator[Sealed[Column]]:
+def _sealed(batches: Batches, job: WorkerPlan, run: Run) -> Iterator[Pickled[Column]]:
     with closing(batches):
         for batch in batches:
-            yield from map(Sealed, pieces(batch, job.wanted, run.context("output")))
+            yield from map(Pickled, pieces(batch, job.wanted, run.context("output")))
 
 
-def _sealed_state(table: GroupTable) -> Sealed[Partial]:
+def _sealed_state(table: GroupTable) -> Pickled[Partial]:
     keys, states = table.partial()
     states = [(owners, portable(state)) for owners, state in states]
-    return Sealed(Partial(list(map(portable, keys)), states))
+    return Pickled(Partial(list(map(portable, keys)), states))
 
 
-def documents(sealed: Sealed[Job], split: Sealed[Source]) -> Outcome:
+def documents(sealed: Pickled[WorkerPlan], split: Pickled[Source]) -> TaskResult:
     """The documents that come of a split."""
-    job, outcome = sealed.open(), Outcome()
+    job, outcome = sealed.open(), TaskResult()
     with _working(job, outcome) as (run, each, _):
         room = output_room(run.budget.limit)
         with closing(read_split(split.open(), job, each, run)) as batches:
             for block in _sealed(batches, job, run):
                 if (room := room - len(block)) < 0:
-                    return Outcome(too_large=True)
+                    return TaskResult(too_large=True)
                 outcome.blocks.append(block)
     return outcome
 
 
-def groups(sealed: Sealed[Job], split: Sealed[Source], max_keys: float) -> Outcome:
+def groups(sealed: Pickled[WorkerPlan], split: Pickled[Source], max_keys: float) -> TaskResult:
     """The state of a split's groups, if they are few and small enough to go to the client."""
-    job, outcome = sealed.open(), Outcome()
+    job, outcome = sealed.open(), TaskResult()
     with _working(job, outcome) as work, _grouping(work) as (group, ctx):
         table = GroupTable(group.grouping, ctx)
         batches = read_split(split.open(), job, work.each, work.run)
@@ -176,17 +176,19 @@ def groups(sealed: Sealed[Job], split: Sealed[Source], max_keys: float) -> Outco
             for inputs in group_inputs(group, batches, ctx):
                 table.take_in(inputs)
                 if len(table) > max_keys or not held.fits(table.nbytes()):
-                    return Outcome(too_large=True)
+                    return TaskResult(too_large=True)
             outcome.blocks = [_sealed_state(table)] if len(table) else []
         if sum(map(len, outcome.blocks)) > output_room(work.run.budget.limit):
-            return Outcome(too_large=True)
+            return TaskResult(too_large=True)
     return outcome
 
 
-def partition(sealed: Sealed[Job], split: Sealed[Source], count: int) -> tuple[Any, ...]:
+def partition(sealed: Pickled[WorkerPlan], split: Pickled[Source], count: int) -> tuple[Any, ...]:
     """The state of a split's groups in so many parcels, by their keys, and then the outcome."""
-    job, outcome = sealed.open(), Outcome()
-    parcels: list[Parcel[Partial]] = [Parcel(job.allow_disk_use) for _ in range(count)]
+    job, outcome = sealed.open(), TaskResult()
+    parcels: list[ShuffleBlocks[Partial]] = [
+        ShuffleBlocks(job.allow_disk_use) for _ in range(count)
+    ]
     with _working(job, outcome) as work, _grouping(work) as (group, ctx):
         with closing(read_split(split.open(), job, work.each, work.run)) as batches:
             for table in complete_tables(group_inputs(group, batches, ctx), group.grouping, ctx):
@@ -198,22 +200,26 @@ def partition(sealed: Sealed[Job], split: Sealed[Source], count: int) -> tuple[A
 
 def partitioned(
     table: GroupTable, group: Group, count: int
-) -> Iterator[tuple[int, Sealed[Partial]]]:
+) -> Iterator[tuple[int, Pickled[Partial]]]:
     """The state of a table's groups, for each partition that has some."""
     # A table that spills hashes at levels from 0 up, and must still find a partition's keys apart.
     for place, part in table.partial().split(count, group.order, level=100):
-        yield place, Sealed(part)
+        yield place, Pickled(part)
 
 
-def _merged(parcels: Sequence[Parcel[Partial]], group: Group, ctx: Context) -> Iterator[GroupTable]:
+def _merged(
+    parcels: Sequence[ShuffleBlocks[Partial]], group: Group, ctx: Context
+) -> Iterator[GroupTable]:
     states = (block.open() for parcel in parcels for block in parcel.blocks())
     return complete_tables(states, group.grouping, ctx)
 
 
-def combine(sealed: Sealed[Job], *parcels: Parcel[Partial]) -> tuple[Parcel[Partial], Outcome]:
+def combine(
+    sealed: Pickled[WorkerPlan], *parcels: ShuffleBlocks[Partial]
+) -> tuple[ShuffleBlocks[Partial], TaskResult]:
     """One parcel for several, with each key once."""
-    job, outcome = sealed.open(), Outcome()
-    combined: Parcel[Partial] = Parcel(job.allow_disk_use)
+    job, outcome = sealed.open(), TaskResult()
+    combined: ShuffleBlocks[Partial] = ShuffleBlocks(job.allow_disk_use)
     with _working(job, outcome) as work, _grouping(work) as (group, ctx):
         for table in _merged(parcels, group, ctx):
             combined.add(_sealed_state(table))
@@ -221,10 +227,12 @@ def combine(sealed: Sealed[Job], *parcels: Parcel[Partial]) -> tuple[Parcel[Part
     return combined, outcome
 
 
-def finish(sealed: Sealed[Job], *parcels: Parcel[Partial]) -> tuple[Parcel[Column], Outcome]:
+def finish(
+    sealed: Pickled[WorkerPlan], *parcels: ShuffleBlocks[Partial]
+) -> tuple[ShuffleBlocks[Column], TaskResult]:
     """The documents that come of a partition's groups."""
-    job, outcome = sealed.open(), Outcome()
-    results: Parcel[Column] = Parcel(job.allow_disk_use)
+    job, outcome = sealed.open(), TaskResult()
+    results: ShuffleBlocks[Column] = ShuffleBlocks(job.allow_disk_use)
     with _working(job, outcome) as work, _grouping(work) as (group, ctx):
         batches = finished_groups(_merged(parcels, group, ctx), group, ctx)
         for block in _sealed(execute(work.after, work.run, batches), job, work.run):
@@ -233,10 +241,10 @@ def finish(sealed: Sealed[Job], *parcels: Parcel[Partial]) -> tuple[Parcel[Colum
     return results, outcome
 
 
-def page(finished: tuple[Parcel[Column], Outcome], start: int, room: int) -> Outcome:
+def page(finished: tuple[ShuffleBlocks[Column], TaskResult], start: int, room: int) -> TaskResult:
     """A partition's blocks from that one on, until they have filled the room."""
     results, _ = finished
-    outcome = Outcome(left_blocks=len(results))
+    outcome = TaskResult(left_blocks=len(results))
     for block in results.blocks(start):
         outcome.blocks.append(block)
         if (room := room - len(block)) <= 0:

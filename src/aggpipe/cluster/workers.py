@@ -11,12 +11,12 @@ from weakref import WeakSet
 
 import distributed
 
-from aggpipe.cluster.job import Job
+from aggpipe.cluster.job import WorkerPlan
 from aggpipe.cluster.settings import Shares
-from aggpipe.cluster.shipping import Sealed, UnshippableError
-from aggpipe.cluster.tasks import Outcome
+from aggpipe.cluster.shipping import Pickled, UnshippableError
+from aggpipe.cluster.tasks import TaskResult
 from aggpipe.errors import TYPE_MISMATCH, AggregationError
-from aggpipe.stages.catalog import Source
+from aggpipe.runtime.source import Source
 
 Future: TypeAlias = "distributed.Future[Any]"
 Splits: TypeAlias = Generator[Source, None, None]
@@ -30,10 +30,10 @@ def interrupted(reason: str) -> AggregationError:
     return AggregationError(11601, reason)
 
 
-def outcome_of(future: Future) -> Outcome:
+def outcome_of(future: Future) -> TaskResult:
     """Waits for a task."""
     try:
-        outcome: Outcome = future.result()
+        outcome: TaskResult = future.result()
     except distributed.KilledWorker as error:
         reason = "each worker that was given one of the tasks died, perhaps for lack of memory"
         raise interrupted(reason) from error
@@ -43,7 +43,7 @@ def outcome_of(future: Future) -> Outcome:
 class Workers:
     """The tasks of one run. Leaving the `with` block cancels them, and frees what they hold."""
 
-    def __init__(self, shares: Shares, job: Sealed[Job]) -> None:
+    def __init__(self, shares: Shares, job: Pickled[WorkerPlan]) -> None:
         self.shares, self.job = shares, job
         self._futures: WeakSet[Future] = WeakSet()
 
@@ -70,10 +70,10 @@ class Workers:
         """One part of a task's result, which can then move or be freed by itself."""
         return self.submit(getitem, future, place, priority=1)
 
-    def start(self, task: Callable[..., Outcome], split: Source, *more: Any) -> Future | None:
+    def start(self, task: Callable[..., TaskResult], split: Source, *more: Any) -> Future | None:
         """A task for a split, unless the split cannot leave this process."""
         try:
-            return self.submit(task, self.job, Sealed(split), *more)
+            return self.submit(task, self.job, Pickled(split), *more)
         except UnshippableError:
             return None
 
@@ -101,7 +101,7 @@ class Window:
 
     def outcomes(
         self, start: Callable[[Source], tuple[Future | None, T]]
-    ) -> Generator[tuple[Source, Outcome, T], None, None]:
+    ) -> Generator[tuple[Source, TaskResult, T], None, None]:
         """For each split in order: its outcome, and whatever else `start` gave for it."""
         pending: deque[tuple[Source, Future | None, T]] = deque()
         try:
@@ -120,8 +120,8 @@ class Window:
             raise self._failure
 
 
-def _unsent() -> Outcome:
-    return Outcome(error=UnshippableError(TYPE_MISMATCH, "the split cannot be pickled"))
+def _unsent() -> TaskResult:
+    return TaskResult(error=UnshippableError(TYPE_MISMATCH, "the split cannot be pickled"))
 
 
 def _is_ready(future: Future | None) -> bool:

@@ -9,7 +9,7 @@ from typing import Final, Self
 
 import numpy as np
 
-from aggpipe.columns.base import Array, Column, Mask, Rows, View, pick
+from aggpipe.columns.base import Array, Column, Mask, Rows, TypedColumn, pick
 from aggpipe.columns.chained import Chained
 from aggpipe.columns.typed import int_array, mask_of
 from aggpipe.lazy import lazy
@@ -37,7 +37,7 @@ def stretches(lengths: Array, most: int) -> Iterator[tuple[int, int]]:
         start = end
 
 
-class Arrays(View):
+class Arrays(TypedColumn):
     """Row `i` owns the next `lengths[i]` elements.
 
     A row that is not an array owns one element, itself. `loose` marks those rows, if there are any.
@@ -57,7 +57,11 @@ class Arrays(View):
         super().__init__(len(lengths))
         self._elements, self.lengths = elements, lengths
         self.loose = loose if loose is not None and loose.any() else None
-        self.clean, self.borrowed, self.name = like.clean, like.borrowed, like.name
+        self.is_canonical, self.is_borrowed, self.name = (
+            like.is_canonical,
+            like.is_borrowed,
+            like.name,
+        )
 
     @classmethod
     def of(cls, elements: Column, lengths: Array, loose: Mask | None = None) -> Self:
@@ -80,11 +84,11 @@ class Arrays(View):
             rows = rows.copy()
             for row in loose.nonzero()[0].tolist():
                 rows[row] = (rows[row],)
-        like, resident = column.like([]), column.resident
+        like, is_cached = column.like([]), column.is_cached
 
         def elements() -> Column:
             flat = like.like(reduce(iadd, rows, []))
-            flat.resident = resident
+            flat.is_cached = is_cached
             return flat
 
         return cls(like, elements, int_array(map(len, rows), len(rows)), loose)

@@ -31,7 +31,7 @@ Array: TypeAlias = NDArray[Any]
 Rows: TypeAlias = NDArray[np.intp]
 Mask: TypeAlias = NDArray[np.bool_]
 T = TypeVar("T")
-V = TypeVar("V", bound="View")
+V = TypeVar("V", bound="TypedColumn")
 
 DOCUMENTS_ONLY: Final[frozenset[type]] = frozenset({dict})
 _FEW_ROWS: Final = 64  # not worth extracting a whole resident column for
@@ -53,9 +53,9 @@ def pick(items: Sequence[Value], rows: Rows) -> list[Value]:
 class Column(ABC):
     """The interface of every column."""
 
-    clean = True  # its values are known to be canonical
-    borrowed = False  # the caller or a collection keeps its values alive, not the query
-    resident = False  # it outlives one batch, so work on all of its rows pays off
+    is_canonical = True  # its values are known to be canonical
+    is_borrowed = False  # the caller or a collection keeps its values alive, not the query
+    is_cached = False  # it outlives one batch, so work on all of its rows pays off
     worth_all = 3  # picking out one row in so many costs as much as reading them all
     name = ""  # the field it came from, for messages
     metadata: Column | None = None  # of a batch: what `$meta` reads
@@ -78,13 +78,13 @@ class Column(ABC):
 
     def recognised(self) -> Self:
         """Itself, once `raw()` has canonical types at its top level. Finding `types` does that."""
-        if not self.clean:
+        if not self.is_canonical:
             _ = self.types
         return self
 
     def values(self) -> list[Value]:
         """The values in canonical form. Neither they nor the list may be changed."""
-        if self.clean:
+        if self.is_canonical:
             return self.raw()
         if Column not in self._cache:
             types, raw = self.types, self.raw()
@@ -98,9 +98,9 @@ class Column(ABC):
 
     def take(self, rows: Rows) -> Column:
         """The given rows, in that order. A row may be given more than once."""
-        return Taken(self, rows)
+        return SelectionColumn(self, rows)
 
-    def gather(self, rows: Rows) -> Objects:
+    def gather(self, rows: Rows) -> ObjectColumn:
         """Like `take`, but done now."""
         if is_stretch(rows) or (len(rows) * 4 < self.size and np.ndarray not in self._cache):
             return self.like(pick(self.raw(), rows))
@@ -108,10 +108,12 @@ class Column(ABC):
             self._cache[np.ndarray] = np.fromiter(self.raw(), object, self.size)
         return self.like(self._cache[np.ndarray][rows].tolist())
 
-    def like(self, items: list[Value], name: str | None = None) -> Objects:
+    def like(self, items: list[Value], name: str | None = None) -> ObjectColumn:
         """A column of values that were taken out of this one."""
         name = self.name if name is None else name
-        return Objects(items, clean=self.clean, borrowed=self.borrowed, name=name)
+        return ObjectColumn(
+            items, is_canonical=self.is_canonical, is_borrowed=self.is_borrowed, name=name
+        )
 
     def field(self, name: str) -> Column:
         """That field of each document. Any other value, an array too, gives missing."""
@@ -146,7 +148,7 @@ class Column(ABC):
         """Spares it from extracting a field that is known already."""
         self._cache[name] = column
 
-    def has_cached(self, key: str | type[View]) -> bool:
+    def has_cached(self, key: str | type[TypedColumn]) -> bool:
         return self._cache.get(key) is not None
 
     def derived(self) -> list[tuple[str | type[Column], Column]]:
@@ -160,10 +162,10 @@ class Column(ABC):
 
     def nbytes(self) -> int:
         """The memory that holding this column costs the query, once it is compacted."""
-        return POINTER * self.size if self.borrowed else deep_size(self.raw())
+        return POINTER * self.size if self.is_borrowed else deep_size(self.raw())
 
 
-class View(Column):
+class TypedColumn(Column):
     """A column held in numpy arrays, which kernels compute on."""
 
     holds: ClassVar[frozenset[type]]  # the types it is made for
@@ -188,22 +190,27 @@ def types_in(items: list[Value]) -> frozenset[type]:
     return frozenset(kinds[:1] if alike else kinds)
 
 
-class Objects(Column):
+class ObjectColumn(Column):
     """Python objects in a list."""
 
     def __init__(
         self,
         items: list[Value],
         *,
-        clean: bool = True,
-        borrowed: bool = False,
-        resident: bool = False,
+        is_canonical: bool = True,
+        is_borrowed: bool = False,
+        is_cached: bool = False,
         name: str = "",
         types: frozenset[type] | None = None,
     ) -> None:
         super().__init__(len(items))
         self._items, self._types = items, types
-        self.clean, self.borrowed, self.resident, self.name = clean, borrowed, resident, name
+        self.is_canonical, self.is_borrowed, self.is_cached, self.name = (
+            is_canonical,
+            is_borrowed,
+            is_cached,
+            name,
+        )
 
     def raw(self) -> list[Value]:
         return self._items
@@ -213,14 +220,14 @@ class Objects(Column):
         """Exact. From now on `raw()` has canonical types, at its top level."""
         if self._types is None:
             types = types_in(self._items)
-            if not (self.clean or types <= CANONICAL_TYPES):
+            if not (self.is_canonical or types <= CANONICAL_TYPES):
                 self._items = [recognise(item, self.name) for item in self._items]
                 self._cache.pop(np.ndarray, None)
                 types = types_in(self._items)
             self._types = types
         return self._types
 
-    def gather(self, rows: Rows) -> Objects:
+    def gather(self, rows: Rows) -> ObjectColumn:
         gathered = super().gather(rows)
         if self._types is not None and len(self._types) == 1:
             gathered._types = self._types
@@ -228,7 +235,7 @@ class Objects(Column):
 
     def _child(self, items: list[Value], name: str) -> Column:
         child = self.like(items, name)
-        child.resident = self.resident
+        child.is_cached = self.is_cached
         return child
 
     def _extract(self, name: str) -> Column:
@@ -259,7 +266,7 @@ class Objects(Column):
                 self._cache[name] = self._child(values[position :: len(wanted)], name)
 
     def compacted(self) -> Column:
-        if self.resident and self.borrowed:
+        if self.is_cached and self.is_borrowed:
             return self
         compact = self.like(self._items)
         compact._types = self._types
@@ -273,7 +280,7 @@ class Constant(Column):
         """`single` is the value as a column of one row, whose views many batches can share."""
         super().__init__(size)
         self.value = value
-        self.single = single or Objects([value], types=frozenset({type(value)}))
+        self.single = single or ObjectColumn([value], types=frozenset({type(value)}))
 
     def raw(self) -> list[Value]:
         return [self.value] * self.size
@@ -299,18 +306,22 @@ class Constant(Column):
         return POINTER * self.size
 
 
-class Taken(Column):
+class SelectionColumn(Column):
     """Some rows of another column, left where they are until their objects are needed."""
 
     def __init__(self, source: Column, rows: Rows) -> None:
         super().__init__(len(rows))
         self.source, self.rows = source, rows
-        self.clean, self.borrowed, self.name = source.clean, source.borrowed, source.name
-        self.resident = source.resident and self.size >= _FEW_ROWS
-        self._gathered: Objects | None = None
+        self.is_canonical, self.is_borrowed, self.name = (
+            source.is_canonical,
+            source.is_borrowed,
+            source.name,
+        )
+        self.is_cached = source.is_cached and self.size >= _FEW_ROWS
+        self._gathered: ObjectColumn | None = None
 
     @property
-    def gathered(self) -> Objects:
+    def gathered(self) -> ObjectColumn:
         if self._gathered is None:
             self._gathered = self.source.gather(self.rows)
         return self._gathered
@@ -318,7 +329,7 @@ class Taken(Column):
     @property
     def _works_on_source(self) -> bool:
         """Whether it is cheaper to compute on all of the source, and pick rows afterwards."""
-        return self.resident or self.source.worth_all * self.size >= self.source.size
+        return self.is_cached or self.source.worth_all * self.size >= self.source.size
 
     def raw(self) -> list[Value]:
         return self.gathered.raw()
@@ -326,18 +337,18 @@ class Taken(Column):
     @lazy
     def types(self) -> frozenset[type]:
         # Asking makes values canonical, which comes too late for any that are gathered already.
-        in_time = self.clean or self._gathered is None
+        in_time = self.is_canonical or self._gathered is None
         return (self.source if in_time and self._works_on_source else self.gathered).types
 
     def values(self) -> list[Value]:
-        if not self.clean and self.size > 1 and self.types & {dict, list}:
+        if not self.is_canonical and self.size > 1 and self.types & {dict, list}:
             used, places = np.unique(self.rows, return_inverse=True)
             if len(used) < self.size:  # each is looked through once
                 return pick(self.source.gather(used).values(), places)
         return super().values()
 
     def take(self, rows: Rows) -> Column:
-        return Taken(self.source, self.rows[rows])
+        return SelectionColumn(self.source, self.rows[rows])
 
     def _extract(self, name: str) -> Column:
         if self.source.has_cached(name) or (
@@ -362,8 +373,8 @@ class Taken(Column):
         return self.gathered.view(kind)
 
     def compacted(self) -> Column:
-        if self.resident and self.borrowed:
-            return Taken(self.source, self.rows)
+        if self.is_cached and self.is_borrowed:
+            return SelectionColumn(self.source, self.rows)
         return self.gathered.compacted()
 
 

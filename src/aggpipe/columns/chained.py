@@ -9,7 +9,7 @@ from typing import Final
 
 import numpy as np
 
-from aggpipe.columns.base import Column, Objects, Rows, V, View
+from aggpipe.columns.base import Column, ObjectColumn, Rows, TypedColumn, V
 from aggpipe.lazy import lazy
 from aggpipe.values.types import Value
 
@@ -19,13 +19,13 @@ _FEW_ROWS: Final = 8  # are taken from their parts, without listing all the othe
 class Chained(Column):
     """The rows of each part in turn."""
 
-    resident = True
+    is_cached = True
 
     def __init__(self, parts: Sequence[Column]) -> None:
         super().__init__(sum(part.size for part in parts))
         self.parts = parts
-        self.clean = all(part.clean for part in parts)
-        self.borrowed = all(part.borrowed for part in parts)
+        self.is_canonical = all(part.is_canonical for part in parts)
+        self.is_borrowed = all(part.is_borrowed for part in parts)
         self.name = parts[0].name if parts else ""
 
     @lazy
@@ -39,7 +39,7 @@ class Chained(Column):
     def raw(self) -> list[Value]:
         return self._items
 
-    def gather(self, rows: Rows) -> Objects:
+    def gather(self, rows: Rows) -> ObjectColumn:
         if len(rows) > _FEW_ROWS or "_items" in vars(self):
             return super().gather(rows)
         sizes = np.array([part.size for part in self.parts])
@@ -53,7 +53,7 @@ class Chained(Column):
         kinds = set(map(type, self.parts)) if len(rows) >= len(self.parts) else set()
         if (
             len(kinds) == 1
-            and issubclass(kind := kinds.pop(), View)
+            and issubclass(kind := kinds.pop(), TypedColumn)
             and (joined := self.view(kind))
         ):
             return joined.take(rows)

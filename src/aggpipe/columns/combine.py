@@ -8,11 +8,11 @@ from typing import Final
 import numpy as np
 
 from aggpipe.columns.arrays import MAX_MEAN_LENGTH, Arrays
-from aggpipe.columns.base import Column, Constant, Mask, Objects, Rows
+from aggpipe.columns.base import Column, Constant, Mask, ObjectColumn, Rows
 from aggpipe.columns.chained import Chained
-from aggpipe.columns.coded import Coded, repetitive
-from aggpipe.columns.documents import Annotated, Extended, Record, Selected, annotated, with_fields
-from aggpipe.columns.patched import Patched
+from aggpipe.columns.dictionary import DictionaryColumn, dictionary_encoded
+from aggpipe.columns.documents import Annotated, Extended, Projected, Record, annotated, with_fields
+from aggpipe.columns.mixed import MixedNumbers
 from aggpipe.columns.typed import ABSENT, NULL, Booleans, Dates, Numbers, Tagged, mask_of
 from aggpipe.values.paths import Path, follow, follow_documents, with_value
 from aggpipe.values.types import MISSING, NULLISH_TYPES, Missing, is_true, or_null
@@ -31,7 +31,7 @@ def _join_records(records: Sequence[Record]) -> Record | None:
 def concatenate(parts: Sequence[Column]) -> Column:
     """End to end. Documents that are not yet built stay that way if the parts are alike."""
     if len(parts) < 2:
-        return parts[0] if parts else Objects([])
+        return parts[0] if parts else ObjectColumn([])
     if any(part.metadata is not None for part in parts):
         metadata = [Record({}, p.size) if p.metadata is None else p.metadata for p in parts]
         return Annotated(concatenate([annotated(p, None) for p in parts]), concatenate(metadata))
@@ -43,10 +43,10 @@ def concatenate(parts: Sequence[Column]) -> Column:
             return Extended(
                 concatenate([part.base for part in extended]), changes, extended[0].in_place
             )
-    elif len(selected := [p for p in parts if isinstance(p, Selected)]) == len(parts):
+    elif len(selected := [p for p in parts if isinstance(p, Projected)]) == len(parts):
         (names, keep), *others = {(part.names, part.keep) for part in selected}
         if not others:
-            return Selected(concatenate([part.base for part in selected]), names, keep)
+            return Projected(concatenate([part.base for part in selected]), names, keep)
     return Chained(parts)
 
 
@@ -63,13 +63,13 @@ def interleave(pieces: Sequence[tuple[Rows, Column]], size: int) -> Column:
         positions[rows] = start if constant else np.arange(start, start + len(rows))
         start += sources[-1].size
     if 2 * start <= size:
-        return Coded(Chained(sources), positions)
+        return DictionaryColumn(Chained(sources), positions)
     joined = concatenate(sources)
     # Only codes that are at hand are worth carrying on.
-    if all(source.size == 1 or repetitive(source) is not None for source in sources):
-        return (joined.view(Coded) or joined).take(positions)
+    if all(source.size == 1 or dictionary_encoded(source) is not None for source in sources):
+        return (joined.view(DictionaryColumn) or joined).take(positions)
     if isinstance(joined, Chained):
-        joined.resident = False
+        joined.is_cached = False
     return joined.take(positions)
 
 
@@ -90,7 +90,7 @@ def read_path(documents: Column, path: Path, through_arrays: bool = True) -> Col
                 return inside
             step = follow if through_arrays else follow_documents
             found = [step(value, path[depth:]) for value in documents.values()]
-            return Objects(found, borrowed=documents.borrowed)
+            return ObjectColumn(found, is_borrowed=documents.is_borrowed)
         documents = documents.field(name)
     return documents
 
@@ -124,7 +124,7 @@ def write_path(documents: Column, path: Path, values: Column, in_place: bool = F
             values = write_path(inner, path[1:], values, in_place)
         else:
             pairs = zip(inner.values(), values.values())
-            values = Objects([with_value(old, path[1:], new) for old, new in pairs])
+            values = ObjectColumn([with_value(old, path[1:], new) for old, new in pairs])
     return with_fields(documents, {path[0]: values}, in_place)
 
 
@@ -137,11 +137,11 @@ def nullish(column: Column, missing_only: bool = False) -> Mask:
     """Where a column is null or missing."""
     if not column.types & ({Missing} if missing_only else NULLISH_TYPES):
         return np.zeros(column.size, np.bool_)
-    if (coded := repetitive(column)) is not None and coded.size > 1:
+    if (coded := dictionary_encoded(column)) is not None and coded.size > 1:
         return nullish(coded.dictionary, missing_only).take(coded.codes)
-    if (column.resident or isinstance(column, Tagged)) and (typed := tagged(column)):
+    if (column.is_cached or isinstance(column, Tagged)) and (typed := tagged(column)):
         return typed.row_tags() >= (ABSENT if missing_only else NULL)
-    if isinstance(column, Patched):
+    if isinstance(column, MixedNumbers):
         return nullish(column.numbers, missing_only) & ~column.odd
     if column.has_cached(Arrays) and (arrays := column.view(Arrays)) and arrays.loose is not None:
         found, rows = arrays.loose.copy(), arrays.loose.nonzero()[0]
@@ -166,10 +166,12 @@ def missing_as_null(column: Column) -> Column:
         return column
     if isinstance(column, Constant):
         return Constant(None, column.size)
-    if (coded := repetitive(column)) is not None:
-        return Coded(missing_as_null(coded.dictionary), coded.codes)
-    if (column.resident or isinstance(column, Tagged)) and (typed := tagged(column)):
+    if (coded := dictionary_encoded(column)) is not None:
+        return DictionaryColumn(missing_as_null(coded.dictionary), coded.codes)
+    if (column.is_cached or isinstance(column, Tagged)) and (typed := tagged(column)):
         return type(typed)(typed.data, np.minimum(typed.tags, NULL))
-    if isinstance(column, Patched) and (numbers := missing_as_null(column.numbers).view(Numbers)):
-        return Patched(numbers, column.odd, column.others)
+    if isinstance(column, MixedNumbers) and (
+        numbers := missing_as_null(column.numbers).view(Numbers)
+    ):
+        return MixedNumbers(numbers, column.odd, column.others)
     return column.like(list(map(or_null, column.raw())))

@@ -13,8 +13,8 @@ from aggpipe.columns.base import Column, Constant, Mask
 from aggpipe.columns.combine import tagged
 from aggpipe.columns.typed import EXACT_IN_DOUBLE, NULL, Dates, Numbers, Tagged, filled, mask_of
 from aggpipe.values.order import Order
+from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.types import NULLISH_TYPES
-from aggpipe.values.unfrozen import __dir__, datetime  # noqa: F401
 
 Relation: TypeAlias = Callable[[Any, Any], Any]
 
@@ -74,7 +74,7 @@ def _compare_datetimes(
     """Compares datetime objects as they are: converting them for one use would be slower."""
     if (
         type(bound.value) is not datetime
-        or left.resident
+        or left.is_cached
         or left.has_cached(Dates)
         or isinstance(left, Dates)
     ):

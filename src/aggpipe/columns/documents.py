@@ -6,7 +6,15 @@ from collections.abc import Collection, Sequence
 from itertools import repeat
 from typing import Final
 
-from aggpipe.columns.base import DOCUMENTS_ONLY, Column, Constant, Objects, Rows, Taken, is_stretch
+from aggpipe.columns.base import (
+    DOCUMENTS_ONLY,
+    Column,
+    Constant,
+    ObjectColumn,
+    Rows,
+    SelectionColumn,
+    is_stretch,
+)
 from aggpipe.columns.typed import Dates, Numbers
 from aggpipe.values.canonical import as_reference, exported
 from aggpipe.values.size import POINTER
@@ -33,7 +41,9 @@ def _fill(documents: list[Document], name: str, column: Column, values: list[Val
 
 def _handy(column: Column) -> Column:
     """Making numbers anew is quicker than finding the old ones all over memory."""
-    scattered = isinstance(column, Taken) and column.resident and not is_stretch(column.rows)
+    scattered = (
+        isinstance(column, SelectionColumn) and column.is_cached and not is_stretch(column.rows)
+    )
     return (scattered and column.view(Numbers)) or column
 
 
@@ -51,7 +61,7 @@ class Record(_Documents):
     def __init__(self, fields: dict[str, Column], size: int) -> None:
         super().__init__(size)
         self.fields = fields
-        self.clean = all(column.clean for column in fields.values())
+        self.is_canonical = all(column.is_canonical for column in fields.values())
 
     def _build(self, values: Sequence[list[Value]]) -> list[Document]:
         documents = list(map(dict.copy, repeat(dict.fromkeys(self.fields), self.size)))
@@ -90,7 +100,10 @@ class Extended(_Documents):
         """A missing value keeps its field's place for a later change, unless it is `in_place`."""
         super().__init__(base.size)
         self.base, self.changes, self.in_place = base, changes, frozenset(in_place)
-        self.clean, self.resident = base.clean and changes.clean, base.resident
+        self.is_canonical, self.is_cached = (
+            base.is_canonical and changes.is_canonical,
+            base.is_cached,
+        )
         self.layers = getattr(base, "layers", 0) + 1
 
     @property
@@ -98,7 +111,7 @@ class Extended(_Documents):
         return not self.in_place.issuperset(self.changes.fields)
 
     def _as_record(self) -> Record | None:
-        base = self.base.as_record() if isinstance(self.base, Selected) else None
+        base = self.base.as_record() if isinstance(self.base, Projected) else None
         return None if base is None else Record(base.fields | self.changes.fields, self.size)
 
     def raw(self) -> list[Value]:
@@ -125,7 +138,7 @@ class Extended(_Documents):
 
     def compacted(self) -> Column:
         keeps_places = any(Missing in column.types for column in self.changes.fields.values())
-        if not (self.base.borrowed or keeps_places):  # the old values need not stay alive
+        if not (self.base.is_borrowed or keeps_places):  # the old values need not stay alive
             return super().compacted()
         fields = {name: column.compacted() for name, column in self.changes.fields.items()}
         return Extended(self.base.compacted(), Record(fields, self.size), self.in_place)
@@ -134,13 +147,17 @@ class Extended(_Documents):
         return self.base.nbytes() + self.changes.nbytes()
 
 
-class Selected(_Documents):
+class Projected(_Documents):
     """Other documents with only some fields, or without them, in their own order."""
 
     def __init__(self, base: Column, names: frozenset[str], keep: bool) -> None:
         super().__init__(base.size)
         self.base, self.names, self.keep = base, names, keep
-        self.clean, self.borrowed, self.resident = base.clean, base.borrowed, base.resident
+        self.is_canonical, self.is_borrowed, self.is_cached = (
+            base.is_canonical,
+            base.is_borrowed,
+            base.is_cached,
+        )
         self.layers = getattr(base, "layers", 0) + 1
 
     def has(self, name: str) -> bool:
@@ -173,7 +190,7 @@ class Selected(_Documents):
         return exported(self.raw(), depth, own=True) if record is None else record.exported(depth)
 
     def take(self, rows: Rows) -> Column:
-        return Selected(self.base.take(rows), self.names, self.keep)
+        return Projected(self.base.take(rows), self.names, self.keep)
 
     def _extract(self, name: str) -> Column:
         return self.base.field(name) if self.has(name) else Constant(MISSING, self.size)
@@ -182,7 +199,7 @@ class Selected(_Documents):
         self.base.prefetch([name for name in names if self.has(name)])
 
     def compacted(self) -> Column:
-        if not self.borrowed:
+        if not self.is_borrowed:
             return super().compacted()
         base = self.base.compacted()
         # Reading the fields now is cheap. Later the documents are cold, and perhaps out of order.
@@ -191,15 +208,15 @@ class Selected(_Documents):
             field = self.field(name)
             typed = field.view(Dates if field.has_cached(Dates) else Numbers)
             base.keep_field(name, (typed or field).compacted())
-        return Selected(base, self.names, self.keep)
+        return Projected(base, self.names, self.keep)
 
     @property
     def _carried(self) -> list[str]:
         few = self.keep and len(self.names) <= _MAX_CARRIED and self.size >= _MANY_ROWS
-        return list(self.names) if few and not self.resident else []
+        return list(self.names) if few and not self.is_cached else []
 
     def nbytes(self) -> int:
-        carried = POINTER * self.size * len(self._carried) if self.borrowed else 0
+        carried = POINTER * self.size * len(self._carried) if self.is_borrowed else 0
         return super().nbytes() + carried
 
 
@@ -213,9 +230,9 @@ def _shapes(documents: Column) -> set[tuple[str, ...]] | None:
 
 def _common_order(documents: Column, names: frozenset[str]) -> list[str] | None:
     """Those of the fields that occur, in an order that all documents share, if that is known."""
-    if not documents.resident:
+    if not documents.is_cached:
         return None
-    whole = documents.source if isinstance(documents, Taken) else documents
+    whole = documents.source if isinstance(documents, SelectionColumn) else documents
     if not (shapes := whole.remember(_shapes)):
         return None
     orders = {tuple(filter(names.__contains__, shape)) for shape in shapes}
@@ -231,7 +248,7 @@ class Annotated(_Documents):
 
     def __init__(self, base: Column, metadata: Column) -> None:
         super().__init__(base.size)
-        self.base, self.metadata, self.clean = base, metadata, base.clean
+        self.base, self.metadata, self.is_canonical = base, metadata, base.is_canonical
 
     def raw(self) -> list[Value]:
         return self.base.raw()
@@ -292,7 +309,7 @@ def without_gaps(documents: Column, names: Collection[str]) -> Column:
     if not any(Missing in fields[name].types for name in names if name in fields):
         return documents
     built = select(bare, names)
-    return annotated(Objects(built.raw(), clean=built.clean), documents.metadata)
+    return annotated(ObjectColumn(built.raw(), is_canonical=built.is_canonical), documents.metadata)
 
 
 def select(documents: Column, names: Collection[str], keep: bool = True) -> Column:
@@ -311,9 +328,9 @@ def select(documents: Column, names: Collection[str], keep: bool = True) -> Colu
             return Record(kept, documents.size)
         base = select(documents.base, names, keep)
         return Extended(base, Record(kept, base.size), documents.in_place) if kept else base
-    if isinstance(documents, Selected):
+    if isinstance(documents, Projected):
         if keep:
-            return Selected(documents.base, frozenset(filter(documents.has, names)), keep)
+            return Projected(documents.base, frozenset(filter(documents.has, names)), keep)
         left = documents.names - set(names) if documents.keep else documents.names | set(names)
-        return Selected(documents.base, left, documents.keep)
-    return Selected(_foundation(documents), frozenset(names), keep)
+        return Projected(documents.base, left, documents.keep)
+    return Projected(_foundation(documents), frozenset(names), keep)

@@ -14,12 +14,12 @@ import numpy as np
 from bson import ObjectId
 
 from aggpipe.columns.base import Array, Column, Constant, Mask, Rows
-from aggpipe.columns.coded import look_up, repetitive
-from aggpipe.columns.patched import patched
+from aggpipe.columns.dictionary import dictionary_encoded, look_up
+from aggpipe.columns.mixed import mixed_numbers
 from aggpipe.columns.typed import EXACT_IN_DOUBLE, Numbers, int_array
 from aggpipe.values.order import Order
+from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.size import deep_size
-from aggpipe.values.unfrozen import __dir__, datetime  # noqa: F401
 
 UNKNOWN: Final = -1
 _FEW_ROWS: Final = 64
@@ -67,12 +67,12 @@ class Interner:
         if column.size < _FEW_ROWS:
             return self._by_hashing(column, add)
         self._rows_seen += column.size
-        if (coded := repetitive(column)) is not None:
+        if (coded := dictionary_encoded(column)) is not None:
             known = self._by_hashing(coded.dictionary, add=False)
             if not add or known.min() != UNKNOWN:
                 return known.take(coded.codes)
             return self._through(known.copy(), coded.codes, coded, add)
-        numbers = mostly.numbers if (mostly := patched(column)) else column.view(Numbers)
+        numbers = mostly.numbers if (mostly := mixed_numbers(column)) else column.view(Numbers)
         slots = None if numbers is None else self._slots_of(numbers)
         if numbers is None or slots is None:
             return self._by_hashing(column, add)

@@ -9,8 +9,8 @@ import numpy as np
 from bson import ObjectId
 
 from aggpipe.columns.base import Array, Column, Constant, Rows
-from aggpipe.columns.coded import Coded, look_up, repetitive
 from aggpipe.columns.combine import tagged
+from aggpipe.columns.dictionary import DictionaryColumn, dictionary_encoded, look_up
 from aggpipe.columns.typed import NULL, Booleans, Tagged
 from aggpipe.values.order import Order
 from aggpipe.values.types import LONG_MAX, LONG_MIN
@@ -28,7 +28,9 @@ def ranks(column: Column, order: Order) -> Array:
             return numeric
         if booleans := column.view(Booleans):
             return booleans.data.astype(np.int64)
-        coded = repetitive(column) or (not isinstance(column, Coded) and column.view(Coded))
+        coded = dictionary_encoded(column) or (
+            not isinstance(column, DictionaryColumn) and column.view(DictionaryColumn)
+        )
         if coded and len(coded.dictionary) < column.size:
             return _ranks_by_key(coded.dictionary, order).take(coded.codes)
     return _ranks_by_key(column, order)

@@ -17,24 +17,24 @@ from typing import TypeAlias
 import numpy as np
 
 from aggpipe.columns.arrays import MAX_MEAN_LENGTH, Arrays
-from aggpipe.columns.base import Array, Column, Objects, Rows, V, View
+from aggpipe.columns.base import Array, Column, ObjectColumn, Rows, TypedColumn, V
 from aggpipe.columns.chained import Chained
-from aggpipe.columns.coded import CODABLE, Coded, look_up
-from aggpipe.columns.patched import Patched
+from aggpipe.columns.dictionary import CODABLE, DictionaryColumn, look_up
+from aggpipe.columns.mixed import MixedNumbers
 from aggpipe.columns.typed import Dates, Numbers
 from aggpipe.lazy import lazy
 from aggpipe.values.types import Opaque, Value
 
 # The fields and views that were asked of a column, each with what was asked of it in turn.
-# `Objects` stands for the values themselves.
+# `ObjectColumn` stands for the values themselves.
 Habits: TypeAlias = dict[str | type[Column], "Habits"]
-Fetch: TypeAlias = Callable[[Rows], Objects]
+Fetch: TypeAlias = Callable[[Rows], ObjectColumn]
 
 
 class Foreseen(Column):
     """Values that stay where they are, with some of their fields and views made already."""
 
-    clean, borrowed = False, True
+    is_canonical, is_borrowed = False, True
     worth_all = 24  # its objects have left the CPU's cache
 
     def __init__(self, size: int, types: frozenset[type], fetch: Fetch, name: str) -> None:
@@ -48,16 +48,20 @@ class Foreseen(Column):
 
     @lazy
     def objects(self) -> Column:
-        return self.ready[Objects] if Objects in self.ready else self._fetched(np.arange(self.size))
+        return (
+            self.ready[ObjectColumn]
+            if ObjectColumn in self.ready
+            else self._fetched(np.arange(self.size))
+        )
 
-    def _fetched(self, rows: Rows) -> Objects:
+    def _fetched(self, rows: Rows) -> ObjectColumn:
         return self._fetch(rows).recognised()
 
     def raw(self) -> list[Value]:
         return self.objects.raw()
 
-    def gather(self, rows: Rows) -> Objects:
-        few = self.worth_all * len(rows) < self.size and Objects not in self.ready
+    def gather(self, rows: Rows) -> ObjectColumn:
+        few = self.worth_all * len(rows) < self.size and ObjectColumn not in self.ready
         return self._fetched(rows) if few else self.objects.gather(rows)
 
     def _extract(self, name: str) -> Column:
@@ -78,13 +82,13 @@ def habits_of(column: Column) -> Habits:
         inner = derived.listed if isinstance(derived, Arrays) else derived
         habits[key] = {} if inner is None else habits_of(inner)
     if isinstance(column, Foreseen) and "objects" in vars(column):
-        habits[Objects] = {}
+        habits[ObjectColumn] = {}
     return habits
 
 
 def read_ahead(parts: Iterable[Column], size: int, habits: Habits, fetch: Fetch) -> Column:
     """One column for `size` values that the caller holds. `fetch` gets any of them again."""
-    reader = _Any({key: habit for key, habit in habits.items() if key is not Objects}, size)
+    reader = _Any({key: habit for key, habit in habits.items() if key is not ObjectColumn}, size)
     for part in parts:
         reader.add(part)
     return reader.column(fetch, "")
@@ -102,7 +106,7 @@ class _Reader(ABC):
 
 
 class _Typed(_Reader):
-    def __init__(self, *kinds: type[View]) -> None:
+    def __init__(self, *kinds: type[TypedColumn]) -> None:
         """Each part is read as the first of the kinds that can hold it."""
         self._kinds = kinds
         self._parts: list[Column] = []
@@ -130,8 +134,8 @@ class _Codes(_Reader):
         return codable
 
     def column(self, fetch: Fetch, name: str) -> Column:
-        dictionary = Objects(list(self._table), borrowed=True, name=name)
-        return Coded(dictionary, np.concatenate(self._parts))
+        dictionary = ObjectColumn(list(self._table), is_borrowed=True, name=name)
+        return DictionaryColumn(dictionary, np.concatenate(self._parts))
 
 
 class _Elements(_Reader):
@@ -154,7 +158,7 @@ class _Elements(_Reader):
         assert self._elements is not None
         lengths = np.concatenate(self._lengths)
 
-        def fetch_elements(rows: Rows) -> Objects:
+        def fetch_elements(rows: Rows) -> ObjectColumn:
             return Arrays.read(fetch(np.arange(len(lengths)))).elements.gather(rows)
 
         elements = self._elements.column(fetch_elements, name)
@@ -170,7 +174,7 @@ class _Any(_Reader):
         self._habits, self._size = habits, size
         self._names = [key for key in habits if isinstance(key, str)]
         self._readers: dict[str | type[Column], _Reader] | None = None
-        self._items: list[Value] | None = [] if Objects in habits else None
+        self._items: list[Value] | None = [] if ObjectColumn in habits else None
         self._types: set[type] = set()
         self._rows = 0
 
@@ -204,8 +208,8 @@ class _Any(_Reader):
         types = frozenset(self._types)
         column = Foreseen(self._rows, types, fetch, name)
         if self._items is not None:
-            column.ready[Objects] = Objects(
-                self._items, clean=False, borrowed=True, name=name, types=types
+            column.ready[ObjectColumn] = ObjectColumn(
+                self._items, is_canonical=False, is_borrowed=True, name=name, types=types
             )
         for key, reader in (self._readers or {}).items():
             inner = (_of_field(fetch, key), key) if isinstance(key, str) else (fetch, name)
@@ -215,7 +219,7 @@ class _Any(_Reader):
 
 
 def _of_field(fetch: Fetch, name: str) -> Fetch:
-    def fetch_field(rows: Rows) -> Objects:
+    def fetch_field(rows: Rows) -> ObjectColumn:
         documents = fetch(rows)
         return documents.like(documents.field(name).raw(), name)
 
@@ -224,10 +228,10 @@ def _of_field(fetch: Fetch, name: str) -> Fetch:
 
 def _reader_for(first: Column, habits: Habits, size: int) -> _Reader:
     """The reader that suits the first part of a column of about `size` rows."""
-    if first.types & Numbers.holds and first.view(Patched) is not None:
-        return _Typed(Numbers, Patched)
+    if first.types & Numbers.holds and first.view(MixedNumbers) is not None:
+        return _Typed(Numbers, MixedNumbers)
     if first.types <= CODABLE:
         repeats = first.size - len(set(first.raw()))
         if repeats * size >= 2 * first.size**2:  # as it would be if each value came four times
             return _Codes()
-    return _Any(habits or {Objects: {}}, size)
+    return _Any(habits or {ObjectColumn: {}}, size)

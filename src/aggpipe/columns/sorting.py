@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cmp_to_key
 from typing import Final, NamedTuple
 
-from aggpipe.columns.base import Array, Column, Objects, Rows
+from aggpipe.columns.base import Array, Column, ObjectColumn, Rows
 from aggpipe.columns.combine import missing_as_null, plain_path
 from aggpipe.columns.documents import Record
 from aggpipe.columns.ranks import ranks, sorted_rows
@@ -15,7 +15,15 @@ from aggpipe.errors import BAD_VALUE, AggregationError
 from aggpipe.values.numbers import clamp_long
 from aggpipe.values.order import Order
 from aggpipe.values.paths import Fields, Path, as_position, dotted, parse_path, top_names
-from aggpipe.values.types import MISSING, Document, Value, brief, is_number, known, wrong_type
+from aggpipe.values.types import (
+    MISSING,
+    Document,
+    Value,
+    brief,
+    is_number,
+    require_bson,
+    wrong_type,
+)
 
 MAX_KEYS: Final = 32
 SORTABLE_METADATA: Final = (
@@ -53,7 +61,7 @@ class SortKey:
         parts = Record({name: documents.field(name) for name in names}, documents.size)
         keys = zip(*map(self._smallest_key, parts.values()))
         return [
-            column if field.meta and column is not None else Objects(list(values))
+            column if field.meta and column is not None else ObjectColumn(list(values))
             for field, column, values in zip(self.fields, plain, keys)
         ]
 
@@ -100,7 +108,7 @@ def _descend(cursor: _Cursor) -> _Cursor:
     value, path, depth, final = cursor
     while depth < len(path) and not final:
         name = path[depth]
-        if type(known(value)) is dict:
+        if type(require_bson(value)) is dict:
             value = value.get(name)
         elif type(value) is not list:
             return _Cursor(None, path, depth, True)

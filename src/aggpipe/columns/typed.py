@@ -12,12 +12,12 @@ from typing import Any, Final, Self
 import numpy as np
 from bson import Int64
 
-from aggpipe.columns.base import Array, Column, Mask, Objects, Rows, View
+from aggpipe.columns.base import Array, Column, Mask, ObjectColumn, Rows, TypedColumn
 from aggpipe.lazy import lazy
 from aggpipe.values.dates import DAY, EPOCH, FIRST_MILLIS, LAST_MILLIS, SECOND
 from aggpipe.values.numbers import DOUBLE, INT, LONG
+from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.types import INT_MAX, INT_MIN, MISSING, NULLISH_TYPES, Missing, NoneType, Value
-from aggpipe.values.unfrozen import __dir__, datetime  # noqa: F401
 
 # A row's tag is its number width, or one of these. The tag of a sum or product is the largest.
 PRESENT, NULL, ABSENT = 0, 4, 5
@@ -45,7 +45,7 @@ def mask_of(truths: Iterable[bool]) -> Mask:
     return np.frombuffer(bytes(truths), np.bool_)
 
 
-class Tagged(View):
+class Tagged(TypedColumn):
     """Data with a tag for each row, or one tag for all. Null and missing rows hold zero."""
 
     def __init__(self, data: Array, tags: Any = PRESENT) -> None:
@@ -203,7 +203,7 @@ class Dates(Tagged):
         try:
             spans = list(map(sub, items, repeat(EPOCH)))
         except TypeError:  # some have a time zone
-            return None if column.clean else Objects(column.values()).view(cls)
+            return None if column.is_canonical else ObjectColumn(column.values()).view(cls)
         days = int_array([span.days for span in spans], len(spans))
         seconds = int_array([span.seconds for span in spans], len(spans))
         micros = int_array([span.microseconds for span in spans], len(spans))
@@ -228,7 +228,7 @@ class Dates(Tagged):
         return items
 
 
-class Booleans(View):
+class Booleans(TypedColumn):
     """True and false, with no null among them."""
 
     holds = frozenset({bool})

@@ -14,15 +14,15 @@ from typing import Any, Final, TypeAlias
 
 from bson.codec_options import CodecOptions
 
-from aggpipe.cluster.shipping import Sealed
-from aggpipe.columns.base import Column, Objects
+from aggpipe.cluster.shipping import Pickled
+from aggpipe.columns.base import Column, ObjectColumn
 from aggpipe.columns.keys import stable_hashes
 from aggpipe.errors import TYPE_MISMATCH, AggregationError
 from aggpipe.expressions.scope import Scope
+from aggpipe.runtime.context import Context
+from aggpipe.runtime.stage import Pipeline
 from aggpipe.sources.mongo.codec import Codec
-from aggpipe.stages.base import Pipeline
 from aggpipe.stages.calling import Calling
-from aggpipe.stages.context import Context
 from aggpipe.stages.parser import expand, stage
 from aggpipe.store.projecting import parse_projection
 from aggpipe.values.canonical import ATOM_TYPES, canonical
@@ -81,7 +81,7 @@ class Calls:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Map(Calling):
+class DiscoMap(Calling):
     """From documents to blocks of pairs, each with the number of its partition as its `_id`."""
 
     calls: Calls
@@ -92,10 +92,12 @@ class Map(Calling):
         mapped = (_checked(calls.map(document, calls.params), "map") for document in documents)
         for block in _blocks(pair for pairs in mapped for pair in pairs):
             parts = self._partitioned(block) if calls.reduces_on_workers else {0: block}
-            yield Objects([{"_id": n, "pairs": bytes(Sealed(part))} for n, part in parts.items()])
+            yield ObjectColumn(
+                [{"_id": n, "pairs": bytes(Pickled(part))} for n, part in parts.items()]
+            )
 
     def _partitioned(self, pairs: list[Pair]) -> dict[int, list[Pair]]:
-        hashes = stable_hashes([Objects([canonical(key) for key, _ in pairs])], BINARY)
+        hashes = stable_hashes([ObjectColumn([canonical(key) for key, _ in pairs])], BINARY)
         parts: dict[int, list[Pair]] = {}
         for number, pair in zip(((hashes >> 1) % self.calls.partitions).tolist(), pairs):
             parts.setdefault(number, []).append(pair)
@@ -103,7 +105,7 @@ class Map(Calling):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Reduce(Calling):
+class DiscoReduce(Calling):
     """From all the blocks of a partition to blocks of results."""
 
     calls: Calls
@@ -111,17 +113,17 @@ class Reduce(Calling):
     def apply(self, batch: Column, ctx: Context) -> Iterable[Column]:
         for blocks in batch.field("pairs").values():
             for block in _blocks(self.calls.reduced(pairs_in(blocks))):
-                yield Objects([{"pairs": bytes(Sealed(block))}])
+                yield ObjectColumn([{"pairs": bytes(Pickled(block))}])
 
 
 @stage(DISCO)
 def parse_disco(spec: Value, scope: Scope) -> Pipeline:
     """What `MongoJob` runs after choosing its input. It takes a `Calls`."""
     calls: Calls = spec.value
-    stages: Pipeline = (Map(calls=calls, spec={"map": canonical(calls.map)}),)
+    stages: Pipeline = (DiscoMap(calls=calls, spec={"map": canonical(calls.map)}),)
     if calls.projection:
         stages = parse_projection(calls.projection, calls.query, scope), *stages
     if not calls.reduces_on_workers:
         return stages
     gather = expand(scope, {"$group": {"_id": "$_id", "pairs": {"$push": "$pairs"}}})
-    return *stages, *gather, Reduce(calls=calls, spec={"reduce": canonical(calls.reduce)})
+    return *stages, *gather, DiscoReduce(calls=calls, spec={"reduce": canonical(calls.reduce)})

@@ -10,10 +10,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from aggpipe.columns.base import Column, Constant, Objects
-from aggpipe.columns.coded import Coded, distinct, repetitive
+from aggpipe.columns.base import Column, Constant, ObjectColumn
 from aggpipe.columns.combine import interleave
-from aggpipe.columns.patched import Patched, patched
+from aggpipe.columns.dictionary import DictionaryColumn, dictionary_encoded, distinct
+from aggpipe.columns.mixed import MixedNumbers, mixed_numbers
 from aggpipe.columns.typed import Numbers
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.env import Env, Frame
@@ -86,7 +86,7 @@ class Call(Expression):
     def apply(self, columns: list[Column], env: Env) -> Column:
         """The function over columns of arguments, once for each distinct row if those are few."""
         size = columns[0].size
-        coded = [repetitive(c) for c in columns if not isinstance(c, Constant)]
+        coded = [dictionary_encoded(c) for c in columns if not isinstance(c, Constant)]
         varying = [column for column in coded if column is not None]
         combinations = math.prod(len(column.dictionary) for column in varying)
         if len(varying) < len(coded) or 2 * combinations > size:
@@ -106,7 +106,7 @@ class Call(Expression):
             c.dictionary.take(rows) for c, rows in zip(varying, np.unravel_index(used, shape))
         )
         few = [c.take(used) if isinstance(c, Constant) else next(entries) for c in columns]
-        return Coded(self._compute(few, env), codes)
+        return DictionaryColumn(self._compute(few, env), codes)
 
     def _compute(self, columns: list[Column], env: Env) -> Column:
         size = columns[0].size
@@ -125,7 +125,7 @@ class Call(Expression):
 
     def _around_odd_rows(self, columns: list[Column], env: Env) -> Column | None:
         """The kernel for numbers, and the body for the few values of other types among them."""
-        mixed = [patched(column) for column in columns]
+        mixed = [mixed_numbers(column) for column in columns]
         if not any(mixed):
             return None
         usual = [mostly.numbers if mostly else c for mostly, c in zip(mixed, columns)]
@@ -135,7 +135,7 @@ class Call(Expression):
         rows = odd.nonzero()[0]
         others = self._one_by_one([(m or c).take(rows) for m, c in zip(mixed, columns)], env)
         if isinstance(result, Numbers):
-            return Patched.over(result, rows, others.raw())
+            return MixedNumbers.over(result, rows, others.raw())
         rest = (~odd).nonzero()[0]
         return interleave([(rest, result.take(rest)), (rows, others)], result.size)
 
@@ -145,7 +145,7 @@ class Call(Expression):
         arguments = [column.values() for column in columns]
         if self.traits.null_gives_null and any(c.types & NULLISH_TYPES for c in columns):
             body = partial(_unless_null, body)
-        return Objects(list(map(body, *arguments)))
+        return ObjectColumn(list(map(body, *arguments)))
 
 
 def _unless_null(body: Body, *values: Value) -> Value:

@@ -13,7 +13,7 @@ from typing import Final
 import numpy as np
 
 from aggpipe.columns.arrays import Arrays
-from aggpipe.columns.base import Column, Constant, Objects
+from aggpipe.columns.base import Column, Constant, ObjectColumn
 from aggpipe.columns.combine import concatenate, missing_as_null, read_path
 from aggpipe.columns.documents import Record
 from aggpipe.expressions.env import Env, Frame
@@ -77,7 +77,7 @@ class Expression(Node, ABC):
 
     def row_by_row(self, frame: Frame) -> Column:
         value, env = self.value, frame.env
-        return Objects([value(document, env) for document in self.each_document(frame)])
+        return ObjectColumn([value(document, env) for document in self.each_document(frame)])
 
     def evaluate(self, frame: Frame) -> Column:
         """The result for each row, at the better speed.

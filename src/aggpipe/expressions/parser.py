@@ -11,7 +11,7 @@ from aggpipe.expressions.env import NOW, Env
 from aggpipe.expressions.nodes import ArrayOf, Expression, FieldPath, Literal, ObjectOf, Variable
 from aggpipe.expressions.scope import Scope, Slot, UnboundError, check_variable_name
 from aggpipe.values.paths import Path, check_name, follow, parse_path
-from aggpipe.values.types import MISSING, Document, Value, brief, known
+from aggpipe.values.types import MISSING, Document, Value, brief, require_bson
 
 Parser: TypeAlias = Callable[[Value, Scope], Expression]
 
@@ -40,7 +40,7 @@ def parse_expression(spec: Value, scope: Scope, unknown: int = 168) -> Expressio
     if type(spec) is list:
         expression = ArrayOf([parse_expression(item, scope) for item in spec])
     elif type(spec) is not dict:
-        return Literal(known(spec))
+        return Literal(require_bson(spec))
     elif is_operator(spec):
         name = _operator_name(spec, unknown)
         try:

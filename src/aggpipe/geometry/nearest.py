@@ -15,7 +15,7 @@ from aggpipe.geometry.sphere import EARTH_RADIUS, angles, on_globe, to_points
 from aggpipe.lazy import lazy
 
 
-class Search(NamedTuple):
+class RadiusSearch(NamedTuple):
     """Distances are in metres on the sphere, and in the coordinates' own unit on the plane."""
 
     origin: Floats
@@ -51,11 +51,11 @@ class Places:
         parts = (part for shape in self._shapes.values() for part in shape.parts)
         return 80 * len(self.owners) + sum(4096 + 250 * len(part.vertices) for part in parts)
 
-    def scan(self, search: Search) -> Hits:
+    def scan(self, search: RadiusSearch) -> Hits:
         """Measures every place."""
         return self._measure(self._usable, search)
 
-    def _measure(self, places: Indices, search: Search) -> Hits:
+    def _measure(self, places: Indices, search: RadiusSearch) -> Hits:
         points = self._points.take(places, 0)
         if self._spherical:
             origin = to_points(search.origin[None])[0]
@@ -83,7 +83,7 @@ class Places:
         extent = float(np.ptp(positions, 0).max()) or 1.0
         return places, positions[:, 1].copy(), float(self._slack.max()), extent
 
-    def find(self, search: Search, wanted: int | None) -> Hits:
+    def find(self, search: RadiusSearch, wanted: int | None) -> Hits:
         """For repeated searches: looks only in a band, which widens until enough are found."""
         if not len(self._usable):
             return self.scan(search)

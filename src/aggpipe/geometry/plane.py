@@ -30,7 +30,7 @@ def in_circle(centre: Floats, radius: float, points: Floats) -> Flags:
     return inside
 
 
-class Outline:
+class FlatPolygon:
     """A polygon that may cross itself. It holds its vertices, and its edges that follow an axis."""
 
     def __init__(self, vertices: Floats) -> None:

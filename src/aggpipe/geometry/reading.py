@@ -11,11 +11,19 @@ import numpy as np
 
 from aggpipe.errors import BAD_VALUE, AggregationError, did_you_mean
 from aggpipe.geometry.boxes import Floats
-from aggpipe.geometry.shapes import Line, Part, Points, Polygon, Shape
+from aggpipe.geometry.shapes import Geometry, Line, Points, Polygon, Shape
 from aggpipe.geometry.sphere import on_globe, to_points
 from aggpipe.values.numbers import to_float
 from aggpipe.values.paths import follow_documents
-from aggpipe.values.types import MISSING, Document, Value, brief, is_number, known, wrong_type
+from aggpipe.values.types import (
+    MISSING,
+    Document,
+    Value,
+    brief,
+    is_number,
+    require_bson,
+    wrong_type,
+)
 
 Position: TypeAlias = tuple[float, float]
 
@@ -28,7 +36,7 @@ _NOWHERE: Final = (math.nan, math.nan)
 
 def members(value: Value) -> list[Value]:
     """The legacy forms take an object for an array, whatever its field names."""
-    if type(known(value)) is dict:
+    if type(require_bson(value)) is dict:
         return list(value.values())
     return value if type(value) is list else []
 
@@ -41,7 +49,7 @@ def is_legacy(value: Value) -> bool:
 def read_pair(value: Value, exactly: bool = False) -> Position:
     """Its first two members. With `exactly`, there may be no more."""
     items = members(value)
-    pair = [to_float(item) for item in items[:2] if is_number(known(item))]
+    pair = [to_float(item) for item in items[:2] if is_number(require_bson(item))]
     if len(pair) < 2 or (exactly and len(items) > 2) or not all(map(math.isfinite, pair)):
         raise wrong_type(BAD_VALUE, "two finite numbers", value, "a point")
     return pair[0], pair[1]
@@ -88,7 +96,7 @@ def _polygon(coordinates: Value, wound: bool = False) -> Polygon:
     return Polygon(rings, wound)
 
 
-_READERS: Final[dict[str, Callable[[Value], list[Part]]]] = {
+_READERS: Final[dict[str, Callable[[Value], list[Geometry]]]] = {
     "Point": lambda pair: [Points(to_points(np.array([geographic(read_pair(pair))])))],
     "MultiPoint": lambda pairs: [Points(_vertices(pairs))],
     "LineString": lambda line: [_line(line)],
@@ -111,7 +119,7 @@ def _is_wound(geometry: Document, allowed: bool) -> bool:
     return bool(name == _STRICT_WINDING)
 
 
-def _parts(geometry: Value, may_wind: bool) -> list[Part]:
+def _parts(geometry: Value, may_wind: bool) -> list[Geometry]:
     if type(geometry) is not dict:
         raise wrong_type(BAD_VALUE, "an object", geometry, "a GeoJSON geometry")
     kind, coordinates = geometry.get("type", MISSING), geometry.get("coordinates", MISSING)

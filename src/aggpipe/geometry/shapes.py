@@ -29,7 +29,7 @@ def _bearings(points: Floats) -> Floats:
     return np.arctan2(dot(points, _NORTH), dot(points, _EAST))
 
 
-class Part(ABC):
+class Geometry(ABC):
     """Some points, one line or one polygon."""
 
     def __init__(self, vertices: Floats) -> None:
@@ -48,7 +48,7 @@ class Part(ABC):
         """In radians."""
 
 
-class Points(Part):
+class Points(Geometry):
     @lazy
     def _tree(self) -> BoxTree:
         ordered = self.vertices[_bearings(self.vertices).argsort()]
@@ -64,7 +64,7 @@ class Points(Part):
         return float(angles(self.vertices, point).min())
 
 
-class Line(Part):
+class Line(Geometry):
     @lazy
     def arcs(self) -> Arcs:
         return Arcs(self.vertices[:-1], self.vertices[1:])
@@ -82,7 +82,7 @@ class Line(Part):
         return bool(self.covers(theirs).any() or other.covers(ours).any())
 
 
-class Polygon(Part):
+class Polygon(Geometry):
     """A shell and its holes. Each ring ends where it starts, and encloses its smaller side.
 
     With `wound`, the ring encloses what lies to its left, however large that is.
@@ -180,7 +180,7 @@ class Polygon(Part):
         return self.encloses(samples[other.encloses(samples)])
 
 
-def _meet(one: Part, other: Part) -> bool:
+def _meet(one: Geometry, other: Geometry) -> bool:
     match one, other:
         case Points(), _ if not isinstance(other, Points) or len(one.vertices) == 1:
             return bool(other.covers(one.vertices).any())
@@ -196,14 +196,14 @@ def _meet(one: Part, other: Part) -> bool:
 class Shape:
     """Any GeoJSON geometry. A cap around each part saves most of the work on what is far away."""
 
-    def __init__(self, parts: Sequence[Part], position: Sequence[float]) -> None:
+    def __init__(self, parts: Sequence[Geometry], position: Sequence[float]) -> None:
         """`position` is the longitude and latitude of its first vertex."""
         self.parts, self.position = parts, position
         self._centres = np.array([part.vertices[0] for part in parts])
         self._radii = np.array([self._radius(part) for part in parts])
 
     @staticmethod
-    def _radius(part: Part) -> float:
+    def _radius(part: Geometry) -> float:
         farthest = float(angles(part.vertices, part.vertices[0]).max()) + 2 * TOUCH
         # Only a cap that is less than a hemisphere holds all that lies between its points.
         unbounded = farthest >= math.pi / 2 or (isinstance(part, Polygon) and part.wound)
@@ -237,9 +237,9 @@ class Shape:
     def distance(self, point: Floats) -> float:
         return min(part.distance(point) for part in self.parts)
 
-    def _neighbours(self, other: Shape) -> list[tuple[Part, list[Part]]]:
+    def _neighbours(self, other: Shape) -> list[tuple[Geometry, list[Geometry]]]:
         """Each part of the other, with those of ours that it may meet."""
-        found: list[tuple[Part, list[Part]]] = [(part, []) for part in other.parts]
+        found: list[tuple[Geometry, list[Geometry]]] = [(part, []) for part in other.parts]
         radii = other._radii[:, None]
         for theirs, ours in self._tree.overlaps(other._centres - radii, other._centres + radii):
             for their_number, our_number in zip(theirs.tolist(), ours.tolist()):

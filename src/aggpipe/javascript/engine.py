@@ -8,7 +8,7 @@ from itertools import accumulate
 from typing import Any, Final
 
 from aggpipe.errors import EXCEEDED_MEMORY, AggregationError
-from aggpipe.javascript.exchange import Parcel
+from aggpipe.javascript.exchange import ValueTable
 from aggpipe.javascript.sandbox import Sandbox
 from aggpipe.javascript.script import Limits, Script
 from aggpipe.values.types import Document, Value, brief
@@ -65,7 +65,7 @@ class Engine:
         room = min(_MAX_PARCEL_BYTES, self._limits.nbytes // 64)
         position, size = 0, len(items)
         while position < len(items):
-            parcel = Parcel()
+            parcel = ValueTable()
             for place in range(position, min(position + size, len(items))):
                 parcel.add(items[place])
                 if parcel.nbytes > room:
@@ -80,14 +80,14 @@ class Engine:
 
     def _define(self, scope: Document) -> None:
         if new := {name: value for name, value in scope.items() if name not in self._defined}:
-            parcel = Parcel()
+            parcel = ValueTable()
             parcel.add(new)
             if failure := self._ask("define", "", parcel)[2]:
                 raise failure
             self._defined.update(new)
 
     def _ask(
-        self, job: str, source: str, parcel: Parcel
+        self, job: str, source: str, parcel: ValueTable
     ) -> tuple[int, list[Value], AggregationError | None]:
         moment = min(50, self._limits.seconds * 50)  # in milliseconds
         request = json.dumps([job, source, moment, parcel.contents()], check_circular=False)

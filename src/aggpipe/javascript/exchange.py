@@ -70,7 +70,7 @@ _FROM_PARTS: Final[dict[str, Callable[..., Value]]] = {
 }
 
 
-class Parcel:
+class ValueTable:
     """Values for one request, as a flat table and the links between its entries.
 
     So JavaScript needs no walk to restore the types that JSON lacks, and can tell by an object's

@@ -13,8 +13,8 @@ from aggpipe.mapreduce.output import Destination
 from aggpipe.mapreduce.sharded import ShardedTarget
 from aggpipe.mapreduce.stages import MAP_REDUCE, Counts, counts_of
 from aggpipe.plan.execution import Execution
+from aggpipe.runtime.source import Catalog, Source, Target
 from aggpipe.sources.mongo.target import ServerTarget
-from aggpipe.stages.catalog import Catalog, Source, Target
 from aggpipe.values.canonical import canonical
 from aggpipe.values.specs import Options
 from aggpipe.values.types import Document, wrong_type

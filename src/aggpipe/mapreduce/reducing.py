@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from aggpipe.accumulators.base import Groups
 from aggpipe.accumulators.custom import Stepwise
-from aggpipe.columns.base import Column, Objects
+from aggpipe.columns.base import Column, ObjectColumn
 from aggpipe.expressions.env import Env
 from aggpipe.mapreduce.functions import Functions
 from aggpipe.values.size import deep_size
@@ -51,7 +51,7 @@ class Reducing(Stepwise):
 
     def finish(self, count: int) -> Column:
         self.settle()
-        return Objects(self.states)
+        return ObjectColumn(self.states)
 
     def nbytes(self) -> int:
         return super().nbytes() + self._key_bytes

@@ -13,11 +13,11 @@ from pymongo.collection import Collection
 from pymongo.errors import PyMongoError
 
 from aggpipe.errors import AggregationError
+from aggpipe.runtime.context import Context
 from aggpipe.sources.mongo.remote import Remote
 from aggpipe.sources.mongo.replacing import TEMPORARY_PREFIX, replace_all
 from aggpipe.sources.mongo.target import ServerTarget
 from aggpipe.sources.mongo.writing import Writer
-from aggpipe.stages.context import Context
 from aggpipe.values.types import Document
 
 _IDS_IN_A_DELETE: Final = 1000

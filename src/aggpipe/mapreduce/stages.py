@@ -13,16 +13,16 @@ from typing import Final, TypedDict
 import numpy as np
 
 from aggpipe.accumulators.base import Aggregate
-from aggpipe.columns.base import Column, Constant, Objects
+from aggpipe.columns.base import Column, Constant, ObjectColumn
 from aggpipe.columns.documents import Record
 from aggpipe.columns.typed import Numbers
 from aggpipe.expressions.nodes import FieldPath, ObjectOf
 from aggpipe.expressions.scope import Scope
 from aggpipe.mapreduce.functions import Functions
 from aggpipe.mapreduce.reducing import Reducing
-from aggpipe.stages.base import Operator, Pipeline
+from aggpipe.runtime.context import Batches, Context, Run
+from aggpipe.runtime.stage import Pipeline, StreamStage
 from aggpipe.stages.calling import Calling
-from aggpipe.stages.context import Batches, Context, Run
 from aggpipe.stages.group import Group, parse_aggregates
 from aggpipe.stages.parser import stage
 from aggpipe.values.numbers import LONG
@@ -49,12 +49,16 @@ def _rows(keys: list[Value], values: list[Value], inputs: int, emit: int) -> Col
     """Emitted pairs, the first of which also accounts for some input documents."""
     counted = np.zeros(size := len(keys), np.int64)
     counted[0] = inputs
-    fields = {"key": Objects(keys), "value": Objects(values), "input": Numbers(counted, LONG)}
+    fields = {
+        "key": ObjectColumn(keys),
+        "value": ObjectColumn(values),
+        "input": Numbers(counted, LONG),
+    }
     return Record(fields | {"emit": Constant(emit, size)}, size)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Map(Calling):
+class MapStage(Calling):
     """From documents to a row for each pair that they emit."""
 
     functions: Functions
@@ -69,7 +73,7 @@ class Map(Calling):
             yield _rows([None], [MISSING], uncounted, emit=0)
 
 
-class Tally(Operator):
+class CountStage(StreamStage):
     """Takes the counts out of the groups, which leaves `{_id, value}`."""
 
     def run(self, batches: Batches, ctx: Context) -> Batches:
@@ -89,7 +93,7 @@ class Tally(Operator):
 
 def counts_of(run: Run) -> Counts:
     """The counts of a job that has finished."""
-    counts: Counts = next(c.state for key, c in run.contexts.items() if isinstance(key, Tally))
+    counts: Counts = next(c.state for key, c in run.contexts.items() if isinstance(key, CountStage))
     return counts
 
 
@@ -103,7 +107,7 @@ class Finalize(Calling):
         ctx.env.scalar_rows += batch.size
         keys, values = batch.field("_id"), batch.field("value").values()
         results = self.functions.finalized(keys.values(), values, ctx.env)
-        return [Record({"_id": keys, "value": Objects(results)}, batch.size)]
+        return [Record({"_id": keys, "value": ObjectColumn(results)}, batch.size)]
 
 
 @stage(MAP_REDUCE)
@@ -114,14 +118,14 @@ def parse_map_reduce(spec: Value, scope: Scope) -> Pipeline:
     reducing.pure, reducing.can_raise, reducing.portable = False, True, False
     grouping = {"_id": {"key": "$key"}, "value": {"reduce": spec["reduce"]}, **_COUNTING}
     stages = (
-        Map(functions=functions, spec={"map": spec["map"]}),
+        MapStage(functions=functions, spec={"map": spec["map"]}),
         Group(
             key=ObjectOf({"key": key}),
             aggregates={"value": reducing, **parse_aggregates(_COUNTING, scope)},
             order=scope.order,
             spec={"$group": grouping},
         ),
-        Tally(spec={"tally": list(Counts.__annotations__)}),
+        CountStage(spec={"tally": list(Counts.__annotations__)}),
     )
     if functions.finalize is None:
         return stages

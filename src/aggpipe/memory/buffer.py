@@ -7,7 +7,7 @@ from typing import Self
 
 from aggpipe.columns.base import Column
 from aggpipe.memory.budget import Reservation
-from aggpipe.memory.spill import Block, SpillFile, portable
+from aggpipe.memory.spill import Extent, SpillFile, portable
 
 
 class Buffer:
@@ -17,7 +17,7 @@ class Buffer:
         self._reservation = reservation
         self._held: list[Column] = []
         self._file: SpillFile | None = None
-        self._blocks: list[Block] = []
+        self._blocks: list[Extent] = []
         self.rows = 0
 
     def __enter__(self) -> Self:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Final
 
-from aggpipe.columns.base import Array, Column, Objects, Rows
+from aggpipe.columns.base import Array, Column, ObjectColumn, Rows
 from aggpipe.memory.spill import out_of_disk, pickled
 
 _CACHE_SHARE: Final = 8  # of the memory limit
@@ -64,4 +64,4 @@ class DiskIndex:
                 "(SELECT row FROM keys WHERE hash IN wanted) ORDER BY row"
             )
             while page := found.fetchmany(_PAGE_ROWS):
-                yield Objects([pickle.loads(data) for (data,) in page], clean=False)
+                yield ObjectColumn([pickle.loads(data) for (data,) in page], is_canonical=False)

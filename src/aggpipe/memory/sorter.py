@@ -8,12 +8,12 @@ from typing import Final, Self
 import numpy as np
 
 from aggpipe.columns.base import Column, slices
-from aggpipe.columns.coded import repetitive
 from aggpipe.columns.combine import concatenate, tagged
+from aggpipe.columns.dictionary import dictionary_encoded
 from aggpipe.columns.documents import Record
 from aggpipe.columns.sorting import SortKey
 from aggpipe.memory.budget import WORKING_ROOM, Reservation
-from aggpipe.memory.spill import Block, SpillFile, pickled, portable
+from aggpipe.memory.spill import Extent, SpillFile, pickled, portable
 
 ROWS: Final = "rows"  # the field of a keyed batch that holds what is being sorted
 _WORK_BYTES: Final = 24  # for each row: the ranks and the permutation
@@ -23,7 +23,9 @@ _BLOCK_SHARE: Final = 1 / 256  # of the limit; a merge holds up to two blocks of
 
 def keyed(rows: Column, keys: Sequence[Column]) -> Record:
     """Rows beside the columns they sort by."""
-    packed = {str(place): tagged(key) or repetitive(key) or key for place, key in enumerate(keys)}
+    packed = {
+        str(place): tagged(key) or dictionary_encoded(key) or key for place, key in enumerate(keys)
+    }
     return Record({ROWS: rows, **packed}, rows.size)
 
 
@@ -39,7 +41,7 @@ class Sorter:
         self._pending: list[Column] = []
         self._rows = self._nbytes = 0
         self._file: SpillFile | None = None
-        self._runs: list[list[Block]] = []
+        self._runs: list[list[Extent]] = []
         self._block_rows = 1
         self._block_bytes = max(reservation.budget.limit, WORKING_ROOM) * _BLOCK_SHARE
         # With a limit: the keys of a row that `limit` rows are known to come before or equal.
@@ -119,7 +121,7 @@ class Sorter:
         for batch in self._merged(self._runs):
             yield from slices(batch, batch_rows)
 
-    def _merged(self, runs: list[list[Block]]) -> Iterator[Column]:
+    def _merged(self, runs: list[list[Extent]]) -> Iterator[Column]:
         assert self._file is not None
         readers = [_RunReader(self._file, blocks) for blocks in runs]
         wanted = self._limit
@@ -141,7 +143,7 @@ class Sorter:
 
 
 class _RunReader:
-    def __init__(self, file: SpillFile, blocks: list[Block]) -> None:
+    def __init__(self, file: SpillFile, blocks: list[Extent]) -> None:
         self._blocks, self._left = file.read(blocks), len(blocks)
         self.head: Column = Record({}, 0)
         self._block_rows = self.nbytes = 0

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, Self
 
-from aggpipe.columns.base import Column, Objects
+from aggpipe.columns.base import Column, ObjectColumn
 from aggpipe.columns.documents import Record, annotated
 from aggpipe.columns.typed import Booleans, Tagged
 from aggpipe.errors import TYPE_MISMATCH, AggregationError
@@ -19,7 +19,7 @@ _OUT_OF_DISK_SPACE = 14031
 _UNPICKLABLE = (pickle.PicklingError, TypeError, AttributeError)
 
 
-class Block(NamedTuple):
+class Extent(NamedTuple):
     """Where one write went."""
 
     start: int
@@ -34,7 +34,7 @@ def portable(column: Column) -> Column:
         return Record({name: portable(part) for name, part in column.fields.items()}, column.size)
     if isinstance(column, Tagged | Booleans):
         return column.compacted()
-    return Objects(column.raw(), clean=column.clean, name=column.name)
+    return ObjectColumn(column.raw(), is_canonical=column.is_canonical, name=column.name)
 
 
 class SpillFile:
@@ -58,19 +58,19 @@ class SpillFile:
         with suppress(OSError):  # closing retries a write that has already been reported
             self._file.close()
 
-    def write(self, value: object) -> Block:
+    def write(self, value: object) -> Extent:
         return self.append(pickled(value))
 
-    def append(self, data: bytes) -> Block:
+    def append(self, data: bytes) -> Extent:
         """Like `write`, for a value that is pickled already."""
         with _disk_errors():
             self._file.seek(self.nbytes)
             self._file.write(data)
             self._file.flush()
         self.nbytes += len(data)
-        return Block(self.nbytes - len(data), len(data))
+        return Extent(self.nbytes - len(data), len(data))
 
-    def read(self, blocks: Iterable[Block]) -> Iterator[Any]:
+    def read(self, blocks: Iterable[Extent]) -> Iterator[Any]:
         for start, length in blocks:
             with _disk_errors():
                 self._file.seek(start)

@@ -31,7 +31,7 @@ class NoCube(AggregationError):
         return cls(NAMESPACE_NOT_FOUND, f"no cube [{name}]")
 
 
-class Catalog:
+class CubeCatalog:
     """A record is `dropped` while its cells are being deleted, so that a crash leaves none."""
 
     def __init__(self, given: Any) -> None:

@@ -14,7 +14,7 @@ from pymongo.errors import PyMongoError
 from aggpipe.errors import BAD_VALUE, AggregationError
 from aggpipe.olap import schema
 from aggpipe.olap.background import Periodic
-from aggpipe.olap.catalog import Catalog, NoCube
+from aggpipe.olap.catalog import CubeCatalog, NoCube
 from aggpipe.olap.model import Model
 from aggpipe.olap.query import Query
 from aggpipe.values.canonical import canonical
@@ -31,7 +31,7 @@ _MAX_PARSED_QUERIES: Final = 128
 _MAX_PARSED_BYTES: Final = 4096
 
 
-def _request(shape: schema.Shape, **fields: Any) -> Document:
+def _request(shape: schema.RequestSchema, **fields: Any) -> Document:
     """Arguments as the request that they stand for."""
     request: Document = canonical({k: value for k, value in fields.items() if value is not None})
     shape.check(request)
@@ -40,7 +40,7 @@ def _request(shape: schema.Shape, **fields: Any) -> Document:
 
 
 class _Cube:
-    def __init__(self, database: Any, catalog: Catalog, record: Document) -> None:
+    def __init__(self, database: Any, catalog: CubeCatalog, record: Document) -> None:
         self.record, self._model = record, Model(record["_id"], record["model"])
         self._queries: dict[bytes, Query] = {}  # dashboards send the same few again and again
         self.view = LiveView(
@@ -71,7 +71,7 @@ class OLAP:
 
     def __init__(self, database: Any, *, background: bool = False) -> None:
         """`background` says whether automatic updates and buffering are on, until they are set."""
-        self._database, self._catalog = database, Catalog(database)
+        self._database, self._catalog = database, CubeCatalog(database)
         self._cubes: dict[str, _Cube] = {}
         self._lock = threading.Lock()
         self._updating = Periodic("the automatic update", partial(self._update, wait=False))
@@ -95,7 +95,7 @@ class OLAP:
         `principal_entity` is a label, which `list_cubes` hands back.
         """
         options = {"principalEntity": principal_entity, "skipPreaggregation": skip_preaggregation}
-        record = Catalog.record(_request(schema.CREATE_CUBE, name=name, model=model, **options))
+        record = CubeCatalog.record(_request(schema.CREATE_CUBE, name=name, model=model, **options))
         cube = _Cube(self._database, self._catalog, record)
         if (earlier := self._catalog.find(name)) and earlier.get("dropped"):
             self._drop(earlier)

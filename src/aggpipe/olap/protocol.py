@@ -27,18 +27,18 @@ _EXACT_IN_JAVASCRIPT: Final = 2**53
 
 
 class _Command(NamedTuple):
-    run: Callable[[OLAP, Request], Value]
-    shape: schema.Shape | None = None  # None if it has no arguments
+    run: Callable[[OLAP, ServiceRequest], Value]
+    shape: schema.RequestSchema | None = None  # None if it has no arguments
     cube: str | None = None  # the property that names its cube
 
 
-def _create(olap: OLAP, request: Request) -> None:
+def _create(olap: OLAP, request: ServiceRequest) -> None:
     body = request.body
     options = body.get("principalEntity"), body.get("skipPreaggregation", False)
     olap.create_cube(body["name"], body["model"], *options)
 
 
-def _aggregate(olap: OLAP, request: Request) -> Value:
+def _aggregate(olap: OLAP, request: ServiceRequest) -> Value:
     body = request.body
     filters = {id: converted_spec(canonical(c)) for id, c in body.get("filters", {}).items()}
     chosen = body.get("dimensions"), body.get("measures"), filters
@@ -85,7 +85,7 @@ def _parsed(data: bytes) -> Value:
         return ""
 
 
-class Request:
+class ServiceRequest:
     """A request that has the right shape. Making one raises if it has not."""
 
     body: Document

@@ -36,13 +36,13 @@ class InvalidRequest(AggregationError):
 
 
 @dataclass(frozen=True)
-class Shape:
+class RequestSchema:
     """Properties that it does not name are ignored."""
 
     type: str
-    properties: Mapping[str, Shape] = field(default_factory=dict)
+    properties: Mapping[str, RequestSchema] = field(default_factory=dict)
     required: Sequence[str] = ()
-    items: Shape | None = None
+    items: RequestSchema | None = None
     choices: Sequence[str] = ()
 
     def check(self, value: Value, data_path: str = "", schema_path: str = "#") -> None:
@@ -69,42 +69,45 @@ class Shape:
                 self.items.check(item, f"{data_path}[{number}]", f"{schema_path}/items")
 
 
-_TEXT, _FLAG = Shape("string"), Shape("boolean")
-_GRANULARITY: Final = Shape("string", choices=GRANULARITIES)
-_DIMENSION: Final = Shape(
+_TEXT, _FLAG = RequestSchema("string"), RequestSchema("boolean")
+_GRANULARITY: Final = RequestSchema("string", choices=GRANULARITIES)
+_DIMENSION: Final = RequestSchema(
     "object",
     {"path": _TEXT, "id": _TEXT, "type": _TEXT, "timeFormat": _TEXT, "granularity": _GRANULARITY},
     required=("path", "id"),
 )
-_MEASURE: Final = Shape("object", {"path": _TEXT, "id": _TEXT, "operation": _TEXT}, ("path", "id"))
-_MODEL: Final = Shape(
+_MEASURE: Final = RequestSchema(
+    "object", {"path": _TEXT, "id": _TEXT, "operation": _TEXT}, ("path", "id")
+)
+_MODEL: Final = RequestSchema(
     "object",
     {
         "source": _TEXT,
-        "dimensions": Shape("array", items=_DIMENSION),
-        "measures": Shape("array", items=_MEASURE),
+        "dimensions": RequestSchema("array", items=_DIMENSION),
+        "measures": RequestSchema("array", items=_MEASURE),
     },
     required=("source", "dimensions", "measures"),
 )
 
-CREATE_CUBE: Final = Shape(
+CREATE_CUBE: Final = RequestSchema(
     "object",
     {"name": _TEXT, "model": _MODEL, "principalEntity": _TEXT, "skipPreaggregation": _FLAG},
     required=("name", "model"),
 )
-AGGREGATE: Final = Shape(
+AGGREGATE: Final = RequestSchema(
     "object",
     {
         "cubeName": _TEXT,
-        "dimensions": Shape(
-            "array", items=Shape("object", {"id": _TEXT, "granularity": _GRANULARITY}, ("id",))
+        "dimensions": RequestSchema(
+            "array",
+            items=RequestSchema("object", {"id": _TEXT, "granularity": _GRANULARITY}, ("id",)),
         ),
-        "measures": Shape("array", items=_TEXT),
-        "filters": Shape("object"),
+        "measures": RequestSchema("array", items=_TEXT),
+        "filters": RequestSchema("object"),
         "dateReturnFormat": _TEXT,
     },
     required=("cubeName",),
 )
-DELETE_CUBE: Final = Shape("object", {"cubeName": _TEXT}, required=("cubeName",))
-START_AUTO_UPDATE: Final = Shape("object", {"interval": Shape("number")})
-STOP: Final = Shape("object", {"exiting": _FLAG})
+DELETE_CUBE: Final = RequestSchema("object", {"cubeName": _TEXT}, required=("cubeName",))
+START_AUTO_UPDATE: Final = RequestSchema("object", {"interval": RequestSchema("number")})
+STOP: Final = RequestSchema("object", {"exiting": _FLAG})

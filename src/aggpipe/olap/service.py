@@ -21,7 +21,7 @@ from aggpipe.errors import BAD_VALUE, AggregationError, import_extra
 from aggpipe.olap.background import log
 from aggpipe.olap.cubes import OLAP
 from aggpipe.olap.environment import TRACE, Environment
-from aggpipe.olap.protocol import COMMANDS, UNREACHABLE, Request, failure, refusal
+from aggpipe.olap.protocol import COMMANDS, UNREACHABLE, ServiceRequest, failure, refusal
 from aggpipe.views.view import will_pass
 
 if TYPE_CHECKING:
@@ -178,7 +178,7 @@ class Service:
         name = rest[1:] if rest[0] == "." else rest.removeprefix("_main_")
         log.debug("request %r", name)
         try:
-            reply = await self._in_turn(Request(name, message.data))
+            reply = await self._in_turn(ServiceRequest(name, message.data))
         except asyncio.CancelledError:
             reply = _SHUTTING_DOWN
         except Exception as error:
@@ -187,7 +187,7 @@ class Service:
         if message.reply:
             await self._send(message.reply, reply)
 
-    async def _in_turn(self, request: Request) -> bytes:
+    async def _in_turn(self, request: ServiceRequest) -> bytes:
         olap, queue = self._olap, self._queues.setdefault(request.queue, _Queue())
         if self._is_stopping or olap is None:
             return _SHUTTING_DOWN

@@ -9,8 +9,8 @@ from aggpipe.expressions.env import Env
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.values.dates import to_millis
+from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.types import Document, Value, wrong_type
-from aggpipe.values.unfrozen import __dir__, datetime  # noqa: F401
 
 # The milliseconds in each unit of a number. Dates, timestamps and ISO text speak for themselves.
 TIME_FORMATS: Final = {

@@ -14,11 +14,11 @@ from aggpipe.memory.budget import Budget
 from aggpipe.plan.cursor import Cursor, Pages
 from aggpipe.plan.explain import render
 from aggpipe.plan.few import run_on_few
-from aggpipe.plan.parsed import Parsed, bounded_nesting, current_time
-from aggpipe.stages.base import EVERYTHING
-from aggpipe.stages.catalog import Catalog
-from aggpipe.stages.chain import execute
-from aggpipe.stages.context import Run, Tuning
+from aggpipe.plan.parsed import ParsedPipeline, bounded_nesting, current_time
+from aggpipe.runtime.context import Run, Tuning
+from aggpipe.runtime.execute import execute
+from aggpipe.runtime.source import Catalog
+from aggpipe.runtime.stage import EVERYTHING
 from aggpipe.stages.server_only import ServerOnly
 from aggpipe.values.size import how_many_fit
 from aggpipe.values.types import Document, Value
@@ -31,7 +31,7 @@ class Execution:
 
     def __init__(
         self,
-        parsed: Parsed,
+        parsed: ParsedPipeline,
         catalog: Catalog,
         budget: Budget,
         tuning: Tuning = Tuning(),  # noqa: B008  (it is frozen)

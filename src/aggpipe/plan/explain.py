@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from typing import Final
 
 from aggpipe.memory.budget import format_size
-from aggpipe.stages.base import Needs, Pipeline, Stage, needs_of
-from aggpipe.stages.catalog import Catalog, Scan, Source
-from aggpipe.stages.context import Context, Run
+from aggpipe.runtime.context import Context, Run
+from aggpipe.runtime.source import Catalog, Scan, Source
+from aggpipe.runtime.stage import Pipeline, RequiredFields, Stage, required_fields_of
 from aggpipe.stages.joining.table import path_to_ask_by
 from aggpipe.stages.lookup import Lookup
 from aggpipe.stages.match import match_stage
@@ -67,10 +67,10 @@ def _planned(stage: Lookup | UnionWith, source: Source) -> Pipeline:
     if path := path_to_ask_by(source, stages, key):
         query = {dotted(path): {"$in": ["<a batch>", "<of keys>"]}}
         stages = match_stage(query, stage.scope, "a join's keys"), *stages
-    return source.plan(stages, needs_of(stage.join.each).plus(key.reads if key else ()))
+    return source.plan(stages, required_fields_of(stage.join.each).plus(key.reads if key else ()))
 
 
-def describe_needs(needs: Needs) -> str:
+def describe_needs(needs: RequiredFields) -> str:
     if needs.everything:
         return "whole documents"
     return f"fields {json.dumps(sorted(map(dotted, needs.paths)), ensure_ascii=False)}"

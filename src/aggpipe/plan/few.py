@@ -11,19 +11,19 @@ from typing import Any, Final
 
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.env import Env
-from aggpipe.stages.base import Pipeline, Stage
-from aggpipe.stages.catalog import Scan
-from aggpipe.stages.context import Run
+from aggpipe.runtime.context import Run
+from aggpipe.runtime.source import Scan
+from aggpipe.runtime.stage import Pipeline, Stage
 from aggpipe.stages.group import Group
 from aggpipe.stages.match import Match
 from aggpipe.stages.paging import Limit, Skip
-from aggpipe.stages.project import Reshape
+from aggpipe.stages.project import Project
 from aggpipe.stages.projection import assign_to, pick_from
 from aggpipe.stages.sort import Sort
 from aggpipe.stages.unwind import Unwind
 from aggpipe.values.canonical import canonical, exported
 from aggpipe.values.paths import follow
-from aggpipe.values.types import MISSING, Document, Value, is_nullish, known, or_null
+from aggpipe.values.types import MISSING, Document, Value, is_nullish, or_null, require_bson
 
 _LEAST_LIMIT: Final = 16 << 20  # under a smaller one, even a few documents are accounted for
 _MAX_UNWOUND: Final = 256
@@ -59,7 +59,7 @@ def _sets_after_dropping(stages: list[Stage]) -> bool:
     """A dropped field may keep its place among the others, which it cannot in a dict."""
     dropped = False
     for stage in stages:
-        if isinstance(stage, Reshape):
+        if isinstance(stage, Project):
             if dropped and stage.computed:
                 return True
             dropped |= stage.picks and not stage.keep
@@ -80,7 +80,7 @@ def _match(stage: Match, documents: list[Document], env: Env) -> list[Document]:
     return [document for document in documents if test(document, env)]
 
 
-def _reshape(stage: Reshape, documents: list[Document], env: Env) -> list[Document]:
+def _reshape(stage: Project, documents: list[Document], env: Env) -> list[Document]:
     if stage.added:
         return documents
     picks, expressions, results = stage.picks, list(stage.paths), []
@@ -100,7 +100,7 @@ def _unwind(stage: Unwind, documents: list[Document], env: Env) -> list[Document
         raise _Declined
     (name,), results = stage.path, list[Document]()
     for document in documents:
-        if type(value := known(document.get(name))) is not list:
+        if type(value := require_bson(document.get(name))) is not list:
             value = [] if is_nullish(value) else [value]
         if len(results) + len(value) > _MAX_UNWOUND:
             raise _Declined
@@ -138,7 +138,7 @@ def _sort(stage: Sort, documents: list[Document], env: Env) -> list[Document]:
 
 _STEPS: Final[dict[type, Callable[[Any, list[Document], Env], list[Document]]]] = {
     Match: _match,
-    Reshape: _reshape,
+    Project: _reshape,
     Unwind: _unwind,
     Group: _group,
     Sort: _sort,

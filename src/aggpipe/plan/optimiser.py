@@ -5,15 +5,15 @@ from __future__ import annotations
 from typing import Final
 
 from aggpipe.plan.rules import RULES
-from aggpipe.stages.base import EVERYTHING, Needs, Pipeline, Stage
+from aggpipe.runtime.stage import EVERYTHING, Pipeline, RequiredFields, Stage
 from aggpipe.stages.match import Match
-from aggpipe.stages.project import Reshape
+from aggpipe.stages.project import Project
 from aggpipe.values.paths import top_names
 
 _MAX_REWRITES: Final = 20_000  # stopping early is safe: every step keeps the meaning
 
 
-def optimise(stages: Pipeline, later: Needs = EVERYTHING) -> Pipeline:
+def optimise(stages: Pipeline, later: RequiredFields = EVERYTHING) -> Pipeline:
     """An equal pipeline that does less. `later` is what the caller uses of its output."""
     return _drop_unused(_rewrite(stages), later)
 
@@ -34,7 +34,7 @@ def _rewrite(stages: Pipeline) -> list[Stage]:
     return done
 
 
-def _drop_unused(stages: list[Stage], later: Needs) -> Pipeline:
+def _drop_unused(stages: list[Stage], later: RequiredFields) -> Pipeline:
     backwards: list[Stage] = []
     for position in reversed(range(len(stages))):
         stage = stages[position].optimised(later, optimise)
@@ -44,7 +44,7 @@ def _drop_unused(stages: list[Stage], later: Needs) -> Pipeline:
             names = dict.fromkeys(["_id", *top_names(later.paths)])  # errors name the _id
             if all(name and name[0] != "$" for name in names):
                 spec = {"$project": dict.fromkeys(names, 1)}
-                backwards.append(Reshape(tree=names, keep=True, spec=spec, added=True).like(stage))
+                backwards.append(Project(tree=names, keep=True, spec=spec, added=True).like(stage))
     return tuple(reversed(backwards))
 
 

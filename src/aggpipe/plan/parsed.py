@@ -15,7 +15,7 @@ from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope, check_variable_name
 from aggpipe.memory.budget import MAX_VALUE, Budget
 from aggpipe.plan.optimiser import optimise
-from aggpipe.stages.base import Pipeline
+from aggpipe.runtime.stage import Pipeline
 from aggpipe.stages.parser import parse_pipeline
 from aggpipe.values.canonical import canonical
 from aggpipe.values.collation import order_for
@@ -68,13 +68,13 @@ def scope_for(
 
 
 @dataclass(frozen=True)
-class Parsed:
+class ParsedPipeline:
     specs: list[Document]
     scope: Scope
     stages: Pipeline
 
     @classmethod
-    def of(cls, specs: Value, scope: Scope) -> Parsed:
+    def of(cls, specs: Value, scope: Scope) -> ParsedPipeline:
         """`specs` must be canonical. It is rewritten unless the scope forbids folding."""
         if (key := _cache_key(specs, scope)) and (known := _recent.get(key)):
             return known
@@ -88,7 +88,7 @@ class Parsed:
         return parsed
 
 
-_recent: Final[dict[bytes, Parsed]] = {}  # apps run the same few pipelines again and again
+_recent: Final[dict[bytes, ParsedPipeline]] = {}  # apps run the same few pipelines again and again
 
 
 def forget_recent() -> None:

@@ -9,7 +9,7 @@ from typing import Final, TypeAlias
 from aggpipe.expressions.env import METADATA
 from aggpipe.query.parser import parse_clauses
 from aggpipe.query.predicates import Predicate
-from aggpipe.stages.base import Pipeline, Stage, Transform
+from aggpipe.runtime.stage import Pipeline, Stage, Transform
 from aggpipe.stages.geo_near import GeoNear
 from aggpipe.stages.match import Match
 from aggpipe.stages.paging import Limit, Skip

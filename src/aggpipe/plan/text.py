@@ -26,7 +26,7 @@ class PipelineText:
     options: Document = field(default_factory=dict)  # as the keywords of `aggregate`
 
 
-class Call(NamedTuple):
+class ShellCall(NamedTuple):
     """A call of `aggregate`, on a collection or on the database itself."""
 
     collection: str | None
@@ -45,7 +45,7 @@ def _from_json(text: str) -> Value:
     return json.loads(text, object_pairs_hook=document)
 
 
-def _read(text: str) -> Value | Call:
+def _read(text: str) -> Value | ShellCall:
     if len(text) > MAX_CHARACTERS:
         raise AggregationError(10334, f"the text is longer than {MAX_CHARACTERS >> 20} MB")
     text = text.removeprefix("\ufeff")
@@ -59,7 +59,7 @@ def _read(text: str) -> Value | Call:
         call, found = evaluate(text, f"text that is not JSON ({error})")
         if call:
             collection, arguments = call
-            return Call(collection, canonical(converted_spec(arguments)))
+            return ShellCall(collection, canonical(converted_spec(arguments)))
     return canonical(converted_spec(found))
 
 
@@ -73,7 +73,7 @@ def _run_options(given: Value) -> Document:
 
 def read_value_text(text: str) -> Value:
     """Any one value, such as a query, in canonical form."""
-    if isinstance(value := _read(text), Call):
+    if isinstance(value := _read(text), ShellCall):
         raise AggregationError(FAILED_TO_PARSE, "expected a value, but found aggregate()")
     return value
 
@@ -81,11 +81,11 @@ def read_value_text(text: str) -> Value:
 def read_pipeline_text(text: str) -> PipelineText:
     """An array of stages, stages without the brackets, or a call of `aggregate`."""
     match _read(text):
-        case Call(name, [list(specs)]):
+        case ShellCall(name, [list(specs)]):
             return PipelineText(specs, name)
-        case Call(name, [list(specs), options]):
+        case ShellCall(name, [list(specs), options]):
             return PipelineText(specs, name, _run_options(options))
-        case Call(name, specs):
+        case ShellCall(name, specs):
             return PipelineText(specs, name)
         case dict(stage):
             return PipelineText([stage])

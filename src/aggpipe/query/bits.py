@@ -8,12 +8,19 @@ from aggpipe.errors import BAD_VALUE, FAILED_TO_PARSE
 from aggpipe.query.parser import Subject, field_operator
 from aggpipe.query.predicates import Condition, Predicate
 from aggpipe.values.numbers import as_int, as_long
-from aggpipe.values.types import BINARY_TYPES, Value, binary_parts, is_number, known, wrong_type
+from aggpipe.values.types import (
+    BINARY_TYPES,
+    Value,
+    binary_parts,
+    is_number,
+    require_bson,
+    wrong_type,
+)
 
 
 def _bits(value: Value) -> int | None:
     """A whole number or binary data as one integer."""
-    if type(known(value)) in BINARY_TYPES:
+    if type(require_bson(value)) in BINARY_TYPES:
         return int.from_bytes(binary_parts(value)[0], "little")
     return as_long(value)
 

@@ -104,7 +104,7 @@ def _legacy_region(name: str, spec: Value) -> Region:
     if name == "$box":
         return Region(partial(plane.in_box, _corners(members(spec)[:2], 2, name)))
     if name == "$polygon":
-        return Region(plane.Outline(_corners(members(spec), 3, name)).covers)
+        return Region(plane.FlatPolygon(_corners(members(spec), 3, name)).covers)
     centre, radius = _circle(spec, name)
     if name == "$center":
         return Region(partial(plane.in_circle, np.array(centre), radius))

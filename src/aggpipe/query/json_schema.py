@@ -12,7 +12,7 @@ from aggpipe.expressions.env import Env
 from aggpipe.expressions.scope import Scope
 from aggpipe.query.operators import comparison, regex_test, type_names
 from aggpipe.query.parser import top_operator
-from aggpipe.query.predicates import Predicate, reached
+from aggpipe.query.predicates import Predicate, query_path_values
 from aggpipe.values.decimals import EXACT, to_decimal
 from aggpipe.values.numbers import as_long
 from aggpipe.values.order import BINARY
@@ -25,7 +25,7 @@ from aggpipe.values.types import (
     Document,
     Value,
     brief,
-    known,
+    require_bson,
     type_name,
     wrong_type,
 )
@@ -77,7 +77,7 @@ class Schema:
         for check in self._always:
             if not check(value):
                 return False
-        for check in self._by_type.get(type(known(value)), ()):
+        for check in self._by_type.get(type(require_bson(value)), ()):
             if not check(value):
                 return False
         for quantifier, schemas in self._combined:
@@ -89,7 +89,7 @@ class Schema:
         """For a dotted name that leads through an array: any value may satisfy each keyword."""
         results: dict[Check, bool] = {}
         for value in values:
-            for check in (*self._always, *self._by_type.get(type(known(value)), ())):
+            for check in (*self._always, *self._by_type.get(type(require_bson(value)), ())):
                 results[check] = results.get(check) or check(value)
         return all(results.values()) and all(
             quantifier([schema.accepts_among(values) for schema in schemas])
@@ -271,7 +271,11 @@ def _array_checks(keywords: Options) -> Iterator[Check]:
 
 
 def _present(document: Document, path: Path) -> list[Value]:
-    return [value for value in reached(document, path, opens_arrays=False) if value is not MISSING]
+    return [
+        value
+        for value in query_path_values(document, path, opens_arrays=False)
+        if value is not MISSING
+    ]
 
 
 def _property_check(path: Path, schema: Schema) -> Check:

@@ -32,7 +32,7 @@ from aggpipe.query.parser import (
     queries_of,
     top_operator,
 )
-from aggpipe.query.predicates import Condition, Holds, Logical, Not, Predicate, all_of
+from aggpipe.query.predicates import Condition, ExprPredicate, Logical, Not, Predicate, all_of
 from aggpipe.values.numbers import as_int, as_long, is_nan, to_float, truncated
 from aggpipe.values.order import Order, rank
 from aggpipe.values.regex import MatchLimitError, compile_pattern, flag_letters
@@ -48,7 +48,7 @@ from aggpipe.values.types import (
     is_nullish,
     is_number,
     is_true,
-    known,
+    require_bson,
     type_name,
     wrong_type,
 )
@@ -58,7 +58,7 @@ _ELEMENT: Final = ""  # the field name under which $elemMatch tests an element
 
 
 def _never() -> Predicate:
-    return Holds(Literal(False))
+    return ExprPredicate(Literal(False))
 
 
 def _nullish(column: Column) -> Mask | None:
@@ -70,7 +70,7 @@ def comparison(relation: Relation, bound: Value, order: Order) -> Condition:
     if bound is None:
         inclusive = relation(0, 0)
         return Condition(
-            lambda v: inclusive and is_nullish(known(v)), _nullish if inclusive else None
+            lambda v: inclusive and is_nullish(require_bson(v)), _nullish if inclusive else None
         )
     key, bound_rank, bound_is_nan = order.key(bound), rank(bound), is_nan(bound)
     any_kind = type(bound) in (MinKey, MaxKey)
@@ -113,7 +113,7 @@ def regex_test(source: str, options: str) -> Callable[[Value], bool]:
     pattern = compile_pattern(source, options, 51091)
 
     def accepts(value: Value) -> bool:
-        if type(known(value)) is Regex:
+        if type(require_bson(value)) is Regex:
             return (value.pattern, flag_letters(value)) == (source, options)
         try:
             return type(value) is str and pattern.search(value) is not None
@@ -165,7 +165,7 @@ def parse_in(choices: Value, subject: Subject) -> Predicate:
         return order.identity(value) in members or any(test(value) for test in patterns)
 
     def kernel(column: Column) -> Mask:
-        typed = column.view(Numbers) if plain and column.resident else None
+        typed = column.view(Numbers) if plain and column.is_cached else None
         if typed is None:
             return mask_of(map(members.__contains__, identities(column, order)))
         found = np.isin(typed.data, numbers)
@@ -229,7 +229,7 @@ def parse_type(spec: Value, subject: Subject) -> Predicate:
 
 
 def _long_part(value: Value) -> int | None:
-    whole = truncated(value) if is_number(known(value)) else None
+    whole = truncated(value) if is_number(require_bson(value)) else None
     return whole if whole is not None and LONG_MIN <= whole <= LONG_MAX else None
 
 
@@ -254,7 +254,9 @@ def parse_size(spec: Value, subject: Subject) -> Predicate:
     """An array has so many elements."""
     if (size := as_int(spec)) is None or size < 0:
         raise wrong_type(BAD_VALUE, "a whole number, zero or more", spec, "$size")
-    has_size = Condition(lambda v: type(known(v)) is list and len(v) == size, opens_arrays=False)
+    has_size = Condition(
+        lambda v: type(require_bson(v)) is list and len(v) == size, opens_arrays=False
+    )
     return subject.must(has_size)
 
 
@@ -287,7 +289,7 @@ def element_test(spec: Value, scope: Scope) -> Callable[[Value], bool]:
     test = parse_query(spec, replace(scope, in_element=True)).test
 
     def accepts(element: Value) -> bool:
-        if type(known(element)) is list:
+        if type(require_bson(element)) is list:
             return test({str(position): item for position, item in enumerate(element)}, env)
         return type(element) is dict and test(element, env)
 
@@ -299,7 +301,7 @@ def parse_element_match(spec: Value, subject: Subject) -> Predicate:
     """One element of an array satisfies all the conditions."""
     test = element_test(spec, subject.scope)
     has_match = Condition(
-        lambda v: type(known(v)) is list and any(map(test, v)), opens_arrays=False
+        lambda v: type(require_bson(v)) is list and any(map(test, v)), opens_arrays=False
     )
     return subject.must(has_match)
 
@@ -333,7 +335,7 @@ def check_top_level(name: str, scope: Scope) -> None:
 def parse_expr(spec: Value, scope: Scope) -> Predicate:
     """An aggregation expression is true."""
     check_top_level("$expr", scope)
-    return Holds(parse_expression(spec, scope))
+    return ExprPredicate(parse_expression(spec, scope))
 
 
 @top_operator("$sampleRate")
@@ -354,7 +356,7 @@ def _declare_always(name: str, result: bool) -> None:
     def parse(one: Value, scope: Scope) -> Predicate:
         if as_long(one) != 1:
             raise wrong_type(FAILED_TO_PARSE, "1", one, f"the argument of {name}")
-        return Holds(Literal(result))
+        return ExprPredicate(Literal(result))
 
 
 _declare_always("$alwaysTrue", True)

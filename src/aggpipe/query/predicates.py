@@ -10,14 +10,14 @@ import numpy as np
 
 from aggpipe.columns.arrays import Arrays
 from aggpipe.columns.base import Column, Mask, Rows
-from aggpipe.columns.coded import repetitive
 from aggpipe.columns.combine import truths
-from aggpipe.columns.patched import patched_mask
+from aggpipe.columns.dictionary import dictionary_encoded
+from aggpipe.columns.mixed import mixed_mask
 from aggpipe.columns.typed import mask_of
 from aggpipe.expressions.env import Env, Frame
 from aggpipe.expressions.nodes import MIN_VECTOR_ROWS, Expression, Node
 from aggpipe.values.paths import Path, as_position
-from aggpipe.values.types import MISSING, Document, Opaque, Value, is_true, known
+from aggpipe.values.types import MISSING, Document, Opaque, Value, is_true, require_bson
 
 
 class Predicate(Node, ABC):
@@ -61,7 +61,7 @@ class Logical(Predicate):
         undecided = np.ones(frame.size, np.bool_)
         for clause in self.clauses:
             # Stored columns are cheaper to test whole than to pick rows from.
-            if (frame.documents.resident and clause.is_cheap) or undecided.all():
+            if (frame.documents.is_cached and clause.is_cheap) or undecided.all():
                 undecided &= clause.mask(frame) != self.decisive
             elif len(rows := undecided.nonzero()[0]):
                 undecided[rows] = clause.mask(frame.take(rows)) != self.decisive
@@ -84,7 +84,7 @@ class Not(Predicate):
         return ~self.negated.mask(frame)
 
 
-class Holds(Predicate):
+class ExprPredicate(Predicate):
     """An expression is true."""
 
     def __init__(self, expression: Expression) -> None:
@@ -118,7 +118,10 @@ class FieldTest(Predicate):
 
     def test(self, document: Document, env: Env) -> bool:
         return any(
-            map(self.condition.accepts, reached(document, self.path, self.condition.opens_arrays))
+            map(
+                self.condition.accepts,
+                query_path_values(document, self.path, self.condition.opens_arrays),
+            )
         )
 
     def mask(self, frame: Frame) -> Mask:
@@ -149,30 +152,30 @@ class FieldTest(Predicate):
 
     def _each(self, column: Column, env: Env) -> Mask:
         condition = self.condition
-        if Opaque not in column.types and (coded := repetitive(column)) is not None:
+        if Opaque not in column.types and (coded := dictionary_encoded(column)) is not None:
             env.vector_rows += column.size
             return mask_of(map(condition.accepts, coded.dictionary.values())).take(coded.codes)
         kernel = condition.kernel
-        if kernel and (found := patched_mask(column, kernel, condition.accepts)) is not None:
+        if kernel and (found := mixed_mask(column, kernel, condition.accepts)) is not None:
             env.vector_rows += column.size
             return found
         env.scalar_rows += column.size
         return mask_of(map(condition.accepts, column.values()))
 
 
-def reached(value: Value, path: Path, opens_arrays: bool = True) -> Iterator[Value]:
+def query_path_values(value: Value, path: Path, opens_arrays: bool = True) -> Iterator[Value]:
     """Each value that a query's path leads to, `MISSING` included."""
     for depth, name in enumerate(path):
         if type(value) is list:
             return _through_array(value, path[depth:], opens_arrays)
-        value = value.get(name, MISSING) if type(known(value)) is dict else MISSING
+        value = value.get(name, MISSING) if type(require_bson(value)) is dict else MISSING
     return iter((*value, value) if opens_arrays and type(value) is list else (value,))
 
 
 def _through_array(array: list[Value], path: Path, opens_arrays: bool) -> Iterator[Value]:
     for element in array:
-        if type(known(element)) is dict:
-            yield from reached(element, path, opens_arrays)
+        if type(require_bson(element)) is dict:
+            yield from query_path_values(element, path, opens_arrays)
     position = as_position(path[0])
     if position is None or position >= len(array):
         return
@@ -180,6 +183,6 @@ def _through_array(array: list[Value], path: Path, opens_arrays: bool) -> Iterat
     if not rest:
         yield element
     elif type(element) is dict:
-        yield from reached(element, rest, opens_arrays)
+        yield from query_path_values(element, rest, opens_arrays)
     elif type(element) is list:
         yield from _through_array(element, rest, opens_arrays)

@@ -8,9 +8,9 @@ from contextlib import ExitStack
 
 from aggpipe.errors import NAMESPACE_NOT_FOUND, NOT_SUPPORTED, AggregationError, did_you_mean
 from aggpipe.memory.buffer import Buffer
-from aggpipe.stages.base import EVERYTHING, Needs
-from aggpipe.stages.catalog import Home, Source, Target
-from aggpipe.stages.context import Batches, Context
+from aggpipe.runtime.context import Batches, Context
+from aggpipe.runtime.source import Namespace, Source, Target
+from aggpipe.runtime.stage import EVERYTHING, RequiredFields
 from aggpipe.values.types import brief
 
 
@@ -20,7 +20,7 @@ class Replayed(Source):
     def __init__(self, once: Source) -> None:
         self._once, self.description = once, f"{once.description}, kept to be read again"
 
-    def read(self, needs: Needs, ctx: Context) -> Batches:
+    def read(self, needs: RequiredFields, ctx: Context) -> Batches:
         resources = ctx.run.resources
         if self not in resources:
             with ExitStack() as stack:
@@ -39,7 +39,7 @@ class Collections:
         self,
         primary: Source,
         named: Mapping[str, Callable[[], Source]] | None = None,
-        home: Home | None = None,
+        home: Namespace | None = None,
         reads: Sequence[str] = (),
     ) -> None:
         """`reads` are the names that the pipeline reads, once for each time it does."""

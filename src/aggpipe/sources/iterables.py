@@ -8,18 +8,18 @@ from functools import partial
 from itertools import islice
 from typing import Any, Final
 
-from aggpipe.columns.base import DOCUMENTS_ONLY, Column, Objects, pick
+from aggpipe.columns.base import DOCUMENTS_ONLY, Column, ObjectColumn, pick
 from aggpipe.columns.read_ahead import Habits, habits_of, read_ahead
 from aggpipe.errors import TYPE_MISMATCH, AggregationError
-from aggpipe.stages.base import Needs
-from aggpipe.stages.catalog import Home, Source
-from aggpipe.stages.context import Batches, Context
+from aggpipe.runtime.context import Batches, Context
+from aggpipe.runtime.source import Namespace, Source
+from aggpipe.runtime.stage import RequiredFields
 from aggpipe.stages.union import Nothing
 from aggpipe.values.canonical import ATOM_TYPES, canonical
 from aggpipe.values.paths import top_names
+from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.size import how_many_fit, rough_size
 from aggpipe.values.types import Opaque, brief
-from aggpipe.values.unfrozen import __dir__, datetime  # noqa: F401
 
 _SAMPLE: Final = 4
 _STEP: Final = 64  # documents that are taken from a stream between looks at their size
@@ -41,7 +41,9 @@ def _checked(batch: Column, position: int) -> Batches:
     raise AggregationError(TYPE_MISMATCH, reason)
 
 
-def rows_per_batch(documents: Sequence[Any], start: int, needs: Needs, ctx: Context) -> int:
+def rows_per_batch(
+    documents: Sequence[Any], start: int, needs: RequiredFields, ctx: Context
+) -> int:
     """How many documents from `start` on make a batch, judged by the needed fields of a few."""
     most = ctx.tuning.column_rows
     sample = documents[start : start + most : min(most, len(documents) - start) // _SAMPLE + 1]
@@ -58,7 +60,7 @@ class SequenceSource(Source):
         self.documents, self.is_nothing = documents, not documents
         self.description = f"a {type(documents).__name__} of {len(documents):,} documents"
 
-    def read(self, needs: Needs, ctx: Context) -> Batches:
+    def read(self, needs: RequiredFields, ctx: Context) -> Batches:
         """Batches grow, so that a pipeline which stops early has read little more than it must."""
         rows, count = ctx.tuning.batch_rows, len(self.documents)
         start, size, last = 0, rows, None
@@ -85,11 +87,11 @@ class SequenceSource(Source):
         )
 
 
-def _held(items: list[Any]) -> Objects:
-    return Objects(items, clean=False, borrowed=True)
+def _held(items: list[Any]) -> ObjectColumn:
+    return ObjectColumn(items, is_canonical=False, is_borrowed=True)
 
 
-def nothing_in(home: Home | None) -> Source:
+def nothing_in(home: Namespace | None) -> Source:
     """The source of a pipeline that is run on a database, and starts with `$documents`."""
     source = Nothing()
     source.home = home
@@ -104,7 +106,7 @@ class StreamSource(Source):
         self.repeatable = not isinstance(documents, Iterator)
         self.description = f"a {type(documents).__name__}"
 
-    def read(self, needs: Needs, ctx: Context) -> Batches:
+    def read(self, needs: RequiredFields, ctx: Context) -> Batches:
         """Batches start with one document and grow, as far as their size and the pace allow.
 
         If the iterator raises, the documents that came before are passed on first.
@@ -117,9 +119,9 @@ class StreamSource(Source):
             try:
                 more = _fill(items, documents, size, min(_MAX_BYTES, ctx.run.budget.batch_bytes))
             except Exception:
-                yield from _checked(Objects(items, clean=False), position)
+                yield from _checked(ObjectColumn(items, is_canonical=False), position)
                 raise
-            yield from _checked(Objects(items, clean=False), position)
+            yield from _checked(ObjectColumn(items, is_canonical=False), position)
             position, size = position + len(items), min(2 * len(items), ctx.tuning.batch_rows)
 
 

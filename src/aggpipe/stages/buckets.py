@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import chain, islice, pairwise
 from typing import Final, NamedTuple
 
-from aggpipe.columns.base import Column, Constant, Objects
+from aggpipe.columns.base import Column, Constant, ObjectColumn
 from aggpipe.columns.combine import concatenate, missing_as_null
 from aggpipe.columns.documents import Record, with_fields
 from aggpipe.columns.ranks import ranks
@@ -18,8 +18,8 @@ from aggpipe.expressions.parser import parse_constant, parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.memory.buffer import Buffer
 from aggpipe.memory.sorter import ROWS, Sorter, keyed, keys_of
-from aggpipe.stages.base import Pipeline, Stage
-from aggpipe.stages.context import Batches, Context
+from aggpipe.runtime.context import Batches, Context
+from aggpipe.runtime.stage import Pipeline, Stage
 from aggpipe.stages.group import Accumulating, arguments_of, is_computed, parse_aggregates
 from aggpipe.stages.grouping import Grouping, Inputs, complete_tables
 from aggpipe.stages.parser import expand, stage
@@ -144,7 +144,7 @@ class BucketAuto(Accumulating):
             yield _Bucket(first, lower, upper)
 
     def _accumulate(self, inputs: Buffer, buckets: list[_Bucket], ctx: Context) -> Batches:
-        firsts = Objects([bucket.first for bucket in buckets], resident=True)
+        firsts = ObjectColumn([bucket.first for bucket in buckets], is_cached=True)
 
         def assign(part: Column) -> Inputs:
             both = ranks(concatenate([firsts, *keys_of(part, ASCENDING)]), self.order)
@@ -160,7 +160,9 @@ class BucketAuto(Accumulating):
                 sorter.add(keyed(groups, [groups.field("_id")]))
             for part in sorter.finish(ctx.tuning.batch_rows):
                 chosen = [buckets[number] for number in keys_of(part, ASCENDING)[0].values()]
-                ids = Objects([{"min": bucket.lower, "max": bucket.upper} for bucket in chosen])
+                ids = ObjectColumn(
+                    [{"min": bucket.lower, "max": bucket.upper} for bucket in chosen]
+                )
                 yield with_fields(part.field(ROWS), {"_id": ids})
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from aggpipe.expressions.nodes import Node
-from aggpipe.stages.base import Transform
+from aggpipe.runtime.stage import Transform
 from aggpipe.values.paths import ALL_FIELDS
 
 

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Final
 
-from aggpipe.columns.base import Objects
+from aggpipe.columns.base import ObjectColumn
 from aggpipe.errors import FAILED_TO_PARSE, TYPE_MISMATCH, AggregationError
 from aggpipe.expressions.scope import Scope
 from aggpipe.memory.budget import Reservation
-from aggpipe.stages.base import Needs, Operator, Pipeline
-from aggpipe.stages.context import Batches, Context
+from aggpipe.runtime.context import Batches, Context
+from aggpipe.runtime.stage import Pipeline, RequiredFields, StreamStage
 from aggpipe.stages.parser import expand, stage
-from aggpipe.values import calendar
-from aggpipe.values.dates import DAY, from_millis, to_millis
+from aggpipe.values.dates import DAY, calendar, from_millis, to_millis
+from aggpipe.values.dates.zones import UTC
 from aggpipe.values.numbers import add, as_long, to_float, to_python
 from aggpipe.values.order import BINARY, Order
 from aggpipe.values.paths import Path, dotted, follow_documents, overlap, parse_path, with_value
@@ -31,7 +31,6 @@ from aggpipe.values.types import (
     type_name,
     wrong_type,
 )
-from aggpipe.values.zones import UTC
 
 MAX_GENERATED: Final = 500_000  # as on the server
 _DOCUMENT_BYTES: Final = 200
@@ -44,7 +43,7 @@ class _Partition:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Densify(Operator):
+class Densify(StreamStage):
     """Its input is sorted by the field within each partition."""
 
     field: Path
@@ -54,7 +53,7 @@ class Densify(Operator):
     bounds: str | list[Value]
     order: Order
 
-    def needs(self, later: Needs) -> Needs:
+    def needs(self, later: RequiredFields) -> RequiredFields:
         return later.plus(path[:1] for path in (self.field, *self.partition_fields))
 
     def run(self, batches: Batches, ctx: Context) -> Batches:
@@ -62,7 +61,7 @@ class Densify(Operator):
         with ctx.reserve() as held:
             documents = _Densifier(self, held).densified(batches, ctx)
             while page := list(islice(documents, ctx.tuning.batch_rows)):
-                yield Objects(page)
+                yield ObjectColumn(page)
 
     def after(self, value: Value) -> Value:
         if self.unit is None:

@@ -6,13 +6,21 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 
-from aggpipe.columns.base import Objects
+from aggpipe.columns.base import ObjectColumn
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.scope import Scope
-from aggpipe.stages.base import EVERYTHING, Needs, Operator, Optimiser, Pipeline, Stage, needs_of
-from aggpipe.stages.chain import execute
-from aggpipe.stages.context import Batches, Context
-from aggpipe.stages.in_step import feed_in_step
+from aggpipe.runtime.broadcast import broadcast
+from aggpipe.runtime.context import Batches, Context
+from aggpipe.runtime.execute import execute
+from aggpipe.runtime.stage import (
+    EVERYTHING,
+    Optimiser,
+    Pipeline,
+    RequiredFields,
+    Stage,
+    StreamStage,
+    required_fields_of,
+)
 from aggpipe.stages.parser import parse_pipeline, stage
 from aggpipe.stages.server_only import ServerOnly
 from aggpipe.values.paths import check_name
@@ -21,20 +29,20 @@ from aggpipe.values.types import Document, Value, wrong_type
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Facet(Operator):
+class Facet(StreamStage):
     branches: dict[str, Pipeline]
 
     def pipelines(self) -> dict[str, Pipeline]:
         return self.branches
 
-    def needs(self, later: Needs) -> Needs:
-        each = [needs_of(branch) for branch in self.branches.values()]
-        return Needs(frozenset().union(*(n.paths for n in each)))
+    def needs(self, later: RequiredFields) -> RequiredFields:
+        each = [required_fields_of(branch) for branch in self.branches.values()]
+        return RequiredFields(frozenset().union(*(n.paths for n in each)))
 
     def provides(self, metadata: frozenset[str]) -> frozenset[str]:
         return frozenset()
 
-    def optimised(self, later: Needs, optimise: Optimiser) -> Stage:
+    def optimised(self, later: RequiredFields, optimise: Optimiser) -> Stage:
         return replace(
             self, branches={n: optimise(b, EVERYTHING) for n, b in self.branches.items()}
         )
@@ -47,7 +55,7 @@ class Facet(Operator):
             def collect(name: str, inputs: Batches) -> None:
                 for batch in execute(self.branches[name], ctx.run, inputs):
                     documents = batch.values()
-                    held.grow(batch.nbytes() if batch.borrowed else deep_size(documents))
+                    held.grow(batch.nbytes() if batch.is_borrowed else deep_size(documents))
                     result[name] += documents
 
             first = list(islice(batches, 2))
@@ -55,8 +63,8 @@ class Facet(Operator):
                 for name in result:
                     collect(name, (batch for batch in first))
             else:
-                feed_in_step(chain(first, batches), [partial(collect, n) for n in result], ctx.run)
-            yield Objects([result])
+                broadcast(chain(first, batches), [partial(collect, n) for n in result], ctx.run)
+            yield ObjectColumn([result])
 
 
 @stage("$facet")

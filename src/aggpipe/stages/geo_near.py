@@ -10,7 +10,7 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from aggpipe.columns.base import Column, Objects
+from aggpipe.columns.base import Column, ObjectColumn
 from aggpipe.columns.combine import concatenate, plain_path, write_path
 from aggpipe.columns.documents import Record, annotated, select
 from aggpipe.columns.typed import Numbers
@@ -20,7 +20,7 @@ from aggpipe.expressions.nodes import Expression, Node
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.geometry.boxes import Floats
-from aggpipe.geometry.nearest import Hits, Places, Search
+from aggpipe.geometry.nearest import Hits, Places, RadiusSearch
 from aggpipe.geometry.reading import (
     geographic,
     is_legacy,
@@ -34,10 +34,10 @@ from aggpipe.geometry.sphere import EARTH_RADIUS
 from aggpipe.memory.sorter import ROWS, Sorter, keyed, keys_of
 from aggpipe.query.geo import NEAR_NOT_ALLOWED, split_points
 from aggpipe.query.parser import NeedsTextIndexError, parse_query
-from aggpipe.query.predicates import Predicate, reached
-from aggpipe.stages.base import EVERYTHING, Needs, Operator, Optimiser, Stage
-from aggpipe.stages.catalog import Source
-from aggpipe.stages.context import Batches, Context
+from aggpipe.query.predicates import Predicate, query_path_values
+from aggpipe.runtime.context import Batches, Context
+from aggpipe.runtime.source import Source
+from aggpipe.runtime.stage import EVERYTHING, Optimiser, RequiredFields, Stage, StreamStage
 from aggpipe.stages.parser import stage
 from aggpipe.stages.sort import ASCENDING
 from aggpipe.values.numbers import DOUBLE, to_float
@@ -63,8 +63,8 @@ _OPTIONS: Final = (
 )
 
 
-class Request(NamedTuple):
-    search: Search
+class NearQuery(NamedTuple):
+    search: RadiusSearch
     spherical: bool
     is_geojson: bool
 
@@ -81,7 +81,7 @@ def _distance(value: Value, name: str) -> float:
     return to_float(value)
 
 
-def _request(values: Document, spherical: bool) -> Request:
+def _request(values: Document, spherical: bool) -> NearQuery:
     near = values["near"]
     if type(near) not in (dict, list):
         raise wrong_type(5860401, "a GeoJSON point or a coordinate pair", near, "'near'")
@@ -97,8 +97,8 @@ def _request(values: Document, spherical: bool) -> Request:
     unit = EARTH_RADIUS if spherical and not is_geojson else 1.0
     least = _distance(values.get("minDistance", 0), "minDistance") * unit
     most = _distance(values.get("maxDistance", math.inf), "maxDistance") * unit
-    search = Search(np.array(geographic(origin) if spherical else origin), least, most)
-    return Request(search, spherical or is_geojson, is_geojson)
+    search = RadiusSearch(np.array(geographic(origin) if spherical else origin), least, most)
+    return NearQuery(search, spherical or is_geojson, is_geojson)
 
 
 def _indexed_field(indexes: Sequence[Document]) -> Path:
@@ -127,8 +127,10 @@ def locate(documents: Column, path: Path, spherical: bool) -> Located:
     column, owners = plain_path(documents, path), np.arange(documents.size)
     if column is None:
         roots = documents.field(path[0]).values()
-        found = [list(reached({path[0]: root}, path, opens_arrays=False)) for root in roots]
-        column = Objects([value for values in found for value in values])
+        found = [
+            list(query_path_values({path[0]: root}, path, opens_arrays=False)) for root in roots
+        ]
+        column = ObjectColumn([value for values in found for value in values])
         owners = np.repeat(owners, list(map(len, found)))
     positions, others = split_points(column)
     rare = [(row, *pair) for row, value in others for pair in _locations(value, spherical)]
@@ -138,7 +140,7 @@ def locate(documents: Column, path: Path, spherical: bool) -> Located:
         shapes = {n: s for n, s in enumerate(locations, column.size) if isinstance(s, Shape)}
         listed = [place.position if isinstance(place, Shape) else place for place in locations]
         owners, positions = np.append(owners, owners[list(rows)]), np.vstack([positions, listed])
-        column = concatenate([column, Objects(list(values), borrowed=column.borrowed)])
+        column = concatenate([column, ObjectColumn(list(values), is_borrowed=column.is_borrowed)])
     return Located(documents, Places(owners, positions, shapes, spherical), column)
 
 
@@ -151,7 +153,7 @@ def _locations(value: Value, spherical: bool) -> Iterator[tuple[Value, Value]]:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class GeoNear(Operator):
+class GeoNear(StreamStage):
     computed: dict[str, Expression]
     spherical: bool
     query: Predicate | None
@@ -161,7 +163,7 @@ class GeoNear(Operator):
     multiplier: float
     indexes: Sequence[Document] | None = None  # of the source, if it can have any
     limit: int | None = None  # makes it a top-k
-    wanted: Needs = EVERYTHING
+    wanted: RequiredFields = EVERYTHING
     leads = True
 
     def specs(self) -> list[Document]:
@@ -173,11 +175,11 @@ class GeoNear(Operator):
     def nodes(self) -> Sequence[Node]:
         return *self.computed.values(), *filter(None, [self.query])
 
-    def needs(self, later: Needs) -> Needs:
+    def needs(self, later: RequiredFields) -> RequiredFields:
         written = filter(None, [self.distance_field, self.location_field])
         return later.before_setting(written).plus([*self.reads, (self.key or ())[:1]])
 
-    def optimised(self, later: Needs, optimise: Optimiser) -> Stage:
+    def optimised(self, later: RequiredFields, optimise: Optimiser) -> Stage:
         return replace(self, wanted=later)
 
     def provides(self, metadata: frozenset[str]) -> frozenset[str]:
@@ -193,14 +195,14 @@ class GeoNear(Operator):
             error.locate(stage=self.label)
             raise
 
-    def request(self, env: Env) -> Request:
+    def request(self, env: Env) -> NearQuery:
         values = {name: option.value({}, env) for name, option in self.computed.items()}
         request = _request(values, self.spherical)
         if self.indexes is not None:
             self._check_indexes(self.indexes, request)
         return request
 
-    def _check_indexes(self, indexes: Sequence[Document], request: Request) -> None:
+    def _check_indexes(self, indexes: Sequence[Document], request: NearQuery) -> None:
         """None is used, but a pipeline that a server would refuse must not pass here."""
         kinds = ["2d"] * (not request.is_geojson) + ["2dsphere"] * request.spherical
         name = dotted(self.key or ())

@@ -20,8 +20,8 @@ from aggpipe.expressions.env import METADATA, NOW
 from aggpipe.expressions.nodes import Expression, Node
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
-from aggpipe.stages.base import EVERYTHING, Needs, Stage, Transform
-from aggpipe.stages.context import Context
+from aggpipe.runtime.context import Context
+from aggpipe.runtime.stage import EVERYTHING, RequiredFields, Stage, Transform
 from aggpipe.stages.joining.keys import FieldKeys, Keys, several_keys
 from aggpipe.stages.joining.table import Foreign, JoinTable
 from aggpipe.stages.match import Match, match_stage
@@ -56,7 +56,7 @@ class GraphLookup(Transform):
     def collections(self) -> list[str]:
         return [self.collection]
 
-    def needs(self, later: Needs) -> Needs:
+    def needs(self, later: RequiredFields) -> RequiredFields:
         return later.before_setting([self.target]).plus(self.reads)
 
     def origin(self, path: Path) -> Path | None:

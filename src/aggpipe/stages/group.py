@@ -14,8 +14,8 @@ from aggpipe.expressions.nodes import Expression, Node, ObjectOf
 from aggpipe.expressions.parser import is_operator, parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
-from aggpipe.stages.base import Needs, Operator, Optimiser, Pipeline, Stage
-from aggpipe.stages.context import Batches, Context
+from aggpipe.runtime.context import Batches, Context
+from aggpipe.runtime.stage import Optimiser, Pipeline, RequiredFields, Stage, StreamStage
 from aggpipe.stages.grouping import Grouping, Inputs, complete_tables
 from aggpipe.stages.parser import expand, stage
 from aggpipe.values.order import Order
@@ -63,7 +63,7 @@ def arguments_of(aggregates: dict[str, Aggregate], batch: Column, ctx: Context) 
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Accumulating(Operator):
+class Accumulating(StreamStage):
     """A stage that makes new documents from a key and accumulators."""
 
     key: Expression
@@ -73,8 +73,8 @@ class Accumulating(Operator):
     def nodes(self) -> Sequence[Node]:
         return self.key, *self.aggregates.values()
 
-    def needs(self, later: Needs) -> Needs:
-        return Needs(self.reads)
+    def needs(self, later: RequiredFields) -> RequiredFields:
+        return RequiredFields(self.reads)
 
     def provides(self, metadata: frozenset[str]) -> frozenset[str]:
         return frozenset()
@@ -96,7 +96,7 @@ class Group(Accumulating):
 
         return Grouping(len(names) or 1, identify, self.aggregates, self.order)
 
-    def optimised(self, later: Needs, optimise: Optimiser) -> Stage:
+    def optimised(self, later: RequiredFields, optimise: Optimiser) -> Stage:
         unused = {n for n, a in self.aggregates.items() if not a.can_raise and not later.touches(n)}
         if not unused:
             return self

@@ -10,15 +10,15 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from aggpipe.accumulators.base import Aggregate, Groups
-from aggpipe.columns.base import Column, Objects, Rows
+from aggpipe.columns.base import Column, ObjectColumn, Rows
 from aggpipe.columns.combine import concatenate
 from aggpipe.columns.documents import Record
 from aggpipe.columns.keys import KeyTable, first_rows, stable_hashes
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.env import Frame
 from aggpipe.memory.budget import WORKING_ROOM
-from aggpipe.memory.spill import Block, SpillFile, portable
-from aggpipe.stages.context import Context
+from aggpipe.memory.spill import Extent, SpillFile, portable
+from aggpipe.runtime.context import Context
 from aggpipe.values.order import Order
 
 _PARTITIONS: Final = 32
@@ -97,7 +97,7 @@ class GroupTable:
             if aggregate.setting is not None:
                 ids = self._grouping.identify(keys)
                 if ids.types != {dict}:
-                    ids = Objects([key if type(key) is dict else {} for key in ids.values()])
+                    ids = ObjectColumn([key if type(key) is dict else {} for key in ids.values()])
                 self._accumulators[name].start(
                     aggregate.setting.evaluate(Frame(ids, self._ctx.env))
                 )
@@ -140,7 +140,7 @@ def complete_tables(
     with ExitStack() as stack:
         held = stack.enter_context(ctx.reserve(can_spill=True))
         table, file = GroupTable(grouping, ctx), None
-        spilled: list[list[Block]] = [[] for _ in range(_PARTITIONS)]
+        spilled: list[list[Extent]] = [[] for _ in range(_PARTITIONS)]
 
         def spill(table: GroupTable, file: SpillFile) -> None:
             for place, part in table.partial().split(_PARTITIONS, grouping.order, level):

@@ -18,8 +18,16 @@ from aggpipe.expressions.nodes import Expression, Node, Variable
 from aggpipe.expressions.operators.iteration import parse_bindings
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
-from aggpipe.stages.base import EVERYTHING, Needs, Optimiser, Pipeline, Stage, Transform, needs_of
-from aggpipe.stages.context import Context
+from aggpipe.runtime.context import Context
+from aggpipe.runtime.stage import (
+    EVERYTHING,
+    Optimiser,
+    Pipeline,
+    RequiredFields,
+    Stage,
+    Transform,
+    required_fields_of,
+)
 from aggpipe.stages.geo_near import GeoNear
 from aggpipe.stages.joining.correlation import JoinPlan, is_correlated, plan_join
 from aggpipe.stages.joining.keys import Keys
@@ -73,20 +81,20 @@ class Lookup(Transform):
         again = [name for stage in self.join.each for name in stage.collections()]
         return [*filter(None, [self.collection]), *super().collections(), *again]
 
-    def needs(self, later: Needs) -> Needs:
+    def needs(self, later: RequiredFields) -> RequiredFields:
         return later.before_setting([self.target]).plus(self.reads)
 
     def origin(self, path: Path) -> Path | None:
         return path if path and path[0] != self.target[0] else None
 
-    def optimised(self, later: Needs, optimise: Optimiser) -> Stage:
+    def optimised(self, later: RequiredFields, optimise: Optimiser) -> Stage:
         return replace(self, pipeline=optimise(self.pipeline, EVERYTHING))
 
     def prepare(self, ctx: Context) -> None:
         if ctx.state is None:
             join, catalog = self.join, ctx.run.catalog
             source = NOTHING if self.collection is None else catalog.source(self.collection)
-            needs = needs_of(join.each).plus(join.foreign.reads if join.foreign else ())
+            needs = required_fields_of(join.each).plus(join.foreign.reads if join.foreign else ())
             ctx.state = Foreign(source, join.once, join.foreign, needs, self.scope, ctx)
 
     def apply(self, batch: Column, ctx: Context) -> Iterable[Column]:

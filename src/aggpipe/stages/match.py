@@ -12,8 +12,8 @@ from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
 from aggpipe.query.parser import NeedsTextIndexError, parse_clauses
 from aggpipe.query.predicates import Predicate, all_of
-from aggpipe.stages.base import Needs, Stage, Transform
-from aggpipe.stages.context import Context
+from aggpipe.runtime.context import Context
+from aggpipe.runtime.stage import RequiredFields, Stage, Transform
 from aggpipe.stages.parser import stage
 from aggpipe.stages.server_only import ServerOnly
 from aggpipe.values.types import Document, Value, wrong_type
@@ -45,7 +45,7 @@ class Match(Transform):
     def nodes(self) -> Sequence[Node]:
         return self.clauses
 
-    def needs(self, later: Needs) -> Needs:
+    def needs(self, later: RequiredFields) -> RequiredFields:
         return later.plus(self.reads)
 
     def apply(self, batch: Column, ctx: Context) -> Iterable[Column]:

@@ -8,21 +8,21 @@ import numpy as np
 
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.scope import Scope
-from aggpipe.stages.base import Needs, Operator, Stage
-from aggpipe.stages.context import Batches, Context
+from aggpipe.runtime.context import Batches, Context
+from aggpipe.runtime.stage import RequiredFields, Stage, StreamStage
 from aggpipe.stages.parser import stage
 from aggpipe.values.numbers import as_long
 from aggpipe.values.types import Document, Value, wrong_type
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Limit(Operator):
+class Limit(StreamStage):
     count: int
 
     def specs(self) -> list[Document]:
         return [{"$limit": self.count}]
 
-    def needs(self, later: Needs) -> Needs:
+    def needs(self, later: RequiredFields) -> RequiredFields:
         return later
 
     def run(self, batches: Batches, ctx: Context) -> Batches:
@@ -38,13 +38,13 @@ class Limit(Operator):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Skip(Operator):
+class Skip(StreamStage):
     count: int
 
     def specs(self) -> list[Document]:
         return [{"$skip": self.count}]
 
-    def needs(self, later: Needs) -> Needs:
+    def needs(self, later: RequiredFields) -> RequiredFields:
         return later
 
     def run(self, batches: Batches, ctx: Context) -> Batches:

@@ -9,7 +9,7 @@ from typing import Final, TypeAlias
 from aggpipe.errors import TYPE_MISMATCH, AggregationError, did_you_mean
 from aggpipe.expressions.registry import summary_of
 from aggpipe.expressions.scope import Scope, UnboundError
-from aggpipe.stages.base import EVERYTHING, Operator, Pipeline, Stage, needs_of
+from aggpipe.runtime.stage import EVERYTHING, Pipeline, Stage, StreamStage, required_fields_of
 from aggpipe.values.paths import top_names
 from aggpipe.values.types import Value, brief, wrong_type
 
@@ -73,7 +73,7 @@ def parse_pipeline(specs: Value, scope: Scope, within: str = "") -> Pipeline:
     if len(specs) > MAX_STAGES:
         raise AggregationError(7749501, f"a pipeline may have at most {MAX_STAGES} stages")
     stages = tuple(_parse_each(specs, scope, f" in {within}" if within else ""))
-    if sum(isinstance(parsed, Operator) for parsed in stages) > MAX_OPERATORS:
+    if sum(isinstance(parsed, StreamStage) for parsed in stages) > MAX_OPERATORS:
         reason = f"at most {MAX_OPERATORS} stages may be ones that sort, group, count or skip"
         raise AggregationError(7749501, reason)
     return _without_overwritten(stages, scope)
@@ -87,7 +87,7 @@ def _without_overwritten(stages: Pipeline, scope: Scope) -> Pipeline:
     end = next((n for n, s in enumerate(stages) if not s.needs(EVERYTHING).everything), 0)
     if not end or len(kept := top_names(stages[end].keeps())) < 2:
         return stages
-    needs = needs_of(stages[: end + 1])
+    needs = required_fields_of(stages[: end + 1])
     if not (unread := [name for name in kept if not needs.touches(name)]):
         return stages
     if stages[0].generates or stages[0].leads:

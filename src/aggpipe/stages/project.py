@@ -12,8 +12,8 @@ from aggpipe.expressions.nodes import Expression, FieldPath, Node
 from aggpipe.expressions.parser import is_operator, parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
-from aggpipe.stages.base import Needs, Optimiser, Pipeline, Stage, Transform
-from aggpipe.stages.context import Context
+from aggpipe.runtime.context import Context
+from aggpipe.runtime.stage import Optimiser, Pipeline, RequiredFields, Stage, Transform
 from aggpipe.stages.parser import stage
 from aggpipe.stages.projection import Tree, assign, computed_part, leaves, pick
 from aggpipe.values.paths import Path, dotted, parse_path, top_names
@@ -22,7 +22,7 @@ from aggpipe.values.types import Document, Value, brief, is_number, is_true, wro
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Reshape(Transform):
+class Project(Transform):
     """Keeps only the tree's named fields, or all but those, and then sets its computed ones."""
 
     tree: Tree
@@ -50,7 +50,7 @@ class Reshape(Transform):
     def nodes(self) -> Sequence[Node]:
         return list(self.paths)
 
-    def needs(self, later: Needs) -> Needs:
+    def needs(self, later: RequiredFields) -> RequiredFields:
         if self.added:
             return later
         computed = [path for path, _ in leaves(self.computed)]
@@ -58,9 +58,9 @@ class Reshape(Transform):
             return later.before_setting(computed).plus(self.reads)
         named = [path for path, leaf in leaves(self.tree) if not leaf and later.touches(path[0])]
         shapes = [path[:1] for path in computed if len(path) > 1]
-        return Needs(self.reads.union(named, shapes))
+        return RequiredFields(self.reads.union(named, shapes))
 
-    def optimised(self, later: Needs, optimise: Optimiser) -> Stage:
+    def optimised(self, later: RequiredFields, optimise: Optimiser) -> Stage:
         unused = {
             name
             for name, node in self.tree.items()
@@ -181,7 +181,7 @@ def parse_project(spec: Value, scope: Scope) -> Stage:
         tree["_id"] = None
     elif tree.get("_id", {}) is None and keep != keeps_id:
         del tree["_id"]
-    return Reshape(tree=tree, keep=keep)
+    return Project(tree=tree, keep=keep)
 
 
 def _check_additions(spec: Document, nested: bool = False) -> None:
@@ -206,7 +206,7 @@ def parse_add_fields(spec: Value, scope: Scope) -> Stage:
     tree: Tree = {}
     for path, value in _flatten(spec):
         _plant(tree, path, _parse_leaf(path, value, scope, 168), (40176, 40176))
-    return Reshape(tree=tree, keep=False)
+    return Project(tree=tree, keep=False)
 
 
 @stage("$unset")
@@ -219,7 +219,7 @@ def parse_unset(spec: Value, scope: Scope) -> Stage:
     tree: Tree = {}
     for name in names:
         _plant(tree, parse_path(name), None, (31249, 31250))
-    return Reshape(tree=tree, keep=False)
+    return Project(tree=tree, keep=False)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -230,8 +230,8 @@ class ReplaceRoot(Transform):
     def nodes(self) -> Sequence[Node]:
         return (self.root,)
 
-    def needs(self, later: Needs) -> Needs:
-        return Needs(self.reads)
+    def needs(self, later: RequiredFields) -> RequiredFields:
+        return RequiredFields(self.reads)
 
     def apply(self, batch: Column, ctx: Context) -> Iterable[Column]:
         documents = self.root.evaluate(ctx.frame(batch))

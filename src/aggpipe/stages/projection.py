@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
-from aggpipe.columns.base import Column, Objects
+from aggpipe.columns.base import Column, ObjectColumn
 from aggpipe.columns.documents import Record, select, with_fields, without_gaps
 from aggpipe.expressions.nodes import Expression
 from aggpipe.values.paths import Path
-from aggpipe.values.types import MISSING, Missing, Value, known, or_null
+from aggpipe.values.types import MISSING, Missing, Value, or_null, require_bson
 
 # A leaf is an expression, or None for a field that is simply named.
 Tree: TypeAlias = dict[str, "Tree | Expression | None"]
@@ -40,7 +40,9 @@ def pick(documents: Column, tree: Tree, keep: bool) -> Column:
         if inner.types == {dict}:
             changes[name] = pick(inner, branch, keep)
         else:
-            changes[name] = Objects([pick_from(value, branch, keep) for value in inner.values()])
+            changes[name] = ObjectColumn(
+                [pick_from(value, branch, keep) for value in inner.values()]
+            )
     if keep:
         picked = with_fields(select(documents, [*named, *branches]), changes, in_place=True)
         if computed_part(tree) or all(documents.field(name).types <= _HOLDERS for name in branches):
@@ -57,7 +59,7 @@ def pick_from(value: Value, tree: Tree, keep: bool) -> Value:
         if keep and computed_part(tree):  # each will become a document of computed fields
             return list(map(or_null, picked))
         return [element for element in picked if element is not MISSING]
-    if type(known(value)) is not dict:
+    if type(require_bson(value)) is not dict:
         return MISSING if keep else value
     result = {}
     for name, item in value.items():
@@ -90,7 +92,7 @@ def _assign_inside(inner: Column, tree: Tree, evaluate: Callable[[Expression], C
         return inner
     expressions = [leaf for _, leaf in leaves(tree) if leaf]
     rows = zip(inner.values(), *(evaluate(expression).values() for expression in expressions))
-    return Objects([assign_to(old, tree, dict(zip(expressions, new))) for old, *new in rows])
+    return ObjectColumn([assign_to(old, tree, dict(zip(expressions, new))) for old, *new in rows])
 
 
 def _is_hollow(value: Value) -> bool:
@@ -100,7 +102,7 @@ def _is_hollow(value: Value) -> bool:
 def assign_to(value: Value, tree: Tree, computed: dict[Expression, Value]) -> Value:
     if type(value) is list:
         return [assign_to(element, tree, computed) for element in value]
-    result = value.copy() if type(known(value)) is dict else {}
+    result = value.copy() if type(require_bson(value)) is dict else {}
     for name, node in tree.items():
         if isinstance(node, dict):
             result[name] = assign_to(result.get(name), node, computed)

@@ -6,15 +6,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Final
 
-from aggpipe.columns.base import Column, Objects
+from aggpipe.columns.base import Column, ObjectColumn
 from aggpipe.columns.documents import annotated
 from aggpipe.columns.typed import mask_of
 from aggpipe.expressions.env import Env
 from aggpipe.expressions.nodes import Expression, Node
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
-from aggpipe.stages.base import Stage, Transform
-from aggpipe.stages.context import Context
+from aggpipe.runtime.context import Context
+from aggpipe.runtime.stage import Stage, Transform
 from aggpipe.stages.parser import stage
 from aggpipe.values.types import MISSING, Document, Value, wrong_type
 
@@ -33,7 +33,7 @@ class Redact(Transform):
         ctx.env.scalar_rows += batch.size
         results = [self._redact(root, root, ctx.env) for root in batch.values()]
         kept = mask_of([result is not MISSING for result in results]).nonzero()[0]
-        return (annotated(Objects(results), batch.metadata).take(kept),)
+        return (annotated(ObjectColumn(results), batch.metadata).take(kept),)
 
     def _redact(self, value: Value, root: Document, env: Env) -> Value:
         if type(value) is list:

@@ -7,14 +7,14 @@ from typing import Final
 
 from aggpipe.errors import NOT_SUPPORTED, AggregationError
 from aggpipe.expressions.scope import Scope
-from aggpipe.stages.base import Operator, Stage
-from aggpipe.stages.context import Batches, Context
+from aggpipe.runtime.context import Batches, Context
+from aggpipe.runtime.stage import Stage, StreamStage
 from aggpipe.stages.parser import stage
 from aggpipe.values.types import Value
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class ServerOnly(Operator):
+class ServerOnly(StreamStage):
     feature: str
     metadata: frozenset[str] = frozenset()
 

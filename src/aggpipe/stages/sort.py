@@ -11,7 +11,7 @@ import numpy as np
 from aggpipe.columns.base import Column, Constant
 from aggpipe.columns.combine import plain_path
 from aggpipe.columns.compare import compare
-from aggpipe.columns.patched import patched_mask
+from aggpipe.columns.mixed import mixed_mask
 from aggpipe.columns.sorting import SortField, SortKey, parse_sort, sort_spec
 from aggpipe.columns.typed import Numbers
 from aggpipe.errors import AggregationError
@@ -19,8 +19,8 @@ from aggpipe.expressions.nodes import Node
 from aggpipe.expressions.operators.misc import check_metadata
 from aggpipe.expressions.scope import Scope
 from aggpipe.memory.sorter import ROWS, Sorter, keyed
-from aggpipe.stages.base import Needs, Operator, Stage
-from aggpipe.stages.context import Batches, Context
+from aggpipe.runtime.context import Batches, Context
+from aggpipe.runtime.stage import RequiredFields, Stage, StreamStage
 from aggpipe.stages.parser import stage
 from aggpipe.values.numbers import DOUBLE, clamp_long
 from aggpipe.values.order import BINARY
@@ -32,7 +32,7 @@ ASCENDING: Final = SortKey((SortField((), descending=False),), BINARY)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Sort(Operator):
+class Sort(StreamStage):
     key: SortKey
     limit: int | None = None  # makes it a top-k, which holds about that many documents
     buffers_documents = True
@@ -43,7 +43,7 @@ class Sort(Operator):
     def note(self) -> str:
         return f"top-k, k={self.limit}" if self.limit else ""
 
-    def needs(self, later: Needs) -> Needs:
+    def needs(self, later: RequiredFields) -> RequiredFields:
         return later.plus(path[:1] for path in self.key.reads)
 
     def origin(self, path: Path) -> Path | None:
@@ -73,7 +73,7 @@ class Sort(Operator):
             return batch
         bound = Constant(cutoff[0].values()[0], batch.size, cutoff[0])
         relation = operator.ge if first.descending else operator.le
-        close = patched_mask(
+        close = mixed_mask(
             column, lambda keys: compare(relation, keys, bound, self.key.order), lambda _: True
         )
         return batch if close is None else batch.take(close.nonzero()[0])
@@ -98,11 +98,11 @@ def parse_sort_stage(spec: Value, scope: Scope) -> Stage:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Sample(Operator):
+class Sample(StreamStage):
     size: int
     buffers_documents = True
 
-    def needs(self, later: Needs) -> Needs:
+    def needs(self, later: RequiredFields) -> RequiredFields:
         return later
 
     def summary(self) -> Node:

@@ -6,15 +6,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Final
 
-from aggpipe.columns.base import Objects, slices
+from aggpipe.columns.base import ObjectColumn, slices
 from aggpipe.errors import FAILED_TO_PARSE, INVALID_NAMESPACE, TYPE_MISMATCH, AggregationError
 from aggpipe.expressions.nodes import Expression, Node
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
-from aggpipe.stages.base import EVERYTHING, Needs, Operator, Optimiser, Pipeline, Stage
-from aggpipe.stages.catalog import Source
-from aggpipe.stages.chain import execute, no_batches
-from aggpipe.stages.context import Batches, Context
+from aggpipe.runtime.context import Batches, Context
+from aggpipe.runtime.execute import execute, no_batches
+from aggpipe.runtime.source import Source
+from aggpipe.runtime.stage import (
+    EVERYTHING,
+    Optimiser,
+    Pipeline,
+    RequiredFields,
+    Stage,
+    StreamStage,
+)
 from aggpipe.stages.parser import parse_pipeline, stage
 from aggpipe.values.size import deep_size
 from aggpipe.values.specs import Options
@@ -28,7 +35,7 @@ class Nothing(Source):
 
     description, is_nothing = "nothing", True
 
-    def read(self, needs: Needs, ctx: Context) -> Batches:
+    def read(self, needs: RequiredFields, ctx: Context) -> Batches:
         return no_batches()
 
 
@@ -40,7 +47,7 @@ def _needs_no_source() -> AggregationError:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Documents(Operator):
+class Documents(StreamStage):
     array: Expression
     generates = True
 
@@ -62,7 +69,7 @@ class Documents(Operator):
                 raise wrong_type(40228, "an object", document, "each element")
         with ctx.reserve() as held:
             held.resize(deep_size(documents))
-            yield from slices(Objects(documents), ctx.tuning.batch_rows)
+            yield from slices(ObjectColumn(documents), ctx.tuning.batch_rows)
 
 
 @stage("$documents")
@@ -103,10 +110,10 @@ def parse_inner_pipeline(
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class UnionWith(Operator):
+class UnionWith(StreamStage):
     collection: str | None
     pipeline: Pipeline
-    wanted: Needs = EVERYTHING
+    wanted: RequiredFields = EVERYTHING
 
     def pipelines(self) -> dict[str, Pipeline]:
         return {self.collection or "documents": self.pipeline} if self.pipeline else {}
@@ -114,10 +121,10 @@ class UnionWith(Operator):
     def collections(self) -> list[str]:
         return [*filter(None, [self.collection]), *super().collections()]
 
-    def needs(self, later: Needs) -> Needs:
+    def needs(self, later: RequiredFields) -> RequiredFields:
         return later
 
-    def optimised(self, later: Needs, optimise: Optimiser) -> Stage:
+    def optimised(self, later: RequiredFields, optimise: Optimiser) -> Stage:
         return replace(self, pipeline=optimise(self.pipeline, later), wanted=later)
 
     def run(self, batches: Batches, ctx: Context) -> Batches:

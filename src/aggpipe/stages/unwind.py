@@ -14,13 +14,21 @@ from aggpipe.columns.combine import interleave, nullish, read_path, write_path
 from aggpipe.columns.typed import NULL, Numbers
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.scope import Scope
-from aggpipe.stages.base import Needs, Stage, Transform
-from aggpipe.stages.context import Context
+from aggpipe.runtime.context import Context
+from aggpipe.runtime.stage import RequiredFields, Stage, Transform
 from aggpipe.stages.parser import stage
 from aggpipe.values.numbers import LONG
 from aggpipe.values.paths import Path, parse_path
 from aggpipe.values.specs import Options
-from aggpipe.values.types import MISSING, NULLISH_TYPES, Opaque, Value, brief, known, wrong_type
+from aggpipe.values.types import (
+    MISSING,
+    NULLISH_TYPES,
+    Opaque,
+    Value,
+    brief,
+    require_bson,
+    wrong_type,
+)
 
 _ROW_BYTES: Final = 64
 
@@ -35,7 +43,7 @@ class Unwind(Transform):
     def written(self) -> list[Path]:
         return [self.path, *([self.index] if self.index else [])]
 
-    def needs(self, later: Needs) -> Needs:
+    def needs(self, later: RequiredFields) -> RequiredFields:
         return later.before_setting(self.written[1:]).plus([self.path[:1]])
 
     def origin(self, path: Path) -> Path | None:
@@ -44,7 +52,7 @@ class Unwind(Transform):
     def apply(self, batch: Column, ctx: Context) -> Iterable[Column]:
         column = read_path(batch, self.path, through_arrays=False)
         if Opaque in column.types:
-            list(map(known, column.raw()))
+            list(map(require_bson, column.raw()))
         return self._unwound(batch, column, ctx)
 
     def _unwound(self, batch: Column, column: Column, ctx: Context) -> Iterator[Column]:

@@ -24,12 +24,12 @@ from aggpipe.expressions.nodes import Expression, Node, Variable
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.memory.sorter import ROWS, Sorter, keyed, keys_of
-from aggpipe.stages.base import Needs, Operator, Pipeline, Stage
-from aggpipe.stages.context import Batches, Context
+from aggpipe.runtime.context import Batches, Context
+from aggpipe.runtime.stage import Pipeline, RequiredFields, Stage, StreamStage
 from aggpipe.stages.parser import expand, stage
 from aggpipe.stages.projection import Tree, assign
 from aggpipe.stages.sort import parse_sort_key
-from aggpipe.stages.windows.base import WINDOW_FUNCTIONS, Call, Partitions, WindowFunction
+from aggpipe.stages.windows.base import WINDOW_FUNCTIONS, Partitions, WindowCall, WindowFunction
 from aggpipe.values.order import Order
 from aggpipe.values.paths import Path, dotted, overlap, parse_path, top_names
 from aggpipe.values.specs import Options
@@ -39,7 +39,7 @@ _WORK_BYTES: Final = 48  # for each row and output: frames, running sums and the
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class SetWindowFields(Operator):
+class SetWindowFields(StreamStage):
     partition: Expression
     key: SortKey | None
     outputs: dict[Path, WindowFunction]
@@ -49,7 +49,7 @@ class SetWindowFields(Operator):
     def nodes(self) -> Sequence[Node]:
         return self.partition, *self.outputs.values()
 
-    def needs(self, later: Needs) -> Needs:
+    def needs(self, later: RequiredFields) -> RequiredFields:
         sorts_by = (path[:1] for path in self.key.reads) if self.key else ()
         return later.before_setting(self.outputs).plus(self.reads).plus(sorts_by)
 
@@ -149,7 +149,7 @@ def _parse_function(spec: Value, key: SortKey | None, scope: Scope) -> WindowFun
         raise AggregationError(FAILED_TO_PARSE, f"unknown window function {brief(name)}{hint}")
     try:
         function = WINDOW_FUNCTIONS[name].parse(
-            Call(name, spec[name], spec.get("window", MISSING), key, scope)
+            WindowCall(name, spec[name], spec.get("window", MISSING), key, scope)
         )
     except AggregationError as error:
         error.locate(operator=name)

@@ -6,17 +6,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Final
 
-from aggpipe.columns.base import Objects
+from aggpipe.columns.base import ObjectColumn
 from aggpipe.errors import INVALID_OPTIONS, NOT_SUPPORTED, AggregationError
 from aggpipe.expressions.nodes import Expression, Node
 from aggpipe.expressions.operators.iteration import parse_bindings
 from aggpipe.expressions.scope import Scope
-from aggpipe.stages.base import Operator, Pipeline, Stage
-from aggpipe.stages.catalog import MergeRule
-from aggpipe.stages.chain import execute
-from aggpipe.stages.context import Batches, Context
+from aggpipe.runtime.context import Batches, Context
+from aggpipe.runtime.execute import execute
+from aggpipe.runtime.source import MergeRule
+from aggpipe.runtime.stage import Pipeline, Stage, StreamStage
 from aggpipe.stages.parser import parse_pipeline, stage
-from aggpipe.stages.project import ReplaceRoot, Reshape
+from aggpipe.stages.project import Project, ReplaceRoot
 from aggpipe.stages.union import collection_name
 from aggpipe.values.canonical import canonical
 from aggpipe.values.paths import Path, parse_path
@@ -36,7 +36,7 @@ def _pages(batches: Batches, ctx: Context) -> Iterator[list[Document]]:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Out(Operator):
+class Out(StreamStage):
     collection: str
     database: str | None
     writes = True
@@ -61,7 +61,7 @@ def parse_out(spec: Value, scope: Scope) -> Stage:
 
 def update_with(stages: Pipeline, document: Document, ctx: Context) -> Document:
     """A document after an update pipeline."""
-    (result,) = execute(stages, ctx.run, (batch for batch in [Objects([document])]))
+    (result,) = execute(stages, ctx.run, (batch for batch in [ObjectColumn([document])]))
     return canonical(result.raw()[0])  # type: ignore[no-any-return]
 
 
@@ -69,7 +69,7 @@ def parse_update_pipeline(specs: Value, scope: Scope) -> Pipeline:
     """A pipeline that changes one document."""
     stages = parse_pipeline(specs, scope, "an update")
     for inner in stages:
-        if not isinstance(inner, Reshape | ReplaceRoot):
+        if not isinstance(inner, Project | ReplaceRoot):
             raise AggregationError(INVALID_OPTIONS, "cannot update a document").locate(
                 stage=inner.label
             )
@@ -77,7 +77,7 @@ def parse_update_pipeline(specs: Value, scope: Scope) -> Pipeline:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Merge(Operator):
+class Merge(StreamStage):
     collection: str
     database: str | None
     on: tuple[Path, ...] | None

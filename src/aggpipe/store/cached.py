@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Final, TypeAlias
 
-from aggpipe.columns.base import DOCUMENTS_ONLY, Column, Objects, slices
+from aggpipe.columns.base import DOCUMENTS_ONLY, Column, ObjectColumn, slices
+from aggpipe.runtime.context import Batches, Context
+from aggpipe.runtime.source import Source
+from aggpipe.runtime.stage import Pipeline, RequiredFields
 from aggpipe.sources.iterables import rows_per_batch
-from aggpipe.stages.base import Needs, Pipeline
-from aggpipe.stages.catalog import Source
-from aggpipe.stages.context import Batches, Context
 from aggpipe.stages.match import Match
 from aggpipe.values.types import Document
 
@@ -19,11 +19,11 @@ if TYPE_CHECKING:
 CHUNK_ROWS: Final = 32768
 _KEPT_SHARE: Final = 8
 
-Rows: TypeAlias = tuple[list[int], Objects]  # documents, and the row number of each
+Rows: TypeAlias = tuple[list[int], ObjectColumn]  # documents, and the row number of each
 
 
-def stored_batch(documents: list[Document], resident: bool = False) -> Objects:
-    return Objects(documents, borrowed=True, resident=resident, types=DOCUMENTS_ONLY)
+def stored_batch(documents: list[Document], is_cached: bool = False) -> ObjectColumn:
+    return ObjectColumn(documents, is_borrowed=True, is_cached=is_cached, types=DOCUMENTS_ONLY)
 
 
 class Chunk:
@@ -46,7 +46,7 @@ class Chunk:
             rows = list(self.documents)
             if rows != (in_order := sorted(rows)):  # a transaction's rows arrive late
                 self.documents = {row: self.documents[row] for row in in_order}
-            self._frozen = in_order, stored_batch(list(self.documents.values()), resident=True)
+            self._frozen = in_order, stored_batch(list(self.documents.values()), is_cached=True)
         return self._frozen
 
 
@@ -58,7 +58,7 @@ class Snapshot(Source):
     ) -> None:
         self._batches, self.description, self._indexes = batches, description, indexes
 
-    def read(self, needs: Needs, ctx: Context) -> Batches:
+    def read(self, needs: RequiredFields, ctx: Context) -> Batches:
         for batch in self._batches:
             documents = batch.raw()
             size = rows_per_batch(documents, 0, needs, ctx) if documents else 1
@@ -91,10 +91,10 @@ class Cached(Source):
             found = self.storage.for_reading(self.name).snapshot(*filtered)
             return Snapshot([batch for _, batch in found], self.description, self.indexes())
 
-    def read(self, needs: Needs, ctx: Context) -> Batches:
+    def read(self, needs: RequiredFields, ctx: Context) -> Batches:
         return self._snapshot().read(needs, ctx)
 
-    def plan(self, stages: Pipeline, later: Needs) -> Pipeline:
+    def plan(self, stages: Pipeline, later: RequiredFields) -> Pipeline:
         return self._snapshot(*stages[:1]).plan(stages, later)
 
     def indexes(self) -> Sequence[Document]:

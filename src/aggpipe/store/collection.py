@@ -19,10 +19,10 @@ from aggpipe.errors import NOT_SUPPORTED, TYPE_MISMATCH, AggregationError
 from aggpipe.memory.budget import Budget, parse_limit
 from aggpipe.plan.cursor import Cursor
 from aggpipe.plan.execution import Execution
-from aggpipe.plan.parsed import Parsed, current_time, scope_for
+from aggpipe.plan.parsed import ParsedPipeline, current_time, scope_for
 from aggpipe.plan.text import read_pipeline
+from aggpipe.runtime.source import Source
 from aggpipe.sources.catalog import Collections
-from aggpipe.stages.catalog import Source
 from aggpipe.store import admin
 from aggpipe.store.bulk import Statements, bulk_result, document_of, search_options, write_error
 from aggpipe.store.finding import FindCursor, Keys, Projection, key_document, projection_document
@@ -71,7 +71,7 @@ def _run(
     """The last four are pymongo's keywords; the last three matter only to a server."""
     now = current_time()
     scope = scope_for(let, collation or source.default_collation(), now)
-    parsed = Parsed.of(specs, scope)
+    parsed = ParsedPipeline.of(specs, scope)
     spills = allow_disk_use or allowDiskUse
     budget = Budget(parse_limit(memory_limit), spills, js_time_limit, js_memory_limit)
     return Execution(parsed, Collections(source), budget, now=now).cursor()

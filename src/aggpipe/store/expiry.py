@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 
 from aggpipe.plan.parsed import current_time
-from aggpipe.query.predicates import reached
+from aggpipe.query.predicates import query_path_values
 from aggpipe.store.storage import Instance
 from aggpipe.store.table import Blocked, Table
 from aggpipe.values.dates import to_millis
@@ -27,7 +27,7 @@ def _expire(table: Table, now: int) -> None:
             continue
         latest = now - 1000 * clamp_long(index.spec["expireAfterSeconds"])
         for row, document in table.items():
-            dates = filter(is_date, reached(document, index.paths[0]))
+            dates = filter(is_date, query_path_values(document, index.paths[0]))
             if any(to_millis(date) <= latest for date in dates) and index.covers(document):
                 with suppress(Blocked):
                     table.delete(row)

@@ -11,7 +11,7 @@ from aggpipe.errors import BAD_VALUE, AggregationError
 from aggpipe.expressions.scope import Scope
 from aggpipe.javascript import Limits, where_predicate
 from aggpipe.query.parser import has_operators
-from aggpipe.stages.base import Pipeline
+from aggpipe.runtime.stage import Pipeline
 from aggpipe.stages.parser import expand
 from aggpipe.values.canonical import canonical
 from aggpipe.values.numbers import to_float

@@ -19,7 +19,7 @@ from aggpipe.geometry.reading import stored_location
 from aggpipe.geometry.shapes import Shape
 from aggpipe.geometry.sphere import on_globe
 from aggpipe.query.parser import has_operators, parse_query
-from aggpipe.query.predicates import Predicate, reached
+from aggpipe.query.predicates import Predicate, query_path_values
 from aggpipe.store.errors import DuplicateKeyError, WriteError
 from aggpipe.store.options import switch
 from aggpipe.store.settings import full_collation, same_collation
@@ -141,7 +141,9 @@ class Index:
         if self.filter:
             return self.filter.test(document, Env())
         return not self.sparse or any(
-            value is not MISSING for path in self.paths for value in reached(document, path)
+            value is not MISSING
+            for path in self.paths
+            for value in query_path_values(document, path)
         )
 
     def entries(self, document: Document) -> dict[Hashable, Sequence[Value]]:
@@ -154,7 +156,9 @@ class Index:
             keys = list(index_keys(document, self.paths))
         except AggregationError as error:
             raise WriteError(171 if error.code == 2 else 16746, error.reason) from None
-        if self.sparse and not any(v is None for p in self.paths for v in reached(document, p)):
+        if self.sparse and not any(
+            v is None for p in self.paths for v in query_path_values(document, p)
+        ):
             # These come from the elements of an array that lack the fields.
             keys = [values for values in keys if any(value is not None for value in values)]
         return {self._identity(values): values for values in reversed(keys)}
@@ -166,7 +170,7 @@ class Index:
                 self.entries(document)
         elif self.covers(document):
             for path, kind in zip(self.paths, self.key.values()):
-                for value in reached(document, path, opens_arrays=False):
+                for value in query_path_values(document, path, opens_arrays=False):
                     _check_value(value, path, kind)
 
     def _identity(self, values: Sequence[Value]) -> Hashable:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Final
 from bson import ObjectId
 
 from aggpipe.errors import AggregationError
-from aggpipe.stages.catalog import MergeRule
-from aggpipe.stages.context import Context
+from aggpipe.runtime.context import Context
+from aggpipe.runtime.source import MergeRule
 from aggpipe.store.indexes import ID_INDEX, Index
 from aggpipe.store.table import Table
 from aggpipe.updates.forms import in_place_of, parse_update

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Final, TypeAlias
 
-from aggpipe.columns.base import Column, Objects
+from aggpipe.columns.base import Column, ObjectColumn
 from aggpipe.errors import BAD_VALUE, AggregationError
 from aggpipe.expressions.scope import Scope
 from aggpipe.query.operators import element_test
-from aggpipe.stages.base import Transform
-from aggpipe.stages.context import Context
-from aggpipe.stages.project import Reshape, parse_project
+from aggpipe.runtime.context import Context
+from aggpipe.runtime.stage import Transform
+from aggpipe.stages.project import Project, parse_project
 from aggpipe.updates.matching import Positions
 from aggpipe.values.numbers import clamp_long
 from aggpipe.values.paths import Path, dotted, parse_path, with_value
@@ -26,7 +26,7 @@ _PLACE: Final = {"$literal": None}  # keeps a field's place, among the computed 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FindProjection(Transform):
-    plain: Reshape
+    plain: Project
     steps: tuple[Step, ...]
     one_to_one = True
 
@@ -35,7 +35,7 @@ class FindProjection(Transform):
         documents = projected.values()
         for step in self.steps:
             documents = list(map(step, documents, batch.values()))
-        return (Objects(documents),)
+        return (ObjectColumn(documents),)
 
 
 def _slice_bounds(spec: Value) -> tuple[int, int | None] | None:
@@ -146,15 +146,15 @@ def parse_projection(spec: Document, query: Document, scope: Scope) -> Transform
     return FindProjection(plain=reshape, steps=steps) if steps else reshape
 
 
-def _reshape(spec: Document, scope: Scope) -> Reshape:
-    stage = parse_project(spec, scope) if spec else Reshape(tree={}, keep=False)
-    assert isinstance(stage, Reshape)
+def _reshape(spec: Document, scope: Scope) -> Project:
+    stage = parse_project(spec, scope) if spec else Project(tree={}, keep=False)
+    assert isinstance(stage, Project)
     return stage
 
 
 def _with_places(
     spec: Document, plain: Document, sliced: Iterable[str], matched: Iterable[str], scope: Scope
-) -> Reshape:
+) -> Project:
     """The plain part of a projection, with room for the fields of the two operators."""
     reshape = _reshape(plain, scope)
     if not (reshape.keep or (matched and plain.keys() <= {"_id"})):

@@ -14,15 +14,15 @@ from aggpipe.memory.budget import Budget, parse_limit
 from aggpipe.plan.cursor import Cursor
 from aggpipe.plan.execution import Execution
 from aggpipe.plan.optimiser import optimise
-from aggpipe.plan.parsed import Parsed, current_time, scope_for
+from aggpipe.plan.parsed import ParsedPipeline, current_time, scope_for
 from aggpipe.query.geo import NEAR_NOT_ALLOWED
 from aggpipe.query.parser import parse_clauses
 from aggpipe.query.predicates import Predicate
+from aggpipe.runtime.context import Context, Run
+from aggpipe.runtime.execute import execute
+from aggpipe.runtime.source import Source
+from aggpipe.runtime.stage import EVERYTHING, Pipeline, Transform
 from aggpipe.sources.catalog import Collections
-from aggpipe.stages.base import EVERYTHING, Pipeline, Transform
-from aggpipe.stages.catalog import Source
-from aggpipe.stages.chain import execute
-from aggpipe.stages.context import Context, Run
 from aggpipe.stages.match import Match
 from aggpipe.stages.parser import expand
 from aggpipe.stages.union import UnionWith
@@ -164,14 +164,14 @@ class Search:
 
     def aggregate(self, pipeline: Value) -> Cursor:
         """Runs a canonical pipeline over the documents that match now."""
-        stages = Parsed.of(pipeline, self.scope).stages
+        stages = ParsedPipeline.of(pipeline, self.scope).stages
         if self.collection.storage.in_transaction and _has_union(stages):
             raise AggregationError(NOT_IN_TRANSACTION, "cannot run $unionWith in a transaction")
         leads = bool(stages) and (stages[0].leads or stages[0].generates)
         return self._cursor(stages if leads else self.stages() + stages)
 
     def _cursor(self, stages: Pipeline) -> Cursor:
-        run, parsed = self.ctx.run, Parsed([], self.scope, stages)
+        run, parsed = self.ctx.run, ParsedPipeline([], self.scope, stages)
         catalog = Collections(self._source(), home=self.collection.home)
         return Execution(parsed, catalog, run.budget, now=run.variables[NOW]).cursor()
 

@@ -9,7 +9,7 @@ from aggpipe.expressions.env import NOW, Env
 from aggpipe.expressions.scope import Scope
 from aggpipe.plan.parsed import current_time
 from aggpipe.query.parser import parse_query
-from aggpipe.stages.base import Pipeline
+from aggpipe.runtime.stage import Pipeline
 from aggpipe.stages.parser import parse_pipeline
 from aggpipe.store.errors import OPTION_NOT_ON_VIEW, WriteError
 from aggpipe.store.violations import details, first_violation

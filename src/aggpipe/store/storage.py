@@ -9,15 +9,15 @@ from typing import Final, Literal
 
 from aggpipe.errors import INVALID_NAMESPACE, NAMESPACE_NOT_FOUND, AggregationError
 from aggpipe.plan.optimiser import optimise
-from aggpipe.stages.base import Needs, Pipeline
-from aggpipe.stages.catalog import MergeRule, Target
-from aggpipe.stages.chain import execute
-from aggpipe.stages.context import Batches, Context
+from aggpipe.runtime.context import Batches, Context
+from aggpipe.runtime.execute import execute
+from aggpipe.runtime.source import MergeRule, Target
+from aggpipe.runtime.stage import Pipeline, RequiredFields
 from aggpipe.store.cached import Cached
 from aggpipe.store.changes import Change, CollectionChange, Listener
 from aggpipe.store.merging import Merger
 from aggpipe.store.settings import Settings
-from aggpipe.store.table import Table, patiently
+from aggpipe.store.table import Table, retry_when_unblocked
 from aggpipe.values.types import Document, Value, brief
 
 MAX_NAMESPACE_BYTES: Final = 255
@@ -109,7 +109,7 @@ class Storage:
     def exclusively(self, name: str) -> Table | None:
         """A table whose name, indexes or options may be changed, once no transaction uses it."""
         while (table := self.get(name)) is not None and table.users:
-            next(iter(table.users)).outlast()
+            next(iter(table.users)).wait_until_ended()
         return table
 
     def put(
@@ -179,10 +179,10 @@ class Stored(Cached):
             table = self.storage.get(self.name)
         return table.settings if table is not None and table.settings.view_on else None
 
-    def read(self, needs: Needs, ctx: Context) -> Batches:
+    def read(self, needs: RequiredFields, ctx: Context) -> Batches:
         return execute(self.plan((), needs), ctx.run) if self.view() else super().read(needs, ctx)
 
-    def plan(self, stages: Pipeline, later: Needs) -> Pipeline:
+    def plan(self, stages: Pipeline, later: RequiredFields) -> Pipeline:
         if (view := self.view()) is None:
             return super().plan(stages, later)
         own = view.view_stages()
@@ -210,4 +210,4 @@ class Stored(Cached):
         for page in pages:
             with self.storage.lock:
                 for document in page:
-                    patiently(partial(merger.merge, document))
+                    retry_when_unblocked(partial(merger.merge, document))

@@ -44,13 +44,13 @@ class Blocked(Exception):
         self.holder = holder
 
 
-def patiently(write: Callable[[], T]) -> T:
+def retry_when_unblocked(write: Callable[[], T]) -> T:
     """Does a write, with the lock held, once no open transaction stands in its way."""
     while True:
         try:
             return write()
         except Blocked as blocked:
-            blocked.holder.outlast()
+            blocked.holder.wait_until_ended()
 
 
 def _check_id(identifier: Value) -> None:

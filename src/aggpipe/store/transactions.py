@@ -17,7 +17,7 @@ from contextvars import ContextVar
 from typing import Any, Final, Literal
 
 from aggpipe.errors import AggregationError
-from aggpipe.stages.catalog import Target
+from aggpipe.runtime.source import Target
 from aggpipe.store.cached import CHUNK_ROWS, Chunk, Rows, stored_batch
 from aggpipe.store.changes import Change, DocumentChange
 from aggpipe.store.errors import (
@@ -182,7 +182,7 @@ class Transaction:
             self.abort()
         return self.state == "open"
 
-    def outlast(self) -> None:
+    def wait_until_ended(self) -> None:
         """Waits for it to end. The lock must be held, and is let go meanwhile."""
         while self.is_open():
             if steady_seconds() >= _deadline.get():

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Final, NamedTuple, Protocol
 
-from aggpipe.columns.base import Column, Objects
+from aggpipe.columns.base import Column, ObjectColumn
 from aggpipe.errors import BAD_VALUE, FAILED_TO_PARSE, AggregationError
 from aggpipe.store.errors import (
     NO_SUCH_TRANSACTION,
@@ -19,7 +19,7 @@ from aggpipe.store.errors import (
 )
 from aggpipe.store.searching import Search
 from aggpipe.store.storage import Stored
-from aggpipe.store.table import Blocked, patiently, prepared, stamped
+from aggpipe.store.table import Blocked, prepared, retry_when_unblocked, stamped
 from aggpipe.updates.forms import is_replacement, parse_update
 from aggpipe.updates.operators import FEATURE_NOT_ALLOWED, clause_names
 from aggpipe.values.types import Document, Value
@@ -131,7 +131,7 @@ def perform(statement: Statement) -> Outcome:
     outcome = Outcome()
     try:
         with statement.collection.storage.lock:
-            patiently(partial(statement.attempt, outcome, set()))
+            retry_when_unblocked(partial(statement.attempt, outcome, set()))
     except AggregationError as error:
         if error.code in _ENDS_THE_COMMAND or isinstance(error, InvalidDocumentError):
             raise
@@ -200,7 +200,7 @@ def find_and_modify(
         raise outcome.error
     if (document := outcome.new if after else outcome.old) is None:
         return outcome, None
-    batch: Column = Objects([document])
+    batch: Column = ObjectColumn([document])
     for stage in stages:
         (batch,) = stage.apply(batch, search.ctx)
     return outcome, batch.exported()[0]

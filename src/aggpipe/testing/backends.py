@@ -17,7 +17,7 @@ from aggpipe.testing.server import Server
 _BUILT_IN: Final = frozenset({"admin", "config", "local"})
 
 
-class Backend(ABC):
+class TestBackend(ABC):
     """A server for a whole test session, and a client that its tests share."""
 
     def __init__(self, uri: str) -> None:
@@ -45,7 +45,7 @@ class Backend(ABC):
         self._client.close()
 
 
-class InMemory(Backend):
+class InMemory(TestBackend):
     """Each process has a server of its own."""
 
     def __init__(self) -> None:
@@ -103,7 +103,7 @@ class _Traffic(monitoring.CommandListener):
         pass
 
 
-class Real(Backend):
+class Real(TestBackend):
     """A server that others may use too, so only databases that a test has made are dropped."""
 
     def __init__(self, uri: str) -> None:

@@ -9,7 +9,7 @@ from aggpipe.errors import FAILED_TO_PARSE, AggregationError
 from aggpipe.expressions.env import NOW
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
-from aggpipe.stages.context import Context
+from aggpipe.runtime.context import Context
 from aggpipe.stages.writes import parse_update_pipeline, update_with
 from aggpipe.updates.matching import Positions, upsert_seed
 from aggpipe.updates.operators import Occasion

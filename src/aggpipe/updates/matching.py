@@ -11,7 +11,7 @@ from bson import Regex
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.scope import Scope
 from aggpipe.query.parser import FIELD_OPERATORS, Subject, has_operators
-from aggpipe.query.predicates import FieldTest, reached
+from aggpipe.query.predicates import FieldTest, query_path_values
 from aggpipe.values.paths import Path, as_position, dotted, overlap, with_value
 from aggpipe.values.types import MISSING, Document, Value, is_true
 
@@ -90,7 +90,7 @@ class Positions:
                 if not rest:
                     values: Iterable[Value] = [[element] if tests_array else element]
                 else:
-                    values = reached([element], rest, condition.opens_arrays)
+                    values = query_path_values([element], rest, condition.opens_arrays)
                 if any(map(condition.accepts, values)):
                     return position
         return None

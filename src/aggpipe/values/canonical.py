@@ -18,8 +18,8 @@ from bson.datetime_ms import DatetimeMS
 from aggpipe.errors import BAD_VALUE, OVERFLOW, AggregationError
 from aggpipe.values.dates import from_millis, to_millis
 from aggpipe.values.decimals import pack
+from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.types import LONG_MAX, LONG_MIN, TYPE_NAMES, Document, Opaque, Value, brief
-from aggpipe.values.unfrozen import __dir__, datetime  # noqa: F401
 
 MAX_DEPTH: Final = 200
 MAX_VALUES: Final = 50_000_000  # in one document, counting a shared part each time it appears

@@ -14,9 +14,9 @@ from uuid import UUID
 from bson import Binary, Decimal128, Int64, ObjectId
 
 from aggpipe.errors import CONVERSION_FAILURE, AggregationError
-from aggpipe.values.date_format import format_date
-from aggpipe.values.date_parsing import parse_date
 from aggpipe.values.dates import from_millis, instant, to_millis
+from aggpipe.values.dates.formatting import format_date
+from aggpipe.values.dates.parsing import parse_date
 from aggpipe.values.decimals import CONTEXT, pack, to_decimal, unpack
 from aggpipe.values.numbers import truncated
 from aggpipe.values.types import (

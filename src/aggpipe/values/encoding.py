@@ -10,7 +10,7 @@ from bson.codec_options import CodecOptions, DatetimeConversion, TypeRegistry
 from bson.errors import BSONError
 
 from aggpipe.errors import BAD_VALUE, AggregationError
-from aggpipe.values.types import Document, known
+from aggpipe.values.types import Document, require_bson
 
 MAX_DOCUMENT_BYTES: Final = 16 * 1024 * 1024
 
@@ -20,7 +20,7 @@ DECODING: Final[CodecOptions[Any]] = CodecOptions(
 )
 _ENCODING: Final = DECODING.with_options(
     uuid_representation=UuidRepresentation.STANDARD,
-    type_registry=TypeRegistry(fallback_encoder=known),
+    type_registry=TypeRegistry(fallback_encoder=require_bson),
 )
 _WRAPPER_BYTES: Final = 6  # a length, a type and an empty name
 

@@ -9,6 +9,7 @@ from bson import Code, Decimal128, Int64, MaxKey, MinKey, ObjectId, Regex, Times
 
 from aggpipe.values.dates import to_millis
 from aggpipe.values.numbers import to_python
+from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.regex import flag_letters
 from aggpipe.values.types import (
     BINARY_TYPES,
@@ -19,9 +20,8 @@ from aggpipe.values.types import (
     NoneType,
     Value,
     binary_parts,
-    known,
+    require_bson,
 )
-from aggpipe.values.unfrozen import __dir__, datetime  # noqa: F401
 
 Key: TypeAlias = tuple[Any, ...]
 
@@ -49,7 +49,7 @@ _SELF_IDENTIFYING: Final = frozenset({int, Int64, NoneType, Missing, datetime})
 
 
 def rank(value: Value) -> int:
-    return RANKS[type(known(value))]
+    return RANKS[type(require_bson(value))]
 
 
 class Order:

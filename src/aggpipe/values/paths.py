@@ -7,7 +7,7 @@ from typing import Final, TypeAlias
 
 from aggpipe.errors import OVERFLOW, AggregationError
 from aggpipe.values.canonical import MAX_DEPTH
-from aggpipe.values.types import MISSING, Document, Value, brief, known
+from aggpipe.values.types import MISSING, Document, Value, brief, require_bson
 
 Path: TypeAlias = tuple[str, ...]
 # The parts of a document that something reads. The empty path stands for all of it.
@@ -67,10 +67,10 @@ def follow(value: Value, path: Path) -> Value:
             value = value.get(name, MISSING)
         elif type(value) is list:
             rest = path[depth:]
-            found = [follow(item, rest) for item in value if type(known(item)) is dict]
+            found = [follow(item, rest) for item in value if type(require_bson(item)) is dict]
             return [item for item in found if item is not MISSING]
         else:
-            known(value)
+            require_bson(value)
             return MISSING
     return value
 
@@ -78,7 +78,7 @@ def follow(value: Value, path: Path) -> Value:
 def follow_documents(value: Value, path: Path) -> Value:
     """The value at a path that leads through documents only."""
     for name in path:
-        value = value.get(name, MISSING) if type(known(value)) is dict else MISSING
+        value = value.get(name, MISSING) if type(require_bson(value)) is dict else MISSING
     return value
 
 
@@ -89,7 +89,7 @@ def values_at(value: Value, path: Path) -> Iterator[Value]:
             yield from value
         elif value is not MISSING:
             yield value
-    elif type(known(value)) is dict:
+    elif type(require_bson(value)) is dict:
         yield from values_at(value.get(path[0], MISSING), path[1:])
     elif type(value) is list:
         if (position := as_position(path[0])) is None:

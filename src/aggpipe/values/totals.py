@@ -12,7 +12,7 @@ from bson import Decimal128
 
 from aggpipe.values.decimals import CONTEXT, EXACT, pack, to_precise_decimal, unpack
 from aggpipe.values.numbers import DECIMAL, DOUBLE, INT, LONG, integer, width_of
-from aggpipe.values.types import NUMBER_TYPES, Value, known
+from aggpipe.values.types import NUMBER_TYPES, Value, require_bson
 
 _SCALE: Final = 1074  # every finite double is a whole multiple of 2 ** -1074
 
@@ -52,7 +52,7 @@ class Total:
     def add(self, value: Value, times: int = 1) -> None:
         """Adds a number, or with `times=-1` takes it back. Other types are ignored."""
         if type(value) not in NUMBER_TYPES:
-            known(value)
+            require_bson(value)
             return
         width = width_of(value)
         self.counts[width] += times

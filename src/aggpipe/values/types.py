@@ -14,7 +14,7 @@ from bson import Binary, Code, Decimal128, Int64, MaxKey, MinKey, ObjectId, Rege
 from bson.datetime_ms import DatetimeMS
 
 from aggpipe.errors import TYPE_MISMATCH, AggregationError
-from aggpipe.values.unfrozen import __dir__, datetime  # noqa: F401
+from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 
 Value: TypeAlias = Any
 Document: TypeAlias = dict[str, Any]
@@ -118,7 +118,7 @@ def type_name(value: Value) -> str:
     return TYPE_NAMES[kind]
 
 
-def known(value: Value) -> Value:
+def require_bson(value: Value) -> Value:
     """The value itself, for operators that would otherwise pass over a type they do not expect."""
     if type(value) is Opaque:
         value.refuse()
@@ -149,7 +149,7 @@ def is_true(value: Value) -> bool:
         return False
     if type(value) is Decimal128:
         return not value.to_decimal().is_zero()
-    return type(known(value)) not in NUMBER_TYPES or bool(value != 0)
+    return type(require_bson(value)) not in NUMBER_TYPES or bool(value != 0)
 
 
 def binary_parts(value: bytes | UUID) -> tuple[bytes, int]:

@@ -1,6 +1,6 @@
 """Views that are kept equal to a run from scratch, at the cost of what has changed."""
 
-from aggpipe.views.recipe import ViewOptions
+from aggpipe.views.config import ViewOptions
 from aggpipe.views.refresher import Refresh
 from aggpipe.views.view import View
 

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from aggpipe.columns.base import Column
-from aggpipe.stages.base import Needs
-from aggpipe.stages.catalog import Source
+from aggpipe.runtime.source import Source
+from aggpipe.runtime.stage import RequiredFields
 from aggpipe.values.types import Document, Value
 from aggpipe.views.state import Head, Write
 
@@ -34,7 +34,7 @@ class Step(NamedTuple):
     is_current: bool = True  # no later change is known to have replaced these documents
 
 
-class Survey(NamedTuple):
+class CollectionIds(NamedTuple):
     """The collections of a view. An identity is None if there is no such collection."""
 
     source: str | None
@@ -62,16 +62,16 @@ class History(ABC):
         return self.now(to_scan=False)
 
     @abstractmethod
-    def steps(self, since: Document, until: Document, needs: Needs) -> Iterator[Step]:
+    def steps(self, since: Document, until: Document, needs: RequiredFields) -> Iterator[Step]:
         """Each must be committed before the next is asked for. Raises `Outdated` at a gap."""
 
     @abstractmethod
     def scan(
-        self, moment: Document, after: Value, needs: Needs, size: int
+        self, moment: Document, after: Value, needs: RequiredFields, size: int
     ) -> Iterator[tuple[Column, Sequence[Value]]]:
         """Batches of documents and their positions, in order. `after` may be missing."""
 
-    def read_ahead(self, since: Document, needs: Needs) -> None:  # noqa: B027
+    def read_ahead(self, since: Document, needs: RequiredFields) -> None:  # noqa: B027
         """Fetches a limited number of changes for the next step."""
 
 
@@ -87,7 +87,7 @@ class Backend(ABC):
     def head(self) -> Head: ...
 
     @abstractmethod
-    def survey(self, head: Head) -> Survey: ...
+    def survey(self, head: Head) -> CollectionIds: ...
 
     @abstractmethod
     def source(self) -> Source:

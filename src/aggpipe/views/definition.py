@@ -7,21 +7,21 @@ from dataclasses import dataclass, replace
 from typing import Final, cast
 
 from aggpipe.accumulators.base import Aggregate
+from aggpipe.accumulators.retractable import TALLIES
 from aggpipe.columns.sorting import SortField
 from aggpipe.errors import NOT_SUPPORTED, AggregationError
 from aggpipe.expressions.env import NOW
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
-from aggpipe.mapreduce.stages import Finalize, Map
+from aggpipe.mapreduce.stages import Finalize, MapStage
 from aggpipe.plan.optimiser import optimise
+from aggpipe.runtime.stage import Pipeline, RequiredFields, Stage, Transform, required_fields_of
 from aggpipe.sources.mongo.specs import parts, variable_names
-from aggpipe.stages.base import Needs, Pipeline, Stage, Transform, needs_of
 from aggpipe.stages.group import Group
 from aggpipe.stages.parser import parse_pipeline
 from aggpipe.stages.server_only import ServerOnly
 from aggpipe.stages.sort import Sort
 from aggpipe.values.types import Document, Value
-from aggpipe.views.tallies import TALLIES
 from aggpipe.views.tracing import Emit, Finish, NoteSortKey
 
 _RANDOM: Final = ("$rand", "$sampleRate", "$sample")
@@ -57,7 +57,7 @@ def check_variables(let: Value) -> None:
 def _for_map_reduce(stages: Pipeline) -> Pipeline:
     """A map-reduce job without its counts, and in stages that keep track of origins."""
     for position, stage in enumerate(stages):
-        if isinstance(stage, Map):
+        if isinstance(stage, MapStage):
             group, _, *later = stages[position + 1 :]
             assert isinstance(group, Group)
             return (
@@ -134,13 +134,13 @@ class Definition:
     @lazy
     def per_document(self) -> Sequence[Transform]:
         """What each source document goes through."""
-        stages = optimise(tuple(self._without_sorts()), Needs(self.group.reads))
+        stages = optimise(tuple(self._without_sorts()), RequiredFields(self.group.reads))
         return cast(Sequence[Transform], stages)
 
     @lazy
-    def needs(self) -> Needs:
+    def needs(self) -> RequiredFields:
         """What is read of each source document."""
-        return needs_of([*self.per_document, self.group])
+        return required_fields_of([*self.per_document, self.group])
 
     @lazy
     def is_volatile(self) -> bool:

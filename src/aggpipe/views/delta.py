@@ -10,20 +10,20 @@ import numpy as np
 from bson import ObjectId
 
 from aggpipe.accumulators.custom import runs_by_group
-from aggpipe.columns.base import Column, Objects, Rows
+from aggpipe.accumulators.retractable import TALLIES
+from aggpipe.columns.base import Column, ObjectColumn, Rows
 from aggpipe.columns.combine import concatenate
 from aggpipe.columns.documents import Record
 from aggpipe.columns.keys import KeyTable, first_rows
 from aggpipe.errors import AggregationError
-from aggpipe.stages.context import Batches, Run
+from aggpipe.runtime.context import Batches, Run
 from aggpipe.values.encoding import to_bson
 from aggpipe.values.order import BINARY
+from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.types import MISSING, Missing, NoneType, Value
-from aggpipe.values.unfrozen import __dir__, datetime  # noqa: F401
 from aggpipe.views.definition import Definition
 from aggpipe.views.fingerprints import key_digest
 from aggpipe.views.state import GROUP
-from aggpipe.views.tallies import TALLIES
 from aggpipe.views.tracing import origins, sort_values, traced
 
 # Two equal values of these types are also stored alike, unlike 1 and 1.0.
@@ -44,7 +44,9 @@ def _spelled(part: Column) -> Column:
     """A column whose values are equal only where this one's are stored alike."""
     if part.types <= _ONE_SPELLING:
         return part
-    return Objects([v if type(v) in _ONE_SPELLING else to_bson({"": v}) for v in part.values()])
+    return ObjectColumn(
+        [v if type(v) in _ONE_SPELLING else to_bson({"": v}) for v in part.values()]
+    )
 
 
 class Delta:

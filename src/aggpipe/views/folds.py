@@ -9,10 +9,10 @@ from typing import Any, Final, TypeAlias
 import numpy as np
 
 from aggpipe.accumulators.base import Aggregate
-from aggpipe.columns.base import Column, Objects, Rows
+from aggpipe.columns.base import Column, ObjectColumn, Rows
 from aggpipe.columns.typed import Numbers
 from aggpipe.errors import AggregationError
-from aggpipe.stages.context import Context
+from aggpipe.runtime.context import Context
 from aggpipe.stages.grouping import Grouping, GroupTable, Inputs, Partial
 from aggpipe.values.canonical import MAX_DEPTH, are_canonical
 from aggpipe.values.encoding import to_bson
@@ -29,7 +29,7 @@ _NEVER_SHORTER: Final = ("$push", "$median", "$percentile")
 
 def _flat(runs: Sequence[list[Value]]) -> tuple[Rows, Column]:
     owners = np.repeat(np.arange(len(runs)), list(map(len, runs)))
-    return owners, Objects(list(chain.from_iterable(runs)))
+    return owners, ObjectColumn(list(chain.from_iterable(runs)))
 
 
 class Fold:
@@ -41,7 +41,7 @@ class Fold:
 
     def _table(self, keys: list[Value]) -> GroupTable:
         def identify(parts: Sequence[Column]) -> Column:
-            return Objects([keys[number] for number in parts[0].values()])
+            return ObjectColumn([keys[number] for number in parts[0].values()])
 
         return GroupTable(Grouping(1, identify, {self._name: self._aggregate}, BINARY), self._ctx)
 

@@ -10,10 +10,11 @@ from typing import Final, TypeVar
 
 from bson import ObjectId, Regex
 
-from aggpipe.columns.base import Objects
+from aggpipe.accumulators.retractable import TALLIES
+from aggpipe.columns.base import ObjectColumn
 from aggpipe.errors import AggregationError
 from aggpipe.lazy import lazy
-from aggpipe.stages.context import Run
+from aggpipe.runtime.context import Run
 from aggpipe.values.encoding import to_bson
 from aggpipe.values.types import Document, Value, describe
 from aggpipe.views.definition import Definition
@@ -21,7 +22,6 @@ from aggpipe.views.delta import Delta, GroupDelta
 from aggpipe.views.fingerprints import digest
 from aggpipe.views.pages import Forest, Page, Read, uncounted
 from aggpipe.views.state import Write, unpacked
-from aggpipe.views.tallies import TALLIES
 from aggpipe.views.tracing import origins, traced
 
 T = TypeVar("T")
@@ -47,7 +47,7 @@ def checked(row: Document) -> Document:
 
 
 @dataclass
-class Record:
+class GroupRecord:
     """One group. Keys such as 1 and 1.0 are equal, so it counts the rows with each spelling."""
 
     id: bytes
@@ -57,7 +57,7 @@ class Record:
     row: Document | None = None  # the output of the `$group`
 
     @classmethod
-    def of(cls, id: bytes, data: bytes) -> Record:
+    def of(cls, id: bytes, data: bytes) -> GroupRecord:
         (stored,) = unpacked(data)
         row = unpacked(stored["row"])[0] if "row" in stored else None
         return cls(id, Counter(dict(stored["keys"])), stored["tallies"], Page.of(stored), row)
@@ -74,7 +74,7 @@ class Record:
         return to_bson(stored)
 
 
-class Groups:
+class StoredGroups:
     """A view's groups, as they are stored when this is made."""
 
     def __init__(self, definition: Definition, read: Read, run: Run) -> None:
@@ -96,9 +96,9 @@ class Groups:
 
     def _writes(self, deltas: Mapping[bytes, GroupDelta], with_rows: bool) -> Iterator[Write]:
         stored, forest = self._read(list(deltas)), self._forest()
-        old = {id: Record.of(id, data) for id, data in stored.items()}
+        old = {id: GroupRecord.of(id, data) for id, data in stored.items()}
         self._complete(old.values(), forest)
-        pairs = [(old.get(id) or Record(id), delta) for id, delta in deltas.items()]
+        pairs = [(old.get(id) or GroupRecord(id), delta) for id, delta in deltas.items()]
         records = [self._tallied(*pair) for pair in pairs]
         new = {record.id: record for record in records if record.spellings.total()}
         if self._definition.kept:
@@ -121,18 +121,20 @@ class Groups:
                 self.failed = True
             yield from () if self.failed else rows
 
-    def _tallied(self, old: Record, delta: GroupDelta) -> Record:
+    def _tallied(self, old: GroupRecord, delta: GroupDelta) -> GroupRecord:
         spellings = old.spellings.copy()
         spellings.update(delta.spellings)
         if spellings.total() < 0:
             raise uncounted()
         for tally, stored in zip(delta.tallies.values(), old.tallies):
             tally.include(stored)
-        return Record(old.id, spellings, [t.stored() for t in delta.tallies.values()], old.root)
+        return GroupRecord(
+            old.id, spellings, [t.stored() for t in delta.tallies.values()], old.root
+        )
 
     def _edit_trees(
         self,
-        records: list[Record],
+        records: list[GroupRecord],
         deltas: Mapping[bytes, GroupDelta],
         forest: Forest,
     ) -> None:
@@ -149,7 +151,7 @@ class Groups:
                 raise uncounted()
             record.root = root
 
-    def _complete(self, records: Iterable[Record], forest: Forest) -> None:
+    def _complete(self, records: Iterable[GroupRecord], forest: Forest) -> None:
         """Gives each record its row, if it has none."""
         definition, lacking = self._definition, [r for r in records if r.row is None]
         kept = forest.results([r.key for r in lacking], [r.root for r in lacking])
@@ -159,7 +161,7 @@ class Groups:
                 values[name] = TALLIES[aggregate.name]().including(stored).result()
             record.row = {"_id": record.key, **{n: values[n] for n in definition.group.aggregates}}
 
-    def _row_writes(self, before: list[Record], after: list[Record]) -> list[Write]:
+    def _row_writes(self, before: list[GroupRecord], after: list[GroupRecord]) -> list[Write]:
         old = {to_bson({"": row["_id"]}): row for row in self.results(before)}
         writes = []
         for row in self.results(after):
@@ -169,11 +171,11 @@ class Groups:
                 writes.append(Write("rows", "replace", row["_id"], row))
         return [*(Write("rows", "delete", row["_id"]) for row in old.values()), *writes]
 
-    def results(self, records: list[Record]) -> Iterator[Document]:
+    def results(self, records: list[GroupRecord]) -> Iterator[Document]:
         """The rows that some groups give. One that has no `_id` gets the same one every time."""
         stages, numbers = self._definition.per_group, Counter[int]()
         assert stages is not None
-        for batch in traced(stages, Objects([r.row for r in records]), self._run):
+        for batch in traced(stages, ObjectColumn([r.row for r in records]), self._run):
             for origin, row in zip(origins(batch), batch.values()):
                 if "_id" not in row:
                     numbers[origin] += 1
@@ -181,10 +183,10 @@ class Groups:
                     row = {"_id": ObjectId(digest(seed)[:12]), **row}
                 yield checked(row)
 
-    def each(self, stored: Iterable[tuple[bytes, bytes]]) -> Iterator[list[Record]]:
+    def each(self, stored: Iterable[tuple[bytes, bytes]]) -> Iterator[list[GroupRecord]]:
         """Stored records with their rows, some at a time."""
         for batch in batched(stored, _GROUPS_AT_ONCE):
-            records = [Record.of(id, data) for id, data in batch]
+            records = [GroupRecord.of(id, data) for id, data in batch]
             self._complete(records, self._forest())
             yield records
 

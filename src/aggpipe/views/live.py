@@ -15,8 +15,8 @@ from aggpipe.store.collection import Collection
 from aggpipe.store.database import Database
 from aggpipe.values.canonical import exported
 from aggpipe.values.types import Document
+from aggpipe.views.config import ViewOptions
 from aggpipe.views.memory import apply_write
-from aggpipe.views.recipe import ViewOptions
 from aggpipe.views.refresher import Refresh, Refresher, Watcher
 from aggpipe.views.state import Head, Write
 from aggpipe.views.view import View

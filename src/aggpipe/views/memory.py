@@ -15,15 +15,15 @@ from bson import ObjectId
 
 from aggpipe.columns.base import Column
 from aggpipe.errors import AggregationError
-from aggpipe.stages.base import Needs
-from aggpipe.stages.catalog import Source
+from aggpipe.runtime.source import Source
+from aggpipe.runtime.stage import RequiredFields
 from aggpipe.store import changes
 from aggpipe.store.collection import Collection
 from aggpipe.store.storage import Storage
 from aggpipe.store.table import Table
 from aggpipe.values.canonical import canonical
 from aggpipe.values.types import MISSING, Document, Value
-from aggpipe.views.backend import Backend, Change, History, Step, Survey
+from aggpipe.views.backend import Backend, Change, CollectionIds, History, Step
 from aggpipe.views.state import GROUP, HEADS, Head, Outdated, Write
 
 
@@ -105,7 +105,7 @@ class LoggedHistory(History):
             if moment == self._log.moment:
                 self._log.base, self._log.held = moment, {}
 
-    def steps(self, since: Document, until: Document, needs: Needs) -> Iterator[Step]:
+    def steps(self, since: Document, until: Document, needs: RequiredFields) -> Iterator[Step]:
         log = self._log
         with self._storage.lock:
             if until != log.moment or since not in (until, log.base):
@@ -116,7 +116,7 @@ class LoggedHistory(History):
         self._forget_until(until)
 
     def scan(
-        self, moment: Document, after: Value, needs: Needs, size: int
+        self, moment: Document, after: Value, needs: RequiredFields, size: int
     ) -> Iterator[tuple[Column, Sequence[Value]]]:
         snapshot, self._snapshot = self._snapshot, ()
         self._forget_until(moment)
@@ -159,10 +159,10 @@ class MemoryBackend(Backend):
         with self._storage.lock:
             return Head.of(self.into, _found(self._storage.get(HEADS), self.into))
 
-    def survey(self, head: Head) -> Survey:
+    def survey(self, head: Head) -> CollectionIds:
         with self._storage.lock:
             source, into = self._storage.get(self._source.name), self._storage.get(self.into)
-            return Survey(
+            return CollectionIds(
                 None if source is None else source.uuid.hex,
                 None if into is None else into.uuid.hex,
                 head.state in self._storage.tables,

@@ -19,7 +19,7 @@ from operator import itemgetter
 from typing import Any, Final, NamedTuple, TypeAlias
 
 from aggpipe.lazy import lazy
-from aggpipe.stages.context import Context
+from aggpipe.runtime.context import Context
 from aggpipe.values.encoding import to_bson
 from aggpipe.values.order import BINARY, Key
 from aggpipe.values.types import MISSING, Document, Value

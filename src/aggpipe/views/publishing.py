@@ -12,7 +12,7 @@ from pymongo.errors import ConnectionFailure, OperationFailure
 from aggpipe.errors import NAMESPACE_NOT_FOUND, AggregationError
 from aggpipe.store.errors import NAMESPACE_EXISTS
 from aggpipe.values.types import Document
-from aggpipe.views.backend import Backend, Survey
+from aggpipe.views.backend import Backend, CollectionIds
 from aggpipe.views.state import Head, Overtaken
 
 # A sharded cluster does not queue renames of one collection, but refuses the second.
@@ -25,7 +25,7 @@ class Publisher:
     def __init__(self, backend: Backend) -> None:
         self._backend, self.head = backend, Head(backend.into)
 
-    def _check_ownership(self, survey: Survey) -> None:
+    def _check_ownership(self, survey: CollectionIds) -> None:
         if survey.into is not None and survey.into not in self.head.made:
             reason = (
                 f"the collection {self.head.into!r} exists, and this view did not make it; "

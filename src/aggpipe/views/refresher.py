@@ -12,18 +12,18 @@ from typing import Any, Final
 from bson import ObjectId
 from pymongo.errors import ConnectionFailure, PyMongoError
 
-from aggpipe.columns.base import Objects
+from aggpipe.columns.base import ObjectColumn
 from aggpipe.errors import NOT_SUPPORTED, AggregationError
-from aggpipe.stages.context import Run
+from aggpipe.runtime.context import Run
 from aggpipe.values.collation import order_for
 from aggpipe.values.order import BINARY
 from aggpipe.values.types import MISSING, Document
-from aggpipe.views.backend import Backend, Change, History, SnapshotExpired, Step, Survey
+from aggpipe.views.backend import Backend, Change, CollectionIds, History, SnapshotExpired, Step
+from aggpipe.views.config import ViewConfig
 from aggpipe.views.delta import Delta
 from aggpipe.views.fingerprints import key_digest
-from aggpipe.views.groups import Groups
+from aggpipe.views.groups import StoredGroups
 from aggpipe.views.publishing import Publisher
-from aggpipe.views.recipe import Recipe
 from aggpipe.views.results import from_groups, from_scratch
 from aggpipe.views.state import MEMBER, Head, Outdated, Overtaken, Write
 
@@ -73,7 +73,9 @@ class Watcher:
 class Refresher(Publisher):
     """Reads the head afresh whenever another refresher has got in first."""
 
-    def __init__(self, backend: Backend, recipe: Recipe, watcher: Watcher | None = None) -> None:
+    def __init__(
+        self, backend: Backend, recipe: ViewConfig, watcher: Watcher | None = None
+    ) -> None:
         super().__init__(backend)
         self._recipe, self._watcher = recipe, watcher or Watcher()
         self._was_installed = False  # the head has had this definition
@@ -153,7 +155,7 @@ class Refresher(Publisher):
         if self.head.journal:
             self.head = self._backend.apply_journal(self.head)
 
-    def _recompute(self, survey: Survey) -> None:
+    def _recompute(self, survey: CollectionIds) -> None:
         """For a source whose changes cannot be followed, or that does not exist."""
         head, is_absent = self.head, survey.source is None
         if self._start_empty and not is_absent:
@@ -170,7 +172,7 @@ class Refresher(Publisher):
         nothing = dict.fromkeys(["state", "checkpoint", "building", "journal"])
         self._report.rows += self._publish(rows, members=False, **nothing, **self._basis(survey))
 
-    def _basis(self, survey: Survey) -> Document:
+    def _basis(self, survey: CollectionIds) -> Document:
         """The fields of the head that say what its state or its results were made from."""
         made_from = {"definition": self._recipe.fingerprint, "method": self._method}
         return made_from | {"source": survey.source}
@@ -178,7 +180,7 @@ class Refresher(Publisher):
     def _is_defined_alike(self) -> bool:
         return (self.head.definition, self.head.method) == (self._recipe.fingerprint, self._method)
 
-    def _reason_to_rebuild(self, survey: Survey) -> str | None:
+    def _reason_to_rebuild(self, survey: CollectionIds) -> str | None:
         head = self.head
         if head.stamp is None:
             return "it is new"
@@ -188,7 +190,7 @@ class Refresher(Publisher):
             return "its definition has changed"
         return self._outdated if survey.has_state else "its state is missing"
 
-    def _begin(self, reason: str, survey: Survey, history: History) -> None:
+    def _begin(self, reason: str, survey: CollectionIds, history: History) -> None:
         """Takes new, empty state into use. The results stay until it is complete."""
         self._watcher.starting()
         log.info("building %r, because %s", self.head.into, reason)
@@ -207,7 +209,7 @@ class Refresher(Publisher):
         self._was_installed = True
         self._sweep()
 
-    def _build(self, history: History, survey: Survey) -> None:
+    def _build(self, history: History, survey: CollectionIds) -> None:
         """Brings what has been read so far up to a new snapshot, and reads on in that."""
         assert self.head.building is not None
         self._goal = moment = history.now(to_scan=True)
@@ -254,8 +256,8 @@ class Refresher(Publisher):
         come, writes = [c for c in changes if c.new is not None], list[Write]()
         if self.head.members:
             gone, writes = self._membership(gone, come)
-        delta.add(Objects([c.old for c in gone]), [c.position for c in gone], times=-1)
-        delta.add(Objects([c.new for c in come]), [c.position for c in come])
+        delta.add(ObjectColumn([c.old for c in gone]), [c.position for c in gone], times=-1)
+        delta.add(ObjectColumn([c.new for c in come]), [c.position for c in come])
         self._apply(delta, run, Refresh(changes=len(changes)), writes, checkpoint=step.checkpoint)
 
     def _membership(
@@ -278,7 +280,7 @@ class Refresher(Publisher):
         self, delta: Delta, run: Run, done: Refresh, more: Sequence[Write] = (), **changes: Any
     ) -> None:
         """Commits a delta, with the rows that it changes unless all are to be written later."""
-        before, groups = self.head, Groups(self.definition, self._read, run)
+        before, groups = self.head, StoredGroups(self.definition, self._read, run)
         with_rows = self.definition.per_group is not None and not before.stale
         rows: list[Write] = []
         count = 0
@@ -307,5 +309,5 @@ class Refresher(Publisher):
         assert self.head.state is not None
         backend, stored = self._backend, self._backend.groups(self.head.state)
         with closing(self._recipe.run()) as run:
-            groups = Groups(self.definition, self._read, run)
+            groups = StoredGroups(self.definition, self._read, run)
             yield from from_groups(self.definition, groups, stored, backend.source(), run.budget)

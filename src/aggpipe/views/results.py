@@ -11,14 +11,14 @@ from bson import ObjectId
 from aggpipe.memory.budget import Budget
 from aggpipe.plan.execution import Execution
 from aggpipe.plan.optimiser import optimise
-from aggpipe.plan.parsed import Parsed
+from aggpipe.plan.parsed import ParsedPipeline
+from aggpipe.runtime.execute import execute
+from aggpipe.runtime.source import Source
 from aggpipe.sources.catalog import Collections
 from aggpipe.sources.iterables import StreamSource
-from aggpipe.stages.catalog import Source
-from aggpipe.stages.chain import execute
 from aggpipe.values.types import Document
 from aggpipe.views.definition import Definition
-from aggpipe.views.groups import Groups, batched, checked
+from aggpipe.views.groups import StoredGroups, batched, checked
 
 _PAGE_ROWS: Final = 5000
 
@@ -34,13 +34,13 @@ def from_scratch(
     definition: Definition, source: Source, budget: Budget
 ) -> Iterator[list[Document]]:
     """By running the whole pipeline."""
-    parsed = Parsed.of(definition.specs, definition.scope)
+    parsed = ParsedPipeline.of(definition.specs, definition.scope)
     return _pages(Execution(parsed, Collections(source), budget))
 
 
 def from_groups(
     definition: Definition,
-    groups: Groups,
+    groups: StoredGroups,
     stored: Iterable[tuple[bytes, bytes]],
     source: Source,
     budget: Budget,
@@ -51,5 +51,5 @@ def from_groups(
             (r for some in groups.each(stored) for r in groups.results(some)), _PAGE_ROWS
         )
     outputs = StreamSource(record.row for some in groups.each(stored) for record in some)
-    parsed = Parsed(definition.specs, definition.scope, optimise(definition.behind))
+    parsed = ParsedPipeline(definition.specs, definition.scope, optimise(definition.behind))
     return _pages(Execution(parsed, Collections(outputs, home=source.home), budget))

@@ -16,12 +16,12 @@ from pymongo.read_concern import ReadConcern
 from aggpipe.errors import AggregationError
 from aggpipe.lazy import lazy
 from aggpipe.resolve import source_for
+from aggpipe.runtime.source import Source
 from aggpipe.sources.mongo.codec import Codec
-from aggpipe.stages.catalog import Source
 from aggpipe.values.canonical import canonical
 from aggpipe.values.encoding import DECODING
 from aggpipe.values.types import Document
-from aggpipe.views.backend import Backend, History, Survey
+from aggpipe.views.backend import Backend, CollectionIds, History
 from aggpipe.views.commits import Committer, Staged
 from aggpipe.views.state import CODEC, GROUP, HEADS, Head, Write
 from aggpipe.views.stream import StreamHistory
@@ -76,7 +76,7 @@ class ServerBackend(Backend):
         reply = self.database.command(command, codec_options=DECODING, session=self.session)
         return {entry["name"]: entry for entry in reply["cursor"]["firstBatch"]}
 
-    def survey(self, head: Head) -> Survey:
+    def survey(self, head: Head) -> CollectionIds:
         listing = self._listing(self._source.name, self.into, head.state)
         source = listing.get(self._source.name)
         self._stream.options = options = source["options"] if source else {}
@@ -84,7 +84,7 @@ class ServerBackend(Backend):
         if source and not history and source["type"] == "collection" and self._is_replicated:
             history = self._stream
         identities = _identity(source), _identity(listing.get(self.into))
-        return Survey(*identities, head.state in listing, options.get("collation"), history)
+        return CollectionIds(*identities, head.state in listing, options.get("collation"), history)
 
     def _last_write(self) -> Timestamp:
         """A primary has just reported it, with the survey. A router must ask every shard."""

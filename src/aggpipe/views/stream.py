@@ -13,10 +13,10 @@ from pymongo.change_stream import CollectionChangeStream
 from pymongo.collection import Collection
 from pymongo.errors import OperationFailure, PyMongoError
 
-from aggpipe.columns.base import Column, Objects
+from aggpipe.columns.base import Column, ObjectColumn
 from aggpipe.errors import AggregationError
+from aggpipe.runtime.stage import RequiredFields
 from aggpipe.sources.mongo.projection import outermost
-from aggpipe.stages.base import Needs
 from aggpipe.values.canonical import canonical
 from aggpipe.values.collation import order_for
 from aggpipe.values.encoding import DECODING, to_bson
@@ -44,7 +44,7 @@ _HISTORY_LOST: Final = (136, 260, 280, 286)
 _SNAPSHOT_LOST: Final = (43, 175, 239, 246, 272)
 
 
-def needed_fields(needs: Needs) -> Document | None:
+def needed_fields(needs: RequiredFields) -> Document | None:
     """A projection of whole top-level fields, or None if all are needed."""
     paths = outermost(path[:1] for path in needs.paths)
     return None if () in paths else {"_id": 1} | {name: 1 for (name,) in paths}
@@ -53,7 +53,7 @@ def needed_fields(needs: Needs) -> Document | None:
 class _Feed:
     """An open change stream, and the net changes that it has given since a checkpoint."""
 
-    def __init__(self, source: Collection[Any], since: Document, needs: Needs) -> None:
+    def __init__(self, source: Collection[Any], since: Document, needs: RequiredFields) -> None:
         self.since, self.reached, self.needs = since, since, needs
         self.changes: list[Change] = []
         self.complete: Timestamp | None = None  # no event up to this time is still to come
@@ -166,7 +166,7 @@ class StreamHistory(History):
     def now(self, to_scan: bool) -> Document:
         return {"time": self._last_write()}
 
-    def steps(self, since: Document, until: Document, needs: Needs) -> Iterator[Step]:
+    def steps(self, since: Document, until: Document, needs: RequiredFields) -> Iterator[Step]:
         goal = until["time"]
         if since["time"] > goal or since == until:
             return
@@ -185,7 +185,7 @@ class StreamHistory(History):
                 raise Outdated("the server no longer has the history of its source") from None
             raise
 
-    def _feed_from(self, since: Document, needs: Needs) -> _Feed:
+    def _feed_from(self, since: Document, needs: RequiredFields) -> _Feed:
         if not self._feed or (self._feed.since, self._feed.needs) != (since, needs):
             self.close()
             self._feed = _Feed(self._source, since, needs)
@@ -208,14 +208,14 @@ class StreamHistory(History):
             with suppress(OperationFailure):
                 client.admin.command("appendOplogNote", data={"aggpipe": "refresh"})
 
-    def read_ahead(self, since: Document, needs: Needs) -> None:
+    def read_ahead(self, since: Document, needs: RequiredFields) -> None:
         try:
             self._feed_from(since, needs).poll(None)
         except (Outdated, PyMongoError):  # the next refresh will meet it again
             self.close()
 
     def scan(
-        self, moment: Document, after: Value, needs: Needs, size: int
+        self, moment: Document, after: Value, needs: RequiredFields, size: int
     ) -> Iterator[tuple[Column, Sequence[Value]]]:
         source, identity = self._source, order_for(self.options.get("collation")).identity
         command = {
@@ -231,7 +231,7 @@ class StreamHistory(History):
                 runs = groupby(cursor, lambda document: identity(canonical(document["_id"])))
                 unread = dropwhile(lambda run: run[0] == identity(after), runs)
                 for documents in _batches((list(run) for _, run in unread), size):
-                    batch = Objects(documents, clean=False)
+                    batch = ObjectColumn(documents, is_canonical=False)
                     yield batch, batch.field("_id").values()
         except OperationFailure as error:
             if error.code in _SNAPSHOT_LOST:

@@ -8,14 +8,14 @@ from typing import Final
 
 import numpy as np
 
-from aggpipe.columns.base import Column, Objects
+from aggpipe.columns.base import Column, ObjectColumn
 from aggpipe.columns.documents import Record, annotated
 from aggpipe.columns.sorting import SortKey
 from aggpipe.columns.typed import Numbers
 from aggpipe.mapreduce.functions import Functions
-from aggpipe.stages.base import Needs, Transform
-from aggpipe.stages.chain import execute
-from aggpipe.stages.context import Batches, Context, Run
+from aggpipe.runtime.context import Batches, Context, Run
+from aggpipe.runtime.execute import execute
+from aggpipe.runtime.stage import RequiredFields, Transform
 from aggpipe.values.types import Value
 
 _ORIGIN: Final = "$origin"
@@ -54,14 +54,14 @@ class NoteSortKey(Transform):
     key: SortKey
     first: int  # the number of its first field, since a later sort comes before an earlier one
 
-    def needs(self, later: Needs) -> Needs:
+    def needs(self, later: RequiredFields) -> RequiredFields:
         return later.plus(path[:1] for path in self.key.reads)
 
     def apply(self, batch: Column, ctx: Context) -> Iterable[Column]:
         columns = {str(n): c for n, c in enumerate(self.key.columns(batch), self.first)}
         noted = zip(Record(columns, batch.size).values(), sort_values(batch))
         merged = [ours | earlier if type(earlier) is dict else ours for ours, earlier in noted]
-        fields = {_ORIGIN: _noted(batch).field(_ORIGIN), _SORTED_BY: Objects(merged)}
+        fields = {_ORIGIN: _noted(batch).field(_ORIGIN), _SORTED_BY: ObjectColumn(merged)}
         return [annotated(batch, Record(fields, batch.size))]
 
 
@@ -80,7 +80,7 @@ class Emit(Transform):
                 keys += more_keys
                 values += more_values
                 rows += [row] * len(more_keys)
-        pairs = Record({"key": Objects(keys), "value": Objects(values)}, len(rows))
+        pairs = Record({"key": ObjectColumn(keys), "value": ObjectColumn(values)}, len(rows))
         return [annotated(pairs, _noted(batch).take(np.array(rows, np.intp)))]
 
 
@@ -92,5 +92,5 @@ class Finish(Transform):
 
     def apply(self, batch: Column, ctx: Context) -> Iterable[Column]:
         keys, values = batch.field("_id").field("key"), batch.field("value").values()
-        results = Objects(self.functions.finalized(keys.values(), values, ctx.env))
+        results = ObjectColumn(self.functions.finalized(keys.values(), values, ctx.env))
         return [annotated(Record({"_id": keys, "value": results}, batch.size), batch.metadata)]

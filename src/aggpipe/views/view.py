@@ -27,8 +27,8 @@ from aggpipe.values.canonical import canonical
 from aggpipe.values.paths import parse_path
 from aggpipe.values.types import brief
 from aggpipe.views.backend import Backend
+from aggpipe.views.config import ViewConfig, ViewOptions
 from aggpipe.views.memory import MemoryBackend
-from aggpipe.views.recipe import Recipe, ViewOptions
 from aggpipe.views.refresher import Refresh, Refresher, log
 from aggpipe.views.server import ServerBackend
 from aggpipe.views.state import HEADS
@@ -84,7 +84,7 @@ class View:
         self._backend = _backend(collection, into, options.get("watermark"))
         encode = source_for(collection).encode
         specs, let = encode(text.specs), encode(canonical(options.get("let")))
-        self._recipe = Recipe(specs, let, into, options)
+        self._recipe = ViewConfig(specs, let, into, options)
 
     @classmethod
     def map_reduce(

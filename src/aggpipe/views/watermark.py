@@ -9,7 +9,7 @@ from pymongo.collection import Collection
 
 from aggpipe.columns.base import Column
 from aggpipe.errors import BAD_VALUE
-from aggpipe.stages.base import Needs
+from aggpipe.runtime.stage import RequiredFields
 from aggpipe.values.canonical import canonical
 from aggpipe.values.order import BINARY
 from aggpipe.values.paths import follow_documents, parse_path
@@ -37,11 +37,11 @@ class WatermarkHistory(History):
         return {"count": 0}
 
     def scan(
-        self, moment: Document, after: Value, needs: Needs, size: int
+        self, moment: Document, after: Value, needs: RequiredFields, size: int
     ) -> Iterator[tuple[Column, Sequence[Value]]]:
         return iter(())  # every document comes as an insert
 
-    def steps(self, since: Document, until: Document, needs: Needs) -> Iterator[Step]:
+    def steps(self, since: Document, until: Document, needs: RequiredFields) -> Iterator[Step]:
         at_start, count = self._source.estimated_document_count(), since["count"]
         mark, ties = since.get("mark", MISSING), list(since.get("ties") or ())
         too_many = since.get("ties", []) is None
@@ -73,7 +73,7 @@ class WatermarkHistory(History):
             return {self._field: {"$gt": checkpoint["mark"]}}
         return {"$and": [{self._field: {"$gte": checkpoint["mark"]}}, {"_id": {"$nin": ties}}]}
 
-    def _read(self, query: Document, needs: Needs) -> Iterator[Document]:
+    def _read(self, query: Document, needs: RequiredFields) -> Iterator[Document]:
         fields = stream.needed_fields(needs.plus([self._path]))
         with self._source.find(query, fields, allow_disk_use=True, collation=_SIMPLE) as cursor:
             yield from map(canonical, cursor.sort(self._field))

@@ -8,17 +8,16 @@ from typing import Any, Final
 
 import numpy as np
 
-from aggpipe.columns.base import Array, Column, Constant, Objects
-from aggpipe.columns.coded import Coded, distinct
+from aggpipe.columns.base import Array, Column, Constant, ObjectColumn
+from aggpipe.columns.dictionary import DictionaryColumn, distinct
 from aggpipe.columns.typed import NULL, Dates, Numbers, filled, int_array
 from aggpipe.expressions.calls import Kernel
-from aggpipe.values import calendar
-from aggpipe.values.date_format import TIME_SPECIFIERS, format_date
-from aggpipe.values.dates import DAY, EPOCH, Whole
+from aggpipe.values.dates import DAY, EPOCH, Whole, calendar
+from aggpipe.values.dates.formatting import TIME_SPECIFIERS, format_date
+from aggpipe.values.dates.zones import UTC, Zone, zone_named
 from aggpipe.values.numbers import LONG
+from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.types import NULLISH_TYPES, Value
-from aggpipe.values.unfrozen import __dir__, datetime  # noqa: F401
-from aggpipe.values.zones import UTC, Zone, zone_named
 
 _TABLE_DAYS: Final = 4096
 _MAX_AMOUNT: Final = 1 << 24
@@ -58,11 +57,11 @@ def _local(instants: Array, zone: Zone) -> Array:
 
 
 def _utc_days(column: Column) -> tuple[Array, Any] | None:
-    as_objects = not (column.resident or isinstance(column, Dates) or column.has_cached(Dates))
+    as_objects = not (column.is_cached or isinstance(column, Dates) or column.has_cached(Dates))
     if as_objects and column.types <= NULLISH_TYPES | {datetime}:
         items, tags = filled(column, EPOCH)
         # Far cheaper than finding milliseconds that are used once.
-        if column.clean or not [item for item in items if item.tzinfo]:
+        if column.is_canonical or not [item for item in items if item.tzinfo]:
             days = int_array(map(datetime.toordinal, items), len(items)) - EPOCH.toordinal()
             return days, np.minimum(tags, NULL)
     dates = column.view(Dates)
@@ -125,7 +124,7 @@ def to_string(column: Column, template: Column, timezone: Column) -> Column | No
     if found is None or np.max(found[1]) >= NULL:
         return None
     days, codes = _distinct_days(found[0])
-    return Coded(Objects([format_date(day * DAY, text) for day in days]), codes)
+    return DictionaryColumn(ObjectColumn([format_date(day * DAY, text) for day in days]), codes)
 
 
 def _week_start(unit: str, column: Column) -> int | None:

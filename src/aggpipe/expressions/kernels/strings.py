@@ -7,7 +7,7 @@ from typing import Final
 
 import numpy as np
 
-from aggpipe.columns.base import Column, Constant, Mask, Objects
+from aggpipe.columns.base import Column, Constant, Mask, ObjectColumn
 from aggpipe.columns.combine import nullish
 from aggpipe.columns.typed import Numbers, int_array
 from aggpipe.expressions.calls import Kernel
@@ -39,10 +39,10 @@ def concat(env: Env, *columns: Column) -> Column | None:
     joined: list[str | None] = list(map("".join, zip(*(texts for texts, _ in parts))))
     gaps = [gaps for _, gaps in parts if gaps is not None]
     if not gaps:
-        return Objects(joined, types=_TEXT)
+        return ObjectColumn(joined, types=_TEXT)
     for row in np.logical_or.reduce(gaps).nonzero()[0].tolist():
         joined[row] = None
-    return Objects(joined)
+    return ObjectColumn(joined)
 
 
 def change_case(change: Callable[[str], str]) -> Kernel:
@@ -50,7 +50,7 @@ def change_case(change: Callable[[str], str]) -> Kernel:
         found = _texts(column)
         if found is None or not all(map(str.isascii, found[0])):
             return None
-        return Objects(list(map(change, found[0])), types=_TEXT)
+        return ObjectColumn(list(map(change, found[0])), types=_TEXT)
 
     return kernel
 

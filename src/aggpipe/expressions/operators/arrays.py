@@ -21,7 +21,15 @@ from aggpipe.values.numbers import to_python
 from aggpipe.values.order import Order
 from aggpipe.values.paths import as_position
 from aggpipe.values.specs import Options
-from aggpipe.values.types import MISSING, Value, brief, is_nullish, is_number, known, wrong_type
+from aggpipe.values.types import (
+    MISSING,
+    Value,
+    brief,
+    is_nullish,
+    is_number,
+    require_bson,
+    wrong_type,
+)
 
 _INT_BYTES = 40
 _LIST_BYTES = 72
@@ -37,7 +45,7 @@ def array(value: Value, code: int, what: str = "") -> list[Value]:
 @function("$isArray", 1, can_raise=False)
 def is_array(value: Value) -> bool:
     """Whether a value is an array."""
-    return type(known(value)) is list
+    return type(require_bson(value)) is list
 
 
 @function("$size", 1, kernel=kernels.size)
@@ -167,7 +175,7 @@ def parse_zip(spec: Value, scope: Scope) -> Expression:
 
 def _sort_value(element: Value, path: list[str]) -> Value:
     """What an element sorts by. Unlike in `$sort`, an array is compared whole."""
-    if type(known(element)) is not dict:
+    if type(require_bson(element)) is not dict:
         return None
     for name in path:
         position = as_position(name)

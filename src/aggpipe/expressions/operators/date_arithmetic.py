@@ -10,8 +10,7 @@ from aggpipe.expressions.declare import Named, function
 from aggpipe.expressions.kernels import dates as kernels
 from aggpipe.expressions.operators.date_parts import ZONE_CHECK, zone_of
 from aggpipe.expressions.operators.strings import text
-from aggpipe.values import calendar
-from aggpipe.values.dates import from_millis, instant
+from aggpipe.values.dates import calendar, from_millis, instant
 from aggpipe.values.numbers import as_long
 from aggpipe.values.types import LONG_MIN, Value, is_nullish, wrong_type
 

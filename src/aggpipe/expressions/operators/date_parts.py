@@ -17,9 +17,9 @@ from aggpipe.expressions.parser import is_operator, parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.values import dates
 from aggpipe.values.dates import DAY, HOUR, MINUTE, SECOND, Whole, from_millis, instant
+from aggpipe.values.dates.zones import Zone, zone_named
 from aggpipe.values.numbers import INT, LONG, as_long, integer
 from aggpipe.values.types import LONG_MAX, LONG_MIN, Document, Value, is_nullish, wrong_type
-from aggpipe.values.zones import Zone, zone_named
 
 _DAY_PARTS: Final[dict[str, tuple[Callable[[Whole], Whole], str]]] = {
     "year": (lambda days: dates.civil(days)[0], "The year"),

@@ -12,11 +12,11 @@ from aggpipe.expressions.nodes import Expression
 from aggpipe.expressions.operators.date_parts import ZONE_CHECK, zone_of
 from aggpipe.expressions.operators.strings import text
 from aggpipe.expressions.scope import Scope
-from aggpipe.values.date_format import ISO_LOCAL, ISO_UTC, format_date, parse_format
-from aggpipe.values.date_parsing import check_input_format, parse_date
 from aggpipe.values.dates import from_millis, instant
+from aggpipe.values.dates.formatting import ISO_LOCAL, ISO_UTC, format_date, parse_format
+from aggpipe.values.dates.parsing import check_input_format, parse_date
+from aggpipe.values.dates.zones import UTC
 from aggpipe.values.types import Value, is_nullish
-from aggpipe.values.zones import UTC
 
 
 def _to_string(has_format: bool, date: Value, template: Value, timezone: Value) -> Value:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import islice
 from typing import Final
 
-from aggpipe.columns.base import Column, Objects
+from aggpipe.columns.base import Column, ObjectColumn
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.declare import syntax
 from aggpipe.expressions.env import Env, Frame
@@ -40,7 +40,7 @@ class FunctionCall(Expression):
 
     def column(self, frame: Frame) -> Column:
         frame.env.scalar_rows += frame.size
-        return Objects(self._results(self.arguments.column(frame).values(), frame.env))
+        return ObjectColumn(self._results(self.arguments.column(frame).values(), frame.env))
 
     def _results(self, rows: list[Value], env: Env) -> list[Value]:
         results: list[Value] = []

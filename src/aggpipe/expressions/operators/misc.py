@@ -27,8 +27,8 @@ from aggpipe.values.types import (
     Value,
     brief,
     is_number,
-    known,
     or_null,
+    require_bson,
     type_name,
     wrong_type,
 )
@@ -61,7 +61,7 @@ def _all_or_no_numbers(column: Column) -> Column | None:
 @function("$isNumber", 1, can_raise=False, kernel=_all_or_no_numbers)
 def is_number_(value: Value) -> bool:
     """Whether a value is a number."""
-    return is_number(known(value))
+    return is_number(require_bson(value))
 
 
 @syntax("$rand")

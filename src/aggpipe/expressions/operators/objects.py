@@ -12,7 +12,15 @@ from aggpipe.expressions.parser import parse_expression, variable
 from aggpipe.expressions.scope import Scope
 from aggpipe.values.encoding import to_bson
 from aggpipe.values.paths import with_value
-from aggpipe.values.types import MISSING, Document, Value, brief, is_nullish, known, wrong_type
+from aggpipe.values.types import (
+    MISSING,
+    Document,
+    Value,
+    brief,
+    is_nullish,
+    require_bson,
+    wrong_type,
+)
 
 
 def document(value: Value, code: int, what: str = "") -> Document:
@@ -65,7 +73,7 @@ def bson_size(value: Value) -> int:
 
 def _get_field(name: Value, value: Value) -> Value:
     text(name, 3041704, "'field'")
-    if type(known(value)) is dict:
+    if type(require_bson(value)) is dict:
         return value.get(name, MISSING)
     return None if value is None else MISSING
 

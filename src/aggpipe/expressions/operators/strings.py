@@ -13,8 +13,8 @@ from aggpipe.expressions.calls import spend_on
 from aggpipe.expressions.declare import ANY_NUMBER, Named, function
 from aggpipe.expressions.env import Env
 from aggpipe.expressions.kernels import strings as kernels
-from aggpipe.values.date_format import format_date
 from aggpipe.values.dates import SECOND, to_millis
+from aggpipe.values.dates.formatting import format_date
 from aggpipe.values.numbers import as_int, coerce_long, to_python
 from aggpipe.values.types import (
     BINARY_TYPES,

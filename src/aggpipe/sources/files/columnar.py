@@ -9,17 +9,17 @@ from itertools import repeat
 from operator import itemgetter
 from typing import TYPE_CHECKING, Final
 
-from aggpipe.columns.base import DOCUMENTS_ONLY, Column, Objects, slices
+from aggpipe.columns.base import DOCUMENTS_ONLY, Column, ObjectColumn, slices
 from aggpipe.columns.documents import Record
+from aggpipe.runtime.context import Batches, Context
+from aggpipe.runtime.source import Scan
+from aggpipe.runtime.stage import EVERYTHING, Stage
 from aggpipe.sources.files.fields import Extracted, Wanted, extract, wanted_fields
 from aggpipe.sources.files.reader import Block, affordable
-from aggpipe.stages.base import EVERYTHING, Stage
-from aggpipe.stages.catalog import Scan
-from aggpipe.stages.context import Batches, Context
 from aggpipe.stages.group import Group
 from aggpipe.stages.lookup import Lookup
 from aggpipe.stages.match import Match
-from aggpipe.stages.project import Reshape
+from aggpipe.stages.project import Project
 from aggpipe.stages.sort import Sort
 from aggpipe.stages.unwind import Unwind
 from aggpipe.values.canonical import ATOM_TYPES, CANONICAL_TYPES
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 # Their columns are small enough to gather into batches of many blocks.
 _BLOCK_BYTES: Final = 16 << 10
 _BATCH_BYTES: Final = 1 << 22
-_READ_BY_NAME: Final = (Match, Unwind, Reshape, Sort, Lookup, Group)
+_READ_BY_NAME: Final = (Match, Unwind, Project, Sort, Lookup, Group)
 
 
 def grouped_fields(stages: Sequence[Stage]) -> Wanted | None:
@@ -81,7 +81,7 @@ class _Field:
         values = self._values + self._inner.record().raw() if self._inner.rows else self._values
         types = frozenset(self._types)
         known = types if types <= CANONICAL_TYPES else None
-        return Objects(values, clean=types <= ATOM_TYPES, name=self._name, types=known)
+        return ObjectColumn(values, is_canonical=types <= ATOM_TYPES, name=self._name, types=known)
 
 
 class _Fields:
@@ -119,7 +119,7 @@ class _Gathered:
         record = self.fields.record()
         if self._labels is None:
             return record
-        labels = Objects(self._labels, clean=False, name="_id")
+        labels = ObjectColumn(self._labels, is_canonical=False, name="_id")
         return Record({"_id": labels, **record.fields}, record.size)
 
 

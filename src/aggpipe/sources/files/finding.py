@@ -20,10 +20,10 @@ from aggpipe.errors import (
     did_you_mean,
 )
 from aggpipe.lazy import lazy
-from aggpipe.sources.files.part import READERS, Part, unreadable
+from aggpipe.runtime.source import Source, Target
+from aggpipe.runtime.stage import Pipeline, RequiredFields
+from aggpipe.sources.files.file_range import READERS, FileRange, unreadable
 from aggpipe.sources.files.source import FileSource
-from aggpipe.stages.base import Needs, Pipeline
-from aggpipe.stages.catalog import Source, Target
 from aggpipe.stages.union import Nothing
 from aggpipe.values.types import brief
 
@@ -51,12 +51,12 @@ def _refuse_url(name: str) -> None:
         raise AggregationError(BAD_VALUE, reason)
 
 
-def _part(name: str, path: Path) -> Part:
+def _part(name: str, path: Path) -> FileRange:
     try:
         status = path.stat()
     except OSError as error:
         raise unreadable(name, error) from None
-    return Part(name, path, status.st_size if stat.S_ISREG(status.st_mode) else None)
+    return FileRange(name, path, status.st_size if stat.S_ISREG(status.st_mode) else None)
 
 
 def _single_file(name: str, path: Path, home: Folder) -> FileSource:
@@ -144,7 +144,7 @@ class FolderSource(Nothing):
     def __init__(self, folder: Folder) -> None:
         self.home = self.folder = folder
 
-    def plan(self, stages: Pipeline, later: Needs) -> Pipeline:
+    def plan(self, stages: Pipeline, later: RequiredFields) -> Pipeline:
         if stages and stages[0].generates:
             return super().plan(stages, later)
         reason = f"{self.folder} is a folder: name the file of a collection in it"
@@ -197,4 +197,4 @@ def open_file_source(file: BinaryIO) -> FileSource:
     if getattr(file, "closed", False):
         raise AggregationError(BAD_VALUE, "the file is closed")
     name = getattr(file, "name", None)
-    return FileSource([Part(name if name and isinstance(name, str) else "<stream>", file)])
+    return FileSource([FileRange(name if name and isinstance(name, str) else "<stream>", file)])

@@ -6,17 +6,17 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from itertools import groupby
 
-from aggpipe.columns.base import Objects
+from aggpipe.columns.base import ObjectColumn
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError
 from aggpipe.lazy import lazy
 from aggpipe.memory.budget import MAX_VALUE, Budget
+from aggpipe.runtime.context import Batches, Context
+from aggpipe.runtime.source import Namespace, Scan, Source
+from aggpipe.runtime.stage import Pipeline, RequiredFields
 from aggpipe.sources.files.columnar import ColumnScan, grouped_fields
 from aggpipe.sources.files.fields import Wanted, wanted_fields
-from aggpipe.sources.files.part import Part
+from aggpipe.sources.files.file_range import FileRange
 from aggpipe.sources.files.reader import BLOCK_BYTES, Block
-from aggpipe.stages.base import Needs, Pipeline
-from aggpipe.stages.catalog import Home, Scan, Source
-from aggpipe.stages.context import Batches, Context
 from aggpipe.values.types import Document
 
 
@@ -24,7 +24,10 @@ class FileSource(Source):
     """The documents of some files, in order. What a run keeps of them counts against its budget."""
 
     def __init__(
-        self, parts: Sequence[Part], home: Home | None = None, metadata: Part | None = None
+        self,
+        parts: Sequence[FileRange],
+        home: Namespace | None = None,
+        metadata: FileRange | None = None,
     ) -> None:
         """`metadata` is the file in which mongodump describes the collection."""
         self.parts, self.home, self._metadata = parts, home, metadata
@@ -34,7 +37,7 @@ class FileSource(Source):
         others = f" and {len(parts) - 1:,} more" if len(parts) > 1 else ""
         self.description = f"the file {parts[0].name}{others}"
 
-    def plan(self, stages: Pipeline, later: Needs) -> Pipeline:
+    def plan(self, stages: Pipeline, later: RequiredFields) -> Pipeline:
         first, *rest = planned = super().plan(stages, later)
         if isinstance(first, Scan) and (fields := grouped_fields(rest)) is not None:
             return ColumnScan(source=self, needed=first.needed, fields=fields), *rest
@@ -47,13 +50,13 @@ class FileSource(Source):
         for part in self.parts:
             yield from part.blocks(budget, fields, self._count, block_bytes)
 
-    def read(self, needs: Needs, ctx: Context) -> Batches:
+    def read(self, needs: RequiredFields, ctx: Context) -> Batches:
         rows = ctx.tuning.batch_rows
         fields = None if needs.everything else wanted_fields(path[:1] for path in needs.paths)
         with closing(self.blocks(fields, ctx.run.budget)) as blocks:
             for documents, *_ in blocks:
                 for start in range(0, len(documents), rows):
-                    yield Objects(documents[start : start + rows], clean=False)
+                    yield ObjectColumn(documents[start : start + rows], is_canonical=False)
 
     def _count(self, nbytes: int) -> None:
         self.bytes_read += nbytes
@@ -72,7 +75,7 @@ class FileSource(Source):
         for _, group in groupby(pieces, lambda numbered: numbered[0]):
             yield FileSource([piece for _, piece in group], self.home, self._metadata)
 
-    def _numbered(self, share: int, count: int) -> Iterator[tuple[int, Part]]:
+    def _numbered(self, share: int, count: int) -> Iterator[tuple[int, FileRange]]:
         offset = 0
         for part in self.parts:
             for piece in part.cut(range(share - offset % share, part.size or 0, share)):

@@ -15,11 +15,11 @@ from bson.binary import Binary, UuidRepresentation
 from bson.codec_options import CodecOptions
 from bson.errors import InvalidDocument
 
-from aggpipe.columns.base import Objects
+from aggpipe.columns.base import ObjectColumn
 from aggpipe.expressions.scope import Scope
-from aggpipe.stages.base import Needs
-from aggpipe.stages.catalog import Source, Target
-from aggpipe.stages.context import Batches, Context, Run
+from aggpipe.runtime.context import Batches, Context, Run
+from aggpipe.runtime.source import Source, Target
+from aggpipe.runtime.stage import RequiredFields
 from aggpipe.values.canonical import canonical
 from aggpipe.values.encoding import DECODING, to_bson
 from aggpipe.values.types import Document, Opaque, Value
@@ -83,10 +83,10 @@ class Recoded(Source):
     def attach(self, scope: Scope, run: Run) -> None:
         self._source.attach(scope, run)
 
-    def read(self, needs: Needs, ctx: Context) -> Batches:
+    def read(self, needs: RequiredFields, ctx: Context) -> Batches:
         with closing(self._source.read(needs, ctx)) as batches:
             for batch in batches:
-                yield Objects(self._codec.encode(batch.values()))
+                yield ObjectColumn(self._codec.encode(batch.values()))
 
     def indexes(self) -> Sequence[Document] | None:
         return self._source.indexes()

@@ -17,9 +17,9 @@ from pymongo import InsertOne, UpdateOne
 from pymongo.errors import BulkWriteError
 
 from aggpipe.errors import CONVERSION_FAILURE, AggregationError
-from aggpipe.sources.mongo.request import transfer_bytes
+from aggpipe.runtime.source import MergeRule
+from aggpipe.sources.mongo.command import transfer_bytes
 from aggpipe.sources.mongo.writing import DUPLICATE_KEY, Writer, failure
-from aggpipe.stages.catalog import MergeRule
 from aggpipe.values.canonical import canonical
 from aggpipe.values.collation import order_for
 from aggpipe.values.encoding import DECODING, to_bson

@@ -12,8 +12,8 @@ from bson import Int64, ObjectId
 from aggpipe.expressions.scope import Scope
 from aggpipe.query.parser import NeedsTextIndexError, queries_of
 from aggpipe.query.predicates import FieldTest
+from aggpipe.runtime.stage import Pipeline, Stage
 from aggpipe.sources.mongo.specs import parts
-from aggpipe.stages.base import Pipeline, Stage
 from aggpipe.stages.match import Match, match_stage
 from aggpipe.stages.server_only import ServerOnly
 from aggpipe.values.paths import dotted

@@ -11,13 +11,13 @@ from pymongo import InsertOne, ReplaceOne, UpdateOne
 
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.env import NOW
+from aggpipe.runtime.source import MergeRule
+from aggpipe.sources.mongo.command import AggregateCommand
 from aggpipe.sources.mongo.conditional import merge_conditionally, unmatched
-from aggpipe.sources.mongo.obstacles import obstacle
+from aggpipe.sources.mongo.eligibility import obstacle
 from aggpipe.sources.mongo.remote import Remote, same_collation
-from aggpipe.sources.mongo.request import Request
 from aggpipe.sources.mongo.specs import at_time, let_for
 from aggpipe.sources.mongo.writing import Writer
-from aggpipe.stages.catalog import MergeRule
 from aggpipe.values.paths import Path, dotted, follow, parse_path
 from aggpipe.values.types import Document
 
@@ -92,7 +92,7 @@ def _server_merge(writer: Writer, rule: MergeRule) -> Callable[[list[Document]],
     if rule.order.spec:
         options["collation"] = rule.order.spec
     stage = at_time(stage, writer.ctx.run.variables[NOW])
-    return lambda bulk: Request(
+    return lambda bulk: AggregateCommand(
         remote, [{"$documents": {"$literal": bulk}}, stage], options, writer.codec
     ).execute()
 

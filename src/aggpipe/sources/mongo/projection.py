@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from typing import Final
 
+from aggpipe.runtime.stage import Pipeline, RequiredFields
 from aggpipe.sources.mongo.remote import Remote
 from aggpipe.sources.mongo.specs import parts
-from aggpipe.stages.base import Needs, Pipeline
 from aggpipe.stages.project import ReplaceRoot
 from aggpipe.values.paths import Path, dotted
 from aggpipe.values.types import Document
@@ -43,7 +43,7 @@ def reports_id(stages: Pipeline) -> bool:
     for stage in stages:
         if stage.summary().can_raise or isinstance(stage, ReplaceRoot):
             return True
-        if not stage.needs(Needs(frozenset({_ID}))).touches("_id"):
+        if not stage.needs(RequiredFields(frozenset({_ID}))).touches("_id"):
             break
     return False
 
@@ -55,7 +55,9 @@ def _might_be_covered(names: Iterable[str], remote: Remote) -> bool:
     return remote.is_view or any(fields <= index["key"].keys() for index in remote.indexes)
 
 
-def projection(needs: Needs, wants_id: bool, may_use_index: bool, remote: Remote) -> list[Document]:
+def projection(
+    needs: RequiredFields, wants_id: bool, may_use_index: bool, remote: Remote
+) -> list[Document]:
     """One stage, or none if all is needed. `wants_id` asks for the `_id` too, for errors."""
     paths = outermost(needs.paths)
     if () in paths:
@@ -68,7 +70,7 @@ def projection(needs: Needs, wants_id: bool, may_use_index: bool, remote: Remote
     return [{"$project": fields} if fields else {"$replaceRoot": {"newRoot": {}}}]
 
 
-def reading_documents(needs: Needs, remote: Remote) -> list[Document]:
+def reading_documents(needs: RequiredFields, remote: Remote) -> list[Document]:
     """A stage, if one is needed, that stops the server from answering from an index alone."""
     if not _might_be_covered(map(dotted, outermost(needs.paths)), remote):
         return []

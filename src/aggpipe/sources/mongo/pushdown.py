@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable
 from typing import Final
 
 from aggpipe.expressions.scope import Scope
+from aggpipe.runtime.stage import Pipeline, Stage
 from aggpipe.sources.mongo.filters import before_unwinding, without_obstacles
-from aggpipe.stages.base import Pipeline, Stage
 from aggpipe.stages.match import Match
 from aggpipe.stages.paging import Limit, Skip
-from aggpipe.stages.project import Reshape
+from aggpipe.stages.project import Project
 from aggpipe.stages.server_only import ServerOnly
 from aggpipe.stages.sort import Sort
 from aggpipe.stages.unwind import Unwind
@@ -25,10 +25,10 @@ def must_go(stage: Stage) -> bool:
 
 def _is_pruning(stage: Stage) -> bool:
     """Whether it only saves memory here, or has been optimised down to nothing."""
-    return isinstance(stage, Reshape) and (stage.added or not (stage.tree or stage.keep))
+    return isinstance(stage, Project) and (stage.added or not (stage.tree or stage.keep))
 
 
-class Division:
+class PushdownSplit:
     """The stages to send, those that follow here, and why the ones that might have gone did not."""
 
     def __init__(
@@ -68,7 +68,7 @@ class Division:
         if reason:
             self.reasons[stage] = reason
         # Fewer documents may reach a reshaping stage, unless that would hide its error.
-        if not self._barrier and (not isinstance(stage, Reshape) or stage.summary().can_raise):
+        if not self._barrier and (not isinstance(stage, Project) or stage.summary().can_raise):
             self._barrier = stage
 
     def _place(self, stage: Stage) -> None:

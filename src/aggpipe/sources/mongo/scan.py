@@ -10,13 +10,13 @@ from typing import Final
 from pymongo.errors import OperationFailure
 
 from aggpipe.columns.documents import annotated
+from aggpipe.runtime.context import Batches, Context
+from aggpipe.runtime.execute import no_batches
+from aggpipe.runtime.source import Scan, Source
+from aggpipe.runtime.stage import RequiredFields, Stage, StreamStage
+from aggpipe.sources.mongo.command import AggregateCommand
 from aggpipe.sources.mongo.projection import DOCUMENT, METADATA
-from aggpipe.sources.mongo.request import Request
 from aggpipe.sources.mongo.specs import parts
-from aggpipe.stages.base import Needs, Operator, Stage
-from aggpipe.stages.catalog import Scan, Source
-from aggpipe.stages.chain import no_batches
-from aggpipe.stages.context import Batches, Context
 from aggpipe.values.types import Document
 
 # The steps of a server's plan that find documents without naming an index.
@@ -49,7 +49,7 @@ def _access(reply: Document) -> str:
 class ServerScan(Scan):
     """Reads what the server makes of the first stages."""
 
-    request: Request
+    request: AggregateCommand
     has_metadata: bool
     reasons: dict[Stage, str]  # why local stages were not sent
 
@@ -75,15 +75,15 @@ class ScanResults(Source):
     def __init__(self, scan: ServerScan) -> None:
         self._scan, self.description = scan, scan.source.description
 
-    def read(self, needs: Needs, ctx: Context) -> Batches:
+    def read(self, needs: RequiredFields, ctx: Context) -> Batches:
         return self._scan.run(no_batches(), ctx)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class ServerWrite(Operator):
+class ServerWrite(StreamStage):
     """Has the server run a whole pipeline that writes, so the scan before it is never read."""
 
-    request: Request
+    request: AggregateCommand
     writes = True
 
     def note(self) -> str:

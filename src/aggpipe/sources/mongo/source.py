@@ -14,9 +14,14 @@ from pymongo.errors import InvalidName
 from aggpipe.errors import INVALID_NAMESPACE, AggregationError
 from aggpipe.expressions.env import METADATA, NOW
 from aggpipe.expressions.scope import Scope
+from aggpipe.runtime.context import Batches, Context, Run
+from aggpipe.runtime.execute import no_batches
+from aggpipe.runtime.source import Scan, Source, Target
+from aggpipe.runtime.stage import EVERYTHING, Pipeline, RequiredFields, Stage, required_fields_of
 from aggpipe.sources.catalog import Replayed
 from aggpipe.sources.mongo.codec import Codec, Recoded
-from aggpipe.sources.mongo.obstacles import obstacle, quirk
+from aggpipe.sources.mongo.command import AggregateCommand
+from aggpipe.sources.mongo.eligibility import obstacle, quirk
 from aggpipe.sources.mongo.options import ServerOptions
 from aggpipe.sources.mongo.projection import (
     metadata_wrapper,
@@ -24,16 +29,11 @@ from aggpipe.sources.mongo.projection import (
     reading_documents,
     reports_id,
 )
-from aggpipe.sources.mongo.pushdown import EARLY, Division, must_go
+from aggpipe.sources.mongo.pushdown import EARLY, PushdownSplit, must_go
 from aggpipe.sources.mongo.remote import Remote, same_collation
-from aggpipe.sources.mongo.request import Request
 from aggpipe.sources.mongo.scan import ScanResults, ServerScan, ServerWrite
 from aggpipe.sources.mongo.specs import at_time, let_for, names_unknown_variable
 from aggpipe.sources.mongo.target import ServerTarget
-from aggpipe.stages.base import EVERYTHING, Needs, Pipeline, Stage, needs_of
-from aggpipe.stages.catalog import Scan, Source, Target
-from aggpipe.stages.chain import no_batches
-from aggpipe.stages.context import Batches, Context, Run
 from aggpipe.stages.writes import Merge, Out
 from aggpipe.values.canonical import canonical
 from aggpipe.values.paths import Path, dotted
@@ -92,7 +92,7 @@ class ServerSource(Source):
         self._scope = Scope()
         self._run: Run | None = None
         self._times_planned: WeakKeyDictionary[object, int] = WeakKeyDictionary()
-        self._replayed: dict[tuple[Pipeline, Needs], Pipeline] = {}
+        self._replayed: dict[tuple[Pipeline, RequiredFields], Pipeline] = {}
 
     def attach(self, scope: Scope, run: Run) -> None:
         self._scope, self._run = scope, run
@@ -135,12 +135,12 @@ class ServerSource(Source):
         )
         return is_served and self.remote.size > SMALL
 
-    def read(self, needs: Needs, ctx: Context) -> Batches:
+    def read(self, needs: RequiredFields, ctx: Context) -> Batches:
         (scan,) = self._plan((), needs, self._obstacle)
         assert isinstance(scan, ServerScan)
         return scan.run(no_batches(), ctx)
 
-    def plan(self, stages: Pipeline, later: Needs) -> Pipeline:
+    def plan(self, stages: Pipeline, later: RequiredFields) -> Pipeline:
         """A `$unionWith` inside a join plans for each document, but must not query for each."""
         if replayed := self._replayed.get((stages, later)):
             return replayed
@@ -153,19 +153,25 @@ class ServerSource(Source):
             first = Scan(source=Replayed(ScanResults(first)), needed=first.needed)
         return self._replayed.setdefault((stages, later), (first, *rest))
 
-    def _plan(self, stages: Pipeline, later: Needs, why_not: Callable[[Stage], str]) -> Pipeline:
+    def _plan(
+        self, stages: Pipeline, later: RequiredFields, why_not: Callable[[Stage], str]
+    ) -> Pipeline:
         first = stages[0] if stages else None
         if self.is_nothing and not (first and (first.generates or must_go(first))):
             reason = "a pipeline over a database starts with $documents, or a stage like $currentOp"
             raise AggregationError(INVALID_NAMESPACE, reason)
         if first and (first.generates or (first.leads and why_not(first))):
             stages = (first := first.over(self), *stages[1:])
-        division = Division(stages, self.remote.options.pushdown, why_not, self._scope)
+        division = PushdownSplit(stages, self.remote.options.pushdown, why_not, self._scope)
         sent, local = tuple(division.sent), tuple(division.local)
         if first and first.generates and first not in sent:
             return stages
         write = sent[-1] if sent and sent[-1].writes else None
-        needed = EVERYTHING if self.remote.options.pushdown == "none" else needs_of(local, later)
+        needed = (
+            EVERYTHING
+            if self.remote.options.pushdown == "none"
+            else required_fields_of(local, later)
+        )
         if first and "$changeStream" in first.spec:
             needed = needed.plus([("_id",)])  # the server insists on its resume token
         specs = self._specs(sent[:-1] if write else sent, needed, reports_id(local))
@@ -182,7 +188,7 @@ class ServerSource(Source):
             return scan, ServerWrite(request=request, spec=write.spec).like(write)
         return scan, *local
 
-    def _specs(self, sent: Pipeline, needed: Needs, wants_id: bool) -> list[Document]:
+    def _specs(self, sent: Pipeline, needed: RequiredFields, wants_id: bool) -> list[Document]:
         """The stages to send, with the projections that they and the local ones call for."""
         remote = self.remote
         early = tuple(takewhile(lambda stage: isinstance(stage, EARLY), sent))
@@ -191,7 +197,7 @@ class ServerSource(Source):
         may_use_index = is_directed or bool(sent)
         if others and (early or is_directed):
             read = needed.plus([("_id",)] if wants_id else [])
-            specs += reading_documents(needs_of(others, read), remote)
+            specs += reading_documents(required_fields_of(others, read), remote)
         return specs + _specs_of(others) + projection(needed, wants_id, may_use_index, remote)
 
     @property
@@ -201,7 +207,7 @@ class ServerSource(Source):
         is_view = remote.listing.get("type") == "view"
         return is_view and not same_collation(self._scope.order.spec, remote.collation)
 
-    def _request(self, specs: list[Document]) -> Request:
+    def _request(self, specs: list[Document]) -> AggregateCommand:
         remote, collation = self.remote, self._scope.order.spec
         options = remote.options.for_aggregate()
         if collation != remote.collation and (self._is_primary or not self._refuses_collation):
@@ -211,10 +217,10 @@ class ServerSource(Source):
         if self._is_primary and remote.options.hint is not None:
             options["hint"] = remote.options.hint
         if self._run is None:
-            return Request(remote, specs, options, self.codec)
+            return AggregateCommand(remote, specs, options, self.codec)
         specs = at_time(specs, self._run.variables[NOW])
         as_stored = self._stores_like(self._run.catalog.primary)
-        return Request(remote, specs, options, self.codec, as_stored)
+        return AggregateCommand(remote, specs, options, self.codec, as_stored)
 
     def _obstacle(self, stage: Stage) -> str:
         if self._refuses_collation and not self._is_primary:

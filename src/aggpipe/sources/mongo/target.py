@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from aggpipe.runtime.context import Context
+from aggpipe.runtime.source import MergeRule
 from aggpipe.sources.mongo.merging import merge_into
 from aggpipe.sources.mongo.remote import Remote
 from aggpipe.sources.mongo.replacing import replace_all
 from aggpipe.sources.mongo.writing import Writer
-from aggpipe.stages.catalog import MergeRule
-from aggpipe.stages.context import Context
 from aggpipe.values.types import Document
 
 

@@ -12,10 +12,10 @@ from pymongo.errors import BulkWriteError, DuplicateKeyError, OperationFailure, 
 from pymongo.results import BulkWriteResult
 
 from aggpipe.errors import AggregationError
+from aggpipe.runtime.context import Context
 from aggpipe.sources.mongo.codec import Codec
+from aggpipe.sources.mongo.command import transfer_bytes
 from aggpipe.sources.mongo.remote import Remote
-from aggpipe.sources.mongo.request import transfer_bytes
-from aggpipe.stages.context import Context
 from aggpipe.values.encoding import MAX_DOCUMENT_BYTES, to_bson
 from aggpipe.values.types import Document, brief
 

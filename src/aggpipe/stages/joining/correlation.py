@@ -9,11 +9,11 @@ from aggpipe.expressions.calls import Call
 from aggpipe.expressions.env import METADATA, NOW
 from aggpipe.expressions.nodes import Expression, Node
 from aggpipe.query.parser import parse_clauses
-from aggpipe.query.predicates import Holds, Predicate
-from aggpipe.stages.base import Pipeline
+from aggpipe.query.predicates import ExprPredicate, Predicate
+from aggpipe.runtime.stage import Pipeline
 from aggpipe.stages.geo_near import GeoNear
+from aggpipe.stages.joining.geo_join import GeoJoinBuild, GeoJoinProbe
 from aggpipe.stages.joining.keys import ElementKeys, ExpressionKeys, FieldKeys, KeyReader
-from aggpipe.stages.joining.nearby import Nearby, Survey
 from aggpipe.stages.match import Match
 from aggpipe.values.paths import Path
 from aggpipe.values.types import Value
@@ -34,8 +34,8 @@ def is_correlated(node: Node) -> bool:
 def plan_join(stages: Pipeline, fields: tuple[Path, Path] | None) -> JoinPlan:
     """`fields` are `localField` and `foreignField`, which apply before the stages."""
     if stages and isinstance(near := stages[0], GeoNear) and is_correlated(near.summary()):
-        survey = Survey(near=near, spec=near.spec, label=near.label)
-        search = Nearby(survey=survey, spec=near.spec, label=near.label)
+        survey = GeoJoinBuild(near=near, spec=near.spec, label=near.label)
+        search = GeoJoinProbe(survey=survey, spec=near.spec, label=near.label)
         return JoinPlan((survey,), None, None, (search, *stages[1:]))
     if fields:
         local, foreign = FieldKeys(fields[0], foreign=False), FieldKeys(fields[1], foreign=True)
@@ -96,7 +96,7 @@ def _operands_of_and(spec: Value) -> Iterator[Value]:
 
 def _sides(clause: Predicate, is_first: bool) -> tuple[str, Expression, Expression] | None:
     """For an `$eq` or `$in` between the two documents: its kind, and the local and foreign side."""
-    call = clause.expression if isinstance(clause, Holds) else None
+    call = clause.expression if isinstance(clause, ExprPredicate) else None
     if not (isinstance(call, Call) and call.name in ("$eq", "$in") and call.pure):
         return None
     if not is_first and any(argument.can_raise for argument in call.arguments):

@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from aggpipe.columns.arrays import Arrays
-from aggpipe.columns.base import Column, Objects, Rows
+from aggpipe.columns.base import Column, ObjectColumn, Rows
 from aggpipe.columns.combine import missing_as_null, plain_path
 from aggpipe.columns.documents import select
 from aggpipe.expressions.env import Frame
 from aggpipe.expressions.nodes import Expression, FieldPath, Node
 from aggpipe.expressions.operators.arrays import array
-from aggpipe.query.predicates import reached
+from aggpipe.query.predicates import query_path_values
 from aggpipe.values.paths import Path, values_at
 from aggpipe.values.types import Document, Value, or_null
 
@@ -48,7 +48,7 @@ class FieldKeys(KeyReader):
 
     def of_document(self, document: Document) -> Iterable[Value]:
         if self._foreign:
-            found = reached(document, self.path)
+            found = query_path_values(document, self.path)
             return map(or_null, found) if self._missing_is_null else found
         return list(values_at(document, self.path)) or [None]
 
@@ -65,7 +65,7 @@ class FieldKeys(KeyReader):
 def several_keys(rows: list[Value], keys_of: Callable[[Value], Iterable[Value]]) -> Keys:
     found = [list(keys_of(row)) for row in rows]
     owners = np.repeat(np.arange(len(found)), list(map(len, found)))
-    return Keys(owners, [Objects(list(chain.from_iterable(found)))], several=True)
+    return Keys(owners, [ObjectColumn(list(chain.from_iterable(found)))], several=True)
 
 
 class ExpressionKeys(KeyReader):

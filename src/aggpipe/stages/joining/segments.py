@@ -16,9 +16,9 @@ from aggpipe.columns.documents import Record, annotated
 from aggpipe.columns.ranks import sorted_rows
 from aggpipe.columns.typed import Numbers
 from aggpipe.expressions.env import METADATA
-from aggpipe.stages.base import Pipeline, Stage, Transform
-from aggpipe.stages.chain import execute, transformed
-from aggpipe.stages.context import Context, Run
+from aggpipe.runtime.context import Context, Run
+from aggpipe.runtime.execute import execute, transformed
+from aggpipe.runtime.stage import Pipeline, Stage, Transform
 from aggpipe.stages.group import Group
 from aggpipe.stages.grouping import GroupTable, Inputs
 from aggpipe.stages.paging import Limit, Skip

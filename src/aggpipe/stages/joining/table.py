@@ -11,18 +11,18 @@ import numpy as np
 from bson import Regex
 
 from aggpipe.columns.arrays import spans, stretches
-from aggpipe.columns.base import Array, Column, Objects, Rows
+from aggpipe.columns.base import Array, Column, ObjectColumn, Rows
 from aggpipe.columns.chained import Chained
-from aggpipe.columns.coded import Coded
 from aggpipe.columns.combine import concatenate
+from aggpipe.columns.dictionary import DictionaryColumn
 from aggpipe.columns.keys import KeyTable, stable_hashes
 from aggpipe.columns.ranks import run_starts, sorted_rows
 from aggpipe.expressions.operators.sets import distinct_values
 from aggpipe.expressions.scope import Scope
-from aggpipe.stages.base import Needs, Pipeline
-from aggpipe.stages.catalog import Source
-from aggpipe.stages.chain import execute
-from aggpipe.stages.context import Context
+from aggpipe.runtime.context import Context
+from aggpipe.runtime.execute import execute
+from aggpipe.runtime.source import Source
+from aggpipe.runtime.stage import Pipeline, RequiredFields
 from aggpipe.stages.joining.keys import KeyReader, Keys
 from aggpipe.stages.match import Match, match_stage
 from aggpipe.values.order import Order
@@ -67,7 +67,7 @@ class JoinTable:
     def seal(self) -> JoinTable:
         """Ends the adding."""
         self.documents = concatenate(self.batches)
-        if isinstance(self.documents, Objects):
+        if isinstance(self.documents, ObjectColumn):
             self.documents = Chained([self.documents])  # which keeps its columns
         entries = self._entries or [(np.zeros(self._size, np.intp), np.arange(self._size))]
         ids, rows = map(np.concatenate, zip(*entries))
@@ -102,7 +102,7 @@ class JoinTable:
 
     def take(self, rows: Rows) -> Column:
         return (
-            Coded(self.documents, rows)
+            DictionaryColumn(self.documents, rows)
             if len(rows) >= self._size > 0
             else self.documents.take(rows)
         )
@@ -122,7 +122,7 @@ class Foreign:
         source: Source,
         stages: Pipeline,
         reader: KeyReader | None,
-        needs: Needs,
+        needs: RequiredFields,
         scope: Scope,
         ctx: Context,
         whole: bool = False,

@@ -12,17 +12,17 @@ import numpy as np
 from bson import Int64
 
 from aggpipe.accumulators.base import ACCUMULATORS, Aggregate, Groups, parse_aggregate
-from aggpipe.accumulators.picking import Preference, check_n
+from aggpipe.accumulators.selection import Ranking, check_n
 from aggpipe.accumulators.statistics import as_doubles
 from aggpipe.accumulators.sums import exact_parts, is_tame, two_sum
 from aggpipe.columns.arrays import Arrays, spans
-from aggpipe.columns.base import Array, Column, Constant, Objects, Rows
+from aggpipe.columns.base import Array, Column, Constant, ObjectColumn, Rows
 from aggpipe.columns.combine import interleave, nullish
 from aggpipe.columns.ranks import sorted_rows
 from aggpipe.columns.typed import EXACT_IN_DOUBLE, NULL, Numbers
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.env import Env
-from aggpipe.stages.windows.base import Call, Partitions, WindowFunction, window_function
+from aggpipe.stages.windows.base import Partitions, WindowCall, WindowFunction, window_function
 from aggpipe.stages.windows.bounds import Frames, parse_bounds
 from aggpipe.values.numbers import DOUBLE, INT, LONG, integer
 from aggpipe.values.order import Order
@@ -39,7 +39,7 @@ def _sum(values: Column, frames: Frames, *_: object, mean: bool = False) -> Colu
         numbers and numbers.integer_bound * numbers.size < EXACT_IN_DOUBLE and is_tame(numbers.data)
     )
     if numbers is None or not exact:
-        return Objects(list(_sliding_totals(values.values(), frames, mean)))
+        return ObjectColumn(list(_sliding_totals(values.values(), frames, mean)))
     if numbers.is_float:
         high, low = np.zeros(values.size), np.zeros(values.size)
         for part in exact_parts(numbers.data):
@@ -109,7 +109,7 @@ def _add_to_set(
         env.spend(8 * len(inside))
         members = (items[inside[key][0]] for key in sorted(inside))  # type: ignore[type-var]
         results.append([member for member in members if member is not MISSING])
-    return Objects(results)
+    return ObjectColumn(results)
 
 
 def _sorted_frames(keys: Sequence[Any], frames: Frames) -> Iterator[list[Any]]:
@@ -127,7 +127,7 @@ def _sorted_frames(keys: Sequence[Any], frames: Frames) -> Iterator[list[Any]]:
 
 def _percentile(values: Column, frames: Frames, aggregate: Aggregate, *_: object) -> Column:
     doubles = [None if double != double else double for double in as_doubles(values).tolist()]
-    return Objects(list(map(aggregate.details["summary"], _sorted_frames(doubles, frames))))
+    return ObjectColumn(list(map(aggregate.details["summary"], _sorted_frames(doubles, frames))))
 
 
 def _least(keys: Array, frames: Frames) -> Array:
@@ -141,20 +141,20 @@ def _least(keys: Array, frames: Frames) -> Array:
 
 
 def _pick(values: Column, frames: Frames, aggregate: Aggregate, env: Env, order: Order) -> Column:
-    preference: Preference = aggregate.details["preference"]
-    size, ranks, outputs = values.size, preference.ranks(values), preference.output(values)
+    ranking: Ranking = aggregate.details["ranking"]
+    size, ranks, outputs = values.size, ranking.ranks(values), ranking.output(values)
     n = aggregate.setting and min(check_n(aggregate.setting.value({}, env)), size)
     if n and not ranks:
         lengths = np.minimum(frames.lengths, n)
         return _stretches(
-            outputs, frames.ends - lengths if preference.from_end else frames.starts, lengths, env
+            outputs, frames.ends - lengths if ranking.from_end else frames.starts, lengths, env
         )
     best_first = (sorted_rows(ranks) if ranks else np.arange(size))[
-        :: -1 if preference.from_end else 1
+        :: -1 if ranking.from_end else 1
     ]
     places = np.empty(size, np.intp)
     places[best_first] = np.arange(size)
-    if preference.skips_null:
+    if ranking.skips_null:
         places[nullish(values)] = size
     if not n:
         least = _least(places, frames)
@@ -166,9 +166,7 @@ def _pick(values: Column, frames: Frames, aggregate: Aggregate, env: Env, order:
         return interleave(pieces, size)
     env.spend(int(np.minimum(frames.lengths, n).sum()) * _ELEMENT_BYTES)
     keys = [None if place == size else place for place in places.tolist()]
-    best = [
-        inside[:n][:: -1 if preference.from_end else 1] for inside in _sorted_frames(keys, frames)
-    ]
+    best = [inside[:n][:: -1 if ranking.from_end else 1] for inside in _sorted_frames(keys, frames)]
     rows = best_first[[place for places in best for place in places]]
     return Arrays.of(outputs.take(rows), np.array(list(map(len, best))))
 
@@ -186,7 +184,7 @@ def declare_accumulated(name: str, slide: Slider) -> None:
     """Makes an accumulator a window function, given how it slides."""
 
     @window_function(name, ACCUMULATORS[name].summary)
-    def parse(call: Call) -> WindowFunction:
+    def parse(call: WindowCall) -> WindowFunction:
         aggregate, bounds = parse_aggregate(name, call.argument, call.scope), parse_bounds(call)
         if aggregate.setting and not aggregate.setting.is_constant:
             raise AggregationError(5787902, "'n' must be a constant")

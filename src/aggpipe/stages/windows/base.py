@@ -16,7 +16,7 @@ from aggpipe.expressions.nodes import Expression, Node
 from aggpipe.expressions.registry import Registry
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
-from aggpipe.stages.context import Context
+from aggpipe.runtime.context import Context
 from aggpipe.values.types import Value
 
 
@@ -72,7 +72,7 @@ class WindowFunction(Node):
 
 
 @dataclass(frozen=True)
-class Call:
+class WindowCall:
     """A window function as it was written, with what its parser may need to know."""
 
     name: str
@@ -87,7 +87,7 @@ class Call:
         return self.key.fields[0]
 
 
-WindowParser: TypeAlias = Callable[[Call], WindowFunction]
+WindowParser: TypeAlias = Callable[[WindowCall], WindowFunction]
 
 WINDOW_FUNCTIONS: Final = Registry[WindowParser]()
 window_function = WINDOW_FUNCTIONS.declare

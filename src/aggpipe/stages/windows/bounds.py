@@ -15,8 +15,8 @@ from aggpipe.columns.ranks import ranks
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError
 from aggpipe.expressions.parser import parse_constant, parse_expression
 from aggpipe.expressions.scope import Scope
-from aggpipe.stages.windows.base import Call, Partitions
-from aggpipe.values.calendar import check_unit
+from aggpipe.stages.windows.base import Partitions, WindowCall
+from aggpipe.values.dates.calendar import check_unit
 from aggpipe.values.numbers import as_int, is_nan, to_python
 from aggpipe.values.order import BINARY
 from aggpipe.values.specs import Options
@@ -122,7 +122,7 @@ def _parse_bound(spec: Value, whole: bool, scope: Scope) -> Value:
     return as_int(bound) if whole else bound
 
 
-def parse_bounds(call: Call) -> Bounds:
+def parse_bounds(call: WindowCall) -> Bounds:
     code = FAILED_TO_PARSE
     if call.window is MISSING or call.window == {}:
         return Bounds()

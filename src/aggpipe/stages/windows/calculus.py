@@ -4,21 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from aggpipe.columns.base import Column, Objects
+from aggpipe.columns.base import Column, ObjectColumn
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError
 from aggpipe.expressions.nodes import Expression
 from aggpipe.expressions.parser import parse_expression
-from aggpipe.stages.windows.base import Call, Partitions, WindowFunction, window_function
+from aggpipe.stages.windows.base import Partitions, WindowCall, WindowFunction, window_function
 from aggpipe.stages.windows.bounds import parse_bounds
-from aggpipe.values import calendar
-from aggpipe.values.dates import DAY
+from aggpipe.values.dates import DAY, calendar
 from aggpipe.values.numbers import add, divide, multiply, subtract
 from aggpipe.values.specs import Options
 from aggpipe.values.totals import Total
 from aggpipe.values.types import MISSING, Value, is_date, is_number, is_true, wrong_type
 
 
-def _parse(call: Call, variable_unit: int) -> tuple[Expression, int | None]:
+def _parse(call: WindowCall, variable_unit: int) -> tuple[Expression, int | None]:
     """The input, and the milliseconds in the unit if there is one."""
     code = FAILED_TO_PARSE
     options = Options(
@@ -42,7 +41,7 @@ def _check_position(position: Value, unit: int | None, codes: tuple[int, int, in
 
 
 @window_function("$derivative")
-def parse_derivative(call: Call) -> WindowFunction:
+def parse_derivative(call: WindowCall) -> WindowFunction:
     """The mean rate of change between the ends of the frame."""
     (argument, unit), bounds = _parse(call, 5490710), parse_bounds(call)
     if call.window is MISSING:
@@ -64,7 +63,7 @@ def parse_derivative(call: Call) -> WindowFunction:
         xs, ys = partitions.positions.values(), partitions.evaluate(argument).values()
         frames = bounds.frames(partitions)
         starts, ends = frames.starts.tolist(), frames.ends.tolist()
-        return Objects(
+        return ObjectColumn(
             [
                 slope((xs[a], xs[b - 1]), (ys[a], ys[b - 1])) if a < b else None
                 for a, b in zip(starts, ends)
@@ -75,7 +74,7 @@ def parse_derivative(call: Call) -> WindowFunction:
 
 
 @window_function("$integral")
-def parse_integral(call: Call) -> WindowFunction:
+def parse_integral(call: WindowCall) -> WindowFunction:
     """The area under the values of the frame, by the trapezoid rule."""
     (argument, unit), bounds = _parse(call, 5490710), parse_bounds(call)
 
@@ -111,6 +110,6 @@ def parse_integral(call: Call) -> WindowFunction:
                     total.add(area(row))
                 yield None if not length else divide(total.sum(), unit) if unit else total.sum()
 
-        return Objects(list(integrals()))
+        return ObjectColumn(list(integrals()))
 
     return WindowFunction(compute, argument)

@@ -11,14 +11,14 @@ from operator import mul
 import numpy as np
 from bson import Decimal128
 
-from aggpipe.columns.base import Column, Objects
+from aggpipe.columns.base import Column, ObjectColumn
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.stages.windows.accumulated import declare_accumulated
-from aggpipe.stages.windows.base import Call, Partitions, WindowFunction, window_function
+from aggpipe.stages.windows.base import Partitions, WindowCall, WindowFunction, window_function
 from aggpipe.stages.windows.bounds import Frames, parse_bounds
 from aggpipe.values.decimals import CONTEXT, pack
 from aggpipe.values.numbers import to_float, to_python, truncated
-from aggpipe.values.types import Value, is_number, known
+from aggpipe.values.types import Value, is_number, require_bson
 
 
 def _scaled(numbers: Sequence[Value]) -> tuple[list[int], int]:
@@ -81,18 +81,18 @@ def _deviation(variance: Value, count: int, slides: bool) -> Value:
 def _declare_deviation(name: str, sample: bool) -> None:
     def slide(values: Column, frames: Frames, *_: object) -> Column:
         numbers = [
-            to_float(value) if is_number(known(value)) else None for value in values.values()
+            to_float(value) if is_number(require_bson(value)) else None for value in values.values()
         ]
         variances = _covariances([None if n is None else (n, n) for n in numbers], frames, sample)
         counts = frames.sums(np.array([number is not None for number in numbers])).tolist()
-        return Objects([_deviation(*pair, frames.slide) for pair in zip(variances, counts)])
+        return ObjectColumn([_deviation(*pair, frames.slide) for pair in zip(variances, counts)])
 
     declare_accumulated(name, slide)
 
 
 def _declare_covariance(name: str, sample: bool) -> None:
     @window_function(name, f"The {'sample' if sample else 'population'} covariance of two numbers.")
-    def parse(call: Call) -> WindowFunction:
+    def parse(call: WindowCall) -> WindowFunction:
         argument, bounds = parse_expression(call.argument, call.scope), parse_bounds(call)
 
         def compute(partitions: Partitions) -> Column:
@@ -101,12 +101,12 @@ def _declare_covariance(name: str, sample: bool) -> None:
                 (value[0], value[1])
                 if type(value) is list
                 and len(value) == 2
-                and all(is_number(known(v)) for v in value)
+                and all(is_number(require_bson(v)) for v in value)
                 else None
                 for value in partitions.evaluate(argument).values()
             ]
             decimal = frames.sums(np.array([Decimal128 in map(type, pair or ()) for pair in pairs]))
-            return Objects(
+            return ObjectColumn(
                 list(map(_covariance, _covariances(pairs, frames, sample), decimal.tolist()))
             )
 

@@ -8,13 +8,13 @@ from decimal import Decimal
 import numpy as np
 from bson import Decimal128
 
-from aggpipe.columns.base import Array, Column, Constant, Mask, Objects, Rows
+from aggpipe.columns.base import Array, Column, Constant, Mask, ObjectColumn, Rows
 from aggpipe.columns.combine import interleave, missing_as_null, nullish
 from aggpipe.columns.ranks import run_starts
 from aggpipe.columns.typed import Numbers
 from aggpipe.errors import FAILED_TO_PARSE, TYPE_MISMATCH, AggregationError
 from aggpipe.expressions.parser import parse_constant, parse_expression
-from aggpipe.stages.windows.base import Call, Partitions, WindowFunction, window_function
+from aggpipe.stages.windows.base import Partitions, WindowCall, WindowFunction, window_function
 from aggpipe.values.decimals import CONTEXT, pack, to_decimal
 from aggpipe.values.numbers import add, as_int, as_long, divide, multiply, subtract, to_python
 from aggpipe.values.order import BINARY
@@ -25,22 +25,22 @@ from aggpipe.values.types import (
     is_date,
     is_nullish,
     is_number,
-    known,
     or_null,
+    require_bson,
     wrong_type,
 )
 
 _CODES = {"not_object": FAILED_TO_PARSE, "unknown": FAILED_TO_PARSE, "missing": FAILED_TO_PARSE}
 
 
-def _refuse_window(call: Call, code: int = FAILED_TO_PARSE) -> None:
+def _refuse_window(call: WindowCall, code: int = FAILED_TO_PARSE) -> None:
     if call.window is not MISSING:
         raise AggregationError(code, "takes no 'window'")
 
 
 def _declare_rank(name: str, summary: str, number: Callable[[Partitions, Mask], Array]) -> None:
     @window_function(name, summary)
-    def parse(call: Call) -> WindowFunction:
+    def parse(call: WindowCall) -> WindowFunction:
         _refuse_window(call, 5371601)
         if call.argument != {}:
             raise wrong_type(5371603, "{}", call.argument)
@@ -81,7 +81,7 @@ def _from_rows(values: Column, rows: Rows, partitions: Partitions, default: Valu
 
 
 @window_function("$shift")
-def parse_shift(call: Call) -> WindowFunction:
+def parse_shift(call: WindowCall) -> WindowFunction:
     """A value from the document so many places away."""
     _refuse_window(call)
     options = Options(call.argument, "$shift", ["output", "by"], ["default"], **_CODES)
@@ -101,7 +101,7 @@ def _last_present(values: Column, partitions: Partitions) -> Rows:
 
 
 @window_function("$locf")
-def parse_locf(call: Call) -> WindowFunction:
+def parse_locf(call: WindowCall) -> WindowFunction:
     """The last value that was not null or missing."""
     _refuse_window(call)
     argument = parse_expression(call.argument, call.scope)
@@ -126,7 +126,7 @@ def _check_points(xs: list[Value], ys: list[Value], is_first: list[bool]) -> Non
 
 
 @window_function("$linearFill")
-def parse_linear_fill(call: Call) -> WindowFunction:
+def parse_linear_fill(call: WindowCall) -> WindowFunction:
     """The value or, for null and missing, one on the line between its neighbours."""
     _refuse_window(call)
     call.single_sort_field(605001)
@@ -142,7 +142,7 @@ def parse_linear_fill(call: Call) -> WindowFunction:
         for row, a, b in zip(rows.tolist(), before[rows].tolist(), after[rows].tolist()):
             slope = divide(subtract(ys[b], ys[a]), subtract(xs[b], xs[a]))
             ys[row] = add([multiply([slope, subtract(xs[row], xs[a])]), ys[a]])
-        return Objects(ys)
+        return ObjectColumn(ys)
 
     return WindowFunction(compute, argument)
 
@@ -160,7 +160,7 @@ def _parse_weight(options: Options) -> Decimal:
 
 
 @window_function("$expMovingAvg")
-def parse_exponential_average(call: Call) -> WindowFunction:
+def parse_exponential_average(call: WindowCall) -> WindowFunction:
     """The exponential moving average."""
     _refuse_window(call)
     options = Options(call.argument, "$expMovingAvg", ["input"], ["N", "alpha"], **_CODES)
@@ -177,7 +177,7 @@ def parse_exponential_average(call: Call) -> WindowFunction:
         ):
             if is_first:
                 average, is_decimal = None, False
-            if is_number(known(value)):  # in decimal arithmetic, as on the server
+            if is_number(require_bson(value)):  # in decimal arithmetic, as on the server
                 is_decimal |= type(value) is Decimal128
                 term = to_decimal(value)
                 if average is not None:
@@ -188,6 +188,6 @@ def parse_exponential_average(call: Call) -> WindowFunction:
             results.append(
                 None if average is None else pack(average) if is_decimal else float(average)
             )
-        return Objects(results)
+        return ObjectColumn(results)
 
     return WindowFunction(compute, argument)

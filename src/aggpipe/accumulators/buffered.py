@@ -10,25 +10,25 @@ import numpy as np
 
 from aggpipe.accumulators.base import Accumulator, Groups
 from aggpipe.columns.arrays import Arrays
-from aggpipe.columns.base import Column, Mask, Objects, Rows
+from aggpipe.columns.base import Column, Mask, ObjectColumn, Rows
 from aggpipe.columns.combine import concatenate
 from aggpipe.columns.ranks import sorted_rows
 
 _SLACK_ROWS: Final = 256
 
 
-class Keeping(Accumulator):
-    """Keeps the rows that may still matter, and sifts them again whenever they have doubled."""
+class Buffered(Accumulator):
+    """Keeps the rows that may still matter, and prunes them again whenever they have doubled."""
 
-    sifts = True
+    prunes = True
 
     def __init__(self, unwanted: Callable[[Column], Mask] | None = None) -> None:
         self._unwanted = unwanted
         self._ids: list[Rows] = []
         self._pieces: list[Column] = []
-        self._rows = self._nbytes = self._rows_after_sifting = self._bytes_after_sifting = 0
+        self._rows = self._nbytes = self._rows_after_pruning = self._bytes_after_pruning = 0
 
-    def sift(self, values: Column, groups: Groups) -> Rows:
+    def prune(self, values: Column, groups: Groups) -> Rows:
         """The rows to keep. The order in which they are given is kept within each group."""
         return np.arange(values.size)
 
@@ -47,17 +47,17 @@ class Keeping(Accumulator):
 
     def merge(self, state: Column, groups: Groups) -> None:
         self._keep(state, groups)
-        many_rows = self._rows > 2 * self._rows_after_sifting + _SLACK_ROWS
-        many_bytes = self._nbytes > 2 * self._bytes_after_sifting + 256 * _SLACK_ROWS
-        if self.sifts and (many_rows or many_bytes):
+        many_rows = self._rows > 2 * self._rows_after_pruning + _SLACK_ROWS
+        many_bytes = self._nbytes > 2 * self._bytes_after_pruning + 256 * _SLACK_ROWS
+        if self.prunes and (many_rows or many_bytes):
             self._consolidate(groups.count)
 
     def _keep(self, values: Column, groups: Groups) -> None:
         if not values.size:
             return
         ids = groups.ids
-        if self.sifts:
-            rows = self.sift(values, groups)
+        if self.prunes:
+            rows = self.prune(values, groups)
             values, ids = values.take(rows), ids[rows]
         values = values.compacted()
         self._ids.append(ids)
@@ -69,12 +69,12 @@ class Keeping(Accumulator):
         ids, values = np.concatenate(self._ids), concatenate(self._pieces)
         self._ids, self._pieces, self._rows, self._nbytes = [], [], 0, 0
         self._keep(values, Groups(ids, count))
-        self._rows_after_sifting, self._bytes_after_sifting = self._rows, self._nbytes
+        self._rows_after_pruning, self._bytes_after_pruning = self._rows, self._nbytes
 
     def state(self, count: int) -> tuple[Rows, Column]:
         if not self._pieces:
-            return np.zeros(0, np.intp), Objects([])
-        if self.sifts and len(self._pieces) > 1:
+            return np.zeros(0, np.intp), ObjectColumn([])
+        if self.prunes and len(self._pieces) > 1:
             self._consolidate(count)
         return np.concatenate(self._ids), concatenate(self._pieces)
 

@@ -9,12 +9,12 @@ from typing import Final, NamedTuple
 
 from aggpipe.errors import CONVERSION_FAILURE, AggregationError
 from aggpipe.values import dates
-from aggpipe.values.date_phrases import read_phrases
-from aggpipe.values.date_reading import MONTHS, Reading, Unreadable, zone_offset
 from aggpipe.values.dates import MINUTE
+from aggpipe.values.dates.phrases import read_phrases
+from aggpipe.values.dates.reading import MONTHS, Reading, Unreadable, zone_offset
+from aggpipe.values.dates.zones import UTC, Zone
+from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.types import brief
-from aggpipe.values.unfrozen import __dir__, datetime  # noqa: F401
-from aggpipe.values.zones import UTC, Zone
 
 # The forms that Python's own, much faster, parser reads as the server does.
 _COMMON_ISO: Final = re.compile(

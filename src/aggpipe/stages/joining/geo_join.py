@@ -9,21 +9,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from aggpipe.columns.base import Column, Objects, slices
+from aggpipe.columns.base import Column, ObjectColumn, slices
 from aggpipe.columns.combine import concatenate
 from aggpipe.expressions.env import NOW
 from aggpipe.expressions.nodes import Node
 from aggpipe.geometry.nearest import Hits
-from aggpipe.stages.base import Needs, Operator, Stage
-from aggpipe.stages.catalog import Source
-from aggpipe.stages.context import Batches, Context
+from aggpipe.runtime.context import Batches, Context
+from aggpipe.runtime.source import Source
+from aggpipe.runtime.stage import RequiredFields, Stage, StreamStage
 from aggpipe.stages.geo_near import GeoNear, Located, locate
 from aggpipe.values.types import Document
 
 
 @dataclass
-class _Surveyed:
-    """What a `Survey` leaves for the searches of one run."""
+class _Built:
+    """What a `GeoJoinBuild` leaves for the searches of one run."""
 
     stage: GeoNear  # over the foreign collection
     documents: Column
@@ -31,7 +31,7 @@ class _Surveyed:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Survey(Operator):
+class GeoJoinBuild(StreamStage):
     """The part that runs once.
 
     It keeps the foreign documents itself, and gives the join one empty one. So the join does not
@@ -56,7 +56,7 @@ class Survey(Operator):
         node.portable = False  # no stage of a server means this
         return node
 
-    def needs(self, later: Needs) -> Needs:
+    def needs(self, later: RequiredFields) -> RequiredFields:
         return later
 
     def over(self, source: Source) -> Stage:
@@ -71,15 +71,15 @@ class Survey(Operator):
             for part in ctx.compute(matching, batch) if self.filters else [batch]:
                 kept.append(part.compacted())
                 held.grow(kept[-1].nbytes())
-        ctx.run.resources[self.near] = _Surveyed(self.bound, concatenate(kept))
-        yield Objects([{}])
+        ctx.run.resources[self.near] = _Built(self.bound, concatenate(kept))
+        yield ObjectColumn([{}])
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Nearby(Operator):
+class GeoJoinProbe(StreamStage):
     """The part that runs for each local document."""
 
-    survey: Survey
+    survey: GeoJoinBuild
 
     def specs(self) -> list[Document]:
         return self.survey.near.specs()
@@ -87,11 +87,11 @@ class Nearby(Operator):
     def nodes(self) -> Sequence[Node]:
         return self.survey.near.nodes()
 
-    def needs(self, later: Needs) -> Needs:
+    def needs(self, later: RequiredFields) -> RequiredFields:
         return self.survey.near.needs(later)
 
     def run(self, batches: Batches, ctx: Context) -> Batches:
-        surveyed: _Surveyed = ctx.run.resources[self.survey.near]
+        surveyed: _Built = ctx.run.resources[self.survey.near]
         near = surveyed.stage
         request = near.request(ctx.env)
         if (located := surveyed.located.get(request.spherical)) is None:

@@ -8,9 +8,9 @@ from typing import Any, TypedDict
 from aggpipe.errors import import_extra
 from aggpipe.memory.budget import Budget, parse_limit
 from aggpipe.plan.parsed import scope_for
+from aggpipe.runtime.context import Run
 from aggpipe.sources.catalog import Collections
 from aggpipe.sources.iterables import nothing_in
-from aggpipe.stages.context import Run
 from aggpipe.values.canonical import canonical
 from aggpipe.values.types import Document, Value
 from aggpipe.views.backend import History
@@ -39,7 +39,7 @@ class ViewOptions(TypedDict, total=False):
     """As for `aggregate`."""
 
 
-class Recipe:
+class ViewConfig:
     """Refuses what cannot be maintained as soon as it is made."""
 
     def __init__(self, specs: Value, let: Value, into: str, options: ViewOptions) -> None:

@@ -9,8 +9,8 @@ from itertools import groupby
 
 from aggpipe.columns.base import Column
 from aggpipe.errors import AggregationError
-from aggpipe.stages.base import Operator, Stage, Transform
-from aggpipe.stages.context import Batches, Context, Run
+from aggpipe.runtime.context import Batches, Context, Run
+from aggpipe.runtime.stage import Stage, StreamStage, Transform
 
 
 def no_batches() -> Batches:
@@ -22,7 +22,7 @@ def execute(stages: Sequence[Stage], run: Run, batches: Batches | None = None) -
     batches = batches or no_batches()
     for _, neighbours in groupby(stages, lambda stage: isinstance(stage, Transform) or id(stage)):
         group = list(neighbours)
-        if isinstance(group[0], Operator):
+        if isinstance(group[0], StreamStage):
             batches = _operate(group[0], batches, run.context(group[0]))
         else:
             batches = _transform([s for s in group if isinstance(s, Transform)], batches, run)
@@ -52,7 +52,7 @@ def _counted(batches: Batches, ctx: Context) -> Batches:
             yield batch
 
 
-def _operate(stage: Operator, batches: Batches, ctx: Context) -> Batches:
+def _operate(stage: StreamStage, batches: Batches, ctx: Context) -> Batches:
     with closing(batches), closing(stage.run(_counted(batches, ctx), ctx)) as outputs:
         while (batch := _pull(outputs, stage, ctx)) is not None:
             yield batch

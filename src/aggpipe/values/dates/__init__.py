@@ -11,8 +11,8 @@ from typing import Any, Final, TypeAlias
 from bson import ObjectId, Timestamp
 from bson.datetime_ms import DatetimeMS
 
+from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.types import DATE_TYPES, Value, wrong_type
-from aggpipe.values.unfrozen import __dir__, datetime  # noqa: F401
 
 Whole: TypeAlias = Any  # an int, or an array of them
 

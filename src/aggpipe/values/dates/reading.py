@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Final
 
 from aggpipe.values import dates
-from aggpipe.values.date_format import MONTH_NAMES
 from aggpipe.values.dates import DAY, HOUR, MINUTE, SECOND
+from aggpipe.values.dates.formatting import MONTH_NAMES
+from aggpipe.values.dates.zones import UTC, Zone
 from aggpipe.values.types import brief
-from aggpipe.values.zones import UTC, Zone
 
 ROMAN_MONTHS: Final = ("I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX", "X", "XI", "XII")
 MONTHS: Final = {"sept": 9} | {

@@ -11,8 +11,8 @@ from typing import Final
 
 from aggpipe.errors import AggregationError, did_you_mean
 from aggpipe.values.dates import DAY, EPOCH, FIRST_MILLIS, HOUR, LAST_MILLIS, MINUTE, SECOND
+from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.types import brief
-from aggpipe.values.unfrozen import __dir__, datetime  # noqa: F401
 
 _OFFSET: Final = re.compile(r"([+-])([0-9]{2})(?::?([0-9]{2}))?")
 _ERA: Final = 146_097 * DAY  # the calendar repeats after 400 years

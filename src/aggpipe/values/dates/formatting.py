@@ -10,7 +10,7 @@ from typing import Final, NamedTuple
 from aggpipe.errors import AggregationError
 from aggpipe.values import dates
 from aggpipe.values.dates import DAY, HOUR, MINUTE, SECOND
-from aggpipe.values.zones import UTC, Zone
+from aggpipe.values.dates.zones import UTC, Zone
 
 ISO_LOCAL: Final = "%Y-%m-%dT%H:%M:%S.%L"
 ISO_UTC: Final = ISO_LOCAL + "Z"

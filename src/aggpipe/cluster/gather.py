@@ -10,25 +10,25 @@ from functools import partial
 from typing import cast
 
 from aggpipe.cluster import tasks
-from aggpipe.cluster.job import Job
+from aggpipe.cluster.job import WorkerPlan
 from aggpipe.cluster.settings import Shares
-from aggpipe.cluster.shipping import Sealed, opened
+from aggpipe.cluster.shipping import Pickled, opened
 from aggpipe.cluster.shuffle import Shuffle
 from aggpipe.cluster.splitting import Splitting
-from aggpipe.cluster.tasks import Outcome, finished_groups, group_inputs, read_split
+from aggpipe.cluster.tasks import TaskResult, finished_groups, group_inputs, read_split
 from aggpipe.cluster.workers import Window, Workers
 from aggpipe.columns.keys import KeyTable
-from aggpipe.stages.base import Pipeline
-from aggpipe.stages.catalog import Scan
-from aggpipe.stages.chain import execute
-from aggpipe.stages.context import Batches, Context, Run
+from aggpipe.runtime.context import Batches, Context, Run
+from aggpipe.runtime.execute import execute
+from aggpipe.runtime.source import Scan
+from aggpipe.runtime.stage import Pipeline
 from aggpipe.stages.group import Group
 from aggpipe.stages.grouping import GroupTable, Inputs, Partial, complete_tables
 from aggpipe.values.types import Document
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Spread(Scan):
+class Gather(Scan):
     """Gives the documents that the workers make of each split, in split order.
 
     The client itself does a split that a worker gives up on, since it can stream any amount.
@@ -37,8 +37,8 @@ class Spread(Scan):
     splitting: Splitting
     each: Pipeline
     shares: Shares
-    job: Job
-    sealed: Sealed[Job]
+    job: WorkerPlan
+    sealed: Pickled[WorkerPlan]
     remarks: list[str]
 
     def details(self, describe: Callable[[Document], str]) -> list[str]:
@@ -76,7 +76,7 @@ def may_fail_in_vain(group: Group) -> bool:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class SpreadGroup(Spread):
+class DistributedGroup(Gather):
     """Merges each split's groups here, until they prove many enough to be shuffled."""
 
     after: Pipeline  # what follows the group, wherever that is finished
@@ -98,7 +98,7 @@ class SpreadGroup(Spread):
 
     def _merged(self, workers: Workers, window: Window, run: Run) -> Batches:
         group, ctx = self._group, run.context(self._group)
-        note = partial(Outcome.credit, stages=self.each + self.after, run=run)
+        note = partial(TaskResult.credit, stages=self.each + self.after, run=run)
         shuffle, is_shuffled = Shuffle(workers, group, run.budget.allow_disk_use, note), False
 
         def gathered() -> Generator[Inputs | Partial, None, None]:

@@ -10,7 +10,7 @@ from typing import Final, Self
 
 import numpy as np
 
-from aggpipe.columns.base import Array, Column, Constant, Objects, Rows, V, View
+from aggpipe.columns.base import Array, Column, Constant, ObjectColumn, Rows, TypedColumn, V
 from aggpipe.columns.chained import Chained
 from aggpipe.columns.typed import int_array
 from aggpipe.values.size import POINTER
@@ -36,7 +36,7 @@ def distinct(codes: Array, bound: int) -> tuple[Rows, Rows]:
     return used, codes if len(used) == bound else (occurs.cumsum() - 1).take(codes)
 
 
-class Coded(View):
+class DictionaryColumn(TypedColumn):
     """Row `i` holds `dictionary[codes[i]]`. Entries need not be distinct, nor all in use."""
 
     holds = frozenset({str})
@@ -44,9 +44,9 @@ class Coded(View):
     def __init__(self, dictionary: Column, codes: Rows) -> None:
         super().__init__(len(codes))
         self.dictionary, self.codes = dictionary, codes
-        self.clean, self.borrowed, self.name = (
-            dictionary.clean,
-            dictionary.borrowed,
+        self.is_canonical, self.is_borrowed, self.name = (
+            dictionary.is_canonical,
+            dictionary.is_borrowed,
             dictionary.name,
         )
 
@@ -56,7 +56,9 @@ class Coded(View):
             return None
         table: dict[Hashable, int] = defaultdict(count().__next__)
         codes = look_up(table, column.raw())
-        return cls(Objects(list(table), borrowed=column.borrowed, name=column.name), codes)
+        return cls(
+            ObjectColumn(list(table), is_borrowed=column.is_borrowed, name=column.name), codes
+        )
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
@@ -80,14 +82,14 @@ class Coded(View):
         return self.dictionary.recognised().gather(self.codes).raw()
 
     def values(self) -> list[Value]:
-        return self.raw() if self.clean else self.dictionary.take(self.codes).values()
+        return self.raw() if self.is_canonical else self.dictionary.take(self.codes).values()
 
     def take(self, rows: Rows) -> Self:
         return type(self)(self.dictionary, self.codes.take(rows))
 
     def _extract(self, name: str) -> Column:
         coded = self.pruned() if Opaque in self.types else self
-        return Coded(coded.dictionary.field(name), coded.codes)
+        return DictionaryColumn(coded.dictionary.field(name), coded.codes)
 
     def _derive(self, kind: type[V]) -> V | None:
         entries = self.dictionary.view(kind)
@@ -95,17 +97,21 @@ class Coded(View):
 
     def compacted(self) -> Column:
         pruned = self.pruned()
-        return Coded(pruned.dictionary.compacted(), pruned.codes)
+        return DictionaryColumn(pruned.dictionary.compacted(), pruned.codes)
 
     def nbytes(self) -> int:
         return POINTER * self.size + self.dictionary.nbytes()
 
 
-def repetitive(column: Column) -> Coded | None:
+def dictionary_encoded(column: Column) -> DictionaryColumn | None:
     """The column as codes, if those are at hand or will be kept, and the values repeat enough."""
     if isinstance(column, Constant):
-        return Coded(column.single, np.zeros(column.size, np.intp))
-    if not (column.resident or isinstance(column, Coded) or column.has_cached(Coded)):
+        return DictionaryColumn(column.single, np.zeros(column.size, np.intp))
+    if not (
+        column.is_cached
+        or isinstance(column, DictionaryColumn)
+        or column.has_cached(DictionaryColumn)
+    ):
         return None
-    coded = column.view(Coded)
+    coded = column.view(DictionaryColumn)
     return coded if coded is not None and 2 * len(coded.dictionary) <= column.size else None

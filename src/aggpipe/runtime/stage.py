@@ -13,12 +13,12 @@ from aggpipe.values.paths import ALL_FIELDS, NO_FIELDS, Fields, Path
 from aggpipe.values.types import Document
 
 if TYPE_CHECKING:
-    from aggpipe.stages.catalog import Source
-    from aggpipe.stages.context import Batches, Context
+    from aggpipe.runtime.context import Batches, Context
+    from aggpipe.runtime.source import Source
 
 
 @dataclass(frozen=True)
-class Needs:
+class RequiredFields:
     """What later stages use of a document."""
 
     paths: Fields = NO_FIELDS
@@ -27,25 +27,25 @@ class Needs:
     def everything(self) -> bool:
         return () in self.paths
 
-    def plus(self, paths: Iterable[Path]) -> Needs:
-        return Needs(self.paths.union(paths))
+    def plus(self, paths: Iterable[Path]) -> RequiredFields:
+        return RequiredFields(self.paths.union(paths))
 
     def touches(self, name: str) -> bool:
         return any(path[:1] in ((), (name,)) for path in self.paths)
 
-    def before_setting(self, paths: Iterable[Path]) -> Needs:
+    def before_setting(self, paths: Iterable[Path]) -> RequiredFields:
         """What is needed ahead of a stage that sets these paths."""
         paths = list(paths)
         replaced = {path[0] for path in paths if len(path) == 1}
         kept = frozenset(path for path in self.paths if not path or path[0] not in replaced)
         # Setting a nested field depends on the arrays and documents around it.
         shapes = (path[:1] for path in paths if len(path) > 1 and self.touches(path[0]))
-        return Needs(kept.union(shapes))
+        return RequiredFields(kept.union(shapes))
 
 
-EVERYTHING = Needs(ALL_FIELDS)
+EVERYTHING = RequiredFields(ALL_FIELDS)
 Pipeline: TypeAlias = tuple["Stage", ...]
-Optimiser: TypeAlias = Callable[[Pipeline, Needs], Pipeline]
+Optimiser: TypeAlias = Callable[[Pipeline, RequiredFields], Pipeline]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -88,11 +88,11 @@ class Stage:
     def reads(self) -> Fields:
         return Node(*self.nodes()).reads
 
-    def needs(self, later: Needs) -> Needs:
+    def needs(self, later: RequiredFields) -> RequiredFields:
         """What it needs of its input, given what is needed of its output."""
         return EVERYTHING
 
-    def optimised(self, later: Needs, optimise: Optimiser) -> Stage:
+    def optimised(self, later: RequiredFields, optimise: Optimiser) -> Stage:
         """Without work that nothing later needs, and with inner pipelines optimised."""
         return self
 
@@ -132,7 +132,7 @@ class Transform(Stage, ABC):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Operator(Stage, ABC):
+class StreamStage(Stage, ABC):
     """A stage that sees the whole stream."""
 
     @abstractmethod
@@ -140,7 +140,9 @@ class Operator(Stage, ABC):
         """A generator of output batches. The run closes the input when this ends."""
 
 
-def needs_of(stages: Sequence[Stage], later: Needs = EVERYTHING) -> Needs:
+def required_fields_of(
+    stages: Sequence[Stage], later: RequiredFields = EVERYTHING
+) -> RequiredFields:
     for stage in reversed(stages):
         later = stage.needs(later)
     return later

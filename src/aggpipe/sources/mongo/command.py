@@ -16,10 +16,10 @@ from pymongo.collection import Collection
 from pymongo.database import Database
 from pymongo.errors import PyMongoError
 
-from aggpipe.columns.base import DOCUMENTS_ONLY, Objects
+from aggpipe.columns.base import DOCUMENTS_ONLY, ObjectColumn
+from aggpipe.runtime.context import Batches, Context
 from aggpipe.sources.mongo.codec import Codec
 from aggpipe.sources.mongo.remote import Remote
-from aggpipe.stages.context import Batches, Context
 from aggpipe.values.types import Document
 
 REFRESH_SECONDS = 20.0  # a session lasts 30 minutes by default, and one at the least
@@ -53,7 +53,7 @@ def _kept_alive(remote: Remote, session: ClientSession) -> Iterator[None]:
         finished.set()
 
 
-def _decoded(data: bytes, codec: CodecOptions[Any], ctx: Context) -> Iterator[Objects]:
+def _decoded(data: bytes, codec: CodecOptions[Any], ctx: Context) -> Iterator[ObjectColumn]:
     """A reply in parts, since it may be far larger than was asked for if documents grew."""
     max_rows, max_bytes = ctx.tuning.batch_rows, transfer_bytes(ctx) // _DECODED_GROWTH
     view, start, length_of = memoryview(data), 0, int.from_bytes
@@ -63,9 +63,9 @@ def _decoded(data: bytes, codec: CodecOptions[Any], ctx: Context) -> Iterator[Ob
             end += length_of(data[end : end + 4], "little")
             if end >= reach:
                 break
-        clean = data.find(_REFERENCE, start, end) < 0
+        is_canonical = data.find(_REFERENCE, start, end) < 0
         documents = bson.decode_all(view[start:end], codec)
-        yield Objects(documents, clean=clean, types=DOCUMENTS_ONLY)
+        yield ObjectColumn(documents, is_canonical=is_canonical, types=DOCUMENTS_ONLY)
         start = end
 
 
@@ -106,7 +106,7 @@ def fetch_found(remote: Remote, arguments: Document, codec: Codec, ctx: Context)
 
 
 @dataclass(frozen=True)
-class Request:
+class AggregateCommand:
     """An `aggregate` command, ready to be sent."""
 
     remote: Remote

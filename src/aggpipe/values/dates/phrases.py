@@ -11,7 +11,7 @@ from functools import cache
 from typing import Final
 
 from aggpipe.values import dates
-from aggpipe.values.date_reading import MONTHS, ROMAN_MONTHS, Reading, Unreadable, zone_offset
+from aggpipe.values.dates.reading import MONTHS, ROMAN_MONTHS, Reading, Unreadable, zone_offset
 
 _WEEKDAYS: Final = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _SHORT_WEEKDAYS: Final = tuple(name[:3] for name in _WEEKDAYS)

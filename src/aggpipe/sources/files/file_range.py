@@ -34,7 +34,7 @@ def unreadable(name: str, error: OSError) -> AggregationError:
 
 
 @dataclass(frozen=True)
-class Part:
+class FileRange:
     """A file, or a range of its bytes that holds whole documents."""
 
     name: str  # as the user wrote it
@@ -112,7 +112,7 @@ class Part:
                 while block := file.read(min(1 << 20, self.start - file.tell())):
                     yield block
 
-    def cut(self, targets: Sequence[int]) -> Iterator[Part]:
+    def cut(self, targets: Sequence[int]) -> Iterator[FileRange]:
         """The same documents in parts that start near these offsets, if the format allows that."""
         rest = self
         for stop in self._boundaries(targets):

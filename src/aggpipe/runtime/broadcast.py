@@ -11,7 +11,7 @@ from threading import Thread
 from typing import TypeAlias
 
 from aggpipe.columns.base import Column
-from aggpipe.stages.context import Batches, Run
+from aggpipe.runtime.context import Batches, Run
 
 Consumer: TypeAlias = Callable[[Batches], None]
 
@@ -65,7 +65,7 @@ class _Follower:
         self._thread.join()
 
 
-def feed_in_step(batches: Iterable[Column], consumers: Sequence[Consumer], run: Run) -> None:
+def broadcast(batches: Iterable[Column], consumers: Sequence[Consumer], run: Run) -> None:
     """Gives each batch to every consumer, and reads no further once all have had enough."""
     followers: list[_Follower] = []
     try:

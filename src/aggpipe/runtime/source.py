@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from aggpipe.expressions.scope import Scope
-from aggpipe.stages.base import Needs, Operator, Pipeline, needs_of
-from aggpipe.stages.context import Batches, Context, Run
+from aggpipe.runtime.context import Batches, Context, Run
+from aggpipe.runtime.stage import Pipeline, RequiredFields, StreamStage, required_fields_of
 from aggpipe.values.order import Order
 from aggpipe.values.paths import Path, dotted, follow
 from aggpipe.values.types import Document, Value, is_nullish, wrong_type
@@ -21,10 +21,10 @@ class Source(ABC):
     description: str  # for explain
     is_nothing = False  # it stands in for a source, so that a pipeline can make its own documents
     repeatable = True  # it can be read more than once
-    home: Home | None = None
+    home: Namespace | None = None
 
     @abstractmethod
-    def read(self, needs: Needs, ctx: Context) -> Batches:
+    def read(self, needs: RequiredFields, ctx: Context) -> Batches:
         """All its documents, with at least the fields that are needed."""
 
     def few(self, limit: int) -> list[Value] | None:
@@ -34,12 +34,12 @@ class Source(ABC):
     def attach(self, scope: Scope, run: Run) -> None:  # noqa: B027  (most sources need neither)
         """Tells it of the run that is about to plan with it."""
 
-    def plan(self, stages: Pipeline, later: Needs) -> Pipeline:
+    def plan(self, stages: Pipeline, later: RequiredFields) -> Pipeline:
         """A pipeline that starts by reading this source, which may take over some of the stages."""
         stages = (stages[0].over(self), *stages[1:]) if stages else ()
         if stages and stages[0].generates:
             return stages
-        return Scan(source=self, needed=needs_of(stages, later)), *stages
+        return Scan(source=self, needed=required_fields_of(stages, later)), *stages
 
     def indexes(self) -> Sequence[Document] | None:
         """Its indexes, as `listIndexes` describes them, or None if it cannot have any."""
@@ -71,11 +71,11 @@ class Source(ABC):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Scan(Operator):
+class Scan(StreamStage):
     """Reads a source."""
 
     source: Source
-    needed: Needs
+    needed: RequiredFields
     label: str = "the source"
     generates = True
 
@@ -119,7 +119,7 @@ class Target(Protocol):
         """Inserts or updates a document for each one given."""
 
 
-class Home(Protocol):
+class Namespace(Protocol):
     """The database that a source belongs to."""
 
     def names(self) -> Iterable[str]:

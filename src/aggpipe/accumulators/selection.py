@@ -10,14 +10,14 @@ from typing import Final
 import numpy as np
 
 from aggpipe.accumulators.base import Aggregate, Groups, Reduce, accumulator, grown
-from aggpipe.accumulators.keeping import Keeping
+from aggpipe.accumulators.buffered import Buffered
 from aggpipe.accumulators.over_arrays import declare_over_array
 from aggpipe.columns.arrays import Arrays
-from aggpipe.columns.base import Array, Column, Constant, Objects, Rows
+from aggpipe.columns.base import Array, Column, Constant, ObjectColumn, Rows
 from aggpipe.columns.combine import interleave, missing_as_null, nullish
 from aggpipe.columns.documents import Record
 from aggpipe.columns.keys import first_rows
-from aggpipe.columns.patched import patched
+from aggpipe.columns.mixed import mixed_numbers
 from aggpipe.columns.ranks import ranks, run_starts, sorted_rows
 from aggpipe.columns.sorting import SortKey, parse_sort
 from aggpipe.columns.typed import Numbers
@@ -42,7 +42,7 @@ from aggpipe.values.types import (
 
 
 @dataclass(frozen=True)
-class Preference:
+class Ranking:
     """Which rows to pick: those that sort first by `ranks` and then by position, or last."""
 
     ranks: Callable[[Column], list[Array]] = lambda _: []
@@ -52,7 +52,7 @@ class Preference:
     sign: int = 0  # 1 if the values themselves are ranked, smallest first; -1 for largest first
 
 
-FIRST = Preference()
+FIRST = Ranking()
 _FEW_ROWS: Final = 256
 
 
@@ -64,15 +64,15 @@ def check_n(value: Value) -> int:
     return n
 
 
-class PickOne(Keeping):
-    def __init__(self, preference: Preference) -> None:
-        super().__init__(nullish if preference.skips_null else None)
-        self._preference, self._known = preference, 0
+class PickOne(Buffered):
+    def __init__(self, ranking: Ranking) -> None:
+        super().__init__(nullish if ranking.skips_null else None)
+        self._ranking, self._known = ranking, 0
         self._best = np.zeros(0)  # each group's best number so far, as a double, times the sign
 
     def update(self, values: Column, groups: Groups) -> None:
-        if self._preference.sign and values.size > _FEW_ROWS + groups.count:
-            mostly = patched(values)
+        if self._ranking.sign and values.size > _FEW_ROWS + groups.count:
+            mostly = mixed_numbers(values)
             if numbers := mostly.numbers if mostly else values.view(Numbers):
                 rows = self._contenders(numbers, groups)
                 values, groups = (mostly or numbers).take(rows), groups.take(rows)
@@ -82,7 +82,7 @@ class PickOne(Keeping):
         """The rows that no earlier number of their group beats. Soon there are very few."""
         if (more := groups.count - len(self._best)) > 0:
             self._best = np.append(self._best, np.full(more, np.inf))
-        scores = numbers.data if self._preference.sign > 0 else -1.0 * numbers.data
+        scores = numbers.data if self._ranking.sign > 0 else -1.0 * numbers.data
         beaten = scores > self._best.take(groups.ids)
         rows = (~beaten if numbers.gaps is None else ~beaten | numbers.gaps).nonzero()[0]
         present = rows if numbers.gaps is None else rows[~numbers.gaps[rows]]
@@ -91,15 +91,15 @@ class PickOne(Keeping):
         return rows
 
     def merge(self, state: Column, groups: Groups) -> None:
-        if self._preference is FIRST:  # groups are numbered in order of appearance
+        if self._ranking is FIRST:  # groups are numbered in order of appearance
             rows, self._known = first_rows(groups.ids, self._known), groups.count
             state, groups = state.take(rows), groups.take(rows)
         super().merge(state, groups)
 
-    def sift(self, values: Column, groups: Groups) -> Rows:
+    def prune(self, values: Column, groups: Groups) -> Rows:
         _, places, length = groups.local
-        from_end, rows = self._preference.from_end, None
-        for key in self._preference.ranks(values):
+        from_end, rows = self._ranking.from_end, None
+        for key in self._ranking.ranks(values):
             key = key if rows is None else key[rows]
             best = np.full(length, ~LONG_MAX if from_end else LONG_MAX)
             (np.maximum if from_end else np.minimum).at(best, places, key)
@@ -112,7 +112,7 @@ class PickOne(Keeping):
 
     def results(self, kept: Arrays) -> Column:
         filled, empty = kept.lengths.nonzero()[0], (kept.lengths == 0).nonzero()[0]
-        picked = self._preference.output(kept.elements)
+        picked = self._ranking.output(kept.elements)
         return interleave([(filled, picked), (empty, Constant(None, len(empty)))], kept.size)
 
 
@@ -121,14 +121,14 @@ def _place_in_run(ids: Rows) -> Rows:
     return numbers - np.maximum.accumulate(numbers * run_starts([ids]))
 
 
-class PickSeveral(Keeping):
-    def __init__(self, preference: Preference) -> None:
-        super().__init__(nullish if preference.skips_null else None)
-        self._preference = preference
+class PickSeveral(Buffered):
+    def __init__(self, ranking: Ranking) -> None:
+        super().__init__(nullish if ranking.skips_null else None)
+        self._ranking = ranking
         self._limits, self._seen, self._count = np.zeros(0, np.int64), np.zeros(0, np.int64), 0
 
     def update(self, values: Column, groups: Groups) -> None:
-        if self._preference is FIRST:  # a group that is full needs no more values computed
+        if self._ranking is FIRST:  # a group that is full needs no more values computed
             self._seen = grown(self._seen, groups.count)
             rows = (
                 self._places(groups.ids) + self._seen[groups.ids] < self._limits[groups.ids]
@@ -150,21 +150,21 @@ class PickSeveral(Keeping):
         distinct = settings.single if isinstance(settings, Constant) else settings
         self._limits[first : self._count] = list(map(check_n, distinct.values()))
 
-    def sift(self, values: Column, groups: Groups) -> Rows:
-        rows = sorted_rows([groups.ids, *self._preference.ranks(values)])
-        step = -1 if self._preference.from_end else 1
+    def prune(self, values: Column, groups: Groups) -> Rows:
+        rows = sorted_rows([groups.ids, *self._ranking.ranks(values)])
+        step = -1 if self._ranking.from_end else 1
         ids = groups.ids[rows][::step]
         return rows[(_place_in_run(ids) < self._limits[ids])[::step]]
 
     def results(self, kept: Arrays) -> Column:
-        return Arrays.of(self._preference.output(kept.elements), kept.lengths)
+        return Arrays.of(self._ranking.output(kept.elements), kept.lengths)
 
 
-def _extreme(order: Order, largest: bool) -> Preference:
+def _extreme(order: Order, largest: bool) -> Ranking:
     def by_value(column: Column) -> list[Array]:
         return [~ranks(column, order) if largest else ranks(column, order)]
 
-    return Preference(by_value, skips_null=True, sign=-1 if largest else 1)
+    return Ranking(by_value, skips_null=True, sign=-1 if largest else 1)
 
 
 def _present(values: list[Value]) -> list[Value]:
@@ -190,20 +190,20 @@ declare_over_array(
 
 
 def _picking(
-    argument: Expression, preference: Preference, n: Expression | None, reduce: Reduce | None = None
+    argument: Expression, ranking: Ranking, n: Expression | None, reduce: Reduce | None = None
 ) -> Aggregate:
     if n is not None and n.is_constant:
         check_n(n.value({}, Env()))
     kind = PickOne if n is None else PickSeveral
-    aggregate = Aggregate(argument, lambda _: kind(preference), n, reduce, preference=preference)
-    aggregate.reads_first_only = preference is FIRST
+    aggregate = Aggregate(argument, lambda _: kind(ranking), n, reduce, ranking=ranking)
+    aggregate.reads_first_only = ranking is FIRST
     return aggregate
 
 
 def _declare(
     name: str,
     which: str,
-    preference: Callable[[Order], Preference],
+    ranking: Callable[[Order], Ranking],
     pick: Callable[[Order, list[Value], int], list[Value]],
     not_object: int,
 ) -> None:
@@ -215,12 +215,12 @@ def _declare(
 
     @accumulator(name, f"The {which} value.")
     def parse_one(spec: Value, scope: Scope) -> Aggregate:
-        return _picking(parse_expression(spec, scope), preference(scope.order), None, pick_one)
+        return _picking(parse_expression(spec, scope), ranking(scope.order), None, pick_one)
 
     @accumulator(f"{name}N", f"The `n` {which} values.")
     def parse_several(spec: Value, scope: Scope) -> Aggregate:
         n, argument = arguments.parse(arguments.options(f"{name}N", spec), scope)
-        return _picking(argument, preference(scope.order), n)
+        return _picking(argument, ranking(scope.order), n)
 
     @function(f"{name}N", arguments, summary=f"The `n` {which} elements.", collated=True)
     def over_array(order: Order, n: Value, values: Value) -> list[Value]:
@@ -233,9 +233,7 @@ def _sorted(order: Order, values: list[Value], n: int, reverse: bool = False) ->
 
 
 _declare("$first", "first", lambda _: FIRST, lambda _, items, n: items[:n], 5787801)
-_declare(
-    "$last", "last", lambda _: Preference(from_end=True), lambda _, items, n: items[-n:], 5787801
-)
+_declare("$last", "last", lambda _: Ranking(from_end=True), lambda _, items, n: items[-n:], 5787801)
 _declare("$min", "smallest", partial(_extreme, largest=False), _sorted, 5787900)
 _declare(
     "$max", "largest", partial(_extreme, largest=True), partial(_sorted, reverse=True), 5787900
@@ -252,7 +250,7 @@ class KeyedOutput(Expression):
         self.can_raise = True
 
     def value(self, document: Document, env: Env) -> Value:
-        return self.evaluate(Frame(Objects([document]), env)).values()[0]
+        return self.evaluate(Frame(ObjectColumn([document]), env)).values()[0]
 
     def evaluate(self, frame: Frame) -> Column:
         keys = {
@@ -276,12 +274,10 @@ def _declare_sorted(name: str, from_end: bool) -> None:
         if not key.fields:
             raise wrong_type(15976, "at least one sort key", {}, "'sortBy'")
         argument = KeyedOutput(parse_expression(options["output"], scope), key)
-        preference = Preference(
+        ranking = Ranking(
             argument.ranks, from_end, output=lambda rows: missing_as_null(rows.field("output"))
         )
-        return _picking(
-            argument, preference, parse_expression(spec["n"], scope) if several else None
-        )
+        return _picking(argument, ranking, parse_expression(spec["n"], scope) if several else None)
 
 
 for _name in "$top", "$topN", "$bottom", "$bottomN":

@@ -16,8 +16,8 @@ from aggpipe.values.dates import (
     days_in_month,
     iso_day_of_week,
 )
+from aggpipe.values.dates.zones import Zone
 from aggpipe.values.types import LONG_MAX, LONG_MIN, brief
-from aggpipe.values.zones import Zone
 
 CLOCK_UNITS: Final = {"millisecond": 1, "second": SECOND, "minute": MINUTE, "hour": HOUR}
 DAY_UNITS: Final = {"day": 1, "week": 7}

@@ -11,22 +11,22 @@ from typing import Final
 from aggpipe.cluster.connection import Connection
 from aggpipe.cluster.job import AsItIs, Reachable
 from aggpipe.cluster.settings import MAX_SPLIT_BYTES
-from aggpipe.cluster.shipping import Sealed, Sent, pieces
+from aggpipe.cluster.shipping import Pickled, Sent, pieces
 from aggpipe.cluster.splitting import MAX_SENT_BYTES
 from aggpipe.errors import AggregationError
+from aggpipe.runtime.context import Context, Run
+from aggpipe.runtime.source import Source
+from aggpipe.runtime.stage import EVERYTHING, Stage
 from aggpipe.sources.files.source import FileSource
 from aggpipe.sources.iterables import SequenceSource
 from aggpipe.sources.mongo.source import ServerSource
-from aggpipe.stages.base import EVERYTHING, Stage
-from aggpipe.stages.catalog import Source
-from aggpipe.stages.context import Context, Run
 from aggpipe.stages.lookup import Lookup
 from aggpipe.store.cached import Cached
 
 _MAX_SERVER_DOCUMENTS: Final = 100_000
 
 
-class Reach:
+class BroadcastSources:
     """Collects what the workers need for the stages that they are given."""
 
     def __init__(self, run: Run) -> None:
@@ -47,7 +47,7 @@ class Reach:
     def _reachable(self, name: str, stage: Stage) -> Reachable | None:
         match source := self._run.catalog.source(name):
             case FileSource(size=int(size)) if size <= MAX_SPLIT_BYTES:
-                return AsItIs(Sealed(source))
+                return AsItIs(Pickled(source))
             case ServerSource() if not source.codec.changes_values:
                 fields = isinstance(stage, Lookup) and stage.collection == name and stage.fields
                 is_indexed = fields and source.prefers_keys(fields[1])
@@ -62,11 +62,11 @@ class Reach:
         try:
             with closing(source.read(EVERYTHING, ctx)) as batches:
                 for batch in filter(len, batches):
-                    for block in map(Sealed, pieces(batch, EVERYTHING, ctx)):
+                    for block in map(Pickled, pieces(batch, EVERYTHING, ctx)):
                         if (room := room - len(block)) < 0:
                             return None
                         blocks.append(block)
         except AggregationError:
             return None  # the client will report it, if a document gets that far
         self._room = room
-        return AsItIs(Sealed(Sent(blocks, source.indexes())))
+        return AsItIs(Pickled(Sent(blocks, source.indexes())))

@@ -29,7 +29,7 @@ def _unpacked(text: str) -> int:
     return int(digits, 16) << int(zeros)
 
 
-class Tally(ABC):
+class Retractable(ABC):
     """One accumulator's state in one group, or a change to it."""
 
     @abstractmethod
@@ -51,7 +51,7 @@ class Tally(ABC):
         return self
 
 
-class Sum(Tally):
+class RetractableSum(Retractable):
     def __init__(self, finish: Callable[[Total], Value]) -> None:
         self._total, self._finish = Total(), finish
 
@@ -92,7 +92,7 @@ class Sum(Tally):
         return self._finish(self._total)
 
 
-class Deviation(Tally):
+class RetractableDeviation(Retractable):
     """The sums of the numbers and of their squares, as integers, so that nothing cancels."""
 
     def __init__(self, sample: bool) -> None:
@@ -130,10 +130,10 @@ class Deviation(Tally):
             return math.inf
 
 
-TALLIES: Final[dict[str, Callable[[], Tally]]] = {
-    "$sum": partial(Sum, Total.sum),
-    "$count": partial(Sum, Total.sum),
-    "$avg": partial(Sum, Total.mean),
-    "$stdDevPop": partial(Deviation, sample=False),
-    "$stdDevSamp": partial(Deviation, sample=True),
+TALLIES: Final[dict[str, Callable[[], Retractable]]] = {
+    "$sum": partial(RetractableSum, Total.sum),
+    "$count": partial(RetractableSum, Total.sum),
+    "$avg": partial(RetractableSum, Total.mean),
+    "$stdDevPop": partial(RetractableDeviation, sample=False),
+    "$stdDevSamp": partial(RetractableDeviation, sample=True),
 }

@@ -16,7 +16,7 @@ from aggpipe.memory.budget import Budget, Reservation
 from aggpipe.values.types import MISSING, Value, brief
 
 if TYPE_CHECKING:
-    from aggpipe.stages.catalog import Catalog
+    from aggpipe.runtime.source import Catalog
 
 Batches: TypeAlias = Generator[Column, None, None]
 T = TypeVar("T")

@@ -7,10 +7,10 @@ from typing import Final
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.env import METADATA
 from aggpipe.expressions.scope import Scope
+from aggpipe.runtime.stage import Stage
 from aggpipe.sources.mongo.remote import Remote
 from aggpipe.sources.mongo.specs import let_for, parts
 from aggpipe.sources.mongo.versions import LET, OLDEST, newest_feature, version_text
-from aggpipe.stages.base import Stage
 from aggpipe.stages.group import Group
 from aggpipe.stages.match import Match
 from aggpipe.values.encoding import MAX_DOCUMENT_BYTES, to_bson

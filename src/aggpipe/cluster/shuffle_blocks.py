@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from distributed import get_worker
 
-from aggpipe.cluster.shipping import Sealed
+from aggpipe.cluster.shipping import Pickled
 from aggpipe.memory.spill import out_of_disk
 
 T = TypeVar("T")
@@ -23,7 +23,7 @@ def _remove(path: str) -> None:
         os.remove(path)
 
 
-class Parcel(Generic[T]):
+class ShuffleBlocks(Generic[T]):
     """Blocks in a worker's memory or, if the run may use disk, in a file for as long as this lives.
 
     The file has a name, since a worker may hold more parcels than it may keep files open. It is in
@@ -33,15 +33,15 @@ class Parcel(Generic[T]):
 
     _folder: ClassVar[str] = ""
 
-    def __init__(self, on_disk: bool, blocks: Iterable[Sealed[T]] = ()) -> None:
+    def __init__(self, on_disk: bool, blocks: Iterable[Pickled[T]] = ()) -> None:
         self._on_disk, self._path = on_disk, ""
-        self._held: list[Sealed[T]] = []
+        self._held: list[Pickled[T]] = []
         self._offsets: list[int] = []
         self.nbytes = 0
         for block in blocks:
             self.add(block)
 
-    def add(self, block: Sealed[T]) -> None:
+    def add(self, block: Pickled[T]) -> None:
         """Puts a block after the others."""
         self.nbytes += len(block)
         if not self._on_disk:
@@ -57,8 +57,8 @@ class Parcel(Generic[T]):
     def _new_file(self) -> int:
         # `get_worker` answers only in a task, and a parcel that arrives is unpickled outside one.
         with suppress(ValueError):
-            Parcel._folder = get_worker().local_directory
-        folder = Parcel._folder if os.path.isdir(Parcel._folder) else None
+            ShuffleBlocks._folder = get_worker().local_directory
+        folder = ShuffleBlocks._folder if os.path.isdir(ShuffleBlocks._folder) else None
         descriptor, self._path = tempfile.mkstemp(prefix="aggpipe-", dir=folder)
         weakref.finalize(self, _remove, self._path)
         return descriptor
@@ -66,7 +66,7 @@ class Parcel(Generic[T]):
     def __len__(self) -> int:
         return len(self._held) + len(self._offsets)
 
-    def blocks(self, start: int = 0) -> Iterator[Sealed[T]]:
+    def blocks(self, start: int = 0) -> Iterator[Pickled[T]]:
         """Its blocks from that one on."""
         yield from self._held[start:]
         if offsets := self._offsets[start:]:
@@ -75,7 +75,7 @@ class Parcel(Generic[T]):
                 yield from (pickle.load(file) for _ in offsets)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Parcel, (self._on_disk, list(self.blocks()))
+        return ShuffleBlocks, (self._on_disk, list(self.blocks()))
 
     def __sizeof__(self) -> int:
         """Dask goes by this when it places tasks and watches a worker's memory."""

@@ -7,7 +7,7 @@ from typing import Final, Self
 
 import numpy as np
 
-from aggpipe.columns.base import Column, Mask, Objects, Rows, V, View
+from aggpipe.columns.base import Column, Mask, ObjectColumn, Rows, TypedColumn, V
 from aggpipe.columns.chained import Chained
 from aggpipe.columns.typed import ABSENT, NULL, READABLE_NUMBERS, Numbers, mask_of
 from aggpipe.lazy import lazy
@@ -16,7 +16,7 @@ from aggpipe.values.types import MISSING, Value, is_nullish
 _FEW_IN: Final = 4  # up to one row in so many may be odd
 
 
-class Patched(View):
+class MixedNumbers(TypedColumn):
     """`others` holds the values of the `odd` rows, in order. In `numbers` those rows are null.
 
     No odd row is itself null or missing.
@@ -27,7 +27,7 @@ class Patched(View):
     def __init__(self, numbers: Numbers, odd: Mask, others: Column) -> None:
         super().__init__(numbers.size)
         self.numbers, self.odd, self.others = numbers, odd, others
-        self.clean = others.clean
+        self.is_canonical = others.is_canonical
 
     @classmethod
     def over(cls, numbers: Numbers, rows: Rows, values: list[Value]) -> Self:
@@ -39,12 +39,12 @@ class Patched(View):
         )
         data[rows], tags[rows] = 0, [ABSENT if value is MISSING else NULL for value in values]
         odd[rows] = [not is_nullish(value) for value in values]
-        return cls(Numbers(data, tags), odd, Objects([v for v in values if not is_nullish(v)]))
+        return cls(Numbers(data, tags), odd, ObjectColumn([v for v in values if not is_nullish(v)]))
 
     @classmethod
     def read(cls, column: Column) -> Self | None:
         if (numbers := column.view(Numbers)) is not None:
-            return cls(numbers, np.zeros(column.size, np.bool_), Objects([]))
+            return cls(numbers, np.zeros(column.size, np.bool_), ObjectColumn([]))
         if not column.types & cls.holds:
             return None
         odd = ~mask_of(map(READABLE_NUMBERS.__contains__, map(type, items := column.raw())))
@@ -53,7 +53,7 @@ class Patched(View):
         items = items.copy()
         for row in rows.tolist():
             items[row] = None
-        numbers = Numbers.read(Objects(items))
+        numbers = Numbers.read(ObjectColumn(items))
         return None if numbers is None else cls(numbers, odd, column.gather(rows))
 
     @classmethod
@@ -90,23 +90,25 @@ class Patched(View):
         return kind.read(self) if self.others.size else self.numbers.view(kind)
 
     def compacted(self) -> Column:
-        return Patched(self.numbers.take(np.arange(self.size)), self.odd, self.others.compacted())
+        return MixedNumbers(
+            self.numbers.take(np.arange(self.size)), self.odd, self.others.compacted()
+        )
 
     def nbytes(self) -> int:
         return self.numbers.nbytes() + self.size + self.others.nbytes()
 
 
-def patched(column: Column) -> Patched | None:
+def mixed_numbers(column: Column) -> MixedNumbers | None:
     """The column as numbers and a few other values, if it is not all numbers."""
     mixed = column.types & Numbers.holds and not column.types <= READABLE_NUMBERS
-    return column.view(Patched) if mixed else None
+    return column.view(MixedNumbers) if mixed else None
 
 
-def patched_mask(
+def mixed_mask(
     column: Column, kernel: Callable[[Column], Mask | None], test: Callable[[Value], bool]
 ) -> Mask | None:
     """A kernel's answer, with a test of single values for any that stand in its way."""
-    if (mostly := patched(column)) is None or (found := kernel(mostly.numbers)) is None:
+    if (mostly := mixed_numbers(column)) is None or (found := kernel(mostly.numbers)) is None:
         return kernel(column)
     found = found.copy()
     found[mostly.rows] = list(map(test, mostly.others.values()))

@@ -1,0 +1,1 @@
+"""What stages and sources are, and how a run connects and executes them."""
