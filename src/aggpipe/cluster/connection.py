@@ -9,6 +9,7 @@ from typing import Any
 from pymongo import MongoClient
 from pymongo.collection import Collection
 
+from aggpipe._compat import client_arguments
 from aggpipe.cluster.shipping import Pickled, UnshippableError
 from aggpipe.sources.mongo.options import ServerOptions
 from aggpipe.sources.mongo.remote import Remote
@@ -31,8 +32,8 @@ class Connection:
         """None if what it depends on cannot leave this process, as a session cannot."""
         if remote.session or not isinstance(remote.handle, Collection):
             return None
-        # pymongo has no public way to copy a client. Listeners are for this process's commands.
-        given = remote.client._init_kwargs.items()
+        # Listeners are for this process's commands.
+        given = client_arguments(remote.client).items()
         connection = cls(
             {name: value for name, value in given if name.lower() != "event_listeners"},
             remote.database.name,

@@ -10,6 +10,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any, Self
 
+from aggpipe._compat import before_executors_exit
 from aggpipe.api import aggregate
 from aggpipe.cluster import local_cluster
 from aggpipe.disco.config import Config
@@ -64,9 +65,7 @@ def _run(map: Function, reduce: Function | None, config: Config) -> list[Pair]:
 def _in_background(run: Callable[[], None]) -> None:
     """The program will not end before it has."""
     (thread := threading.Thread(target=run, name="aggpipe-disco")).start()
-    # Python shuts down all executors, Dask's too, before it joins threads or runs `atexit`.
-    # No public hook comes earlier.
-    threading._register_atexit(thread.join)  # type: ignore[attr-defined]
+    before_executors_exit(thread.join)  # Dask needs its executors until then
 
 
 class MongoJob:

@@ -15,6 +15,7 @@ from pymongo.results import (
     UpdateResult,
 )
 
+from aggpipe._compat import add_to_bulk
 from aggpipe.errors import NOT_SUPPORTED, TYPE_MISMATCH, AggregationError
 from aggpipe.memory.budget import Budget, parse_limit
 from aggpipe.plan.cursor import Cursor
@@ -271,9 +272,8 @@ class Collection:
         """Does pymongo's `InsertOne`, `UpdateMany` and other requests, in the order given."""
         statements = Statements(self.source, let)
         for request in requests:
-            if not hasattr(request, "_add_to_bulk"):
+            if not add_to_bulk(request, statements):
                 raise AggregationError(TYPE_MISMATCH, f"{brief(request)} is not a write request")
-            request._add_to_bulk(statements)
         return BulkWriteResult(
             bulk_result(statements, list(perform_all(statements, ordered))), True
         )

@@ -9,11 +9,11 @@ from typing import Any, Final
 
 from bson import Regex
 
+from aggpipe._compat import compile_pcre2
 from aggpipe.errors import AggregationError
 from aggpipe.values.types import brief
 
 _FLAGS: Final = {"i": re.I, "l": re.L, "m": re.M, "s": re.S, "u": re.U, "x": re.X}
-_ALTERNATIVE_ESCAPES: Final = 2  # PCRE2_ALT_BSUX, which the binding sets and the server does not
 
 # Unlike newer PCRE2, the server's keeps \p{Lu} and its like strict when case is ignored. The other
 # alternatives step over quoted text, escapes and character classes.
@@ -43,14 +43,10 @@ class Pattern:
             flags |= 0 if letter == "u" else getattr(pcre2, letter.upper())
         source = _CASED.sub(lambda found: f"(?-i:{found[1]})" if found[1] else found[0], source)
         try:
-            # The public compile() cannot turn these off. No JIT: its stack is too small.
-            code = pcre2._cy.compile(
-                source, flags, pcre2._cy.CompileOption.UCP | _ALTERNATIVE_ESCAPES
-            )
+            self._compiled = compile_pcre2(source, flags)  # no JIT: its stack is too small
         except (pcre2.LibraryError, UnicodeError) as error:
             reason = f"invalid regular expression {brief(source)}: {error}"
             raise AggregationError(invalid, reason) from None
-        self._compiled = pcre2.Pattern(code, source, flags, False, None)
         self.groups: int = self._compiled.groups
         self._failures = (pcre2.LibraryError, UnicodeError)
 
