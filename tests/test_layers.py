@@ -33,3 +33,50 @@ def test_a_package_imports_only_from_layers_below_it():
             if top == "aggpipe" and other != package and level.get(other, 99) >= level[package]:
                 wrong.add(f"{path.relative_to(SOURCE)} imports {other or top}")
     assert sorted(wrong) == []
+
+
+# Each must go from this list when it goes from the source.
+KNOWN_CIRCLES = [
+    "javascript.engine javascript.sandbox javascript.script",
+    "runtime.context runtime.source runtime.stage",
+    "sources.files.columnar sources.files.source",
+]
+
+
+def import_graph():
+    """The modules that each module imports: in functions and for type checkers too."""
+    paths = {
+        ".".join(path.relative_to(SOURCE.parent).with_suffix("").parts).removesuffix(
+            ".__init__"
+        ): path
+        for path in SOURCE.parent.rglob("*.py")
+    }
+
+    def module_of(name):
+        return name if name in paths or not name else module_of(name.rpartition(".")[0])
+
+    return {name: {*map(module_of, imported(path))} - {"", name} for name, path in paths.items()}
+
+
+def circles(graph):
+    """Each largest set of modules that all lead to one another."""
+
+    def reached(start):
+        found, pending = set(), [start]
+        while pending:
+            pending += (fresh := graph[pending.pop()] - found)
+            found |= fresh
+        return found
+
+    reach = {name: reached(name) for name in graph}
+    return {frozenset(m for m in reach[name] if name in reach[m]) for name in graph} - {frozenset()}
+
+
+def test_circles_of_any_length_are_found():
+    graph = {"a": {"b"}, "b": {"c", "d"}, "c": {"a"}, "d": {"e"}, "e": {"d"}, "f": {"a"}}
+    assert circles(graph) == {frozenset("abc"), frozenset("de")}
+
+
+def test_no_modules_import_each_other():
+    found = [" ".join(sorted(circle)).replace("aggpipe.", "") for circle in circles(import_graph())]
+    assert sorted(found) == KNOWN_CIRCLES

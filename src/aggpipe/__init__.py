@@ -8,8 +8,7 @@ _HOMES = {
     **dict.fromkeys(["aggregate", "compile", "explain", "Plan", "RunOptions"], "api"),
     **dict.fromkeys(["AggregationError", "MemoryLimitError"], "errors"),
     "Cursor": "plan.cursor",
-    "Collection": "store.collection",
-    "Database": "store.database",
+    **dict.fromkeys(["Collection", "Database"], "store.database"),
     "map_reduce": "mapreduce",
     "View": "views",
 }
@@ -21,8 +20,7 @@ if TYPE_CHECKING:
     from aggpipe.errors import AggregationError, MemoryLimitError
     from aggpipe.mapreduce import map_reduce
     from aggpipe.plan.cursor import Cursor
-    from aggpipe.store.collection import Collection
-    from aggpipe.store.database import Database
+    from aggpipe.store.database import Collection, Database
     from aggpipe.views import View
 else:
 

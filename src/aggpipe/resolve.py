@@ -15,8 +15,8 @@ from aggpipe.sources.catalog import Collections
 from aggpipe.sources.files import Folder, is_open_file, open_file_source, path_source
 from aggpipe.sources.iterables import SequenceSource, StreamSource, nothing_in
 from aggpipe.sources.mongo.options import ServerOptions
-from aggpipe.store.collection import Collection
-from aggpipe.store.database import Database
+from aggpipe.store.database import Collection, Database
+from aggpipe.store.source import StoredNamespace
 from aggpipe.values.types import brief
 
 _ON_A_SERVER: Final = (collection.Collection, database.Database)
@@ -29,7 +29,7 @@ def source_for(given: object, server: ServerOptions = _DEFAULTS) -> Source:
     if isinstance(given, Collection):
         return given.source
     if isinstance(given, Database):
-        return nothing_in(given.storage)
+        return nothing_in(StoredNamespace(given.storage))
     if isinstance(given, _ON_A_SERVER):
         from aggpipe.sources.mongo.source import ServerSource
 
@@ -63,7 +63,7 @@ def catalog_for(
     if collections is None:
         return Collections(primary)
     if isinstance(collections, Database):
-        return Collections(primary, home=collections.storage)
+        return Collections(primary, home=StoredNamespace(collections.storage))
     if isinstance(collections, database.Database):
         return Collections(primary, home=source_for(collections, server).home)
     if isinstance(collections, str | PathLike):

@@ -21,9 +21,9 @@ from pymongo.collation import Collation
 
 import aggpipe
 from aggpipe.query.predicates import FieldTest
-from aggpipe.store.cached import CHUNK_ROWS
-from aggpipe.store.changes import DocumentChange
+from aggpipe.store.chunks import CHUNK_ROWS
 from aggpipe.store.searching import Search
+from aggpipe.store.table import DocumentChange
 
 NO_CASE = Collation("en", strength=2)
 NO_CHANGE = {"$unset": {"absent": ""}}

@@ -21,7 +21,7 @@ from aggpipe.sources.files.source import FileSource
 from aggpipe.sources.iterables import SequenceSource
 from aggpipe.sources.mongo.source import ServerSource
 from aggpipe.stages.lookup import Lookup
-from aggpipe.store.cached import Cached
+from aggpipe.store.source import Stored
 
 _MAX_SERVER_DOCUMENTS: Final = 100_000
 
@@ -53,7 +53,7 @@ class BroadcastSources:
                 is_indexed = fields and source.prefers_keys(fields[1])
                 if is_indexed or source.remote.size <= _MAX_SERVER_DOCUMENTS:
                     return Connection.of(source.remote)
-            case SequenceSource() | Cached():
+            case SequenceSource() | Stored():
                 return self._copy(source)
         return None
 

@@ -19,7 +19,7 @@ from aggpipe.runtime.source import Scan
 from aggpipe.runtime.stage import RequiredFields
 from aggpipe.sources.files.source import FileSource
 from aggpipe.sources.iterables import SequenceSource
-from aggpipe.store.cached import Snapshot
+from aggpipe.store.source import Snapshot
 from aggpipe.values.types import Document
 
 MAX_SENT_BYTES: Final = 4 << 20  # in one argument of a task, which passes through the scheduler

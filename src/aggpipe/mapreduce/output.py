@@ -11,7 +11,7 @@ from pymongo import collection
 from aggpipe.errors import BAD_VALUE, INVALID_NAMESPACE, INVALID_OPTIONS, AggregationError
 from aggpipe.expressions.user_functions import UserFunction
 from aggpipe.mapreduce.functions import Functions
-from aggpipe.store.collection import Collection
+from aggpipe.store.database import Collection
 from aggpipe.values.canonical import canonical
 from aggpipe.values.specs import Options
 from aggpipe.values.types import Document, Value, brief, is_number, wrong_type

@@ -10,7 +10,8 @@ from aggpipe.store.capped import CappedTable
 from aggpipe.store.errors import NAMESPACE_EXISTS
 from aggpipe.store.indexes import INDEX_NOT_FOUND, Index
 from aggpipe.store.settings import Settings
-from aggpipe.store.storage import Stored, check_new_name
+from aggpipe.store.source import Stored
+from aggpipe.store.storage import check_new_name
 from aggpipe.store.table import Table
 from aggpipe.values.types import Document, Value, brief
 
@@ -29,7 +30,7 @@ def _refuse_cycle(collection: Stored, settings: Settings) -> None:
         names.update(n for view in level for s in view.view_stages() for n in s.collections())
         if collection.name in names:
             raise AggregationError(5, f"the view {collection.name!r} would depend on itself")
-        level = [view for name in names if (view := collection.storage.source(name).view())]
+        level = [view for name in names if (view := Stored(collection.storage, name).view())]
     if level:
         raise AggregationError(165, f"views may be nested at most {MAX_NESTED_PIPELINES} deep")
 

@@ -9,7 +9,7 @@ from pymongo.errors import BulkWriteError
 
 from aggpipe.errors import BAD_VALUE, TYPE_MISMATCH, AggregationError
 from aggpipe.store.finding import key_document
-from aggpipe.store.storage import Stored
+from aggpipe.store.source import Stored
 from aggpipe.store.writing import Delete, Insert, Modify, Outcome, Statement
 from aggpipe.updates.forms import is_replacement
 from aggpipe.values.canonical import canonical, exported

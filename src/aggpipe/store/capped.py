@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from aggpipe.errors import AggregationError
-from aggpipe.store.cached import CHUNK_ROWS
+from aggpipe.store.chunks import CHUNK_ROWS
 from aggpipe.store.table import Table
 from aggpipe.values.encoding import to_bson
 from aggpipe.values.types import Document

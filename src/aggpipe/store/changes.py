@@ -3,22 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
-from aggpipe.values.types import Document
-
-if TYPE_CHECKING:
-    from aggpipe.store.table import Table
-
-
-class DocumentChange(NamedTuple):
-    """A committed insert (no `old`), update or delete (no `new`). Neither may be modified."""
-
-    database: str
-    collection: str
-    row: int
-    old: Document | None
-    new: Document | None
+from aggpipe.store.table import DocumentChange, Table
 
 
 class CollectionChange(NamedTuple):

@@ -1,18 +1,319 @@
-"""The in-memory database."""
+"""`Database` and `Collection`, with pymongo's spelling. Each gives the other."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
 
-from pymongo.errors import CollectionInvalid
+from pymongo import IndexModel
+from pymongo.errors import BulkWriteError, CollectionInvalid
+from pymongo.results import (
+    BulkWriteResult,
+    DeleteResult,
+    InsertManyResult,
+    InsertOneResult,
+    UpdateResult,
+)
 
+from aggpipe._compat import add_to_bulk
+from aggpipe.errors import NOT_SUPPORTED, TYPE_MISMATCH, AggregationError
+from aggpipe.memory.budget import Budget, parse_limit
 from aggpipe.plan.cursor import Cursor
+from aggpipe.plan.execution import Execution
+from aggpipe.plan.parsed import ParsedPipeline, current_time, scope_for
+from aggpipe.plan.text import read_pipeline
+from aggpipe.runtime.source import Source
+from aggpipe.sources.catalog import Collections
 from aggpipe.sources.iterables import nothing_in
 from aggpipe.store import admin
-from aggpipe.store.collection import Collection, run_pipeline
-from aggpipe.store.storage import Storage
-from aggpipe.values.canonical import canonical
+from aggpipe.store.bulk import Statements, bulk_result, document_of, search_options, write_error
+from aggpipe.store.finding import FindCursor, Keys, Projection, key_document, projection_document
+from aggpipe.store.searching import Search
+from aggpipe.store.source import Stored, StoredNamespace
+from aggpipe.store.storage import Storage, check_collection_name
+from aggpipe.store.writing import (
+    Modify,
+    Outcome,
+    Statement,
+    find_and_modify,
+    insert_all,
+    perform,
+    perform_all,
+)
+from aggpipe.values.canonical import canonical, exported
+from aggpipe.values.types import Document, Value, brief
+
+Filter: TypeAlias = Mapping[str, Any]
+Changes: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any]]
+
+
+def run_pipeline(source: Source, pipeline: object, **options: Any) -> Cursor:
+    """Keywords win over the options in a pipeline's text."""
+    text = read_pipeline(pipeline)
+    return _run(source, text.specs, **{**text.options, **options})
+
+
+def _run(
+    source: Source,
+    specs: Value,
+    *,
+    let: Mapping[str, Any] | None = None,
+    collation: object = None,
+    memory_limit: int | str | None = None,
+    allow_disk_use: bool = False,
+    js_time_limit: float | None = None,
+    js_memory_limit: int | str | None = None,
+    allowDiskUse: bool = False,
+    batchSize: int | None = None,
+    maxTimeMS: int | None = None,
+    comment: object = None,
+) -> Cursor:
+    """The last four are pymongo's keywords; the last three matter only to a server."""
+    now = current_time()
+    scope = scope_for(let, collation or source.default_collation(), now)
+    parsed = ParsedPipeline.of(specs, scope)
+    spills = allow_disk_use or allowDiskUse
+    budget = Budget(parse_limit(memory_limit), spills, js_time_limit, js_memory_limit)
+    return Execution(parsed, Collections(source), budget, now=now).cursor()
+
+
+def _done(statement: Statement) -> Outcome:
+    outcome = perform(statement)
+    if outcome.error:
+        raise outcome.error
+    return outcome
+
+
+def _new_id(outcome: Outcome) -> Value:
+    assert outcome.new is not None
+    return exported([outcome.new["_id"]], depth=2)[0]
+
+
+def _updated(statement: Modify) -> UpdateResult:
+    outcome = _done(statement)
+    reply = {"n": outcome.matched + outcome.upserted, "nModified": outcome.modified}
+    reply |= {"upserted": _new_id(outcome)} if outcome.upserted else {}
+    return UpdateResult(reply | {"ok": 1.0, "updatedExisting": bool(outcome.matched)}, True)
+
+
+class Collection:
+    """Documents in memory. It copies what goes in and what comes out, and is safe across threads.
+
+    Methods that take a filter also take the keywords `collation`, `hint` and `let`.
+    """
+
+    def __init__(self, database: Database, storage: Storage, name: str) -> None:
+        self.database, self.name, self._storage = database, check_collection_name(name), storage
+        self.source = Stored(storage, name)
+
+    def __repr__(self) -> str:
+        return f"<aggpipe.Collection {self.name!r}>"
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Collection):
+            return NotImplemented
+        return (self._storage, self.name) == (other._storage, other.name)
+
+    def __hash__(self) -> int:
+        return hash((self._storage, self.name))
+
+    @property
+    def full_name(self) -> str:
+        """Its database's name and its own."""
+        return f"{self.database.name}.{self.name}"
+
+    def aggregate(self, pipeline: Sequence[Mapping[str, Any]] | str, **options: Any) -> Cursor:
+        """Runs a pipeline over the documents as they are now.
+
+        Takes `let`, `collation`, `memory_limit` and `allow_disk_use`, as `aggpipe.aggregate` does.
+        """
+        return run_pipeline(self.source, pipeline, **options)
+
+    def _search(self, query: Filter | None, **options: Any) -> Search:
+        query = {} if query is None else document_of(query, "a filter")
+        return Search(self.source, query, **search_options(**options))
+
+    def find(
+        self,
+        filter: Filter | None = None,
+        projection: Projection | None = None,
+        skip: int = 0,
+        limit: int = 0,
+        *,
+        sort: Keys | None = None,
+        batch_size: int = 0,
+        **options: Any,
+    ) -> FindCursor:
+        """The documents that match a query. `batch_size` changes nothing."""
+        query = None if filter is None else document_of(filter, "a filter")
+        fields = projection_document(projection)
+
+        def run(skip: int, limit: int, **chained: Any) -> Cursor:
+            return self._search(query, **(options | chained)).find(fields, skip, limit)
+
+        return FindCursor(run).sort(sort or {}).skip(skip).limit(limit)
+
+    def find_one(self, filter: Any = None, *arguments: Any, **options: Any) -> Document | None:
+        """The first document that `find` would give. A filter that is not a mapping is an `_id`."""
+        query = filter if filter is None or isinstance(filter, Mapping) else {"_id": filter}
+        with self.find(query, *arguments, **options).limit(1) as cursor:
+            return next(cursor, None)
+
+    def count_documents(
+        self, filter: Filter, *, skip: int = 0, limit: int = 0, **options: Any
+    ) -> int:
+        """How many documents match a query."""
+        return self._search(filter, **options).count(skip, limit)
+
+    def estimated_document_count(self) -> int:
+        """How many documents there are."""
+        return self.count_documents({})
+
+    def distinct(self, key: str, filter: Filter | None = None, **options: Any) -> list[Value]:
+        """The distinct values of a field, in BSON's order. An array counts as its elements."""
+        return self._search(filter, **options).distinct(key)
+
+    def insert_one(self, document: Mapping[str, Any]) -> InsertOneResult:
+        """Stores a copy. A new `_id` goes to the copy and the result, not to the argument."""
+        return InsertOneResult(_new_id(_done(Statements(self.source).add_insert(document))), True)
+
+    def insert_many(
+        self, documents: Iterable[Mapping[str, Any]], ordered: bool = True
+    ) -> InsertManyResult:
+        """Stores copies. Unless `ordered` is false, it stops at the first that is refused."""
+        if isinstance(documents, Mapping | str):
+            raise AggregationError(TYPE_MISMATCH, "insert_many takes an iterable of documents")
+        copies = [document_of(document, "each document") for document in documents]
+        ids, failures = insert_all(self.source, copies, ordered)
+        if failures:
+            entries = [write_error(n, error) | {"op": copies[n]} for n, error in failures.items()]
+            raise BulkWriteError(
+                bulk_result([], []) | {"writeErrors": entries, "nInserted": len(ids)}
+            )
+        return InsertManyResult(exported(ids, depth=2), acknowledged=True)
+
+    def update_one(
+        self, filter: Filter, update: Changes, upsert: bool = False, **options: Any
+    ) -> UpdateResult:
+        """Applies operators or a pipeline to the first match. Takes `array_filters` and `sort`."""
+        return _updated(
+            Statements(self.source).add_update(filter, update, False, upsert, **options)
+        )
+
+    def update_many(
+        self, filter: Filter, update: Changes, upsert: bool = False, **options: Any
+    ) -> UpdateResult:
+        """Applies operators or a pipeline to every match. Also takes `array_filters`."""
+        return _updated(Statements(self.source).add_update(filter, update, True, upsert, **options))
+
+    def replace_one(
+        self, filter: Filter, replacement: Mapping[str, Any], upsert: bool = False, **options: Any
+    ) -> UpdateResult:
+        """Replaces the first document that matches, or with `upsert` inserts if none does."""
+        return _updated(Statements(self.source).add_replace(filter, replacement, upsert, **options))
+
+    def delete_one(self, filter: Filter, **options: Any) -> DeleteResult:
+        """Deletes the first document that matches."""
+        statement = Statements(self.source).add_delete(filter, 1, **options)
+        return DeleteResult({"n": _done(statement).deleted}, acknowledged=True)
+
+    def delete_many(self, filter: Filter, **options: Any) -> DeleteResult:
+        """Deletes every document that matches."""
+        statement = Statements(self.source).add_delete(filter, 0, **options)
+        return DeleteResult({"n": _done(statement).deleted}, acknowledged=True)
+
+    def find_one_and_update(
+        self,
+        filter: Filter,
+        update: Changes,
+        projection: Projection | None = None,
+        sort: Keys | None = None,
+        upsert: bool = False,
+        return_document: bool = False,
+        **options: Any,
+    ) -> Document | None:
+        """Like `update_one`, but gives the document: the old one, unless `ReturnDocument.AFTER`."""
+        statement = Statements(self.source).add_update(
+            filter, update, False, upsert, sort=sort, **options
+        )
+        return find_and_modify(statement, projection_document(projection), return_document)[1]
+
+    def find_one_and_replace(
+        self,
+        filter: Filter,
+        replacement: Mapping[str, Any],
+        projection: Projection | None = None,
+        sort: Keys | None = None,
+        upsert: bool = False,
+        return_document: bool = False,
+        **options: Any,
+    ) -> Document | None:
+        """Like `replace_one`, but gives the document: the old, unless `ReturnDocument.AFTER`."""
+        statement = Statements(self.source).add_replace(
+            filter, replacement, upsert, sort=sort, **options
+        )
+        return find_and_modify(statement, projection_document(projection), return_document)[1]
+
+    def find_one_and_delete(
+        self,
+        filter: Filter,
+        projection: Projection | None = None,
+        sort: Keys | None = None,
+        **options: Any,
+    ) -> Document | None:
+        """Like `delete_one`, but gives the document."""
+        statement = Statements(self.source).add_delete(filter, 1, sort=sort, **options)
+        return find_and_modify(statement, projection_document(projection), after=False)[1]
+
+    def bulk_write(
+        self, requests: Iterable[Any], ordered: bool = True, *, let: Mapping[str, Any] | None = None
+    ) -> BulkWriteResult:
+        """Does pymongo's `InsertOne`, `UpdateMany` and other requests, in the order given."""
+        statements = Statements(self.source, let)
+        for request in requests:
+            if not add_to_bulk(request, statements):
+                raise AggregationError(TYPE_MISMATCH, f"{brief(request)} is not a write request")
+        return BulkWriteResult(
+            bulk_result(statements, list(perform_all(statements, ordered))), True
+        )
+
+    def create_index(self, keys: Keys, **options: Any) -> str:
+        """Makes an index and returns its name. A unique one is enforced, and speeds up look-ups."""
+        return self.create_indexes([IndexModel(key_document(keys), **options)])[0]
+
+    def create_indexes(self, indexes: Iterable[IndexModel]) -> list[str]:
+        """Makes all the indexes or none, and returns their names."""
+        specs = [canonical(index.document) for index in indexes]
+        if any("expireAfterSeconds" in spec for spec in specs):
+            reason = "documents never expire here; aggpipe.testing.Server has TTL indexes"
+            raise AggregationError(NOT_SUPPORTED, reason)
+        return admin.create_indexes(self.source, specs)
+
+    def list_indexes(self) -> Iterator[Document]:
+        """The description of each index."""
+        return iter(exported(list(self.source.indexes())) if self.source.exists() else [])
+
+    def index_information(self) -> dict[str, Document]:
+        """The options of each index by its name, with "key" as a list of pairs."""
+        specs = self.list_indexes()
+        return {spec.pop("name"): spec | {"key": list(spec["key"].items())} for spec in specs}
+
+    def drop_index(self, index_or_name: Keys) -> None:
+        """Deletes an index, given its name or its keys, or all but the one on `_id` for "*"."""
+        if self.source.exists():
+            admin.drop_indexes(self.source, search_options(hint=index_or_name)["hint"])
+
+    def drop_indexes(self) -> None:
+        """Deletes all indexes but the one on `_id`."""
+        self.drop_index("*")
+
+    def rename(self, new_name: str, *, dropTarget: bool = False) -> None:
+        """Moves the documents and indexes to another name. This object keeps the old name."""
+        admin.rename(self.source, Stored(self._storage, new_name), dropTarget)
+
+    def drop(self) -> None:
+        """Deletes the collection and its indexes."""
+        admin.drop(self.source)
 
 
 class Database:
@@ -54,4 +355,4 @@ class Database:
 
     def aggregate(self, pipeline: Sequence[Mapping[str, Any]] | str, **options: Any) -> Cursor:
         """Runs a pipeline that makes its own documents, with `$documents`."""
-        return run_pipeline(nothing_in(self.storage), pipeline, **options)
+        return run_pipeline(nothing_in(StoredNamespace(self.storage)), pipeline, **options)

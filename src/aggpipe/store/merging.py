@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from bson import ObjectId
 
@@ -10,13 +10,11 @@ from aggpipe.errors import AggregationError
 from aggpipe.runtime.context import Context
 from aggpipe.runtime.source import MergeRule
 from aggpipe.store.indexes import ID_INDEX, Index
+from aggpipe.store.storage import Storage
 from aggpipe.store.table import Table
 from aggpipe.updates.forms import in_place_of, parse_update
 from aggpipe.values.paths import dotted, follow
 from aggpipe.values.types import Document, brief
-
-if TYPE_CHECKING:
-    from aggpipe.store.storage import Stored
 
 _OPERATORS: Final = {"merge": "$set", "keepExisting": "$setOnInsert"}
 
@@ -44,15 +42,18 @@ def _matching_row(table: Table, index: Index, new: Document) -> int | None:
 
 
 class Merger:
-    def __init__(self, target: Stored, rule: MergeRule, ctx: Context) -> None:
-        self._target, self._rule, self._ctx = target, rule, ctx
-        with target.storage.lock:
-            _index_for(target.storage.for_reading(target.name).not_a_view(), rule)
+    def __init__(
+        self, storage: Storage, name: str, validate: bool, rule: MergeRule, ctx: Context
+    ) -> None:
+        self._storage, self._name, self._validate = storage, name, validate
+        self._rule, self._ctx = rule, ctx
+        with storage.lock:
+            _index_for(storage.for_reading(name).not_a_view(), rule)
 
     def merge(self, new: Document) -> None:
         """Writes one result. The lock must be held."""
-        target, rule, ctx = self._target, self._rule, self._ctx
-        table = target.storage.for_reading(target.name)
+        storage, rule, ctx = self._storage, self._rule, self._ctx
+        table = storage.for_reading(self._name)
         index = _index_for(table, rule)
         if "_id" not in new and ("_id",) in index.paths:
             new = {"_id": ObjectId(), **new}
@@ -67,9 +68,9 @@ class Merger:
                 new = update.apply(old, ctx).document
             else:
                 new = in_place_of(old, rule.combine(old, new, ctx))
-            table.replace(row, new, target.validate)
+            table.replace(row, new, self._validate)
         elif rule.when_not_matched == "insert":
             new = update.upserted(ctx) if update else new
-            target.storage.for_writing(target.name).insert(new, target.validate)
+            storage.for_writing(self._name).insert(new, self._validate)
         elif rule.when_not_matched == "fail":
             raise AggregationError(13113, f"the target has no document that matches {brief(key)}")

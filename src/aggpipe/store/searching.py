@@ -26,13 +26,12 @@ from aggpipe.sources.catalog import Collections
 from aggpipe.stages.match import Match
 from aggpipe.stages.parser import expand
 from aggpipe.stages.union import UnionWith
-from aggpipe.store.cached import Snapshot
 from aggpipe.store.errors import NOT_IN_TRANSACTION, OPTION_NOT_ON_VIEW
 from aggpipe.store.find_only import nearest_first, split_near, without_where
 from aggpipe.store.indexes import Index
 from aggpipe.store.projecting import parse_projection
 from aggpipe.store.settings import same_collation
-from aggpipe.store.storage import Stored
+from aggpipe.store.source import Snapshot, Stored
 from aggpipe.values.canonical import exported
 from aggpipe.values.numbers import as_long
 from aggpipe.values.order import BINARY

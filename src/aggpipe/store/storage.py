@@ -1,24 +1,15 @@
-"""Databases of tables, and their use as the sources and targets of pipelines."""
+"""Databases of tables, and the lock that guards them."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Callable
 from typing import Final, Literal
 
 from aggpipe.errors import INVALID_NAMESPACE, NAMESPACE_NOT_FOUND, AggregationError
-from aggpipe.plan.optimiser import optimise
-from aggpipe.runtime.context import Batches, Context
-from aggpipe.runtime.execute import execute
-from aggpipe.runtime.source import MergeRule, Target
-from aggpipe.runtime.stage import Pipeline, RequiredFields
-from aggpipe.store.cached import Cached
 from aggpipe.store.changes import Change, CollectionChange, Listener
-from aggpipe.store.merging import Merger
-from aggpipe.store.settings import Settings
-from aggpipe.store.table import Table, retry_when_unblocked
-from aggpipe.values.types import Document, Value, brief
+from aggpipe.store.table import Table
+from aggpipe.values.types import Value, brief
 
 MAX_NAMESPACE_BYTES: Final = 255
 
@@ -135,9 +126,6 @@ class Storage:
         with self.lock:
             return list(self.tables)
 
-    def source(self, name: str, validate: bool = True) -> Stored:
-        return Stored(self, check_collection_name(name), validate)
-
     def sibling(self, database: str | None) -> Storage:
         """Another database, or this one."""
         if database is None or database == self.name:
@@ -146,68 +134,3 @@ class Storage:
             reason = f"cannot write to the database {brief(database)} from {brief(self.name)}"
             raise AggregationError(NAMESPACE_NOT_FOUND, reason)
         return self._instance.database(database)
-
-    def target(self, name: str, database: str | None) -> Target:
-        return self.sibling(database).source(name)
-
-
-class Unvalidated:
-    """A database as the home of a pipeline whose writes bypass validators."""
-
-    def __init__(self, storage: Storage) -> None:
-        self._storage, self.names, self.source = storage, storage.names, storage.source
-
-    def target(self, name: str, database: str | None) -> Target:
-        return self._storage.sibling(database).source(name, validate=False)
-
-
-class Stored(Cached):
-    """A collection by name that pipelines can also write to."""
-
-    def __init__(self, storage: Storage, name: str, validate: bool = True) -> None:
-        super().__init__(storage, name)
-        self.validate = validate  # whether what is written to it must satisfy its validator
-        self.home = storage if validate else Unvalidated(storage)
-
-    def exists(self) -> bool:
-        with self.storage.lock:
-            return self.storage.get(self.name) is not None
-
-    def view(self) -> Settings | None:
-        """Its definition, if it is a view."""
-        with self.storage.lock:
-            table = self.storage.get(self.name)
-        return table.settings if table is not None and table.settings.view_on else None
-
-    def read(self, needs: RequiredFields, ctx: Context) -> Batches:
-        return execute(self.plan((), needs), ctx.run) if self.view() else super().read(needs, ctx)
-
-    def plan(self, stages: Pipeline, later: RequiredFields) -> Pipeline:
-        if (view := self.view()) is None:
-            return super().plan(stages, later)
-        own = view.view_stages()
-        if own and stages and (stages[0].leads or stages[0].generates):
-            reason = "must come first, but the view's own stages come before it"
-            raise AggregationError(40602, reason).locate(stage=stages[0].label)
-        return self.storage.source(view.view_on or "").plan(optimise(own + stages, later), later)
-
-    def as_target(self) -> Target:
-        return self
-
-    def replace_all(self, pages: Iterable[list[Document]], ctx: Context) -> None:
-        with self.storage.lock:
-            table = self.storage.for_reading(self.name).not_a_view().emptied()
-        for page in pages:
-            for document in page:
-                table.insert(document, self.validate)
-        with self.storage.lock:
-            if (old := self.storage.exclusively(self.name)) is not None:
-                table.add_indexes(old.emptied().indexes.values())  # some may be new meanwhile
-            self.storage.put(self.name, table, "replace")
-
-    def merge(self, pages: Iterable[list[Document]], rule: MergeRule, ctx: Context) -> None:
-        merger = Merger(self, rule, ctx)
-        for page in pages:
-            with self.storage.lock:
-                for document in page:
-                    retry_when_unblocked(partial(merger.merge, document))

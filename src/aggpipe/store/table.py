@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, count
-from typing import TYPE_CHECKING, Final, Self, TypeAlias, TypeVar
+from typing import Final, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 from uuid import UUID, uuid4
 
 from bson import ObjectId, Regex, Timestamp
@@ -13,8 +13,7 @@ from aggpipe.errors import OVERFLOW, AggregationError
 from aggpipe.expressions.env import Env, Frame
 from aggpipe.lazy import lazy
 from aggpipe.query.predicates import Predicate, all_of
-from aggpipe.store.cached import CHUNK_ROWS, Chunk, Rows, stored_batch
-from aggpipe.store.changes import DocumentChange, Listener
+from aggpipe.store.chunks import CHUNK_ROWS, Chunk, Rows, stored_batch
 from aggpipe.store.errors import TOO_LARGE, InvalidDocumentError, WriteError
 from aggpipe.store.indexes import CANNOT_CREATE_INDEX, ID_INDEX, Index, equalities
 from aggpipe.store.settings import DEFAULTS, Settings
@@ -22,9 +21,6 @@ from aggpipe.updates.operators import next_timestamp
 from aggpipe.values.encoding import MAX_DOCUMENT_BYTES, to_bson
 from aggpipe.values.order import BINARY, Order
 from aggpipe.values.types import Document, Value, brief, describe
-
-if TYPE_CHECKING:
-    from aggpipe.store.transactions import Transaction
 
 MAX_INDEXES: Final = 64
 MAX_STORED_DEPTH: Final = 180
@@ -37,10 +33,28 @@ T = TypeVar("T")
 Move: TypeAlias = tuple[Index, Mapping[Hashable, object], Mapping[Hashable, Sequence[Value]]]
 
 
+class DocumentChange(NamedTuple):
+    """A committed insert (no `old`), update or delete (no `new`). Neither may be modified."""
+
+    database: str
+    collection: str
+    row: int
+    old: Document | None
+    new: Document | None
+
+
+class Holder(Protocol):
+    """A transaction, as the tables that it uses know it."""
+
+    def is_open(self) -> bool: ...
+
+    def wait_until_ended(self) -> None: ...
+
+
 class Blocked(Exception):
     """A write must wait for a transaction to end, and then start again."""
 
-    def __init__(self, holder: Transaction) -> None:
+    def __init__(self, holder: Holder) -> None:
         self.holder = holder
 
 
@@ -122,9 +136,10 @@ class Table:
         self.database, self.name, self.settings = database, name, settings
         self.chunks: dict[int, Chunk] = {}
         self.row_numbers = count()
-        self.listeners: Sequence[Listener] = ()  # none until it is part of a database
-        self.users: set[Transaction] = set()  # the open transactions that have read or written it
-        self.claims: dict[Hashable, Transaction] = {}  # the rows and unique keys they have written
+        # None until the table is part of a database.
+        self.listeners: Sequence[Callable[[DocumentChange], None]] = ()
+        self.users: set[Holder] = set()  # the open transactions that have read or written it
+        self.claims: dict[Hashable, Holder] = {}  # the rows and unique keys they have written
         self.set_indexes([Index({"key": {"_id": 1}, "name": ID_INDEX}, settings.order)])
 
     @lazy

@@ -17,9 +17,8 @@ from contextvars import ContextVar
 from typing import Any, Final, Literal
 
 from aggpipe.errors import AggregationError
-from aggpipe.runtime.source import Target
-from aggpipe.store.cached import CHUNK_ROWS, Chunk, Rows, stored_batch
-from aggpipe.store.changes import Change, DocumentChange
+from aggpipe.store.changes import Change
+from aggpipe.store.chunks import CHUNK_ROWS, Chunk, Rows, stored_batch
 from aggpipe.store.errors import (
     NO_SUCH_TRANSACTION,
     NOT_IN_TRANSACTION,
@@ -28,7 +27,7 @@ from aggpipe.store.errors import (
     WriteError,
 )
 from aggpipe.store.storage import Instance, Storage, check_new_name
-from aggpipe.store.table import Table, keys_of
+from aggpipe.store.table import DocumentChange, Table, keys_of
 from aggpipe.values.types import Document
 
 LIFETIME_SECONDS = 60.0
@@ -75,7 +74,7 @@ class Draft(Table):
         self._overtaken: set[Hashable] = set()  # the rows and keys that others have written
         self._claimed: set[Hashable] = set()
         self._log: list[DocumentChange] = []
-        self.listeners = [self._log.append]  # type: ignore[list-item]
+        self.listeners = [self._log.append]
 
     def __len__(self) -> int:
         return sum(len(rows) for rows, _ in self._everything())
@@ -240,6 +239,3 @@ class _Isolated(Storage):
     def put(self, name: str, table: Table | None, kind: str) -> None:
         assert table is not None
         self._transaction.create(self._shared, name, table)
-
-    def target(self, name: str, database: str | None) -> Target:
-        raise AggregationError(NOT_IN_TRANSACTION, "cannot write from a pipeline in a transaction")

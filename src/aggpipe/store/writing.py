@@ -18,7 +18,7 @@ from aggpipe.store.errors import (
     as_write_error,
 )
 from aggpipe.store.searching import Search
-from aggpipe.store.storage import Stored
+from aggpipe.store.source import Stored
 from aggpipe.store.table import Blocked, prepared, retry_when_unblocked, stamped
 from aggpipe.updates.forms import is_replacement, parse_update
 from aggpipe.updates.operators import FEATURE_NOT_ALLOWED, clause_names

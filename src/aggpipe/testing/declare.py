@@ -8,7 +8,8 @@ from typing import Final, TypeAlias
 
 from aggpipe.errors import INVALID_NAMESPACE, AggregationError
 from aggpipe.store.options import count_in, switch
-from aggpipe.store.storage import Storage, Stored
+from aggpipe.store.source import Stored
+from aggpipe.store.storage import Storage
 from aggpipe.store.transactions import Transaction
 from aggpipe.testing.cursors import FIRST_BATCH
 from aggpipe.testing.state import State
@@ -39,11 +40,11 @@ class Request:
         """The collection "database.name"; by default the command's subject."""
         validate = not switch(self.options, "bypassDocumentValidation")
         if namespace is None:
-            return self.database().source(self.subject, validate)
+            return Stored(self.database(), self.subject, validate)
         if type(namespace) is not str:
             raise AggregationError(INVALID_NAMESPACE, f"{brief(namespace)} is no namespace")
         database, _, name = namespace.partition(".")
-        return self.database(database).source(name, validate)
+        return Stored(self.database(database), name, validate)
 
     def cursor(self, documents: Iterable[Document], name: str) -> Document:
         """The reply of a command that has the option `cursor`."""

@@ -11,8 +11,7 @@ from weakref import WeakKeyDictionary
 from pymongo.errors import OperationFailure
 
 from aggpipe.api import PipelineLike, Plan
-from aggpipe.store.collection import Collection
-from aggpipe.store.database import Database
+from aggpipe.store.database import Collection, Database
 from aggpipe.values.canonical import exported
 from aggpipe.values.types import Document
 from aggpipe.views.config import ViewOptions

@@ -18,9 +18,9 @@ from aggpipe.errors import AggregationError
 from aggpipe.runtime.source import Source
 from aggpipe.runtime.stage import RequiredFields
 from aggpipe.store import changes
-from aggpipe.store.collection import Collection
+from aggpipe.store.database import Collection
 from aggpipe.store.storage import Storage
-from aggpipe.store.table import Table
+from aggpipe.store.table import DocumentChange, Table
 from aggpipe.values.canonical import canonical
 from aggpipe.values.types import MISSING, Document, Value
 from aggpipe.views.backend import Backend, Change, CollectionIds, History, Step
@@ -64,7 +64,7 @@ class Log:
     def _notice(self, change: changes.Change) -> None:
         if change.collection != self.source:
             return
-        if isinstance(change, changes.DocumentChange):
+        if isinstance(change, DocumentChange):
             _net(self.later, Change(change.row, change.old, change.new))
         elif change.old is not change.new:
             self.restart()

@@ -21,7 +21,7 @@ from aggpipe.mapreduce import Functions, MapReduce
 from aggpipe.mapreduce.job import Function
 from aggpipe.plan.text import read_pipeline
 from aggpipe.resolve import source_for
-from aggpipe.store.collection import Collection
+from aggpipe.store.database import Collection
 from aggpipe.store.storage import check_collection_name
 from aggpipe.values.canonical import canonical
 from aggpipe.values.paths import parse_path

@@ -15,6 +15,7 @@ from aggpipe.store import admin
 from aggpipe.store.indexes import ID_INDEX
 from aggpipe.store.options import switch
 from aggpipe.store.settings import OPTIONS, VALIDATION_OPTIONS
+from aggpipe.store.source import Stored
 from aggpipe.store.table import Table
 from aggpipe.testing.declare import Request, command
 from aggpipe.values.encoding import to_bson
@@ -89,7 +90,7 @@ def drop_database(request: Request) -> Document:
     database = request.database()
     with database.lock:
         for name in database.names():
-            admin.drop(database.source(name))
+            admin.drop(Stored(database, name))
     return {}
 
 

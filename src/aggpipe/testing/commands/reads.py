@@ -15,11 +15,11 @@ from aggpipe.errors import (
 )
 from aggpipe.sources.iterables import nothing_in
 from aggpipe.stages.parser import STAGES, stage_name
-from aggpipe.store.collection import run_pipeline
+from aggpipe.store.database import run_pipeline
 from aggpipe.store.errors import TOO_LARGE
 from aggpipe.store.options import count_in, switch
 from aggpipe.store.searching import Search
-from aggpipe.store.storage import Unvalidated
+from aggpipe.store.source import StoredNamespace
 from aggpipe.testing.cursors import FIRST_BATCH
 from aggpipe.testing.declare import Request, command
 from aggpipe.values.encoding import MAX_DOCUMENT_BYTES, to_bson
@@ -86,9 +86,8 @@ def aggregate(request: Request) -> Document:
     if first is None or (first.local and first.name != "$documents"):
         reason = "a pipeline on a database must start with $documents"
         raise AggregationError(INVALID_NAMESPACE, reason)
-    database = request.database()
-    bypasses = switch(options, "bypassDocumentValidation")
-    source = nothing_in(Unvalidated(database) if bypasses else database)
+    validate = not switch(options, "bypassDocumentValidation")
+    source = nothing_in(StoredNamespace(request.database(), validate))
     let, collation = options.document("let"), options.document("collation")
     results = run_pipeline(source, pipeline, let=let, collation=collation)
     return request.cursor(results, "$cmd.aggregate")

@@ -7,7 +7,7 @@ from typing import Final
 from aggpipe.errors import BAD_VALUE, FAILED_TO_PARSE, TYPE_MISMATCH, AggregationError
 from aggpipe.store.bulk import upserts, write_error
 from aggpipe.store.options import count_in, switch
-from aggpipe.store.storage import Stored
+from aggpipe.store.source import Stored
 from aggpipe.store.writing import (
     Delete,
     Insert,

@@ -1,0 +1,145 @@
+"""Stored collections as the sources and targets of pipelines."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Final
+
+from aggpipe.columns.base import Column, slices
+from aggpipe.errors import AggregationError
+from aggpipe.plan.optimiser import optimise
+from aggpipe.runtime.context import Batches, Context
+from aggpipe.runtime.execute import execute
+from aggpipe.runtime.source import MergeRule, Source, Target
+from aggpipe.runtime.stage import Pipeline, RequiredFields
+from aggpipe.sources.iterables import rows_per_batch
+from aggpipe.stages.match import Match
+from aggpipe.store.chunks import stored_batch
+from aggpipe.store.errors import NOT_IN_TRANSACTION
+from aggpipe.store.merging import Merger
+from aggpipe.store.settings import Settings
+from aggpipe.store.storage import Storage, check_collection_name
+from aggpipe.store.table import retry_when_unblocked
+from aggpipe.values.types import Document
+
+_KEPT_SHARE: Final = 8
+
+
+class Snapshot(Source):
+    """A collection as it was at one moment."""
+
+    def __init__(
+        self, batches: Sequence[Column], description: str, indexes: Sequence[Document]
+    ) -> None:
+        self._batches, self.description, self._indexes = batches, description, indexes
+
+    def read(self, needs: RequiredFields, ctx: Context) -> Batches:
+        for batch in self._batches:
+            documents = batch.raw()
+            size = rows_per_batch(documents, 0, needs, ctx) if documents else 1
+            if size * _KEPT_SHARE >= batch.size:
+                yield from slices(batch, size)
+            else:  # their columns would take too much memory to keep
+                yield from (
+                    stored_batch(documents[n : n + size]) for n in range(0, len(batch), size)
+                )
+
+    def few(self, limit: int) -> list[Document] | None:
+        if sum(batch.size for batch in self._batches) > limit:
+            return None
+        return [document for batch in self._batches for document in batch.raw()]
+
+    def indexes(self) -> Sequence[Document]:
+        return self._indexes
+
+
+@dataclass(frozen=True)
+class StoredNamespace:
+    """A database as the home of a pipeline, whose writes may bypass validators."""
+
+    storage: Storage
+    validate: bool = True
+
+    def names(self) -> list[str]:
+        return self.storage.names()
+
+    def source(self, name: str) -> Stored:
+        return Stored(self.storage, name)
+
+    def target(self, name: str, database: str | None) -> Target:
+        if self.storage.in_transaction:
+            reason = "cannot write from a pipeline in a transaction"
+            raise AggregationError(NOT_IN_TRANSACTION, reason)
+        return Stored(self.storage.sibling(database), name, self.validate)
+
+
+class Stored(Source):
+    """A collection by name, which need not exist yet. Pipelines can read and write it."""
+
+    def __init__(self, storage: Storage, name: str, validate: bool = True) -> None:
+        self.storage, self.name = storage, check_collection_name(name)
+        self.validate = validate  # whether what is written to it must satisfy its validator
+        self.home = StoredNamespace(storage, validate)
+        self.description = f"the collection {name!r}"
+
+    def exists(self) -> bool:
+        with self.storage.lock:
+            return self.storage.get(self.name) is not None
+
+    def view(self) -> Settings | None:
+        """Its definition, if it is a view."""
+        with self.storage.lock:
+            table = self.storage.get(self.name)
+        return table.settings if table is not None and table.settings.view_on else None
+
+    def _snapshot(self, first: object = None) -> Snapshot:
+        filtered = (first.clauses, first.scope.order) if isinstance(first, Match) else ()
+        with self.storage.lock:
+            found = self.storage.for_reading(self.name).snapshot(*filtered)
+            return Snapshot([batch for _, batch in found], self.description, self.indexes())
+
+    def read(self, needs: RequiredFields, ctx: Context) -> Batches:
+        if self.view():
+            return execute(self.plan((), needs), ctx.run)
+        return self._snapshot().read(needs, ctx)
+
+    def plan(self, stages: Pipeline, later: RequiredFields) -> Pipeline:
+        if (view := self.view()) is None:
+            return self._snapshot(*stages[:1]).plan(stages, later)
+        own = view.view_stages()
+        if own and stages and (stages[0].leads or stages[0].generates):
+            reason = "must come first, but the view's own stages come before it"
+            raise AggregationError(40602, reason).locate(stage=stages[0].label)
+        return Stored(self.storage, view.view_on or "").plan(optimise(own + stages, later), later)
+
+    def indexes(self) -> Sequence[Document]:
+        with self.storage.lock:
+            return [index.spec for index in self.storage.for_reading(self.name).indexes.values()]
+
+    def default_collation(self) -> Document | None:
+        with self.storage.lock:
+            table = self.storage.get(self.name)
+            return None if table is None else table.settings.order.spec
+
+    def as_target(self) -> Target:
+        return self
+
+    def replace_all(self, pages: Iterable[list[Document]], ctx: Context) -> None:
+        with self.storage.lock:
+            table = self.storage.for_reading(self.name).not_a_view().emptied()
+        for page in pages:
+            for document in page:
+                table.insert(document, self.validate)
+        with self.storage.lock:
+            if (old := self.storage.exclusively(self.name)) is not None:
+                table.add_indexes(old.emptied().indexes.values())  # some may be new meanwhile
+            self.storage.put(self.name, table, "replace")
+
+    def merge(self, pages: Iterable[list[Document]], rule: MergeRule, ctx: Context) -> None:
+        merger = Merger(self.storage, self.name, self.validate, rule, ctx)
+        for page in pages:
+            with self.storage.lock:
+                for document in page:
+                    retry_when_unblocked(partial(merger.merge, document))
