@@ -23,8 +23,9 @@ from aggpipe.runtime.stage import Pipeline, RequiredFields
 from aggpipe.sources.mongo.command import AggregateCommand, fetch_found, transfer_bytes
 from aggpipe.sources.mongo.projection import projection, reports_id
 from aggpipe.sources.mongo.pushdown import must_go
-from aggpipe.sources.mongo.remote import Remote, same_collation
+from aggpipe.sources.mongo.remote import Remote
 from aggpipe.sources.mongo.scan import ServerScan
+from aggpipe.values.collation import same_collation
 from aggpipe.values.types import Document
 
 _FEW: Final = 0.1  # of a collection: an index finds that many sooner than all ranges are searched

@@ -22,8 +22,7 @@ from aggpipe.query.parser import has_operators, parse_query
 from aggpipe.query.predicates import Predicate, query_path_values
 from aggpipe.store.errors import DuplicateKeyError, WriteError
 from aggpipe.store.options import switch
-from aggpipe.store.settings import full_collation, same_collation
-from aggpipe.values.collation import order_for
+from aggpipe.values.collation import full_collation, order_for, same_collation
 from aggpipe.values.numbers import is_nan, to_float
 from aggpipe.values.order import BINARY, Order
 from aggpipe.values.paths import Path, as_position, dotted, with_value
@@ -108,7 +107,7 @@ class Index:
         return index
 
     def sorts_as(self, order: Order) -> bool:
-        return same_collation(order, self.order)
+        return same_collation(order.spec, self.order.spec)
 
     def is_named_by(self, name_or_key: Value) -> bool:
         if type(name_or_key) is dict:
@@ -275,7 +274,7 @@ def _described(name: str, options: Options, order: Order) -> Document:
     spec |= {option: options.whole(option) for option in spec.keys() & {"expireAfterSeconds"}}
     spec |= {end: to_float(options.number(end)) for end in spec.keys() & {"min", "max"}}
     if order.spec:
-        spec["collation"] = full_collation(order)
+        spec["collation"] = full_collation(order.spec)
     if "2dsphere" in key.values():
         spec["2dsphereIndexVersion"] = options.whole("2dsphereIndexVersion", 3)
     if "text" in key.values():

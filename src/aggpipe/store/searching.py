@@ -30,9 +30,9 @@ from aggpipe.store.errors import NOT_IN_TRANSACTION, OPTION_NOT_ON_VIEW
 from aggpipe.store.find_only import nearest_first, split_near, without_where
 from aggpipe.store.indexes import Index
 from aggpipe.store.projecting import parse_projection
-from aggpipe.store.settings import same_collation
 from aggpipe.store.source import Snapshot, Stored
 from aggpipe.values.canonical import exported
+from aggpipe.values.collation import same_collation
 from aggpipe.values.numbers import as_long
 from aggpipe.values.order import BINARY
 from aggpipe.values.paths import ALL_FIELDS, parse_path, values_at
@@ -103,7 +103,7 @@ class Search:
         if (
             collation
             and (view := collection.view())
-            and not same_collation(view.order, self.scope.order)
+            and not same_collation(view.order.spec, self.scope.order.spec)
         ):
             raise AggregationError(OPTION_NOT_ON_VIEW, "a view's collation cannot be overridden")
         run = Run(Budget(parse_limit(None)), Collections(collection), variables={NOW: now})

@@ -13,9 +13,8 @@ from aggpipe.runtime.stage import Pipeline
 from aggpipe.stages.parser import parse_pipeline
 from aggpipe.store.errors import OPTION_NOT_ON_VIEW, WriteError
 from aggpipe.store.violations import details, first_violation
-from aggpipe.values.collation import order_for
+from aggpipe.values.collation import collection_order, full_collation
 from aggpipe.values.encoding import to_bson
-from aggpipe.values.order import Order
 from aggpipe.values.specs import Options
 from aggpipe.values.types import LONG_MAX, Document, brief, is_true
 
@@ -25,27 +24,6 @@ _NOT_BUILT: Final = ("timeseries", "clusteredIndex", "expireAfterSeconds", "encr
 _KINDS: Final = ("capped", "size", "max", "viewOn", "pipeline")
 OPTIONS: Final = (*VALIDATION_OPTIONS, "collation", *_KINDS, *_NO_EFFECT, *_NOT_BUILT)
 _MAX_DETAILS_BYTES: Final = 1 << 16  # they quote the document, and a reply may hold many
-_COLLATION_DEFAULTS: Final = {
-    "locale": "",
-    "caseLevel": False,
-    "caseFirst": "off",
-    "strength": 3,
-    "numericOrdering": False,
-    "alternate": "non-ignorable",
-    "maxVariable": "punct",
-    "normalization": False,
-    "backwards": False,
-    "version": "57.1",
-}
-
-
-def full_collation(order: Order) -> Document | None:
-    """A collation as the server lists it, so that two spellings of one compare equal."""
-    return order.spec and _COLLATION_DEFAULTS | order.spec
-
-
-def same_collation(one: Order, other: Order) -> bool:
-    return full_collation(one) == full_collation(other)
 
 
 def _cap(options: Options) -> tuple[int, int] | None:
@@ -67,7 +45,7 @@ class Settings:
             if options.get(name, False) is not False:
                 reason = f"the in-memory database has no collections with the option {name!r}"
                 raise AggregationError(NOT_SUPPORTED, reason)
-        self.spec, self.order = spec, order_for(options.document("collation"))
+        self.spec, self.order = spec, collection_order(options.document("collation"))
         self.cap = _cap(options)
         self.view_on: str | None = None
         if "viewOn" in options:
@@ -91,7 +69,7 @@ class Settings:
 
     def described(self) -> Document:
         """The options as listCollections gives them."""
-        options = self.spec | {"collation": full_collation(self.order)}
+        options = self.spec | {"collation": full_collation(self.order.spec)}
         given = {name: value for name, value in options.items() if value}
         return given | {"pipeline": given.get("pipeline", [])} if self.view_on else given
 

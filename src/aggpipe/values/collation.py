@@ -1,4 +1,4 @@
-"""Turns a collation document into an `Order`, by way of ICU."""
+"""Collation documents: the `Order` of one, by way of ICU, and whether two are the same."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from aggpipe.errors import BAD_VALUE, FAILED_TO_PARSE, AggregationError, import_
 from aggpipe.values.canonical import canonical
 from aggpipe.values.order import BINARY, Order
 from aggpipe.values.specs import Options
-from aggpipe.values.types import brief
+from aggpipe.values.types import Document, brief
 
 _SWITCHES: Final = {
     "caseLevel": "CASE_LEVEL",
@@ -32,6 +32,26 @@ _ICU_VALUES: Final = {
     False: "OFF",
 }
 _STRENGTHS: Final = ("PRIMARY", "SECONDARY", "TERTIARY", "QUATERNARY", "IDENTICAL")
+_DEFAULTS: Final = {  # in the server's order
+    "locale": "",
+    "caseLevel": False,
+    "caseFirst": "off",
+    "strength": 3,
+    "numericOrdering": False,
+    "alternate": "non-ignorable",
+    "maxVariable": "punct",
+    "normalization": False,
+    "backwards": False,
+    "version": "57.1",
+}
+# The settings that some locales choose for themselves, and what they choose.
+_LOCAL_CHOICES: Final = {
+    "caseFirst": "upper",
+    "alternate": "shifted",
+    "normalization": True,
+    "backwards": True,
+}
+_ATTRIBUTES: Final = {**_SWITCHES, "caseFirst": "CASE_FIRST", "alternate": "ALTERNATE_HANDLING"}
 
 
 def order_for(collation: object) -> Order:
@@ -67,10 +87,47 @@ def _collator(name: str, strength: int, **settings: Any) -> Any:
         keywords = ";".join(filter(None, [keywords, f"kv={settings.pop('maxVariable')}"]))
     collator = icu.Collator.createInstance(icu.Locale(f"{base}@{keywords}" if keywords else base))
     collator.setStrength(getattr(icu.Collator, _STRENGTHS[strength - 1]))
-    attributes = {**_SWITCHES, "caseFirst": "CASE_FIRST", "alternate": "ALTERNATE_HANDLING"}
     for setting, value in settings.items():
         collator.setAttribute(
-            getattr(icu.UCollAttribute, attributes[setting]),
+            getattr(icu.UCollAttribute, _ATTRIBUTES[setting]),
             getattr(icu.UCollAttributeValue, _ICU_VALUES[value]),
         )
     return collator
+
+
+@lru_cache(maxsize=32)
+def _defaults_of(locale: str) -> Document:
+    """Danish puts upper case first, for example, and Thai ignores punctuation."""
+    icu = import_extra("icu", "collation", "a collation with a locale")
+    collator = _collator(locale, 3)
+    return _DEFAULTS | {
+        setting: value
+        for setting, value in _LOCAL_CHOICES.items()
+        if collator.getAttribute(getattr(icu.UCollAttribute, _ATTRIBUTES[setting]))
+        == getattr(icu.UCollAttributeValue, _ICU_VALUES[value])
+    }
+
+
+def full_collation(spec: Document | None) -> Document | None:
+    """A valid collation with every setting, as the server lists it. The simple one is None."""
+    if not spec or spec["locale"] == "simple":
+        return None
+    is_complete = spec.keys() >= _LOCAL_CHOICES.keys()
+    return (_DEFAULTS if is_complete else _defaults_of(spec["locale"])) | spec
+
+
+def same_collation(one: Document | None, other: Document | None) -> bool:
+    """Whether two valid collations are one, however many of its settings each spells out."""
+    return one is other or full_collation(one) == full_collation(other)
+
+
+def collection_order(spec: Document) -> Order:
+    """The default order of a collection that is created with a collation.
+
+    Here alone, the server ignores what a locale chooses for itself, except for `backwards`.
+    """
+    if (order := order_for(spec)).is_binary:
+        return order
+    return order_for(
+        {name: _DEFAULTS[name] for name in _LOCAL_CHOICES.keys() - {"backwards"}} | spec
+    )

@@ -15,9 +15,10 @@ from aggpipe.runtime.source import MergeRule
 from aggpipe.sources.mongo.command import AggregateCommand
 from aggpipe.sources.mongo.conditional import merge_conditionally, unmatched
 from aggpipe.sources.mongo.eligibility import obstacle
-from aggpipe.sources.mongo.remote import Remote, same_collation
+from aggpipe.sources.mongo.remote import Remote
 from aggpipe.sources.mongo.specs import at_time, let_for
 from aggpipe.sources.mongo.writing import Writer
+from aggpipe.values.collation import same_collation
 from aggpipe.values.paths import Path, dotted, follow, parse_path
 from aggpipe.values.types import Document
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Final, TypeAlias
+from typing import Any, TypeAlias
 
 from bson.codec_options import CodecOptions
 from pymongo import MongoClient
@@ -16,21 +16,6 @@ from aggpipe.values.encoding import DECODING
 from aggpipe.values.types import Document
 
 Version: TypeAlias = tuple[int, ...]
-
-# What a collation means when it leaves a setting out, in every locale but a few.
-_USUAL_COLLATION: Final = {
-    "strength": 3,
-    "caseLevel": False,
-    "numericOrdering": False,
-    "alternate": "non-ignorable",
-}
-
-
-def same_collation(given: Document | None, stored: Document | None) -> bool:
-    """Whether a caller's collation is one that the server has spelt out in full."""
-    if given is None or stored is None:
-        return given is stored
-    return all(stored.get(name) == value for name, value in (_USUAL_COLLATION | given).items())
 
 
 class Remote:

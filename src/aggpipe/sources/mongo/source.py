@@ -30,12 +30,13 @@ from aggpipe.sources.mongo.projection import (
     reports_id,
 )
 from aggpipe.sources.mongo.pushdown import EARLY, PushdownSplit, must_go
-from aggpipe.sources.mongo.remote import Remote, same_collation
+from aggpipe.sources.mongo.remote import Remote
 from aggpipe.sources.mongo.scan import ScanResults, ServerScan, ServerWrite
 from aggpipe.sources.mongo.specs import at_time, let_for, names_unknown_variable
 from aggpipe.sources.mongo.target import ServerTarget
 from aggpipe.stages.writes import Merge, Out
 from aggpipe.values.canonical import canonical
+from aggpipe.values.collation import same_collation
 from aggpipe.values.paths import Path, dotted
 from aggpipe.values.types import Document, Value, brief
 
