@@ -1,27 +1,21 @@
 """The examples in the manual run, and its generated page is current."""
 
 import re
-import shlex
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from tests import operator_table
+from tests.support.examples import assert_commands_print_what_is_shown, blocks
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-
-
 def pages_with(language):
-    chosen = [page for page in PAGES if blocks(page, language)]
+    chosen = [page for page in PAGES if blocks(page.read_text(), language)]
     return pytest.mark.parametrize("page", chosen, ids=lambda page: page.name)
 
 
@@ -36,24 +30,13 @@ def test_python_examples(page, among_examples, request):
     names = {"__name__": "__main__"}
     if "MONGO_URI" in page.read_text():
         names["MONGO_URI"] = request.getfixturevalue("mongo_uri")
-    for block in blocks(page, "python"):
+    for block in blocks(page.read_text(), "python"):
         exec(compile(block, page.name, "exec"), names)
 
 
 @pages_with("console")
 def test_commands_print_what_is_shown(page, among_examples):
-    for block in blocks(page, "console"):
-        for entry in re.split(r"^\$ ", block.replace("\\\n", ""), flags=re.MULTILINE)[1:]:
-            command, *shown = entry.splitlines()
-            program, *arguments = shlex.split(command)
-            assert program == "aggpipe"
-            done = subprocess.run(
-                [sys.executable, "-m", "aggpipe.cli", *arguments],
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                text=True,
-            )
-            assert [line.rstrip() for line in done.stdout.splitlines()] == shown
+    assert_commands_print_what_is_shown(page.read_text())
 
 
 @every_page
