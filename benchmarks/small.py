@@ -8,7 +8,7 @@ from functools import partial
 import mongomock
 
 import aggpipe
-from aggpipe.plan import parsed
+from aggpipe.plan import text
 from benchmarks.speed import filled, in_any_order, on_collection
 from benchmarks.timing import fastest, report
 from benchmarks.workloads import WORKLOADS, Doc, sales
@@ -31,7 +31,7 @@ PIPELINES = {
 
 
 def unseen(docs: list[Doc], pipeline: list[Doc]) -> list[Doc]:
-    parsed.forget_recent()
+    text.forget_recent()
     return repeated(docs, pipeline)
 
 

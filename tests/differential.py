@@ -14,7 +14,7 @@ from bson.errors import InvalidBSON
 from pymongo.errors import ConnectionFailure
 
 import aggpipe
-from aggpipe.runtime.context import Tuning
+from aggpipe.runtime.config import Tuning
 from tests.conformance import corpus, judging
 from tests.conformance.record import Server
 from tests.generating import pipelines

@@ -5,15 +5,18 @@ import itertools
 import re
 import subprocess
 import sys
+import threading
 from collections import OrderedDict, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
+from functools import partial
 from types import MappingProxyType, SimpleNamespace
 
+import bson
 import numpy as np
 import pytest
-from bson import DatetimeMS, DBRef, Decimal128, Int64, Regex
+from bson import Binary, DatetimeMS, DBRef, Decimal128, Int64, Regex
 from pymongo.errors import OperationFailure
 
 import aggpipe
@@ -209,3 +212,56 @@ def test_a_stream_moves_on_however_fast_the_clock_runs(monkeypatch):
     seconds = iter(range(10_000))  # it runs out, and so fails the test, if no batch is ever filled
     monkeypatch.setattr(iterables, "time", SimpleNamespace(perf_counter=seconds.__next__))
     assert run(({} for _ in range(20)), {"$count": "n"}) == [{"n": 20}]
+
+
+def test_a_database_is_not_read_as_an_empty_collection():
+    db = aggpipe.Database()
+    db.sales.insert_one({"a": 1})
+    db.totals.insert_one({"n": 9})
+    for run in partial(aggpipe.aggregate, db), db.aggregate:
+        with pytest.raises(aggpipe.AggregationError, match="'sales', 'totals'"):
+            run([{"$count": "n"}, {"$out": "totals"}])
+        assert run('db.sales.aggregate([{$count: "n"}])').to_list() == [{"n": 1}]
+    assert db.totals.find_one({}, {"_id": 0}) == {"n": 9}
+
+
+def test_a_collection_takes_the_options_of_aggregate():
+    sales = aggpipe.Database().sales
+    sales.insert_one({"_id": 1})
+    union = [{"$unionWith": "more"}]
+    assert sales.aggregate(union, collections={"more": [{}]}).to_list() == [{"_id": 1}, {}]
+    with pytest.raises(TypeError, match="did you mean collation"):
+        sales.aggregate([], colation={})
+    with pytest.raises(aggpipe.AggregationError, match="maxTimeMS"):
+        sales.aggregate([], maxTimeMS="x")
+
+
+def test_a_second_thread_is_refused_and_ends_no_cursor():
+    inside, go_on = threading.Event(), threading.Event()
+
+    def source():
+        inside.set()
+        go_on.wait()
+        yield from ({"i": i} for i in range(3000))
+
+    cursor, got = aggpipe.aggregate(source(), []), []
+    early = iter(cursor)
+    first = threading.Thread(target=got.extend, args=[cursor])
+    first.start()
+    inside.wait()
+    for reader in cursor, early:
+        with pytest.raises(ValueError):
+            next(reader)
+    go_on.set()
+    first.join()
+    assert got == [{"i": i} for i in range(3000)]
+
+
+def test_pipelines_that_look_alike_do_not_share_a_plan():
+    values = [1, 1.0, True, Int64(1), "1", b"1", Binary(b"1", 5), 0.0, -0.0, np.float32(1.5)]
+    for value in values * 2:
+        (found,) = aggpipe.aggregate([{}], [{"$set": {"v": {"$literal": value}}}])
+        assert bson.encode(found) == bson.encode({"v": 1.5 if value is values[-1] else value})
+    for n in range(3):
+        call = {"$function": {"body": lambda n=n: n, "args": []}}
+        assert aggpipe.aggregate([{}], [{"$set": {"v": call}}]).to_list() == [{"v": n}]

@@ -7,7 +7,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import aggpipe
-from aggpipe.runtime.context import Tuning
+from aggpipe.runtime.config import Tuning
 from tests.conformance import corpus, judging
 from tests.generating import pipelines, values
 

@@ -18,7 +18,7 @@ from pymongo.errors import OperationFailure
 import aggpipe
 from aggpipe import AggregationError, MemoryLimitError
 from aggpipe.javascript import where_predicate
-from aggpipe.runtime.context import Tuning
+from aggpipe.runtime.config import Tuning
 from tests.conformance import corpus, judging
 
 NUMBERS = [{"_id": n, "n": n, "g": n % 3} for n in range(100)]

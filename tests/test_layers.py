@@ -38,7 +38,6 @@ def test_a_package_imports_only_from_layers_below_it():
 # Each must go from this list when it goes from the source.
 KNOWN_CIRCLES = [
     "javascript.engine javascript.sandbox javascript.script",
-    "runtime.context runtime.source runtime.stage",
     "sources.files.columnar sources.files.source",
 ]
 

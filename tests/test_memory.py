@@ -126,8 +126,8 @@ def test_the_estimate_is_near_what_tracemalloc_sees(stage):
             yield doc | {"_id": n, "at": doc["at"].replace(microsecond=n // 1000 * 1000)}
         held.append((tracemalloc.get_traced_memory()[0], execution.run.budget.used))
 
-    execution = aggpipe.compile([stage, {"$limit": 40_000}]).execution(
-        source(), memory_limit="400MB"
+    execution = aggpipe.compile([stage, {"$limit": 40_000}])._start(
+        source(), {"memory_limit": "400MB"}
     )
     tracemalloc.start()
     try:

@@ -5,21 +5,23 @@ from typing import TYPE_CHECKING
 
 # Where each public name lives. It is imported when first used, so a program pays for what it needs.
 _HOMES = {
-    **dict.fromkeys(["aggregate", "compile", "explain", "Plan", "RunOptions"], "api"),
-    **dict.fromkeys(["AggregationError", "MemoryLimitError"], "errors"),
+    **dict.fromkeys(["aggregate", "compile", "explain", "Plan"], "api"),
+    **dict.fromkeys(["RunOptions", "Tuning"], "runtime.config"),
+    **dict.fromkeys(["AggregationError", "MemoryLimitError", "MissingExtraError"], "errors"),
     "Cursor": "plan.cursor",
     **dict.fromkeys(["Collection", "Database"], "store.database"),
-    "map_reduce": "mapreduce",
+    **dict.fromkeys(["Job", "map_reduce"], "mapreduce.job"),
     "View": "views",
 }
 _PACKAGES = ("disco", "olap", "testing")
 
 if TYPE_CHECKING:
     from aggpipe import disco, olap, testing
-    from aggpipe.api import Plan, RunOptions, aggregate, compile, explain
-    from aggpipe.errors import AggregationError, MemoryLimitError
-    from aggpipe.mapreduce import map_reduce
+    from aggpipe.api import Plan, aggregate, compile, explain
+    from aggpipe.errors import AggregationError, MemoryLimitError, MissingExtraError
+    from aggpipe.mapreduce.job import Job, map_reduce
     from aggpipe.plan.cursor import Cursor
+    from aggpipe.runtime.config import RunOptions, Tuning
     from aggpipe.store.database import Collection, Database
     from aggpipe.views import View
 else:
@@ -41,9 +43,12 @@ __all__ = [
     "Collection",
     "Cursor",
     "Database",
+    "Job",
     "MemoryLimitError",
+    "MissingExtraError",
     "Plan",
     "RunOptions",
+    "Tuning",
     "View",
     "aggregate",
     "compile",

@@ -2,159 +2,117 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, TypeAlias, TypedDict, Unpack, cast
+from typing import Any, Unpack
 
-from aggpipe.memory.budget import Budget, parse_limit
+from aggpipe.engine import start, start_call
 from aggpipe.plan.cursor import Cursor
 from aggpipe.plan.execution import Execution
-from aggpipe.plan.explain import join_lines
-from aggpipe.plan.parsed import ParsedPipeline, current_time, scope_for
-from aggpipe.plan.text import read_pipeline
-from aggpipe.resolve import catalog_for, source_for
-from aggpipe.runtime.context import Tuning
-from aggpipe.sources.mongo.options import ServerOptions
-
-PipelineLike: TypeAlias = Sequence[Mapping[str, Any]] | str
+from aggpipe.plan.parsed import ParsedPipeline, scope_for
+from aggpipe.plan.text import PipelineLike, read_pipeline
+from aggpipe.runtime.config import CollationLike, RunConfig, RunOptions, SourceLike
 
 
-class RunOptions(TypedDict, total=False):
-    """The keyword arguments of `aggregate`, `explain` and `Plan.run`."""
-
-    collections: Any
-    """The sources that `$lookup`, `$graphLookup` and `$unionWith` may name, by name."""
-    let: Mapping[str, Any] | None
-    """Variables, read as `$$name`."""
-    collation: Any
-    """How strings compare: a collation document or a `pymongo.collation.Collation`."""
-    memory_limit: int | str | None
-    """Bytes, or text such as "512MB" or "25%". The default is 10% of usable memory."""
-    allow_disk_use: bool
-    """Whether stages may spill to temporary files rather than fail at the limit."""
-    allowDiskUse: bool
-    """The same, as pymongo spells it. If either is given, a server is told too."""
-    pushdown: str
-    """What a MongoDB server runs: "early" filters and sorts (the default), "all" or "none"."""
-    session: Any
-    """A pymongo session, for every read and write through its client."""
-    hint: Any
-    """The index by which a server reads the source: its name, or its keys."""
-    comment: Any
-    """Goes with every command to a server, for its log and its profiler."""
-    maxTimeMS: int | None
-    """How long a server may work on each query. It does not limit the work done here."""
-    batchSize: int | None
-    """The documents in each reply from a server. By default, replies are sized in bytes."""
-    cluster: Any
-    """A `distributed.Client`, whose workers share the work. Each has the whole `memory_limit`."""
-    js_time_limit: float | None
-    """The CPU seconds that one call of a JavaScript function may take. The default is 10."""
-    js_memory_limit: int | str | None
-    """JavaScript's own heap. The default is `memory_limit`, kept between 16 MB and 256 MB."""
-    tuning: Tuning
-    """Batch sizes and switches that change speed but never results."""
-
-
-def _with_defaults(options: RunOptions, defaults: dict[str, Any]) -> RunOptions:
-    """Disk use has two spellings, and either comes before its default."""
-    given = {name: value for name, value in options.items() if value is not None}
-    if "allowDiskUse" in given:
-        given.setdefault("allow_disk_use", given["allowDiskUse"])
-    return cast(RunOptions, defaults | given)
-
-
-class Plan:
-    """A validated pipeline. It never changes, so any number of threads may run it at once."""
-
-    def __init__(
-        self, specs: Any, let: Mapping[str, Any] | None = None, collation: Any = None, **others: Any
-    ) -> None:
-        """`specs` must be canonical. The rest are defaults for the options of its runs."""
-        self._specs, self._let, self._collation, self._others = specs, let, collation, others
-        self._ready: ParsedPipeline | None = None
-
-    def validate(self) -> None:
-        """Parses it, leaving any variable that it does not define to `run(let=...)`."""
-        unbound: set[str] = set()
-        parsed = ParsedPipeline.of(
-            self._specs, replace(scope_for(self._let, self._collation), unbound=unbound)
-        )
-        self._ready = None if unbound or self._let else parsed
-
-    def run(self, source: Any, **options: Unpack[RunOptions]) -> Cursor:
-        """Runs it over a source; see `aggregate`."""
-        return self.execution(source, **options).cursor()
-
-    def explain(self, source: Any, *, analyze: bool = False, **options: Unpack[RunOptions]) -> str:
-        """Describes how it would run; see `explain`."""
-        execution = self.execution(source, **options)
-        joins = join_lines(execution.stages, execution.parsed.scope.folded, execution.run.catalog)
-        return "\n".join([execution.explain(analyze), *joins])
-
-    def execution(self, source: Any, **options: Unpack[RunOptions]) -> Execution:
-        """One run of it, planned but not started."""
-        if unknown := options.keys() - RunOptions.__annotations__.keys():
-            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-        if self._others:
-            options = _with_defaults(options, self._others)
-        server = ServerOptions.of(options)
-        budget = Budget(
-            parse_limit(options.get("memory_limit")),
-            bool(server.allow_disk_use),
-            options.get("js_time_limit"),
-            options.get("js_memory_limit"),
-        )
-        tuning, now = options.get("tuning") or Tuning(), current_time()
-        primary = source_for(source, server)
-        let = {**self._let, **(options.get("let") or {})} if self._let else options.get("let")
-        collation = options.get("collation") or self._collation or primary.default_collation()
-        specs, let = primary.encode(self._specs), primary.encode(let)
-        parsed = self._ready if specs is self._specs else None
-        if not parsed or let or collation is not self._collation or not tuning.rewrites:
-            parsed = ParsedPipeline.of(specs, scope_for(let, collation, now, tuning.rewrites))
-        reads = [name for stage in parsed.stages for name in stage.collections()]
-        catalog = catalog_for(primary, source, options.get("collections"), reads, server)
-        execution = Execution(parsed, catalog, budget, tuning, now)
-        if (cluster := options.get("cluster")) is not None:
-            from aggpipe.cluster.planner import distribute
-
-            execution.stages = distribute(execution, cluster)
-        return execution
-
-
-def compile(
-    pipeline: PipelineLike, *, let: Mapping[str, Any] | None = None, collation: Any = None
-) -> Plan:
-    """Validates a pipeline once, to run many times.
-
-    `let`, `collation` and any options in the pipeline's text are defaults for its runs.
-    """
-    text = read_pipeline(pipeline)
-    given = {k: v for k, v in (("let", let), ("collation", collation)) if v is not None}
-    plan = Plan(text.specs, **text.options | given)
-    plan.validate()
-    return plan
-
-
-def aggregate(source: Any, pipeline: PipelineLike, **options: Unpack[RunOptions]) -> Cursor:
+def aggregate(source: SourceLike, pipeline: PipelineLike, **options: Unpack[RunOptions]) -> Cursor:
     """Runs a MongoDB aggregation pipeline, and returns a lazy iterator of its results.
 
-    `source` is an iterable of mappings, a path or glob, or an aggpipe or pymongo collection.
-    `pipeline` is a list of stages, or its text. `RunOptions` describes the keywords, which come
-    before any options in the text.
+    Args:
+        source: An iterable of mappings, a path or a glob, an open file, or an aggpipe or pymongo
+            collection. A database serves if the pipeline's text names the collection.
+        pipeline: A list of stages, or its text.
+        options: See `RunOptions`. They override any options in the text.
+
+    Raises:
+        AggregationError: For whatever a server would refuse, now or while the results are read.
+        TypeError: For an unknown keyword.
+
+    >>> aggregate([{"n": 1}, {"n": 2}], [{"$group": {"_id": None, "n": {"$sum": "$n"}}}]).to_list()
+    [{'_id': None, 'n': 3}]
     """
-    text = read_pipeline(pipeline)
-    return Plan(text.specs, **text.options).run(source, **options)
+    return start_call(source, pipeline, options).cursor()
 
 
 def explain(
-    source: Any, pipeline: PipelineLike, *, analyze: bool = False, **options: Unpack[RunOptions]
+    source: SourceLike,
+    pipeline: PipelineLike,
+    *,
+    analyze: bool = False,
+    **options: Unpack[RunOptions],
 ) -> str:
-    """The plan after rewrites, as text.
+    """Describes how a pipeline would run, after rewrites.
 
-    With `analyze=True` the pipeline is run, and each stage reports its documents in and out, its
-    time, its peak memory and the share of its work that was vectorised.
+    Args:
+        source: As for `aggregate`, like `pipeline` and `options`.
+        analyze: Runs the pipeline, without any final write. Each stage then reports its documents
+            in and out, its time, its peak memory and the share of its work that was vectorised.
+
+    Raises:
+        AggregationError: For whatever `aggregate` would refuse.
+
+    >>> print(explain([{"n": 1}], [{"$sort": {"n": 1}}, {"$limit": 3}]))
+    scan a list of 1 documents, whole documents
+    $sort {"n": 1}, then $limit 3  [top-k, k=3]
     """
-    text = read_pipeline(pipeline)
-    return Plan(text.specs, **text.options).explain(source, analyze=analyze, **options)
+    return start_call(source, pipeline, options).explain(analyze)
+
+
+class Plan:
+    """A validated pipeline. It never changes, so any number of threads may run it at once.
+
+    Args:
+        pipeline: A list of stages, or its text. Any options in the text are defaults for its runs.
+        let: Variables for every run. A run's own `let` may add others, or override these.
+        collation: The default for its runs.
+
+    Raises:
+        AggregationError: If a server would refuse the pipeline.
+
+    >>> at_least = Plan([{"$match": {"$expr": {"$gte": ["$n", "$$least"]}}}])
+    >>> at_least.run([{"n": 1}, {"n": 2}], let={"least": 2}).to_list()
+    [{'n': 2}]
+    """
+
+    def __init__(
+        self,
+        pipeline: PipelineLike,
+        *,
+        let: Mapping[str, Any] | None = None,
+        collation: CollationLike | None = None,
+    ) -> None:
+        self._text = read_pipeline(pipeline)
+        self._defaults = self._text.options, {"let": let, "collation": collation}
+        config = RunConfig.of(*self._defaults)
+        self._let = config.let
+        # A variable that is not defined yet is left to `run`.
+        scope = replace(scope_for(config.let, config.collation), unbound=set())
+        ParsedPipeline.of(self._text.specs, scope)
+
+    def run(self, source: SourceLike, **options: Unpack[RunOptions]) -> Cursor:
+        """Runs the pipeline over a source. The arguments and errors are those of `aggregate`."""
+        return self._start(source, options).cursor()
+
+    def explain(
+        self, source: SourceLike, *, analyze: bool = False, **options: Unpack[RunOptions]
+    ) -> str:
+        """Describes how the pipeline would run. The arguments are those of `aggpipe.explain`."""
+        return self._start(source, options).explain(analyze)
+
+    def _start(self, source: SourceLike, options: RunOptions) -> Execution:
+        if self._let:
+            options["let"] = {**self._let, **(options.get("let") or {})}
+        return start(source, self._text, RunConfig.of(*self._defaults, options))
+
+
+def compile(
+    pipeline: PipelineLike,
+    *,
+    let: Mapping[str, Any] | None = None,
+    collation: CollationLike | None = None,
+) -> Plan:
+    """Validates a pipeline once, to run many times. The arguments and errors are those of `Plan`.
+
+    >>> compile([{"$count": "n"}]).run([{}, {}]).to_list()
+    [{'n': 2}]
+    """
+    return Plan(pipeline, let=let, collation=collation)

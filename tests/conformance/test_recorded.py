@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from aggpipe.runtime.context import Tuning
+from aggpipe.runtime.config import Tuning
 from tests.conformance import corpus, judging
 
 WIDTH = 300

@@ -15,7 +15,7 @@ from pymongo.errors import OperationFailure
 import aggpipe
 from aggpipe import AggregationError, MemoryLimitError, map_reduce
 from aggpipe.mapreduce import Functions, MapReduce
-from aggpipe.runtime.context import Tuning
+from aggpipe.runtime.config import Tuning
 from tests.conformance import corpus, judging
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"

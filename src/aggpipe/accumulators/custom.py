@@ -44,7 +44,7 @@ class Stepwise(Accumulator):
         self.states: list[Any] = []
         self._waiting: list[tuple[Column, Rows]] = []
         self._waiting_bytes = self._state_bytes = self._measured = 0
-        self._patience = min(_MAX_WAITING, env.budget.limit // 16, env.budget.js_limits.nbytes // 4)
+        self._patience = min(_MAX_WAITING, env.budget.limit // 16, env.js_limits().nbytes // 4)
 
     @abstractmethod
     def step(self, groups: list[int], runs: list[list[Value]]) -> None:

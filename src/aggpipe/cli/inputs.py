@@ -15,6 +15,7 @@ from pymongo import MongoClient
 from pymongo.database import Database
 from pymongo.errors import ConfigurationError
 
+from aggpipe.runtime.config import SourceLike
 from aggpipe.sources.files import Folder, open_file_source, path_source
 
 STANDARD_INPUT: Final = "-"
@@ -57,7 +58,7 @@ def connect(uri: str) -> tuple[Database[Any], str | None]:
     return client[unquote(parts["database"])], parts["collection"] and unquote(parts["collection"])
 
 
-def open_source(given: Sequence[str], collection: str | None = None) -> object:
+def open_source(given: Sequence[str], collection: str | None = None) -> SourceLike:
     """A source for the library. `collection` is chosen if a whole database or folder is given."""
     first = given[0]
     if len(given) > 1 and any(text == STANDARD_INPUT or is_uri(text) for text in given):

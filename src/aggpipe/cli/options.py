@@ -9,11 +9,11 @@ from typing import Any, Final, TypeAlias, TypeVar, cast
 
 import click
 
-from aggpipe.api import PipelineLike, RunOptions
 from aggpipe.cli.inputs import STANDARD_INPUT, is_uri, open_source, pipeline_text
 from aggpipe.cli.writing import FORMATS
 from aggpipe.errors import AggregationError
-from aggpipe.plan.text import PipelineText, read_pipeline_text, read_value_text
+from aggpipe.plan.text import PipelineLike, PipelineText, read_pipeline_text, read_value_text
+from aggpipe.runtime.config import RunOptions, SourceLike
 from aggpipe.sources.files import Folder
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -138,7 +138,7 @@ def _read_pipeline(given: str) -> PipelineText:
 class Invocation:
     """What `pipeline_options` ask for, as the library takes it."""
 
-    source: object
+    source: SourceLike
     pipeline: PipelineLike
     options: RunOptions
 

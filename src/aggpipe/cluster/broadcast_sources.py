@@ -15,13 +15,11 @@ from aggpipe.cluster.shipping import Pickled, Sent, pieces
 from aggpipe.cluster.splitting import MAX_SENT_BYTES
 from aggpipe.errors import AggregationError
 from aggpipe.runtime.context import Context, Run
-from aggpipe.runtime.source import Source
+from aggpipe.runtime.source import Source, catalog_of
 from aggpipe.runtime.stage import EVERYTHING, Stage
 from aggpipe.sources.files.source import FileSource
-from aggpipe.sources.iterables import SequenceSource
 from aggpipe.sources.mongo.source import ServerSource
 from aggpipe.stages.lookup import Lookup
-from aggpipe.store.source import Stored
 
 _MAX_SERVER_DOCUMENTS: Final = 100_000
 
@@ -45,7 +43,7 @@ class BroadcastSources:
         return ""
 
     def _reachable(self, name: str, stage: Stage) -> Reachable | None:
-        match source := self._run.catalog.source(name):
+        match source := catalog_of(self._run).source(name):
             case FileSource(size=int(size)) if size <= MAX_SPLIT_BYTES:
                 return AsItIs(Pickled(source))
             case ServerSource() if not source.codec.changes_values:
@@ -53,7 +51,7 @@ class BroadcastSources:
                 is_indexed = fields and source.prefers_keys(fields[1])
                 if is_indexed or source.remote.size <= _MAX_SERVER_DOCUMENTS:
                     return Connection.of(source.remote)
-            case SequenceSource() | Stored():
+            case Source(is_in_memory=True):
                 return self._copy(source)
         return None
 

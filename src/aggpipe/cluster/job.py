@@ -15,16 +15,14 @@ from distributed import get_worker
 
 from aggpipe.cluster.shipping import Pickled
 from aggpipe.expressions.scope import Scope
-from aggpipe.javascript import Limits
-from aggpipe.memory.budget import Budget
 from aggpipe.plan.parsed import ParsedPipeline
-from aggpipe.runtime.context import Run, Tuning
-from aggpipe.runtime.source import Source
+from aggpipe.runtime.config import RunConfig
+from aggpipe.runtime.context import Run
+from aggpipe.runtime.source import Nothing, Source
 from aggpipe.runtime.stage import Pipeline, RequiredFields, Stage
 from aggpipe.sources.catalog import Collections
 from aggpipe.stages.match import Match
 from aggpipe.stages.parser import STAGES, StageParser, stage_name
-from aggpipe.stages.union import NOTHING
 from aggpipe.values.collation import order_for
 from aggpipe.values.types import Document, Value
 
@@ -115,20 +113,17 @@ class WorkerPlan:
     wanted: RequiredFields  # of the workers' output
     collections: Mapping[str, Reachable]
     variables: dict[str, Value]
-    tuning: Tuning
-    memory_limit: int  # of a whole worker
+    config: RunConfig  # with the memory limit of a whole worker, and nothing that cannot be sent
     task_limit: int
-    allow_disk_use: bool
-    js_limits: Limits
 
-    def _budget(self) -> Budget:
+    def _task_config(self) -> RunConfig:
         """A worker may have less memory than the client, or have joined with more threads."""
         worker = get_worker()
-        limit = self.memory_limit
+        limit = self.config.limit
         if own := worker.memory_manager.memory_limit:
             limit = min(limit, int(own * _SHARE_OF_A_WORKER))
         limit = max(1, min(self.task_limit, limit // worker.state.nthreads))
-        return Budget(limit, self.allow_disk_use, self.js_limits.seconds, self.js_limits.nbytes)
+        return self.config._replace(memory_limit=limit)
 
     @contextmanager
     def started(self) -> Iterator[Work]:
@@ -137,7 +132,7 @@ class WorkerPlan:
         with ExitStack() as stack:
             others = {name: other.open(stack) for name, other in self.collections.items()}
             named = {name: _giving(source) for name, source in others.items()}
-            run = Run(self._budget(), Collections(NOTHING, named), self.tuning, self.variables)
+            run = Run(self._task_config(), Collections(Nothing(), named), self.variables)
             for source in others.values():
                 source.attach(parsed.scope, run)
             with closing(run):

@@ -16,6 +16,7 @@ from aggpipe.cluster.shipping import Pickled
 from aggpipe.cluster.splitting import ByteRanges, Slices, Splitting
 from aggpipe.errors import AggregationError
 from aggpipe.plan.execution import Execution
+from aggpipe.runtime.config import RunConfig
 from aggpipe.runtime.source import Scan
 from aggpipe.runtime.stage import Pipeline, Transform, required_fields_of
 from aggpipe.sources.files.source import FileSource
@@ -109,11 +110,14 @@ def distribute(execution: Execution, given: object) -> Pipeline:
         wanted=required_fields_of(rest),
         collections=reach.collections,
         variables=dict(run.variables),
-        tuning=run.tuning,
-        memory_limit=run.budget.limit,
+        config=RunConfig(
+            memory_limit=run.budget.limit,
+            allow_disk_use=run.budget.allow_disk_use,
+            js_time_limit=run.config.js_time_limit,
+            js_memory_limit=run.config.js_limits.nbytes,
+            tuning=run.tuning,
+        ),
         task_limit=shares.task_limit,
-        allow_disk_use=run.budget.allow_disk_use,
-        js_limits=run.budget.js_limits,
     )
     fields: dict[str, Any] = {
         "source": scan.source,

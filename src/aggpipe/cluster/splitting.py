@@ -19,7 +19,6 @@ from aggpipe.runtime.source import Scan
 from aggpipe.runtime.stage import RequiredFields
 from aggpipe.sources.files.source import FileSource
 from aggpipe.sources.iterables import SequenceSource
-from aggpipe.store.source import Snapshot
 from aggpipe.values.types import Document
 
 MAX_SENT_BYTES: Final = 4 << 20  # in one argument of a task, which passes through the scheduler
@@ -70,7 +69,7 @@ class Slices(Splitting):
 
     @property
     def is_stream(self) -> bool:  # type: ignore[override]
-        return not isinstance(self.scan.source, SequenceSource | Snapshot)
+        return not self.scan.source.is_in_memory
 
     def details(self, describe: Callable[[Document], str]) -> list[str]:
         why = f", as {self.reason}" if self.reason else ""

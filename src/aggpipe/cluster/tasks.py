@@ -187,7 +187,7 @@ def partition(sealed: Pickled[WorkerPlan], split: Pickled[Source], count: int) -
     """The state of a split's groups in so many parcels, by their keys, and then the outcome."""
     job, outcome = sealed.open(), TaskResult()
     parcels: list[ShuffleBlocks[Partial]] = [
-        ShuffleBlocks(job.allow_disk_use) for _ in range(count)
+        ShuffleBlocks(bool(job.config.allow_disk_use)) for _ in range(count)
     ]
     with _working(job, outcome) as work, _grouping(work) as (group, ctx):
         with closing(read_split(split.open(), job, work.each, work.run)) as batches:
@@ -219,7 +219,7 @@ def combine(
 ) -> tuple[ShuffleBlocks[Partial], TaskResult]:
     """One parcel for several, with each key once."""
     job, outcome = sealed.open(), TaskResult()
-    combined: ShuffleBlocks[Partial] = ShuffleBlocks(job.allow_disk_use)
+    combined: ShuffleBlocks[Partial] = ShuffleBlocks(bool(job.config.allow_disk_use))
     with _working(job, outcome) as work, _grouping(work) as (group, ctx):
         for table in _merged(parcels, group, ctx):
             combined.add(_sealed_state(table))
@@ -232,7 +232,7 @@ def finish(
 ) -> tuple[ShuffleBlocks[Column], TaskResult]:
     """The documents that come of a partition's groups."""
     job, outcome = sealed.open(), TaskResult()
-    results: ShuffleBlocks[Column] = ShuffleBlocks(job.allow_disk_use)
+    results: ShuffleBlocks[Column] = ShuffleBlocks(bool(job.config.allow_disk_use))
     with _working(job, outcome) as work, _grouping(work) as (group, ctx):
         batches = finished_groups(_merged(parcels, group, ctx), group, ctx)
         for block in _sealed(execute(work.after, work.run, batches), job, work.run):

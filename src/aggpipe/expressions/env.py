@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, Final
 
 from aggpipe.columns.base import Column, Rows
 from aggpipe.columns.documents import Record
+from aggpipe.javascript import Limits
 from aggpipe.memory.budget import WORKING_ROOM, Budget
 from aggpipe.values.types import Value
 
@@ -24,6 +25,7 @@ class Env:
     variables: dict[str, Value] = field(default_factory=dict)
     resources: dict[Hashable, Any] = field(default_factory=dict)  # made once, kept for the run
     kernels: bool = True
+    js_limits: Callable[[], Limits] = Limits
     spent: int = 0  # bytes of large values made for the current batch
     vector_rows: int = 0  # operator applications that a kernel did
     scalar_rows: int = 0  # and those done one row at a time

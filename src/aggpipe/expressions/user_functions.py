@@ -79,7 +79,7 @@ def _engine(env: Env) -> Engine:
     from aggpipe.javascript.engine import Engine
 
     if Engine not in env.resources:
-        env.resources[Engine] = Engine(env.budget.js_limits)
+        env.resources[Engine] = Engine(env.js_limits())
     return env.resources[Engine]  # type: ignore[no-any-return]
 
 

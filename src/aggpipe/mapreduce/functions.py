@@ -11,10 +11,11 @@ from bson import Code
 from pymongo.errors import OperationFailure
 
 from aggpipe.api import aggregate
+from aggpipe.engine import catalog_for, source_for
 from aggpipe.errors import BAD_VALUE, NAMESPACE_NOT_FOUND, AggregationError, did_you_mean
 from aggpipe.expressions.env import Env
 from aggpipe.expressions.user_functions import UserFunction, user_function
-from aggpipe.resolve import catalog_for, source_for
+from aggpipe.runtime.config import RunConfig
 from aggpipe.sources.files import is_open_file
 from aggpipe.values.canonical import canonical
 from aggpipe.values.specs import Options
@@ -29,7 +30,7 @@ def _stored_values(source: object, collections: object) -> Document:
     """What `system.js` holds beside the source, if it exists and may be read."""
     primary = source_for([] if is_open_file(source) else source)
     try:
-        stored = catalog_for(primary, source, collections, ()).source(_STORED)
+        stored = catalog_for(primary, source, RunConfig(collections=collections)).source(_STORED)
         entries = canonical(aggregate(stored, []).to_list())
     except OperationFailure as error:
         if error.code not in (NAMESPACE_NOT_FOUND, _UNAUTHORIZED):

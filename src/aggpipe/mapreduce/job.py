@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias, Unpack
+from typing import Any, TypeAlias, Unpack, cast
 
-from aggpipe.api import Plan, RunOptions
+from aggpipe.engine import start_call
 from aggpipe.errors import INVALID_OPTIONS, TYPE_MISMATCH, AggregationError
 from aggpipe.mapreduce.functions import Functions
 from aggpipe.mapreduce.output import Destination
 from aggpipe.mapreduce.sharded import ShardedTarget
 from aggpipe.mapreduce.stages import MAP_REDUCE, Counts, counts_of
 from aggpipe.plan.execution import Execution
-from aggpipe.runtime.source import Catalog, Source, Target
+from aggpipe.runtime.config import RunOptions, SourceLike
+from aggpipe.runtime.source import Catalog, Source, Target, catalog_of
 from aggpipe.sources.mongo.target import ServerTarget
 from aggpipe.values.canonical import canonical
 from aggpipe.values.specs import Options
@@ -79,13 +80,13 @@ class MapReduce:
         """One run of it, planned but not started."""
         output = self.output
         if output and output.handle is not None:
-            options["collections"] = {output.name: output.handle}
-        execution = Plan(canonical(self.specs())).execution(source, **options)
+            options["collections"] = {output.name: cast(SourceLike, output.handle)}
+        execution = start_call(source, self.specs(), options)
         if output:
             run = execution.run
-            target = run.catalog.target(output.name, output.database)
+            target = catalog_of(run).target(output.name, output.database)
             if isinstance(target, ServerTarget) and target.remote.shard_key:
-                run.catalog = _Redirected(run.catalog, ShardedTarget(target.remote))
+                run.catalog = _Redirected(catalog_of(run), ShardedTarget(target.remote))
             elif output.sharded:
                 reason = f"{output.name!r} is not sharded; shard it first, or leave 'sharded' out"
                 raise AggregationError(INVALID_OPTIONS, reason)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
@@ -12,7 +11,6 @@ from pathlib import Path
 from typing import Final, Self
 
 from aggpipe.errors import BAD_VALUE, EXCEEDED_MEMORY, AggregationError, MemoryLimitError
-from aggpipe.javascript import Limits
 from aggpipe.values.types import brief
 
 DEFAULT_SHARE: Final = 0.10
@@ -23,7 +21,6 @@ MAX_VALUE: Final = 1 << 28
 # A stage spills at this share of the limit: the next stage, and sorting itself, need room too.
 _SPILL_SHARE: Final = 0.4
 _MAX_BATCH_BYTES: Final = 32 << 20
-_JS_LEAST_BYTES: Final = 16 << 20  # JavaScript has a heap of its own, as large as the limit
 
 _UNITS: Final = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 _SIZE: Final = re.compile(r"(\d{1,30}(?:\.\d*)?|\.\d+) *(?:(%)|([kmgt]?)(?:i?b)?)", re.IGNORECASE)
@@ -51,7 +48,7 @@ def usable_memory() -> int:
     return min([psutil.virtual_memory().total, *container_limits()])
 
 
-def parse_limit(limit: int | float | str | None) -> int:
+def parse_limit(limit: int | float | str | None, name: str = "memory_limit") -> int:
     """Bytes from a number, from text such as "512MB" or "25%", or the default from None."""
     if limit is None:
         return int(usable_memory() * DEFAULT_SHARE)
@@ -62,16 +59,9 @@ def parse_limit(limit: int | float | str | None) -> int:
     elif isinstance(limit, Real) and not isinstance(limit, bool):
         size = float(min(limit, 2**80))
     if not 1 <= size < 2**80:
-        reason = f'memory_limit must be bytes or text such as "512MB" or "25%", not {brief(limit)}'
+        reason = f'{name} must be bytes or text such as "512MB" or "25%", not {brief(limit)}'
         raise AggregationError(BAD_VALUE, reason)
     return int(size)
-
-
-def _seconds(limit: object) -> float:
-    if isinstance(limit, bool) or not isinstance(limit, int | float) or not limit > 0:
-        reason = f"js_time_limit must be a positive number of seconds, not {brief(limit)}"
-        raise AggregationError(BAD_VALUE, reason)
-    return min(limit, 1e9)
 
 
 def format_size(nbytes: float) -> str:
@@ -85,21 +75,10 @@ def format_size(nbytes: float) -> str:
 class Budget:
     """How much a run may hold, and how much it holds now."""
 
-    def __init__(
-        self,
-        limit: int,
-        allow_disk_use: bool = False,
-        js_time_limit: float | None = None,
-        js_memory_limit: int | str | None = None,
-    ) -> None:
+    def __init__(self, limit: int, allow_disk_use: bool = False) -> None:
         self.limit, self.allow_disk_use = limit, allow_disk_use
         self.ceiling = max(limit, WORKING_ROOM) if allow_disk_use else limit
         self.used = 0
-        heap = min(max(limit, _JS_LEAST_BYTES), Limits.nbytes)
-        self.js_limits = Limits(
-            Limits.seconds if js_time_limit is None else _seconds(js_time_limit),
-            heap if js_memory_limit is None else min(parse_limit(js_memory_limit), sys.maxsize),
-        )
 
     @property
     def room(self) -> int:

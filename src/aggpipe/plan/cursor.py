@@ -2,53 +2,56 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator
-from contextlib import closing
-from itertools import chain, islice
-from typing import Self, TypeAlias
+from collections.abc import Generator, Iterable, Iterator
+from itertools import islice
+from typing import Final, Self, TypeAlias
 
 from aggpipe.errors import AggregationError
 from aggpipe.values.types import Document
 
-_INTERRUPTED = 11601
+_INTERRUPTED: Final = 11601
 
-Pages: TypeAlias = Generator[list[Document], None, None]
+Pages: TypeAlias = Generator[Iterable[Document], None, None]
 
 
-class _Reading:
-    """Where a cursor is. It does not refer to the cursor, so dropping that ends the run at once."""
-
-    def __init__(self) -> None:
-        self.page: list[Document] = []
-        self.failure: Exception | None = None
-
-    def follow(self, pages: Pages) -> Pages:
-        with closing(pages):
-            try:
-                for self.page in pages:
-                    yield self.page
-            except Exception as error:
-                self.failure = error
-                raise
-            except KeyboardInterrupt:
-                self.failure = AggregationError(_INTERRUPTED, "this run was interrupted")
-                raise
+def _documents(pages: Pages, failures: list[Exception]) -> Generator[Document, None, None]:
+    """Python refuses a second thread that enters a generator, and leaves the generator whole."""
+    try:
+        for page in pages:
+            yield from page
+    except Exception as error:
+        failures.append(error)
+        raise
+    except KeyboardInterrupt:
+        failures.append(AggregationError(_INTERRUPTED, "this run was interrupted"))
+        raise
+    finally:
+        pages.close()
 
 
 class Cursor(Iterator[Document]):
     """A lazy iterator of result documents. Closing or dropping it frees all that the run holds.
 
-    If the run fails, every later read raises the same error, so it never looks like the end.
+    Raises:
+        AggregationError: If the run fails. Every later read raises the same error, so a failure
+            never looks like the end.
+        ValueError: If another thread is reading at that moment. No document is lost.
+
+    >>> import aggpipe
+    >>> with aggpipe.aggregate([{"n": 1}, {"n": 2}], []) as cursor:
+    ...     next(cursor), cursor.to_list()
+    ({'n': 1}, [{'n': 2}])
     """
 
     def __init__(self, pages: Pages) -> None:
-        self._reading = _Reading()
-        self._pages = self._reading.follow(pages)
-        self._documents = chain.from_iterable(self._pages)
+        self._failures: list[Exception] = []
+        self._documents = _documents(pages, self._failures)
 
     def __iter__(self) -> Iterator[Document]:
-        if self._reading.failure:
-            raise self._reading.failure
+        if self._failures:
+            raise self._failures[0]
+        if self._documents.gi_running:  # type: ignore[attr-defined]
+            raise ValueError("another thread is reading this cursor")
         return self._documents  # a loop over this makes no Python call for each document
 
     def __next__(self) -> Document:
@@ -64,8 +67,7 @@ class Cursor(Iterator[Document]):
 
     def close(self) -> None:
         """Stops the run. Its reservations, spill files and server cursors are released."""
-        self._pages.close()
-        self._reading.page.clear()
+        self._documents.close()
 
     def __enter__(self) -> Self:
         return self

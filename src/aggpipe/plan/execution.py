@@ -10,14 +10,14 @@ import numpy as np
 from aggpipe.columns.base import Column, slices
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.env import NOW
-from aggpipe.memory.budget import Budget
 from aggpipe.plan.cursor import Cursor, Pages
-from aggpipe.plan.explain import render
+from aggpipe.plan.explain import join_lines, render
 from aggpipe.plan.few import run_on_few
-from aggpipe.plan.parsed import ParsedPipeline, bounded_nesting, current_time
-from aggpipe.runtime.context import Run, Tuning
+from aggpipe.plan.parsed import ParsedPipeline, bounded_nesting
+from aggpipe.runtime.config import RunConfig
+from aggpipe.runtime.context import Run
 from aggpipe.runtime.execute import execute
-from aggpipe.runtime.source import Catalog
+from aggpipe.runtime.source import Catalog, catalog_of
 from aggpipe.runtime.stage import EVERYTHING
 from aggpipe.stages.server_only import ServerOnly
 from aggpipe.values.size import how_many_fit
@@ -30,15 +30,9 @@ class Execution:
     """Planned at once, so that what cannot run is refused at once; run when it is read."""
 
     def __init__(
-        self,
-        parsed: ParsedPipeline,
-        catalog: Catalog,
-        budget: Budget,
-        tuning: Tuning = Tuning(),  # noqa: B008  (it is frozen)
-        now: Value = None,
+        self, parsed: ParsedPipeline, catalog: Catalog, config: RunConfig, now: Value
     ) -> None:
-        self.parsed = parsed
-        self.run = Run(budget, catalog, tuning, {NOW: now or current_time()})
+        self.parsed, self.run = parsed, Run(config, catalog, {NOW: now})
         catalog.primary.attach(parsed.scope, self.run)
         for stage in parsed.stages:
             for name in stage.collections():
@@ -56,7 +50,7 @@ class Execution:
         """The results as lists of documents for the caller to keep."""
         with bounded_nesting(), closing(self.run):
             if (results := run_on_few(self.stages, self.run)) is not None:
-                yield self.run.catalog.primary.decode(results)
+                yield catalog_of(self.run).primary.decode(results)
             else:
                 yield from self._exported()
 
@@ -64,7 +58,7 @@ class Execution:
         ctx, rows = self.run.context("output"), self.run.tuning.batch_rows
 
         def export(batch: Column) -> list[Document]:
-            return self.run.catalog.primary.decode(batch.exported())
+            return catalog_of(self.run).primary.decode(batch.exported())
 
         with closing(execute(self.stages, self.run)) as batches:
             for batch in batches:
@@ -87,4 +81,6 @@ class Execution:
             with bounded_nesting(), closing(self.run):
                 for _ in execute(reading, self.run):
                     pass
-        return render(self.stages, self.parsed.scope.folded, self.run if analyze else None)
+        folded = self.parsed.scope.folded
+        joins = join_lines(self.stages, folded, catalog_of(self.run))
+        return "\n".join([render(self.stages, folded, self.run if analyze else None), *joins])

@@ -2,29 +2,23 @@
 
 from __future__ import annotations
 
-import pickle
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Final
 
 from aggpipe.errors import OVERFLOW, AggregationError
 from aggpipe.expressions.env import NOW, Env
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope, check_variable_name
+from aggpipe.lazy import lazy
 from aggpipe.memory.budget import MAX_VALUE, Budget
 from aggpipe.plan.optimiser import optimise
 from aggpipe.runtime.stage import Pipeline
 from aggpipe.stages.parser import parse_pipeline
 from aggpipe.values.canonical import canonical
 from aggpipe.values.collation import order_for
-from aggpipe.values.encoding import to_bson
-from aggpipe.values.order import BINARY
 from aggpipe.values.types import Document, Value, wrong_type
-
-_MAX_RECENT: Final = 256
-_MAX_CACHED_BYTES: Final = 4096
 
 
 @contextmanager
@@ -49,9 +43,14 @@ def scope_for(
     fold: bool = True,
 ) -> Scope:
     """The scope of a command, with its `let` variables evaluated."""
-    scope = Scope(order_for(collation), fold=fold)
+    return Scope(order_for(collation), evaluate_let(let, collation, now), fold=fold)
+
+
+def evaluate_let(let: Mapping[str, Value] | None, collation: object, now: Value) -> Document:
+    """The value of each of a command's variables. A later one may read an earlier one."""
     if let is None:
-        return scope
+        return {}
+    scope = Scope(order_for(collation))
     if type(specs := canonical(let)) is not dict:
         raise wrong_type(14, "an object", specs, "'let'")
     for name, spec in specs.items():
@@ -64,7 +63,7 @@ def scope_for(
         except AggregationError as error:
             error.locate(stage="let", field=name)
             raise
-    return scope
+    return dict(scope.variables)
 
 
 @dataclass(frozen=True)
@@ -76,31 +75,11 @@ class ParsedPipeline:
     @classmethod
     def of(cls, specs: Value, scope: Scope) -> ParsedPipeline:
         """`specs` must be canonical. It is rewritten unless the scope forbids folding."""
-        if (key := _cache_key(specs, scope)) and (known := _recent.get(key)):
-            return known
         with bounded_nesting():
             stages = parse_pipeline(specs, scope)
-            parsed = cls(specs, scope, optimise(stages) if scope.fold else stages)
-        if key:
-            if len(_recent) >= _MAX_RECENT:
-                forget_recent()
-            _recent[key] = parsed
-        return parsed
+            return cls(specs, scope, optimise(stages) if scope.fold else stages)
 
-
-_recent: Final[dict[bytes, ParsedPipeline]] = {}  # apps run the same few pipelines again and again
-
-
-def forget_recent() -> None:
-    _recent.clear()
-
-
-def _cache_key(specs: Value, scope: Scope) -> bytes | None:
-    """None for a pipeline that is long, holds Python objects or depends on its scope."""
-    if scope.order is not BINARY or scope.variables or not scope.fold or scope.unbound is not None:
-        return None
-    try:
-        short = len(to_bson({"": specs})) <= _MAX_CACHED_BYTES
-    except AggregationError:
-        return None
-    return pickle.dumps(specs) if short else None  # which, unlike BSON, tells a UUID from a Binary
+    @lazy
+    def collections(self) -> list[str]:
+        """The other collections that it reads, once for each time that it does."""
+        return [name for stage in self.stages for name in stage.collections()]

@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import json
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple, TypeAlias
 
 from aggpipe.errors import FAILED_TO_PARSE, TYPE_MISMATCH, AggregationError
+from aggpipe.expressions.scope import Scope
+from aggpipe.plan.cache import RecentCache, cache_key
+from aggpipe.plan.parsed import ParsedPipeline
 from aggpipe.values.canonical import canonical, too_deep
+from aggpipe.values.collation import order_for
 from aggpipe.values.extended_json import converted_spec
 from aggpipe.values.specs import Options
 from aggpipe.values.types import Document, Value, wrong_type
+
+PipelineLike: TypeAlias = Sequence[Mapping[str, Any]] | str
 
 MAX_CHARACTERS: Final = 32 << 20
 _OPTIONS: Final = ("collation", "let", "hint", "comment", "maxTimeMS", "batchSize")
@@ -19,11 +26,26 @@ _OPTIONS: Final = ("collation", "let", "hint", "comment", "maxTimeMS", "batchSiz
 
 @dataclass(frozen=True)
 class PipelineText:
-    """What a pipeline's text says. Only a whole `db.sales.aggregate(...)` has the last two."""
+    """What a pipeline says. Only a whole `db.sales.aggregate(...)` has a collection or options."""
 
     specs: Value
     collection: str | None = None
     options: Document = field(default_factory=dict)  # as the keywords of `aggregate`
+    _parsed: RecentCache[ParsedPipeline] = field(
+        default_factory=lambda: RecentCache(8), compare=False, repr=False
+    )
+
+    def parsed(self, variables: Document, collation: object, fold: bool) -> ParsedPipeline:
+        """Parsed only once for the same variables and collation."""
+        collation = getattr(collation, "document", collation)
+        is_plain = fold and not variables and collation is None
+        key = b"" if is_plain else cache_key([variables, collation, fold])
+        return self._parsed.get(key) or self._parsed.keep(
+            key, ParsedPipeline.of(self.specs, Scope(order_for(collation), variables, fold=fold))
+        )
+
+
+_recent: Final = RecentCache[PipelineText](256)
 
 
 class ShellCall(NamedTuple):
@@ -98,5 +120,17 @@ def read_pipeline_text(text: str) -> PipelineText:
 def read_pipeline(pipeline: object) -> PipelineText:
     """A canonical copy of a list or of text, so that later changes to the original do not show."""
     if isinstance(pipeline, str):
-        return read_pipeline_text(pipeline)
-    return PipelineText(canonical(pipeline))
+        text = read_pipeline_text(pipeline)  # anew each time, since it may read the clock
+    elif text := _recent.get(key := cache_key(pipeline)):  # type: ignore[assignment]
+        return text
+    else:
+        text = PipelineText(canonical(pipeline))
+        if key:
+            return _recent.keep(key, text)
+    key = cache_key((text.specs, text.collection, text.options, PipelineText.__name__))
+    return _recent.get(key) or _recent.keep(key, text)
+
+
+def forget_recent() -> None:
+    """Empties the cache of pipelines, for benchmarks."""
+    _recent.clear()

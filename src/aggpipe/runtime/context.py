@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Generator, Hashable, Iterator
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -13,39 +12,28 @@ from aggpipe.columns.base import Column
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.env import Env, Frame
 from aggpipe.memory.budget import Budget, Reservation
+from aggpipe.runtime.config import RunConfig
 from aggpipe.values.types import MISSING, Value, brief
-
-if TYPE_CHECKING:
-    from aggpipe.runtime.source import Catalog
 
 Batches: TypeAlias = Generator[Column, None, None]
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Tuning:
-    """Choices that change speed and never results. Tests vary them to show that."""
-
-    batch_rows: int = 2048  # Python objects are read while they are still in the CPU's cache
-    column_rows: int = 32768  # columns that are already arrays go faster in larger batches
-    few_rows: int = 32  # so few documents go faster with no columns at all
-    kernels: bool = True
-    rewrites: bool = True
-
-
-@dataclass
 class Run:
     """What all the stages of one run share."""
 
-    budget: Budget
-    catalog: Catalog
-    tuning: Tuning = Tuning()
-    variables: dict[str, Value] = field(default_factory=dict)
-    resources: dict[Hashable, Any] = field(default_factory=dict)
-    contexts: dict[Hashable, Context] = field(default_factory=dict)
-    on_close: list[Callable[[], object]] = field(default_factory=list)
-    _running: Context | None = None
-    _since: float = 0.0
+    def __init__(
+        self, config: RunConfig, catalog: object, variables: dict[str, Value] | None = None
+    ) -> None:
+        """Stages reach the `catalog` through `runtime.source.catalog_of`."""
+        self.config, self.tuning, self.catalog = config, config.tuning, catalog
+        self.budget = Budget(config.limit, bool(config.allow_disk_use))
+        self.variables = {} if variables is None else variables
+        self.resources: dict[Hashable, Any] = {}
+        self.contexts: dict[Hashable, Context] = {}
+        self.on_close: list[Callable[[], object]] = []
+        self._running: Context | None = None
+        self._since = 0.0
 
     def context(self, stage: Hashable) -> Context:
         if stage not in self.contexts:
@@ -72,7 +60,10 @@ class Context:
 
     def __init__(self, run: Run) -> None:
         self.run, self.tuning = run, run.tuning
-        self.env = Env(run.budget, run.variables, run.resources, run.tuning.kernels)
+        config = run.config
+        self.env = Env(
+            run.budget, run.variables, run.resources, run.tuning.kernels, lambda: config.js_limits
+        )
         self.rows_in = self.rows_out = self.peak_bytes = 0
         self.seconds = 0.0
         self.state: Any = None  # for a stage that keeps something from batch to batch

@@ -5,14 +5,15 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, cast
 
+from aggpipe.errors import INVALID_NAMESPACE, AggregationError
 from aggpipe.expressions.scope import Scope
 from aggpipe.runtime.context import Batches, Context, Run
 from aggpipe.runtime.stage import Pipeline, RequiredFields, StreamStage, required_fields_of
 from aggpipe.values.order import Order
 from aggpipe.values.paths import Path, dotted, follow
-from aggpipe.values.types import Document, Value, is_nullish, wrong_type
+from aggpipe.values.types import Document, Value, brief, is_nullish, wrong_type
 
 
 class Source(ABC):
@@ -20,8 +21,12 @@ class Source(ABC):
 
     description: str  # for explain
     is_nothing = False  # it stands in for a source, so that a pipeline can make its own documents
+    is_in_memory = False  # its documents are in this process, and reading them costs little
     repeatable = True  # it can be read more than once
     home: Namespace | None = None
+
+    def _as_source(self) -> Source:
+        return self
 
     @abstractmethod
     def read(self, needs: RequiredFields, ctx: Context) -> Batches:
@@ -141,3 +146,33 @@ class Catalog(Protocol):
     def source(self, name: str) -> Source: ...
 
     def target(self, name: str, database: str | None) -> Target: ...
+
+
+def catalog_of(run: Run) -> Catalog:
+    """A run cannot name this type itself, since sources are written in terms of runs."""
+    return cast(Catalog, run.catalog)
+
+
+class Nothing(Source):
+    """Stands in for the source of a pipeline that makes its own documents, such as a database."""
+
+    description, is_nothing = "nothing", True
+
+    def __init__(self, home: Namespace | None = None) -> None:
+        self.home = home
+
+    def read(self, needs: RequiredFields, ctx: Context) -> Batches:
+        yield from ()
+
+    def plan(self, stages: Pipeline, later: RequiredFields) -> Pipeline:
+        """Reading a database as empty would give no results, and a `$out` would erase data."""
+        if not (stages and stages[0].generates):
+            raise self.refusal()
+        return super().plan(stages, later)
+
+    def refusal(self) -> AggregationError:
+        names = ", ".join(map(brief, sorted(self.home.names()) if self.home else ()))
+        reason = (
+            "a pipeline over a database must start with $documents; give one of its collections"
+        )
+        return AggregationError(INVALID_NAMESPACE, f"{reason}: {names}" if names else reason)

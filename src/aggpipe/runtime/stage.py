@@ -5,16 +5,22 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, ClassVar, Self, TypeAlias
+from typing import ClassVar, Protocol, Self, TypeAlias
 
 from aggpipe.columns.base import Column
 from aggpipe.expressions.nodes import Node
+from aggpipe.runtime.context import Batches, Context
 from aggpipe.values.paths import ALL_FIELDS, NO_FIELDS, Fields, Path
 from aggpipe.values.types import Document
 
-if TYPE_CHECKING:
-    from aggpipe.runtime.context import Batches, Context
-    from aggpipe.runtime.source import Source
+
+class SourceFacts(Protocol):
+    """What a stage may ask of the source that it comes first over."""
+
+    description: str
+    is_nothing: bool
+
+    def indexes(self) -> Sequence[Document] | None: ...
 
 
 @dataclass(frozen=True)
@@ -108,7 +114,7 @@ class Stage:
         """The kinds of `$meta` available after it, given those before."""
         return metadata
 
-    def over(self, source: Source) -> Stage:
+    def over(self, source: SourceFacts) -> Stage:
         """This stage as the first over a source, which it may need to know about."""
         return self
 

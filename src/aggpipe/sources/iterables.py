@@ -12,9 +12,8 @@ from aggpipe.columns.base import DOCUMENTS_ONLY, Column, ObjectColumn, pick
 from aggpipe.columns.read_ahead import Habits, habits_of, read_ahead
 from aggpipe.errors import TYPE_MISMATCH, AggregationError
 from aggpipe.runtime.context import Batches, Context
-from aggpipe.runtime.source import Namespace, Source
+from aggpipe.runtime.source import Source
 from aggpipe.runtime.stage import RequiredFields
-from aggpipe.stages.union import Nothing
 from aggpipe.values.canonical import ATOM_TYPES, canonical
 from aggpipe.values.paths import top_names
 from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
@@ -56,6 +55,8 @@ def rows_per_batch(
 class SequenceSource(Source):
     """Documents that the caller holds, so that keeping them costs the run only pointers."""
 
+    is_in_memory = True
+
     def __init__(self, documents: Sequence[Any]) -> None:
         self.documents, self.is_nothing = documents, not documents
         self.description = f"a {type(documents).__name__} of {len(documents):,} documents"
@@ -89,13 +90,6 @@ class SequenceSource(Source):
 
 def _held(items: list[Any]) -> ObjectColumn:
     return ObjectColumn(items, is_canonical=False, is_borrowed=True)
-
-
-def nothing_in(home: Namespace | None) -> Source:
-    """The source of a pipeline that is run on a database, and starts with `$documents`."""
-    source = Nothing()
-    source.home = home
-    return source
 
 
 class StreamSource(Source):

@@ -36,8 +36,14 @@ from aggpipe.query.geo import NEAR_NOT_ALLOWED, split_points
 from aggpipe.query.parser import NeedsTextIndexError, parse_query
 from aggpipe.query.predicates import Predicate, query_path_values
 from aggpipe.runtime.context import Batches, Context
-from aggpipe.runtime.source import Source
-from aggpipe.runtime.stage import EVERYTHING, Optimiser, RequiredFields, Stage, StreamStage
+from aggpipe.runtime.stage import (
+    EVERYTHING,
+    Optimiser,
+    RequiredFields,
+    SourceFacts,
+    Stage,
+    StreamStage,
+)
 from aggpipe.stages.parser import stage
 from aggpipe.stages.sort import ASCENDING
 from aggpipe.values.numbers import DOUBLE, to_float
@@ -185,7 +191,7 @@ class GeoNear(StreamStage):
     def provides(self, metadata: frozenset[str]) -> frozenset[str]:
         return metadata | {_DISTANCE, _POINT}
 
-    def over(self, source: Source) -> GeoNear:
+    def over(self, source: SourceFacts) -> GeoNear:
         try:
             if (indexes := source.indexes()) is None and not self.key:
                 reason = f"needs 'key', the field to search: {source.description} has no indexes"

@@ -21,6 +21,7 @@ from aggpipe.expressions.nodes import Expression, Node
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.runtime.context import Context
+from aggpipe.runtime.source import catalog_of
 from aggpipe.runtime.stage import EVERYTHING, RequiredFields, Stage, Transform
 from aggpipe.stages.joining.keys import FieldKeys, Keys, several_keys
 from aggpipe.stages.joining.table import Foreign, JoinTable
@@ -70,7 +71,7 @@ class GraphLookup(Transform):
     def prepare(self, ctx: Context) -> None:
         if ctx.state is None:
             source, reader = (
-                ctx.run.catalog.source(self.collection),
+                catalog_of(ctx.run).source(self.collection),
                 FieldKeys(self.to_field, foreign=True, missing_is_null=False),
             )
             once = () if self._restricts_each else self.restriction.only(self.restriction.clauses)

@@ -19,6 +19,7 @@ from aggpipe.expressions.operators.iteration import parse_bindings
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
 from aggpipe.runtime.context import Context
+from aggpipe.runtime.source import Nothing, catalog_of
 from aggpipe.runtime.stage import (
     EVERYTHING,
     Optimiser,
@@ -34,7 +35,7 @@ from aggpipe.stages.joining.keys import Keys
 from aggpipe.stages.joining.segments import Segments
 from aggpipe.stages.joining.table import Foreign, JoinTable
 from aggpipe.stages.parser import stage
-from aggpipe.stages.union import NOTHING, collection_name, parse_inner_pipeline
+from aggpipe.stages.union import collection_name, parse_inner_pipeline
 from aggpipe.values.paths import Path, parse_path
 from aggpipe.values.specs import Options
 from aggpipe.values.types import Value
@@ -92,8 +93,8 @@ class Lookup(Transform):
 
     def prepare(self, ctx: Context) -> None:
         if ctx.state is None:
-            join, catalog = self.join, ctx.run.catalog
-            source = NOTHING if self.collection is None else catalog.source(self.collection)
+            join, catalog = self.join, catalog_of(ctx.run)
+            source = Nothing() if self.collection is None else catalog.source(self.collection)
             needs = required_fields_of(join.each).plus(join.foreign.reads if join.foreign else ())
             ctx.state = Foreign(source, join.once, join.foreign, needs, self.scope, ctx)
 

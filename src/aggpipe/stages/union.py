@@ -12,13 +12,14 @@ from aggpipe.expressions.nodes import Expression, Node
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.runtime.context import Batches, Context
-from aggpipe.runtime.execute import execute, no_batches
-from aggpipe.runtime.source import Source
+from aggpipe.runtime.execute import execute
+from aggpipe.runtime.source import Nothing, catalog_of
 from aggpipe.runtime.stage import (
     EVERYTHING,
     Optimiser,
     Pipeline,
     RequiredFields,
+    SourceFacts,
     Stage,
     StreamStage,
 )
@@ -28,18 +29,6 @@ from aggpipe.values.specs import Options
 from aggpipe.values.types import Value, brief, wrong_type
 
 MAX_NESTED_PIPELINES: Final = 20
-
-
-class Nothing(Source):
-    """Stands in for the source of a pipeline that makes its own documents."""
-
-    description, is_nothing = "nothing", True
-
-    def read(self, needs: RequiredFields, ctx: Context) -> Batches:
-        return no_batches()
-
-
-NOTHING: Final = Nothing()
 
 
 def _needs_no_source() -> AggregationError:
@@ -54,7 +43,7 @@ class Documents(StreamStage):
     def nodes(self) -> Sequence[Node]:
         return (self.array,)
 
-    def over(self, source: Source) -> Stage:
+    def over(self, source: SourceFacts) -> Stage:
         if not source.is_nothing:
             raise _needs_no_source().locate(stage=self.label)
         return self
@@ -130,7 +119,9 @@ class UnionWith(StreamStage):
     def run(self, batches: Batches, ctx: Context) -> Batches:
         """Streams its input, and then the other collection."""
         yield from batches
-        source = NOTHING if self.collection is None else ctx.run.catalog.source(self.collection)
+        source = (
+            Nothing() if self.collection is None else catalog_of(ctx.run).source(self.collection)
+        )
         yield from execute(source.plan(self.pipeline, self.wanted), ctx.run)
 
 

@@ -13,7 +13,7 @@ from aggpipe.expressions.operators.iteration import parse_bindings
 from aggpipe.expressions.scope import Scope
 from aggpipe.runtime.context import Batches, Context
 from aggpipe.runtime.execute import execute
-from aggpipe.runtime.source import MergeRule
+from aggpipe.runtime.source import MergeRule, catalog_of
 from aggpipe.runtime.stage import Pipeline, Stage, StreamStage
 from aggpipe.stages.parser import parse_pipeline, stage
 from aggpipe.stages.project import Project, ReplaceRoot
@@ -42,7 +42,7 @@ class Out(StreamStage):
     writes = True
 
     def run(self, batches: Batches, ctx: Context) -> Batches:
-        ctx.run.catalog.target(self.collection, self.database).replace_all(
+        catalog_of(ctx.run).target(self.collection, self.database).replace_all(
             _pages(batches, ctx), ctx
         )
         yield from ()
@@ -119,7 +119,7 @@ class Merge(StreamStage):
             self.summary().portable,
             self._combine,
         )
-        ctx.run.catalog.target(self.collection, self.database).merge(
+        catalog_of(ctx.run).target(self.collection, self.database).merge(
             _pages(batches, ctx), rule, ctx
         )
         yield from ()

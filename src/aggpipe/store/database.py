@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, Unpack
 
 from pymongo import IndexModel
 from pymongo.errors import BulkWriteError, CollectionInvalid
@@ -16,15 +16,12 @@ from pymongo.results import (
 )
 
 from aggpipe._compat import add_to_bulk
+from aggpipe.engine import start_call
 from aggpipe.errors import NOT_SUPPORTED, TYPE_MISMATCH, AggregationError
-from aggpipe.memory.budget import Budget, parse_limit
 from aggpipe.plan.cursor import Cursor
-from aggpipe.plan.execution import Execution
-from aggpipe.plan.parsed import ParsedPipeline, current_time, scope_for
-from aggpipe.plan.text import read_pipeline
-from aggpipe.runtime.source import Source
-from aggpipe.sources.catalog import Collections
-from aggpipe.sources.iterables import nothing_in
+from aggpipe.plan.text import PipelineLike
+from aggpipe.runtime.config import RunOptions
+from aggpipe.runtime.source import Nothing, Source
 from aggpipe.store import admin
 from aggpipe.store.bulk import Statements, bulk_result, document_of, search_options, write_error
 from aggpipe.store.finding import FindCursor, Keys, Projection, key_document, projection_document
@@ -45,36 +42,6 @@ from aggpipe.values.types import Document, Value, brief
 
 Filter: TypeAlias = Mapping[str, Any]
 Changes: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any]]
-
-
-def run_pipeline(source: Source, pipeline: object, **options: Any) -> Cursor:
-    """Keywords win over the options in a pipeline's text."""
-    text = read_pipeline(pipeline)
-    return _run(source, text.specs, **{**text.options, **options})
-
-
-def _run(
-    source: Source,
-    specs: Value,
-    *,
-    let: Mapping[str, Any] | None = None,
-    collation: object = None,
-    memory_limit: int | str | None = None,
-    allow_disk_use: bool = False,
-    js_time_limit: float | None = None,
-    js_memory_limit: int | str | None = None,
-    allowDiskUse: bool = False,
-    batchSize: int | None = None,
-    maxTimeMS: int | None = None,
-    comment: object = None,
-) -> Cursor:
-    """The last four are pymongo's keywords; the last three matter only to a server."""
-    now = current_time()
-    scope = scope_for(let, collation or source.default_collation(), now)
-    parsed = ParsedPipeline.of(specs, scope)
-    spills = allow_disk_use or allowDiskUse
-    budget = Budget(parse_limit(memory_limit), spills, js_time_limit, js_memory_limit)
-    return Execution(parsed, Collections(source), budget, now=now).cursor()
 
 
 def _done(statement: Statement) -> Outcome:
@@ -122,12 +89,20 @@ class Collection:
         """Its database's name and its own."""
         return f"{self.database.name}.{self.name}"
 
-    def aggregate(self, pipeline: Sequence[Mapping[str, Any]] | str, **options: Any) -> Cursor:
+    def _as_source(self) -> Source:
+        return self.source
+
+    def aggregate(self, pipeline: PipelineLike, **options: Unpack[RunOptions]) -> Cursor:
         """Runs a pipeline over the documents as they are now.
 
-        Takes `let`, `collation`, `memory_limit` and `allow_disk_use`, as `aggpipe.aggregate` does.
+        The arguments and errors are those of `aggpipe.aggregate`.
+
+        >>> sales = Database()["sales"]
+        >>> _ = sales.insert_many([{"qty": 2}, {"qty": 3}])
+        >>> sales.aggregate([{"$count": "n"}]).to_list()
+        [{'n': 2}]
         """
-        return run_pipeline(self.source, pipeline, **options)
+        return start_call(self, pipeline, options).cursor()
 
     def _search(self, query: Filter | None, **options: Any) -> Search:
         query = {} if query is None else document_of(query, "a filter")
@@ -353,6 +328,15 @@ class Database:
         """Deletes a collection and its indexes."""
         self[name if isinstance(name, str) else name.name].drop()
 
-    def aggregate(self, pipeline: Sequence[Mapping[str, Any]] | str, **options: Any) -> Cursor:
-        """Runs a pipeline that makes its own documents, with `$documents`."""
-        return run_pipeline(nothing_in(StoredNamespace(self.storage)), pipeline, **options)
+    def _as_source(self) -> Source:
+        return Nothing(StoredNamespace(self.storage))
+
+    def aggregate(self, pipeline: PipelineLike, **options: Unpack[RunOptions]) -> Cursor:
+        """Runs a pipeline that starts with `$documents`, or whose text names a collection.
+
+        The arguments and errors are those of `aggpipe.aggregate`.
+
+        >>> Database().aggregate([{"$documents": [{"n": 1}]}]).to_list()
+        [{'n': 1}]
+        """
+        return start_call(self, pipeline, options).cursor()

@@ -7,17 +7,17 @@ from itertools import islice
 from typing import Final
 
 from aggpipe.columns.base import Column
+from aggpipe.engine import start
 from aggpipe.errors import BAD_VALUE, AggregationError
 from aggpipe.expressions.env import NOW, Env
 from aggpipe.expressions.operators.sets import distinct_values
-from aggpipe.memory.budget import Budget, parse_limit
 from aggpipe.plan.cursor import Cursor
-from aggpipe.plan.execution import Execution
 from aggpipe.plan.optimiser import optimise
 from aggpipe.plan.parsed import ParsedPipeline, current_time, scope_for
 from aggpipe.query.geo import NEAR_NOT_ALLOWED
 from aggpipe.query.parser import parse_clauses
 from aggpipe.query.predicates import Predicate
+from aggpipe.runtime.config import DEFAULT_CONFIG
 from aggpipe.runtime.context import Context, Run
 from aggpipe.runtime.execute import execute
 from aggpipe.runtime.source import Source
@@ -106,9 +106,9 @@ class Search:
             and not same_collation(view.order.spec, self.scope.order.spec)
         ):
             raise AggregationError(OPTION_NOT_ON_VIEW, "a view's collation cannot be overridden")
-        run = Run(Budget(parse_limit(None)), Collections(collection), variables={NOW: now})
+        run = Run(DEFAULT_CONFIG, Collections(collection), {NOW: now})
         self.ctx = Context(run)
-        near, rest = split_near(without_where(query, run.budget.js_limits))
+        near, rest = split_near(without_where(query, run.config.js_limits))
         try:
             self._clauses = parse_clauses(rest, self.scope)
         except AggregationError as error:
@@ -132,7 +132,9 @@ class Search:
             table = collection.storage.for_reading(collection.name).not_a_view()
             found = table.snapshot(self._clauses, self.scope.order)
             batches = [batch.like(batch.raw()[::-1]) for _, batch in reversed(found)]
-            return Snapshot(batches, collection.description, collection.indexes())
+            snapshot = Snapshot(batches, collection.description, collection.indexes())
+        snapshot.home = collection.home
+        return snapshot
 
     def stages(self, skip: int = 0, limit: int = 0) -> Pipeline:
         """The search as a pipeline."""
@@ -171,8 +173,7 @@ class Search:
 
     def _cursor(self, stages: Pipeline) -> Cursor:
         run, parsed = self.ctx.run, ParsedPipeline([], self.scope, stages)
-        catalog = Collections(self._source(), home=self.collection.home)
-        return Execution(parsed, catalog, run.budget, now=run.variables[NOW]).cursor()
+        return start(self._source(), parsed, run.config, run.variables[NOW]).cursor()
 
     def count(self, skip: int = 0, limit: int = 0) -> int:
         if not (self._clauses or self._nearest or skip or limit or self.collection.view()):

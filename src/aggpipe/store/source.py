@@ -30,6 +30,8 @@ _KEPT_SHARE: Final = 8
 class Snapshot(Source):
     """A collection as it was at one moment."""
 
+    is_in_memory = True
+
     def __init__(
         self, batches: Sequence[Column], description: str, indexes: Sequence[Document]
     ) -> None:
@@ -77,6 +79,8 @@ class StoredNamespace:
 
 class Stored(Source):
     """A collection by name, which need not exist yet. Pipelines can read and write it."""
+
+    is_in_memory = True
 
     def __init__(self, storage: Storage, name: str, validate: bool = True) -> None:
         self.storage, self.name = storage, check_collection_name(name)

@@ -1,16 +1,15 @@
-"""What a view's user asked for, before the source has had its say on the collation."""
+"""A view's checked options, its parsed definition and their fingerprints."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any, TypedDict
+from typing import Any
 
 from aggpipe.errors import import_extra
-from aggpipe.memory.budget import Budget, parse_limit
 from aggpipe.plan.parsed import scope_for
+from aggpipe.runtime.config import LocalOptions, RunConfig
 from aggpipe.runtime.context import Run
+from aggpipe.runtime.source import Nothing
 from aggpipe.sources.catalog import Collections
-from aggpipe.sources.iterables import nothing_in
 from aggpipe.values.canonical import canonical
 from aggpipe.values.types import Document, Value
 from aggpipe.views.backend import History
@@ -18,25 +17,17 @@ from aggpipe.views.definition import Definition, check_variables
 from aggpipe.views.fingerprints import fingerprint
 
 
-class ViewOptions(TypedDict, total=False):
-    """The keyword arguments of `View` and `View.map_reduce`."""
+class ViewOptions(LocalOptions, total=False):
+    """The keyword arguments of `View` and `View.map_reduce`.
+
+    A build commits whenever it holds a quarter of `memory_limit`, or 64 MB. `allow_disk_use` is for
+    the stages after the group, and for a full recompute.
+    """
 
     watermark: str | None
     """A field that only rises, in a source that is only added to. It replaces the change stream."""
     version: Any
     """If it is given, a change of this, not of the pipeline or functions, leads to a rebuild."""
-    let: Mapping[str, Any] | None
-    """Variables, read as `$$name`."""
-    collation: Any
-    """How strings compare. The default is the source's."""
-    memory_limit: int | str | None
-    """As for `aggregate`. A build commits whenever it holds a quarter of it, or 64 MB."""
-    allow_disk_use: bool
-    """Whether the stages after the group, or a full recompute, may spill."""
-    js_time_limit: float | None
-    """As for `aggregate`."""
-    js_memory_limit: int | str | None
-    """As for `aggregate`."""
 
 
 class ViewConfig:
@@ -46,8 +37,9 @@ class ViewConfig:
         if unknown := options.keys() - ViewOptions.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         check_variables(let)
-        self._specs, self._let, self._into, self._options = specs, let, into, options
-        self._limit = parse_limit(options.get("memory_limit"))
+        self._specs, self._let, self._into = specs, let, into
+        shared = LocalOptions.__annotations__
+        self.run_config = RunConfig.of({k: v for k, v in options.items() if k in shared})
         self._collation = canonical(getattr(given := options.get("collation"), "document", given))
         self._definition = self._parse(self._collation)
         self._resolved: tuple[tuple[Any, ...], str] = (), ""
@@ -55,7 +47,6 @@ class ViewConfig:
         version = options.get("version")
         stated = [specs, let, self._collation] if version is None else version
         self.fingerprint = fingerprint([stated, options.get("watermark")])
-        self.budget()
 
     def _parse(self, collation: Document | None) -> Definition:
         return Definition.parse(self._specs, scope_for(self._let, collation), self._into)
@@ -71,11 +62,6 @@ class ViewConfig:
             self._resolved = facts, fingerprint([*facts, icu])
         return self._definition, self._resolved[1]
 
-    def budget(self) -> Budget:
-        options = self._options
-        limits = options.get("js_time_limit"), options.get("js_memory_limit")
-        return Budget(self._limit, bool(options.get("allow_disk_use")), *limits)
-
     def run(self) -> Run:
         """For stages that read no collection."""
-        return Run(self.budget(), Collections(nothing_in(None)))
+        return Run(self.run_config, Collections(Nothing()))

@@ -10,7 +10,9 @@ from weakref import WeakKeyDictionary
 
 from pymongo.errors import OperationFailure
 
-from aggpipe.api import PipelineLike, Plan
+from aggpipe.api import Plan
+from aggpipe.plan.text import PipelineLike
+from aggpipe.runtime.config import SourceLike
 from aggpipe.store.database import Collection, Database
 from aggpipe.values.canonical import exported
 from aggpipe.values.types import Document
@@ -115,7 +117,7 @@ class LiveView(View, Watcher):
         copy.insert_many(results.find())
         return copy
 
-    def _run(self, plan: Plan, results: object) -> list[Document]:
+    def _run(self, plan: Plan, results: SourceLike) -> list[Document]:
         collation = self._refresher.definition.scope.order.spec
         return plan.run(results, collation=collation, allow_disk_use=True).to_list()
 

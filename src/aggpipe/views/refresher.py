@@ -168,7 +168,7 @@ class Refresher(Publisher):
         if is_absent:
             self._note(f"the source of {head.into!r} does not exist, so the view is empty")
         self._report.rebuilt = "its source " + ("does not exist" if is_absent else "has no stream")
-        rows = from_scratch(self.definition, self._backend.source(), self._recipe.budget())
+        rows = from_scratch(self.definition, self._backend.source(), self._recipe.run_config)
         nothing = dict.fromkeys(["state", "checkpoint", "building", "journal"])
         self._report.rows += self._publish(rows, members=False, **nothing, **self._basis(survey))
 
@@ -217,7 +217,7 @@ class Refresher(Publisher):
         if after is not MISSING:
             key = order_for(survey.collation).key
             self._catch_up(history, moment, lambda change: key(change.position) <= key(after))
-        most = min(self._recipe.budget().limit // 4, _MAX_STEP_BYTES)
+        most = min(self._recipe.run_config.limit // 4, _MAX_STEP_BYTES)
         size = max(1, min(most // _DOCUMENT_BYTES, 32768))
         batches = history.scan(moment, after, self.definition.needs, size)
         with closing(self._recipe.run()) as run:
@@ -310,4 +310,4 @@ class Refresher(Publisher):
         backend, stored = self._backend, self._backend.groups(self.head.state)
         with closing(self._recipe.run()) as run:
             groups = StoredGroups(self.definition, self._read, run)
-            yield from from_groups(self.definition, groups, stored, backend.source(), run.budget)
+            yield from from_groups(self.definition, groups, stored, backend.source(), run.config)

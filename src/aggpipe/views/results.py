@@ -8,13 +8,13 @@ from typing import Final
 
 from bson import ObjectId
 
-from aggpipe.memory.budget import Budget
+from aggpipe.engine import start
 from aggpipe.plan.execution import Execution
 from aggpipe.plan.optimiser import optimise
 from aggpipe.plan.parsed import ParsedPipeline
+from aggpipe.runtime.config import RunConfig
 from aggpipe.runtime.execute import execute
 from aggpipe.runtime.source import Source
-from aggpipe.sources.catalog import Collections
 from aggpipe.sources.iterables import StreamSource
 from aggpipe.values.types import Document
 from aggpipe.views.definition import Definition
@@ -31,11 +31,11 @@ def _pages(execution: Execution) -> Iterator[list[Document]]:
 
 
 def from_scratch(
-    definition: Definition, source: Source, budget: Budget
+    definition: Definition, source: Source, config: RunConfig
 ) -> Iterator[list[Document]]:
     """By running the whole pipeline."""
     parsed = ParsedPipeline.of(definition.specs, definition.scope)
-    return _pages(Execution(parsed, Collections(source), budget))
+    return _pages(start(source, parsed, config))
 
 
 def from_groups(
@@ -43,7 +43,7 @@ def from_groups(
     groups: StoredGroups,
     stored: Iterable[tuple[bytes, bytes]],
     source: Source,
-    budget: Budget,
+    config: RunConfig,
 ) -> Iterator[list[Document]]:
     """By running the later stages over the stored groups. They may read beside the source."""
     if definition.per_group is not None:
@@ -52,4 +52,5 @@ def from_groups(
         )
     outputs = StreamSource(record.row for some in groups.each(stored) for record in some)
     parsed = ParsedPipeline(definition.specs, definition.scope, optimise(definition.behind))
-    return _pages(Execution(parsed, Collections(outputs, home=source.home), budget))
+    outputs.home = source.home
+    return _pages(start(outputs, parsed, config))

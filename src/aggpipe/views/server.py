@@ -13,9 +13,9 @@ from pymongo.collection import Collection
 from pymongo.errors import BulkWriteError
 from pymongo.read_concern import ReadConcern
 
+from aggpipe.engine import source_for
 from aggpipe.errors import AggregationError
 from aggpipe.lazy import lazy
-from aggpipe.resolve import source_for
 from aggpipe.runtime.source import Source
 from aggpipe.sources.mongo.codec import Codec
 from aggpipe.values.canonical import canonical

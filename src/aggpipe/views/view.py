@@ -9,7 +9,7 @@ from typing import Any, Final, Self, Unpack, cast
 from pymongo import collection as pymongo_collection
 from pymongo.errors import ConnectionFailure, OperationFailure, PyMongoError
 
-from aggpipe.api import PipelineLike
+from aggpipe.engine import source_for
 from aggpipe.errors import (
     BAD_VALUE,
     INVALID_NAMESPACE,
@@ -19,8 +19,7 @@ from aggpipe.errors import (
 )
 from aggpipe.mapreduce import Functions, MapReduce
 from aggpipe.mapreduce.job import Function
-from aggpipe.plan.text import read_pipeline
-from aggpipe.resolve import source_for
+from aggpipe.plan.text import PipelineLike, read_pipeline
 from aggpipe.store.database import Collection
 from aggpipe.store.storage import check_collection_name
 from aggpipe.values.canonical import canonical

@@ -20,11 +20,9 @@ from aggpipe.errors import (
     did_you_mean,
 )
 from aggpipe.lazy import lazy
-from aggpipe.runtime.source import Source, Target
-from aggpipe.runtime.stage import Pipeline, RequiredFields
+from aggpipe.runtime.source import Nothing, Source, Target
 from aggpipe.sources.files.file_range import READERS, FileRange, unreadable
 from aggpipe.sources.files.source import FileSource
-from aggpipe.stages.union import Nothing
 from aggpipe.values.types import brief
 
 _NON_EXISTENT_PATH: Final = 29
@@ -144,11 +142,9 @@ class FolderSource(Nothing):
     def __init__(self, folder: Folder) -> None:
         self.home = self.folder = folder
 
-    def plan(self, stages: Pipeline, later: RequiredFields) -> Pipeline:
-        if stages and stages[0].generates:
-            return super().plan(stages, later)
+    def refusal(self) -> AggregationError:
         reason = f"{self.folder} is a folder: name the file of a collection in it"
-        raise AggregationError(BAD_VALUE, f"{reason}; {self.folder.listing()}")
+        return AggregationError(BAD_VALUE, f"{reason}; {self.folder.listing()}")
 
 
 def _matches(pattern: str) -> list[str]:

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any, Final
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from typing import Any
 
 from pymongo import MongoClient
 from pymongo.client_session import ClientSession
 from pymongo.collection import Collection
 from pymongo.database import Database
 
-from aggpipe.errors import BAD_VALUE, INVALID_OPTIONS, AggregationError, did_you_mean
-from aggpipe.values.types import INT_MAX, Document, brief
-
-PUSHDOWN: Final = ("none", "early", "all")
+from aggpipe.errors import INVALID_OPTIONS, AggregationError
+from aggpipe.runtime.config import RunConfig
+from aggpipe.values.types import Document
 
 
 @dataclass(frozen=True)
 class ServerOptions:
-    """How a run talks to servers. `RunOptions` describes each."""
+    """The part of a `RunConfig` that concerns servers, which can go to a worker."""
 
     pushdown: str = "early"
     session: ClientSession | None = None
@@ -30,29 +29,8 @@ class ServerOptions:
     allow_disk_use: bool | None = None  # None leaves it to the server
 
     @classmethod
-    def of(cls, options: Mapping[str, Any]) -> ServerOptions:
-        """Picks them from a run's keyword arguments, and checks them."""
-        if (pushdown := options.get("pushdown", "early")) not in PUSHDOWN:
-            reason = f'pushdown is "none", "early" or "all", not {brief(pushdown)}'
-            raise AggregationError(BAD_VALUE, reason + did_you_mean(str(pushdown), PUSHDOWN))
-        if not isinstance(session := options.get("session"), ClientSession | None):
-            reason = f"session must be a pymongo ClientSession, not {brief(session)}"
-            raise AggregationError(BAD_VALUE, reason)
-        given = [options.get("allow_disk_use"), options.get("allowDiskUse")]
-        if any(value not in (None, True, False) for value in given):
-            raise AggregationError(BAD_VALUE, f"allow_disk_use is True or False: {brief(given)}")
-        disk_use = {*given} - {None}
-        if len(disk_use) > 1:
-            raise AggregationError(INVALID_OPTIONS, "allow_disk_use and allowDiskUse disagree")
-        return cls(
-            pushdown,
-            session,
-            _hint(options.get("hint")),
-            options.get("comment"),
-            _count(options, "maxTimeMS"),
-            _count(options, "batchSize"),
-            bool(disk_use.pop()) if disk_use else None,
-        )
+    def of(cls, config: RunConfig) -> ServerOptions:
+        return cls(*(getattr(config, field.name) for field in fields(cls)))
 
     def check_session(self, handles: Iterable[Collection[Any] | Database[Any]]) -> None:
         """Refuses a session that would have no effect on any of the run's collections."""
@@ -73,22 +51,3 @@ class ServerOptions:
             "allowDiskUse": self.allow_disk_use,
         }
         return {name: value for name, value in fields.items() if value is not None}
-
-
-def _count(options: Mapping[str, Any], name: str) -> int | None:
-    if (value := options.get(name)) is None:
-        return None
-    if isinstance(value, bool) or not isinstance(value, int) or not 0 <= value <= INT_MAX:
-        reason = f"{name} must be a whole number from 0 to {INT_MAX}, not {brief(value)}"
-        raise AggregationError(BAD_VALUE, reason)
-    return value
-
-
-def _hint(hint: Any) -> Any:
-    if isinstance(hint, str | Mapping | None):
-        return hint
-    try:
-        return dict((key, 1) if isinstance(key, str) else key for key in hint)
-    except (TypeError, ValueError):
-        reason = f"hint must be an index's name or its keys, not {brief(hint)}"
-        raise AggregationError(BAD_VALUE, reason) from None

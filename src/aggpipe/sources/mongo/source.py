@@ -16,7 +16,7 @@ from aggpipe.expressions.env import METADATA, NOW
 from aggpipe.expressions.scope import Scope
 from aggpipe.runtime.context import Batches, Context, Run
 from aggpipe.runtime.execute import no_batches
-from aggpipe.runtime.source import Scan, Source, Target
+from aggpipe.runtime.source import Scan, Source, Target, catalog_of
 from aggpipe.runtime.stage import EVERYTHING, Pipeline, RequiredFields, Stage, required_fields_of
 from aggpipe.sources.catalog import Replayed
 from aggpipe.sources.mongo.codec import Codec, Recoded
@@ -100,7 +100,7 @@ class ServerSource(Source):
 
     @property
     def _is_primary(self) -> bool:
-        return self._run is None or self._run.catalog.primary is self
+        return self._run is None or catalog_of(self._run).primary is self
 
     def _stores_like(self, other: Source) -> bool:
         return isinstance(other, ServerSource) and other.codec.uuids == self.codec.uuids
@@ -220,7 +220,7 @@ class ServerSource(Source):
         if self._run is None:
             return AggregateCommand(remote, specs, options, self.codec)
         specs = at_time(specs, self._run.variables[NOW])
-        as_stored = self._stores_like(self._run.catalog.primary)
+        as_stored = self._stores_like(catalog_of(self._run).primary)
         return AggregateCommand(remote, specs, options, self.codec, as_stored)
 
     def _obstacle(self, stage: Stage) -> str:
@@ -241,7 +241,7 @@ class ServerSource(Source):
         """Names a collection that is not, for this run, what the server would take it to be."""
         if self._run is None:
             return "it names other collections" if stage.collections() or stage.writes else ""
-        catalog = self._run.catalog
+        catalog = catalog_of(self._run)
         for name in stage.collections():
             other = catalog.source(name)
             if not (

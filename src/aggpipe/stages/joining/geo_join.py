@@ -15,8 +15,7 @@ from aggpipe.expressions.env import NOW
 from aggpipe.expressions.nodes import Node
 from aggpipe.geometry.nearest import Hits
 from aggpipe.runtime.context import Batches, Context
-from aggpipe.runtime.source import Source
-from aggpipe.runtime.stage import RequiredFields, Stage, StreamStage
+from aggpipe.runtime.stage import RequiredFields, SourceFacts, Stage, StreamStage
 from aggpipe.stages.geo_near import GeoNear, Located, locate
 from aggpipe.values.types import Document
 
@@ -59,7 +58,7 @@ class GeoJoinBuild(StreamStage):
     def needs(self, later: RequiredFields) -> RequiredFields:
         return later
 
-    def over(self, source: Source) -> Stage:
+    def over(self, source: SourceFacts) -> Stage:
         return replace(self, bound=self.near.over(source))
 
     def run(self, batches: Batches, ctx: Context) -> Batches:

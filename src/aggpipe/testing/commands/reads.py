@@ -6,6 +6,7 @@ from typing import Final
 
 from bson import Int64
 
+from aggpipe.engine import start_call
 from aggpipe.errors import (
     BAD_VALUE,
     FAILED_TO_PARSE,
@@ -13,9 +14,8 @@ from aggpipe.errors import (
     TYPE_MISMATCH,
     AggregationError,
 )
-from aggpipe.sources.iterables import nothing_in
+from aggpipe.runtime.source import Nothing
 from aggpipe.stages.parser import STAGES, stage_name
-from aggpipe.store.database import run_pipeline
 from aggpipe.store.errors import TOO_LARGE
 from aggpipe.store.options import count_in, switch
 from aggpipe.store.searching import Search
@@ -87,9 +87,9 @@ def aggregate(request: Request) -> Document:
         reason = "a pipeline on a database must start with $documents"
         raise AggregationError(INVALID_NAMESPACE, reason)
     validate = not switch(options, "bypassDocumentValidation")
-    source = nothing_in(StoredNamespace(request.database(), validate))
+    source = Nothing(StoredNamespace(request.database(), validate))
     let, collation = options.document("let"), options.document("collation")
-    results = run_pipeline(source, pipeline, let=let, collation=collation)
+    results = start_call(source, pipeline, {"let": let, "collation": collation}).cursor()
     return request.cursor(results, "$cmd.aggregate")
 
 
