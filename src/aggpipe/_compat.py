@@ -9,17 +9,32 @@ from typing import Any, Final
 from pymongo import MongoClient
 
 _PCRE2_ALT_BSUX: Final = 2
+_PCRE2_NO_UTF_CHECK: Final = 0x40000000  # the check reads all of the text at each search
 
 
-def compile_pcre2(source: str, flags: int) -> Any:
-    """A `pcre2.Pattern` without JIT, Unicode classes or JavaScript's escapes.
+class Pcre2Code:
+    """A pattern that searches valid UTF-8, without JIT, Unicode classes or JavaScript's escapes.
 
-    The public `pcre2.compile` cannot turn those escapes off.
+    The public `pcre2.compile` cannot turn those escapes off, and the public `search` counts
+    characters from the start of the text at each call.
     """
-    import pcre2
 
-    code = pcre2._cy.compile(source, flags, pcre2._cy.CompileOption.UCP | _PCRE2_ALT_BSUX)
-    return pcre2.Pattern(code, source, flags, False, None)
+    def __init__(self, source: str, flags: int) -> None:
+        import pcre2
+
+        self._binding = binding = pcre2._cy
+        on, off = flags | binding.CompileOption.UTF, binding.CompileOption.UCP | _PCRE2_ALT_BSUX
+        self._code = binding.compile(source.encode(), on, off)
+        self._groups = range(binding.pattern_capture_count(self._code) + 1)
+        self._settings = binding.create_match_context(), _PCRE2_NO_UTF_CHECK
+
+    def search(self, data: bytes, start: int) -> Any:
+        """The first match at or after a byte, or None."""
+        return self._binding.match(self._code, data, len(data), start, *self._settings)[0]
+
+    def spans(self, match: Any, data: bytes) -> list[tuple[int, int]]:
+        """The bytes that a match and each of its groups cover; -1 for a group that took no part."""
+        return [self._binding.match_substring_span_bynumber(match, data, n) for n in self._groups]
 
 
 def client_arguments(client: MongoClient[Any]) -> dict[str, Any]:

@@ -108,7 +108,7 @@ _declare_comparison("$lte", "is less than or equal to")
 
 
 def regex_test(source: str, options: str) -> Callable[[Value], bool]:
-    if "\0" in source or "\0" in options:
+    if "\0" in source:
         raise AggregationError(BAD_VALUE, "a regular expression may not contain a null byte")
     pattern = compile_pattern(source, options, 51091)
 
@@ -116,7 +116,7 @@ def regex_test(source: str, options: str) -> Callable[[Value], bool]:
         if type(require_bson(value)) is Regex:
             return (value.pattern, flag_letters(value)) == (source, options)
         try:
-            return type(value) is str and pattern.search(value) is not None
+            return type(value) is str and pattern.matches(value)
         except MatchLimitError:  # in a query, the server takes this for no match
             return False
 

@@ -9,7 +9,7 @@ from typing import Any, Final
 
 from bson import Regex
 
-from aggpipe._compat import compile_pcre2
+from aggpipe._compat import Pcre2Code
 from aggpipe.errors import AggregationError
 from aggpipe.values.types import brief
 
@@ -24,6 +24,10 @@ _CASED: Final = re.compile(
 
 class MatchLimitError(AggregationError):
     """A pattern backtracked too much to finish."""
+
+
+def _failed(error: Exception) -> MatchLimitError:
+    return MatchLimitError(51156, f"the regular expression failed: {error}")
 
 
 def flag_letters(regex: Regex[Any]) -> str:
@@ -43,28 +47,38 @@ class Pattern:
             flags |= 0 if letter == "u" else getattr(pcre2, letter.upper())
         source = _CASED.sub(lambda found: f"(?-i:{found[1]})" if found[1] else found[0], source)
         try:
-            self._compiled = compile_pcre2(source, flags)  # no JIT: its stack is too small
+            self._code = Pcre2Code(source, flags)  # no JIT: its stack is too small
         except (pcre2.LibraryError, UnicodeError) as error:
             reason = f"invalid regular expression {brief(source)}: {error}"
             raise AggregationError(invalid, reason) from None
-        self.groups: int = self._compiled.groups
         self._failures = (pcre2.LibraryError, UnicodeError)
 
-    def search(self, text: str, start: int = 0) -> Any:
-        """The first match at or after `start`, or None."""
+    def matches(self, text: str) -> bool:
+        """Whether the pattern occurs in the text."""
         try:
-            return self._compiled.search(text, start)
+            return self._code.search(text.encode(), 0) is not None
         except self._failures as error:
-            raise MatchLimitError(51156, f"the regular expression failed: {error}") from None
+            raise _failed(error) from None
 
-    def find_all(self, text: str) -> Iterator[Any]:
-        """Matches that do not overlap. None starts at the end of a text that is not empty."""
-        start = 0
-        while match := self.search(text, start):
-            yield match
-            start = match.end() + (match.end() == match.start())
-            if start >= len(text):
-                return
+    def find_all(self, text: str) -> Iterator[tuple[int, list[str | None]]]:
+        """For each match, its place in characters, and its text followed by its captures.
+
+        Matches do not overlap, and none is sought at the end of a text that is not empty.
+        """
+        start = counted = place = 0
+        try:
+            data = text.encode()
+            while match := self._code.search(data, start):
+                spans = self._code.spans(match, data)
+                first, start = spans[0]
+                place, counted = place + len(data[counted:first].decode()), first
+                yield place, [None if a < 0 else data[a:b].decode() for a, b in spans]
+                if first == start:
+                    start += len(text[place : place + 1].encode())
+                if start >= len(data):
+                    return
+        except self._failures as error:
+            raise _failed(error) from None
 
 
 compile_pattern = lru_cache(maxsize=512)(Pattern)

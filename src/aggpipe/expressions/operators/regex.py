@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from bson import Regex
 
 from aggpipe.errors import AggregationError
@@ -39,24 +37,23 @@ def _pattern(subject: Value, regex: Value, options: Value) -> Pattern | None:
     return pattern
 
 
-def _report(match: Any, pattern: Pattern) -> Document:
-    captures = [match.group(group) for group in range(1, pattern.groups + 1)]
-    return {"match": match.group(), "idx": match.start(), "captures": captures}
+def _report(place: int, groups: list[str | None]) -> Document:
+    return {"match": groups[0], "idx": place, "captures": groups[1:]}
 
 
 @function("$regexMatch", _ARGUMENTS)
 def regex_match(subject: Value, regex: Value, options: Value) -> bool:
     """Whether a pattern matches."""
     pattern = _pattern(subject, regex, options)
-    return pattern is not None and pattern.search(subject) is not None
+    return pattern is not None and pattern.matches(subject)
 
 
 @function("$regexFind", _ARGUMENTS)
 def regex_find(subject: Value, regex: Value, options: Value) -> Document | None:
     """The first match of a pattern, with its position and captures."""
     pattern = _pattern(subject, regex, options)
-    match = pattern and pattern.search(subject)
-    return _report(match, pattern) if pattern and match else None
+    match = next(pattern.find_all(subject), None) if pattern else None
+    return _report(*match) if match else None
 
 
 @function("$regexFindAll", _ARGUMENTS, spends=True)
@@ -65,6 +62,6 @@ def regex_find_all(env: Env, subject: Value, regex: Value, options: Value) -> li
     reports = []
     if pattern := _pattern(subject, regex, options):
         for match in pattern.find_all(subject):
-            reports.append(report := _report(match, pattern))
+            reports.append(report := _report(*match))
             env.spend(_MATCH_BYTES + sum(len(capture or "") for capture in report["captures"]))
     return reports
