@@ -30,6 +30,7 @@ from aggpipe.stages.parser import expand, stage
 from aggpipe.stages.projection import Tree, assign
 from aggpipe.stages.sort import parse_sort_key
 from aggpipe.stages.windows.base import WINDOW_FUNCTIONS, Partitions, WindowCall, WindowFunction
+from aggpipe.stages.windows.sequence import RANKS
 from aggpipe.values.order import Order
 from aggpipe.values.paths import Path, dotted, overlap, parse_path, top_names
 from aggpipe.values.specs import Options
@@ -142,7 +143,9 @@ def _parse_function(spec: Value, key: SortKey | None, scope: Scope) -> WindowFun
         raise wrong_type(FAILED_TO_PARSE, "a window function", spec)
     names = [name for name in spec if name != "window"]
     if len(names) != 1:
-        raise AggregationError(FAILED_TO_PARSE, f"needs one window function, not {brief(names)}")
+        is_rank = next((name for name in names if name.startswith("$")), None) in RANKS
+        code = 5371601 if is_rank else FAILED_TO_PARSE
+        raise AggregationError(code, f"needs one window function, not {brief(names)}")
     (name,) = names
     if name not in WINDOW_FUNCTIONS:
         hint = did_you_mean(name, WINDOW_FUNCTIONS)
@@ -164,7 +167,9 @@ def parse_set_window_fields(spec: Value, scope: Scope) -> Stage:
     options = Options(
         spec, "$setWindowFields", ["output"], ["partitionBy", "sortBy"], not_object=FAILED_TO_PARSE
     )
-    key = parse_sort_key(options["sortBy"], scope) if options.document("sortBy") else None
+    key = SortKey((), scope.order) if "sortBy" in options else None  # an empty one counts as given
+    if options.document("sortBy"):
+        key = parse_sort_key(options["sortBy"], scope)
     outputs = {}
     for name, function in options.document("output").items():
         try:

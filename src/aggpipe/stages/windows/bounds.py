@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Final, Literal, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,8 @@ from aggpipe.values.types import (
     is_number,
     wrong_type,
 )
+
+CURRENT: Final = "current"
 
 
 class Frames(NamedTuple):
@@ -63,7 +65,7 @@ class Frames(NamedTuple):
 @dataclass(frozen=True)
 class Bounds:
     kind: Literal["documents", "range"] = "documents"
-    lower: Value = None  # None is unbounded
+    lower: Value = None  # None is unbounded; `CURRENT` is the row itself, without its ties
     upper: Value = None
     unit: str | None = None
 
@@ -84,8 +86,8 @@ class Bounds:
     def _rows_before(
         self, partitions: Partitions, offset: Value, side: Literal["left", "right"]
     ) -> Rows:
-        if self.kind == "documents":
-            shifted: Rows = partitions.rows + offset + (side == "right")
+        if self.kind == "documents" or offset == CURRENT:
+            shifted: Rows = partitions.rows + _distance(offset) + (side == "right")
             return shifted.clip(partitions.starts, partitions.ends)
         shift = {"$add": ["$at", offset]}
         dated = {"$dateAdd": {"startDate": "$at", "unit": self.unit, "amount": offset}}
@@ -112,9 +114,13 @@ class Bounds:
                 raise wrong_type(code, expected, value, "for a range window, the sort field")
 
 
+def _distance(bound: Value) -> Value:
+    return 0 if bound == CURRENT else to_python(bound)
+
+
 def _parse_bound(spec: Value, whole: bool, scope: Scope) -> Value:
-    if type(spec) is str and spec in ("unbounded", "current"):
-        return None if spec == "unbounded" else 0
+    if type(spec) is str and spec in ("unbounded", CURRENT):
+        return None if spec == "unbounded" else CURRENT
     bound = spec if type(spec) is str else parse_constant(spec, scope, FAILED_TO_PARSE, "a bound")
     if not is_number(bound) or is_nan(bound) or (whole and as_int(bound) is None):
         expected = f"'unbounded', 'current' or a {'whole ' if whole else ''}number"
@@ -140,7 +146,7 @@ def parse_bounds(call: WindowCall) -> Bounds:
     lower, upper = (
         _parse_bound(spec, kind == "documents" or bool(unit), call.scope) for spec in pair
     )
-    if lower is not None and upper is not None and to_python(lower) > to_python(upper):
+    if lower is not None and upper is not None and _distance(lower) > _distance(upper):
         raise AggregationError(5339900, "the window's lower bound is above its upper bound")
     bounds = Bounds(kind, lower, upper, unit)
     if kind == "range":

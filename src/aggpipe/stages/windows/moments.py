@@ -16,8 +16,8 @@ from aggpipe.expressions.parser import parse_expression
 from aggpipe.stages.windows.accumulated import declare_accumulated
 from aggpipe.stages.windows.base import Partitions, WindowCall, WindowFunction, window_function
 from aggpipe.stages.windows.bounds import Frames, parse_bounds
-from aggpipe.values.decimals import CONTEXT, pack
-from aggpipe.values.numbers import to_float, to_python, truncated
+from aggpipe.values.decimals import CONTEXT, pack, to_decimal
+from aggpipe.values.numbers import is_nan, to_float, to_python, truncated
 from aggpipe.values.types import Value, is_number, require_bson
 
 
@@ -36,11 +36,15 @@ def _frame_sums(terms: Iterable[int], frames: Frames) -> list[int]:
     ]
 
 
+def _is_finite(pair: tuple[Value, Value] | None) -> bool:
+    return pair is not None and None not in map(truncated, pair)
+
+
 def _covariances(
     pairs: list[tuple[Value, Value] | None], frames: Frames, sample: bool
 ) -> list[Value]:
     """For each frame a fraction, None if it has too few pairs, or its infinite products summed."""
-    finite = [pair if pair and None not in map(truncated, pair) else None for pair in pairs]
+    finite = [pair if _is_finite(pair) else None for pair in pairs]
     (xs, x_scale), (ys, y_scale) = (
         _scaled([p[side] if p else 0 for p in finite]) for side in (0, 1)
     )
@@ -105,17 +109,24 @@ def _declare_covariance(name: str, sample: bool) -> None:
                 else None
                 for value in partitions.evaluate(argument).values()
             ]
-            decimal = frames.sums(np.array([Decimal128 in map(type, pair or ()) for pair in pairs]))
-            return ObjectColumn(
-                list(map(_covariance, _covariances(pairs, frames, sample), decimal.tolist()))
-            )
+            decimal = frames.sums(np.array(list(map(_counts_as_decimal, pairs))))
+            finite = frames.sums(np.array(list(map(_is_finite, pairs))))
+            each = zip(_covariances(pairs, frames, sample), finite.tolist(), decimal.tolist())
+            return ObjectColumn([_covariance(*frame, sample) for frame in each])
 
         return WindowFunction(compute, argument)
 
 
-def _covariance(exact: Value, decimals: int) -> Value:
+def _counts_as_decimal(pair: tuple[Value, Value] | None) -> bool:
+    return pair is not None and Decimal128 in map(type, pair) and not any(map(is_nan, pair))
+
+
+def _covariance(exact: Value, finite_pairs: int, decimals: int, sample: bool) -> Value:
+    """The server passes over infinities and NaN until a frame has two finite pairs."""
+    if finite_pairs < 2:
+        return 0.0 if finite_pairs and not sample else None
     if type(exact) is not Fraction:
-        return exact
+        return pack(to_decimal(exact)) if decimals else exact
     return (
         pack(CONTEXT.divide(exact.numerator, exact.denominator)) if decimals else _as_float(exact)
     )

@@ -31,6 +31,7 @@ from aggpipe.values.types import (
 )
 
 _CODES = {"not_object": FAILED_TO_PARSE, "unknown": FAILED_TO_PARSE, "missing": FAILED_TO_PARSE}
+RANKS: set[str] = set()  # the names of the functions that number the rows
 
 
 def _refuse_window(call: WindowCall, code: int = FAILED_TO_PARSE) -> None:
@@ -39,6 +40,8 @@ def _refuse_window(call: WindowCall, code: int = FAILED_TO_PARSE) -> None:
 
 
 def _declare_rank(name: str, summary: str, number: Callable[[Partitions, Mask], Array]) -> None:
+    RANKS.add(name)
+
     @window_function(name, summary)
     def parse(call: WindowCall) -> WindowFunction:
         _refuse_window(call, 5371601)
