@@ -18,7 +18,7 @@ from aggpipe.values.dates import from_millis, instant, to_millis
 from aggpipe.values.dates.formatting import format_date
 from aggpipe.values.dates.parsing import parse_date
 from aggpipe.values.decimals import CONTEXT, pack, to_decimal, unpack
-from aggpipe.values.numbers import truncated
+from aggpipe.values.numbers import as_int, truncated
 from aggpipe.values.types import (
     INT_MAX,
     LONG_MAX,
@@ -26,8 +26,10 @@ from aggpipe.values.types import (
     binary_parts,
     describe,
     is_date,
+    is_number,
     is_true,
     type_name,
+    wrong_type,
 )
 
 BINARY_FORMATS: Final = ("auto", "base64", "base64url", "hex", "utf8", "uuid")
@@ -35,6 +37,10 @@ _UUID_SUBTYPE: Final = 4
 _INTEGER: Final = re.compile(r"([+-]?)0*([0-9]{1,19})")
 _REAL: Final = re.compile(
     r"[+-]?(?:(?P<digits>[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?|inf|infinity|nan)", re.I | re.A
+)
+# The server means to refuse hexadecimal, but looks for "0x" only at the very start.
+_SIGNED_HEXADECIMAL: Final = re.compile(
+    r"[+-]0x(?P<digits>[0-9a-f]+\.?[0-9a-f]*|\.[0-9a-f]+)(?:p[+-]?[0-9]+)?", re.I | re.A
 )
 _OBJECT_ID: Final = re.compile(r"[0-9a-fA-F]{24}")
 _ENCODED: Final = {
@@ -63,8 +69,10 @@ def _to_integer(value: Value, largest: int) -> int:
 
 def _to_double(value: Value) -> float:
     if type(value) is str:
-        digits = _match(_REAL, value)["digits"]
-        result, is_ordinary = float(value), bool(digits and digits.strip("0."))
+        hexadecimal = _SIGNED_HEXADECIMAL.fullmatch(value)
+        digits = (hexadecimal or _match(_REAL, value))["digits"]
+        result = float.fromhex(value) if hexadecimal else float(value)
+        is_ordinary = bool(digits and digits.strip("0."))
     elif type(value) is Decimal128:
         exact = unpack(value)
         result, is_ordinary = (
@@ -124,6 +132,14 @@ _CONVERSIONS: Final[dict[tuple[str, str], Callable[[Value], Value]]] = {
 }
 
 
+def _subtype(given: Value) -> int:
+    if (subtype := as_int(given)) is None:
+        raise wrong_type(4341106 if is_number(given) else 4341108, "an int", given, "'subtype'")
+    if not (0 <= subtype <= 9 or 128 <= subtype <= 255):
+        raise AggregationError(4341107, f"{subtype} is not a subtype of binary data")
+    return subtype
+
+
 def _binary(data: bytes, subtype: int) -> bytes:
     return Binary(data, subtype) if subtype else data
 
@@ -153,7 +169,7 @@ def _binary_to_text(value: Value, form: str) -> str:
     return base64.b64encode(data).decode()
 
 
-def convert(value: Value, target: str, form: str | None, subtype: int) -> Value:
+def convert(value: Value, target: str, form: str | None, subtype: Value) -> Value:
     """Converts a value that is not null or missing. `form` and `subtype` are for binary data."""
     source = type_name(value)
     if target == "bool":
@@ -162,14 +178,14 @@ def convert(value: Value, target: str, form: str | None, subtype: int) -> Value:
         if conversion := _CONVERSIONS.get((source, target)):
             return conversion(value)
         if source == target == "binData":
-            return _binary(binary_parts(value)[0], subtype)
+            return _binary(binary_parts(value)[0], _subtype(subtype))
         if {source, target} != {"string", "binData"}:
             raise ValueError("there is no such conversion")
         if form is None:
             raise AggregationError(4341115, f"converting {source} to {target} needs a 'format'")
         if source == "string":
-            return _text_to_binary(value, form, subtype)
+            return _text_to_binary(value, form, _subtype(subtype))
         return _binary_to_text(value, form)
-    except ValueError as error:
+    except (ValueError, OverflowError) as error:
         reason = f"cannot convert {describe(value)} to {target}: {error}"
         raise AggregationError(CONVERSION_FAILURE, reason) from None

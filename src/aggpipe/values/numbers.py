@@ -97,6 +97,8 @@ def coerce_long(number: Value) -> int:
     """A number forced into 64 bits: a double is truncated, a decimal rounded."""
     whole = _coerced(number)
     if whole is None or not LONG_MIN <= whole <= LONG_MAX:
+        if type(number) is Decimal128:  # what the server's decimal library gives for no answer
+            return LONG_MIN
         raise wrong_type(31109, "a number that fits in 64 bits", number)
     return whole
 

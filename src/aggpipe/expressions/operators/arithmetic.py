@@ -29,6 +29,8 @@ from aggpipe.values.types import (
     wrong_type,
 )
 
+_GUARDED = decimal.Context(prec=CONTEXT.prec + 10, traps=[])
+
 
 def number(value: Value, code: int = 28765, what: str = "") -> Value:
     """The value, which must be a number."""
@@ -44,6 +46,13 @@ def inexact(result: Decimal) -> Decimal128:
     rounded = CONTEXT.plus(result)
     unit = Decimal((0, (1,), max(rounded.adjusted() - 33, CONTEXT.Etiny())))
     return pack(EXACT.quantize(rounded, unit) if rounded.is_finite() else rounded)
+
+
+def _whole_if_so(result: Decimal) -> Decimal128:
+    """The server gives a whole logarithm or exponential no zeros after the point."""
+    rounded = CONTEXT.plus(result)
+    is_whole = rounded.adjusted() >= 0 and rounded == rounded.to_integral_value()
+    return pack(CONTEXT.add(rounded.to_integral_value(), 0) if is_whole else rounded)
 
 
 @function("$add", ANY_NUMBER, stops_at_null=True, kernel=kernels.add)
@@ -157,7 +166,7 @@ def sqrt(value: Value) -> Value:
 def exp(value: Value) -> Value:
     """Euler's number to a power."""
     if type(number(value)) is Decimal128:
-        return pack(CONTEXT.exp(unpack(value)))
+        return _whole_if_so(CONTEXT.exp(unpack(value)))
     try:
         return math.exp(value)
     except OverflowError:
@@ -183,7 +192,9 @@ def log10(value: Value) -> Value:
     """The logarithm to base 10."""
     if is_nan(_positive(number(value), 28761)):
         return math.nan
-    return pack(CONTEXT.log10(unpack(value))) if type(value) is Decimal128 else math.log10(value)
+    if type(value) is Decimal128:
+        return _whole_if_so(CONTEXT.log10(unpack(value)))
+    return math.log10(value)
 
 
 @function("$log", 2, null_gives_null=True)
@@ -196,8 +207,10 @@ def log(value: Value, base: Value) -> Value:
     if is_nan(value) or is_nan(base):
         return math.nan
     if width == DECIMAL:
-        logarithms = (CONTEXT.ln(to_decimal(n)) for n in (value, base))
-        return pack(CONTEXT.add(CONTEXT.normalize(CONTEXT.divide(*logarithms)), 0))
+        is_direct = to_decimal(base) in (2, 10)  # the server has a function for each of these
+        context = _GUARDED if is_direct else CONTEXT
+        quotient = context.divide(*(context.ln(to_decimal(n)) for n in (value, base)))
+        return _whole_if_so(quotient) if is_direct else pack(quotient)
     return math.log(float(value)) / math.log(float(base))
 
 

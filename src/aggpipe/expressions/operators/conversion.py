@@ -18,20 +18,17 @@ from aggpipe.values.types import (
     Value,
     brief,
     is_nullish,
-    is_number,
     wrong_type,
 )
 
 
-def _target(to: Value) -> tuple[str | None, int]:
-    """The name of the target type, and the subtype for binary data."""
+def _target(to: Value) -> tuple[str | None, Value]:
+    """The name of the target type, and the subtype for binary data, which is not yet checked."""
     subtype = 0
-    if type(to) is dict:
-        to, given = to.get("type", MISSING), to.get("subtype", MISSING)
-        if not is_nullish(to) and not is_nullish(given):
-            subtype = _subtype(given)
     if is_nullish(to):
         return None, subtype
+    if type(to) is dict:
+        to, subtype = to.get("type", MISSING), to.get("subtype", 0)
     if type(to) is str:
         if to not in TYPE_NUMBERS and to != "missing":
             raise AggregationError(2, f"unknown type {brief(to)}{did_you_mean(to, TYPE_NUMBERS)}")
@@ -39,14 +36,6 @@ def _target(to: Value) -> tuple[str | None, int]:
     if (number := as_int(to)) != 0 and number not in NAMES_BY_NUMBER:
         raise wrong_type(FAILED_TO_PARSE, "the name or number of a type", to, "'to'")
     return NAMES_BY_NUMBER.get(number or 0, "missing"), subtype
-
-
-def _subtype(given: Value) -> int:
-    if (subtype := as_int(given)) is None:
-        raise wrong_type(4341106 if is_number(given) else 4341108, "an int", given, "'subtype'")
-    if not (0 <= subtype <= 8 or 128 <= subtype <= 255):
-        raise AggregationError(4341107, f"{subtype} is not a subtype of binary data")
-    return subtype
 
 
 def _convert(value: Value, to: Value, form: Value) -> Value:

@@ -8,10 +8,13 @@ from bson import Int64
 
 from aggpipe.expressions.declare import Named, function
 from aggpipe.expressions.kernels import dates as kernels
+from aggpipe.expressions.nodes import Expression, Literal
 from aggpipe.expressions.operators.date_parts import ZONE_CHECK, zone_of
 from aggpipe.expressions.operators.strings import text
+from aggpipe.expressions.scope import Scope
 from aggpipe.values.dates import calendar, from_millis, instant
 from aggpipe.values.numbers import as_long
+from aggpipe.values.specs import Options
 from aggpipe.values.types import LONG_MIN, Value, is_nullish, wrong_type
 
 
@@ -26,16 +29,33 @@ def _bin_size(value: Value) -> int:
     return count
 
 
-_CHECKS: dict[str, Callable[[Value], object]] = {**ZONE_CHECK, "unit": _unit, "binSize": _bin_size}
+def _weekday(value: Value) -> int:
+    return calendar.weekday_named(text(value, 5439015, "'startOfWeek'"))
+
+
+_CHECKS: dict[str, Callable[[Value], object]] = {
+    **ZONE_CHECK,
+    "unit": _unit,
+    "binSize": _bin_size,
+    "startOfWeek": _weekday,
+}
+
+
+class _WithWeekStart(Named):
+    """Arguments that end in `startOfWeek`, where a constant null gives null whatever the unit."""
+
+    def parse(self, options: Options, scope: Scope) -> list[Expression]:
+        *others, first_day = super().parse(options, scope)
+        if isinstance(first_day, Literal) and is_nullish(first_day.constant):
+            others = [first_day] * len(others)
+        return [*others, first_day]
 
 
 def _week_start(unit: str, value: Value) -> int | None:
     """None if it is needed, and null or missing."""
     if unit != "week":
         return calendar.SUNDAY
-    return (
-        None if is_nullish(value) else calendar.weekday_named(text(value, 5439015, "'startOfWeek'"))
-    )
+    return None if is_nullish(value) else _weekday(value)
 
 
 def _declare_shift(name: str, sign: int, summary: str) -> None:
@@ -64,7 +84,7 @@ def _declare_shift(name: str, sign: int, summary: str) -> None:
 _declare_shift("$dateAdd", 1, "Adds some units of time to a date.")
 _declare_shift("$dateSubtract", -1, "Subtracts some units of time from a date.")
 
-_DIFFERENCE = Named(
+_DIFFERENCE = _WithWeekStart(
     {"startDate": 5166303, "endDate": 5166304, "unit": 5166305},
     {"timezone": "UTC", "startOfWeek": "sunday"},
     checks=_CHECKS,
@@ -92,7 +112,7 @@ def difference(
     return Int64(calendar.difference(first, last, unit, zone, week_start))
 
 
-_TRUNCATE = Named(
+_TRUNCATE = _WithWeekStart(
     {"date": 5439009, "unit": 5439010},
     {"binSize": 1, "timezone": "UTC", "startOfWeek": "sunday"},
     checks=_CHECKS,

@@ -105,7 +105,7 @@ def _parse_field_change(name: str, spec: Value, scope: Scope, arguments: Named) 
             4161108, f"'field' is a path; use $literal for {brief(spec['field'])}"
         )
     computed = type(spec["field"]) is dict and not spec["field"].keys() <= {"$literal", "$const"}
-    if computed or not isinstance(field, Literal):
+    if computed or type(spec["field"]) is list or not isinstance(field, Literal):
         raise AggregationError(4161106, "'field' must be a constant")
     _field_name(field.constant, 4161107, 9534700)
     value = parse_expression(options["value"], scope) if "value" in options else Literal(MISSING)

@@ -84,10 +84,18 @@ def parse_set_equals(spec: Value, scope: Scope) -> Expression:
     return Call("$setEquals", partial(_equal, codes), Traits(collated=True), operands, scope.order)
 
 
-@function("$setIsSubset", 2, collated=True)
-def is_subset(order: Order, left: Value, right: Value) -> bool:
-    """Whether every value in the first array is in the second."""
+def _is_subset(is_constant: bool, order: Order, left: Value, right: Value) -> bool:
+    if is_constant:  # the server checks a constant first, and has other codes then
+        return _members(order, right, 17311) >= _members(order, left, 17310)
     return _members(order, left, 17046) <= _members(order, right, 17042)
+
+
+@syntax("$setIsSubset")
+def parse_is_subset(spec: Value, scope: Scope) -> Expression:
+    """Whether every value in the first array is in the second."""
+    left, right = operands = positional(spec, scope, 2)
+    body = partial(_is_subset, right.is_constant and not left.is_constant)
+    return Call("$setIsSubset", body, Traits(collated=True), operands, scope.order)
 
 
 @function("$allElementsTrue", 1)

@@ -48,7 +48,7 @@ def utf8(value: str) -> bytes:
 def _as_text(value: Value) -> str:
     """The loose conversion of the older string operators, which is not that of `$toString`."""
     kind = type(value)
-    if kind is str or kind is Code or kind is Decimal128:
+    if kind is str or kind is Decimal128 or (kind is Code and value.scope is None):
         return str(value)
     if is_nullish(value):
         return ""

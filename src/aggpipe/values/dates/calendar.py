@@ -27,6 +27,7 @@ _WEEKDAYS: Final = ("monday", "tuesday", "wednesday", "thursday", "friday", "sat
 SUNDAY: Final = 7
 _REFERENCE_DAY: Final = day_number(2000, 1, 1)  # bins are counted from here
 _MAX_YEARS: Final = 584_942_417
+_MAX_BIN_SIZE: Final = 100_000_000_000  # in days or longer units
 
 
 def check_unit(unit: str) -> str:
@@ -117,9 +118,12 @@ def truncate(instant: int, unit: str, size: int, zone: Zone, week_start: int) ->
     """The start of the bin that holds an instant."""
     if unit in CLOCK_UNITS:
         result = int(start_of_clock_bin(instant, unit, size, zone))
+    elif size > _MAX_BIN_SIZE:
+        raise AggregationError(5439006, f"a bin may have at most {_MAX_BIN_SIZE:,} {unit}s")
     else:
         day = first_day_of_bin(zone.local(instant) // DAY, unit, size, week_start)
         result = zone.instant(day * DAY)
     if result < LONG_MIN or size * CLOCK_UNITS.get(unit, 1) > LONG_MAX:
-        raise AggregationError(5439002, "the bin size is too large")
+        code = 5439002 if unit in CLOCK_UNITS else 5976500
+        raise AggregationError(code, "the bin size is too large")
     return result
