@@ -161,7 +161,7 @@ def _parse_field(name: str, how: Value) -> SortField:
             raise AggregationError(9, "a $meta sort key takes no other fields")
         if how["$meta"] not in SORTABLE_METADATA:
             raise AggregationError(31138, f"cannot sort by $meta {brief(how['$meta'])}")
-        return SortField((name,), how["$meta"] != "geoNearDistance", how["$meta"])
+        return SortField((name,), descending=True, meta=how["$meta"])
     if not is_number(how):
         raise wrong_type(15974, "1 or -1", how, f"the direction of {name!r}")
     if clamp_long(how) not in (1, -1):

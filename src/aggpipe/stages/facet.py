@@ -67,6 +67,15 @@ class Facet(StreamStage):
             yield ObjectColumn([result])
 
 
+def _check_branch(stages: Pipeline) -> None:
+    """What a branch may not hold, it may not hold in a `$lookup` or a `$unionWith` either."""
+    for inner in stages:
+        if inner.generates or inner.leads or inner.writes or isinstance(inner, Facet | ServerOnly):
+            raise AggregationError(40600, "is not allowed in $facet").locate(stage=inner.label)
+        for nested in inner.pipelines().values():
+            _check_branch(nested)
+
+
 @stage("$facet")
 def parse_facet(spec: Value, scope: Scope) -> Stage:
     """Runs several pipelines over the same documents, and gives one document of their results."""
@@ -79,12 +88,5 @@ def parse_facet(spec: Value, scope: Scope) -> Stage:
             code = 40171 if type(specs) is list else 40170
             raise wrong_type(code, "an array of stages", specs, repr(name))
         branches[name] = parse_pipeline(specs, scope, f"$facet {name!r}")
-        for inner in branches[name]:
-            if (
-                inner.generates
-                or inner.leads
-                or inner.writes
-                or isinstance(inner, Facet | ServerOnly)
-            ):
-                raise AggregationError(40600, "is not allowed in $facet").locate(stage=inner.label)
+        _check_branch(branches[name])
     return Facet(branches=branches)

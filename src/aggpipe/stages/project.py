@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from aggpipe.columns.base import Column
@@ -109,14 +109,20 @@ class Project(Transform):
         return (assign(batch, self.computed, evaluate),)
 
 
-def _flatten(spec: Document, prefix: Path = ()) -> Iterator[tuple[Path, Value]]:
+def _projected_path(name: str) -> Path:
+    if name.endswith(".$"):
+        raise AggregationError(31324, f"a pipeline cannot use the positional {brief(name)}")
+    return parse_path(name)
+
+
+def _flatten(
+    spec: Document, parse: Callable[[str], Path], prefix: Path = ()
+) -> Iterator[tuple[Path, Value]]:
     """Each path of a specification, whether dotted or nested, and its value."""
     for name, value in spec.items():
-        if name.endswith(".$"):
-            raise AggregationError(31324, f"a pipeline cannot use the positional {brief(name)}")
-        path = prefix + parse_path(name)
+        path = prefix + parse(name)
         if type(value) is dict and value and not (is_operator(value) and len(value) == 1):
-            yield from _flatten(value, path)
+            yield from _flatten(value, parse, path)
         else:
             yield path, value
 
@@ -161,7 +167,7 @@ def parse_project(spec: Value, scope: Scope) -> Stage:
     tree: Tree = {}
     keep: bool | None = None
     keeps_id = True
-    for path, value in _flatten(spec):
+    for path, value in _flatten(spec, _projected_path):
         if value == {}:
             raise AggregationError(51270, f"{dotted(path)!r} is an empty object; use $literal")
         operator = next(iter(value)) if type(value) is dict else None
@@ -204,7 +210,7 @@ def parse_add_fields(spec: Value, scope: Scope) -> Stage:
         raise wrong_type(40272, "an object", spec)
     _check_additions(spec)
     tree: Tree = {}
-    for path, value in _flatten(spec):
+    for path, value in _flatten(spec, parse_path):
         _plant(tree, path, _parse_leaf(path, value, scope, 168), (40176, 40176))
     return Project(tree=tree, keep=False)
 
@@ -218,7 +224,7 @@ def parse_unset(spec: Value, scope: Scope) -> Stage:
         raise wrong_type(code, "a field name, or an array of them", spec)
     tree: Tree = {}
     for name in names:
-        _plant(tree, parse_path(name), None, (31249, 31250))
+        _plant(tree, _projected_path(name), None, (31249, 31250))
     return Project(tree=tree, keep=False)
 
 

@@ -88,6 +88,11 @@ def parse_sort_key(spec: Value, scope: Scope) -> SortKey:
     for field in key.fields:
         if field.meta:
             check_metadata(field.meta, scope)
+            if (
+                field.meta in ("searchScore", "vectorSearchScore")
+                and field.meta not in scope.metadata
+            ):
+                raise AggregationError(224, f"no earlier stage provides {field.meta}")
     return key
 
 

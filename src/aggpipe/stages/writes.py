@@ -48,15 +48,27 @@ class Out(StreamStage):
         yield from ()
 
 
+def _target_name(name: Value, reserved: int) -> str:
+    if collection_name(name).startswith("system."):
+        raise AggregationError(reserved, f"the collection name {brief(name)} is reserved")
+    return str(name)
+
+
+def _out_name(name: Value) -> str:
+    if "$" in _target_name(name, 17385):
+        raise AggregationError(20, f"{brief(name)} cannot name a collection")
+    return str(name)
+
+
 @stage("$out")
 def parse_out(spec: Value, scope: Scope) -> Stage:
     """Replaces a collection with the results."""
     if type(spec) is str:
-        return Out(collection=collection_name(spec), database=None)
+        return Out(collection=_out_name(spec), database=None)
     options = Options(spec, "$out", ["db", "coll"], ["timeseries"], not_object=16990)
     if "timeseries" in options:
         raise AggregationError(NOT_SUPPORTED, "only a server can write a time series collection")
-    return Out(collection=collection_name(options["coll"]), database=options.text("db"))
+    return Out(collection=_out_name(options["coll"]), database=options.text("db"))
 
 
 def update_with(stages: Pipeline, document: Document, ctx: Context) -> Document:
@@ -127,9 +139,13 @@ class Merge(StreamStage):
 
 def _parse_into(into: Value) -> tuple[str, str | None]:
     if type(into) is str:
-        return collection_name(into), None
-    options = Options(into, "'into'", (), ["db", "coll"], not_object=51178)
-    return collection_name(options.text("coll")), options.text("db") or None
+        name, database, empty = into, None, 5786800
+    else:
+        options = Options(into, "'into'", (), ["db", "coll"], not_object=51178)
+        name, database, empty = options.text("coll"), options.text("db") or None, 5786801
+    if not name:
+        raise AggregationError(empty, "'into' must name a collection")
+    return _target_name(name, 31319), database
 
 
 def _parse_on(on: Value) -> tuple[Path, ...]:
@@ -146,15 +162,10 @@ def _parse_on(on: Value) -> tuple[Path, ...]:
 def parse_merge(spec: Value, scope: Scope) -> Stage:
     """Inserts the results into a collection, or updates its documents with them."""
     optional = ["on", "let", "whenMatched", "whenNotMatched"]
-    options = Options(
-        {"into": spec} if type(spec) is str else spec,
-        "$merge",
-        ["into"],
-        optional,
-        not_object=51182,
-    )
+    spec = {"into": {"coll": collection_name(spec)}} if type(spec) is str else spec
+    options = Options(spec, "$merge", ["into"], optional)
     collection, database = _parse_into(options["into"])
-    given = options.get("whenMatched", "merge")
+    given = spec.get("whenMatched", "merge")
     if type(given) not in (str, list):
         raise wrong_type(51191, "a mode or a pipeline", given, "'whenMatched'")
     modes = [mode for mode in _WHEN_NOT_MATCHED if mode != "pipeline"]
@@ -173,7 +184,7 @@ def parse_merge(spec: Value, scope: Scope) -> Stage:
     return Merge(
         collection=collection,
         database=database,
-        on=_parse_on(options["on"]) if "on" in options else None,
+        on=_parse_on(spec["on"]) if "on" in spec else None,
         when_matched=matched,
         when_not_matched=unmatched,
         bindings=bindings,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import Any, Final
 
-from aggpipe.errors import BAD_VALUE, FAILED_TO_PARSE, AggregationError, import_extra
+from aggpipe.errors import BAD_VALUE, AggregationError, import_extra
 from aggpipe.values.canonical import canonical
 from aggpipe.values.order import BINARY, Order
 from aggpipe.values.specs import Options
@@ -67,8 +67,6 @@ def order_for(collation: object) -> Order:
     if not 1 <= strength <= 5:
         raise AggregationError(BAD_VALUE, f"a collation's strength is 1 to 5, not {strength}")
     if locale == "simple":
-        if len(spec) > 1:
-            raise AggregationError(FAILED_TO_PARSE, "the simple collation takes no other options")
         return BINARY
     if strength == 1 and settings.get("backwards"):
         raise AggregationError(BAD_VALUE, "a collation with backwards needs a strength above 1")
