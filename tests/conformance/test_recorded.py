@@ -8,12 +8,15 @@ from aggpipe.runtime.config import Tuning
 from tests.conformance import corpus, judging
 
 WIDTH = 300
-every_file = pytest.mark.parametrize("name", judging.FILES)
+# The cases of the other files write, so they run on a stored collection in any test.
+READING = sorted({*judging.FILES} - {"writes"})
 # Each expression case is one document, so batches and buffers are the same under any setting.
-files_of_stages = pytest.mark.parametrize("name", sorted({*judging.FILES} - {"expressions"}))
+STAGES = sorted({*READING} - {"expressions"})
+ON_DATA_SETS = ["pipelines", "queries"]
 
 
 def check(engine, cases):
+    assert cases, "a run without cases shows nothing"
     assert judging.disagreements(engine, cases) == []
 
 
@@ -21,12 +24,12 @@ def on_lists(name):
     return [case for case in judging.cases(name) if not judging.needs_database(case)]
 
 
-@every_file
+@pytest.mark.parametrize("name", judging.FILES)
 def test_on_a_list(name):
     check(judging.on_list, judging.cases(name))
 
 
-@every_file
+@pytest.mark.parametrize("name", READING)
 def test_on_a_stored_collection(name):
     check(judging.on_database, on_lists(name)[::3])
 
@@ -44,19 +47,26 @@ def test_expressions_on_wide_batches():
     check(run, [case for case in cases if [*case["pipeline"][-1]] == ["$project"]][::2])
 
 
-@files_of_stages
+@pytest.mark.parametrize("name", STAGES)
 def test_on_a_generator_that_must_spill(name):
     engine = partial(judging.on_list, wrap=iter, memory_limit=20_000, allow_disk_use=True)
     check(engine, on_lists(name)[::4] if name == "pipelines" else on_lists(name))
 
 
-@files_of_stages
-@pytest.mark.parametrize(
-    "tuning",
-    [Tuning(batch_rows=1, column_rows=1, few_rows=0), Tuning(batch_rows=160, column_rows=900)],
-    ids=["one row", "read ahead"],
-)
-def test_at_other_batch_sizes(name, tuning):
-    small = tuning.batch_rows == 1
-    cases = [case for case in on_lists(name) if isinstance(case["docs"], list) == small]
-    check(partial(judging.on_list, tuning=tuning), cases[::2])
+@pytest.mark.parametrize("name", sorted({*STAGES} - {*ON_DATA_SETS}))
+def test_a_row_at_a_time(name):
+    tuning = Tuning(batch_rows=1, column_rows=1, few_rows=0)
+    check(partial(judging.on_list, tuning=tuning), on_lists(name)[::2])
+
+
+@pytest.mark.parametrize("name", ON_DATA_SETS)
+def test_reading_ahead(name):
+    tuning = Tuning(batch_rows=160, column_rows=900)
+    check(partial(judging.on_list, tuning=tuning), on_lists(name)[::2])
+
+
+def test_each_deliberate_difference_is_a_case_that_differs():
+    cases = [case for case in judging.cases("stages") if case["id"] in judging.DELIBERATE]
+    assert {case["id"] for case in cases} == judging.DELIBERATE
+    for case in cases:
+        assert not corpus.same_outcome(judging.outcome(judging.on_list, case), case)
