@@ -153,16 +153,20 @@ def catalog_of(run: Run) -> Catalog:
     return cast(Catalog, run.catalog)
 
 
-class Nothing(Source):
-    """Stands in for the source of a pipeline that makes its own documents, such as a database."""
+class EmptySource(Source):
+    """What a `$lookup` without `from` reads. Its `$documents` may run later, for each document."""
 
     description, is_nothing = "nothing", True
 
-    def __init__(self, home: Namespace | None = None) -> None:
-        self.home = home
-
     def read(self, needs: RequiredFields, ctx: Context) -> Batches:
         yield from ()
+
+
+class Nothing(EmptySource):
+    """Stands in for the source of a pipeline that makes its own documents, such as a database."""
+
+    def __init__(self, home: Namespace | None = None) -> None:
+        self.home = home
 
     def plan(self, stages: Pipeline, later: RequiredFields) -> Pipeline:
         """Reading a database as empty would give no results, and a `$out` would erase data."""

@@ -19,7 +19,7 @@ from aggpipe.expressions.operators.iteration import parse_bindings
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
 from aggpipe.runtime.context import Context
-from aggpipe.runtime.source import Nothing, catalog_of
+from aggpipe.runtime.source import EmptySource, catalog_of
 from aggpipe.runtime.stage import (
     EVERYTHING,
     Optimiser,
@@ -94,7 +94,7 @@ class Lookup(Transform):
     def prepare(self, ctx: Context) -> None:
         if ctx.state is None:
             join, catalog = self.join, catalog_of(ctx.run)
-            source = Nothing() if self.collection is None else catalog.source(self.collection)
+            source = EmptySource() if self.collection is None else catalog.source(self.collection)
             needs = required_fields_of(join.each).plus(join.foreign.reads if join.foreign else ())
             ctx.state = Foreign(source, join.once, join.foreign, needs, self.scope, ctx)
 
