@@ -17,7 +17,6 @@ from pymongo.errors import OperationFailure
 
 import aggpipe
 from aggpipe import AggregationError, MemoryLimitError
-from aggpipe.javascript import where_predicate
 from aggpipe.runtime.config import Tuning
 from tests.conformance import corpus, judging
 
@@ -59,12 +58,15 @@ SCRIPTS = [
             "a.l.push(3); return a",
             "return {...a}",
             "return a.l",
+            "return [a, a.s, a.l, {...a}].map(x => Object.prototype.toString.call(x)) + a.s",
         ]
     ),
     *(
         (f"function (a) {{ return {expression} }}", SPECIAL)
         for expression in [
             "[a, a.map(String), JSON.stringify(a), a.map(x => tojson(x))]",
+            "[...a, MinKey, NumberInt(1), DBRef('a', 1)].map(x => ({}).toString.call(x))",
+            "[ISODate('2021-04-31'), new Date('2021-02-29')]",
             "[a[2].getTimestamp(), a[2].equals(ObjectId(a[2].str)), a[4].t, a[4].i]",
             "[a[5].type, a[5].len, a[5].base64(), a[5].hex(), a[6].subtype()]",
             "{b: 1, _id: 2, c: {b: 1, _id: 2}}",
@@ -390,4 +392,5 @@ def test_bad_functions(spec, code):
     ],
 )
 def test_where(source):
-    assert where_predicate(source)(NUMBERS[:4]) == [False, False, True, True]
+    (numbers := aggpipe.Database().numbers).insert_many(NUMBERS[:4])
+    assert list(numbers.find({"$where": source})) == NUMBERS[2:4]

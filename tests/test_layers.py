@@ -37,7 +37,6 @@ def test_a_package_imports_only_from_layers_below_it():
 
 # Each must go from this list when it goes from the source.
 KNOWN_CIRCLES = [
-    "javascript.engine javascript.sandbox javascript.script",
     "sources.files.columnar sources.files.source",
 ]
 

@@ -62,6 +62,8 @@ def test_other_text_names_the_extra_and_the_line(no_javascript):
         ("const m = {2: 'b', 1: 'a'}\n{x: m[1], y: {...m}}", {"x": "a", "y": {"2": "b", "1": "a"}}),
         ("new Map([['2', 1], ['1', 1]])", {"2": 1, "1": 1}),
         ("ISODate('2020-01-02T03:04:05.6Z')", datetime(2020, 1, 2, 3, 4, 5, 600000)),
+        ("ISODate('2020-02-29T00:31:30+01:00')", datetime(2020, 2, 28, 23, 31, 30)),
+        ("[new Date('March 31, 2031'), new Date(2031, 3, 0)]", [datetime(2031, 3, 31)] * 2),
         ("[new Date('2020-01-02'), new Date(2020, 0, 2)]", [datetime(2020, 1, 2)] * 2),
         (f"[ObjectId('{HEX}'), new ObjectId('{HEX}')]", [ObjectId(HEX)] * 2),
         ("ObjectId.createFromTime(1)", ObjectId("00000001" + "0" * 16)),
@@ -170,6 +172,16 @@ def test_the_options_of_a_call():
         ("[\n{$limit: 1},\n{$match: {a: True}},\n{$limit: 1}]", "line 3: .*True is not defined"),
         ("[\n{$match: {\na: ISODate('soon')}}\n]", "line 3: .*not an ISO date"),
         ("[{$match: {a: new Date('soon')}}]", "date is not valid"),
+        *(
+            (f"[{{$match: {{a: {date}}}}}]", f"that month has {days} days")
+            for date, days in [
+                ("ISODate('2021-04-31')", 30),
+                ("ISODate('20210229T23:30:29-05:30')", 28),
+                ("new Date('2020-02-30T00:00:00+14:00')", 29),
+                ("new Date('April 31, 2021')", 30),
+                ("new Date(Date.parse('2021/06/31'))", 30),
+            ]
+        ),
         ('[{"$match": {"a": 1,\n"a": 2}}]', "line 2: .*'a' twice"),
         ('[{"$match": {"a": 1, "\\u0061": 2}}]', "'a' twice"),
         ("[{$match: {$or: [], b: {a: 1},\n\n'$or': []}}]", r"line 3: .*'\$or' twice"),

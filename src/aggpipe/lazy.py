@@ -1,8 +1,12 @@
-"""An attribute that is computed when it is first read."""
+"""Attributes that are computed when they are first read."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+T = TypeVar("T")
 
 if TYPE_CHECKING:
     from functools import cached_property as lazy
@@ -21,4 +25,22 @@ else:
             return value
 
 
-__all__ = ["lazy"]
+class per_process(Generic[T]):
+    """A lazy attribute that a forked child computes again, such as a lock or a connection.
+
+    The parent's value stays alive in the child, so that no finaliser closes what the two share.
+    """
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, instance: object, owner: type | None = None) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        values: dict[str, T] = vars(instance)
+        if (key := f"{self._compute.__name__} in {os.getpid()}") not in values:
+            values.setdefault(key, self._compute(instance))  # of two threads, the first wins
+        return values[key]
+
+
+__all__ = ["lazy", "per_process"]

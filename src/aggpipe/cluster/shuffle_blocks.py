@@ -18,9 +18,10 @@ from aggpipe.memory.spill import out_of_disk
 T = TypeVar("T")
 
 
-def _remove(path: str) -> None:
-    with suppress(OSError):  # a worker that closes removes its whole folder
-        os.remove(path)
+def _remove(path: str, owner: int) -> None:
+    if os.getpid() == owner:  # and not a child that a user's function has forked
+        with suppress(OSError):  # a worker that closes removes its whole folder
+            os.remove(path)
 
 
 class ShuffleBlocks(Generic[T]):
@@ -60,7 +61,7 @@ class ShuffleBlocks(Generic[T]):
             ShuffleBlocks._folder = get_worker().local_directory
         folder = ShuffleBlocks._folder if os.path.isdir(ShuffleBlocks._folder) else None
         descriptor, self._path = tempfile.mkstemp(prefix="aggpipe-", dir=folder)
-        weakref.finalize(self, _remove, self._path)
+        weakref.finalize(self, _remove, self._path, os.getpid())
         return descriptor
 
     def __len__(self) -> int:

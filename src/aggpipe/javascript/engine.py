@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import Any, Final
 
-from aggpipe.errors import EXCEEDED_MEMORY, AggregationError
+from aggpipe.errors import EXCEEDED_MEMORY, AggregationError, import_extra
 from aggpipe.javascript.exchange import ValueTable
 from aggpipe.javascript.sandbox import Sandbox
 from aggpipe.javascript.script import Limits, Script
+from aggpipe.lazy import per_process
 from aggpipe.values.types import Document, Value, brief
 
 _FILES: Final = ("types.js", "exchange.js", "library.js", "utc.js", "calls.js")
@@ -22,8 +23,16 @@ class Engine:
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
-        self._sandbox = Sandbox(_FILES, limits, "JavaScript")
-        self._defined: set[str] = set()
+        import_extra("quickjs", "js", "JavaScript")
+
+    @per_process
+    def _sandbox(self) -> Sandbox:
+        """A forked child lacks the parent's thread, so its scripts start again from a scope."""
+        return Sandbox(_FILES, self._limits, "JavaScript")
+
+    @per_process
+    def _defined(self) -> set[str]:
+        return set()
 
     def call(self, script: Script, rows: Sequence[list[Value]]) -> Iterator[Value]:
         """The result for each list of arguments."""

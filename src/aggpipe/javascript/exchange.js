@@ -3,11 +3,12 @@
 // Kept here, because a script may assign to any global.
 const { parse, stringify } = JSON;
 const { isArray } = Array;
-const { keys } = Object;
+const { keys, setPrototypeOf } = Object;
 const { now } = Date;
 const [NativeDate, NativeMap, evaluateGlobally] = [Date, Map, eval];
 
 const MAX_DEPTH = 150;
+const [DOCUMENT, REFERENCE] = [named({}, "BSON"), DBRef.prototype]; // prototypes of what is sent in
 const tagged = (...parts) => ({ "\0": parts });
 
 /** The JSON form of a value. A dialect says how to write a number, and may know an object. */
@@ -58,6 +59,9 @@ function partsOf(value) {
 
 /** The items of a parcel, and the table of all that they hold. */
 function unpacked([table, taggedPlaces, links, items], builders) {
+  for (const entry of table) {
+    if (!isArray(entry)) setPrototypeOf(entry, "$ref" in entry && "$id" in entry ? REFERENCE : DOCUMENT);
+  }
   for (const place of taggedPlaces) {
     const [type, first, second] = table[place];
     table[place] = builders[type](first, second);

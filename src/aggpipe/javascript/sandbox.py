@@ -16,7 +16,9 @@ from aggpipe.errors import import_extra
 from aggpipe.javascript.script import Limits
 
 _THREAD_STACK: Final = 16 << 20  # twice what scripts may use; a platform's default may be far less
-_starting = threading.Lock()  # the stack size of new threads is a global setting
+# The stack size of new threads is a global setting. Each process has its own lock, for a fork
+# may come while the parent's is held.
+_STARTING: Final[dict[int, threading.Lock]] = {}
 
 _Replies: TypeAlias = "SimpleQueue[str | Exception]"
 _Requests: TypeAlias = "SimpleQueue[tuple[str, _Replies] | None]"
@@ -76,7 +78,7 @@ class Sandbox:
         self._requests: _Requests = SimpleQueue()
         quickjs = import_extra("quickjs", "js", feature)
         arguments = quickjs, _program(tuple(files)), limits, self._requests
-        with _starting:
+        with _STARTING.setdefault(os.getpid(), threading.Lock()):
             usual = threading.stack_size(_THREAD_STACK)
             try:
                 threading.Thread(None, _serve, "aggpipe-js", arguments, daemon=True).start()

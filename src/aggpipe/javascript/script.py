@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Final
 
 from aggpipe.errors import EXCEEDED_MEMORY, AggregationError, MemoryLimitError
@@ -41,12 +39,3 @@ class Limits:
 def _final(error: AggregationError) -> AggregationError:
     error.final = True
     return error
-
-
-def where_predicate(
-    source: str, scope: Document | None = None, limits: Limits | None = None
-) -> Callable[[Sequence[Document]], list[bool]]:
-    """The `$where` of one query: a function that says which of some canonical documents match."""
-    from aggpipe.javascript.engine import Engine
-
-    return partial(Engine(limits or Limits()).test, Script(str(source), scope or {}))

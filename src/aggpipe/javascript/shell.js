@@ -59,6 +59,19 @@ function Decimal128(given) {
 }
 Decimal128.fromString = Decimal128;
 
+/** JavaScript reads April 31 as May 1. In a pipeline's text, such a day is a slip of the hand. */
+function parseStrictly(given) {
+  const [text, millis] = [String(given), parseInUtc(given)];
+  for (const { 0: day, index } of text.matchAll(/(?<!\d)(?:29|30|31)(?!\d)/g)) {
+    const middle = new NativeDate(parseInUtc(`${text.slice(0, index)}15${text.slice(index + 2)}`));
+    if (millis - middle !== (day - 15) * 86400000) continue; // that number was not the day
+    const last = new Date(middle.getFullYear(), middle.getMonth() + 1, 0).getDate();
+    check(day <= last, `"${text}" is not a date: that month has ${last} days`);
+  }
+  return millis;
+}
+NativeDate.parse = parseStrictly;
+
 const refusing = (name) => () => check(false, `only aggregate() can be read, not ${name}()`);
 
 /** What people add to see the results changes nothing. All else would, so it is refused. */

@@ -10,6 +10,9 @@ class Refusal extends Error {
   }
 }
 
+/** Gives an object the name that `Object.prototype.toString` shows, by which scripts tell types apart. */
+const named = (object, name) => Object.defineProperty(object, Symbol.toStringTag, { value: name });
+
 /** Declares a global constructor. `read` gives the parts for its arguments. */
 function bsonType(name, type, read, members) {
   function construct(...given) {
@@ -21,6 +24,7 @@ function bsonType(name, type, read, members) {
     Object.defineProperty(construct.prototype, key, { ...member, enumerable: false });
   }
   Object.defineProperty(construct, "name", { value: name });
+  named(construct.prototype, name);
   return (globalThis[name] = construct);
 }
 
@@ -134,7 +138,7 @@ bsonType("Code", "javascript", (code = "") => [String(code)], {
 
 for (const [name, type] of [["MinKey", "minKey"], ["MaxKey", "maxKey"]]) {
   const construct = bsonType(name, type, () => [], { toJSON: () => ({ ["$" + type]: 1 }) });
-  construct[PARTS] = [type]; // the bare name stands for the value too
+  named(construct, name)[PARTS] = [type]; // the bare name stands for the value too
 }
 
 const ISO_DATE =
@@ -152,7 +156,8 @@ function ISODate(text) {
 }
 
 function DBRef($ref, $id, $db) {
-  return $db === undefined ? { $ref, $id } : { $ref, $id, $db };
+  return { __proto__: DBRef.prototype, $ref, $id, ...($db !== undefined && { $db }) };
 }
+named(DBRef.prototype, "DBRef");
 
 Object.assign(globalThis, { HexData, ISODate, DBRef });

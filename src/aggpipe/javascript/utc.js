@@ -14,7 +14,7 @@ globalThis.Date = new Proxy(NativeDate, {
   apply: () => String(new NativeDate()),
   construct(_, given, kind) {
     if (given.length > 1) given = [NativeDate.UTC(...given)];
-    else if (typeof given[0] === "string") given = [parseInUtc(given[0])];
+    else if (typeof given[0] === "string") given = [NativeDate.parse(given[0])];
     return Reflect.construct(NativeDate, given, kind);
   },
 });

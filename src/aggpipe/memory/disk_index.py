@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import pickle
 import sqlite3
 from collections.abc import Iterator
@@ -9,26 +10,18 @@ from contextlib import contextmanager
 from typing import Final
 
 from aggpipe.columns.base import Array, Column, ObjectColumn, Rows
-from aggpipe.memory.spill import out_of_disk, pickled
+from aggpipe.memory.spill import check_owner, out_of_disk, pickled
 
 _CACHE_SHARE: Final = 8  # of the memory limit
 _PAGE_ROWS: Final = 256
-
-
-@contextmanager
-def _disk_errors() -> Iterator[None]:
-    try:
-        yield
-    except sqlite3.OperationalError as error:
-        raise out_of_disk(str(error)) from error
 
 
 class DiskIndex:
     """SQLite's nameless temporary database is private, and gone however the process ends."""
 
     def __init__(self, memory_limit: int) -> None:
-        self._rows = 0
-        with _disk_errors():
+        self._rows, self._owner = 0, os.getpid()
+        with self._access():
             self._database = sqlite3.connect("", check_same_thread=False)
             self._database.executescript(
                 f"""PRAGMA journal_mode = OFF;
@@ -38,12 +31,20 @@ class DiskIndex:
                 CREATE TABLE wanted (hash INTEGER PRIMARY KEY);"""
             )
 
+    @contextmanager
+    def _access(self) -> Iterator[None]:
+        check_owner(self._owner)
+        try:
+            yield
+        except sqlite3.OperationalError as error:
+            raise out_of_disk(str(error)) from error
+
     def close(self) -> None:
         self._database.close()
 
     def add(self, documents: Column, owners: Rows, hashes: Array) -> None:
         """`hashes[i]` is of a key of the document `owners[i]`."""
-        with _disk_errors():
+        with self._access():
             rows = enumerate(map(pickled, documents.raw()), self._rows)
             self._database.executemany("INSERT INTO documents VALUES (?, ?)", rows)
             keys = zip(hashes.tolist(), (owners + self._rows).tolist())
@@ -52,7 +53,7 @@ class DiskIndex:
 
     def find(self, hashes: Array) -> Iterator[Column]:
         """The documents that have a key with one of the hashes, in the order they were added."""
-        with _disk_errors():
+        with self._access():
             execute = self._database.execute
             execute("CREATE INDEX IF NOT EXISTS by_hash ON keys (hash, row)")
             execute("DELETE FROM wanted")
@@ -65,3 +66,4 @@ class DiskIndex:
             )
             while page := found.fetchmany(_PAGE_ROWS):
                 yield ObjectColumn([pickle.loads(data) for (data,) in page], is_canonical=False)
+                check_owner(self._owner)

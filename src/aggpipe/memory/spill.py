@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 import pickle
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple, Self
 from aggpipe.columns.base import Column, ObjectColumn
 from aggpipe.columns.documents import Record, annotated
 from aggpipe.columns.typed import Booleans, Tagged
-from aggpipe.errors import TYPE_MISMATCH, AggregationError
+from aggpipe.errors import NOT_SUPPORTED, TYPE_MISMATCH, AggregationError
 from aggpipe.values.canonical import recognise
 
 _OUT_OF_DISK_SPACE = 14031
@@ -37,6 +38,13 @@ def portable(column: Column) -> Column:
     return ObjectColumn(column.raw(), is_canonical=column.is_canonical, name=column.name)
 
 
+def check_owner(process: int) -> None:
+    """Refuses a forked child the use of a temporary file, which its parent goes on using."""
+    if process != os.getpid():
+        reason = "a run that has spilled to disk cannot go on in a forked process; start it there"
+        raise AggregationError(NOT_SUPPORTED, reason)
+
+
 class SpillFile:
     """Blocks of pickled values in one file.
 
@@ -45,8 +53,9 @@ class SpillFile:
 
     def __init__(self) -> None:
         with _disk_errors():
-            self._file = tempfile.TemporaryFile(prefix="aggpipe-")  # noqa: SIM115
-        self.nbytes = 0
+            # Closing a buffered file in a forked child would move the parent's position in it.
+            self._file = tempfile.TemporaryFile(buffering=0, prefix="aggpipe-")  # noqa: SIM115
+        self.nbytes, self._owner = 0, os.getpid()
 
     def __enter__(self) -> Self:
         return self
@@ -55,26 +64,30 @@ class SpillFile:
         self.close()
 
     def close(self) -> None:
-        with suppress(OSError):  # closing retries a write that has already been reported
-            self._file.close()
+        self._file.close()
 
     def write(self, value: object) -> Extent:
         return self.append(pickled(value))
 
     def append(self, data: bytes) -> Extent:
         """Like `write`, for a value that is pickled already."""
+        check_owner(self._owner)
         with _disk_errors():
             self._file.seek(self.nbytes)
-            self._file.write(data)
-            self._file.flush()
+            rest = memoryview(data)
+            while rest:
+                rest = rest[self._file.write(rest) :]
         self.nbytes += len(data)
         return Extent(self.nbytes - len(data), len(data))
 
     def read(self, blocks: Iterable[Extent]) -> Iterator[Any]:
         for start, length in blocks:
+            check_owner(self._owner)
             with _disk_errors():
                 self._file.seek(start)
                 data = self._file.read(length)
+                while len(data) < length and (more := self._file.read(length - len(data))):
+                    data += more  # one read gives at most 2 GB
             yield pickle.loads(data)
 
 

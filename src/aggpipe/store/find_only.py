@@ -9,7 +9,7 @@ from bson import Code
 
 from aggpipe.errors import BAD_VALUE, AggregationError
 from aggpipe.expressions.scope import Scope
-from aggpipe.javascript import Limits, where_predicate
+from aggpipe.javascript import Limits, Script
 from aggpipe.query.parser import has_operators
 from aggpipe.runtime.stage import Pipeline
 from aggpipe.stages.parser import expand
@@ -33,8 +33,10 @@ def _where(source: Value, limits: Limits) -> Document:
         raise wrong_type(
             4649201 if type(source) is Code else BAD_VALUE, "JavaScript", source, "$where"
         )
-    matches = where_predicate(source, limits=limits)
-    body = Opaque(lambda document: matches([canonical(document)])[0], "$where")
+    from aggpipe.javascript.engine import Engine
+
+    engine, script = Engine(limits), Script(str(source))
+    body = Opaque(lambda document: engine.test(script, [canonical(document)])[0], "$where")
     return {"$expr": {"$function": {"body": body, "args": ["$$ROOT"]}}}
 
 
