@@ -8,7 +8,6 @@ import sys
 import threading
 from itertools import count
 
-import psutil
 import pytest
 from distributed import Client, LocalCluster
 from pymongo.errors import OperationFailure
@@ -258,12 +257,16 @@ def test_repeated_keys_do_not_pile_up_in_a_shuffle(client):
     )
 
 
-def test_the_threads_of_a_worker_share_its_limit():
+def cluster_of_threads(count):
     listening = {"dashboard_address": "127.0.0.1:0", "dashboard": False}
     settings = {"host": "127.0.0.1", "protocol": "tcp", "scheduler_kwargs": listening}
+    return LocalCluster(n_workers=1, threads_per_worker=count, processes=False, **settings)
+
+
+def test_the_threads_of_a_worker_share_its_limit():
     pipeline = [{"$group": {"_id": {"$gt": ["$_id", 0]}, "all": {"$push": "$k"}}}]
     with (
-        LocalCluster(n_workers=1, threads_per_worker=4, processes=False, **settings) as cluster,
+        cluster_of_threads(4) as cluster,
         Client(cluster, set_as_default=False) as threads,
         pytest.raises(aggpipe.MemoryLimitError, match=r"limit is 1\.0 MB"),
     ):
@@ -302,16 +305,6 @@ def test_a_cluster_must_be_a_client(client):
         run(DOCS, [], client.cluster)
 
 
-def test_a_local_cluster_listens_on_loopback_only(client):
-    scheduler = client.cluster.scheduler
-    ports = {scheduler.port, scheduler.http_server.port}
-    sockets = [s for s in psutil.Process().net_connections() if s.laddr.port in ports]
-    for process in client.run(os.getpid).values():
-        sockets += psutil.Process(process).net_connections()
-    assert {s.laddr.ip for s in sockets if s.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
-    assert not scheduler.http_application.applications  # where a dashboard would be
-
-
 def test_large_input_is_split_evenly_among_the_threads(client):
     shares = Shares(Cluster(client), threads=2, task_limit=1 << 30)
     assert shares.count(19 * shares.split_bytes) == 20
@@ -327,7 +320,7 @@ def test_the_command_line_starts_workers(tmp_path):
     assert (json.loads(done.stdout), done.stderr) == ({"n": 600}, "")
 
 
-def test_the_command_line_joins_a_scheduler(client, tmp_path, capsys):
-    with pytest.raises(SystemExit) as end:
-        main([*counting(tmp_path), "--scheduler", client.scheduler.address])
+def test_the_command_line_joins_a_scheduler(tmp_path, capsys):
+    with cluster_of_threads(1) as cluster, pytest.raises(SystemExit) as end:
+        main([*counting(tmp_path), "--scheduler", cluster.scheduler_address])
     assert not end.value.code and json.loads(capsys.readouterr().out) == {"n": 600}

@@ -8,8 +8,10 @@ from contextlib import contextmanager
 from typing import Final
 
 import dask.config
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Worker, WorkerPlugin
 from distributed.comm.addressing import get_address_host_port
+
+from aggpipe.errors import import_extra
 
 _LOOPBACK: Final = "127.0.0.1"
 _CONNECT_SECONDS: Final = 10
@@ -29,24 +31,47 @@ _UNWATCHED: Final = {
 _PATIENT: Final = {"distributed.deploy.lost-worker-timeout": "1h"}
 
 
+class _WithoutHttp(WorkerPlugin):
+    """Closes the HTTP port, which asks for no credentials, of each worker that starts."""
+
+    def setup(self, worker: Worker) -> None:
+        worker.http_server.stop()
+
+
 @contextmanager
 def local_cluster(workers: int | None = None) -> Iterator[Client]:
-    """A client of new worker processes, by default one for each core, which end with the block.
+    """Starts worker processes on this machine, which end with the `with` block.
 
-    They listen on the loopback address only, and serve no dashboard.
+    The cluster listens on the loopback address only, and only to holders of a TLS key that is made
+    for it, so no other user's process can run code there. It serves no dashboard.
+
+    Args:
+        workers: How many processes to start. The default is one for each core.
+
+    Raises:
+        MissingExtraError: If the `dask` extra is not installed.
+
+    >>> import aggpipe
+    >>> with local_cluster(1) as client:
+    ...     aggpipe.aggregate([{}, {}], [{"$count": "n"}], cluster=client).to_list()
+    [{'n': 2}]
     """
+    import_extra("cryptography", "dask", "a local cluster")
     with (
         dask.config.set(_UNWATCHED | _PATIENT),
         LocalCluster(  # type: ignore[no-untyped-call]
             n_workers=workers,
             threads_per_worker=1,
             host=_LOOPBACK,
+            security=True,
             dashboard_address=None,
             scheduler_kwargs={"dashboard_address": f"{_LOOPBACK}:0", "dashboard": False},
             silence_logs=logging.CRITICAL,  # a worker that is closing may log a lost heartbeat
         ) as cluster,
         Client(cluster, set_as_default=False) as client,  # type: ignore[no-untyped-call]
     ):
+        cluster.scheduler.http_server.stop()
+        client.register_plugin(_WithoutHttp())
         yield client
 
 
