@@ -10,14 +10,14 @@ import numpy as np
 
 from aggpipe.columns.base import Array, Column, Rows
 from aggpipe.columns.dictionary import distinct
-from aggpipe.errors import AggregationError, did_you_mean
+from aggpipe.errors import AggregationError
 from aggpipe.expressions.env import Env
 from aggpipe.expressions.nodes import Expression, Node
 from aggpipe.expressions.registry import Registry
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
 from aggpipe.values.order import Order
-from aggpipe.values.types import Value, brief
+from aggpipe.values.types import Value
 
 Reduce: TypeAlias = Callable[[Order, list[Value]], Value]
 
@@ -85,7 +85,6 @@ class Accumulator(ABC):
 class Aggregate(Node):
     """A parsed use of an accumulator."""
 
-    name = ""
     reads_first_only = False  # so its argument is not computed, and cannot fail, for later rows
 
     def __init__(
@@ -107,20 +106,18 @@ class Aggregate(Node):
 
 AggregateParser: TypeAlias = Callable[[Value, Scope], Aggregate]
 
-ACCUMULATORS: Final = Registry[AggregateParser]()
+ACCUMULATORS: Final = Registry[AggregateParser]("accumulator")
 accumulator = ACCUMULATORS.declare
 
 
 def parse_aggregate(name: str, spec: Value, scope: Scope) -> Aggregate:
-    if name not in ACCUMULATORS:
-        hint = did_you_mean(name, ACCUMULATORS)
-        raise AggregationError(15952, f"unknown accumulator {brief(name)}{hint}")
+    declared = ACCUMULATORS.find(name, 15952)
     try:
-        aggregate = ACCUMULATORS[name].parse(spec, scope)
+        aggregate = declared.parse(spec, scope)
     except AggregationError as error:
         error.locate(operator=name)
         raise
-    aggregate.name = name
+    aggregate.name, aggregate.features = name, declared.features
     return aggregate
 
 

@@ -133,7 +133,7 @@ class Custom(Stepwise):
         return ObjectColumn(list(self._functions.init.receive(results)))
 
 
-@accumulator("$accumulator")
+@accumulator("$accumulator", since=(4, 4))
 def parse_accumulator(spec: Value, scope: Scope) -> Aggregate:
     """A value that is built up by functions in JavaScript or Python."""
     required = {"init": 4544707, "accumulate": 4544708, "merge": 4544709, "accumulateArgs": 4544710}
@@ -156,4 +156,5 @@ def parse_accumulator(spec: Value, scope: Scope) -> Aggregate:
     )
     aggregate.pure, aggregate.can_raise = False, True
     aggregate.portable &= not in_python
+    aggregate.runs_javascript = not in_python
     return aggregate

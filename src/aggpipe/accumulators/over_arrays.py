@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 from aggpipe.accumulators.base import Accumulator, Groups
 from aggpipe.columns.arrays import MAX_MEAN_LENGTH, Arrays
@@ -17,7 +18,7 @@ def declare_over_array(
     name: str,
     reduce: Callable[[Order, list[Value]], Value],
     make: Callable[[Order], Accumulator] | None = None,
-    **traits: bool,
+    **traits: Any,
 ) -> None:
     """`reduce` is the reference. With `make`, a batch's arrays are accumulated as groups."""
 

@@ -217,12 +217,14 @@ def _declare(
     def parse_one(spec: Value, scope: Scope) -> Aggregate:
         return _picking(parse_expression(spec, scope), ranking(scope.order), None, pick_one)
 
-    @accumulator(f"{name}N", f"The `n` {which} values.")
+    @accumulator(f"{name}N", f"The `n` {which} values.", since=(5, 2))
     def parse_several(spec: Value, scope: Scope) -> Aggregate:
         n, argument = arguments.parse(arguments.options(f"{name}N", spec), scope)
         return _picking(argument, ranking(scope.order), n)
 
-    @function(f"{name}N", arguments, summary=f"The `n` {which} elements.", collated=True)
+    @function(
+        f"{name}N", arguments, summary=f"The `n` {which} elements.", collated=True, since=(5, 2)
+    )
     def over_array(order: Order, n: Value, values: Value) -> list[Value]:
         count = check_n(n)
         return pick(order, array(values, 5788200, "'input'"), count)
@@ -267,7 +269,7 @@ def _declare_sorted(name: str, from_end: bool) -> None:
     required = {**({"n": 5788003} if several else {}), "output": 5788004, "sortBy": 5788005}
     which = f"{'the `n`' if several else 'the'} {'last' if from_end else 'first'}"
 
-    @accumulator(name, f"A value from {which} of the documents, in a given order.")
+    @accumulator(name, f"A value from {which} of the documents, in a given order.", since=(5, 2))
     def parse(spec: Value, scope: Scope) -> Aggregate:
         options = Options(spec, name, required, not_object=5788001, unknown=5788002)
         key = parse_sort(options.document("sortBy", 10065), scope.order)

@@ -143,12 +143,12 @@ def _declare_percentile(name: str, meaning: str, codes: tuple[int, int]) -> None
         shares = _parse_shares(options["p"], scope)
         return argument, lambda ordered: [_percentile(ordered, share) for share in shares]
 
-    @accumulator(name, meaning)
+    @accumulator(name, meaning, since=(7, 0))
     def parse_accumulator(spec: Value, scope: Scope) -> Aggregate:
         argument, summary = parse(spec, scope, codes[0])
         return Aggregate(argument, lambda _: Percentiles(summary), summary=summary)
 
-    @syntax(name, summary=meaning)
+    @syntax(name, meaning, since=(7, 0))
     def parse_operator(spec: Value, scope: Scope) -> Expression:
         argument, summary = parse(spec, scope, codes[1])
 

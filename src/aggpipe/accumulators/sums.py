@@ -262,7 +262,7 @@ def parse_avg(spec: Value, scope: Scope) -> Aggregate:
     return Aggregate(parse_expression(spec, scope), lambda _: Sum(mean=True), reduce=mean_of)
 
 
-@accumulator("$count")
+@accumulator("$count", since=(5, 0))
 def parse_count(spec: Value, scope: Scope) -> Aggregate:
     """The number of documents."""
     if spec != {}:

@@ -70,11 +70,6 @@ class Gather(Scan):
                     raise outcome.error
 
 
-def may_fail_in_vain(group: Group) -> bool:
-    """Whether it can fail on a split's first document, for which one process computes nothing."""
-    return any(a.reads_first_only and a.argument.can_raise for a in group.aggregates.values())
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
 class DistributedGroup(Gather):
     """Merges each split's groups here, until they prove many enough to be shuffled."""
@@ -131,7 +126,7 @@ class DistributedGroup(Gather):
             for split, outcome, _ in outcomes:
                 if not self.unshuffled and (outcome.too_large or len(keys) > many):
                     break
-                if outcome.gave_up or (outcome.error and may_fail_in_vain(group)):
+                if outcome.gave_up or (outcome.error and group.may_fail_in_vain):
                     batches = read_split(split, self.job, self.each, run)
                     yield from group_inputs(group, batches, ctx)
                     continue

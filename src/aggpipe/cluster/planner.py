@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import Any, Final, NamedTuple
+from typing import Any, NamedTuple
 
 from pymongo.errors import OperationFailure
 
 from aggpipe.cluster.broadcast_sources import BroadcastSources
-from aggpipe.cluster.gather import DistributedGroup, Gather, may_fail_in_vain
+from aggpipe.cluster.gather import DistributedGroup, Gather
 from aggpipe.cluster.job import Place, SerializedPlan, WorkerPlan
 from aggpipe.cluster.ranges import NoRangesError, key_ranges
 from aggpipe.cluster.settings import Cluster, Shares
@@ -21,12 +20,8 @@ from aggpipe.runtime.source import Scan
 from aggpipe.runtime.stage import Pipeline, Transform, required_fields_of
 from aggpipe.sources.files.source import FileSource
 from aggpipe.sources.mongo.scan import ServerScan
-from aggpipe.sources.mongo.specs import parts
 from aggpipe.stages.group import Group
 from aggpipe.stages.paging import Limit
-from aggpipe.stages.sort import Sort
-
-_RANDOM: Final = frozenset({"$rand", "$sampleRate", "$sample"})
 
 
 class _Cut(NamedTuple):
@@ -41,8 +36,8 @@ class _Cut(NamedTuple):
         """A limit or a top-k runs on each part, and again on the whole."""
         for count, stage in enumerate(stages):
             each, rest = stages[:count], stages[count:]
-            if isinstance(stage, Limit) or (isinstance(stage, Sort) and stage.limit):
-                return cls((*each, stage), (replace(stage), *rest[1:]))
+            if halves := stage.partial_and_final():
+                return cls((*each, halves[0]), (halves[1], *rest[1:]))
             if not isinstance(stage, Transform):
                 return cls(each, rest)
             if reason := reach.obstacle(stage):
@@ -51,7 +46,7 @@ class _Cut(NamedTuple):
 
 
 def _is_random(stages: Pipeline) -> bool:
-    return any(name in _RANDOM for stage in stages for name, _ in parts(stage.specs()))
+    return any(node.is_random for stage in stages for node in stage.walk())
 
 
 def _against_shuffling(each: Pipeline, group: Group, splitting: Splitting) -> str:
@@ -60,7 +55,7 @@ def _against_shuffling(each: Pipeline, group: Group, splitting: Splitting) -> st
         return "the source cannot be read again if a worker is lost"
     if _is_random(each):
         return "a random choice cannot be made again if a worker is lost"
-    return "$first computes what can fail" if may_fail_in_vain(group) else ""
+    return "$first computes what can fail" if group.may_fail_in_vain else ""
 
 
 def _splitting(scan: Scan, execution: Execution, shares: Shares) -> Splitting:

@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cmp_to_key
-from typing import Final, NamedTuple
+from typing import Final
 
 from aggpipe.columns.base import Array, Column, ObjectColumn, Rows
 from aggpipe.columns.combine import missing_as_null, plain_path
 from aggpipe.columns.documents import Record
 from aggpipe.columns.ranks import ranks, sorted_rows
-from aggpipe.errors import BAD_VALUE, AggregationError
+from aggpipe.errors import AggregationError
 from aggpipe.values.numbers import clamp_long
 from aggpipe.values.order import Order
-from aggpipe.values.paths import Fields, Path, as_position, dotted, parse_path, top_names
+from aggpipe.values.paths import (
+    Fields,
+    Path,
+    dotted,
+    index_keys,
+    parse_path,
+    top_names,
+)
 from aggpipe.values.types import (
-    MISSING,
     Document,
     Value,
     brief,
     is_number,
-    require_bson,
     wrong_type,
 )
 
@@ -92,59 +97,6 @@ class SortKey:
 
     def sorted_rows(self, columns: Sequence[Column]) -> Rows:
         return sorted_rows(self.ranks(columns))
-
-
-class _Cursor(NamedTuple):
-    """How far a path has been followed."""
-
-    value: Value
-    path: Path
-    depth: int
-    final: bool = False  # even if it is an array
-
-
-def _descend(cursor: _Cursor) -> _Cursor:
-    """Follows a path to its end, or to the first array that it does not index."""
-    value, path, depth, final = cursor
-    while depth < len(path) and not final:
-        name = path[depth]
-        if type(require_bson(value)) is dict:
-            value = value.get(name)
-        elif type(value) is not list:
-            return _Cursor(None, path, depth, True)
-        elif (position := as_position(name)) is not None and position < len(value):
-            if any(type(item) is dict and name in item for item in value):
-                raise AggregationError(16746, f"{name!r} names both an element and a field")
-            value = value[position]
-            final = depth + 1 == len(path) and value != []
-        else:
-            break
-        depth += 1
-    return _Cursor(value, path, depth, final or type(value) is not list)
-
-
-def index_keys(document: Document, paths: Sequence[Path]) -> Iterator[list[Value]]:
-    """The keys that an index holds for a document. An empty array gives `MISSING`."""
-    return _index_keys([_Cursor(document if path else None, path, 0) for path in paths])
-
-
-def _index_keys(cursors: list[_Cursor]) -> Iterator[list[Value]]:
-    """Paths into the same array read the same element."""
-    cursors = list(map(_descend, cursors))
-    arrays = {cursor.path[: cursor.depth]: cursor.value for cursor in cursors if not cursor.final}
-    if len(arrays) > 1:
-        raise AggregationError(BAD_VALUE, "the keys may not lie in two different arrays")
-    if not arrays:
-        yield [cursor.value for cursor in cursors]
-        return
-    for element in arrays.popitem()[1] or [MISSING]:
-        yield from _index_keys([c if c.final else _enter(c, element) for c in cursors])
-
-
-def _enter(cursor: _Cursor, element: Value) -> _Cursor:
-    if cursor.depth == len(cursor.path):
-        return cursor._replace(value=element, final=True)
-    return cursor._replace(value=element if type(element) is dict else None)
 
 
 def parse_sort(spec: Document, order: Order) -> SortKey:

@@ -19,6 +19,7 @@ from aggpipe.columns.base import Column, ObjectColumn
 from aggpipe.columns.keys import stable_hashes
 from aggpipe.errors import TYPE_MISMATCH, AggregationError
 from aggpipe.expressions.scope import Scope
+from aggpipe.query.parser import parse_clauses
 from aggpipe.runtime.context import Context
 from aggpipe.runtime.stage import Pipeline
 from aggpipe.sources.mongo.codec import Codec
@@ -122,7 +123,9 @@ def parse_disco(spec: Value, scope: Scope) -> Pipeline:
     calls: Calls = spec.value
     stages: Pipeline = (DiscoMap(calls=calls, spec={"map": canonical(calls.map)}),)
     if calls.projection:
-        stages = parse_projection(calls.projection, calls.query, scope), *stages
+        is_positional = any(name.endswith(".$") for name in calls.projection)
+        query = parse_clauses(calls.query, scope) if is_positional else []
+        stages = parse_projection(calls.projection, query, scope), *stages
     if not calls.reduces_on_workers:
         return stages
     gather = expand(scope, {"$group": {"_id": "$_id", "pairs": {"$push": "$pairs"}}})

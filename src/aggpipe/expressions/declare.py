@@ -9,8 +9,8 @@ from typing import Any, Final, TypeVar
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.calls import Body, Call, Traits
 from aggpipe.expressions.nodes import Expression, Literal
-from aggpipe.expressions.parser import OPERATORS, Operator, Parser, parse_expression
-from aggpipe.expressions.registry import summary_of
+from aggpipe.expressions.parser import OPERATORS, parse_expression
+from aggpipe.expressions.registry import OLDEST, Version, summary_of
 from aggpipe.expressions.scope import Scope
 from aggpipe.values.specs import Options
 from aggpipe.values.types import Value, is_nullish
@@ -68,18 +68,16 @@ def positional(spec: Value, scope: Scope, arity: int | range) -> list[Expression
     return arguments
 
 
-def syntax(name: str, *, vectorised: bool = False, summary: str = "") -> Callable[[Parser], Parser]:
-    """Declares an operator by the function that parses it."""
-
-    def declare(parse: Parser) -> Parser:
-        OPERATORS[name] = Operator(name, parse, summary or summary_of(parse), vectorised)
-        return parse
-
-    return declare
+syntax = OPERATORS.declare  # declares an operator by the function that parses it
 
 
 def function(
-    name: str, arguments: int | range | Named, *, summary: str = "", **traits: Any
+    name: str,
+    arguments: int | range | Named,
+    *,
+    summary: str = "",
+    since: Version = OLDEST,
+    **traits: Any,
 ) -> Callable[[B], B]:
     """Declares an operator by its scalar body. See `Traits` for the keywords."""
 
@@ -93,7 +91,8 @@ def function(
                 parsed = positional(spec, scope, arguments)
             return Call(name, body, declared, parsed, scope.order)
 
-        syntax(name, vectorised=bool(declared.kernel), summary=summary or summary_of(body))(parse)
+        vectorised = bool(declared.kernel)
+        syntax(name, summary or summary_of(body), since=since, vectorised=vectorised)(parse)
         return body
 
     return declare

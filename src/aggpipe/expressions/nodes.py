@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from typing import Final
+from typing import Final, Self
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from aggpipe.columns.base import Column, Constant, ObjectColumn
 from aggpipe.columns.combine import concatenate, missing_as_null, read_path
 from aggpipe.columns.documents import Record
 from aggpipe.expressions.env import Env, Frame
+from aggpipe.expressions.registry import Feature, Version
+from aggpipe.lazy import lazy
 from aggpipe.values.paths import NO_FIELDS, Fields, Path, follow, top_names
 from aggpipe.values.types import MISSING, Document, Value
 
@@ -25,22 +27,43 @@ MIN_VECTOR_ROWS: Final = 16
 
 
 class Node:
-    """What the optimiser may know of an expression or a predicate."""
+    """An expression, a predicate or an accumulator, as planners see it."""
+
+    name = ""  # of its operator
+    features: tuple[Feature, ...] = ()  # what it needs of a server, apart from its children
+    is_random = False  # it draws random numbers itself
+    runs_javascript = False  # itself
+    # These hold for the node together with all that lies below it.
+    reads: Fields = NO_FIELDS
+    variables: frozenset[str] = frozenset()  # the slots that it reads and does not bind
+    pure = True  # the same input always gives the same result
+    can_raise = False
+    portable = True  # a server could run it: there is no Python callable inside
 
     def __init__(self, *children: Node, binds: Iterable[str] = ()) -> None:
-        self.reads: Fields = NO_FIELDS
-        self.variables: frozenset[str] = frozenset()  # the slots it reads and does not bind
-        self.pure = True  # the same input always gives the same result
-        self.can_raise = False
-        self.portable = True  # a server could run it: there is no Python callable inside
+        self.children = children
         for child in children:
-            self.reads |= child.reads
-            self.variables |= child.variables
+            if child.reads:
+                self.reads |= child.reads
+            if child.variables:
+                self.variables |= child.variables
             self.pure &= child.pure
             self.can_raise |= child.can_raise
             self.portable &= child.portable
         if binds:
             self.variables = self.variables.difference(binds)
+
+    def walk(self) -> Iterator[Node]:
+        """The node and all below it, also what constant folding has replaced."""
+        pending: list[Node] = [self]
+        while pending:
+            yield (node := pending.pop())
+            pending += reversed(node.children)
+
+    def needing(self, since: Version, form: str) -> Self:
+        """The node, marked as a form of its operator that came later than the operator did."""
+        self.features += (Feature(since, form),)
+        return self
 
     @property
     def is_constant(self) -> bool:
@@ -67,6 +90,8 @@ def _binding(documents: list[Document], frame: Frame, slots: list[str]) -> Itera
 
 
 class Expression(Node, ABC):
+    spec: Value = None  # as it was written
+
     @abstractmethod
     def value(self, document: Document, env: Env) -> Value:
         """The result for one canonical document."""
@@ -91,10 +116,13 @@ class Expression(Node, ABC):
 
 
 class Literal(Expression):
-    def __init__(self, constant: Value) -> None:
-        super().__init__()
-        self.constant = constant
-        self._single = Constant(constant, 1).single
+    def __init__(self, constant: Value, *folded: Node) -> None:
+        """`folded` is what the constant stands in for, which a server would still be sent."""
+        self.constant, self.children = constant, folded
+
+    @lazy
+    def _single(self) -> Column:
+        return Constant(self.constant, 1).single
 
     def value(self, document: Document, env: Env) -> Value:
         return self.constant

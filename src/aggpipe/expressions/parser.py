@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Final, TypeAlias
 
 from aggpipe.errors import AggregationError, did_you_mean
 from aggpipe.expressions.env import NOW, Env
 from aggpipe.expressions.nodes import ArrayOf, Expression, FieldPath, Literal, ObjectOf, Variable
+from aggpipe.expressions.registry import Registry
 from aggpipe.expressions.scope import Scope, Slot, UnboundError, check_variable_name
 from aggpipe.values.paths import Path, check_name, follow, parse_path
 from aggpipe.values.types import MISSING, Document, Value, brief, require_bson
@@ -16,19 +16,8 @@ from aggpipe.values.types import MISSING, Document, Value, brief, require_bson
 Parser: TypeAlias = Callable[[Value, Scope], Expression]
 
 
-@dataclass(frozen=True)
-class Operator:
-    """The one declaration of an operator, which the parser and the docs both read."""
-
-    name: str
-    parse: Parser
-    summary: str
-    vectorised: bool
-
-
-OPERATORS: Final[dict[str, Operator]] = {}
-
-_SYSTEM_VARIABLES: Final = {"NOW": Slot(NOW), "REMOVE": MISSING, "USER_ROLES": []}
+OPERATORS: Final = Registry[Parser]("expression operator")
+_SYSTEM_VARIABLES: Final = {"NOW": Slot(NOW), "REMOVE": MISSING}
 _SERVER_VARIABLES: Final = {"CLUSTER_TIME": 51144, "SEARCH_META": 6347902}
 
 
@@ -36,47 +25,49 @@ def parse_expression(spec: Value, scope: Scope, unknown: int = 168) -> Expressio
     """`unknown` is the error code for an unknown operator at the top."""
     expression: Expression
     if type(spec) is str and spec.startswith("$"):
-        return _parse_reference(spec, scope)
-    if type(spec) is list:
+        expression = _parse_reference(spec, scope)
+    elif type(spec) is list:
         expression = ArrayOf([parse_expression(item, scope) for item in spec])
     elif type(spec) is not dict:
-        return Literal(require_bson(spec))
+        expression = Literal(require_bson(spec))
     elif is_operator(spec):
-        name = _operator_name(spec, unknown)
-        try:
-            expression = OPERATORS[name].parse(spec[name], scope)
-        except AggregationError as error:
-            error.locate(operator=name)
-            raise
+        expression = _parse_operator(spec, scope, unknown)
     else:
         expression = ObjectOf({check_name(k): parse_expression(v, scope) for k, v in spec.items()})
-    return _folded(expression, spec, scope)
+    expression.spec = spec
+    return _folded(expression, scope) if scope.fold and expression.is_constant else expression
 
 
 def is_operator(spec: Value) -> bool:
     return type(spec) is dict and next(iter(spec), "").startswith("$")
 
 
-def _operator_name(spec: Document, unknown: int) -> str:
-    name = next(iter(spec))
+def _parse_operator(spec: Document, scope: Scope, unknown: int) -> Expression:
     if len(spec) > 1:
         raise AggregationError(15983, f"an operator must be alone in its object: {brief(spec)}")
-    if name not in OPERATORS:
-        hint = did_you_mean(name, OPERATORS)
-        raise AggregationError(unknown, f"unknown expression operator {brief(name)}{hint}")
-    return name
+    ((name, argument),) = spec.items()
+    declared = OPERATORS.find(name, unknown)
+    try:
+        expression = declared.parse(argument, scope)
+    except AggregationError as error:
+        error.locate(operator=name)
+        raise
+    expression.name = name
+    expression.features += declared.features
+    return expression
 
 
-def _folded(expression: Expression, spec: Value, scope: Scope) -> Expression:
-    if not (scope.fold and expression.is_constant) or isinstance(expression, Literal):
+def _folded(expression: Expression, scope: Scope) -> Expression:
+    if isinstance(expression, Literal):
         return expression
     try:
-        constant = expression.value({}, Env())
+        literal = Literal(expression.value({}, Env()), expression)
     except AggregationError:  # it fails only if a document reaches it
         return expression
-    if is_operator(spec):
-        scope.folded[id(spec)] = constant
-    return Literal(constant)
+    literal.spec = expression.spec
+    if is_operator(literal.spec):
+        scope.folded[id(literal.spec)] = literal.constant
+    return literal
 
 
 def _parse_reference(text: str, scope: Scope) -> Expression:
@@ -94,6 +85,8 @@ def variable(name: str, path: Path, scope: Scope) -> Expression:
     if name in scope.variables or name in _SYSTEM_VARIABLES:
         found = scope.variables.get(name, _SYSTEM_VARIABLES.get(name))
         return Variable(found.name, path) if type(found) is Slot else Literal(follow(found, path))
+    if name == "USER_ROLES":
+        return Literal([]).needing((7, 0), "$$USER_ROLES")
     if name in ("CURRENT", "ROOT"):
         return FieldPath(path)
     if name in _SERVER_VARIABLES:
@@ -101,7 +94,9 @@ def variable(name: str, path: Path, scope: Scope) -> Expression:
     if scope.unbound is not None and not name[0].isupper():
         scope.unbound.add(name)
         return Variable(name, path)
-    hint = did_you_mean(name, [*scope.variables, *_SYSTEM_VARIABLES, "ROOT", "CURRENT"])
+    hint = did_you_mean(
+        name, [*scope.variables, *_SYSTEM_VARIABLES, "ROOT", "CURRENT", "USER_ROLES"]
+    )
     raise AggregationError(17276, f"undefined variable {brief(name)}{hint}")
 
 

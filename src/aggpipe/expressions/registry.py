@@ -1,12 +1,25 @@
-"""Where operators of one kind are declared, for the parser and the docs to read."""
+"""Where operators of one kind are declared, for the parser, pushdown and the docs to read."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Final, Generic, NamedTuple, TypeAlias, TypeVar
+
+from aggpipe.errors import AggregationError, did_you_mean
+from aggpipe.values.types import brief
 
 P = TypeVar("P")
+Version: TypeAlias = tuple[int, ...]
+
+OLDEST: Final[Version] = (3, 6)  # that any supported pymongo talks to
+
+
+class Feature(NamedTuple):
+    """An operator or a form of one, and the version of MongoDB that introduced it."""
+
+    since: Version
+    name: str
 
 
 def summary_of(declared: object) -> str:
@@ -16,17 +29,37 @@ def summary_of(declared: object) -> str:
 
 @dataclass(frozen=True)
 class Declaration(Generic[P]):
+    """The one declaration of a stage or an operator."""
+
     name: str
     parse: P
     summary: str
+    features: tuple[Feature, ...]  # none if the oldest server has it
+    vectorised: bool = False  # it has a numpy kernel
+    local: bool = True  # False if only a server can run it
 
 
 class Registry(dict[str, Declaration[P]]):
-    def declare(self, name: str, summary: str = "") -> Callable[[P], P]:
+    """Declarations by name. `kind` is what messages call them."""
+
+    def __init__(self, kind: str) -> None:
+        self._kind = kind
+
+    def declare(
+        self, name: str, summary: str = "", *, since: Version = OLDEST, **facts: bool
+    ) -> Callable[[P], P]:
         """Declares an operator by the function that parses it, whose docstring is its summary."""
+        features = (Feature(since, name),) if since > OLDEST else ()
 
         def record(parse: P) -> P:
-            self[name] = Declaration(name, parse, summary or summary_of(parse))
+            self[name] = Declaration(name, parse, summary or summary_of(parse), features, **facts)
             return parse
 
         return record
+
+    def find(self, name: str, code: int) -> Declaration[P]:
+        """A name's declaration. `code` is that of the error for an unknown name."""
+        if name not in self:
+            hint = did_you_mean(name, self)
+            raise AggregationError(code, f"unknown {self._kind} {brief(name)}{hint}")
+        return self[name]

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Final, TypeAlias
 
 from aggpipe.expressions.env import METADATA
-from aggpipe.query.parser import parse_clauses
 from aggpipe.query.predicates import Predicate
-from aggpipe.runtime.stage import Pipeline, Stage, Transform
+from aggpipe.runtime.stage import Pipeline, Stage
 from aggpipe.stages.geo_near import GeoNear
 from aggpipe.stages.match import Match
 from aggpipe.stages.paging import Limit, Skip
 from aggpipe.stages.sort import Sort
-from aggpipe.values.paths import dotted
 from aggpipe.values.types import LONG_MAX
 
 Rule: TypeAlias = Callable[[Stage, Stage], Pipeline | None]
@@ -29,29 +26,28 @@ def merge_matches(first: Stage, second: Stage) -> Pipeline | None:
     return None
 
 
-def _moved(clause: Predicate, filter_: Match, earlier: Stage) -> list[Predicate] | None:
+def _moved(clause: Predicate, earlier: Stage) -> Predicate | None:
     """The clause as it reads ahead of an earlier stage, if it can go there."""
-    sees_same_documents = isinstance(earlier, Sort) or getattr(earlier, "one_to_one", False)
+    sees_same_documents = isinstance(earlier, Sort) or earlier.one_to_one
     if not clause.pure or METADATA in clause.variables or not clause.reads:
         return None
     if clause.can_raise and not sees_same_documents:
         return None
     origins = {path: earlier.origin(path) for path in clause.reads}
     if all(path == origin for path, origin in origins.items()):
-        return [clause]
-    ((name, condition),) = clause.spec.items()
-    renamed = None if name.startswith("$") else origins.get(tuple(name.split(".")))
-    return renamed and parse_clauses({dotted(renamed): condition}, filter_.scope)  # type: ignore[return-value]
+        return clause
+    renamed = next(iter(origins.values())) if len(origins) == 1 else None
+    return clause.at(renamed) if renamed else None
 
 
 def filter_early(first: Stage, second: Stage) -> Pipeline | None:
     """The clauses that a stage does not affect go ahead of it, so that it has less to do."""
     if not isinstance(second, Match):
         return None
-    moved = {clause: _moved(clause, second, first) for clause in second.clauses}
+    moved = {clause: _moved(clause, first) for clause in second.clauses}
     if not all(moved.values()):  # a clause that stays may be the guard of one that can fail
         moved = {clause: None if clause.can_raise else early for clause, early in moved.items()}
-    early = [clause for clauses in moved.values() for clause in clauses or ()]
+    early = list(filter(None, moved.values()))
     if not early:
         return None
     return *second.only(early), first, *second.only(c for c in moved if not moved[c])
@@ -60,7 +56,7 @@ def filter_early(first: Stage, second: Stage) -> Pipeline | None:
 def page_early(first: Stage, second: Stage) -> Pipeline | None:
     """Documents that will be dropped need not be reshaped."""
     match first, second:
-        case Transform(one_to_one=True), Limit() | Skip():
+        case Stage(one_to_one=True), Limit() | Skip():
             return second, first
     return None
 
@@ -69,11 +65,11 @@ def merge_paging(first: Stage, second: Stage) -> Pipeline | None:
     """Limits move towards a sort, and merge."""
     match first, second:
         case Limit(), Limit():
-            return (replace(first, count=min(first.count, second.count)),)
+            return (first.changed(count=min(first.count, second.count)),)
         case Skip(), Skip() if first.count + second.count <= LONG_MAX:
-            return (replace(first, count=first.count + second.count),)
+            return (first.changed(count=first.count + second.count),)
         case Skip(), Limit() if first.count + second.count <= LONG_MAX:
-            return replace(second, count=first.count + second.count), first
+            return second.changed(count=first.count + second.count), first
     return None
 
 
@@ -81,7 +77,7 @@ def top_k(first: Stage, second: Stage) -> Pipeline | None:
     """A sort that is followed by a limit holds only that many documents."""
     match first, second:
         case Sort() | GeoNear(), Limit():
-            return (replace(first, limit=min(first.limit or second.count, second.count)),)
+            return (first.changed(limit=min(first.limit or second.count, second.count)),)
     return None
 
 

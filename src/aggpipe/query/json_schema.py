@@ -12,11 +12,11 @@ from aggpipe.expressions.env import Env
 from aggpipe.expressions.scope import Scope
 from aggpipe.query.operators import comparison, regex_test, type_names
 from aggpipe.query.parser import top_operator
-from aggpipe.query.predicates import Predicate, query_path_values
+from aggpipe.query.predicates import Predicate
 from aggpipe.values.decimals import EXACT, to_decimal
 from aggpipe.values.numbers import as_long
 from aggpipe.values.order import BINARY
-from aggpipe.values.paths import ALL_FIELDS, Fields, Path
+from aggpipe.values.paths import ALL_FIELDS, Fields, Path, query_path_values
 from aggpipe.values.specs import Options
 from aggpipe.values.types import (
     INTEGER_TYPES,

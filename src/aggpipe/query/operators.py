@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Final
@@ -32,7 +31,15 @@ from aggpipe.query.parser import (
     queries_of,
     top_operator,
 )
-from aggpipe.query.predicates import Condition, ExprPredicate, Logical, Not, Predicate, all_of
+from aggpipe.query.predicates import (
+    Comparison,
+    Condition,
+    ExprPredicate,
+    Logical,
+    Not,
+    Predicate,
+    all_of,
+)
 from aggpipe.values.numbers import as_int, as_long, is_nan, to_float, truncated
 from aggpipe.values.order import Order, rank
 from aggpipe.values.regex import MatchLimitError, compile_pattern, flag_letters
@@ -94,8 +101,9 @@ def _declare_comparison(name: str, meaning: str) -> None:
     def parse(bound: Value, subject: Subject) -> Predicate:
         if type(bound) is Regex and name != "$eq":
             raise AggregationError(BAD_VALUE, f"{name} cannot take a regular expression")
-        relation = operator.eq if name == "$ne" else RELATIONS[name]
-        test = subject.must(comparison(relation, bound, subject.scope.order))
+        asked = "$eq" if name == "$ne" else name
+        condition = comparison(RELATIONS[asked], bound, subject.scope.order)
+        test = subject.must(condition, Comparison, asked)
         return Not(test) if name == "$ne" else test
 
 
@@ -172,7 +180,8 @@ def parse_in(choices: Value, subject: Subject) -> Predicate:
         return found if typed.gaps is None else found & ~typed.gaps
 
     has_array = any(type(choice) is list for choice in choices)
-    return subject.must(Condition(accepts, None if patterns else kernel, accepts_arrays=has_array))
+    condition = Condition(accepts, None if patterns else kernel, accepts_arrays=has_array)
+    return subject.must(condition, name="$in")
 
 
 @field_operator("$nin")
@@ -192,7 +201,14 @@ def parse_not(spec: Value, subject: Subject) -> Predicate:
     """The opposite of some operators, or of a regular expression."""
     if type(spec) is not Regex and not (type(spec) is dict and spec):
         raise wrong_type(BAD_VALUE, "operators or a regex", spec, "the argument of $not")
-    return Not(_all_operators({"$regex": spec} if type(spec) is Regex else spec, subject))
+    if type(spec) is Regex:
+        return Not(_all_operators({"$regex": spec}, subject))
+    negated = Not(_all_operators(spec, subject))
+    return (
+        negated.needing((4, 0, 7), "$not of $regex")
+        if negated.negated.name == "$regex"
+        else negated
+    )
 
 
 @field_operator("$exists")
@@ -338,7 +354,7 @@ def parse_expr(spec: Value, scope: Scope) -> Predicate:
     return ExprPredicate(parse_expression(spec, scope))
 
 
-@top_operator("$sampleRate")
+@top_operator("$sampleRate", since=(4, 4, 2))
 def parse_sample_rate(rate: Value, scope: Scope) -> Predicate | None:
     """Each document matches with a given probability."""
     if not is_number(rate) or not 0 <= to_float(rate) <= 1:

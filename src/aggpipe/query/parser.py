@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Final, TypeAlias, TypeVar
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Final, NamedTuple, TypeAlias
 
 from bson import Regex
 
-from aggpipe.errors import BAD_VALUE, NOT_SUPPORTED, AggregationError, did_you_mean
-from aggpipe.expressions.registry import Declaration, Registry
+from aggpipe.errors import BAD_VALUE, NOT_SUPPORTED, AggregationError
+from aggpipe.expressions.registry import Registry
 from aggpipe.expressions.scope import Scope
 from aggpipe.query.predicates import Condition, FieldTest, Predicate, all_of
 from aggpipe.values.canonical import MAX_DEPTH
 from aggpipe.values.paths import Path
-from aggpipe.values.types import Document, Value, brief
-
-P = TypeVar("P")
+from aggpipe.values.types import Document, Value
 
 
 class NeedsTextIndexError(AggregationError):
@@ -28,26 +26,29 @@ class NeedsTextIndexError(AggregationError):
         super().__init__(code, reason)
 
 
-@dataclass(frozen=True)
-class Subject:
+class Subject(NamedTuple):
     """The field that an operator is about."""
 
     path: Path
     scope: Scope
     siblings: Document  # all the operators given for it
     is_element: bool = False  # of an `$elemMatch`, so an array here is not opened again
+    operator: str = ""  # the one being parsed
 
-    def must(self, condition: Condition) -> Predicate:
+    def must(
+        self, condition: Condition, kind: type[FieldTest] = FieldTest, name: str = ""
+    ) -> FieldTest:
+        """The test of a condition. `name` is its operator, if not the one that was written."""
         closed = replace(condition, opens_arrays=False) if self.is_element else condition
-        return FieldTest(self.path, closed)
+        return kind(self.path, name or self.operator, self.siblings[self.operator], closed)
 
 
 # Either returns None for a condition that is always true.
 FieldParser: TypeAlias = Callable[[Value, Subject], Predicate | None]
 TopParser: TypeAlias = Callable[[Value, Scope], Predicate | None]
 
-FIELD_OPERATORS: Final = Registry[FieldParser]()  # on a field, as in `{field: {$gt: 1}}`
-TOP_OPERATORS: Final = Registry[TopParser]()  # on the whole document, such as `$or`
+FIELD_OPERATORS: Final = Registry[FieldParser]("query operator")  # as in `{field: {$gt: 1}}`
+TOP_OPERATORS: Final = Registry[TopParser]("query operator")  # such as `$or`
 field_operator, top_operator = FIELD_OPERATORS.declare, TOP_OPERATORS.declare
 _DBREF_FIELDS: Final = ("$ref", "$id", "$db")
 
@@ -56,15 +57,25 @@ def parse_query(spec: Document, scope: Scope) -> Predicate:
     return all_of(parse_clauses(spec, scope))
 
 
+def conjuncts(query: Document) -> Iterator[tuple[str, Value]]:
+    """The fields and top-level operators of a query that must all hold, with each `$and` opened."""
+    for name, value in query.items():
+        if name == "$and":
+            for inner in queries_of(name, value):
+                yield from conjuncts(inner)
+        else:
+            yield name, value
+
+
 def parse_clauses(spec: Document, scope: Scope) -> list[Predicate]:
     """The conditions that must all hold, each with the `spec` that means it alone."""
     clauses: list[Predicate] = []
-    for name, value in spec.items():
-        if name == "$and":
-            clauses += [c for query in queries_of(name, value) for c in parse_clauses(query, scope)]
-        elif name.startswith("$") and name not in _DBREF_FIELDS:
-            if clause := _declared(TOP_OPERATORS, name).parse(value, scope):
-                clause.spec = {name: value}
+    for name, value in conjuncts(spec):
+        if name.startswith("$") and name not in _DBREF_FIELDS:
+            declared = TOP_OPERATORS.find(name, BAD_VALUE)
+            if clause := declared.parse(value, scope):
+                clause.name, clause.spec = clause.name or name, {name: value}
+                clause.features += declared.features
                 clauses.append(clause)
         else:
             try:
@@ -79,13 +90,6 @@ def queries_of(name: str, value: Value) -> list[Document]:
     if type(value) is not list or not value or any(type(item) is not dict for item in value):
         raise AggregationError(BAD_VALUE, f"{name} takes a non-empty array of objects")
     return value
-
-
-def _declared(operators: Registry[P], name: str) -> Declaration[P]:
-    if name not in operators:
-        hint = did_you_mean(name, operators)
-        raise AggregationError(BAD_VALUE, f"unknown query operator {brief(name)}{hint}")
-    return operators[name]
 
 
 def has_operators(value: Value) -> bool:
@@ -111,9 +115,11 @@ def _parse_field(name: str, value: Value, scope: Scope) -> list[Predicate]:
 
 def parse_operators(spec: Document, subject: Subject) -> list[tuple[Document, Predicate]]:
     """The predicate of each operator, and the operators that it stands for."""
-    subject, parsed = replace(subject, siblings=spec), []
+    parsed = []
     for name, value in spec.items():
-        if clause := _declared(FIELD_OPERATORS, name).parse(value, subject):
+        about = Subject(subject.path, subject.scope, spec, subject.is_element, name)
+        if clause := FIELD_OPERATORS.find(name, BAD_VALUE).parse(value, about):
+            clause.name = clause.name or name
             options = (
                 {"$options": spec["$options"]} if name == "$regex" and "$options" in spec else {}
             )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,8 +16,8 @@ from aggpipe.columns.mixed import mixed_mask
 from aggpipe.columns.typed import mask_of
 from aggpipe.expressions.env import Env, Frame
 from aggpipe.expressions.nodes import MIN_VECTOR_ROWS, Expression, Node
-from aggpipe.values.paths import Path, as_position
-from aggpipe.values.types import MISSING, Document, Opaque, Value, is_true, require_bson
+from aggpipe.values.paths import Path, as_position, dotted, query_path_values
+from aggpipe.values.types import MISSING, Document, Opaque, Value, is_true
 
 
 class Predicate(Node, ABC):
@@ -27,6 +27,18 @@ class Predicate(Node, ABC):
     @abstractmethod
     def test(self, document: Document, env: Env) -> bool:
         """Whether one canonical document matches."""
+
+    def at(self, path: Path) -> Predicate | None:
+        """The same clause about another field, if it is a clause about one field."""
+        ((name, condition),) = self.spec.items()
+        if name.startswith("$"):
+            return None
+        moved = self._at(path)
+        moved.spec = {dotted(path): condition}
+        return moved
+
+    def _at(self, path: Path) -> Predicate:
+        return self
 
     def mask(self, frame: Frame) -> Mask:
         """Which rows match."""
@@ -49,7 +61,10 @@ class Logical(Predicate):
         super().__init__(*clauses)
         # As on the server, plain conditions guard an $expr wherever they are written.
         self.clauses = sorted(clauses, key=lambda clause: clause.can_raise)
-        self.decisive = decisive
+        self.decisive, self.name = decisive, "$or" if decisive else "$and"
+
+    def _at(self, path: Path) -> Predicate:
+        return Logical([clause._at(path) for clause in self.clauses], self.decisive)
 
     def test(self, document: Document, env: Env) -> bool:
         for clause in self.clauses:
@@ -76,6 +91,11 @@ class Not(Predicate):
     def __init__(self, negated: Predicate) -> None:
         super().__init__(negated)
         self.negated, self.is_cheap = negated, negated.is_cheap
+
+    def _at(self, path: Path) -> Predicate:
+        moved = Not(self.negated._at(path))
+        moved.features = self.features
+        return moved
 
     def test(self, document: Document, env: Env) -> bool:
         return not self.negated.test(document, env)
@@ -109,12 +129,15 @@ class Condition:
 
 
 class FieldTest(Predicate):
-    """Some value at a path satisfies a condition."""
+    """Some value at a path satisfies the condition that `{name: operand}` stands for."""
 
-    def __init__(self, path: Path, condition: Condition) -> None:
+    def __init__(self, path: Path, name: str, operand: Value, condition: Condition) -> None:
         super().__init__()
         self.path, self.condition, self.reads = path, condition, frozenset({path})
-        self.is_cheap = condition.kernel is not None
+        self.name, self.operand, self.is_cheap = name, operand, condition.kernel is not None
+
+    def _at(self, path: Path) -> Predicate:
+        return type(self)(path, self.name, self.operand, self.condition)
 
     def test(self, document: Document, env: Env) -> bool:
         return any(
@@ -163,26 +186,5 @@ class FieldTest(Predicate):
         return mask_of(map(condition.accepts, column.values()))
 
 
-def query_path_values(value: Value, path: Path, opens_arrays: bool = True) -> Iterator[Value]:
-    """Each value that a query's path leads to, `MISSING` included."""
-    for depth, name in enumerate(path):
-        if type(value) is list:
-            return _through_array(value, path[depth:], opens_arrays)
-        value = value.get(name, MISSING) if type(require_bson(value)) is dict else MISSING
-    return iter((*value, value) if opens_arrays and type(value) is list else (value,))
-
-
-def _through_array(array: list[Value], path: Path, opens_arrays: bool) -> Iterator[Value]:
-    for element in array:
-        if type(require_bson(element)) is dict:
-            yield from query_path_values(element, path, opens_arrays)
-    position = as_position(path[0])
-    if position is None or position >= len(array):
-        return
-    element, rest = array[position], path[1:]
-    if not rest:
-        yield element
-    elif type(element) is dict:
-        yield from query_path_values(element, rest, opens_arrays)
-    elif type(element) is list:
-        yield from _through_array(element, rest, opens_arrays)
+class Comparison(FieldTest):
+    """`$eq`, `$gt`, `$gte`, `$lt` or `$lte`, as `name` says, against the `operand`."""

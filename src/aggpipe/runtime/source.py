@@ -10,7 +10,7 @@ from typing import Protocol, cast
 from aggpipe.errors import INVALID_NAMESPACE, AggregationError
 from aggpipe.expressions.scope import Scope
 from aggpipe.runtime.context import Batches, Context, Run
-from aggpipe.runtime.stage import Pipeline, RequiredFields, StreamStage, required_fields_of
+from aggpipe.runtime.stage import Pipeline, RequiredFields, Stage, StreamStage, required_fields_of
 from aggpipe.values.order import Order
 from aggpipe.values.paths import Path, dotted, follow
 from aggpipe.values.types import Document, Value, brief, is_nullish, wrong_type
@@ -100,9 +100,8 @@ class MergeRule:
     when_matched: str  # replace, keepExisting, merge, fail or pipeline
     when_not_matched: str  # insert, discard or fail
     order: Order
-    spec: Document  # of the stage, as it was written
+    stage: Stage
     scope: Scope
-    portable: bool  # a server could run its pipeline
     combine: Callable[[Document, Document, Context], Document]  # from the old and the new
 
     @staticmethod

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import ClassVar, Protocol, Self, TypeAlias
 
 from aggpipe.columns.base import Column
 from aggpipe.expressions.nodes import Node
+from aggpipe.expressions.registry import Feature
 from aggpipe.runtime.context import Batches, Context
 from aggpipe.values.paths import ALL_FIELDS, NO_FIELDS, Fields, Path
 from aggpipe.values.types import Document
@@ -58,10 +59,15 @@ Optimiser: TypeAlias = Callable[[Pipeline, RequiredFields], Pipeline]
 class Stage:
     label: str = ""  # such as "stage 2 ($group)", for messages
     spec: Document = field(default_factory=dict)  # as it was written
+    features: tuple[Feature, ...] = ()  # what it needs of a server, apart from its nodes
 
     generates: ClassVar[bool] = False  # it ignores its input, so it must come first
+    one_to_one: ClassVar[bool] = False  # each document gives exactly one, in the same order
+    is_server_only: ClassVar[bool] = False
+    runs_in_transactions: ClassVar[bool] = True
     leads: ClassVar[bool] = False  # it must come first for another reason
     writes: ClassVar[bool] = False  # so it must come last
+    uses_indexes: ClassVar[bool] = False  # so a server should run it, if it comes early
     buffers_documents: ClassVar[bool] = False  # so unused fields are worth dropping before it
 
     def specs(self) -> list[Document]:
@@ -83,7 +89,26 @@ class Stage:
     def summary(self) -> Node:
         """The combined properties of all that it evaluates, inner pipelines included."""
         inner = (stage.summary() for stages in self.pipelines().values() for stage in stages)
-        return Node(*self.nodes(), *inner)
+        return Node(*self.nodes(), *inner, binds=self.binds())
+
+    def nested(self) -> Iterator[Stage]:
+        """The stage, and those of its inner pipelines at any depth."""
+        yield self
+        for stages in self.pipelines().values():
+            for stage in stages:
+                yield from stage.nested()
+
+    def walk(self) -> Iterator[Node]:
+        """Every node that it evaluates, in inner pipelines too."""
+        return self.summary().walk()
+
+    def binds(self) -> Iterable[str]:
+        """The slots of the variables that it sets for its inner pipelines."""
+        return ()
+
+    def partial_and_final(self) -> tuple[Stage, Stage] | None:
+        """If parts of its input can be cut down apart: a stage for each part, and one for all."""
+        return None
 
     def collections(self) -> list[str]:
         """The other collections that it reads. One that it may read again is listed again."""
@@ -120,14 +145,18 @@ class Stage:
 
     def like(self, other: Stage) -> Self:
         """This stage, to be reported as the other."""
-        return replace(self, label=other.label)
+        return self.changed(label=other.label)
+
+    def changed(self, **fields: object) -> Self:
+        """A copy with some other fields; the same as `dataclasses.replace`, but far quicker."""
+        copy, declared = object.__new__(type(self)), self.__dataclass_fields__
+        vars(copy).update({k: v for k, v in vars(self).items() if k in declared}, **fields)
+        return copy
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Transform(Stage, ABC):
     """A stage that treats each document by itself, and holds nothing between batches."""
-
-    one_to_one: ClassVar[bool] = False
 
     def prepare(self, ctx: Context) -> None:
         """Called before each batch, for work that must not be tried twice."""

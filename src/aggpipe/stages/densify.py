@@ -182,7 +182,7 @@ def _parse_bounds(bounds: Value, step: Value, unit: str | None) -> str | list[Va
     return bounds
 
 
-@stage("$densify")
+@stage("$densify", since=(5, 1))
 def parse_densify(spec: Value, scope: Scope) -> Pipeline:
     """Adds documents so that a field takes every step of a range."""
     options = Options(

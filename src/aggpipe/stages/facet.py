@@ -22,7 +22,6 @@ from aggpipe.runtime.stage import (
     required_fields_of,
 )
 from aggpipe.stages.parser import parse_pipeline, stage
-from aggpipe.stages.server_only import ServerOnly
 from aggpipe.values.paths import check_name
 from aggpipe.values.size import deep_size
 from aggpipe.values.types import Document, Value, wrong_type
@@ -70,7 +69,13 @@ class Facet(StreamStage):
 def _check_branch(stages: Pipeline) -> None:
     """What a branch may not hold, it may not hold in a `$lookup` or a `$unionWith` either."""
     for inner in stages:
-        if inner.generates or inner.leads or inner.writes or isinstance(inner, Facet | ServerOnly):
+        if (
+            inner.generates
+            or inner.leads
+            or inner.writes
+            or inner.is_server_only
+            or isinstance(inner, Facet)
+        ):
             raise AggregationError(40600, "is not allowed in $facet").locate(stage=inner.label)
         for nested in inner.pipelines().values():
             _check_branch(nested)

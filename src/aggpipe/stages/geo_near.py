@@ -34,7 +34,7 @@ from aggpipe.geometry.sphere import EARTH_RADIUS
 from aggpipe.memory.sorter import ROWS, Sorter, keyed, keys_of
 from aggpipe.query.geo import NEAR_NOT_ALLOWED, split_points
 from aggpipe.query.parser import NeedsTextIndexError, parse_query
-from aggpipe.query.predicates import Predicate, query_path_values
+from aggpipe.query.predicates import Predicate
 from aggpipe.runtime.context import Batches, Context
 from aggpipe.runtime.stage import (
     EVERYTHING,
@@ -47,7 +47,7 @@ from aggpipe.runtime.stage import (
 from aggpipe.stages.parser import stage
 from aggpipe.stages.sort import ASCENDING
 from aggpipe.values.numbers import DOUBLE, to_float
-from aggpipe.values.paths import Path, dotted, parse_path, top_names
+from aggpipe.values.paths import Path, dotted, parse_path, query_path_values, top_names
 from aggpipe.values.specs import Options
 from aggpipe.values.types import Document, Value, is_number, is_true, wrong_type
 

@@ -96,6 +96,11 @@ class Group(Accumulating):
 
         return Grouping(len(names) or 1, identify, self.aggregates, self.order)
 
+    @property
+    def may_fail_in_vain(self) -> bool:
+        """Whether a server or a worker may fail on a `$first` that one process never computes."""
+        return any(a.reads_first_only and a.can_raise for a in self.aggregates.values())
+
     def optimised(self, later: RequiredFields, optimise: Optimiser) -> Stage:
         unused = {n for n, a in self.aggregates.items() if not a.can_raise and not later.touches(n)}
         if not unused:

@@ -16,6 +16,7 @@ from aggpipe.errors import FAILED_TO_PARSE, AggregationError
 from aggpipe.expressions.env import METADATA, NOW
 from aggpipe.expressions.nodes import Expression, Node, Variable
 from aggpipe.expressions.operators.iteration import parse_bindings
+from aggpipe.expressions.registry import Feature
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
 from aggpipe.runtime.context import Context
@@ -71,8 +72,12 @@ class Lookup(Transform):
         local = [self.join.local] if self.fields and self.join.local else []
         return *self.bindings.values(), *local
 
+    def binds(self) -> Iterable[str]:
+        return self.bindings
+
     def summary(self) -> Node:
-        return Node(super().summary(), *self._all_bindings.values(), binds=self.bindings)
+        inner = (stage.summary() for stage in self.pipeline)
+        return Node(*self.nodes(), *inner, binds=self.bindings)
 
     def pipelines(self) -> dict[str, Pipeline]:
         parts = {"once": self.join.once, "for each document": self.join.each}
@@ -148,6 +153,7 @@ class Lookup(Transform):
             yield Arrays.of(annotated(matches, None), counts)
 
 
+_CONCISE = Feature((5, 0), "$lookup with both fields and a pipeline")
 _OPTIONS = ["from", "localField", "foreignField", "let", "pipeline"]
 
 
@@ -181,4 +187,5 @@ def parse_lookup(spec: Value, scope: Scope) -> Stage:
         bindings=bindings,
         pipeline=pipeline,
         scope=inner,
+        features=(_CONCISE,) if local and "pipeline" in options else (),
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from aggpipe.columns.base import Column
 from aggpipe.errors import AggregationError
@@ -24,6 +24,8 @@ class Match(Transform):
     clauses: tuple[Predicate, ...]  # all must hold
     scope: Scope
 
+    uses_indexes = True
+
     @lazy
     def predicate(self) -> Predicate:
         return all_of(self.clauses)
@@ -37,7 +39,7 @@ class Match(Transform):
     def only(self, clauses: Iterable[Predicate]) -> tuple[Match, ...]:
         """A stage for just these clauses, or none if there are none."""
         clauses = tuple(clauses)
-        return (replace(self, clauses=clauses),) if clauses else ()
+        return (self.changed(clauses=clauses),) if clauses else ()
 
     def specs(self) -> list[Document]:
         return [{"$match": self.query}]

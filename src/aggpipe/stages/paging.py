@@ -19,6 +19,11 @@ from aggpipe.values.types import Document, Value, wrong_type
 class Limit(StreamStage):
     count: int
 
+    uses_indexes = True
+
+    def partial_and_final(self) -> tuple[Stage, Stage]:
+        return self, self.changed()
+
     def specs(self) -> list[Document]:
         return [{"$limit": self.count}]
 
@@ -40,6 +45,8 @@ class Limit(StreamStage):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Skip(StreamStage):
     count: int
+
+    uses_indexes = True
 
     def specs(self) -> list[Document]:
         return [{"$skip": self.count}]

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Final, TypeAlias
 
-from aggpipe.errors import TYPE_MISMATCH, AggregationError, did_you_mean
-from aggpipe.expressions.registry import summary_of
+from aggpipe.errors import TYPE_MISMATCH, AggregationError
+from aggpipe.expressions.registry import Registry
 from aggpipe.expressions.scope import Scope, UnboundError
 from aggpipe.runtime.stage import EVERYTHING, Pipeline, Stage, StreamStage, required_fields_of
 from aggpipe.values.paths import top_names
@@ -19,28 +19,9 @@ MAX_OPERATORS: Final = 200  # stages that see the whole stream each take Python 
 StageParser: TypeAlias = Callable[[Value, Scope], Stage | Pipeline]
 
 
-@dataclass(frozen=True)
-class Declaration:
-    name: str
-    parse: StageParser
-    summary: str
-    local: bool  # False if only a server can run it
-
-
-STAGES: Final[dict[str, Declaration]] = {}
-
-
-def stage(name: str, summary: str = "", local: bool = True) -> Callable[[StageParser], StageParser]:
-    """Declares a stage by the function that parses its argument.
-
-    That returns the stage or, for shorthand, the `expand`ed stages that it stands for.
-    """
-
-    def declare(parse: StageParser) -> StageParser:
-        STAGES[name] = Declaration(name, parse, summary or summary_of(parse), local)
-        return parse
-
-    return declare
+STAGES: Final = Registry[StageParser]("stage")
+# Declares a stage by its parser, which gives the stage or the stages that it is shorthand for.
+stage = STAGES.declare
 
 
 def stage_name(spec: Value) -> str:
@@ -51,18 +32,18 @@ def stage_name(spec: Value) -> str:
             40323, f"a stage must have exactly one field, not {brief(list(spec))}"
         )
     (name,) = spec
-    if name not in STAGES:
-        raise AggregationError(40324, f"unknown stage {brief(name)}{did_you_mean(name, STAGES)}")
-    return str(name)
+    return STAGES.find(name, 40324).name
 
 
 def expand(scope: Scope, *specs: Value) -> Pipeline:
     """The stages for some specifications, not yet labelled."""
     stages: list[Stage] = []
     for spec in specs:
-        name = stage_name(spec)
-        parsed = STAGES[name].parse(spec[name], scope)
-        stages += [replace(parsed, spec=spec)] if isinstance(parsed, Stage) else parsed
+        declared = STAGES[stage_name(spec)]
+        parsed = declared.parse(spec[declared.name], scope)
+        parts = [parsed.changed(spec=spec)] if isinstance(parsed, Stage) else parsed
+        features = declared.features
+        stages += [p.changed(features=p.features + features) for p in parts] if features else parts
     return tuple(stages)
 
 
@@ -114,7 +95,7 @@ def _parse_each(specs: list[Value], scope: Scope, where: str) -> Iterator[Stage]
                     raise AggregationError(40601, "must come last")
                 if (metadata := parsed.provides(scope.metadata)) != scope.metadata:
                     scope = replace(scope, metadata=metadata)
-                yield replace(parsed, label=label)
+                yield parsed.changed(label=label)
         except UnboundError:
             continue
         except AggregationError as error:

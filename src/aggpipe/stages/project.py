@@ -202,7 +202,7 @@ def _check_additions(spec: Document, nested: bool = False) -> None:
             _check_additions(value, nested=True)
 
 
-@stage("$set", "The same as `$addFields`.")
+@stage("$set", "The same as `$addFields`.", since=(4, 2))
 @stage("$addFields")
 def parse_add_fields(spec: Value, scope: Scope) -> Stage:
     """Sets fields, and keeps the others."""
@@ -215,7 +215,7 @@ def parse_add_fields(spec: Value, scope: Scope) -> Stage:
     return Project(tree=tree, keep=False)
 
 
-@stage("$unset")
+@stage("$unset", since=(4, 2))
 def parse_unset(spec: Value, scope: Scope) -> Stage:
     """Drops fields."""
     names = spec if type(spec) is list else [spec]
@@ -249,7 +249,7 @@ class ReplaceRoot(Transform):
         return (annotated(documents, batch.metadata),)
 
 
-@stage("$replaceWith")
+@stage("$replaceWith", since=(4, 2))
 def parse_replace_with(spec: Value, scope: Scope) -> Stage:
     """Replaces each document with the value of an expression."""
     return ReplaceRoot(root=parse_expression(spec, scope))

@@ -18,6 +18,8 @@ class ServerOnly(StreamStage):
     feature: str
     metadata: frozenset[str] = frozenset()
 
+    is_server_only = True
+
     def provides(self, metadata: frozenset[str]) -> frozenset[str]:
         return metadata | self.metadata
 

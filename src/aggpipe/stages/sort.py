@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Final
 
@@ -35,7 +36,10 @@ ASCENDING: Final = SortKey((SortField((), descending=False),), BINARY)
 class Sort(StreamStage):
     key: SortKey
     limit: int | None = None  # makes it a top-k, which holds about that many documents
-    buffers_documents = True
+    buffers_documents = uses_indexes = True
+
+    def partial_and_final(self) -> tuple[Stage, Stage] | None:
+        return (self, self.changed()) if self.limit else None
 
     def specs(self) -> list[Document]:
         return [{"$sort": sort_spec(self.key)}, *([{"$limit": self.limit}] if self.limit else [])]
@@ -110,10 +114,10 @@ class Sample(StreamStage):
     def needs(self, later: RequiredFields) -> RequiredFields:
         return later
 
-    def summary(self) -> Node:
-        node = Node()
-        node.pure = False
-        return node
+    def nodes(self) -> Sequence[Node]:
+        draw = Node()
+        draw.name, draw.pure, draw.is_random = "$sample", False, True
+        return [draw]
 
     def run(self, batches: Batches, ctx: Context) -> Batches:
         """A top-k by a random key, so it holds about `size` documents."""

@@ -61,7 +61,7 @@ class Documents(StreamStage):
             yield from slices(ObjectColumn(documents), ctx.tuning.batch_rows)
 
 
-@stage("$documents")
+@stage("$documents", since=(5, 1))
 def parse_documents(spec: Value, scope: Scope) -> Stage:
     """Starts a pipeline with the documents of an array."""
     return Documents(array=parse_expression(spec, scope))
@@ -104,6 +104,8 @@ class UnionWith(StreamStage):
     pipeline: Pipeline
     wanted: RequiredFields = EVERYTHING
 
+    runs_in_transactions = False
+
     def pipelines(self) -> dict[str, Pipeline]:
         return {self.collection or "documents": self.pipeline} if self.pipeline else {}
 
@@ -125,7 +127,7 @@ class UnionWith(StreamStage):
         yield from execute(source.plan(self.pipeline, self.wanted), ctx.run)
 
 
-@stage("$unionWith")
+@stage("$unionWith", since=(4, 4))
 def parse_union_with(spec: Value, scope: Scope) -> Stage:
     """Appends the documents of another collection."""
     spec = {"coll": spec} if type(spec) is str else spec

@@ -18,7 +18,6 @@ from aggpipe.errors import (
     TYPE_MISMATCH,
     AggregationError,
     MemoryLimitError,
-    did_you_mean,
 )
 from aggpipe.expressions.nodes import Expression, Node, Variable
 from aggpipe.expressions.parser import parse_expression
@@ -147,21 +146,19 @@ def _parse_function(spec: Value, key: SortKey | None, scope: Scope) -> WindowFun
         code = 5371601 if is_rank else FAILED_TO_PARSE
         raise AggregationError(code, f"needs one window function, not {brief(names)}")
     (name,) = names
-    if name not in WINDOW_FUNCTIONS:
-        hint = did_you_mean(name, WINDOW_FUNCTIONS)
-        raise AggregationError(FAILED_TO_PARSE, f"unknown window function {brief(name)}{hint}")
+    declared = WINDOW_FUNCTIONS.find(name, FAILED_TO_PARSE)
     try:
-        function = WINDOW_FUNCTIONS[name].parse(
+        function = declared.parse(
             WindowCall(name, spec[name], spec.get("window", MISSING), key, scope)
         )
     except AggregationError as error:
         error.locate(operator=name)
         raise
-    function.name = name
+    function.name, function.features = name, declared.features
     return function
 
 
-@stage("$setWindowFields")
+@stage("$setWindowFields", since=(5, 0))
 def parse_set_window_fields(spec: Value, scope: Scope) -> Stage:
     """Sets fields from neighbouring documents, in sorted partitions."""
     options = Options(
@@ -189,7 +186,7 @@ def parse_set_window_fields(spec: Value, scope: Scope) -> Stage:
 _METHODS: Final = {"locf": "$locf", "linear": "$linearFill"}
 
 
-@stage("$fill")
+@stage("$fill", since=(5, 3))
 def parse_fill(spec: Value, scope: Scope) -> Pipeline:
     """Fills in null and missing values, with a value or from their neighbours."""
     optional = ["sortBy", "partitionBy", "partitionByFields"]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Final
 
@@ -10,6 +10,7 @@ from aggpipe.columns.base import ObjectColumn
 from aggpipe.errors import INVALID_OPTIONS, NOT_SUPPORTED, AggregationError
 from aggpipe.expressions.nodes import Expression, Node
 from aggpipe.expressions.operators.iteration import parse_bindings
+from aggpipe.expressions.registry import Feature
 from aggpipe.expressions.scope import Scope
 from aggpipe.runtime.context import Batches, Context
 from aggpipe.runtime.execute import execute
@@ -39,7 +40,7 @@ def _pages(batches: Batches, ctx: Context) -> Iterator[list[Document]]:
 class Out(StreamStage):
     collection: str
     database: str | None
-    writes = True
+    writes, runs_in_transactions = True, False
 
     def run(self, batches: Batches, ctx: Context) -> Batches:
         catalog_of(ctx.run).target(self.collection, self.database).replace_all(
@@ -68,7 +69,11 @@ def parse_out(spec: Value, scope: Scope) -> Stage:
     options = Options(spec, "$out", ["db", "coll"], ["timeseries"], not_object=16990)
     if "timeseries" in options:
         raise AggregationError(NOT_SUPPORTED, "only a server can write a time series collection")
-    return Out(collection=_out_name(options["coll"]), database=options.text("db"))
+    return Out(
+        collection=_out_name(options["coll"]),
+        database=options.text("db"),
+        features=(Feature((4, 4), "$out to a named database"),),
+    )
 
 
 def update_with(stages: Pipeline, document: Document, ctx: Context) -> Document:
@@ -98,7 +103,10 @@ class Merge(StreamStage):
     bindings: dict[str, Expression]
     pipeline: Pipeline
     scope: Scope
-    writes = True
+    writes, runs_in_transactions = True, False
+
+    def binds(self) -> Iterable[str]:
+        return self.bindings
 
     def nodes(self) -> Sequence[Node]:
         return list(self.bindings.values())
@@ -126,9 +134,8 @@ class Merge(StreamStage):
             self.when_matched,
             self.when_not_matched,
             self.scope.order,
-            self.spec,
+            self,
             self.scope,
-            self.summary().portable,
             self._combine,
         )
         catalog_of(ctx.run).target(self.collection, self.database).merge(
@@ -158,7 +165,7 @@ def _parse_on(on: Value) -> tuple[Path, ...]:
     return tuple(map(parse_path, names))
 
 
-@stage("$merge")
+@stage("$merge", since=(4, 4))
 def parse_merge(spec: Value, scope: Scope) -> Stage:
     """Inserts the results into a collection, or updates its documents with them."""
     optional = ["on", "let", "whenMatched", "whenNotMatched"]

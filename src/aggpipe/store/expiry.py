@@ -5,11 +5,11 @@ from __future__ import annotations
 from contextlib import suppress
 
 from aggpipe.plan.parsed import current_time
-from aggpipe.query.predicates import query_path_values
 from aggpipe.store.storage import Instance
 from aggpipe.store.table import Blocked, Table
 from aggpipe.values.dates import to_millis
 from aggpipe.values.numbers import clamp_long
+from aggpipe.values.paths import query_path_values
 from aggpipe.values.types import is_date
 
 

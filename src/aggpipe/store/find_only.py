@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Final
 
 from bson import Code
@@ -10,7 +9,7 @@ from bson import Code
 from aggpipe.errors import BAD_VALUE, AggregationError
 from aggpipe.expressions.scope import Scope
 from aggpipe.javascript import Limits, Script
-from aggpipe.query.parser import has_operators
+from aggpipe.query.parser import conjuncts, has_operators
 from aggpipe.runtime.stage import Pipeline
 from aggpipe.stages.parser import expand
 from aggpipe.values.canonical import canonical
@@ -52,15 +51,6 @@ def without_where(query: Document, limits: Limits) -> Document:
     return {"$and": [plain, _where(query["$where"], limits)]} if "$where" in query else plain
 
 
-def _conjuncts(query: Document) -> Iterator[tuple[str, Value]]:
-    for name, value in query.items():
-        if name == "$and" and _are_queries(value):
-            for inner in value:
-                yield from _conjuncts(inner)
-        else:
-            yield name, value
-
-
 def _geo_near(field: str, operators: Document) -> Document:
     name = next(name for name in operators if name in _NEAR)
     beside = Options(operators, name, [name], _LIMITS, unknown=34413)
@@ -88,7 +78,7 @@ def _geo_near(field: str, operators: Document) -> Document:
 def split_near(query: Document) -> tuple[Document | None, Document]:
     """The options of a `$geoNear` if the query sorts by distance, and the rest of the query."""
     near, rest = [], []
-    for name, value in _conjuncts(query):
+    for name, value in conjuncts(query):
         if name[:1] != "$" and has_operators(value) and not _NEAR.isdisjoint(value):
             near.append(_geo_near(name, value))
         else:

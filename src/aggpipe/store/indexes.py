@@ -11,21 +11,27 @@ from typing import Final
 import numpy as np
 from bson import Regex
 
-from aggpipe.columns.sorting import index_keys
 from aggpipe.errors import BAD_VALUE, AggregationError
 from aggpipe.expressions.env import Env
 from aggpipe.expressions.scope import Scope
 from aggpipe.geometry.reading import stored_location
 from aggpipe.geometry.shapes import Shape
 from aggpipe.geometry.sphere import on_globe
-from aggpipe.query.parser import has_operators, parse_query
-from aggpipe.query.predicates import Predicate, query_path_values
+from aggpipe.query.parser import parse_query
+from aggpipe.query.predicates import FieldTest, Logical, Predicate
 from aggpipe.store.errors import DuplicateKeyError, WriteError
 from aggpipe.store.options import switch
 from aggpipe.values.collation import full_collation, order_for, same_collation
 from aggpipe.values.numbers import is_nan, to_float
 from aggpipe.values.order import BINARY, Order
-from aggpipe.values.paths import Path, as_position, dotted, with_value
+from aggpipe.values.paths import (
+    Path,
+    as_position,
+    dotted,
+    index_keys,
+    query_path_values,
+    with_value,
+)
 from aggpipe.values.specs import Options
 from aggpipe.values.types import (
     MISSING,
@@ -54,7 +60,7 @@ _OPTIONS: Final = (
 )
 _FILTER_OPERATORS: Final = (
     *("$eq", "$gt", "$gte", "$lt", "$lte"),
-    *("$in", "$type", "$geoWithin", "$all"),
+    *("$in", "$type", "$geoWithin", "$exists", "$and", "$or"),
 )
 _MAX_LOOKUPS: Final = 10_000
 
@@ -91,7 +97,7 @@ class Index:
                 raise AggregationError(CANNOT_CREATE_INDEX, "an index cannot be sparse and partial")
             query = options.document("partialFilterExpression")
             self.filter = parse_query(query, Scope(self.order))
-            _check_filter(query)
+            _check_filter(self.filter)
         if "expireAfterSeconds" in options:
             _check_expiry(options["expireAfterSeconds"], self.key)
         self.spec = _described(self.name, options, self.order)
@@ -204,7 +210,7 @@ class Index:
         if self.filter is None:
             return True
         # Equal numbers may differ in type, which a filter can see.
-        sees_types = "$type" in repr(self.spec["partialFilterExpression"])
+        sees_types = any(node.name == "$type" for node in self.filter.walk())
         witness: Document = {}
         for path in self.filter.reads:
             values = choices.get(dotted(path), [])
@@ -241,21 +247,11 @@ def _checked_key(key: Document) -> Document:
     return key
 
 
-def _check_filter(query: Document) -> None:
-    for name, value in query.items():
-        if name in ("$and", "$or"):
-            for inner in value:
-                _check_filter(inner)
-            continue
-        operators = (
-            value if has_operators(value) else {"$regex" if type(value) is Regex else "$eq": 1}
-        )
-        for operator, operand in {name: value}.items() if name[:1] == "$" else operators.items():
-            if operator not in _FILTER_OPERATORS and not (
-                operator == "$exists" and is_true(operand)
-            ):
-                reason = f"a partial index's filter cannot use {brief({operator: operand})}"
-                raise AggregationError(CANNOT_CREATE_INDEX, reason)
+def _check_filter(query: Predicate) -> None:
+    for node in query.walk():
+        if node.name not in _FILTER_OPERATORS or not isinstance(node, FieldTest | Logical):
+            reason = f"a partial index's filter cannot use {node.name} in this way"
+            raise AggregationError(CANNOT_CREATE_INDEX, reason)
 
 
 def _check_expiry(seconds: Value, key: Document) -> None:
@@ -293,13 +289,11 @@ def equalities(clauses: Iterable[Predicate]) -> dict[str, list[Value]]:
     """For each field that a query pins to a few plain values, those values."""
     found = {}
     for clause in clauses:
-        ((name, condition),) = clause.spec.items()
-        if name.startswith("$"):
+        if not isinstance(clause, FieldTest) or clause.name not in ("$eq", "$in"):
             continue
-        operators = condition if has_operators(condition) else {"$eq": condition}
-        values = [operators["$eq"]] if "$eq" in operators else operators.get("$in", [None])
+        values = clause.operand if clause.name == "$in" else [clause.operand]
         if len(values) <= _MAX_LOOKUPS and not any(
             v is None or type(v) in (list, Regex) for v in values
         ):
-            found[name] = values
+            found[dotted(clause.path)] = values
     return found

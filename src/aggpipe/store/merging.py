@@ -7,6 +7,7 @@ from typing import Final
 from bson import ObjectId
 
 from aggpipe.errors import AggregationError
+from aggpipe.query.parser import parse_clauses
 from aggpipe.runtime.context import Context
 from aggpipe.runtime.source import MergeRule
 from aggpipe.store.indexes import ID_INDEX, Index
@@ -61,7 +62,11 @@ class Merger:
         key = {dotted(path): {"$eq": follow(new, path)} for path in index.paths}
         row = None if rule.when_matched == "fail" else _matching_row(table, index, new)
         operator = _OPERATORS.get(rule.when_matched)
-        update = parse_update({operator: new}, [], key, rule.scope) if operator else None
+        update = (
+            parse_update({operator: new}, [], parse_clauses(key, rule.scope), rule.scope)
+            if operator
+            else None
+        )
         if row is not None:
             old = table[row]
             if update:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Final, TypeAlias
@@ -11,6 +11,7 @@ from aggpipe.columns.base import Column, ObjectColumn
 from aggpipe.errors import BAD_VALUE, AggregationError
 from aggpipe.expressions.scope import Scope
 from aggpipe.query.operators import element_test
+from aggpipe.query.predicates import Predicate
 from aggpipe.runtime.context import Context
 from aggpipe.runtime.stage import Transform
 from aggpipe.stages.project import Project, parse_project
@@ -101,7 +102,7 @@ def _operand(value: Value, operator: str) -> Value:
     return value[operator] if type(value) is dict and list(value) == [operator] else MISSING
 
 
-def _parse_positional(name: str, value: Value, query: Document, scope: Scope) -> Step:
+def _parse_positional(name: str, value: Value, query: Sequence[Predicate], scope: Scope) -> Step:
     if not (type(value) is bool or is_number(value)):
         raise wrong_type(31271 if type(value) is dict else 31308, "1", value, repr(name))
     if not is_true(value):
@@ -109,8 +110,8 @@ def _parse_positional(name: str, value: Value, query: Document, scope: Scope) ->
     return partial(_positional, parse_path(name[:-2]), Positions(query, scope))
 
 
-def parse_projection(spec: Document, query: Document, scope: Scope) -> Transform:
-    """`query` must be valid, and `spec` not empty."""
+def parse_projection(spec: Document, query: Sequence[Predicate], scope: Scope) -> Transform:
+    """`spec` must not be empty."""
     plain: Document = {}
     sliced: dict[str, Step] = {}
     matched: dict[str, Step] = {}

@@ -77,13 +77,6 @@ def is_backwards(spec: Value) -> bool:
     return as_long(spec[_NATURAL]) == -1
 
 
-def _has_union(stages: Pipeline) -> bool:
-    return any(
-        isinstance(stage, UnionWith) or any(map(_has_union, stage.pipelines().values()))
-        for stage in stages
-    )
-
-
 class Search:
     """A parsed query over one collection. Its arguments are canonical."""
 
@@ -98,7 +91,7 @@ class Search:
         let: Document | None = None,
     ) -> None:
         now = current_time()
-        self.collection, self.query = collection, query
+        self.collection = collection
         self.scope = scope_for(let, collation or collection.default_collation(), now)
         if (
             collation
@@ -110,11 +103,12 @@ class Search:
         self.ctx = Context(run)
         near, rest = split_near(without_where(query, run.config.js_limits))
         try:
-            self._clauses = parse_clauses(rest, self.scope)
+            self.query = parse_clauses(rest, self.scope)
         except AggregationError as error:
             if error.code == NEAR_NOT_ALLOWED:
                 raise AggregationError(BAD_VALUE, "$near must be a top-level condition") from None
             raise
+        self._clauses = self.query.copy()
         self._nearest = nearest_first(near, rest, self.scope) if near else ()
         self._backwards = is_backwards(sort) or is_backwards(hint)
         if (index := hinted_index(collection, hint)) is not None:
@@ -166,7 +160,9 @@ class Search:
     def aggregate(self, pipeline: Value) -> Cursor:
         """Runs a canonical pipeline over the documents that match now."""
         stages = ParsedPipeline.of(pipeline, self.scope).stages
-        if self.collection.storage.in_transaction and _has_union(stages):
+        if self.collection.storage.in_transaction and any(
+            isinstance(each, UnionWith) for s in stages for each in s.nested()
+        ):
             raise AggregationError(NOT_IN_TRANSACTION, "cannot run $unionWith in a transaction")
         leads = bool(stages) and (stages[0].leads or stages[0].generates)
         return self._cursor(stages if leads else self.stages() + stages)

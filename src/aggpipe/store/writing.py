@@ -111,7 +111,7 @@ class Modify(Selection):
         if self.upsert and "$expr" in clause_names(self.query):
             raise AggregationError(FEATURE_NOT_ALLOWED, "the query of an upsert cannot use $expr")
         spec = stamped(self.update) if replaces else self.update
-        update = parse_update(spec, self.array_filters, self.query, search.scope)
+        update = parse_update(spec, self.array_filters, search.query, search.scope)
         table = collection.storage.for_reading(collection.name).not_a_view()
         for row in search.rows(0 if self.many else 1):
             if row not in done:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Final, NamedTuple
 
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError
 from aggpipe.expressions.env import NOW
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
+from aggpipe.query.predicates import Predicate
 from aggpipe.runtime.context import Context
 from aggpipe.stages.writes import parse_update_pipeline, update_with
 from aggpipe.updates.matching import Positions, upsert_seed
@@ -30,7 +32,7 @@ class Updated(NamedTuple):
 class Update(ABC):
     """A change to the documents that a query finds. It never modifies the one it is given."""
 
-    def __init__(self, query: Document, scope: Scope) -> None:
+    def __init__(self, query: Sequence[Predicate], scope: Scope) -> None:
         self.query, self.scope = query, scope
 
     @abstractmethod
@@ -54,7 +56,7 @@ def _refuse_dollar(name: str) -> None:
 
 
 class Operators(Update):
-    def __init__(self, tree: Tree, query: Document, scope: Scope) -> None:
+    def __init__(self, tree: Tree, query: Sequence[Predicate], scope: Scope) -> None:
         super().__init__(query, scope)
         self._tree = tree
 
@@ -102,7 +104,7 @@ class Whole(Update):
 
 
 class Replacement(Whole):
-    def __init__(self, new: Document, query: Document, scope: Scope) -> None:
+    def __init__(self, new: Document, query: Sequence[Predicate], scope: Scope) -> None:
         super().__init__(query, scope)
         self._new = new
 
@@ -113,7 +115,7 @@ class Replacement(Whole):
 
 
 class Stages(Whole):
-    def __init__(self, specs: list[Value], query: Document, scope: Scope) -> None:
+    def __init__(self, specs: list[Value], query: Sequence[Predicate], scope: Scope) -> None:
         super().__init__(query, scope)
         self._stages = parse_update_pipeline(specs, scope)
 
@@ -125,8 +127,10 @@ def is_replacement(spec: Value) -> bool:
     return type(spec) is dict and not next(iter(spec), "").startswith("$")
 
 
-def parse_update(spec: Value, array_filters: list[Value], query: Document, scope: Scope) -> Update:
-    """`query` must be valid. It gives `$` its meaning, and an upsert its first fields."""
+def parse_update(
+    spec: Value, array_filters: list[Value], query: Sequence[Predicate], scope: Scope
+) -> Update:
+    """`query` gives `$` its meaning, and an upsert its first fields."""
     filters = parse_array_filters(array_filters, scope)
     if type(spec) is list:
         if filters:

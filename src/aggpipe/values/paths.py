@@ -1,11 +1,11 @@
-"""Field paths: parsing them, and following them through documents and arrays."""
+"""Field paths: parsing them, and each way of following one through documents and arrays."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from typing import Final, TypeAlias
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Final, NamedTuple, TypeAlias
 
-from aggpipe.errors import OVERFLOW, AggregationError
+from aggpipe.errors import BAD_VALUE, OVERFLOW, AggregationError
 from aggpipe.values.canonical import MAX_DEPTH
 from aggpipe.values.types import MISSING, Document, Value, brief, require_bson
 
@@ -100,6 +100,31 @@ def values_at(value: Value, path: Path) -> Iterator[Value]:
             yield from values_at(value[position], path[1:])
 
 
+def query_path_values(value: Value, path: Path, opens_arrays: bool = True) -> Iterator[Value]:
+    """Each value that a query's path leads to, `MISSING` included."""
+    for depth, name in enumerate(path):
+        if type(value) is list:
+            return _through_array(value, path[depth:], opens_arrays)
+        value = value.get(name, MISSING) if type(require_bson(value)) is dict else MISSING
+    return iter((*value, value) if opens_arrays and type(value) is list else (value,))
+
+
+def _through_array(array: list[Value], path: Path, opens_arrays: bool) -> Iterator[Value]:
+    for element in array:
+        if type(require_bson(element)) is dict:
+            yield from query_path_values(element, path, opens_arrays)
+    position = as_position(path[0])
+    if position is None or position >= len(array):
+        return
+    element, rest = array[position], path[1:]
+    if not rest:
+        yield element
+    elif type(element) is dict:
+        yield from query_path_values(element, rest, opens_arrays)
+    elif type(element) is list:
+        yield from _through_array(element, rest, opens_arrays)
+
+
 def with_value(document: Value, path: Path, value: Value) -> Document:
     """A copy with a value set, or removed if missing. A non-document on the way is replaced."""
     copy: Document = document.copy() if type(document) is dict else {}
@@ -110,3 +135,56 @@ def with_value(document: Value, path: Path, value: Value) -> Document:
     else:
         copy[path[0]] = value
     return copy
+
+
+class _Cursor(NamedTuple):
+    """How far a path has been followed."""
+
+    value: Value
+    path: Path
+    depth: int
+    final: bool = False  # even if it is an array
+
+
+def _descend(cursor: _Cursor) -> _Cursor:
+    """Follows a path to its end, or to the first array that it does not index."""
+    value, path, depth, final = cursor
+    while depth < len(path) and not final:
+        name = path[depth]
+        if type(require_bson(value)) is dict:
+            value = value.get(name)
+        elif type(value) is not list:
+            return _Cursor(None, path, depth, True)
+        elif (position := as_position(name)) is not None and position < len(value):
+            if any(type(item) is dict and name in item for item in value):
+                raise AggregationError(16746, f"{name!r} names both an element and a field")
+            value = value[position]
+            final = depth + 1 == len(path) and value != []
+        else:
+            break
+        depth += 1
+    return _Cursor(value, path, depth, final or type(value) is not list)
+
+
+def index_keys(document: Document, paths: Sequence[Path]) -> Iterator[list[Value]]:
+    """The keys that an index holds for a document. An empty array gives `MISSING`."""
+    return _index_keys([_Cursor(document if path else None, path, 0) for path in paths])
+
+
+def _index_keys(cursors: list[_Cursor]) -> Iterator[list[Value]]:
+    """Paths into the same array read the same element."""
+    cursors = list(map(_descend, cursors))
+    arrays = {cursor.path[: cursor.depth]: cursor.value for cursor in cursors if not cursor.final}
+    if len(arrays) > 1:
+        raise AggregationError(BAD_VALUE, "the keys may not lie in two different arrays")
+    if not arrays:
+        yield [cursor.value for cursor in cursors]
+        return
+    for element in arrays.popitem()[1] or [MISSING]:
+        yield from _index_keys([c if c.final else _enter(c, element) for c in cursors])
+
+
+def _enter(cursor: _Cursor, element: Value) -> _Cursor:
+    if cursor.depth == len(cursor.path):
+        return cursor._replace(value=element, final=True)
+    return cursor._replace(value=element if type(element) is dict else None)

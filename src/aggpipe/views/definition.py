@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Final, cast
+from typing import cast
 
 from aggpipe.accumulators.base import Aggregate
 from aggpipe.accumulators.retractable import TALLIES
 from aggpipe.columns.sorting import SortField
 from aggpipe.errors import NOT_SUPPORTED, AggregationError
 from aggpipe.expressions.env import NOW
+from aggpipe.expressions.nodes import Node
+from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
 from aggpipe.mapreduce.stages import Finalize, MapStage
 from aggpipe.plan.optimiser import optimise
 from aggpipe.runtime.stage import Pipeline, RequiredFields, Stage, Transform, required_fields_of
-from aggpipe.sources.mongo.specs import parts, variable_names
 from aggpipe.stages.group import Group
 from aggpipe.stages.parser import parse_pipeline
 from aggpipe.stages.server_only import ServerOnly
@@ -24,22 +25,22 @@ from aggpipe.stages.sort import Sort
 from aggpipe.values.types import Document, Value
 from aggpipe.views.tracing import Emit, Finish, NoteSortKey
 
-_RANDOM: Final = ("$rand", "$sampleRate", "$sample")
-
 
 def _refusal(reason: str, where: str | None = None) -> AggregationError:
     error = AggregationError(NOT_SUPPORTED, f"a view cannot be maintained: {reason}")
     return error.locate(stage=where)
 
 
-def _random_operator(spec: Value) -> str | None:
-    return next((name for name, _ in parts(spec) if name in _RANDOM), None)
+def _random_operator(node: Node) -> str | None:
+    drawn = next((each for each in node.walk() if each.is_random), None)
+    rate = next((each for each in node.walk() if each.name == "$sampleRate"), None)
+    return (rate or drawn).name if drawn else None
 
 
 def _volatility(stage: Stage) -> str | None:
     """Why its output may change although its input has not. Users' functions are trusted."""
     summary = stage.summary()
-    if not summary.pure and (operator := _random_operator(stage.specs())):
+    if operator := _random_operator(summary):
         return f"{operator} gives another result each time"
     if NOW in summary.variables:
         return "$$NOW changes although the source does not"
@@ -50,7 +51,11 @@ def _volatility(stage: Stage) -> str | None:
 
 def check_variables(let: Value) -> None:
     """Refuses variables that would have another value in each process."""
-    if _random_operator([let]) or NOW in variable_names([let]):
+    scope = Scope(unbound=set())
+    values = Node(
+        *(parse_expression(v, scope) for v in (let.values() if type(let) is dict else ()))
+    )
+    if _random_operator(values) or NOW in values.variables:
         raise _refusal("its variables must be constants, without $$NOW or $rand", "let")
 
 

@@ -142,13 +142,13 @@ def _to_places(value: Value, places: Value, rounding: str) -> Value:
     return integer(int(rounded), width)
 
 
-@function("$round", range(1, 3), kernel=kernels.round_half_even, stops_at_null=True)
+@function("$round", range(1, 3), kernel=kernels.round_half_even, stops_at_null=True, since=(4, 2))
 def round_(value: Value, places: Value = 0) -> Value:
     """Rounds to a number of decimal places; halves go to the even digit."""
     return _to_places(value, places, decimal.ROUND_HALF_EVEN)
 
 
-@function("$trunc", range(1, 3), stops_at_null=True)
+@function("$trunc", range(1, 3), stops_at_null=True, since=(4, 2))
 def trunc(value: Value, places: Value = 0) -> Value:
     """Cuts to a number of decimal places."""
     return _to_places(value, places, decimal.ROUND_DOWN)
@@ -238,7 +238,9 @@ def power(base: Value, exponent: Value) -> Value:
 
 
 def _bitwise(name: str, operation: Callable[[int, int], int], neutral: int) -> None:
-    @function(name, ANY_NUMBER, stops_at_null=True, summary=f"Bitwise {name[4:].lower()}.")
+    @function(
+        name, ANY_NUMBER, stops_at_null=True, summary=f"Bitwise {name[4:].lower()}.", since=(6, 3)
+    )
     def combine(*operands: Value) -> Value:
         for operand in operands:
             if is_nullish(operand):
@@ -255,7 +257,7 @@ _bitwise("$bitOr", operator.or_, 0)
 _bitwise("$bitXor", operator.xor, 0)
 
 
-@function("$bitNot", 1, null_gives_null=True)
+@function("$bitNot", 1, null_gives_null=True, since=(6, 3))
 def bit_not(value: Value) -> Value:
     """Bitwise not."""
     if type(number(value)) not in INTEGER_TYPES:

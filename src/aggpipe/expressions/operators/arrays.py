@@ -69,6 +69,7 @@ def _declare_end(name: str, index: int) -> None:
         summary=f"The {name[1:]} element.",
         null_gives_null=True,
         kernel=lambda column: kernels.element_at(column, Constant(index, column.size)),
+        since=(4, 4),
     )
     def end(value: Value) -> Value:
         return element_at(value, index)
@@ -204,7 +205,7 @@ def _descending(direction: Value, code: int) -> bool:
 _SORT_ARRAY = Named({"input": 2942502, "sortBy": 2942503}, not_object=2942500, unknown=2942501)
 
 
-@syntax("$sortArray")
+@syntax("$sortArray", since=(5, 2))
 def parse_sort_array(spec: Value, scope: Scope) -> Expression:
     """Sorts an array by its elements, or by their fields."""
     by, order = _SORT_ARRAY.options("$sortArray", spec)["sortBy"], scope.order

@@ -47,7 +47,7 @@ def _junction(spec: Value, scope: Scope, decisive: bool) -> Expression:
     """As on the server, a constant that settles the result does so wherever it stands."""
     operands = positional(spec, scope, ANY_NUMBER)
     if any(isinstance(o, Literal) and is_true(o.constant) is decisive for o in operands):
-        return Literal(decisive)
+        return Literal(decisive, *operands)
     return Junction(operands, decisive)
 
 
@@ -168,4 +168,5 @@ def parse_if_null(spec: Value, scope: Scope) -> Expression:
     choices = positional(spec, scope, ANY_NUMBER)
     if len(choices) < 2:
         raise AggregationError(1257300, f"takes at least 2 arguments, not {len(choices)}")
-    return IfNull(choices)
+    parsed = IfNull(choices)
+    return parsed.needing((5, 0), "$ifNull of more than two values") if choices[2:] else parsed

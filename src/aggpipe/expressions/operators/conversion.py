@@ -8,6 +8,7 @@ from aggpipe.expressions.declare import ANY_NUMBER, Named, positional, syntax
 from aggpipe.expressions.fallbacks import Use, with_fallbacks
 from aggpipe.expressions.kernels import arithmetic as kernels
 from aggpipe.expressions.nodes import Expression
+from aggpipe.expressions.registry import Version
 from aggpipe.expressions.scope import Scope
 from aggpipe.values.conversions import BINARY_FORMATS, convert
 from aggpipe.values.numbers import as_int
@@ -56,20 +57,27 @@ def _convert(value: Value, to: Value, form: Value) -> Value:
 _CONVERT = Named({"input": 9, "to": 9}, {"format": None}, not_object=9, unknown=9)
 
 
-@syntax("$convert")
+@syntax("$convert", since=(4, 0))
 def parse_convert(spec: Value, scope: Scope) -> Expression:
     """Converts a value to another type."""
     options = _CONVERT.options("$convert", spec, "onNull", "onError")
-    return with_fallbacks("$convert", _convert, _CONVERT.parse(options, scope), options, scope)
+    parsed = with_fallbacks("$convert", _convert, _CONVERT.parse(options, scope), options, scope)
+    is_binary = "format" in options or options["to"] in ("binData", 5)
+    return parsed.needing((8, 0), "$convert of binary data") if is_binary else parsed
 
 
 def _shorthand(
-    name: str, target: str, form: str = "auto", subtype: int = 0, kernel: Kernel | None = None
+    name: str,
+    target: str,
+    form: str = "auto",
+    subtype: int = 0,
+    kernel: Kernel | None = None,
+    since: Version = (4, 0),
 ) -> None:
     def body(value: Value) -> Value:
         return convert(value, target, form, subtype)
 
-    @syntax(name, vectorised=bool(kernel), summary=f"Converts a value to {name[3:]}.")
+    @syntax(name, vectorised=bool(kernel), summary=f"Converts a value to {name[3:]}.", since=since)
     def parse(spec: Value, scope: Scope) -> Expression:
         if len(arguments := positional(spec, scope, ANY_NUMBER)) != 1:
             raise AggregationError(50723, f"takes 1 argument, not {len(arguments)}")
@@ -84,4 +92,4 @@ _shorthand("$toDecimal", "decimal")
 _shorthand("$toString", "string")
 _shorthand("$toDate", "date")
 _shorthand("$toObjectId", "objectId")
-_shorthand("$toUUID", "binData", "uuid", 4)
+_shorthand("$toUUID", "binData", "uuid", 4, since=(8, 0))

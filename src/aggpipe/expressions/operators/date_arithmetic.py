@@ -64,7 +64,9 @@ def _declare_shift(name: str, sign: int, summary: str) -> None:
         required, {"timezone": "UTC"}, checks=_CHECKS, not_object=5166400, unknown=5166401
     )
 
-    @function(name, arguments, summary=summary, kernel=kernels.add(sign), stops_at_null=True)
+    @function(
+        name, arguments, summary=summary, kernel=kernels.add(sign), stops_at_null=True, since=(5, 0)
+    )
     def shift(
         start: Value, unit: Value = None, amount: Value = None, timezone: Value = None
     ) -> Value:
@@ -93,7 +95,7 @@ _DIFFERENCE = _WithWeekStart(
 )
 
 
-@function("$dateDiff", _DIFFERENCE, kernel=kernels.difference, stops_at_null=True)
+@function("$dateDiff", _DIFFERENCE, kernel=kernels.difference, stops_at_null=True, since=(5, 0))
 def difference(
     start: Value,
     end: Value = None,
@@ -121,7 +123,7 @@ _TRUNCATE = _WithWeekStart(
 )
 
 
-@function("$dateTrunc", _TRUNCATE, kernel=kernels.truncate, stops_at_null=True)
+@function("$dateTrunc", _TRUNCATE, kernel=kernels.truncate, stops_at_null=True, since=(5, 0))
 def truncate(
     date: Value,
     unit: Value = None,

@@ -8,7 +8,7 @@ from aggpipe.errors import CONVERSION_FAILURE
 from aggpipe.expressions.declare import Named, syntax
 from aggpipe.expressions.fallbacks import Use, with_fallbacks
 from aggpipe.expressions.kernels import dates as kernels
-from aggpipe.expressions.nodes import Expression
+from aggpipe.expressions.nodes import Expression, Literal
 from aggpipe.expressions.operators.date_parts import ZONE_CHECK, zone_of
 from aggpipe.expressions.operators.strings import text
 from aggpipe.expressions.scope import Scope
@@ -17,6 +17,12 @@ from aggpipe.values.dates.formatting import ISO_LOCAL, ISO_UTC, format_date, par
 from aggpipe.values.dates.parsing import check_input_format, parse_date
 from aggpipe.values.dates.zones import UTC
 from aggpipe.values.types import Value, is_nullish
+
+
+def _noting_months(parsed: Expression, name: str, template: Expression) -> Expression:
+    layout = str(template.constant) if isinstance(template, Literal) else "%b"
+    has_names = "%b" in layout or "%B" in layout
+    return parsed.needing((7, 0), f"{name} with the names of months") if has_names else parsed
 
 
 def _to_string(has_format: bool, date: Value, template: Value, timezone: Value) -> Value:
@@ -40,12 +46,13 @@ _TO_STRING = Named(
 )
 
 
-@syntax("$dateToString", vectorised=True)
+@syntax("$dateToString", vectorised=True, since=(4, 0))
 def parse_to_string(spec: Value, scope: Scope) -> Expression:
     """Writes a date as text."""
     options = _TO_STRING.options("$dateToString", spec, "onNull")
     body, arguments = partial(_to_string, "format" in options), _TO_STRING.parse(options, scope)
-    return with_fallbacks("$dateToString", body, arguments, options, scope, kernels.to_string)
+    parsed = with_fallbacks("$dateToString", body, arguments, options, scope, kernels.to_string)
+    return _noting_months(parsed, "$dateToString", arguments[1])
 
 
 def _from_string(has_format: bool, value: Value, template: Value, timezone: Value) -> Value:
@@ -69,9 +76,10 @@ _FROM_STRING = Named(
 )
 
 
-@syntax("$dateFromString")
+@syntax("$dateFromString", since=(4, 0))
 def parse_from_string(spec: Value, scope: Scope) -> Expression:
     """Reads a date from text, with or without a format."""
     options = _FROM_STRING.options("$dateFromString", spec, "onNull", "onError")
     body, arguments = partial(_from_string, "format" in options), _FROM_STRING.parse(options, scope)
-    return with_fallbacks("$dateFromString", body, arguments, options, scope)
+    parsed = with_fallbacks("$dateFromString", body, arguments, options, scope)
+    return _noting_months(parsed, "$dateFromString", arguments[1])

@@ -34,6 +34,7 @@ class FunctionCall(Expression):
         self.function, self.arguments = function, arguments
         self.pure, self.can_raise = False, True
         self.portable &= portable
+        self.runs_javascript = not function.is_python
 
     def value(self, document: Document, env: Env) -> Value:
         return self._results([self.arguments.value(document, env)], env)[0]
@@ -57,7 +58,7 @@ class FunctionCall(Expression):
         return results
 
 
-@syntax("$function")
+@syntax("$function", since=(4, 4))
 def parse_function(spec: Value, scope: Scope) -> Expression:
     """The result of a function in JavaScript or Python."""
     required = {"body": 31261, "args": 31263}

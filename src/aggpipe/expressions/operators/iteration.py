@@ -182,7 +182,11 @@ def parse_map(spec: Value, scope: Scope) -> Expression:
 def parse_filter(spec: Value, scope: Scope) -> Expression:
     """The elements of an array that meet a condition."""
     loop = _parse_loop(_FILTER.options("$filter", spec, "as", "limit"), "cond", scope)
-    return Filter(*loop, *([parse_expression(spec["limit"], scope)] if "limit" in spec else []))
+    if "limit" not in spec:
+        return Filter(*loop)
+    return Filter(*loop, parse_expression(spec["limit"], scope)).needing(
+        (6, 0), "$filter with a limit"
+    )
 
 
 @syntax("$reduce")

@@ -58,20 +58,22 @@ def _all_or_no_numbers(column: Column) -> Column | None:
     return Constant(column.types <= NUMBER_TYPES, column.size)
 
 
-@function("$isNumber", 1, can_raise=False, kernel=_all_or_no_numbers)
+@function("$isNumber", 1, can_raise=False, kernel=_all_or_no_numbers, since=(4, 4))
 def is_number_(value: Value) -> bool:
     """Whether a value is a number."""
     return is_number(require_bson(value))
 
 
-@syntax("$rand")
+@syntax("$rand", since=(4, 4, 2))
 def parse_rand(spec: Value, scope: Scope) -> Expression:
     """A random double from 0 up to 1."""
     if type(spec) not in (dict, list):
         raise wrong_type(10065, "{}", spec)
     if spec:
         raise AggregationError(3040501, "takes no arguments")
-    return Call("$rand", random.random, Traits(pure=False, can_raise=False), [], scope.order)
+    call = Call("$rand", random.random, Traits(pure=False, can_raise=False), [], scope.order)
+    call.is_random = True
+    return call
 
 
 def check_metadata(kind: str, scope: Scope) -> None:
@@ -94,7 +96,7 @@ def parse_meta(spec: Value, scope: Scope) -> Expression:
     return Variable(METADATA, (spec,)) if spec in scope.metadata else Literal(MISSING)
 
 
-@function("$tsSecond", 1, null_gives_null=True)
+@function("$tsSecond", 1, null_gives_null=True, since=(5, 1))
 def timestamp_seconds(value: Value) -> Int64:
     """The seconds of a timestamp."""
     if type(value) is not Timestamp:
@@ -102,7 +104,7 @@ def timestamp_seconds(value: Value) -> Int64:
     return Int64(value.time)
 
 
-@function("$tsIncrement", 1, null_gives_null=True)
+@function("$tsIncrement", 1, null_gives_null=True, since=(5, 1))
 def timestamp_increment(value: Value) -> Int64:
     """The ordinal of a timestamp within its second."""
     if type(value) is not Timestamp:
@@ -141,7 +143,7 @@ def _hashed_bytes(value: Value, name: bytes = b"") -> Iterator[bytes]:
         yield to_bson({"": value})[6:-1]
 
 
-@function("$toHashedIndexKey", 1)
+@function("$toHashedIndexKey", 1, since=(4, 4, 10))
 def hashed_index_key(value: Value) -> Int64:
     """The hash that a hashed index gives a value."""
     data = b"".join([bytes(4), *_hashed_bytes(or_null(value))])

@@ -65,7 +65,7 @@ def array_to_object(value: Value) -> Document:
     return dict(map(_from_pair if type(value[0]) is list else _from_entry, value))
 
 
-@function("$bsonSize", 1, null_gives_null=True)
+@function("$bsonSize", 1, null_gives_null=True, since=(4, 4))
 def bson_size(value: Value) -> int:
     """The size of a document as BSON, in bytes."""
     return len(to_bson(document(value, 31393)))
@@ -81,14 +81,16 @@ def _get_field(name: Value, value: Value) -> Value:
 _GET_FIELD = Named({"field": 3041702, "input": 3041703}, not_object=0, unknown=3041701)
 
 
-@syntax("$getField")
+@syntax("$getField", since=(5, 0))
 def parse_get_field(spec: Value, scope: Scope) -> Expression:
     """One field of a document, whose name may hold '.' or '$'."""
     if type(spec) is dict and not next(iter(spec), "").startswith("$"):
         name, holder = _GET_FIELD.parse(_GET_FIELD.options("$getField", spec), scope)
     else:
         name, holder = parse_expression(spec, scope), variable("CURRENT", (), scope)
-    return Call("$getField", _get_field, Traits(), [name, holder], scope.order)
+    call = Call("$getField", _get_field, Traits(), [name, holder], scope.order)
+    is_plain = isinstance(name, Literal) and not name.children
+    return call if is_plain else call.needing((7, 2), "$getField of a computed name")
 
 
 def _set_field(name: str, holder: Value, value: Value) -> Document | None:
@@ -119,13 +121,13 @@ _SET_FIELD = Named(
 _UNSET_FIELD = Named({"field": 4161102, "input": 4161109}, not_object=4161100, unknown=4161101)
 
 
-@syntax("$setField")
+@syntax("$setField", since=(5, 0))
 def parse_set_field(spec: Value, scope: Scope) -> Expression:
     """A document with one field set, whose name may hold '.' or '$'."""
     return _parse_field_change("$setField", spec, scope, _SET_FIELD)
 
 
-@syntax("$unsetField")
+@syntax("$unsetField", since=(5, 0))
 def parse_unset_field(spec: Value, scope: Scope) -> Expression:
     """A document without one field, whose name may hold '.' or '$'."""
     return _parse_field_change("$unsetField", spec, scope, _UNSET_FIELD)

@@ -41,14 +41,14 @@ def _report(place: int, groups: list[str | None]) -> Document:
     return {"match": groups[0], "idx": place, "captures": groups[1:]}
 
 
-@function("$regexMatch", _ARGUMENTS)
+@function("$regexMatch", _ARGUMENTS, since=(4, 2))
 def regex_match(subject: Value, regex: Value, options: Value) -> bool:
     """Whether a pattern matches."""
     pattern = _pattern(subject, regex, options)
     return pattern is not None and pattern.matches(subject)
 
 
-@function("$regexFind", _ARGUMENTS)
+@function("$regexFind", _ARGUMENTS, since=(4, 2))
 def regex_find(subject: Value, regex: Value, options: Value) -> Document | None:
     """The first match of a pattern, with its position and captures."""
     pattern = _pattern(subject, regex, options)
@@ -56,7 +56,7 @@ def regex_find(subject: Value, regex: Value, options: Value) -> Document | None:
     return _report(*match) if match else None
 
 
-@function("$regexFindAll", _ARGUMENTS, spends=True)
+@function("$regexFindAll", _ARGUMENTS, spends=True, since=(4, 2))
 def regex_find_all(env: Env, subject: Value, regex: Value, options: Value) -> list[Document]:
     """Every match of a pattern."""
     reports = []

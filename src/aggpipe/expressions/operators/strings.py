@@ -105,7 +105,7 @@ def length_in_code_points(value: Value) -> int:
     return len(text(value, 34471))
 
 
-@function("$binarySize", 1, null_gives_null=True)
+@function("$binarySize", 1, null_gives_null=True, since=(4, 4))
 def binary_size(value: Value) -> int:
     """The size of a string or of binary data in bytes."""
     return len(binary_parts(value)[0] if type(value) in BINARY_TYPES else utf8(text(value, 51276)))
@@ -166,7 +166,7 @@ def _declare_trim(name: str, strip: Callable[[str, str], str], where: str) -> No
     arguments = Named({"input": 50695}, {"chars": _WHITESPACE}, not_object=50696, unknown=50694)
     summary = f"Removes white space, or given characters, from {where} of a string."
 
-    @function(name, arguments, stops_at_null=True, summary=summary)
+    @function(name, arguments, stops_at_null=True, summary=summary, since=(4, 0))
     def trim(value: Value, chars: Value = None) -> str | None:
         if is_nullish(value):
             return None
@@ -223,7 +223,7 @@ def _all_present(*arguments: Value) -> bool:
     return not any(map(is_nullish, arguments))
 
 
-@function("$replaceOne", _REPLACE, spends=True)
+@function("$replaceOne", _REPLACE, spends=True, since=(4, 4))
 def replace_one(env: Env, whole: Value, old: Value, new: Value) -> Value:
     """Replaces the first occurrence of a substring."""
     if not _all_present(whole, old, new):
@@ -232,7 +232,7 @@ def replace_one(env: Env, whole: Value, old: Value, new: Value) -> Value:
     return whole.replace(old, new, 1)
 
 
-@function("$replaceAll", _REPLACE, spends=True)
+@function("$replaceAll", _REPLACE, spends=True, since=(4, 4))
 def replace_all(env: Env, whole: Value, old: Value, new: Value) -> Value:
     """Replaces every occurrence of a substring."""
     if not _all_present(whole, old, new):

@@ -91,7 +91,7 @@ def _declare(
     shortcut: _Shortcut,
     domain: _Domain = _ANY,
 ) -> None:
-    @function(name, 1, null_gives_null=True, summary=summary_of(of_decimal))
+    @function(name, 1, null_gives_null=True, summary=summary_of(of_decimal), since=(4, 2))
     def apply(value: Value) -> Value:
         if is_nan(number(value)):
             return value
@@ -136,7 +136,7 @@ _declare("$acosh", math.acosh, decimal_math.acosh, _acosh_shortcut, _FROM_ONE)
 _declare("$atanh", _atanh, decimal_math.atanh, _atanh_shortcut, _UNIT)
 
 
-@function("$atan2", 2, stops_at_null=True)
+@function("$atan2", 2, stops_at_null=True, since=(4, 2))
 def atan2(*operands: Value) -> Value:
     """The angle of the point (x, y), given y first."""
     for operand, code in zip(operands, (51044, 51045)):
@@ -161,13 +161,13 @@ def _scaled(value: Value, double: float, decimal: str) -> Value:
     return value * double
 
 
-@function("$degreesToRadians", 1, null_gives_null=True)
+@function("$degreesToRadians", 1, null_gives_null=True, since=(4, 2))
 def degrees_to_radians(value: Value) -> Value:
     """Converts degrees to radians."""
     return _scaled(value, math.pi / 180, "0.01745329251994329576923690768488613")
 
 
-@function("$radiansToDegrees", 1, null_gives_null=True)
+@function("$radiansToDegrees", 1, null_gives_null=True, since=(4, 2))
 def radians_to_degrees(value: Value) -> Value:
     """Converts radians to degrees."""
     return _scaled(value, 180 / math.pi, "57.29577951308232087679815481410517")

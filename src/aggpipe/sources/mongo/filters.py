@@ -10,7 +10,7 @@ from typing import Final
 from bson import Int64, ObjectId
 
 from aggpipe.expressions.scope import Scope
-from aggpipe.query.parser import NeedsTextIndexError, queries_of
+from aggpipe.query.parser import NeedsTextIndexError, conjuncts
 from aggpipe.query.predicates import FieldTest
 from aggpipe.runtime.stage import Pipeline, Stage
 from aggpipe.sources.mongo.specs import parts
@@ -57,7 +57,7 @@ def without_obstacles(
     """A `$match` with `$text` as two: what a server can run, and then the rest."""
     going: list[Document] = []
     staying: list[Document] = []
-    for query in _conjuncts(search.spec["$match"]):
+    for query in ({name: value} for name, value in conjuncts(search.spec["$match"])):
         try:
             stays = bool(obstacle(match_stage(query, scope, search.label)))
         except NeedsTextIndexError:
@@ -67,12 +67,3 @@ def without_obstacles(
         return (search,)
     sendable = replace(search, spec={"$match": {"$and": going}})
     return sendable, match_stage({"$and": staying}, scope, search.label)
-
-
-def _conjuncts(query: Document) -> Iterator[Document]:
-    for name, value in query.items():
-        if name == "$and":
-            for inner in queries_of(name, value):
-                yield from _conjuncts(inner)
-        else:
-            yield {name: value}

@@ -18,6 +18,7 @@ from aggpipe.sources.mongo.eligibility import obstacle
 from aggpipe.sources.mongo.remote import Remote
 from aggpipe.sources.mongo.specs import at_time, let_for
 from aggpipe.sources.mongo.writing import Writer
+from aggpipe.stages.parser import expand
 from aggpipe.values.collation import same_collation
 from aggpipe.values.paths import Path, dotted, follow, parse_path
 from aggpipe.values.types import Document
@@ -76,16 +77,16 @@ def _update(writer: Writer, rule: MergeRule, paths: Sequence[Path], bulk: list[D
 
 def _server_merge(writer: Writer, rule: MergeRule) -> Callable[[list[Document]], None] | None:
     """A way to have the server's own `$merge` run the update pipeline, if it can."""
-    if not rule.portable:
+    if not rule.stage.summary().portable:
         return None
     target = writer.collection
     into = {"db": target.database.name, "coll": target.name}
-    stage = {"$merge": rule.spec["$merge"] | {"into": into}}
+    stage = {"$merge": rule.stage.spec["$merge"] | {"into": into}}
     remote = Remote(
         target.database.with_options(write_concern=target.write_concern), writer.remote.options
     )
-    specs = [{"$documents": []}, stage]
-    if obstacle(specs, rule.portable, rule.scope, remote):
+    needed = (*expand(rule.scope, {"$documents": []}), rule.stage)
+    if any(obstacle(each, rule.scope, remote) for each in needed):
         return None
     options = remote.options.for_aggregate()
     if let := let_for(stage, rule.scope):

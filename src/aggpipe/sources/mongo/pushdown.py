@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Final
 
 from aggpipe.expressions.scope import Scope
 from aggpipe.runtime.stage import Pipeline, Stage
 from aggpipe.sources.mongo.filters import before_unwinding, without_obstacles
 from aggpipe.stages.match import Match
-from aggpipe.stages.paging import Limit, Skip
 from aggpipe.stages.project import Project
 from aggpipe.stages.server_only import ServerOnly
 from aggpipe.stages.sort import Sort
 from aggpipe.stages.unwind import Unwind
 from aggpipe.values.paths import Path
 
-EARLY: Final = (Match, Sort, Skip, Limit)  # what an index helps with
-
 
 def must_go(stage: Stage) -> bool:
-    return isinstance(stage, ServerOnly) or stage.leads
+    return stage.is_server_only or stage.leads
 
 
 def _is_pruning(stage: Stage) -> bool:
@@ -51,7 +47,7 @@ class PushdownSplit:
                 self._place(stage)
             elif self.local:
                 self._keep(stage)  # and the run will refuse the one that needs a server
-            elif not isinstance(stage, ServerOnly) and (reason := obstacle(stage)):
+            elif not stage.is_server_only and (reason := obstacle(stage)):
                 self._keep(stage, reason)
             else:
                 self.sent.append(stage)
@@ -72,7 +68,7 @@ class PushdownSplit:
             self._barrier = stage
 
     def _place(self, stage: Stage) -> None:
-        if not isinstance(stage, EARLY) and (self._pushdown != "all" or self.local):
+        if not stage.uses_indexes and (self._pushdown != "all" or self.local):
             self._keep(stage)
         elif self._pushdown == "none":
             self._keep(stage, 'pushdown is "none"')

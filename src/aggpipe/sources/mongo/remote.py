@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+from typing import Any
 
 from bson.codec_options import CodecOptions
 from pymongo import MongoClient
@@ -10,12 +10,11 @@ from pymongo.client_session import ClientSession
 from pymongo.collection import Collection
 from pymongo.database import Database
 
+from aggpipe.expressions.registry import Version
 from aggpipe.lazy import lazy
 from aggpipe.sources.mongo.options import ServerOptions
 from aggpipe.values.encoding import DECODING
 from aggpipe.values.types import Document
-
-Version: TypeAlias = tuple[int, ...]
 
 
 class Remote:

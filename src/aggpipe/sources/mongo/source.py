@@ -21,7 +21,7 @@ from aggpipe.runtime.stage import EVERYTHING, Pipeline, RequiredFields, Stage, r
 from aggpipe.sources.catalog import Replayed
 from aggpipe.sources.mongo.codec import Codec, Recoded
 from aggpipe.sources.mongo.command import AggregateCommand
-from aggpipe.sources.mongo.eligibility import obstacle, quirk
+from aggpipe.sources.mongo.eligibility import obstacle
 from aggpipe.sources.mongo.options import ServerOptions
 from aggpipe.sources.mongo.projection import (
     metadata_wrapper,
@@ -29,7 +29,7 @@ from aggpipe.sources.mongo.projection import (
     reading_documents,
     reports_id,
 )
-from aggpipe.sources.mongo.pushdown import EARLY, PushdownSplit, must_go
+from aggpipe.sources.mongo.pushdown import PushdownSplit, must_go
 from aggpipe.sources.mongo.remote import Remote
 from aggpipe.sources.mongo.scan import ScanResults, ServerScan, ServerWrite
 from aggpipe.sources.mongo.specs import at_time, let_for, names_unknown_variable
@@ -192,7 +192,7 @@ class ServerSource(Source):
     def _specs(self, sent: Pipeline, needed: RequiredFields, wants_id: bool) -> list[Document]:
         """The stages to send, with the projections that they and the local ones call for."""
         remote = self.remote
-        early = tuple(takewhile(lambda stage: isinstance(stage, EARLY), sent))
+        early = tuple(takewhile(lambda stage: stage.uses_indexes, sent))
         specs, others = _specs_of(early), sent[len(early) :]
         is_directed = bool(remote.options.hint or remote.is_view)  # to an index, perhaps
         may_use_index = is_directed or bool(sent)
@@ -226,13 +226,11 @@ class ServerSource(Source):
     def _obstacle(self, stage: Stage) -> str:
         if self._refuses_collation and not self._is_primary:
             return "the view has another collation"
-        if not stage.summary().variables <= {NOW, METADATA, *getattr(stage, "bindings", ())}:
+        if not stage.summary().variables <= {NOW, METADATA}:
             return "it reads the variables of a join"
         if not self._is_primary and names_unknown_variable(stage.specs(), self._scope):
             return "it names the variables of a join"
-        portable = stage.summary().portable
-        reason = obstacle(stage.specs(), portable, self._scope, self.remote)
-        return reason or quirk(stage) or self._reaches_elsewhere(stage)
+        return obstacle(stage, self._scope, self.remote) or self._reaches_elsewhere(stage)
 
     def _obstacle_to_replaying(self, stage: Stage) -> str:
         return self._obstacle(stage) if stage.summary().pure else "it differs each time"

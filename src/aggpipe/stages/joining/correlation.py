@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from aggpipe.expressions.calls import Call
 from aggpipe.expressions.env import METADATA, NOW
 from aggpipe.expressions.nodes import Expression, Node
-from aggpipe.query.parser import parse_clauses
+from aggpipe.expressions.operators.conditional import Junction
 from aggpipe.query.predicates import ExprPredicate, Predicate
 from aggpipe.runtime.stage import Pipeline
 from aggpipe.stages.geo_near import GeoNear
@@ -16,7 +16,6 @@ from aggpipe.stages.joining.geo_join import GeoJoinBuild, GeoJoinProbe
 from aggpipe.stages.joining.keys import ElementKeys, ExpressionKeys, FieldKeys, KeyReader
 from aggpipe.stages.match import Match
 from aggpipe.values.paths import Path
-from aggpipe.values.types import Value
 
 
 @dataclass(frozen=True)
@@ -79,19 +78,24 @@ def _hoist_filters(stages: Pipeline) -> tuple[Pipeline, Pipeline]:
 
 def _conjuncts(match: Match) -> Iterator[Predicate]:
     for clause in match.clauses:
-        if "$expr" in clause.spec:
-            for operand in _operands_of_and(clause.spec["$expr"]):
-                yield from parse_clauses({"$expr": operand}, match.scope)
+        if isinstance(clause, ExprPredicate) and clause.expression.name == "$and":
+            yield from map(_as_clause, _operands_of_and(clause.expression))
         else:
             yield clause
 
 
-def _operands_of_and(spec: Value) -> Iterator[Value]:
-    if type(spec) is dict and type(spec.get("$and")) is list:
-        for operand in spec["$and"]:
+def _operands_of_and(expression: Expression) -> Iterator[Expression]:
+    if isinstance(expression, Junction) and not expression.decisive:
+        for operand in expression.operands:
             yield from _operands_of_and(operand)
     else:
-        yield spec
+        yield expression
+
+
+def _as_clause(expression: Expression) -> Predicate:
+    clause = ExprPredicate(expression)
+    clause.spec = {"$expr": expression.spec}
+    return clause
 
 
 def _sides(clause: Predicate, is_first: bool) -> tuple[str, Expression, Expression] | None:

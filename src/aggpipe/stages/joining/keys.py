@@ -16,8 +16,7 @@ from aggpipe.columns.documents import select
 from aggpipe.expressions.env import Frame
 from aggpipe.expressions.nodes import Expression, FieldPath, Node
 from aggpipe.expressions.operators.arrays import array
-from aggpipe.query.predicates import query_path_values
-from aggpipe.values.paths import Path, values_at
+from aggpipe.values.paths import Path, query_path_values, values_at
 from aggpipe.values.types import Document, Value, or_null
 
 

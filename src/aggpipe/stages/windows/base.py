@@ -64,8 +64,6 @@ class Partitions:
 class WindowFunction(Node):
     """A parsed output of `$setWindowFields`."""
 
-    name = ""
-
     def __init__(self, compute: Callable[[Partitions], Column], *inputs: Node) -> None:
         super().__init__(*inputs)
         self.compute, self.can_raise = compute, True
@@ -89,5 +87,5 @@ class WindowCall:
 
 WindowParser: TypeAlias = Callable[[WindowCall], WindowFunction]
 
-WINDOW_FUNCTIONS: Final = Registry[WindowParser]()
+WINDOW_FUNCTIONS: Final = Registry[WindowParser]("window function")
 window_function = WINDOW_FUNCTIONS.declare

@@ -103,7 +103,7 @@ def _last_present(values: Column, partitions: Partitions) -> Rows:
     return np.maximum.accumulate(np.where(nullish(values), -1, partitions.rows))
 
 
-@window_function("$locf")
+@window_function("$locf", since=(5, 2))
 def parse_locf(call: WindowCall) -> WindowFunction:
     """The last value that was not null or missing."""
     _refuse_window(call)
@@ -128,7 +128,7 @@ def _check_points(xs: list[Value], ys: list[Value], is_first: list[bool]) -> Non
             raise wrong_type(6050106, "distinct in a partition", x, "the sort field")
 
 
-@window_function("$linearFill")
+@window_function("$linearFill", since=(5, 3))
 def parse_linear_fill(call: WindowCall) -> WindowFunction:
     """The value or, for null and missing, one on the line between its neighbours."""
     _refuse_window(call)
