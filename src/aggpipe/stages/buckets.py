@@ -183,8 +183,8 @@ def parse_bucket_auto(spec: Value, scope: Scope) -> Stage:
     if "_id" in output:
         raise AggregationError(15948, "'output' may not set _id")
     aggregates = parse_aggregates(output or _COUNT, scope)
-    if any(aggregate.setting and aggregate.setting.reads for aggregate in aggregates.values()):
-        raise AggregationError(4544714, "an accumulator cannot refer to the group's key here")
+    if any(each.setting and not each.setting.is_constant for each in aggregates.values()):
+        raise AggregationError(4544714, "'n' and 'initArgs' must be constants here")
     return BucketAuto(
         key=parse_expression(options["groupBy"], scope),
         count=count,

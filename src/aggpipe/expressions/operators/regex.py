@@ -19,6 +19,8 @@ _MATCH_BYTES = 400
 
 def _pattern(subject: Value, regex: Value, options: Value) -> Pattern | None:
     """The compiled pattern, or None if it or the subject is null or missing."""
+    if not is_nullish(subject):
+        text(subject, 51104, "'input'")
     if not is_nullish(regex) and type(regex) not in (str, Regex):
         raise wrong_type(51105, "a string or a regex", regex, "'regex'")
     letters = "" if is_nullish(options) else text(options, 51106, "'options'")
@@ -31,10 +33,7 @@ def _pattern(subject: Value, regex: Value, options: Value) -> Pattern | None:
     if "\0" in letters:
         raise AggregationError(51110, "'options' may not contain a null byte")
     pattern = None if is_nullish(regex) else compile_pattern(regex, letters, 51111)
-    if is_nullish(subject):
-        return None
-    text(subject, 51104, "'input'")
-    return pattern
+    return None if is_nullish(subject) else pattern
 
 
 def _report(place: int, groups: list[str | None]) -> Document:

@@ -186,8 +186,8 @@ def declare_accumulated(name: str, slide: Slider) -> None:
     @window_function(name, ACCUMULATORS[name].summary)
     def parse(call: WindowCall) -> WindowFunction:
         aggregate, bounds = parse_aggregate(name, call.argument, call.scope), parse_bounds(call)
-        if aggregate.setting and not aggregate.setting.is_constant:
-            raise AggregationError(5787902, "'n' must be a constant")
+        if aggregate.setting and (aggregate.setting.reads or not aggregate.setting.pure):
+            raise AggregationError(5787902, "'n' must be the same for every document")
 
         def compute(partitions: Partitions) -> Column:
             values, env = partitions.evaluate(aggregate.argument), partitions.ctx.env
