@@ -21,13 +21,13 @@ class Optional(Choice):
     """A named argument that may be left out."""
 
 
-INT = Kind(["$i", "$j", "$o.p", "$_id"], values.integer)
+INT = Kind(["$i", "$j", "$o.p", "$_id", f"${values.CODE_INT}"], values.integer)
 SMALL = Kind(["$j"], lambda rng: rng.randint(1, 3))
 NUMBER = Kind(["$i", "$d", "$n", "$n", "$j", "$o.p"], values.number)
 ANY_NUMBER = Kind(
     ["$i", "$d", "$n", "$m", "$e", "$e"], lambda rng: rng.choice([*values.EXTREMES, 2, 0.5])
 )
-TEXT = Kind(["$s", "$k", "$o.q"], values.text)
+TEXT = Kind(["$s", "$k", "$o.q", f"${values.CODE_TEXT}"], values.text)
 DATE = Kind(["$t", "$u"], values.date)
 BOOL = Kind(["$b"], lambda rng: rng.random() < 0.5)
 NUMBERS = Kind(["$a", "$o.r", "$l.p"], values.array_of(values.number))
@@ -189,7 +189,7 @@ BOOL.templates = [
 NUMBERS.templates = [
     *each("setUnion setIntersection setDifference concatArrays", [NUMBERS, NUMBERS]),
     {"$map": {"input": NUMBERS, "in": {"$add": ["$$this", NUMBER]}}},
-    {"$map": {"input": "$l", "as": "item", "in": Choice("$$item.p", {"$sum": "$$item.r"})}},
+    {"$map": {"input": "$l", "as": "for", "in": Choice("$$for.p", {"$sum": "$$for.r"})}},
     {"$filter": {"input": NUMBERS, "cond": {"$gt": ["$$this", NUMBER]}, "limit": Optional(SMALL)}},
     *({"$range": [INT, INT, Choice(1, -2, SMALL)]}, [NUMBER, NUMBER]),
     {"$percentile": {"input": NUMBERS, "p": [0.1, 0.5, 1], "method": "approximate"}},
@@ -212,12 +212,13 @@ ARRAY.templates = [
     NUMBERS,
 ]
 OBJECT.templates = [
+    {values.CODE_TEXT: TEXT, "__class__": INT},
     *({"p": ANY, "q": NUMBER}, {"$mergeObjects": Choice([OBJECT, OBJECT], "$l")}),
     *(
         {"$arrayToObject": {"$objectToArray": OBJECT}},
         {"$arrayToObject": [[[TEXT, ANY], ["a", 1]]]},
     ),
-    {"$setField": {"field": Choice("p", "a.b"), "input": "$o", "value": ANY}},
+    {"$setField": {"field": Choice("p", "a.b", values.CODE_INT), "input": "$o", "value": ANY}},
     {"$unsetField": {"field": "q", "input": OBJECT}},
     {"$dateToParts": {"date": DATE, "timezone": ZONE, "iso8601": Optional(True, BOOL)}},
 ]

@@ -6,7 +6,7 @@ from tests.generating import values
 from tests.generating.expressions import BOOL, expression
 
 PATHS = {
-    **{name: values.FIELDS[name] for name in "ijdnmesktb"},
+    **{name: values.FIELDS[name] for name in [*"ijdnmesktb", values.CODE_INT, values.CODE_TEXT]},
     **dict.fromkeys(["a", "a.0", "o.p", "o.r", "l.p", "l.r", "l.0.p", "l.r.1"], values.number),
     **dict.fromkeys(["w", "l.q", "o.q"], values.text),
     **dict.fromkeys(["x", "y", "x.p", "x.0", "y.p.q", "x.0.p", "y.0.0", "o", "l"], values.anything),

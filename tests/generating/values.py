@@ -20,7 +20,13 @@ WORDS = [
     "😀ok",
     "12",
     "-3.5",
+    # Harmless as text, but not if they were ever pasted into Python source.
+    "'); __import__('os') #",
+    '"""{a}%s\n\\',
 ]
+# Field names of the same kind.
+CODE_INT = "\"]; __import__('sys') #"
+CODE_TEXT = "{0}\n'''\\"
 ZONES = [
     "UTC",
     "Europe/Berlin",
@@ -122,6 +128,8 @@ FIELDS = {
     "l": array_of(item),
     "x": anything,
     "y": anything,
+    CODE_INT: integer,
+    CODE_TEXT: text,
 }
 
 
