@@ -1,14 +1,18 @@
 """Runs generated cases on aggpipe and on a real server, and reports where they differ.
 
-    python -m tests.differential [--cases 100000] [--seed 1]
+    python -m tests.differential [--cases 100000] [--seed 1] [--only nested_case] [--save FILE]
 
 It starts two servers, with different engines. A case counts only if they agree with each other.
+Only the same documents, or the same error code, are agreement. Any other verdict but "differ" names
+a kind of difference that docs/compatibility.md lists, or a case with no single right answer.
 """
 
 import argparse
 import random
+import re
 from collections import Counter
 from itertools import chain
+from pathlib import Path
 
 from bson.errors import InvalidBSON
 from pymongo.errors import ConnectionFailure
@@ -42,6 +46,41 @@ def _as_written(case):
     return on_aggpipe(case | {"pipeline": pipeline}, tuning=Tuning(rewrites=False))
 
 
+def _same(got, want):
+    return corpus.same_outcome(got, want) and got.get("error") == want.get("error")
+
+
+def _documented(case, ours, theirs):
+    """The known kind of difference that these outcomes show, if there is one."""
+    if "Failed to optimize" in theirs.get("why", ""):
+        return "a constant that no document reaches fails there"
+    if "result" in ours and "error" in theirs and "error" in judging.outcome(_as_written, case):
+        return "an earlier filter avoids an error"
+    if "__internal_setWindowFields" in repr(theirs):
+        return "the server shows a field of its own"
+    return None
+
+
+def _calls(spec, operator):
+    if type(spec) is dict and operator in spec:
+        yield spec
+    for part in spec.values() if type(spec) is dict else spec if type(spec) is list else ():
+        yield from _calls(part, operator)
+
+
+def _blamed_parts(pipeline, message):
+    """Ever smaller pipelines, down to the stage, document and operator that an error names."""
+    if not (stage := re.match(r"stage (\d+) \(\S+\)[,:]", message)):
+        return
+    *before, last = pipeline[: int(stage[1])]
+    yield [*before, last]
+    if document := re.search(r"document _id (\d+):", message):
+        before.append({"$match": {"_id": int(document[1])}})
+        yield [*before, last]
+    if operator := re.search(r", (\$\w+)[,:]", message):
+        yield from ([*before, {"$project": {"r": call}}] for call in _calls(last, operator[1]))
+
+
 class Judge:
     """Asks the default server, and the plain one only when we disagree with that."""
 
@@ -52,32 +91,33 @@ class Judge:
         ours = judging.outcome(on_aggpipe, case)
         try:
             first = case | self._servers[0].run(case)
-            if corpus.same_outcome(ours, first):
-                same_code = ours.get("error") == first.get("error")
-                return "agree" if same_code else "agree, with another code", ours, first
-            if "result" in ours and "Failed to optimize" in first.get("why", ""):
-                return "a constant that no document reaches fails there", ours, first
-            if (
-                "result" in ours
-                and "error" in judging.outcome(_as_written, case).keys() & first.keys()
-            ):
-                return "an earlier filter avoids an error", ours, first
-            if "__internal_setWindowFields" in repr(first):
-                return "the server shows a field of its own", ours, first
+            if _same(ours, first):
+                return "agree", ours, first
+            if kind := _documented(case, ours, first):
+                return kind, ours, first
             second = case | self._servers[1].run(case)
+            if not _same(second, first):
+                return "servers disagree", ours, first
+            if "error" in ours and "error" in first and self._finds_our_fault_too(case, ours):
+                return "two faults, and the other is reported", ours, first
         except InvalidBSON:
             return "unreadable answer", ours, case
-        return "differ" if corpus.same_outcome(second, first) else "servers disagree", ours, first
+        return "differ", ours, first
+
+    def _finds_our_fault_too(self, case, ours):
+        """Whether the server gives our code for the part of the pipeline that we blame."""
+        parts = _blamed_parts(case["pipeline"], ours["why"])
+        return any(_same(ours, self._servers[1].run(case | {"pipeline": part})) for part in parts)
 
     def close(self):
         for server in self._servers:
             server.close()
 
 
-def generated(seed, count):
+def generated(seed, count, makers=pipelines.MAKERS):
     for dataset in range(0, count, CASES_PER_DATASET):
         rng = random.Random(f"{seed}/{dataset}")
-        yield from pipelines.cases(rng, min(CASES_PER_DATASET, count - dataset))
+        yield from pipelines.cases(rng, min(CASES_PER_DATASET, count - dataset), makers)
 
 
 def _first_difference(got, want, case):
@@ -111,14 +151,18 @@ def describe(case, ours, theirs):
 
 
 def main():
+    makers = {make.__name__: make for make in pipelines.MAKERS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=int, default=10_000)
     parser.add_argument("--seed", default="1")
+    parser.add_argument("--only", choices=makers, help="make cases of this kind alone")
+    parser.add_argument("--save", type=Path, help="write the cases that differ, as recorded ones")
     arguments = parser.parse_args()
-    verdicts = Counter()
+    chosen = [makers[arguments.only]] if arguments.only else pipelines.MAKERS
+    verdicts, differing = Counter(), []
     with mongod.standalone() as default, mongod.standalone(*mongod.PLAIN) as plain:
         judge = Judge(default.uri, plain.uri)
-        for number, case in enumerate(generated(arguments.seed, arguments.cases), 1):
+        for number, case in enumerate(generated(arguments.seed, arguments.cases, chosen), 1):
             try:
                 verdict, ours, theirs = judge.verdict(case)
             except ConnectionFailure:
@@ -131,6 +175,9 @@ def main():
             verdicts[verdict] += 1
             if verdict == "differ":
                 print(f"case {number - 1} differs:\n{describe(case, ours, theirs)}", flush=True)
+                differing.append({"id": f"{arguments.seed}/{number - 1}", **theirs})
+                if arguments.save:
+                    corpus.write(arguments.save, differing)
             if number % 5000 == 0 or number == arguments.cases:
                 print(dict(verdicts), flush=True)
     raise SystemExit(bool(verdicts["differ"]))

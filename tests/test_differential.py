@@ -1,14 +1,18 @@
 """Generated pipelines on real servers. `python -m tests.differential` runs many more."""
 
 from tests import differential
+from tests.generating import pipelines
 from tests.support import mongod
+
+MAKERS = [*[pipelines.pipeline_case, pipelines.expression_case] * 2, pipelines.query_case]
 
 
 def test_generated_cases_agree_with_the_server(standalone_uri):
     with mongod.standalone(*mongod.PLAIN) as plain:
         judge = differential.Judge(standalone_uri, plain.uri)
-        verdicts = [(case, *judge.verdict(case)) for case in differential.generated("ci", 1000)]
+        cases = differential.generated("ci", 1000, MAKERS)
+        verdicts = [(case, *judge.verdict(case)) for case in cases]
         judge.close()
     differing = [(case, *outcomes) for case, said, *outcomes in verdicts if said == "differ"]
     assert [differential.describe(*each) for each in differing] == []
-    assert sum(said.startswith("agree") for _, said, *_ in verdicts) > 0.95 * len(verdicts)
+    assert sum(said == "agree" for _, said, *_ in verdicts) > 0.95 * len(verdicts)

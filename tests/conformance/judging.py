@@ -63,13 +63,13 @@ def outcome(engine, case):
         return {"error": [error.code], "why": str(error)}
 
 
-def disagreements(engine, chosen, codes=True):
+def disagreements(engine, chosen):
     """A line for each case whose outcome, or error code, is not the server's."""
     found = []
     for case in chosen:
         got = outcome(engine, case)
         same = corpus.same_outcome(got, case)
-        if same and codes and "error" in got:
+        if same and "error" in got:
             same = got["error"][0] in case["error"]
         if not same and case["id"] not in DELIBERATE:
             found.append(f"{case['id']}: got {got!r:.300}")
