@@ -61,6 +61,10 @@ class AggregationError(OperationFailure):
         return type(self), (self.code, self.reason), self.__dict__
 
 
+class ArgumentError(AggregationError, ValueError):
+    """A caller's mistake that no server judges, such as a bad interval or a cube's model."""
+
+
 class MemoryLimitError(AggregationError):
     """A stage, or a single value, needs more than the memory budget allows. Code 292."""
 

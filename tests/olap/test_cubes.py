@@ -12,9 +12,10 @@ from pymongo.errors import OperationFailure
 
 import aggpipe
 from aggpipe.olap import OLAP
-from aggpipe.views import live
+from aggpipe.views import live, pre_images
 from tests.olap import visits
 from tests.olap.visits import MODEL, QUERY, assert_answers_directly, millis
+from tests.support.forks import in_child
 from tests.views.waiting import until
 
 
@@ -100,6 +101,25 @@ def test_time_formats(format, unit):
     assert counts(olap, HOURLY) == {millis(AT.replace(minute=0)): 6, "__null__": 6}
     yearly = counts(olap, {"id": "t", "granularity": "year"}, date_return_format="iso")
     assert yearly == {"2020-01-01T00:00:00.000Z": 6, "__null__": 6}
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["01/05/2020", "13/05/2020", "1.5.2020", "01-05-2020", "20-05-01", "May 1", "1/5/20 9:00"],
+)
+def test_text_that_is_not_iso_is_no_time(text):
+    olap = time_cube([text])
+    assert counts(olap, HOURLY) == {"__null__": 1}
+    with pytest.raises(ValueError, match="ISO text"):
+        olap.aggregate("c", filters={"t": {"$range": {"from": text}}})
+
+
+def test_the_forms_of_iso_text():
+    times = "T13", "T13:30", " 13:30:00.123456 UTC", "T19:00:00+05:30", "T08:30-05", "t13:30:00z"
+    olap = time_cube([*("2020-05-12" + time for time in times), "20200512T133000Z"])
+    assert counts(olap, HOURLY) == {millis(AT.replace(minute=0)): 7}
+    days = time_cube(["2020-05-12", "2020-W20-2"])
+    assert counts(days, HOURLY) == {millis(datetime(2020, 5, 12)): 2}
 
 
 def test_no_time_stops_a_cube():
@@ -318,6 +338,7 @@ def test_a_cube_of_a_later_format_is_refused():
         ({"filters": {"time": "soon"}}, "milliseconds or a date"),
         ({"dimensions": ["time"]}, "needs a granularity, one of day, month, year"),
         ({"dimensions": [{"id": "time", "granularity": "hour"}]}, "needs a granularity"),
+        ({"dimensions": [{"id": "time", "granularity": "day", "tz": "CET"}]}, "unknown key 'tz'"),
         ({"measures": "sum"}, "measures should be array"),
     ],
 )
@@ -339,7 +360,10 @@ def test_bad_queries(query, reason):
             for path in ("$ROOT", "$id", "a.$b", "a[0]", "a[]b", "[]", "a..b", "a.[]", "")
         ],
         ({"measures": [{"id": "x", "path": "x", "operation": "mode"}]}, "is one of sum"),
-        ({"measures": [{"id": "x", "path": "x", "op": "max"}]}, "write operation"),
+        ({"measures": [{"id": "x", "path": "x", "op": "max"}]}, "unknown key 'op'"),
+        ({"dimensions": [{"id": "t", "path": "t", "timezon": "CET"}]}, r"s\[0\] has .* 'timezon'"),
+        ({"filter": {"paid": True}}, "model has the unknown key 'filter'; the known ones are"),
+        ({"Measures": []}, "did you mean measures"),
         ({"measures": [{"id": "x", "path": "x"}, {"id": "x", "path": "y"}]}, "two measures"),
         ({"dimensions": [{"id": "t", "path": "t", "type": "time"}]}, "needs a granularity"),
         ({"dimensions": [{"id": "t", "path": "t", "granularity": "day"}]}, 'the type "time"'),
@@ -351,3 +375,50 @@ def test_bad_models(changes, reason):
     with pytest.raises(OperationFailure, match=reason):
         OLAP(db).create_cube("c", COUNTING | changes)
     assert db.list_collection_names() == []
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda olap: olap.start_auto_update(-1),
+        lambda olap: olap.start_auto_update("soon"),
+        lambda olap: olap.create_cube("", COUNTING),
+        lambda olap: olap.create_cube("d", COUNTING | {"measures": [{"id": "x", "path": "$x"}]}),
+        lambda olap: olap.aggregate("c", ["town"]),
+        lambda olap: OLAP("shop"),
+    ],
+)
+def test_a_mistake_of_the_caller_is_a_value_error(mistake):
+    (olap := OLAP(aggpipe.Database())).create_cube("c", COUNTING)
+    with pytest.raises(ValueError) as caught:
+        mistake(olap)
+    assert isinstance(caught.value, aggpipe.AggregationError)
+
+
+def test_deleting_the_last_cube_turns_pre_images_off(mongo_db):
+    mongo_db.sales.insert_one({"x": 1})
+    with OLAP(mongo_db) as olap:
+        for name in "ab":
+            olap.create_cube(name, COUNTING)
+        for name in "ab":
+            assert pre_images.are_on(mongo_db.sales.options())
+            olap.delete_cube(name)
+    assert not pre_images.are_on(mongo_db.sales.options())
+
+
+def test_a_forked_child_has_cubes_of_its_own(db):
+    def child():
+        assert olap.aggregate("c") == [{"_count": 2}]
+        olap.start_auto_update(5)
+        olap.stop_auto_update()
+        olap.close()
+
+    db.sales.insert_one({"x": 1})
+    with OLAP(db, background=True) as olap:
+        olap.create_cube("c", COUNTING)
+        olap.start_auto_update(50)
+        db.sales.insert_one({"x": 1})
+        with olap._lock, olap._updating._lock:  # as another thread might hold them
+            in_child(child)
+        db.sales.insert_one({"x": 1})
+        assert olap.aggregate("c") == [{"_count": 3}]

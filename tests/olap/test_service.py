@@ -25,6 +25,7 @@ pytestmark = pytest.mark.skipif(
 
 OK = {"status": 0}
 ASK = {"cubeName": "visits", **QUERY}
+MISSPELT = {"id": "x", "path": "x", "op": "max"}
 
 
 def model(source, *dimensions):
@@ -56,12 +57,12 @@ def test_every_command_on_both_subjects(shared):
     db.things.insert_one({"_id": id, "at": datetime(2020, 5, 12), "x": 2.0, "y": math.nan})
     cube = {
         "name": "things",
-        "model": model("things", "_id", "at", "x", "y"),
+        "model": model("things", "_id", "at", "x", "y") | {"unknown": 1},
         "principalEntity": "t",
     }
     query = {
         "cubeName": "things",
-        "dimensions": [{"id": name} for name in ("_id", "at", "x", "y")],
+        "dimensions": [{"id": name, "unknown": 1} for name in ("_id", "at", "x", "y")],
         "filters": {"_id": {"$oid": str(id)}, "x": {"$range": {"to": 10**20}}},
     }
     values = {"_id": str(id), "at": "2020-05-12T00:00:00.000Z", "x": 2, "y": None}
@@ -107,6 +108,7 @@ def test_every_bad_request_gets_a_reply(shared):
     for command, body in [
         ("agregate", {}),
         ("startAutoUpdate", {"interval": -1}),
+        ("createCube", {"name": "m", "model": model("m") | {"measures": [MISSPELT]}}),
         ("aggregate", {"cubeName": "\ud800"}),
         ("createCube", {"name": "c", "model": model("system.js")}),
     ]:

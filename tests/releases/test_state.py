@@ -16,16 +16,21 @@ HEADS = "aggpipe.views"
 DEPENDS_ON = {"python_job": "python", "python_accumulator": "python", "collated": "icu"}
 
 
-def restore(db):
-    """Collections get new UUIDs, and the server has its own clock. All else is as it was dumped."""
-    for entry in DUMP["collections"]:
+def restore(db, *words):
+    """The collections with any of the words in their names, or all of them.
+
+    They get new UUIDs, and the server has its own clock. All else is as it was dumped.
+    """
+    wanted = (*words, HEADS, "olap.cubes") if words else ("",)
+    entries = [e for e in DUMP["collections"] if any(word in e["name"] for word in wanted)]
+    for entry in entries:
         db.create_collection(entry["name"], **entry["options"])
         if entry["documents"]:
             db[entry["name"]].insert_many(entry["documents"])
     new = {entry["name"]: entry["info"]["uuid"].hex() for entry in db.list_collections()}
-    uuids = {entry["info"]["uuid"].hex(): new[entry["name"]] for entry in DUMP["collections"]}
+    uuids = {entry["info"]["uuid"].hex(): new[entry["name"]] for entry in entries}
     now = db.command("ping")["operationTime"]
-    for head in db[HEADS].find():
+    for head in db[HEADS].find({"_id": {"$in": list(new)}}):
         here = {"source": uuids[head["source"]], "made": [uuids[old] for old in head["made"]]}
         clock = {"checkpoint": {"time": now}} if "time" in head["checkpoint"] else {}
         db[HEADS].update_one({"_id": head["_id"]}, {"$set": here | clock})
@@ -95,3 +100,32 @@ def test_a_cube_that_started_empty_knows_what_it_has_counted(db):
     with OLAP(db) as olap:
         found = olap.aggregate("late", measures=["qty"])
     assert found == [{"_count": len(written), "m": {"qty": sum(written)}}]
+
+
+@pytest.mark.parametrize("mended", [False, True])
+def test_a_cube_loses_the_dates_that_the_release_guessed_month_first(mongo_db, mended):
+    restore(mongo_db, "deliveries")
+    if mended:
+        mongo_db.deliveries.update_one({"on": "01/05/2020"}, {"$set": {"on": "2020-05-01"}})
+    before = state_of(mongo_db, "deliveries")
+    with OLAP(mongo_db) as olap:
+        months = olap.aggregate(
+            "deliveries", [{"id": "on", "granularity": "month"}], None, {}, "iso"
+        )
+    expected = {"2020-05-01T00:00:00.000Z": 1 + mended, "__null__": 2 - mended}
+    assert {row["d"]["on"]: row["_count"] for row in months} == expected
+    assert (state_of(mongo_db, "deliveries") == before) == mended
+
+
+def test_a_view_notices_a_setting_from_its_first_refresh_on(mongo_db, monkeypatch):
+    restore(mongo_db, "python_job", "sales")
+    stored.view(mongo_db, "python_job").refresh()
+    monkeypatch.setattr(stored.config, "rate", 4)
+    assert stored.view(mongo_db, "python_job").refresh().rebuilt == "its definition has changed"
+
+
+def test_pre_images_of_unknown_origin_stay_on(mongo_db, caplog):
+    restore(mongo_db, "deliveries")
+    OLAP(mongo_db).delete_cube("deliveries")
+    assert mongo_db.deliveries.options()["changeStreamPreAndPostImages"]["enabled"]
+    assert "stay on" in caplog.text and "{enabled: false}" in caplog.text

@@ -294,3 +294,18 @@ def test_what_cannot_be_maintained_is_refused(pipeline, reason):
 def test_bad_options_are_refused(options, reason):
     with pytest.raises(OperationFailure, match=reason):
         View(aggpipe.Database().sales, [GROUP], **options)
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        *(lambda c, i=i: View(c, TOTALS, into="t").follow(i) for i in (0, "1", True, math.nan)),
+        *(lambda c, n=n: View(c, TOTALS, into=n) for n in ("", "sales", "system.t", None)),
+        *(lambda c, w=w: View(c, TOTALS, into="t", watermark=w) for w in (1, "$at")),
+        lambda c: View([], TOTALS, into="t"),
+    ],
+)
+def test_a_mistake_of_the_caller_is_a_value_error(mistake):
+    with pytest.raises(ValueError) as caught:
+        mistake(aggpipe.Database().sales)
+    assert isinstance(caught.value, aggpipe.AggregationError)

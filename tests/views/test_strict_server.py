@@ -55,6 +55,15 @@ def test_it_says_what_to_ask_an_administrator_for(clients):
     assert_fresh(app.shop.sales, TOTALS)
 
 
+def test_a_user_who_may_not_turn_pre_images_off_is_told_what_to_ask_for(clients, caplog):
+    root, app = clients
+    root.shop.orders.insert_many(sales(2))
+    View(root.shop.orders, TOTALS, into="order_totals").refresh()
+    View(app.shop.orders, TOTALS, into="order_totals").drop()
+    assert "may not turn them off" in caplog.text and "{enabled: false}" in caplog.text
+    assert "order_totals" not in app.shop.list_collection_names()
+
+
 def test_a_build_that_outlasts_its_snapshot(clients):
     db, slowed = clients[0].slow, []
     db.sales.insert_many(sales(300))

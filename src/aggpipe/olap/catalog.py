@@ -10,7 +10,13 @@ from bson import ObjectId
 from pymongo import ReadPreference, WriteConcern, database
 from pymongo.errors import DuplicateKeyError
 
-from aggpipe.errors import BAD_VALUE, NAMESPACE_NOT_FOUND, TYPE_MISMATCH, AggregationError
+from aggpipe.errors import (
+    BAD_VALUE,
+    NAMESPACE_NOT_FOUND,
+    TYPE_MISMATCH,
+    AggregationError,
+    ArgumentError,
+)
 from aggpipe.store.database import Database
 from aggpipe.store.errors import NAMESPACE_EXISTS
 from aggpipe.values.canonical import canonical
@@ -39,22 +45,21 @@ class CubeCatalog:
             given = given.with_options(DECODING, ReadPreference.PRIMARY, WriteConcern("majority"))
         elif not isinstance(given, Database):
             reason = f"expected an aggpipe or a pymongo database, not {brief(given)}"
-            raise AggregationError(TYPE_MISMATCH, reason)
+            raise ArgumentError(TYPE_MISMATCH, reason)
         self._cubes, self._settings = given["olap.cubes"], given["olap.settings"]
 
     @staticmethod
     def record(request: Document) -> Document:
         """For a new cube. Its cells get a name that no other cube has had."""
         if not 0 < len(name := request["name"]) <= MAX_NAME_LENGTH:
-            raise AggregationError(
-                BAD_VALUE, f"a cube's name has 1 to {MAX_NAME_LENGTH} characters"
-            )
+            raise ArgumentError(BAD_VALUE, f"a cube's name has 1 to {MAX_NAME_LENGTH} characters")
         readable = re.sub(r"[^A-Za-z0-9_-]", "_", name[:40])
         kept = {field: request[field] for field in _KEPT if field in request}
         return {
             "_id": name,
             "format": FORMAT,
             "cells": f"olap.cells.{readable}.{ObjectId()}",
+            "isoTimes": True,
             **kept,
         }
 
@@ -81,6 +86,11 @@ class CubeCatalog:
 
     def mark_dropped(self, record: Document) -> None:
         self._cubes.update_one(_this(record), {"$set": {"dropped": True}})
+
+    def mark_iso_times(self, record: Document) -> None:
+        """Notes that the cube's cells hold no time that was read from other text."""
+        self._cubes.update_one(_this(record), {"$set": {"isoTimes": True}})
+        record["isoTimes"] = True
 
     def remove(self, record: Document) -> None:
         self._cubes.delete_one(_this(record))

@@ -5,13 +5,14 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from functools import partial
+from contextlib import closing, suppress
+from functools import lru_cache, partial
 from typing import Any, Final, Self, TypeVar
 
 from pymongo.errors import PyMongoError
 
-from aggpipe.errors import BAD_VALUE, AggregationError
+from aggpipe.api import aggregate
+from aggpipe.lazy import per_process
 from aggpipe.olap import schema
 from aggpipe.olap.background import Periodic
 from aggpipe.olap.catalog import CubeCatalog, NoCube
@@ -21,6 +22,7 @@ from aggpipe.values.canonical import canonical
 from aggpipe.values.encoding import to_bson
 from aggpipe.values.types import Document
 from aggpipe.views.live import LiveView
+from aggpipe.views.state import unpacked
 
 T = TypeVar("T")
 
@@ -31,35 +33,42 @@ _MAX_PARSED_QUERIES: Final = 128
 _MAX_PARSED_BYTES: Final = 4096
 
 
-def _request(shape: schema.RequestSchema, **fields: Any) -> Document:
-    """Arguments as the request that they stand for."""
-    request: Document = canonical({k: value for k, value in fields.items() if value is not None})
-    shape.check(request)
-    to_bson(request)  # which refuses what could not be stored, such as half a surrogate pair
-    return request
+def _parsed_query(model: Model, request: bytes) -> Query:
+    return Query(model, *unpacked(request))
 
 
 class _Cube:
     def __init__(self, database: Any, catalog: CubeCatalog, record: Document) -> None:
         self.record, self._model = record, Model(record["_id"], record["model"])
-        self._queries: dict[bytes, Query] = {}  # dashboards send the same few again and again
-        self.view = LiveView(
-            database[self._model.source],
-            self._model.pipeline(),
-            partial(catalog.check_wanted, record),
-            record.get("skipPreaggregation", False),
-            into=record["cells"],
-            version=record["format"],
+        self._source, self._catalog = database[self._model.source], catalog
+        # Dashboards send the same few again and again.
+        self._query = lru_cache(_MAX_PARSED_QUERIES)(partial(_parsed_query, self._model))
+        self.view = self._view(self._model.pipeline())
+
+    def _view(self, pipeline: list[Document]) -> LiveView:
+        return LiveView(
+            self._source,
+            pipeline,
+            partial(self._catalog.check_wanted, self.record),
+            self.record.get("skipPreaggregation", False),
+            into=self.record["cells"],
+            version=self.record["format"],
             allow_disk_use=True,
         )
 
+    def migrated(self) -> Self:
+        """0.1.0 guessed at any text as a time. Its cube is rebuilt only if it holds a guess."""
+        if not self.record.get("isoTimes") and (search := self._model.search_for_guesses()):
+            with closing(self._view(self._model.pipeline(guessing=True))) as earlier:
+                earlier.refresh()  # takes back what has gone as it was counted
+            if aggregate(self._source, search, pushdown="all").to_list():
+                self.view.refresh(rebuild=True)
+            self._catalog.mark_iso_times(self.record)
+        return self
+
     def aggregate(self, request: Document, as_of: float) -> list[Document]:
-        if (query := self._queries.get(key := to_bson(request))) is None:
-            query = Query(self._model, request)
-            if len(self._queries) >= _MAX_PARSED_QUERIES:
-                self._queries = {}
-            if len(key) <= _MAX_PARSED_BYTES:
-                self._queries[key] = query
+        is_small = len(key := to_bson(request)) <= _MAX_PARSED_BYTES
+        query = self._query(key) if is_small else Query(self._model, request)
         return list(map(query.row, self.view.query(query.plan, as_of)))
 
 
@@ -69,11 +78,11 @@ class OLAP:
     Any number of threads and processes may use the same cubes.
     """
 
+    _ignores_unknown_keys = False
+
     def __init__(self, database: Any, *, background: bool = False) -> None:
         """`background` says whether automatic updates and buffering are on, until they are set."""
         self._database, self._catalog = database, CubeCatalog(database)
-        self._cubes: dict[str, _Cube] = {}
-        self._lock = threading.Lock()
         self._updating = Periodic("the automatic update", partial(self._update, wait=False))
         self._buffering = Periodic("buffering", self._read_ahead)
         settings = self._catalog.settings()
@@ -95,7 +104,9 @@ class OLAP:
         `principal_entity` is a label, which `list_cubes` hands back.
         """
         options = {"principalEntity": principal_entity, "skipPreaggregation": skip_preaggregation}
-        record = CubeCatalog.record(_request(schema.CREATE_CUBE, name=name, model=model, **options))
+        record = CubeCatalog.record(
+            self._request(schema.CREATE_CUBE, name=name, model=model, **options)
+        )
         cube = _Cube(self._database, self._catalog, record)
         if (earlier := self._catalog.find(name)) and earlier.get("dropped"):
             self._drop(earlier)
@@ -129,7 +140,7 @@ class OLAP:
         moment = time.monotonic() if as_of is None else as_of
         if isinstance(dimensions, list | tuple):
             dimensions = [{"id": d} if isinstance(d, str) else d for d in dimensions]
-        request = _request(
+        request = self._request(
             schema.AGGREGATE,
             cubeName=name,
             dimensions=dimensions,
@@ -154,7 +165,7 @@ class OLAP:
 
     def delete_cube(self, name: str) -> None:
         """Deletes a cube and its cells."""
-        _request(schema.DELETE_CUBE, cubeName=name)
+        self._request(schema.DELETE_CUBE, cubeName=name)
         if (record := self._catalog.find(name)) is None:
             raise NoCube.named(name)
         self._drop(record)
@@ -165,9 +176,9 @@ class OLAP:
 
     def start_auto_update(self, interval: float | None = None) -> None:
         """Updates all cubes in the background, every `interval` ms; 30000 for None or 0."""
-        _request(schema.START_AUTO_UPDATE, interval=interval)
+        self._request(schema.START_AUTO_UPDATE, interval=interval)
         if not 1 <= (interval := interval or DEFAULT_INTERVAL) <= _MAX_INTERVAL:
-            raise AggregationError(BAD_VALUE, f"an interval is 1 to {_MAX_INTERVAL} milliseconds")
+            raise schema.invalid(f"an interval is 1 to {_MAX_INTERVAL} milliseconds")
         self._catalog.save_settings({"autoUpdate": True, "interval": interval})
         self._updating.schedule(interval / 1000)
 
@@ -200,15 +211,33 @@ class OLAP:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @per_process
+    def _cubes(self) -> dict[str, _Cube]:
+        """A forked child opens the cubes again, with change streams and locks of its own."""
+        return {}
+
+    @per_process
+    def _lock(self) -> threading.Lock:
+        return threading.Lock()
+
+    def _request(self, shape: schema.RequestSchema, **fields: Any) -> Document:
+        """Arguments as the request that they stand for."""
+        request: Document = canonical({k: v for k, v in fields.items() if v is not None})
+        shape.check(request)
+        to_bson(request)  # which refuses what could not be stored, such as half a surrogate pair
+        if not self._ignores_unknown_keys:
+            shape.refuse_unknown(request)
+        return request
+
     def _with_cube(self, name: str, action: Callable[[_Cube], T]) -> T:
         """Another process may have created, deleted or replaced the cube."""
         if cube := self._cubes.get(name):
             with suppress(NoCube):
-                return action(cube)
+                return action(cube.migrated())
             self._forget(cube.record)
         if (record := self._catalog.find(name)) is None or record.get("dropped"):
             raise NoCube.named(name)
-        return action(self._cube(record))
+        return action(self._cube(record).migrated())
 
     def _cube(self, record: Document) -> _Cube:
         with self._lock:

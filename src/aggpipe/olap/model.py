@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Final, TypeVar
 
-from aggpipe.errors import BAD_VALUE, INVALID_NAMESPACE, AggregationError, did_you_mean
+from aggpipe.errors import INVALID_NAMESPACE, ArgumentError, did_you_mean
 from aggpipe.olap.operations import OPERATIONS, Operation
 from aggpipe.olap.paths import Steps, Unwinding, parse_steps
+from aggpipe.olap.schema import invalid
 from aggpipe.olap.times import TIME_FORMATS, as_date, bucket, if_plausible
 from aggpipe.store.storage import check_collection_name
 from aggpipe.values.types import Document, Value, brief
@@ -22,15 +23,11 @@ MAX_FIELDS: Final = 100  # dimensions and measures together
 _RESERVED: Final = ("system.", "aggpipe.", "olap.")
 
 
-def _invalid(reason: str) -> AggregationError:
-    return AggregationError(BAD_VALUE, reason)
-
-
 def _choice(name: str, choices: Mapping[str, T], what: str) -> T:
     for known, choice in choices.items():
         if known.lower() == name.lower():
             return choice
-    raise _invalid(f"{what} is one of {', '.join(choices)}, not {brief(name)}")
+    raise invalid(f"{what} is one of {', '.join(choices)}, not {brief(name)}")
 
 
 @dataclass(frozen=True)
@@ -45,16 +42,16 @@ class Dimension:
         path, what = parse_steps(spec["path"]), f"dimension [{spec['id']}]"
         if spec.get("type") != "time":
             if found := spec.keys() & {"granularity", "timeFormat"}:
-                raise _invalid(f'{what} has a {min(found)}, so it needs the type "time"')
+                raise invalid(f'{what} has a {min(found)}, so it needs the type "time"')
             return cls(field, path)
         if "granularity" not in spec:
-            raise _invalid(f"time {what} needs a granularity")
+            raise invalid(f"time {what} needs a granularity")
         unit = _choice(spec.get("timeFormat", "ms"), TIME_FORMATS, f"the timeFormat of {what}")
         return cls(field, path, spec["granularity"], unit)
 
-    def key(self, value: str) -> Value:
+    def key(self, value: str, guessing: bool = False) -> Value:
         if self.granularity:
-            return bucket(if_plausible(as_date(value, self.unit)), self.granularity)
+            return bucket(if_plausible(as_date(value, self.unit, guessing)), self.granularity)
         return {"$ifNull": [value, NULL]}
 
 
@@ -68,11 +65,11 @@ class Measure:
     def of(cls, field: str, spec: Document) -> Measure:
         what = f"measure [{spec['id']}]"
         if spec["id"] == COUNT:
-            raise _invalid(f"{COUNT} is in every cube, and cannot name a measure")
+            raise invalid(f"{COUNT} is in every cube, and cannot name a measure")
         for name in spec.keys() - {"path", "id"} if "operation" not in spec else ():
             # Unknown properties are ignored, but this one would be summed without a word.
             if type(spec[name]) is str and spec[name] in OPERATIONS.keys() - {"sum"}:
-                raise _invalid(f"{what} has the unknown property {brief(name)}; write operation")
+                raise invalid(f"{what} has the unknown property {brief(name)}; write operation")
         operation = _choice(spec.get("operation", "sum"), OPERATIONS, f"the operation of {what}")
         return cls(field, parse_steps(spec["path"]), operation)
 
@@ -81,7 +78,7 @@ def _by_id(specs: list[Document], kind: str) -> dict[str, Document]:
     found: dict[str, Document] = {}
     for spec in specs:
         if found.setdefault(spec["id"], spec) is not spec:
-            raise _invalid(f"two {kind}s have the id [{spec['id']}]")
+            raise invalid(f"two {kind}s have the id [{spec['id']}]")
     return found
 
 
@@ -91,9 +88,9 @@ class Model:
     def __init__(self, cube: str, spec: Document) -> None:
         self.cube, self.source = cube, check_collection_name(spec["source"])
         if self.source.startswith(_RESERVED):
-            raise AggregationError(INVALID_NAMESPACE, f"{brief(self.source)} cannot be a source")
+            raise ArgumentError(INVALID_NAMESPACE, f"{brief(self.source)} cannot be a source")
         if len(spec["dimensions"]) + len(spec["measures"]) > MAX_FIELDS:
-            raise _invalid(f"a model may have at most {MAX_FIELDS} dimensions and measures")
+            raise invalid(f"a model may have at most {MAX_FIELDS} dimensions and measures")
         dimensions = enumerate(_by_id(spec["dimensions"], "dimension").items())
         measures = enumerate(_by_id(spec["measures"], "measure").items())
         self._dimensions = {id: Dimension.of(f"d{n}", given) for n, (id, given) in dimensions}
@@ -108,15 +105,26 @@ class Model:
     def _find(self, id: str, known: Mapping[str, T], kind: str) -> T:
         if id not in known:
             hint = did_you_mean(id, known) if kind == "measure" else ""  # clients match the other
-            raise _invalid(f"no {kind} [{id}] in model for cube [{self.cube}]{hint}")
+            raise invalid(f"no {kind} [{id}] in model for cube [{self.cube}]{hint}")
         return known[id]
 
-    def pipeline(self) -> list[Document]:
-        """It fails on no document, so one bad value cannot stop a cube."""
+    def _unwinding(self) -> Unwinding:
         dimensions, measures = self._dimensions.values(), self._measures.values()
-        unwinding = Unwinding([*(d.path for d in dimensions), *(m.path for m in measures)])
+        return Unwinding([*(d.path for d in dimensions), *(m.path for m in measures)])
+
+    def search_for_guesses(self) -> list[Document] | None:
+        """A pipeline that finds a row whose time `guessing` changes; None if there is no time."""
+        unwinding = self._unwinding()
+        pairs = zip(self._dimensions.values(), unwinding.values)
+        differs = [{"$ne": [d.key(v), d.key(v, guessing=True)]} for d, v in pairs if d.granularity]
+        search: list[Document] = [{"$match": {"$expr": {"$or": differs}}}, {"$limit": 1}]
+        return unwinding.stages() + search if differs else None
+
+    def pipeline(self, guessing: bool = False) -> list[Document]:
+        """The cells' pipeline fails on no document, so one bad value cannot stop a cube."""
+        unwinding, measures = self._unwinding(), self._measures.values()
         values = iter(unwinding.values)
-        key = {dimension.field: dimension.key(next(values)) for dimension in dimensions}
+        key = {d.field: d.key(next(values), guessing) for d in self._dimensions.values()}
         group: Document = {"_id": key or None, COUNT: {"$sum": 1}}
         for measure in measures:
             stored = measure.operation.stored(next(values))

@@ -6,6 +6,7 @@ from collections import defaultdict
 from typing import Final, TypeAlias
 
 from aggpipe.errors import BAD_VALUE, AggregationError
+from aggpipe.olap.schema import invalid
 from aggpipe.values.paths import parse_path
 from aggpipe.values.types import Document, brief
 
@@ -27,7 +28,7 @@ def parse_steps(path: str) -> Steps:
             )
         parse_path(plain)
     except AggregationError as error:
-        raise AggregationError(BAD_VALUE, f"invalid path {brief(path)}: {error.reason}") from None
+        raise invalid(f"invalid path {brief(path)}: {error.reason}") from None
     return steps
 
 

@@ -26,6 +26,12 @@ _MAX_ERROR_CHARACTERS: Final = 1000
 _EXACT_IN_JAVASCRIPT: Final = 2**53
 
 
+class ServedOLAP(OLAP):
+    """The cubes behind the service, whose clients may send properties that mean nothing here."""
+
+    _ignores_unknown_keys = True
+
+
 class _Command(NamedTuple):
     run: Callable[[OLAP, ServiceRequest], Value]
     shape: schema.RequestSchema | None = None  # None if it has no arguments

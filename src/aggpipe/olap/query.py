@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Final
 
 from aggpipe.api import compile
-from aggpipe.errors import BAD_VALUE, AggregationError
+from aggpipe.errors import BAD_VALUE
 from aggpipe.olap.model import COUNT, NULL, Dimension, Model
-from aggpipe.olap.schema import GRANULARITIES
+from aggpipe.olap.schema import GRANULARITIES, invalid
 from aggpipe.olap.times import bucket, instant, iso_text
 from aggpipe.sources.mongo.specs import parts
 from aggpipe.values.dates import to_millis
@@ -16,10 +16,6 @@ from aggpipe.values.types import Document, Value, wrong_type
 
 _BOUNDS: Final = {"from": "$gte", "to": "$lt"}
 _CODE: Final = ("$where", "$expr", "$function", "$accumulator")
-
-
-def _invalid(reason: str) -> AggregationError:
-    return AggregationError(BAD_VALUE, reason)
 
 
 def _range(dimension: Dimension, spec: Value, what: str) -> Document:
@@ -33,10 +29,10 @@ def _range(dimension: Dimension, spec: Value, what: str) -> Document:
 
 def _condition(dimension: Dimension, condition: Value, what: str) -> Value:
     if condition is None:
-        raise _invalid(f'{what} is null; write "{NULL}" for a missing value')
+        raise invalid(f'{what} is null; write "{NULL}" for a missing value')
     if type(condition) is dict and "$range" in condition:
         if len(condition) > 1:
-            raise _invalid(f"$range must stand alone in {what}")
+            raise invalid(f"$range must stand alone in {what}")
         return _range(dimension, condition["$range"], what)
     if dimension.granularity:
         if type(condition) in (dict, list):
@@ -44,7 +40,7 @@ def _condition(dimension: Dimension, condition: Value, what: str) -> Value:
         return None if condition == NULL else instant(condition, what)
     for name, _ in parts([condition]):
         if name in _CODE:
-            raise _invalid(f"{what} may not use {name}")
+            raise invalid(f"{what} may not use {name}")
     return condition
 
 
@@ -59,7 +55,7 @@ def _key(dimension: Dimension, asked: Document) -> Value:
         return value
     if granularity not in (allowed := GRANULARITIES[GRANULARITIES.index(stored) :]):
         reason = f"time dimension [{asked['id']}] needs a granularity, one of {', '.join(allowed)}"
-        raise _invalid(reason)
+        raise invalid(reason)
     return bucket(value, granularity)
 
 
@@ -73,7 +69,7 @@ class Query:
         for asked in request.get("dimensions", ()):
             dimension = self._dimensions[asked["id"]] = model.dimension(asked["id"])
             if key.setdefault(dimension.field, value := _key(dimension, asked)) != value:
-                raise _invalid(f"dimension [{asked['id']}] is asked for at two granularities")
+                raise invalid(f"dimension [{asked['id']}] is asked for at two granularities")
         group: Document = {"_id": key or None, COUNT: {"$sum": f"${COUNT}"}}
         self._measures = {}
         for id in request.get("measures", ()):

@@ -8,8 +8,8 @@ from typing import Final
 
 from bson import Int64
 
-from aggpipe.errors import BAD_VALUE, AggregationError
-from aggpipe.values.types import Document, Value
+from aggpipe.errors import BAD_VALUE, ArgumentError, did_you_mean
+from aggpipe.values.types import Document, Value, brief
 
 GRANULARITIES: Final = ("hour", "day", "month", "year")
 
@@ -22,7 +22,12 @@ _TYPES: Final[dict[str, tuple[type, ...]]] = {
 }
 
 
-class InvalidRequest(AggregationError):
+def invalid(reason: str) -> ArgumentError:
+    """The error for a model or a request that has the right shape, but makes no sense."""
+    return ArgumentError(BAD_VALUE, reason)
+
+
+class InvalidRequest(ArgumentError):
     """A model or a request has the wrong shape. `errors` is what the service sends for it."""
 
     errors: Value
@@ -37,7 +42,7 @@ class InvalidRequest(AggregationError):
 
 @dataclass(frozen=True)
 class RequestSchema:
-    """Properties that it does not name are ignored."""
+    """The type of a value and, for an object or an array, of its parts."""
 
     type: str
     properties: Mapping[str, RequestSchema] = field(default_factory=dict)
@@ -67,6 +72,18 @@ class RequestSchema:
         if self.items:
             for number, item in enumerate(value):
                 self.items.check(item, f"{data_path}[{number}]", f"{schema_path}/items")
+
+    def refuse_unknown(self, value: Value, path: str = "") -> None:
+        """Raises for a property that `check` has passed over."""
+        for name in value if self.properties else ():
+            if name not in self.properties:
+                hint = did_you_mean(name, self.properties)
+                hint = hint or f"; the known ones are {', '.join(self.properties)}"
+                raise invalid(f"{path[1:]} has the unknown key {brief(name)}{hint}")
+            self.properties[name].refuse_unknown(value[name], f"{path}.{name}")
+        if self.items:
+            for number, item in enumerate(value):
+                self.items.refuse_unknown(item, f"{path}[{number}]")
 
 
 _TEXT, _FLAG = RequestSchema("string"), RequestSchema("boolean")

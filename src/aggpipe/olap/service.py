@@ -21,7 +21,14 @@ from aggpipe.errors import BAD_VALUE, AggregationError, import_extra
 from aggpipe.olap.background import log
 from aggpipe.olap.cubes import OLAP
 from aggpipe.olap.environment import TRACE, Environment
-from aggpipe.olap.protocol import COMMANDS, UNREACHABLE, ServiceRequest, failure, refusal
+from aggpipe.olap.protocol import (
+    COMMANDS,
+    UNREACHABLE,
+    ServedOLAP,
+    ServiceRequest,
+    failure,
+    refusal,
+)
 from aggpipe.views.view import will_pass
 
 if TYPE_CHECKING:
@@ -161,7 +168,7 @@ class Service:
         database = self._mongo[self._environment.db_name]
         while True:
             try:
-                return await _in_thread(lambda: OLAP(database, background=True))
+                return await _in_thread(lambda: ServedOLAP(database, background=True))
             except PyMongoError as error:
                 if not will_pass(error):
                     raise

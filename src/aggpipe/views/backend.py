@@ -48,9 +48,10 @@ class History(ABC):
     """The changes to a source. A moment in it is a checkpoint."""
 
     name: str  # state that was kept by another kind cannot be carried on
+    needs_pre_images = False
 
     def prepare(self) -> str | None:
-        """Makes sure that changes are recorded. Says so if it had to alter the source."""
+        """Makes sure that changes are recorded. Says so if it had to turn pre-images on."""
         return None
 
     @abstractmethod
@@ -123,6 +124,10 @@ class Backend(ABC):
     @abstractmethod
     def close(self) -> None:
         """Lets go of what it holds on a server."""
+
+    def release_source(self, head: Head) -> str | None:
+        """Undoes `History.prepare`, unless another view needs it. May give a note for the user."""
+        return None
 
     def forget(self) -> None:  # noqa: B027
         """The view has been dropped."""

@@ -15,6 +15,8 @@ from aggpipe.values.types import Document, Value
 from aggpipe.views.backend import History
 from aggpipe.views.definition import Definition, check_variables
 from aggpipe.views.fingerprints import fingerprint
+from aggpipe.views.settings import Settings
+from aggpipe.views.state import Head
 
 
 class ViewOptions(LocalOptions, total=False):
@@ -43,10 +45,25 @@ class ViewConfig:
         self._collation = canonical(getattr(given := options.get("collation"), "document", given))
         self._definition = self._parse(self._collation)
         self._resolved: tuple[tuple[Any, ...], str] = (), ""
-        # Taken now: a function may go on to change a value that it closes over, such as a cache.
         version = options.get("version")
         stated = [specs, let, self._collation] if version is None else version
-        self.fingerprint = fingerprint([stated, options.get("watermark")])
+        self._stated = [stated, options.get("watermark")]
+        self._take_fingerprints()
+
+    def _take_fingerprints(self) -> None:
+        """Not at each refresh: a function may go on to fill a container, such as a cache."""
+        self.fingerprint, self.settings = fingerprint(self._stated), Settings(self._stated)
+
+    def follow_settings(self) -> bool:
+        """Takes up any setting that has been given another value, and says whether one has."""
+        if changed := self.settings.have_changed():
+            self._take_fingerprints()
+        return changed
+
+    def defines(self, head: Head) -> bool:
+        """Whether a view's state was made by this definition. 0.1.0 stored no `settings`."""
+        same_settings = head.settings in (None, self.settings.fingerprint)
+        return head.definition == self.fingerprint and same_settings
 
     def _parse(self, collation: Document | None) -> Definition:
         return Definition.parse(self._specs, scope_for(self._let, collation), self._into)

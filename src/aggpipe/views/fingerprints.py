@@ -67,12 +67,13 @@ def fingerprint(definition: object) -> str:
 
     A function counts with its code, its defaults, its closure, and the globals that it reads,
     among which are the capitalised constants of modules and classes.
-    Comments, line numbers and the name of its module do not count.
+    Comments, line numbers and the name of its module do not count. Views have stored these, so
+    what goes into one must not change. `Settings` covers what else a function reads.
     """
-    return digest(ascii(_Outliner().outline(definition)).encode()).hex()
+    return digest(ascii(Outliner().outline(definition)).encode()).hex()
 
 
-class _Outliner:
+class Outliner:
     """Turns objects into nested lists of text."""
 
     def __init__(self) -> None:
@@ -129,6 +130,9 @@ class _Outliner:
                 return self.outline([value.__call__, getattr(value, "__wrapped__", None)])
             case _ if is_dataclass(value):
                 return self.outline({f.name: getattr(value, f.name, None) for f in fields(value)})
+        return self._object(value)
+
+    def _object(self, value: object) -> Any:
         is_own = type(value).__module__ == (self._namespace or {}).get("__name__")
         inside = getattr(value, "__dict__" if is_own else "__wrapped__", None)
         return [type(value).__name__, self.outline(inside)]
@@ -152,8 +156,13 @@ class _Outliner:
         return outline
 
 
-def _loaded(code: CodeType, *operations: str) -> Iterator[str]:
-    yield from (i.argval for i in dis.get_instructions(code) if i.opname in operations)
+def instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    """Those of a function's code, and then of the functions and comprehensions inside it."""
+    yield from dis.get_instructions(code)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _loaded(constant, *operations)
+            yield from instructions(constant)
+
+
+def _loaded(code: CodeType, *operations: str) -> Iterator[str]:
+    return (step.argval for step in instructions(code) if step.opname in operations)

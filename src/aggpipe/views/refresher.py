@@ -80,6 +80,8 @@ class Refresher(Publisher):
         self._recipe, self._watcher = recipe, watcher or Watcher()
         self._was_installed = False  # the head has had this definition
         self._history: History | None = None
+        self._turned_on: str | None = None  # a source's pre-images, until the head records that
+        self._saw_no_source = False
         self._outdated: str | None = None  # why it must start again
 
     def refresh(
@@ -89,6 +91,8 @@ class Refresher(Publisher):
         self._report, self._start_empty = Refresh(), start_empty
         self._outdated = "a rebuild was asked for" if rebuild else None
         self._goal: Document | None = None
+        if self._recipe.follow_settings():
+            self._was_installed = False
         rebuilds = fruitless = 0
         self.head = known or self._backend.head()
         while True:
@@ -119,21 +123,29 @@ class Refresher(Publisher):
         self._check_ownership(survey)
         self._history = history = survey.history
         self.definition, self._method = self._recipe.resolved(survey.collation, history)
-        if self.head.definition == self._recipe.fingerprint:
+        if self._recipe.defines(self.head):
             self._was_installed = True
         elif self._was_installed and self.head.definition:  # or the two would take turns for ever
             reason = f"the view {self.head.into!r} has been given another definition meanwhile"
             raise AggregationError(_CONFLICT, reason)
+        followed = survey.source if history and history.needs_pre_images else None
+        if self.head.pre_images not in (None, followed):
+            self._note(self._backend.release_source(self.head))
+            self._commit(pre_images=None)
         if history is None:
             self._recompute(survey)
             return
         if note := history.prepare():
             self._note(note)
             survey = self._backend.survey(self.head)
+            self._turned_on = survey.source
         if cause := self._reason_to_rebuild(survey):
             self._begin(cause, survey, history)
         elif survey.into is None and not self.head.stale:
             self._commit(stale=True)
+        if any(getattr(self.head, name) != value for name, value in self._basis(survey).items()):
+            self._commit(**self._basis(survey))
+        self._turned_on = None
         self._apply_journal()
         if self.head.building is not None:
             self._build(history, survey)
@@ -147,9 +159,10 @@ class Refresher(Publisher):
         if self._history and self.head.checkpoint:
             self._history.read_ahead(self.head.checkpoint, self.definition.needs)
 
-    def _note(self, note: str) -> None:
-        self._report.notes.append(note)
-        log.warning("%s", note)
+    def _note(self, note: str | None) -> None:
+        if note:
+            self._report.notes.append(note)
+            log.warning("%s", note)
 
     def _apply_journal(self) -> None:
         if self.head.journal:
@@ -161,12 +174,13 @@ class Refresher(Publisher):
         if self._start_empty and not is_absent:
             reason = "a view can start empty only where changes are followed, as on a replica set"
             raise AggregationError(NOT_SUPPORTED, reason)
+        if is_absent and not self._saw_no_source:
+            self._note(f"the source of {head.into!r} does not exist, so the view is empty")
+        self._saw_no_source = is_absent
         is_current = self._is_defined_alike() and head.source is None and not head.stale
         if is_absent and is_current and survey.into and not self.definition.is_volatile:
             return
         self._watcher.starting()
-        if is_absent:
-            self._note(f"the source of {head.into!r} does not exist, so the view is empty")
         self._report.rebuilt = "its source " + ("does not exist" if is_absent else "has no stream")
         rows = from_scratch(self.definition, self._backend.source(), self._recipe.run_config)
         nothing = dict.fromkeys(["state", "checkpoint", "building", "journal"])
@@ -174,11 +188,17 @@ class Refresher(Publisher):
 
     def _basis(self, survey: CollectionIds) -> Document:
         """The fields of the head that say what its state or its results were made from."""
-        made_from = {"definition": self._recipe.fingerprint, "method": self._method}
-        return made_from | {"source": survey.source}
+        is_ours = self._turned_on is not None and self._turned_on == survey.source
+        return {
+            "definition": self._recipe.fingerprint,
+            "settings": self._recipe.settings.fingerprint,
+            "method": self._method,
+            "source": survey.source,
+            "pre_images": self._turned_on if is_ours else self.head.pre_images,
+        }
 
     def _is_defined_alike(self) -> bool:
-        return (self.head.definition, self.head.method) == (self._recipe.fingerprint, self._method)
+        return self._recipe.defines(self.head) and self.head.method == self._method
 
     def _reason_to_rebuild(self, survey: CollectionIds) -> str | None:
         head = self.head

@@ -21,6 +21,7 @@ from aggpipe.sources.mongo.codec import Codec
 from aggpipe.values.canonical import canonical
 from aggpipe.values.encoding import DECODING
 from aggpipe.values.types import Document
+from aggpipe.views import pre_images
 from aggpipe.views.backend import Backend, CollectionIds, History
 from aggpipe.views.commits import Committer, Staged
 from aggpipe.views.state import CODEC, GROUP, HEADS, Head, Write
@@ -130,6 +131,9 @@ class ServerBackend(Backend):
         if indexes := [i for i in database[self.into].list_indexes() if i["name"] != "_id_"]:
             database.command({"createIndexes": name, "indexes": indexes})
         return _identity(self._listing(name).get(name)) or ""
+
+    def release_source(self, head: Head) -> str | None:
+        return pre_images.release(self.database, head)
 
     def close(self) -> None:
         self._stream.close()

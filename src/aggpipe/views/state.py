@@ -1,4 +1,4 @@
-"""What a view stores. docs/views.md describes it; a change to any of it needs a new `FORMAT`."""
+"""What a view stores. docs/views.md describes it; a change of its meaning needs a new `FORMAT`."""
 
 from __future__ import annotations
 
@@ -63,8 +63,10 @@ class Head:
     stamp: ObjectId | None = None  # None until it is first stored
     version: int = 0
     definition: str | None = None  # a fingerprint of what its user asked for
+    settings: str | None = None  # one of what its Python functions read by name
     method: str | None = None  # and one of the collation, and of how changes are followed
     source: str | None = None  # the identity of the collection, which a drop or rename changes
+    pre_images: str | None = None  # that of a collection whose pre-images it is to turn off
     state: str | None = None  # the name of the collection that holds the groups
     checkpoint: Document | None = None  # the point in the source's history that the groups cover
     building: Document | None = None  # `after` is the last document that the build has read
@@ -80,7 +82,7 @@ class Head:
         if stored is None:
             return cls(into)
         check_format(stored, FORMAT, f"the state of the view {into!r}")
-        return cls(into, **{name: stored[name] for name in _STORED_FIELDS})
+        return cls(into, **{name: stored[name] for name in _STORED_FIELDS if name in stored})
 
     def stored(self) -> Document:
         fields = {name: getattr(self, name) for name in _STORED_FIELDS}

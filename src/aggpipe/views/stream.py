@@ -14,7 +14,6 @@ from pymongo.collection import Collection
 from pymongo.errors import OperationFailure, PyMongoError
 
 from aggpipe.columns.base import Column, ObjectColumn
-from aggpipe.errors import AggregationError
 from aggpipe.runtime.stage import RequiredFields
 from aggpipe.sources.mongo.projection import outermost
 from aggpipe.values.canonical import canonical
@@ -23,13 +22,13 @@ from aggpipe.values.encoding import DECODING, to_bson
 from aggpipe.values.order import BINARY
 from aggpipe.values.size import deep_size
 from aggpipe.values.types import MISSING, Document, Value
+from aggpipe.views import pre_images
 from aggpipe.views.backend import Change, History, SnapshotExpired, Step
 from aggpipe.views.state import Outdated
 
 MAX_STEP_CHANGES = 10_000
 MAX_STEP_BYTES: Final = 32 << 20
 
-_IMAGES: Final = "changeStreamPreAndPostImages"
 _OLD, _NEW = "fullDocumentBeforeChange", "fullDocument"
 _IMAGES_NEEDED: Final = {
     "insert": [_NEW],
@@ -39,7 +38,6 @@ _IMAGES_NEEDED: Final = {
 }
 _IDLE_SECONDS: Final = 10  # how often a checkpoint moves on although nothing has changed
 _MAX_BATCH_ROWS: Final = 4096
-_FORBIDDEN: Final = (13, 8000)
 _HISTORY_LOST: Final = (136, 260, 280, 286)
 _SNAPSHOT_LOST: Final = (43, 175, 239, 246, 272)
 
@@ -139,7 +137,7 @@ def _before(moment: Timestamp) -> Timestamp:
 class StreamHistory(History):
     """A document's position is its `_id`."""
 
-    name = "stream"
+    name, needs_pre_images = "stream", True
 
     def __init__(self, source: Collection[Any], last_write: Callable[[], Timestamp]) -> None:
         self._source, self._last_write = source, last_write
@@ -147,21 +145,7 @@ class StreamHistory(History):
         self.options: Document = {}  # of the source, as they were last seen
 
     def prepare(self) -> str | None:
-        if self.options.get(_IMAGES, {}).get("enabled"):
-            return None
-        source = self._source
-        try:
-            source.database.command({"collMod": source.name, _IMAGES: {"enabled": True}})
-        except OperationFailure as error:
-            if error.code not in _FORBIDDEN:
-                raise
-            command = f"db.runCommand({{collMod: {source.name!r}, {_IMAGES}: {{enabled: true}}}})"
-            reason = (
-                f"a view needs pre-images on {source.full_name}, which this user may not turn on; "
-                f"ask an administrator to run {command} in the database {source.database.name!r}"
-            )
-            raise AggregationError(error.code or 0, reason) from None
-        return f"turned on {_IMAGES} for {source.full_name}, so that changes can be taken back"
+        return None if pre_images.are_on(self.options) else pre_images.turn_on(self._source)
 
     def now(self, to_scan: bool) -> Document:
         return {"time": self._last_write()}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Mapping
+from numbers import Real
 from typing import Any, Final, Self, Unpack, cast
 
 from pymongo import collection as pymongo_collection
@@ -16,7 +17,9 @@ from aggpipe.errors import (
     INVALID_OPTIONS,
     TYPE_MISMATCH,
     AggregationError,
+    ArgumentError,
 )
+from aggpipe.lazy import per_process
 from aggpipe.mapreduce import Functions, MapReduce
 from aggpipe.mapreduce.job import Function
 from aggpipe.plan.text import PipelineLike, read_pipeline
@@ -30,7 +33,7 @@ from aggpipe.views.config import ViewConfig, ViewOptions
 from aggpipe.views.memory import MemoryBackend
 from aggpipe.views.refresher import Refresh, Refresher, log
 from aggpipe.views.server import ServerBackend
-from aggpipe.views.state import HEADS
+from aggpipe.views.state import HEADS, Head
 
 _RESERVED: Final = ("system.", "aggpipe.")
 _MAX_NAME_BYTES: Final = 150  # the names of its state are longer, and a namespace has 255 at most
@@ -44,22 +47,23 @@ def will_pass(error: PyMongoError) -> bool:
     return is_passing or isinstance(error, ConnectionFailure)
 
 
-def _backend(source: object, into: str, watermark: str | None) -> Backend:
+def _check_arguments(source: object, into: str, watermark: str | None) -> None:
     if not isinstance(source, Collection | pymongo_collection.Collection):
         reason = f"a view's source is an aggpipe or pymongo collection, not {brief(source)}"
-        raise AggregationError(TYPE_MISMATCH, reason)
-    if check_collection_name(into).startswith(_RESERVED) or len(into.encode()) > _MAX_NAME_BYTES:
+        raise ArgumentError(TYPE_MISMATCH, reason)
+    if not isinstance(watermark, str | None):
+        raise ArgumentError(TYPE_MISMATCH, f"a watermark is a field, not {brief(watermark)}")
+    try:
+        check_collection_name(into)
+        if watermark is not None:
+            parse_path(watermark)
+    except AggregationError as error:
+        raise ArgumentError(error.code or BAD_VALUE, error.reason) from None
+    if into.startswith(_RESERVED) or len(into.encode()) > _MAX_NAME_BYTES:
         reason = f"{brief(into)} cannot name a view: it is reserved, or longer than 150 bytes"
-        raise AggregationError(INVALID_NAMESPACE, reason)
+        raise ArgumentError(INVALID_NAMESPACE, reason)
     if into == source.name:
-        raise AggregationError(INVALID_NAMESPACE, f"a view cannot replace its source, {into!r}")
-    if watermark is not None:
-        if not isinstance(watermark, str):
-            raise AggregationError(TYPE_MISMATCH, f"a watermark is a field, not {brief(watermark)}")
-        parse_path(watermark)
-    if isinstance(source, Collection):
-        return MemoryBackend(source, into)
-    return ServerBackend(source, into, watermark)
+        raise ArgumentError(INVALID_NAMESPACE, f"a view cannot replace its source, {into!r}")
 
 
 class View:
@@ -78,9 +82,10 @@ class View:
         """
         self.into, text = into, read_pipeline(pipeline)
         if unknown := text.options.keys() - ViewOptions.__annotations__.keys():
-            raise AggregationError(INVALID_OPTIONS, f"a view has no option {min(unknown)!r}")
+            raise ArgumentError(INVALID_OPTIONS, f"a view has no option {min(unknown)!r}")
         options = cast(ViewOptions, text.options | options)
-        self._backend = _backend(collection, into, options.get("watermark"))
+        self._source, self._watermark = collection, options.get("watermark")
+        _check_arguments(collection, into, self._watermark)
         encode = source_for(collection).encode
         specs, let = encode(text.specs), encode(canonical(options.get("let")))
         self._recipe = ViewConfig(specs, let, into, options)
@@ -103,6 +108,13 @@ class View:
         functions = Functions.of(map, reduce, finalize, scope, collection)
         specs = MapReduce(functions, query=query, sort=sort).specs()
         return cls(collection, specs, into=into, **options)
+
+    @per_process
+    def _backend(self) -> Backend:
+        """A forked child must share no lock, session or change stream with its parent."""
+        if isinstance(self._source, Collection):
+            return MemoryBackend(self._source, self.into)
+        return ServerBackend(self._source, self.into, self._watermark)
 
     def __repr__(self) -> str:
         return f"<aggpipe.View into {self.into!r}>"
@@ -129,8 +141,9 @@ class View:
 
         It waits for a server that is away. It fails if the view is given another definition.
         """
-        if isinstance(interval, bool) or not 0 < interval <= threading.TIMEOUT_MAX:
-            raise AggregationError(BAD_VALUE, f"an interval is seconds, not {brief(interval)}")
+        is_number = isinstance(interval, Real) and not isinstance(interval, bool)
+        if not (is_number and 0 < interval <= threading.TIMEOUT_MAX):
+            raise ArgumentError(BAD_VALUE, f"an interval is seconds, not {brief(interval)}")
         stop, refresher = stop or threading.Event(), Refresher(self._backend, self._recipe)
         try:
             while not stop.is_set():
@@ -150,7 +163,7 @@ class View:
                 self._backend.close()
 
     def drop(self) -> None:
-        """Deletes the state, and the results if the view made them. Pre-images stay on."""
+        """Deletes the state, and the results if the view made them."""
         backend = self._backend
         with backend.lock:
             try:
@@ -160,7 +173,12 @@ class View:
                 for name in database.list_collection_names():
                     if head.version_in(name) is not None:
                         database.drop_collection(name)
-                database[HEADS].delete_one({"_id": self.into})
+                if head.pre_images:  # while a crash still leaves the record of them
+                    backend.release_source(head)
+                # Another view that is being dropped may have handed its record on meanwhile.
+                head = Head.of(self.into, database[HEADS].find_one_and_delete({"_id": self.into}))
+                if note := backend.release_source(head):
+                    log.warning("%s", note)
                 backend.forget()
             finally:
                 backend.close()
