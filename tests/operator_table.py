@@ -36,6 +36,7 @@ def render():
             _table("Expression operators", OPERATORS, lambda o: "kernel" if o.vectorised else ""),
             _table("Accumulators", ACCUMULATORS),
             _table("Window functions", WINDOW_FUNCTIONS),
+            "\nAll accumulators but `$mergeObjects` and `$accumulator` work in windows too.\n",
         ]
     )
 

@@ -4,22 +4,23 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
-from typing import Any, Final, TypeAlias
+from dataclasses import dataclass
+from typing import Any, Final, Literal, TypeAlias
 
 import numpy as np
 
-from aggpipe.columns.base import Array, Column, Rows
+from aggpipe.accumulators.frames import Frames
+from aggpipe.accumulators.retractable import Retractable
+from aggpipe.columns.base import Array, Column, ObjectColumn, Rows
 from aggpipe.columns.dictionary import distinct
+from aggpipe.columns.ranks import run_starts, sorted_rows
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.env import Env
 from aggpipe.expressions.nodes import Expression, Node
 from aggpipe.expressions.registry import Registry
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
-from aggpipe.values.order import Order
 from aggpipe.values.types import Value
-
-Reduce: TypeAlias = Callable[[Order, list[Value]], Value]
 
 
 class Groups:
@@ -82,26 +83,40 @@ class Accumulator(ABC):
     def nbytes(self) -> int: ...
 
 
+@dataclass(eq=False)
 class Aggregate(Node):
-    """A parsed use of an accumulator."""
+    """A parsed use of an accumulator, with every form that the accumulator has."""
 
-    reads_first_only = False  # so its argument is not computed, and cannot fail, for later rows
+    argument: Expression
+    make: Callable[[Env], Accumulator]  # the state of all groups
+    # The reference: one group's result from its values and its setting.
+    reduce: Callable[[list[Value], Value], Value] | None = None
+    setting: Expression | None = None  # computed once for each group, from its `_id`
+    slide: Callable[[Column, Frames, Env], Column] | None = None  # over the frames of a window
+    # The reference for `slide`, if that differs from `reduce`. It is told if rows leave frames.
+    reduce_frame: Callable[[list[Value], bool], Value] | None = None
+    retractable: Callable[[], Retractable] | None = None  # a state that views can take values from
+    keeps_all: bool = False  # its state is never smaller than its values
+    inspects: bool = True  # it looks at its values, and does not only pass some on
+    picks: Literal["first", "last", ""] = ""  # it takes values by their position alone
 
-    def __init__(
-        self,
-        argument: Expression,
-        make: Callable[[Env], Accumulator],
-        setting: Expression | None = None,
-        reduce: Reduce | None = None,
-        **details: Any,
-    ) -> None:
-        """`setting` is computed once for each group, from its `_id`. Windows read the `details`.
+    def __post_init__(self) -> None:
+        super().__init__(self.argument, *([self.setting] if self.setting else []))
+        self.reads = self.argument.reads
 
-        `reduce` gives one group's result from all its values, where that is simple to do.
-        """
-        super().__init__(argument, *([setting] if setting else []))
-        self.argument, self.make, self.setting, self.details = argument, make, setting, details
-        self.reads, self.reduce = argument.reads, reduce
+    @property
+    def reads_first_only(self) -> bool:
+        """Whether its argument is not computed, and so cannot fail, for later documents."""
+        return self.picks == "first"
+
+    def result(self, values: list[Value], setting: Value, env: Env) -> Value:
+        """One group's result."""
+        if self.reduce:
+            return self.reduce(values, setting)
+        state = self.make(env)
+        state.start(ObjectColumn([setting]))
+        state.update(ObjectColumn(values), Groups(np.zeros(len(values), np.intp), 1))
+        return state.finish(1).values()[0]
 
 
 AggregateParser: TypeAlias = Callable[[Value, Scope], Aggregate]
@@ -126,3 +141,11 @@ def grown(array: Array, count: int) -> Array:
     if count <= len(array):
         return array
     return np.concatenate([array, np.zeros(max(count - len(array), len(array) // 2), array.dtype)])
+
+
+def runs_by_group(values: Column, ids: Rows) -> tuple[list[int], list[list[Value]]]:
+    """The groups that occur, and the values of each, in order."""
+    rows = sorted_rows([ids])
+    ids, items = ids[rows], values.take(rows).values()
+    starts = run_starts([ids]).nonzero()[0].tolist()
+    return ids[starts].tolist(), [items[a:b] for a, b in zip(starts, [*starts[1:], len(ids)])]

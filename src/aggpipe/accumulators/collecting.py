@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import deque
+from collections.abc import Hashable
 from functools import partial
 from typing import Final
 
@@ -10,12 +12,14 @@ import numpy as np
 from aggpipe.accumulators.base import Aggregate, Groups, accumulator
 from aggpipe.accumulators.buffered import Buffered
 from aggpipe.accumulators.folding import Folding
+from aggpipe.accumulators.frames import Frames, row_ranges
 from aggpipe.accumulators.over_arrays import declare_over_array
 from aggpipe.columns.arrays import Arrays
-from aggpipe.columns.base import Column, Rows
+from aggpipe.columns.base import Column, ObjectColumn, Rows
 from aggpipe.columns.combine import nullish
 from aggpipe.columns.keys import Interner
 from aggpipe.columns.ranks import run_starts, sorted_rows
+from aggpipe.expressions.env import Env
 from aggpipe.expressions.operators.objects import document
 from aggpipe.expressions.operators.sets import distinct_values
 from aggpipe.expressions.parser import parse_expression
@@ -52,25 +56,57 @@ class AddToSet(Push):
         return super().nbytes() + _PRUNING_BYTES * self._rows
 
 
-def _present(order: Order, values: list[Value]) -> list[Value]:
+def _slide_push(values: Column, frames: Frames, env: Env) -> Column:
+    present = (~nullish(values, missing_only=True)).nonzero()[0]
+    starts = present.searchsorted(frames.starts)
+    return row_ranges(values.take(present), starts, present.searchsorted(frames.ends) - starts, env)
+
+
+def _slide_set(order: Order, values: Column, frames: Frames, env: Env) -> Column:
+    items = values.values()
+    keys = list(map(order.key, items))
+    inside: dict[Hashable, deque[int]] = {}
+    results = []
+    for entering, leaving in frames.moves():
+        for row in leaving:
+            inside[keys[row]].popleft()
+            if not inside[keys[row]]:
+                del inside[keys[row]]
+        for row in entering:
+            inside.setdefault(keys[row], deque()).append(row)
+        env.spend(8 * len(inside))
+        members = (items[inside[key][0]] for key in sorted(inside))  # type: ignore[type-var]
+        results.append([member for member in members if member is not MISSING])
+    return ObjectColumn(results)
+
+
+def _present(values: list[Value], _: Value = None) -> list[Value]:
     return [value for value in values if value is not MISSING]
-
-
-def _distinct(order: Order, values: list[Value]) -> list[Value]:
-    return list(distinct_values(order, _present(order, values)).values())
 
 
 @accumulator("$push")
 def parse_push(spec: Value, scope: Scope) -> Aggregate:
     """An array of all the values."""
-    return Aggregate(parse_expression(spec, scope), lambda _: Push(), reduce=_present)
+    argument = parse_expression(spec, scope)
+    return Aggregate(
+        argument, lambda _: Push(), _present, slide=_slide_push, keeps_all=True, inspects=False
+    )
 
 
 @accumulator("$addToSet")
 def parse_add_to_set(spec: Value, scope: Scope) -> Aggregate:
     """An array of the distinct values."""
+    order = scope.order
+
+    def distinct(values: list[Value], _: Value = None) -> list[Value]:
+        return list(distinct_values(order, _present(values)).values())
+
     return Aggregate(
-        parse_expression(spec, scope), lambda _: AddToSet(scope.order), reduce=_distinct
+        parse_expression(spec, scope),
+        lambda _: AddToSet(order),
+        distinct,
+        slide=partial(_slide_set, order),
+        reduce_frame=lambda values, _: sorted(distinct(values), key=order.key),
     )
 
 
@@ -104,4 +140,8 @@ declare_over_array("$mergeObjects", merged)
 @accumulator("$mergeObjects")
 def parse_merge_objects(spec: Value, scope: Scope) -> Aggregate:
     """One document with the fields of all; later ones win."""
-    return Aggregate(parse_expression(spec, scope), lambda _: MergeObjects())
+    return Aggregate(
+        parse_expression(spec, scope),
+        lambda _: MergeObjects(),
+        lambda values, _: merged(BINARY, values),
+    )

@@ -10,10 +10,9 @@ from typing import Any, Final
 
 import numpy as np
 
-from aggpipe.accumulators.base import Accumulator, Aggregate, Groups, accumulator
+from aggpipe.accumulators.base import Accumulator, Aggregate, Groups, accumulator, runs_by_group
 from aggpipe.columns.base import Column, ObjectColumn, Rows
 from aggpipe.columns.combine import concatenate
-from aggpipe.columns.ranks import run_starts, sorted_rows
 from aggpipe.errors import BAD_VALUE, AggregationError
 from aggpipe.expressions.env import Env
 from aggpipe.expressions.operators.functions import argument_lists
@@ -26,14 +25,6 @@ from aggpipe.values.types import Value, wrong_type
 
 _MAX_WAITING: Final = 32 << 20
 _ROW_BYTES: Final = 64  # what sorting a waiting row and handing it over will take
-
-
-def runs_by_group(values: Column, ids: Rows) -> tuple[list[int], list[list[Value]]]:
-    """The groups that occur, and the values of each, in order."""
-    rows = sorted_rows([ids])
-    ids, items = ids[rows], values.take(rows).values()
-    starts = run_starts([ids]).nonzero()[0].tolist()
-    return ids[starts].tolist(), [items[a:b] for a, b in zip(starts, [*starts[1:], len(ids)])]
 
 
 class Stepwise(Accumulator):

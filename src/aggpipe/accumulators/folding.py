@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from aggpipe.accumulators.base import Accumulator, Groups
+from aggpipe.accumulators.base import Accumulator, Groups, runs_by_group
 from aggpipe.columns.base import Column, ObjectColumn, Rows
-from aggpipe.columns.ranks import run_starts, sorted_rows
 from aggpipe.values.size import deep_size
 from aggpipe.values.types import Value
 
@@ -49,11 +48,8 @@ class Folding(Accumulator):
 
     def update(self, values: Column, groups: Groups) -> None:
         self._grow(groups.count)
-        rows = sorted_rows([groups.ids])
-        ids, items = groups.ids[rows], values.take(rows).values()
-        starts = run_starts([ids]).nonzero()[0].tolist()
-        for group, start, end in zip(ids[starts].tolist(), starts, [*starts[1:], len(ids)]):
-            self._states[group] = self.absorb(self._states[group], items[start:end])
+        for group, run in zip(*runs_by_group(values, groups.ids)):
+            self._states[group] = self.absorb(self._states[group], run)
             self._has_rows[group] = True
         self._taken_in += values.nbytes()
 

@@ -7,11 +7,9 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable
 from decimal import Decimal
-from functools import partial
 from typing import Final, Self
 
-from aggpipe.accumulators.statistics import doubles_in
-from aggpipe.values.numbers import INT
+from aggpipe.values.numbers import INT, doubles_in
 from aggpipe.values.totals import Total, scaled
 from aggpipe.values.types import INT_MAX, INT_MIN, Document, Value
 
@@ -128,12 +126,3 @@ class RetractableDeviation(Retractable):
             return math.sqrt(max(spread, 0) / (count * (count - self._sample) * _ONE**2))
         except OverflowError:
             return math.inf
-
-
-TALLIES: Final[dict[str, Callable[[], Retractable]]] = {
-    "$sum": partial(RetractableSum, Total.sum),
-    "$count": partial(RetractableSum, Total.sum),
-    "$avg": partial(RetractableSum, Total.mean),
-    "$stdDevPop": partial(RetractableDeviation, sample=False),
-    "$stdDevSamp": partial(RetractableDeviation, sample=True),
-}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from functools import partial
 from typing import TypeAlias
 
@@ -12,25 +13,25 @@ import numpy as np
 from aggpipe.accumulators.base import Aggregate, Groups, accumulator
 from aggpipe.accumulators.buffered import Buffered
 from aggpipe.accumulators.folding import Folding
+from aggpipe.accumulators.frames import Frames, sorted_frames
+from aggpipe.accumulators.moments import as_float, frame_covariances
 from aggpipe.accumulators.over_arrays import declare_over_array
+from aggpipe.accumulators.retractable import RetractableDeviation
 from aggpipe.columns.arrays import Arrays
 from aggpipe.columns.base import Array, Column, ObjectColumn
 from aggpipe.columns.typed import Numbers
 from aggpipe.expressions.calls import Call, Traits
 from aggpipe.expressions.declare import syntax
+from aggpipe.expressions.env import Env
 from aggpipe.expressions.nodes import Expression
 from aggpipe.expressions.parser import parse_constant, parse_expression
 from aggpipe.expressions.scope import Scope
-from aggpipe.values.numbers import DOUBLE, to_float
-from aggpipe.values.order import Order
+from aggpipe.values.numbers import DOUBLE, doubles_in, to_float
+from aggpipe.values.order import BINARY, Order
 from aggpipe.values.specs import Options
 from aggpipe.values.types import Value, is_number, require_bson, wrong_type
 
 Moments: TypeAlias = tuple[int, float, float]  # count, mean, and sum of squared deviations
-
-
-def doubles_in(values: Sequence[Value]) -> list[float]:
-    return [v if type(v) is float else to_float(v) for v in values if is_number(require_bson(v))]
 
 
 class Deviation(Folding):
@@ -66,6 +67,28 @@ class Deviation(Folding):
         return math.sqrt(squares / (count - self._sample)) if squares >= 0 else math.nan
 
 
+def _from_variance(variance: Value, count: int, slides: bool) -> Value:
+    """In a sliding frame the server gives an int for one number, and null for an infinity."""
+    if type(variance) is not Fraction:
+        return None if slides or variance is None else math.nan
+    return 0 if slides and count == 1 else math.sqrt(as_float(variance))
+
+
+def _frame_deviation(sample: bool, values: list[Value], slides: bool) -> Value:
+    doubles = doubles_in(values)
+    if (count := len(doubles)) <= sample or not all(map(math.isfinite, doubles)):
+        return _from_variance(None if count <= sample else math.nan, count, slides)
+    mean = sum(exact := list(map(Fraction, doubles))) / count
+    return _from_variance(sum((x - mean) ** 2 for x in exact) / (count - sample), count, slides)
+
+
+def _slide_deviation(sample: bool, values: Column, frames: Frames, env: Env) -> Column:
+    numbers = [to_float(v) if is_number(require_bson(v)) else None for v in values.values()]
+    variances = frame_covariances([None if n is None else (n, n) for n in numbers], frames, sample)
+    counts = frames.sums(np.array([number is not None for number in numbers])).tolist()
+    return ObjectColumn([_from_variance(*pair, frames.slide) for pair in zip(variances, counts)])
+
+
 def _declare_deviation(name: str, sample: bool) -> None:
     deviation = Deviation(sample)
 
@@ -77,7 +100,14 @@ def _declare_deviation(name: str, sample: bool) -> None:
 
     @accumulator(name, over_array.__doc__)
     def parse(spec: Value, scope: Scope) -> Aggregate:
-        return Aggregate(parse_expression(spec, scope), lambda _: Deviation(sample))
+        return Aggregate(
+            parse_expression(spec, scope),
+            lambda _: Deviation(sample),
+            lambda values, _: over_array(BINARY, values),
+            slide=partial(_slide_deviation, sample),
+            reduce_frame=partial(_frame_deviation, sample),
+            retractable=lambda: RetractableDeviation(sample),
+        )
 
 
 _declare_deviation("$stdDevPop", sample=False)
@@ -121,6 +151,16 @@ class Percentiles(Buffered):
         return ObjectColumn([self._summary(np.sort(doubles)) for doubles in groups])
 
 
+def _summarise(summary: Summary, values: Value) -> Value:
+    doubles = doubles_in(values if type(values) is list else [values])
+    return summary(sorted(double for double in doubles if double == double))
+
+
+def _slide_percentiles(summary: Summary, values: Column, frames: Frames, env: Env) -> Column:
+    doubles = [None if double != double else double for double in as_doubles(values).tolist()]
+    return ObjectColumn(list(map(summary, sorted_frames(doubles, frames))))
+
+
 def _parse_shares(spec: Value, scope: Scope) -> list[float]:
     shares = parse_constant(spec, scope, 7750300, "'p'")
     expected = "an array of numbers from 0 to 1"
@@ -146,17 +186,18 @@ def _declare_percentile(name: str, meaning: str, codes: tuple[int, int]) -> None
     @accumulator(name, meaning, since=(7, 0))
     def parse_accumulator(spec: Value, scope: Scope) -> Aggregate:
         argument, summary = parse(spec, scope, codes[0])
-        return Aggregate(argument, lambda _: Percentiles(summary), summary=summary)
+        return Aggregate(
+            argument,
+            lambda _: Percentiles(summary),
+            lambda values, _: _summarise(summary, values),
+            slide=partial(_slide_percentiles, summary),
+            keeps_all=True,
+        )
 
     @syntax(name, meaning, since=(7, 0))
     def parse_operator(spec: Value, scope: Scope) -> Expression:
         argument, summary = parse(spec, scope, codes[1])
-
-        def over_array(values: Value) -> Value:
-            doubles = doubles_in(values if type(values) is list else [values])
-            return summary(sorted(double for double in doubles if double == double))
-
-        return Call(name, over_array, Traits(), [argument], scope.order)
+        return Call(name, partial(_summarise, summary), Traits(), [argument], scope.order)
 
 
 _declare_percentile("$median", "The median of the numbers.", (7436100, 7436201))

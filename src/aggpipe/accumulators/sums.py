@@ -5,23 +5,27 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Final
+from functools import partial
+from typing import Any, Final
 
 import numpy as np
 from bson import Int64
 
 from aggpipe.accumulators.base import Accumulator, Aggregate, Groups, accumulator, grown
+from aggpipe.accumulators.frames import Frames
 from aggpipe.accumulators.over_arrays import declare_over_array
+from aggpipe.accumulators.retractable import RetractableSum
 from aggpipe.columns.base import Array, Column, Constant, ObjectColumn, Rows
 from aggpipe.columns.documents import Record
 from aggpipe.columns.mixed import mixed_numbers
 from aggpipe.columns.typed import EXACT_IN_DOUBLE, NULL, Numbers, mask_of
 from aggpipe.errors import TYPE_MISMATCH, AggregationError
-from aggpipe.expressions.nodes import Literal
+from aggpipe.expressions.env import Env
+from aggpipe.expressions.nodes import Expression, Literal
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
-from aggpipe.values.numbers import DOUBLE, LONG
-from aggpipe.values.order import Order
+from aggpipe.values.numbers import DOUBLE, INT, LONG, integer
+from aggpipe.values.order import BINARY, Order
 from aggpipe.values.totals import Total, scaled
 from aggpipe.values.types import INT_MAX, Value
 
@@ -246,20 +250,85 @@ def mean_of(order: Order, values: list[Value]) -> Value:
     return Total(values).mean()
 
 
+def _slide(values: Column, frames: Frames, env: Env, mean: bool = False) -> Column:
+    numbers = values.view(Numbers)
+    exact = (
+        numbers and numbers.integer_bound * numbers.size < EXACT_IN_DOUBLE and is_tame(numbers.data)
+    )
+    if numbers is None or not exact:
+        return ObjectColumn(list(_sliding_totals(values.values(), frames, mean)))
+    if numbers.is_float:
+        high, low = np.zeros(values.size), np.zeros(values.size)
+        for part in exact_parts(numbers.data):
+            high, lost = two_sum(high, frames.sums(part))
+            low += lost
+        totals = high + low
+    else:
+        totals = frames.sums(numbers.data)
+    tags: Any = INT
+    if mean:
+        counts = frames.lengths - (0 if numbers.gaps is None else frames.sums(numbers.gaps))
+        totals, tags = (
+            totals / np.maximum(counts, 1),
+            np.where(counts, DOUBLE, NULL).astype(np.uint8),
+        )
+    elif numbers.top:
+        widths = (DOUBLE,) if frames.slide else (DOUBLE, LONG)
+        has = [frames.sums(numbers.row_tags() == width) > 0 for width in widths]
+        tags = np.select(has, widths, INT).astype(np.uint8)
+    result = Numbers(totals, tags).settled()
+    assert result is not None
+    return result
+
+
+def _narrowest(total: Value, slides: bool) -> Value:
+    """A sliding sum of longs is an int if it fits."""
+    return integer(total) if slides and type(total) is Int64 else total
+
+
+def _sliding_totals(values: list[Value], frames: Frames, mean: bool) -> Iterator[Value]:
+    total = Total()
+    for is_first, (entering, leaving) in zip(frames.is_first.tolist(), frames.moves()):
+        if is_first:
+            total, leaving = Total(), range(0)
+        for row in leaving:
+            total.remove(values[row], keep_scale=True)
+        for row in entering:
+            total.add(values[row])
+        yield total.mean() if mean else _narrowest(total.sum(), frames.slide)
+
+
 declare_over_array("$sum", total_of, lambda _: Sum())
 declare_over_array("$avg", mean_of, lambda _: Sum(mean=True))
+
+
+def _summing(argument: Expression) -> Aggregate:
+    return Aggregate(
+        argument,
+        lambda _: Sum(),
+        lambda values, _: total_of(BINARY, values),
+        slide=_slide,
+        reduce_frame=lambda values, slides: _narrowest(total_of(BINARY, values), slides),
+        retractable=lambda: RetractableSum(Total.sum),
+    )
 
 
 @accumulator("$sum")
 def parse_sum(spec: Value, scope: Scope) -> Aggregate:
     """The sum of the numbers."""
-    return Aggregate(parse_expression(spec, scope), lambda _: Sum(), reduce=total_of)
+    return _summing(parse_expression(spec, scope))
 
 
 @accumulator("$avg")
 def parse_avg(spec: Value, scope: Scope) -> Aggregate:
     """The mean of the numbers."""
-    return Aggregate(parse_expression(spec, scope), lambda _: Sum(mean=True), reduce=mean_of)
+    return Aggregate(
+        parse_expression(spec, scope),
+        lambda _: Sum(mean=True),
+        lambda values, _: mean_of(BINARY, values),
+        slide=partial(_slide, mean=True),
+        retractable=lambda: RetractableSum(Total.mean),
+    )
 
 
 @accumulator("$count", since=(5, 0))
@@ -267,4 +336,4 @@ def parse_count(spec: Value, scope: Scope) -> Aggregate:
     """The number of documents."""
     if spec != {}:
         raise AggregationError(TYPE_MISMATCH, "takes no argument: write {$count: {}}")
-    return Aggregate(Literal(1), lambda _: Sum(), reduce=total_of)
+    return _summing(Literal(1))

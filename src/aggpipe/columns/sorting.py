@@ -64,7 +64,7 @@ class SortKey:
             return columns
         names = top_names(self.reads)
         parts = Record({name: documents.field(name) for name in names}, documents.size)
-        keys = zip(*map(self._smallest_key, parts.values()))
+        keys = zip(*map(self.values_of, parts.values()))
         return [
             column if field.meta and column is not None else ObjectColumn(list(values))
             for field, column, values in zip(self.fields, plain, keys)
@@ -80,9 +80,13 @@ class SortKey:
         column = plain_path(documents, field.path)
         return None if column is None or list in column.types else missing_as_null(column)
 
-    def _smallest_key(self, document: Document) -> Sequence[Value]:
+    def values_of(self, document: Document, metadata: Value = None) -> Sequence[Value]:
+        """The reference for `columns`: what one canonical document sorts by."""
         paths = [() if field.meta else field.path for field in self.fields]
-        return min(index_keys(document, paths), key=cmp_to_key(self.compare))
+        values = min(index_keys(document, paths), key=cmp_to_key(self.compare))
+        if type(metadata) is not dict:
+            return values
+        return [metadata.get(f.meta) if f.meta else v for f, v in zip(self.fields, values)]
 
     def compare(self, left: Sequence[Value], right: Sequence[Value]) -> int:
         for field, ours, theirs in zip(self.fields, left, right):

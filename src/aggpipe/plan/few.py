@@ -117,11 +117,11 @@ def _group(stage: Group, documents: list[Document], env: Env) -> list[Document]:
         groups.setdefault(stage.order.identity(key), (key, []))[1].append(document)
     results = [{"_id": key} for key, _ in groups.values()]
     for name, aggregate in stage.aggregates.items():
-        if (reduce := aggregate.reduce) is None:
+        if (reduce := aggregate.reduce) is None or aggregate.setting:
             raise _Declined
         value = aggregate.argument.value
         for result, (_, members) in zip(results, groups.values()):
-            result[name] = reduce(stage.order, [value(member, env) for member in members])
+            result[name] = reduce([value(member, env) for member in members], None)
     return results
 
 

@@ -9,6 +9,7 @@ from typing import Final
 
 import numpy as np
 
+from aggpipe.accumulators.base import ACCUMULATORS
 from aggpipe.columns.base import Column, Mask, slices
 from aggpipe.columns.combine import concatenate, missing_as_null
 from aggpipe.columns.ranks import ranks, run_starts
@@ -28,6 +29,7 @@ from aggpipe.runtime.stage import Pipeline, RequiredFields, Stage, StreamStage
 from aggpipe.stages.parser import expand, stage
 from aggpipe.stages.projection import Tree, assign
 from aggpipe.stages.sort import parse_sort_key
+from aggpipe.stages.windows.accumulated import parse_accumulated
 from aggpipe.stages.windows.base import WINDOW_FUNCTIONS, Partitions, WindowCall, WindowFunction
 from aggpipe.stages.windows.sequence import RANKS
 from aggpipe.values.order import Order
@@ -146,15 +148,16 @@ def _parse_function(spec: Value, key: SortKey | None, scope: Scope) -> WindowFun
         code = 5371601 if is_rank else FAILED_TO_PARSE
         raise AggregationError(code, f"needs one window function, not {brief(names)}")
     (name,) = names
-    declared = WINDOW_FUNCTIONS.find(name, FAILED_TO_PARSE)
+    is_accumulator = name in ACCUMULATORS
+    declared = None if is_accumulator else WINDOW_FUNCTIONS.find(name, FAILED_TO_PARSE)
     try:
-        function = declared.parse(
+        function = (declared.parse if declared else parse_accumulated)(
             WindowCall(name, spec[name], spec.get("window", MISSING), key, scope)
         )
     except AggregationError as error:
         error.locate(operator=name)
         raise
-    function.name, function.features = name, declared.features
+    function.name, function.features = name, declared.features if declared else ()
     return function
 
 

@@ -23,6 +23,7 @@ from aggpipe.values.types import (
     NUMBER_TYPES,
     Value,
     describe,
+    require_bson,
     wrong_type,
 )
 
@@ -224,3 +225,12 @@ def remainder(dividend: Value, divisor: Value) -> Value:
         return math.nan if math.isinf(dividend) else math.fmod(dividend, divisor)
     magnitude = abs(dividend) % abs(divisor)
     return integer(-magnitude if dividend < 0 else magnitude, width)
+
+
+def doubles_in(values: Iterable[Value]) -> list[float]:
+    """The numbers among some values."""
+    return [
+        v if type(v) is float else to_float(v)
+        for v in values
+        if type(require_bson(v)) in NUMBER_TYPES
+    ]

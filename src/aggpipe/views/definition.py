@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import cast
 
 from aggpipe.accumulators.base import Aggregate
-from aggpipe.accumulators.retractable import TALLIES
+from aggpipe.accumulators.retractable import Retractable
 from aggpipe.columns.sorting import SortField
 from aggpipe.errors import NOT_SUPPORTED, AggregationError
 from aggpipe.expressions.env import NOW
@@ -114,12 +114,16 @@ class Definition:
     @lazy
     def tallied(self) -> dict[str, Aggregate]:
         """The accumulators that can take a value back."""
-        return {name: a for name, a in self.group.aggregates.items() if a.name in TALLIES}
+        return {name: a for name, a in self.group.aggregates.items() if a.retractable}
+
+    def retractables(self) -> dict[str, Retractable]:
+        """An empty state for each of those."""
+        return {name: a.retractable() for name, a in self.tallied.items() if a.retractable}
 
     @lazy
     def kept(self) -> dict[str, Aggregate]:
         """The accumulators that cannot, so that their arguments must be kept."""
-        return {name: a for name, a in self.group.aggregates.items() if a.name not in TALLIES}
+        return {name: a for name, a in self.group.aggregates.items() if not a.retractable}
 
     @lazy
     def sort_fields(self) -> list[SortField]:

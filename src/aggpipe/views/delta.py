@@ -9,8 +9,7 @@ from typing import Final
 import numpy as np
 from bson import ObjectId
 
-from aggpipe.accumulators.custom import runs_by_group
-from aggpipe.accumulators.retractable import TALLIES
+from aggpipe.accumulators.base import runs_by_group
 from aggpipe.columns.base import Column, ObjectColumn, Rows
 from aggpipe.columns.combine import concatenate
 from aggpipe.columns.documents import Record
@@ -36,7 +35,7 @@ class GroupDelta:
 
     def __init__(self, definition: Definition) -> None:
         self.spellings: Counter[bytes] = Counter()  # rows, by the BSON of their key
-        self.tallies = {name: TALLIES[a.name]() for name, a in definition.tallied.items()}
+        self.tallies = definition.retractables()
         self.entries: Counter[bytes] = Counter()  # the kept arguments of each row, and its place
 
 

@@ -24,7 +24,6 @@ from aggpipe.views.state import unpacked
 State: TypeAlias = list[Any]
 
 _MAX_SUMMARY_BYTES: Final = 8192
-_NEVER_SHORTER: Final = ("$push", "$median", "$percentile")
 
 
 def _flat(runs: Sequence[list[Value]]) -> tuple[Rows, Column]:
@@ -37,7 +36,7 @@ class Fold:
 
     def __init__(self, name: str, aggregate: Aggregate, ctx: Context) -> None:
         self._name, self._aggregate, self._ctx = name, aggregate, ctx
-        self.has_summaries = aggregate.name not in _NEVER_SHORTER
+        self.has_summaries = not aggregate.keeps_all
 
     def _table(self, keys: list[Value]) -> GroupTable:
         def identify(parts: Sequence[Column]) -> Column:

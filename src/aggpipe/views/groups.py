@@ -10,7 +10,6 @@ from typing import Final, TypeVar
 
 from bson import ObjectId, Regex
 
-from aggpipe.accumulators.retractable import TALLIES
 from aggpipe.columns.base import ObjectColumn
 from aggpipe.errors import AggregationError
 from aggpipe.lazy import lazy
@@ -157,8 +156,8 @@ class StoredGroups:
         kept = forest.results([r.key for r in lacking], [r.root for r in lacking])
         for number, record in enumerate(lacking):
             values = {name: results[number] for name, results in kept.items()}
-            for (name, aggregate), stored in zip(definition.tallied.items(), record.tallies):
-                values[name] = TALLIES[aggregate.name]().including(stored).result()
+            for (name, state), stored in zip(definition.retractables().items(), record.tallies):
+                values[name] = state.including(stored).result()
             record.row = {"_id": record.key, **{n: values[n] for n in definition.group.aggregates}}
 
     def _row_writes(self, before: list[GroupRecord], after: list[GroupRecord]) -> list[Write]:

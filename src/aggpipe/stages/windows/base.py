@@ -67,6 +67,8 @@ class WindowFunction(Node):
     def __init__(self, compute: Callable[[Partitions], Column], *inputs: Node) -> None:
         super().__init__(*inputs)
         self.compute, self.can_raise = compute, True
+        # The results for one partition. Most functions compute them row by row in any case.
+        self.reference: Callable[[Partitions], list[Value]] = lambda rows: compute(rows).values()
 
 
 @dataclass(frozen=True)

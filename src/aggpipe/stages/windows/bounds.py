@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Final, Literal, NamedTuple
+from typing import Final, Literal
 
 import numpy as np
 
-from aggpipe.columns.base import Array, Column, Mask, Rows
+from aggpipe.accumulators.frames import Frames
+from aggpipe.columns.base import Column, Rows
 from aggpipe.columns.combine import concatenate
 from aggpipe.columns.documents import Record
 from aggpipe.columns.ranks import ranks
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError
+from aggpipe.expressions.nodes import Expression
 from aggpipe.expressions.parser import parse_constant, parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.stages.windows.base import Partitions, WindowCall
@@ -31,35 +33,6 @@ from aggpipe.values.types import (
 )
 
 CURRENT: Final = "current"
-
-
-class Frames(NamedTuple):
-    """Row `i`'s frame is the rows from `starts[i]` up to `ends[i]`."""
-
-    starts: Rows
-    ends: Rows
-    is_first: Mask  # of its partition
-    slide: bool = True  # rows leave them; the server then gives some results other types
-
-    @property
-    def lengths(self) -> Rows:
-        return self.ends - self.starts
-
-    def sums(self, values: Array) -> Array:
-        """The sum of each frame, from running sums."""
-        running = np.zeros(len(values) + 1, np.result_type(values.dtype, np.int64))
-        np.cumsum(values, out=running[1:])
-        return running.take(self.ends) - running.take(self.starts)
-
-    def moves(self) -> Iterator[tuple[range, range]]:
-        """For each row: the rows that have entered its frame since the last, and that have left."""
-        first = last = 0
-        for start, end in zip(self.starts.tolist(), self.ends.tolist()):
-            if end < last:  # as it may after adding months
-                yield range(start, end), range(first, last)
-            else:
-                yield range(max(start, last), end), range(first, min(start, last))
-            first, last = start, end
 
 
 @dataclass(frozen=True)
@@ -83,16 +56,36 @@ class Bounds:
             ends = self._rows_before(partitions, self.upper, "right")
         return Frames(starts, np.maximum(starts, ends), partitions.is_first, self.lower is not None)
 
+    def each_frame(self, partition: Partitions) -> Iterator[tuple[int, int]]:
+        """The reference for `frames`: the start and the end of each row's, in one partition."""
+        if self.kind == "range":
+            self._check_positions(partition.positions)
+        start, size = 0, partition.size
+        for row in range(size):
+            if self.lower is not None:
+                start = max(start, self._count_before(partition, row, self.lower, 0))
+            end = size if self.upper is None else self._count_before(partition, row, self.upper, 1)
+            yield start, max(start, end)
+
+    def _count_before(self, partition: Partitions, row: int, offset: Value, inclusive: int) -> int:
+        if self.kind == "documents" or offset == CURRENT:
+            return int(min(max(row + _distance(offset) + inclusive, 0), partition.size))
+        positions = partition.positions.values()
+        limit = self._limit(offset).value({"at": positions[row]}, partition.ctx.env)
+        return sum(BINARY.compare(position, limit) < inclusive for position in positions)
+
+    def _limit(self, offset: Value) -> Expression:
+        dated = {"$dateAdd": {"startDate": "$at", "unit": self.unit, "amount": offset}}
+        return parse_expression(dated if self.unit else {"$add": ["$at", offset]}, Scope())
+
     def _rows_before(
         self, partitions: Partitions, offset: Value, side: Literal["left", "right"]
     ) -> Rows:
         if self.kind == "documents" or offset == CURRENT:
             shifted: Rows = partitions.rows + _distance(offset) + (side == "right")
             return shifted.clip(partitions.starts, partitions.ends)
-        shift = {"$add": ["$at", offset]}
-        dated = {"$dateAdd": {"startDate": "$at", "unit": self.unit, "amount": offset}}
-        limit = parse_expression(dated if self.unit else shift, Scope())
-        limits = partitions.evaluate(limit, Record({"at": partitions.positions}, partitions.size))
+        at = Record({"at": partitions.positions}, partitions.size)
+        limits = partitions.evaluate(self._limit(offset), at)
         _, both = np.unique(
             ranks(concatenate([partitions.positions, limits]), BINARY), return_inverse=True
         )

@@ -1,0 +1,191 @@
+"""Picks the rows that rank first, in each group or in each frame of a window."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Final
+
+import numpy as np
+
+from aggpipe.accumulators.base import Groups, grown
+from aggpipe.accumulators.buffered import Buffered
+from aggpipe.accumulators.frames import ELEMENT_BYTES, Frames, row_ranges, sorted_frames
+from aggpipe.columns.arrays import Arrays
+from aggpipe.columns.base import Array, Column, Constant, Rows
+from aggpipe.columns.combine import interleave, missing_as_null, nullish
+from aggpipe.columns.keys import first_rows
+from aggpipe.columns.mixed import mixed_numbers
+from aggpipe.columns.ranks import run_starts, sorted_rows
+from aggpipe.columns.typed import Numbers
+from aggpipe.expressions.env import Env
+from aggpipe.expressions.nodes import Expression
+from aggpipe.values.numbers import as_long
+from aggpipe.values.types import (
+    LONG_MAX,
+    Value,
+    is_number,
+    wrong_type,
+)
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Which rows to pick: those that sort first by `ranks` and then by position, or last."""
+
+    ranks: Callable[[Column], list[Array]] = lambda _: []
+    from_end: bool = False
+    skips_null: bool = False
+    output: Callable[[Column], Column] = missing_as_null
+    sign: int = 0  # 1 if the values themselves are ranked, smallest first; -1 for largest first
+
+
+FIRST = Ranking()
+_FEW_ROWS: Final = 256
+
+
+def check_n(value: Value) -> int:
+    if (n := as_long(value)) is None:
+        raise wrong_type(5787903 if is_number(value) else 5787902, "a whole number", value, "'n'")
+    if n < 1:
+        raise wrong_type(5787908, "positive", value, "'n'")
+    return n
+
+
+class PickOne(Buffered):
+    def __init__(self, ranking: Ranking) -> None:
+        super().__init__(nullish if ranking.skips_null else None)
+        self._ranking, self._known = ranking, 0
+        self._best = np.zeros(0)  # each group's best number so far, as a double, times the sign
+
+    def update(self, values: Column, groups: Groups) -> None:
+        if self._ranking.sign and values.size > _FEW_ROWS + groups.count:
+            mostly = mixed_numbers(values)
+            if numbers := mostly.numbers if mostly else values.view(Numbers):
+                rows = self._contenders(numbers, groups)
+                values, groups = (mostly or numbers).take(rows), groups.take(rows)
+        super().update(values, groups)
+
+    def _contenders(self, numbers: Numbers, groups: Groups) -> Rows:
+        """The rows that no earlier number of their group beats. Soon there are very few."""
+        if (more := groups.count - len(self._best)) > 0:
+            self._best = np.append(self._best, np.full(more, np.inf))
+        scores = numbers.data if self._ranking.sign > 0 else -1.0 * numbers.data
+        beaten = scores > self._best.take(groups.ids)
+        rows = (~beaten if numbers.gaps is None else ~beaten | numbers.gaps).nonzero()[0]
+        present = rows if numbers.gaps is None else rows[~numbers.gaps[rows]]
+        present = present[~np.isnan(scores[present])]
+        np.minimum.at(self._best, groups.ids[present], scores[present].astype(np.float64))
+        return rows
+
+    def merge(self, state: Column, groups: Groups) -> None:
+        if self._ranking is FIRST:  # groups are numbered in order of appearance
+            rows, self._known = first_rows(groups.ids, self._known), groups.count
+            state, groups = state.take(rows), groups.take(rows)
+        super().merge(state, groups)
+
+    def prune(self, values: Column, groups: Groups) -> Rows:
+        _, places, length = groups.local
+        from_end, rows = self._ranking.from_end, None
+        for key in self._ranking.ranks(values):
+            key = key if rows is None else key[rows]
+            best = np.full(length, ~LONG_MAX if from_end else LONG_MAX)
+            (np.maximum if from_end else np.minimum).at(best, places, key)
+            winners = (key == best.take(places)).nonzero()[0]
+            rows, places = winners if rows is None else rows[winners], places[winners]
+        rows = np.arange(values.size) if rows is None else rows
+        picked, step = np.full(length, -1), 1 if from_end else -1
+        picked[places[::step]] = rows[::step]  # the last assignment to a place stands
+        return picked[picked >= 0]
+
+    def results(self, kept: Arrays) -> Column:
+        filled, empty = kept.lengths.nonzero()[0], (kept.lengths == 0).nonzero()[0]
+        picked = self._ranking.output(kept.elements)
+        return interleave([(filled, picked), (empty, Constant(None, len(empty)))], kept.size)
+
+
+def _place_in_run(ids: Rows) -> Rows:
+    numbers = np.arange(len(ids))
+    return numbers - np.maximum.accumulate(numbers * run_starts([ids]))
+
+
+class PickSeveral(Buffered):
+    def __init__(self, ranking: Ranking) -> None:
+        super().__init__(nullish if ranking.skips_null else None)
+        self._ranking = ranking
+        self._limits, self._seen, self._count = np.zeros(0, np.int64), np.zeros(0, np.int64), 0
+
+    def update(self, values: Column, groups: Groups) -> None:
+        if self._ranking is FIRST:  # a group that is full needs no more values computed
+            self._seen = grown(self._seen, groups.count)
+            rows = (
+                self._places(groups.ids) + self._seen[groups.ids] < self._limits[groups.ids]
+            ).nonzero()[0]
+            groups.add_sizes(self._seen)
+            values, groups = values.take(rows), groups.take(rows)
+        super().update(values, groups)
+
+    @staticmethod
+    def _places(ids: Rows) -> Rows:
+        """How many earlier rows are of the same group."""
+        rows, places = sorted_rows([ids]), np.empty(len(ids), np.intp)
+        places[rows] = _place_in_run(ids[rows])
+        return places
+
+    def start(self, settings: Column) -> None:
+        first, self._count = self._count, self._count + settings.size
+        self._limits = grown(self._limits, self._count)
+        distinct = settings.single if isinstance(settings, Constant) else settings
+        self._limits[first : self._count] = list(map(check_n, distinct.values()))
+
+    def prune(self, values: Column, groups: Groups) -> Rows:
+        rows = sorted_rows([groups.ids, *self._ranking.ranks(values)])
+        step = -1 if self._ranking.from_end else 1
+        ids = groups.ids[rows][::step]
+        return rows[(_place_in_run(ids) < self._limits[ids])[::step]]
+
+    def results(self, kept: Arrays) -> Column:
+        return Arrays.of(self._ranking.output(kept.elements), kept.lengths)
+
+
+def _least(keys: Array, frames: Frames) -> Array:
+    """The smallest key of each frame, from the minima of stretches of 1, 2, 4, ... rows."""
+    least, lengths, width = np.full(len(keys), len(keys)), frames.lengths, 1
+    while width <= lengths.max():
+        rows = ((lengths >= width) & (lengths < 2 * width)).nonzero()[0]
+        least[rows] = np.minimum(keys[frames.starts[rows]], keys[frames.ends[rows] - width])
+        keys, width = np.minimum(keys[:-width], keys[width:]), 2 * width
+    return least
+
+
+def slide(
+    ranking: Ranking, count: Expression | None, values: Column, frames: Frames, env: Env
+) -> Column:
+    """The rows that each frame picks. `count` is a constant `n`, or None to pick one."""
+    size, ranks, outputs = values.size, ranking.ranks(values), ranking.output(values)
+    n = count and min(check_n(count.value({}, env)), size)
+    if n and not ranks:
+        lengths = np.minimum(frames.lengths, n)
+        return row_ranges(
+            outputs, frames.ends - lengths if ranking.from_end else frames.starts, lengths, env
+        )
+    best_first = (sorted_rows(ranks) if ranks else np.arange(size))[
+        :: -1 if ranking.from_end else 1
+    ]
+    places = np.empty(size, np.intp)
+    places[best_first] = np.arange(size)
+    if ranking.skips_null:
+        places[nullish(values)] = size
+    if not n:
+        least = _least(places, frames)
+        found, others = (least < size).nonzero()[0], (least == size).nonzero()[0]
+        pieces = [
+            (found, outputs.take(best_first[least[found]])),
+            (others, Constant(None, len(others))),
+        ]
+        return interleave(pieces, size)
+    env.spend(int(np.minimum(frames.lengths, n).sum()) * ELEMENT_BYTES)
+    keys = [None if place == size else place for place in places.tolist()]
+    best = [inside[:n][:: -1 if ranking.from_end else 1] for inside in sorted_frames(keys, frames)]
+    rows = best_first[[place for places in best for place in places]]
+    return Arrays.of(outputs.take(rows), np.array(list(map(len, best))))
