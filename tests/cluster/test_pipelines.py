@@ -324,3 +324,14 @@ def test_the_command_line_joins_a_scheduler(tmp_path, capsys):
     with cluster_of_threads(1) as cluster, pytest.raises(SystemExit) as end:
         main([*counting(tmp_path), "--scheduler", cluster.scheduler_address])
     assert not end.value.code and json.loads(capsys.readouterr().out) == {"n": 600}
+
+
+@pytest.mark.parametrize("keys", [1, 7, 300])
+def test_a_reduce_that_cannot_take_its_own_result(client, keys):
+    def pairs(document):
+        yield document["_id"] % keys, 1
+
+    for cluster in Cluster(client, split_bytes=2000), shuffling(client):
+        job = aggpipe.map_reduce(DOCS, pairs, lambda _, values: len(values), cluster=cluster)
+        expected = [{"_id": key, "value": len(DOCS[key::keys])} for key in range(keys)]
+        assert by_id(job.results) == expected
