@@ -11,6 +11,7 @@ from pymongo import (
     DeleteOne,
     IndexModel,
     InsertOne,
+    MongoClient,
     ReplaceOne,
     ReturnDocument,
     UpdateMany,
@@ -224,7 +225,7 @@ def test_a_unique_key_is_looked_up_without_a_scan(c, monkeypatch, options, query
     monkeypatch.setattr(FieldTest.__base__, "matching_rows", noted)
     assert c.update_one(query, {"$set": {"x": 1}}).modified_count == 1
     assert (c.find_one(query)["x"], c.count_documents(query)) == (1, 1)
-    assert Search(c.source, {}).aggregate([{"$match": query}]).next()["x"] == 1
+    assert Search(c._source, {}).aggregate([{"$match": query}]).next()["x"] == 1
     assert set(sizes) == {1}
 
 
@@ -249,7 +250,7 @@ def test_threads_lose_no_write_and_see_none_half_done(c):
 
 def test_a_subscriber_hears_each_change_until_it_leaves(c):
     heard = []
-    leave = c.database.storage.subscribe(heard.append)
+    leave = c.database._storage.subscribe(heard.append)
     c.insert_one({"_id": 1})
     for _ in range(2):
         c.update_one({}, {"$set": {"a": 1}})
@@ -267,7 +268,23 @@ def test_a_subscriber_hears_each_change_until_it_leaves(c):
 def test_a_subscriber_that_leaves_during_a_write_hides_it_from_no_other(c):
     c.insert_one({"_id": 1})
     heard = []
-    leave = c.database.storage.subscribe(lambda change: leave())
-    c.database.storage.subscribe(heard.append)
+    leave = c.database._storage.subscribe(lambda change: leave())
+    c.database._storage.subscribe(heard.append)
     c.insert_one({"_id": 2})
     assert [change.new for change in heard] == [{"_id": 2}]
+
+
+def test_now_is_one_value_for_a_command_but_the_current_date_moves_on(c, mongo_db):
+    wait = {
+        "$function": {"body": "function () { const t = Date.now(); while (Date.now() < t + 5); }"}
+    }
+    wait["$function"] |= {"args": [], "lang": "js"}
+    requests = [
+        UpdateOne({"_id": n}, change, upsert=True)
+        for n in range(3)
+        for change in ([{"$set": {"now": "$$NOW", "wait": wait}}], {"$currentDate": {"date": True}})
+    ]
+    with aggpipe.testing.Server() as server, MongoClient(server.uri) as client:
+        for collection in mongo_db.c, c, client.d.c:
+            collection.bulk_write(requests)
+            assert (len(collection.distinct("now")), len(collection.distinct("date"))) == (1, 3)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
 
 from aggpipe.errors import INVALID_OPTIONS, NAMESPACE_NOT_FOUND, AggregationError, did_you_mean
 from aggpipe.stages.union import MAX_NESTED_PIPELINES
+from aggpipe.store.atomic import Step, all_atomically
 from aggpipe.store.capped import CappedTable
 from aggpipe.store.errors import NAMESPACE_EXISTS
 from aggpipe.store.indexes import INDEX_NOT_FOUND, Index
@@ -35,6 +37,11 @@ def _refuse_cycle(collection: Stored, settings: Settings) -> None:
         raise AggregationError(165, f"views may be nested at most {MAX_NESTED_PIPELINES} deep")
 
 
+def _alter(collection: Stored, table: Table, edit: Step) -> None:
+    """Edits a table and tells its subscribers: both, or neither."""
+    all_atomically([edit, partial(collection.storage.put, collection.name, table, "alter")])
+
+
 def create(collection: Stored, options: Document) -> None:
     """Does nothing if the collection exists with the same options."""
     storage, name, settings = collection.storage, collection.name, Settings(options)
@@ -60,8 +67,7 @@ def alter(collection: Stored, options: Document) -> None:
             (defaults if "validator" in options else {}) | table.settings.spec | options
         )
         _refuse_cycle(collection, settings)
-        table.settings = settings
-        storage.put(name, table, "alter")
+        _alter(collection, table, partial(setattr, table, "settings", settings))
 
 
 def drop(collection: Stored) -> Table | None:
@@ -86,8 +92,10 @@ def rename(source: Stored, target: Stored, drop_target: bool) -> None:
         if taken is not None and not drop_target:
             reason = f"the collection {taken.namespace} already exists"
             raise AggregationError(NAMESPACE_EXISTS, reason)
-        source.storage.put(source.name, None, "rename")
-        target.storage.put(target.name, table, "rename")
+        all_atomically(
+            partial(end.storage.apply, end.storage.change_to(end.name, new, "rename"))
+            for end, new in ((source, None), (target, table))
+        )
 
 
 def create_indexes(collection: Stored, specs: Iterable[Document]) -> list[str]:
@@ -98,10 +106,12 @@ def create_indexes(collection: Stored, specs: Iterable[Document]) -> list[str]:
         indexes = [Index(spec, table.settings.order) for spec in specs]
         is_new = storage.get(name) is None
         if is_new or table.lacks(indexes):
-            found = storage.exclusively(name)
-            table = Table(storage.name, name) if found is None else found
-            table.add_indexes(indexes)
-            storage.put(name, table, "create" if found is None else "alter")
+            if (found := storage.exclusively(name)) is not None:
+                _alter(collection, found, partial(found.set_indexes, found.built(indexes)))
+            else:
+                table = Table(storage.name, name)
+                table.set_indexes(table.built(indexes))
+                storage.put(name, table, "create")
     return [index.name for index in indexes]
 
 
@@ -115,8 +125,8 @@ def drop_indexes(collection: Stored, which: Value) -> int:
             doomed = [index for index in indexes if not index.is_id]
         else:
             doomed = [_find(table, one) for one in (which if type(which) is list else [which])]
-        table.set_indexes(index for index in indexes if index not in doomed)
-        storage.put(name, table, "alter")
+        kept = [index for index in indexes if index not in doomed]
+        _alter(collection, table, partial(table.set_indexes, kept))
     return len(indexes)
 
 
@@ -127,8 +137,8 @@ def alter_index(collection: Stored, name_or_key: Value, options: Document) -> Do
         table = existing(collection, storage.exclusively(name)).not_a_view()
         old = _find(table, name_or_key)
         new = Index(old.spec | options).with_rows(old.rows)
-        table.set_indexes(new if index is old else index for index in table.indexes.values())
-        storage.put(name, table, "alter")
+        indexes = [new if index is old else index for index in table.indexes.values()]
+        _alter(collection, table, partial(table.set_indexes, indexes))
     return old.spec
 
 

@@ -7,20 +7,15 @@ from typing import Any
 
 from pymongo.errors import BulkWriteError
 
-from aggpipe.errors import BAD_VALUE, TYPE_MISMATCH, AggregationError
+from aggpipe.errors import BAD_VALUE, AggregationError
+from aggpipe.plan.parsed import current_time
+from aggpipe.store.documents import document_of
 from aggpipe.store.finding import key_document
 from aggpipe.store.source import Stored
 from aggpipe.store.writing import Delete, Insert, Modify, Outcome, Statement
 from aggpipe.updates.forms import is_replacement
 from aggpipe.values.canonical import canonical, exported
 from aggpipe.values.types import Document, brief
-
-
-def document_of(value: object, what: str) -> Document:
-    """A canonical copy of a caller's mapping."""
-    if type(value) is not dict and not isinstance(value, Mapping):
-        raise AggregationError(TYPE_MISMATCH, f"{what} must be a mapping, not {brief(value)}")
-    return canonical(value)  # type: ignore[no-any-return]
 
 
 def search_options(
@@ -43,7 +38,7 @@ class Statements(list[Statement]):
     """Collects statements, through the methods by which pymongo's requests describe themselves."""
 
     def __init__(self, collection: Stored, let: Mapping[str, Any] | None = None) -> None:
-        self._collection, self._let = collection, let
+        self._collection, self._let, self._now = collection, let, current_time()
 
     def add_insert(self, document: object) -> Insert:
         self.append(statement := Insert(self._collection, document_of(document, "a document")))
@@ -77,6 +72,7 @@ class Statements(list[Statement]):
             self._collection,
             document_of(query, "a filter"),
             many,
+            now=self._now,
             update=update,
             upsert=bool(upsert),
             array_filters=canonical(list(array_filters or ())),
@@ -87,7 +83,9 @@ class Statements(list[Statement]):
 
     def add_delete(self, query: object, limit: int, **options: Any) -> Delete:
         options = search_options(**{"let": self._let, **options})
-        statement = Delete(self._collection, document_of(query, "a filter"), not limit, **options)
+        statement = Delete(
+            self._collection, document_of(query, "a filter"), not limit, now=self._now, **options
+        )
         self.append(statement)
         return statement
 

@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from aggpipe.store.table import DocumentChange, Table
 
+CollectionChangeKind: TypeAlias = Literal["create", "drop", "rename", "replace", "alter"]
+
 
 class CollectionChange(NamedTuple):
     """A name stands for other documents, or for none. No `DocumentChange` is sent for them.
@@ -16,7 +18,7 @@ class CollectionChange(NamedTuple):
 
     database: str
     collection: str
-    kind: Literal["create", "drop", "rename", "replace", "alter"]
+    kind: CollectionChangeKind
     old: Table | None
     new: Table | None
 

@@ -2,39 +2,106 @@
 
 from __future__ import annotations
 
-from typing import Final, TypeAlias
+from collections.abc import Sequence
+from typing import Final, NamedTuple
 
 from aggpipe.columns.base import DOCUMENTS_ONLY, ObjectColumn
 from aggpipe.values.types import Document
 
 CHUNK_ROWS: Final = 32768
-
-Rows: TypeAlias = tuple[list[int], ObjectColumn]  # documents, and the row number of each
+_MAX_HOLES: Final = 1024  # a dict keeps a hole for each deleted key, which iteration steps over
 
 
 def stored_batch(documents: list[Document], is_cached: bool = False) -> ObjectColumn:
     return ObjectColumn(documents, is_borrowed=True, is_cached=is_cached, types=DOCUMENTS_ONLY)
 
 
+class FrozenChunk(NamedTuple):
+    """Documents as they were at one moment, with the row number of each."""
+
+    rows: list[int]
+    batch: ObjectColumn
+    total_bytes: int  # of all the documents, as BSON
+    largest_bytes: int  # of one document, as BSON
+
+    def reversed(self) -> FrozenChunk:
+        return self._replace(rows=self.rows[::-1], batch=stored_batch(self.batch.raw()[::-1]))
+
+
 class Chunk:
-    """The documents of up to `CHUNK_ROWS` neighbouring rows."""
+    """The documents of up to `CHUNK_ROWS` neighbouring rows, and their sizes as BSON.
+
+    Writes are idempotent. A total is None while it changes, so an interrupt leaves none wrong.
+    """
 
     def __init__(self) -> None:
         self.documents: dict[int, Document] = {}
-        self._frozen: Rows | None = None
+        self.sizes: dict[int, int] = {}
+        self._total: int | None = 0
+        self._largest: int | None = 0
+        self._last_row, self._holes, self._is_sorted = -1, 0, True
+        self._frozen: FrozenChunk | None = None
 
-    def set(self, row: int, document: Document | None) -> None:
-        self._frozen = None
+    @property
+    def total_bytes(self) -> int:
+        if self._total is None:
+            self._total = sum(self.sizes.values())
+        return self._total
+
+    @property
+    def largest_bytes(self) -> int:
+        if self._largest is None:
+            self._largest = max(self.sizes.values(), default=0)
+        return self._largest
+
+    def set(self, row: int, document: Document | None, size: int) -> None:
+        """Inserts or replaces a document or, for None and the size 0, deletes one."""
+        total, largest, before = self._total, self._largest, self.sizes.get(row, 0)
+        self._frozen = self._total = self._largest = None
         if document is None:
-            del self.documents[row]
+            self.documents.pop(row, None)
+            self.sizes.pop(row, None)
+            self._holes += 1
         else:
-            self.documents[row] = document
+            if row > self._last_row:
+                self._last_row = row
+            elif not before:  # a transaction's rows arrive late
+                self._is_sorted = False
+            self.documents[row], self.sizes[row] = document, size
+        if total is not None:
+            self._total = total + size - before
+        if largest is not None and (size >= largest or before < largest):
+            self._largest = size if size > largest else largest
 
-    def frozen(self) -> Rows:
-        """Its rows and documents as they are now. Later writes do not change these."""
+    def extend(self, rows: list[int], documents: list[Document], sizes: Sequence[int]) -> None:
+        """Inserts documents whose rows come after all others."""
+        total, largest = self._total, self._largest
+        is_repeat = rows[0] in self.sizes
+        self._frozen = self._total = self._largest = None
+        self._last_row = rows[-1]
+        self.documents.update(zip(rows, documents))
+        self.sizes.update(zip(rows, sizes))
+        if total is not None and largest is not None and not is_repeat:
+            self._total, self._largest = total + sum(sizes), max(largest, max(sizes))
+
+    def copy(self) -> Chunk:
+        chunk = Chunk()
+        vars(chunk).update(vars(self), documents=self.documents.copy(), sizes=self.sizes.copy())
+        return chunk
+
+    def in_order(self) -> dict[int, Document]:
+        """The documents by row, until the next write. The first few cost little to read."""
+        if not self._is_sorted:
+            self.documents = {row: self.documents[row] for row in sorted(self.documents)}
+            self._is_sorted = True
+        elif self._holes > _MAX_HOLES:
+            self.documents, self._holes = dict(self.documents), 0
+        return self.documents
+
+    def frozen(self) -> FrozenChunk:
+        """The chunk as it is now. Later writes do not change the result."""
         if self._frozen is None:
-            rows = list(self.documents)
-            if rows != (in_order := sorted(rows)):  # a transaction's rows arrive late
-                self.documents = {row: self.documents[row] for row in in_order}
-            self._frozen = in_order, stored_batch(list(self.documents.values()), is_cached=True)
+            documents = self.in_order()
+            batch = stored_batch(list(documents.values()), is_cached=True)
+            self._frozen = FrozenChunk(list(documents), batch, self.total_bytes, self.largest_bytes)
         return self._frozen

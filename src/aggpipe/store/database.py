@@ -23,7 +23,8 @@ from aggpipe.plan.text import PipelineLike
 from aggpipe.runtime.config import RunOptions
 from aggpipe.runtime.source import Nothing, Source
 from aggpipe.store import admin
-from aggpipe.store.bulk import Statements, bulk_result, document_of, search_options, write_error
+from aggpipe.store.bulk import Statements, bulk_result, search_options, write_error
+from aggpipe.store.documents import document_of, prepared_copy
 from aggpipe.store.finding import FindCursor, Keys, Projection, key_document, projection_document
 from aggpipe.store.searching import Search
 from aggpipe.store.source import Stored, StoredNamespace
@@ -34,10 +35,11 @@ from aggpipe.store.writing import (
     Statement,
     find_and_modify,
     insert_all,
+    insert_prepared,
     perform,
     perform_all,
 )
-from aggpipe.values.canonical import canonical, exported
+from aggpipe.values.canonical import ATOM_TYPES, canonical, exported
 from aggpipe.values.types import Document, Value, brief
 
 Filter: TypeAlias = Mapping[str, Any]
@@ -71,7 +73,7 @@ class Collection:
 
     def __init__(self, database: Database, storage: Storage, name: str) -> None:
         self.database, self.name, self._storage = database, check_collection_name(name), storage
-        self.source = Stored(storage, name)
+        self._source = Stored(storage, name)
 
     def __repr__(self) -> str:
         return f"<aggpipe.Collection {self.name!r}>"
@@ -90,7 +92,7 @@ class Collection:
         return f"{self.database.name}.{self.name}"
 
     def _as_source(self) -> Source:
-        return self.source
+        return self._source
 
     def aggregate(self, pipeline: PipelineLike, **options: Unpack[RunOptions]) -> Cursor:
         """Runs a pipeline over the documents as they are now.
@@ -106,7 +108,7 @@ class Collection:
 
     def _search(self, query: Filter | None, **options: Any) -> Search:
         query = {} if query is None else document_of(query, "a filter")
-        return Search(self.source, query, **search_options(**options))
+        return Search(self._source, query, **search_options(**options))
 
     def find(
         self,
@@ -150,7 +152,12 @@ class Collection:
 
     def insert_one(self, document: Mapping[str, Any]) -> InsertOneResult:
         """Stores a copy. A new `_id` goes to the copy and the result, not to the argument."""
-        return InsertOneResult(_new_id(_done(Statements(self.source).add_insert(document))), True)
+        copy, size = prepared_copy(document)
+        with self._storage.lock:
+            identifier = insert_prepared(self._source, copy, size)
+        if type(identifier) not in ATOM_TYPES:
+            (identifier,) = exported([identifier], depth=2)
+        return InsertOneResult(identifier, True)
 
     def insert_many(
         self, documents: Iterable[Mapping[str, Any]], ordered: bool = True
@@ -158,10 +165,9 @@ class Collection:
         """Stores copies. Unless `ordered` is false, it stops at the first that is refused."""
         if isinstance(documents, Mapping | str):
             raise AggregationError(TYPE_MISMATCH, "insert_many takes an iterable of documents")
-        copies = [document_of(document, "each document") for document in documents]
-        ids, failures = insert_all(self.source, copies, ordered)
-        if failures:
-            entries = [write_error(n, error) | {"op": copies[n]} for n, error in failures.items()]
+        ids, refusals = insert_all(self._source, documents, ordered)
+        if refusals:
+            entries = [write_error(n, error) | {"op": op} for n, (error, op) in refusals.items()]
             raise BulkWriteError(
                 bulk_result([], []) | {"writeErrors": entries, "nInserted": len(ids)}
             )
@@ -172,29 +178,33 @@ class Collection:
     ) -> UpdateResult:
         """Applies operators or a pipeline to the first match. Takes `array_filters` and `sort`."""
         return _updated(
-            Statements(self.source).add_update(filter, update, False, upsert, **options)
+            Statements(self._source).add_update(filter, update, False, upsert, **options)
         )
 
     def update_many(
         self, filter: Filter, update: Changes, upsert: bool = False, **options: Any
     ) -> UpdateResult:
         """Applies operators or a pipeline to every match. Also takes `array_filters`."""
-        return _updated(Statements(self.source).add_update(filter, update, True, upsert, **options))
+        return _updated(
+            Statements(self._source).add_update(filter, update, True, upsert, **options)
+        )
 
     def replace_one(
         self, filter: Filter, replacement: Mapping[str, Any], upsert: bool = False, **options: Any
     ) -> UpdateResult:
         """Replaces the first document that matches, or with `upsert` inserts if none does."""
-        return _updated(Statements(self.source).add_replace(filter, replacement, upsert, **options))
+        return _updated(
+            Statements(self._source).add_replace(filter, replacement, upsert, **options)
+        )
 
     def delete_one(self, filter: Filter, **options: Any) -> DeleteResult:
         """Deletes the first document that matches."""
-        statement = Statements(self.source).add_delete(filter, 1, **options)
+        statement = Statements(self._source).add_delete(filter, 1, **options)
         return DeleteResult({"n": _done(statement).deleted}, acknowledged=True)
 
     def delete_many(self, filter: Filter, **options: Any) -> DeleteResult:
         """Deletes every document that matches."""
-        statement = Statements(self.source).add_delete(filter, 0, **options)
+        statement = Statements(self._source).add_delete(filter, 0, **options)
         return DeleteResult({"n": _done(statement).deleted}, acknowledged=True)
 
     def find_one_and_update(
@@ -208,7 +218,7 @@ class Collection:
         **options: Any,
     ) -> Document | None:
         """Like `update_one`, but gives the document: the old one, unless `ReturnDocument.AFTER`."""
-        statement = Statements(self.source).add_update(
+        statement = Statements(self._source).add_update(
             filter, update, False, upsert, sort=sort, **options
         )
         return find_and_modify(statement, projection_document(projection), return_document)[1]
@@ -224,7 +234,7 @@ class Collection:
         **options: Any,
     ) -> Document | None:
         """Like `replace_one`, but gives the document: the old, unless `ReturnDocument.AFTER`."""
-        statement = Statements(self.source).add_replace(
+        statement = Statements(self._source).add_replace(
             filter, replacement, upsert, sort=sort, **options
         )
         return find_and_modify(statement, projection_document(projection), return_document)[1]
@@ -237,14 +247,14 @@ class Collection:
         **options: Any,
     ) -> Document | None:
         """Like `delete_one`, but gives the document."""
-        statement = Statements(self.source).add_delete(filter, 1, sort=sort, **options)
+        statement = Statements(self._source).add_delete(filter, 1, sort=sort, **options)
         return find_and_modify(statement, projection_document(projection), after=False)[1]
 
     def bulk_write(
         self, requests: Iterable[Any], ordered: bool = True, *, let: Mapping[str, Any] | None = None
     ) -> BulkWriteResult:
         """Does pymongo's `InsertOne`, `UpdateMany` and other requests, in the order given."""
-        statements = Statements(self.source, let)
+        statements = Statements(self._source, let)
         for request in requests:
             if not add_to_bulk(request, statements):
                 raise AggregationError(TYPE_MISMATCH, f"{brief(request)} is not a write request")
@@ -262,11 +272,11 @@ class Collection:
         if any("expireAfterSeconds" in spec for spec in specs):
             reason = "documents never expire here; aggpipe.testing.Server has TTL indexes"
             raise AggregationError(NOT_SUPPORTED, reason)
-        return admin.create_indexes(self.source, specs)
+        return admin.create_indexes(self._source, specs)
 
     def list_indexes(self) -> Iterator[Document]:
         """The description of each index."""
-        return iter(exported(list(self.source.indexes())) if self.source.exists() else [])
+        return iter(exported(list(self._source.indexes())) if self._source.exists() else [])
 
     def index_information(self) -> dict[str, Document]:
         """The options of each index by its name, with "key" as a list of pairs."""
@@ -275,8 +285,8 @@ class Collection:
 
     def drop_index(self, index_or_name: Keys) -> None:
         """Deletes an index, given its name or its keys, or all but the one on `_id` for "*"."""
-        if self.source.exists():
-            admin.drop_indexes(self.source, search_options(hint=index_or_name)["hint"])
+        if self._source.exists():
+            admin.drop_indexes(self._source, search_options(hint=index_or_name)["hint"])
 
     def drop_indexes(self) -> None:
         """Deletes all indexes but the one on `_id`."""
@@ -284,25 +294,25 @@ class Collection:
 
     def rename(self, new_name: str, *, dropTarget: bool = False) -> None:
         """Moves the documents and indexes to another name. This object keeps the old name."""
-        admin.rename(self.source, Stored(self._storage, new_name), dropTarget)
+        admin.rename(self._source, Stored(self._storage, new_name), dropTarget)
 
     def drop(self) -> None:
         """Deletes the collection and its indexes."""
-        admin.drop(self.source)
+        admin.drop(self._source)
 
 
 class Database:
     """Collections in memory, with the everyday part of pymongo's `Database`."""
 
     def __init__(self, name: str = "db") -> None:
-        self.name, self.storage = name, Storage(name)
+        self.name, self._storage = name, Storage(name)
 
     def __repr__(self) -> str:
         return f"<aggpipe.Database {self.name!r}>"
 
     def get_collection(self, name: str) -> Collection:
         """The collection of that name, which comes to exist when it is first written."""
-        return Collection(self, self.storage, name)
+        return Collection(self, self._storage, name)
 
     __getitem__ = get_collection
 
@@ -314,22 +324,22 @@ class Database:
     def create_collection(self, name: str, **options: Any) -> Collection:
         """Creates a collection, with options such as `validator`, `collation` and `viewOn`."""
         options = {key: getattr(value, "document", value) for key, value in options.items()}
-        with self.storage.lock:
-            if name in self.storage.tables:
+        with self._storage.lock:
+            if name in self._storage.tables:
                 raise CollectionInvalid(f"collection {name} already exists")
-            admin.create(self[name].source, canonical(options))
+            admin.create(self[name]._source, canonical(options))
         return self[name]
 
     def list_collection_names(self) -> list[str]:
         """The names of the collections that exist."""
-        return self.storage.names()
+        return self._storage.names()
 
     def drop_collection(self, name: str | Collection) -> None:
         """Deletes a collection and its indexes."""
         self[name if isinstance(name, str) else name.name].drop()
 
     def _as_source(self) -> Source:
-        return Nothing(StoredNamespace(self.storage))
+        return Nothing(StoredNamespace(self._storage))
 
     def aggregate(self, pipeline: PipelineLike, **options: Unpack[RunOptions]) -> Cursor:
         """Runs a pipeline that starts with `$documents`, or whose text names a collection.

@@ -89,8 +89,9 @@ class Search:
         hint: Value = None,
         collation: object = None,
         let: Document | None = None,
+        now: Value = None,
     ) -> None:
-        now = current_time()
+        now = now or current_time()
         self.collection = collection
         self.scope = scope_for(let, collation or collection.default_collation(), now)
         if (
@@ -118,15 +119,19 @@ class Search:
                 sort = {name: BINARY.compare(way, 0) for name, way in index.key.items()}
         self._sort = expand(self.scope, {"$sort": sort}) if sort and _NATURAL not in sort else ()
 
-    def _source(self) -> Source:
+    def _source(self, enough: int = 0) -> Source:
+        """The source need have no more than the first `enough` matches, unless that is 0."""
         collection = self.collection
-        if not self._backwards:
+        if not self._backwards and (not enough or self._sort or self._nearest or collection.view()):
             return collection
         with collection.storage.lock:
             table = collection.storage.for_reading(collection.name).not_a_view()
-            found = table.snapshot(self._clauses, self.scope.order)
-            batches = [batch.like(batch.raw()[::-1]) for _, batch in reversed(found)]
-            snapshot = Snapshot(batches, collection.description, collection.indexes())
+            found = table.snapshot(
+                self._clauses, self.scope.order, 0 if self._backwards else enough
+            )
+            if self._backwards:
+                found = [chunk.reversed() for chunk in reversed(found)]
+            snapshot = Snapshot(found, collection.description, collection.indexes())
         snapshot.home = collection.home
         return snapshot
 
@@ -138,14 +143,15 @@ class Search:
         paging = [{name: n} for name, n in (("$skip", skip), ("$limit", limit)) if n]
         return (*match, *self._sort, *expand(self.scope, *paging))
 
-    def _batches(self, stages: Pipeline) -> Iterator[Column]:
-        return execute(self._source().plan(optimise(stages), EVERYTHING), self.ctx.run)
+    def _batches(self, stages: Pipeline, enough: int = 0) -> Iterator[Column]:
+        return execute(self._source(enough).plan(optimise(stages), EVERYTHING), self.ctx.run)
 
     def rows(self, limit: int = 0) -> Iterable[int]:
         """The rows that match, in order. The lock must be held while they are used."""
         table = self.collection.storage.for_reading(self.collection.name)
         if not (self._sort or self._backwards or self._nearest):
-            return islice(table.find(self._clauses, self.scope.order, self.ctx.env), limit or None)
+            found = table.find(self._clauses, self.scope.order, self.ctx.env, limit)
+            return islice(found, limit or None)
         batches = self._batches(self.stages(0, limit))
         return [table.row_of(key) for batch in batches for key in batch.field("_id").raw()]
 
@@ -155,7 +161,7 @@ class Search:
     def find(self, projection: Document | None = None, skip: int = 0, limit: int = 0) -> Cursor:
         """Copies of the documents that match now."""
         stages = (*optimise(self.stages(skip, limit)), *self.projection(projection))
-        return self._cursor(stages)
+        return self._cursor(stages, limit and skip + limit)
 
     def aggregate(self, pipeline: Value) -> Cursor:
         """Runs a canonical pipeline over the documents that match now."""
@@ -167,15 +173,16 @@ class Search:
         leads = bool(stages) and (stages[0].leads or stages[0].generates)
         return self._cursor(stages if leads else self.stages() + stages)
 
-    def _cursor(self, stages: Pipeline) -> Cursor:
+    def _cursor(self, stages: Pipeline, enough: int = 0) -> Cursor:
         run, parsed = self.ctx.run, ParsedPipeline([], self.scope, stages)
-        return start(self._source(), parsed, run.config, run.variables[NOW]).cursor()
+        return start(self._source(enough), parsed, run.config, run.variables[NOW]).cursor()
 
     def count(self, skip: int = 0, limit: int = 0) -> int:
         if not (self._clauses or self._nearest or skip or limit or self.collection.view()):
             with self.collection.storage.lock:
                 return len(self.collection.storage.for_reading(self.collection.name))
-        return sum(batch.size for batch in self._batches(self.stages(skip, limit)))
+        batches = self._batches(self.stages(skip, limit), limit and skip + limit)
+        return sum(batch.size for batch in batches)
 
     def distinct(self, key: str) -> list[Value]:
         """The distinct values of a field, in BSON's order. An array counts as its elements."""

@@ -66,6 +66,7 @@ class Settings:
             raise
         enforced = options.get("validator") and self._level != "off" and action == "error"
         self._validator = validator if enforced else None
+        self.checks_writes = bool(enforced or self.cap)
 
     def described(self) -> Document:
         """The options as listCollections gives them."""

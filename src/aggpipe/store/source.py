@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Final
 
-from aggpipe.columns.base import Column, slices
+from aggpipe.columns.base import slices
 from aggpipe.errors import AggregationError
 from aggpipe.plan.optimiser import optimise
 from aggpipe.runtime.context import Batches, Context
@@ -16,7 +16,7 @@ from aggpipe.runtime.source import MergeRule, Source, Target
 from aggpipe.runtime.stage import Pipeline, RequiredFields
 from aggpipe.sources.iterables import rows_per_batch
 from aggpipe.stages.match import Match
-from aggpipe.store.chunks import stored_batch
+from aggpipe.store.chunks import FrozenChunk, stored_batch
 from aggpipe.store.errors import NOT_IN_TRANSACTION
 from aggpipe.store.merging import Merger
 from aggpipe.store.settings import Settings
@@ -33,13 +33,13 @@ class Snapshot(Source):
     is_in_memory = True
 
     def __init__(
-        self, batches: Sequence[Column], description: str, indexes: Sequence[Document]
+        self, chunks: Sequence[FrozenChunk], description: str, indexes: Sequence[Document]
     ) -> None:
-        self._batches, self.description, self._indexes = batches, description, indexes
+        self.chunks, self.description, self._indexes = chunks, description, indexes
 
     def read(self, needs: RequiredFields, ctx: Context) -> Batches:
-        for batch in self._batches:
-            documents = batch.raw()
+        for chunk in self.chunks:
+            batch, documents = chunk.batch, chunk.batch.raw()
             size = rows_per_batch(documents, 0, needs, ctx) if documents else 1
             if size * _KEPT_SHARE >= batch.size:
                 yield from slices(batch, size)
@@ -49,9 +49,9 @@ class Snapshot(Source):
                 )
 
     def few(self, limit: int) -> list[Document] | None:
-        if sum(batch.size for batch in self._batches) > limit:
+        if sum(len(chunk.rows) for chunk in self.chunks) > limit:
             return None
-        return [document for batch in self._batches for document in batch.raw()]
+        return [document for chunk in self.chunks for document in chunk.batch.raw()]
 
     def indexes(self) -> Sequence[Document]:
         return self._indexes
@@ -102,7 +102,7 @@ class Stored(Source):
         filtered = (first.clauses, first.scope.order) if isinstance(first, Match) else ()
         with self.storage.lock:
             found = self.storage.for_reading(self.name).snapshot(*filtered)
-            return Snapshot([batch for _, batch in found], self.description, self.indexes())
+            return Snapshot(found, self.description, self.indexes())
 
     def read(self, needs: RequiredFields, ctx: Context) -> Batches:
         if self.view():
@@ -138,7 +138,8 @@ class Stored(Source):
                 table.insert(document, self.validate)
         with self.storage.lock:
             if (old := self.storage.exclusively(self.name)) is not None:
-                table.add_indexes(old.emptied().indexes.values())  # some may be new meanwhile
+                indexes = old.emptied().indexes.values()  # some may be new meanwhile
+                table.set_indexes(table.built(indexes))
             self.storage.put(self.name, table, "replace")
 
     def merge(self, pages: Iterable[list[Document]], rule: MergeRule, ctx: Context) -> None:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
-from typing import Final, Literal
+from typing import Final
 
 from aggpipe.errors import INVALID_NAMESPACE, NAMESPACE_NOT_FOUND, AggregationError
-from aggpipe.store.changes import Change, CollectionChange, Listener
+from aggpipe.locks import fork_safe_lock
+from aggpipe.store.atomic import atomically
+from aggpipe.store.changes import Change, CollectionChange, CollectionChangeKind, Listener
 from aggpipe.store.table import Table
 from aggpipe.values.types import Value, brief
 
@@ -37,7 +38,7 @@ class Instance:
     """Databases behind one lock, so that a pipeline or a transaction can span them."""
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()
+        self.lock = fork_safe_lock()
         self.listeners: list[Listener] = []
         self.databases: dict[str, Storage] = {}
 
@@ -59,7 +60,7 @@ class Storage:
     def __init__(self, name: str, instance: Instance | None = None) -> None:
         """Without an instance it stands alone, and cannot write to another database."""
         self.name, self._instance = name, instance
-        self.lock = instance.lock if instance else threading.RLock()
+        self.lock = instance.lock if instance else fork_safe_lock()
         self._listeners = instance.listeners if instance else []
         self.tables: dict[str, Table] = {}
 
@@ -67,7 +68,8 @@ class Storage:
         """Reports each committed change from now on, and returns the function that stops that.
 
         The listener is called just after the change, with the lock held. It may read, but must
-        not write or raise. Hold the lock to subscribe and take a snapshot at the same moment.
+        not write or raise. After an interrupt it may be given the same change again, whether or
+        not its last call ended. Hold the lock to subscribe and take a snapshot at one moment.
         """
 
         def relay(change: Change) -> None:
@@ -103,24 +105,30 @@ class Storage:
             next(iter(table.users)).wait_until_ended()
         return table
 
-    def put(
-        self,
-        name: str,
-        table: Table | None,
-        kind: Literal["create", "drop", "rename", "replace", "alter"],
-    ) -> None:
-        """The one place where a name comes to stand for another table, or for none."""
+    def put(self, name: str, table: Table | None, kind: CollectionChangeKind) -> None:
+        """Makes a name stand for another table, or for none."""
+        atomically(self.apply, self.change_to(name, table, kind))
+
+    def change_to(
+        self, name: str, table: Table | None, kind: CollectionChangeKind
+    ) -> CollectionChange:
+        """The first half of `put`, which may refuse, and changes nothing."""
         if (old := self.tables.get(name)) is None:
             check_new_name(self.name, name)
-        if old is not None:
-            old.listeners = ()
+        return CollectionChange(self.name, name, kind, old, table)
+
+    def apply(self, change: CollectionChange) -> None:
+        """The second half. Doing so twice does no harm."""
+        name, table = change.collection, change.new
+        if change.old is not None:
+            change.old.listeners = ()
         if table is None:
-            del self.tables[name]
+            self.tables.pop(name, None)
         else:
             table.database, table.name, table.listeners = self.name, name, self._listeners
             self.tables[name] = table
         for listener in tuple(self._listeners):
-            listener(CollectionChange(self.name, name, kind, old, table))
+            listener(change)
 
     def names(self) -> list[str]:
         with self.lock:

@@ -3,30 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from itertools import chain, count
+from functools import partial
+from itertools import chain, count, islice
 from typing import Final, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 from uuid import UUID, uuid4
 
-from bson import ObjectId, Regex, Timestamp
-
-from aggpipe.errors import OVERFLOW, AggregationError
+from aggpipe.errors import AggregationError
 from aggpipe.expressions.env import Env, Frame
 from aggpipe.lazy import lazy
 from aggpipe.query.predicates import Predicate, all_of
-from aggpipe.store.chunks import CHUNK_ROWS, Chunk, Rows, stored_batch
-from aggpipe.store.errors import TOO_LARGE, InvalidDocumentError, WriteError
+from aggpipe.store.atomic import all_atomically, atomically
+from aggpipe.store.chunks import CHUNK_ROWS, Chunk, FrozenChunk, stored_batch
+from aggpipe.store.documents import prepared, storable
+from aggpipe.store.errors import WriteError
 from aggpipe.store.indexes import CANNOT_CREATE_INDEX, ID_INDEX, Index, equalities
 from aggpipe.store.settings import DEFAULTS, Settings
-from aggpipe.updates.operators import next_timestamp
-from aggpipe.values.encoding import MAX_DOCUMENT_BYTES, to_bson
+from aggpipe.values.encoding import to_bson
 from aggpipe.values.order import BINARY, Order
-from aggpipe.values.types import Document, Value, brief, describe
+from aggpipe.values.types import Document, Value
 
 MAX_INDEXES: Final = 64
-MAX_STORED_DEPTH: Final = 180
-_LEVEL_BYTES: Final = 7  # the least that one level of nesting takes
-_NO_TIME: Final = Timestamp(0, 0)
-_NO_TIME_BYTES: Final = bytes(9)  # the end of its name, and its value
+_LEADING_ROWS: Final = 32  # tried one by one, before a search for a few scans whole chunks
+_MANY_ROWS: Final = 512  # fewer are scanned in no more time than that takes
 
 T = TypeVar("T")
 # The keys that a unique index holds for a document, before and after a write.
@@ -41,6 +39,7 @@ class DocumentChange(NamedTuple):
     row: int
     old: Document | None
     new: Document | None
+    size: int  # of `new` as BSON, or 0
 
 
 class Holder(Protocol):
@@ -65,65 +64,6 @@ def retry_when_unblocked(write: Callable[[], T]) -> T:
             return write()
         except Blocked as blocked:
             blocked.holder.wait_until_ended()
-
-
-def _check_id(identifier: Value) -> None:
-    if type(identifier) is not dict:
-        raise WriteError(53, f"an _id may not be {describe(identifier)}")
-    for level in _levels(identifier):
-        names = {name for part in level if type(part) is dict for name in part}
-        if any(name[:1] == "$" for name in names - {"$ref", "$id", "$db"}):
-            reason = f"an _id may not hold a field that starts with '$': {brief(identifier)}"
-            raise WriteError(52, reason)
-
-
-def _levels(document: Document) -> Iterator[list[Value]]:
-    """The documents and arrays that are not empty, at each depth in turn."""
-    level: list[Value] = [document]
-    while level:
-        yield level
-        children = chain.from_iterable([v.values() if type(v) is dict else v for v in level])
-        level = [v for v in children if (type(v) is dict or type(v) is list) and v]
-
-
-def _check_depth(document: Document) -> None:
-    if sum(1 for _ in _levels(document)) > MAX_STORED_DEPTH:
-        raise WriteError(
-            OVERFLOW, f"a stored document may be {MAX_STORED_DEPTH} levels deep at most"
-        )
-
-
-def storable(document: Document) -> tuple[Document, bytes]:
-    """A canonical document with an `_id` in front, and its BSON; or the error of storing it."""
-    if next(iter(document), None) != "_id":
-        document = {"_id": document["_id"] if "_id" in document else ObjectId(), **document}
-    if type(document["_id"]) in (list, Regex, dict):
-        _check_id(document["_id"])
-    try:
-        data = to_bson(document)
-    except AggregationError as error:
-        raise InvalidDocumentError(error.code or 0, error.reason) from None
-    if len(data) > MAX_STORED_DEPTH * _LEVEL_BYTES:
-        if len(data) > MAX_DOCUMENT_BYTES:
-            reason = f"the document takes {len(data):,} bytes, but the limit is 16 MB"
-            raise WriteError(TOO_LARGE, reason)
-        if data.count(3) + data.count(4) >= MAX_STORED_DEPTH:  # the tags of object and array
-            _check_depth(document)
-    return document, data
-
-
-def stamped(document: Document) -> Document:
-    """With the current time in each top-level field, but `_id`, that holds an empty timestamp."""
-    empty = [
-        k for k, v in document.items() if type(v) is Timestamp and v == _NO_TIME and k != "_id"
-    ]
-    return document | {name: next_timestamp() for name in empty} if empty else document
-
-
-def prepared(document: Document) -> Document:
-    """A canonical document as an insert stores it, in whatever table."""
-    document, data = storable(document)
-    return stamped(document) if _NO_TIME_BYTES in data else document
 
 
 class Table:
@@ -162,13 +102,22 @@ class Table:
     def __getitem__(self, row: int) -> Document:
         return self.chunks[row // CHUNK_ROWS].documents[row]
 
+    def size_of(self, row: int) -> int:
+        """The bytes of one document, as BSON."""
+        return self.chunks[row // CHUNK_ROWS].sizes[row]
+
+    @property
+    def total_bytes(self) -> int:
+        """The bytes of all committed documents, as BSON."""
+        return sum(chunk.total_bytes for chunk in self.chunks.values())
+
     def row_of(self, identifier: Value) -> int:
         index = self.indexes[ID_INDEX]
         return index.rows[index.order.identity(identifier)]
 
     def items(self) -> Iterator[tuple[int, Document]]:
-        for rows, batch in self.snapshot():
-            yield from zip(rows, batch.raw())
+        for chunk in self.snapshot():
+            yield from zip(chunk.rows, chunk.batch.raw())
 
     def emptied(self) -> Table:
         """A new table with the same options and indexes."""
@@ -178,32 +127,65 @@ class Table:
 
     def insert(self, document: Document, validate: bool = True) -> Document:
         """Stores a canonical document, which becomes the table's own, and returns it as stored."""
-        self.add(document := prepared(document), validate)
+        document, size = prepared(document)
+        self.add(document, size, validate)
         return document
 
-    def add(self, document: Document, validate: bool) -> None:
+    def add(self, document: Document, size: int, validate: bool) -> None:
         """The same for one that is `prepared`."""
         if validate:
             self.settings.validate(None, document)
-        self._write(next(self.row_numbers), None, document)
+        row = next(self.row_numbers)
+        if not self.users and len(self._demanding) == 1:  # the usual case, in fewer steps
+            index = self._demanding[0]
+            if (key := index.order.identity(document["_id"])) not in index.rows:
+                change = DocumentChange(self.database, self.name, row, None, document, size)
+                return atomically(self.apply, change, [(index, {}, {key: ()})])
+        return self._write(row, None, document, size)
+
+    def add_together(self, documents: list[Document], sizes: list[int]) -> bool:
+        """Adds them all if only an `_id` could be refused, and none is. Otherwise it adds none."""
+        if self.users or len(self._demanding) > 1 or self.settings.checks_writes:
+            return False
+        index = self.indexes[ID_INDEX]
+        keys = [index.order.identity(document["_id"]) for document in documents]
+        rows = list(islice(self.row_numbers, len(keys)))
+        entries = dict(zip(keys, rows))
+        if len(entries) < len(keys) or not index.rows.keys().isdisjoint(entries.keys()):
+            return False
+        steps = [partial(index.rows.update, entries), partial(self._extend, rows, documents, sizes)]
+        steps += [
+            partial(self._notify, DocumentChange(self.database, self.name, row, None, new, size))
+            for row, new, size in (zip(rows, documents, sizes) if self.listeners else ())
+        ]
+        all_atomically(steps)
+        return True
+
+    def _extend(self, rows: list[int], documents: list[Document], sizes: list[int]) -> None:
+        start = 0
+        while start < len(rows):
+            number, place = divmod(rows[start], CHUNK_ROWS)
+            part = slice(start, start := start + CHUNK_ROWS - place)
+            chunk = self.chunks.setdefault(number, Chunk())
+            chunk.extend(rows[part], documents[part], sizes[part])
 
     def replace(self, row: int, document: Document, validate: bool = True) -> bool:
         """Says whether anything changed. The document must have an `_id` equal to the old one."""
         old, (document, data) = self[row], storable(document)
-        if changed := to_bson(old) != data:
+        if changed := len(data) != self.size_of(row) or data != to_bson(old):
             if validate:
                 self.settings.validate(old, document)
-            self._write(row, old, document)
+            self._write(row, old, document, len(data))
         return changed
 
     def delete(self, row: int) -> None:
-        self._write(row, self[row], None)
+        self._write(row, self[row], None, 0)
 
     def moves(self, old: Document | None, new: Document | None) -> list[Move]:
         return [move_in(index, old, new) for index in self._unique]
 
-    def _write(self, row: int, old: Document | None, new: Document | None) -> None:
-        """The one place where a document changes. If it fails, nothing has."""
+    def _write(self, row: int, old: Document | None, new: Document | None, size: int) -> None:
+        """Checks a change of one document, and applies it. If it is refused, nothing changes."""
         if self.users:
             self._claim([row])
         moves: list[Move] = []
@@ -212,29 +194,43 @@ class Table:
                 index.check(new)
             if index.unique:
                 moves.append(move := move_in(index, old, new))
-                taken = [v for key, v in move[2].items() if index.rows.get(key) not in (None, row)]
-                if taken:
-                    raise index.duplicate(self.namespace, taken)
+                for key in move[2]:
+                    if index.rows.get(key) not in (None, row):
+                        raise self._duplicate(move, row)
                 if self.users:
                     self._claim(keys_of(move))
+        change = DocumentChange(self.database, self.name, row, old, new, size)
+        atomically(self.apply, change, moves)
+
+    def _duplicate(self, move: Move, row: int) -> WriteError:
+        index, _, entries = move
+        taken = [v for key, v in entries.items() if index.rows.get(key) not in (None, row)]
+        return index.duplicate(self.namespace, taken)
+
+    def apply(self, change: DocumentChange, moves: Iterable[Move]) -> None:
+        """Makes a change that has been checked, with its `moves`. Doing so twice does no harm."""
         for index, before, entries in moves:
             for key in before:
-                del index.rows[key]
+                index.rows.pop(key, None)
             for key in entries:
-                index.rows[key] = row
-        self._store(row, new)
+                index.rows[key] = change.row
+        self._store(change)
+        if self.listeners:
+            self._notify(change)
+
+    def _notify(self, change: DocumentChange) -> None:
         for listener in tuple(self.listeners):  # one may leave meanwhile
-            listener(DocumentChange(self.database, self.name, row, old, new))
+            listener(change)
 
     def _claim(self, claims: list[Hashable]) -> None:
         for claim in claims:
             if claim in self.claims:
                 raise Blocked(self.claims[claim])
 
-    def _store(self, row: int, document: Document | None) -> None:
-        number = row // CHUNK_ROWS
+    def _store(self, change: DocumentChange) -> None:
+        number = change.row // CHUNK_ROWS
         chunk = self.chunks.get(number) or self.chunks.setdefault(number, Chunk())
-        chunk.set(row, document)
+        chunk.set(change.row, change.new, change.size)
         if not chunk.documents:
             del self.chunks[number]
 
@@ -255,12 +251,12 @@ class Table:
             raise AggregationError(CANNOT_CREATE_INDEX, reason)
         return known[len(self.indexes) :]
 
-    def add_indexes(self, indexes: Iterable[Index]) -> None:
-        """Builds those that it lacks: all of them, or none."""
+    def built(self, indexes: Iterable[Index]) -> list[Index]:
+        """Its own indexes and those that it lacks, built, for `set_indexes`."""
         added = self.lacks(indexes)
         for index in added:
             self._build(index)
-        self.set_indexes([*self.indexes.values(), *added])
+        return [*self.indexes.values(), *added]
 
     def _build(self, index: Index) -> None:
         duplicates = []
@@ -272,21 +268,45 @@ class Table:
         if duplicates:
             raise index.duplicate(self.namespace, duplicates)
 
-    def snapshot(self, clauses: Sequence[Predicate] = (), order: Order = BINARY) -> list[Rows]:
-        """Row numbers and batches of all documents, or of fewer if an index rules some out."""
+    def snapshot(
+        self, clauses: Sequence[Predicate] = (), order: Order = BINARY, enough: int = 0
+    ) -> list[FrozenChunk]:
+        """All documents, or fewer if an index rules some out or `enough` of the first match."""
         choices = equalities(clauses)
         for index in self._unique if choices else ():
             if (rows := index.candidates(choices, order)) is not None:
-                return [(rows, stored_batch([self[row] for row in rows]))]
+                return [self._picked(rows)]
+        if 0 < enough <= _LEADING_ROWS and (rows := self._leading(all_of(clauses), enough)):
+            return [self._picked(rows)]
         return self._everything()
 
-    def _everything(self) -> list[Rows]:
+    def _leading(self, predicate: Predicate, enough: int) -> list[int] | None:
+        """The first matches, if they come early. Taking from a queue then rebuilds no columns."""
+        if (
+            len(self) < _MANY_ROWS
+            or predicate.can_raise
+            or predicate.variables
+            or not predicate.pure
+        ):
+            return None
+        chunks = (self.chunks[number].in_order().items() for number in sorted(self.chunks))
+        leading, env = islice(chain.from_iterable(chunks), _LEADING_ROWS), Env()
+        rows = list(islice((row for row, d in leading if predicate.test(d, env)), enough))
+        return rows if len(rows) == enough else None
+
+    def _picked(self, rows: list[int]) -> FrozenChunk:
+        batch, sizes = stored_batch([self[row] for row in rows]), list(map(self.size_of, rows))
+        return FrozenChunk(rows, batch, sum(sizes), max(sizes) if sizes else 0)
+
+    def _everything(self) -> list[FrozenChunk]:
         return [self.chunks[number].frozen() for number in sorted(self.chunks)]
 
-    def find(self, clauses: Sequence[Predicate], order: Order, env: Env) -> Iterator[int]:
-        """The rows that matched when the search began."""
+    def find(
+        self, clauses: Sequence[Predicate], order: Order, env: Env, enough: int = 0
+    ) -> Iterator[int]:
+        """The rows that matched when the search began: all, or at least `enough` if there are."""
         predicate = all_of(clauses)
-        for rows, batch in self.snapshot(clauses, order):
+        for rows, batch, *_ in self.snapshot(clauses, order, enough):
             if predicate.can_raise:  # a later document's error must not stop an earlier write
                 yield from (row for row, d in zip(rows, batch.raw()) if predicate.test(d, env))
             else:

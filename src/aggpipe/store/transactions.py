@@ -14,11 +14,14 @@ from collections import ChainMap, defaultdict
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, Final, Literal
 
 from aggpipe.errors import AggregationError
+from aggpipe.query.predicates import Predicate
+from aggpipe.store.atomic import Step, all_atomically, atomically
 from aggpipe.store.changes import Change
-from aggpipe.store.chunks import CHUNK_ROWS, Chunk, Rows, stored_batch
+from aggpipe.store.chunks import CHUNK_ROWS, Chunk, FrozenChunk
 from aggpipe.store.errors import (
     NO_SUCH_TRANSACTION,
     NOT_IN_TRANSACTION,
@@ -28,6 +31,7 @@ from aggpipe.store.errors import (
 )
 from aggpipe.store.storage import Instance, Storage, check_new_name
 from aggpipe.store.table import DocumentChange, Table, keys_of
+from aggpipe.values.encoding import to_bson
 from aggpipe.values.types import Document
 
 LIFETIME_SECONDS = 60.0
@@ -57,7 +61,7 @@ def _conflict(namespace: str) -> AggregationError:
 class _Keys(ChainMap[Hashable, Any]):
     """Changes to an index's keys, over the index. None hides a key."""
 
-    def __delitem__(self, key: Hashable) -> None:
+    def pop(self, key: Hashable, default: object = None) -> None:
         self[key] = None
 
 
@@ -70,30 +74,42 @@ class Draft(Table):
         self.set_indexes(index.with_rows(_Keys({}, index.rows)) for index in base.indexes.values())
         self.is_outdated = False  # the collection has been dropped, renamed or altered since
         self._transaction = transaction
-        self._differences: dict[int, dict[int, Document | None]] = defaultdict(dict)  # by chunk
+        # Documents and their sizes, by chunk and row.
+        self._differences: dict[int, dict[int, tuple[Document | None, int]]] = defaultdict(dict)
         self._overtaken: set[Hashable] = set()  # the rows and keys that others have written
         self._claimed: set[Hashable] = set()
         self._log: list[DocumentChange] = []
-        self.listeners = [self._log.append]
 
     def __len__(self) -> int:
-        return sum(len(rows) for rows, _ in self._everything())
+        return sum(len(chunk.rows) for chunk in self._everything())
 
     def __getitem__(self, row: int) -> Document:
-        return self._differences.get(row // CHUNK_ROWS, {}).get(row) or self.base[row]
+        return self._difference(row)[0] or self.base[row]
 
-    def _everything(self) -> list[Rows]:
+    def size_of(self, row: int) -> int:
+        return self._difference(row)[1] or self.base.size_of(row)
+
+    def _difference(self, row: int) -> tuple[Document | None, int]:
+        return self._differences.get(row // CHUNK_ROWS, {}).get(row, (None, 0))
+
+    def _leading(self, predicate: Predicate, enough: int) -> None:
+        """A draft has no chunks of its own to look through."""
+
+    def _everything(self) -> list[FrozenChunk]:
         return list(map(self._chunk, sorted(self.base.chunks.keys() | self._differences.keys())))
 
-    def _chunk(self, number: int) -> Rows:
+    def _chunk(self, number: int) -> FrozenChunk:
         chunk = self.base.chunks.get(number, Chunk())
-        if number not in self._differences:
-            return chunk.frozen()
-        seen = sorted((chunk.documents | self._differences[number]).items())
-        return [row for row, d in seen if d], stored_batch([d for _, d in seen if d])
+        if differences := self._differences.get(number):
+            chunk = chunk.copy()
+            for row, (document, size) in differences.items():
+                chunk.set(row, document, size)
+        return chunk.frozen()
 
-    def _store(self, row: int, document: Document | None) -> None:
-        self._differences[row // CHUNK_ROWS][row] = document
+    def _store(self, change: DocumentChange) -> None:
+        self._differences[change.row // CHUNK_ROWS][change.row] = change.new, change.size
+        if not self._log or self._log[-1] is not change:
+            self._log.append(change)
 
     def _claim(self, claims: list[Hashable]) -> None:
         if self.settings.cap:
@@ -104,12 +120,13 @@ class Draft(Table):
                 holders[claim].is_open()  # which ends one that is past its lifetime
             if self.is_outdated or claim in self._overtaken or holders.get(claim, ours) is not ours:
                 raise _conflict(self.namespace)
-            holders[claim] = ours
             self._claimed.add(claim)
+            holders[claim] = ours
 
     def hide(self, change: DocumentChange) -> None:
         """Keeps what another writer has just replaced in view."""
-        self._differences[change.row // CHUNK_ROWS].setdefault(change.row, change.old)
+        if change.row not in (differences := self._differences[change.row // CHUNK_ROWS]):
+            differences[change.row] = change.old, len(to_bson(change.old)) if change.old else 0
         moves = self.base.moves(change.old, change.new)
         self._overtaken.update([change.row], *map(keys_of, moves))
         for index, old, new in moves:
@@ -120,13 +137,14 @@ class Draft(Table):
 
     def release(self) -> None:
         self.base.users.discard(self._transaction)
-        while self._claimed:
-            del self.base.claims[self._claimed.pop()]
+        for claim in self._claimed:
+            if self.base.claims.get(claim) is self._transaction:
+                del self.base.claims[claim]
 
-    def publish(self) -> None:
-        """Cannot fail: nobody else has written what these writes claimed."""
+    def publication(self) -> Iterator[Step]:
+        """The steps of a commit. They need no checks: nobody else has written what was claimed."""
         for change in self._log:
-            self.base._write(change.row, change.old, change.new)
+            yield partial(self.base.apply, change, self.base.moves(change.old, change.new))
 
 
 class Transaction:
@@ -157,7 +175,7 @@ class Transaction:
             self._draft(change.old).is_outdated = True
 
     def database(self, name: str) -> Storage:
-        return _Isolated(self._instance.database(name), self)
+        return _Isolated(self._instance.database(name), self, self._instance)
 
     def table(self, storage: Storage, name: str) -> Table | None:
         """A collection as this transaction sees it."""
@@ -193,11 +211,16 @@ class Transaction:
         """Does nothing to one that has ended."""
         with self._instance.lock:
             if self.state == "open":
-                self.state = "aborted"
-                self._instance.listeners.remove(self._notice)
-                while self._drafts:
-                    self._drafts.popitem()[1].release()
-                self._ended.notify_all()
+                atomically(self._end, "aborted")
+
+    def _end(self, state: Literal["committed", "aborted"]) -> None:
+        self.state = state
+        if self._notice in self._instance.listeners:
+            self._instance.listeners.remove(self._notice)
+        for draft in self._drafts.values():
+            draft.release()
+        self._drafts.clear()
+        self._ended.notify_all()
 
     def commit(self) -> None:
         """Makes all its writes at once. Committing again does nothing."""
@@ -206,15 +229,16 @@ class Transaction:
                 return
             if not self.is_open():
                 raise AggregationError(NO_SUCH_TRANSACTION, "the transaction has been aborted")
-            drafts = list(self._drafts.values())
-            self.abort()
             for name in self.created.keys() & self._earlier.keys():
+                self.abort()
                 raise _conflict(".".join(name))
-            self.state = "committed"
+            steps: list[Step] = [partial(self._end, "committed")]
             for (database, collection), table in self.created.items():
-                self._instance.database(database).put(collection, table, "create")
-            for draft in drafts:
-                draft.publish()
+                storage = self._instance.database(database)
+                steps.append(partial(storage.apply, storage.change_to(collection, table, "create")))
+            for draft in self._drafts.values():
+                steps += draft.publication()
+            all_atomically(steps)
 
 
 class _Isolated(Storage):
@@ -222,9 +246,9 @@ class _Isolated(Storage):
 
     in_transaction = True
 
-    def __init__(self, shared: Storage, transaction: Transaction) -> None:
-        super().__init__(shared.name)
-        self.lock, self._shared, self._transaction = shared.lock, shared, transaction
+    def __init__(self, shared: Storage, transaction: Transaction, instance: Instance) -> None:
+        super().__init__(shared.name, instance)
+        self._shared, self._transaction = shared, transaction
 
     def get(self, name: str) -> Table | None:
         return self._transaction.table(self._shared, name)

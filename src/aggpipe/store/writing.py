@@ -9,6 +9,12 @@ from typing import Final, NamedTuple, Protocol
 
 from aggpipe.columns.base import Column, ObjectColumn
 from aggpipe.errors import BAD_VALUE, FAILED_TO_PARSE, AggregationError
+from aggpipe.plan.parsed import current_time
+from aggpipe.store.documents import (
+    document_of,
+    prepared_copy,
+    stamped,
+)
 from aggpipe.store.errors import (
     NO_SUCH_TRANSACTION,
     TIME_LIMIT_EXCEEDED,
@@ -19,7 +25,7 @@ from aggpipe.store.errors import (
 )
 from aggpipe.store.searching import Search
 from aggpipe.store.source import Stored
-from aggpipe.store.table import Blocked, prepared, retry_when_unblocked, stamped
+from aggpipe.store.table import Blocked, retry_when_unblocked
 from aggpipe.updates.forms import is_replacement, parse_update
 from aggpipe.updates.operators import FEATURE_NOT_ALLOWED, clause_names
 from aggpipe.values.types import Document, Value
@@ -71,6 +77,7 @@ class Selection:
     hint: Value = None
     collation: object = None
     let: Document | None = None
+    now: Value = field(default_factory=current_time)  # `$$NOW`, which a whole command shares
 
     def __post_init__(self) -> None:
         if self.many and self.sort:
@@ -84,6 +91,7 @@ class Selection:
             hint=self.hint,
             collation=self.collation,
             let=self.let,
+            now=self.now,
         )
 
 
@@ -147,43 +155,55 @@ def perform_all(statements: Iterable[Statement], ordered: bool) -> Iterator[Outc
             return
 
 
-def _prepared_or_refusal(document: Document) -> Document | WriteError:
-    try:
-        return prepared(document)
-    except WriteError as error:
-        return error
+def insert_prepared(collection: Stored, document: Document, size: int) -> Value:
+    """Stores a `prepared` document, and gives its `_id`. The lock must be held."""
+    while True:
+        try:
+            collection.storage.for_writing(collection.name).add(document, size, collection.validate)
+            return document["_id"]
+        except Blocked as blocked:
+            blocked.holder.wait_until_ended()
+
+
+class Refusal(NamedTuple):
+    """An insert of a batch that failed."""
+
+    error: WriteError
+    document: Document
 
 
 def insert_all(
-    collection: Stored, documents: Iterable[Document], ordered: bool
-) -> tuple[list[Value], dict[int, AggregationError]]:
-    """`perform_all` for inserts alone, and faster: the `_id` of each, and errors by position.
+    collection: Stored, given: Iterable[object], ordered: bool
+) -> tuple[list[Value], dict[int, Refusal]]:
+    """Stores copies of mappings, faster than `perform_all`: each `_id`, and refusals by position.
 
     If a document cannot be encoded, none is stored, since a driver would have sent none.
     """
-    storage, ids, ready = collection.storage, [], list(map(_prepared_or_refusal, documents))
-    failures: dict[int, AggregationError] = {}
+    storage, documents, sizes, unfit = collection.storage, [], list[int](), {}
+    for mapping in given:
+        try:
+            document, size = prepared_copy(mapping)
+        except WriteError as error:
+            document, size, unfit[len(sizes)] = document_of(mapping, "a document"), 0, error
+        documents.append(document)
+        sizes.append(size)
+    ids: list[Value] = []
+    refusals: dict[int, Refusal] = {}
     with storage.lock:
-        table = None
-        for position, document in enumerate(ready):
+        may_all_fit = documents and not unfit and not collection.view()
+        if may_all_fit and storage.for_writing(collection.name).add_together(documents, sizes):
+            return [document["_id"] for document in documents], refusals
+        for position, (document, size) in enumerate(zip(documents, sizes)):
             try:
-                table = storage.for_writing(collection.name) if table is None else table
-                if isinstance(document, WriteError):
-                    raise document
-                table.add(document, collection.validate)
-                ids.append(document["_id"])
-            except Blocked:
-                assert not isinstance(document, WriteError)
-                table = None  # it may be dropped during the wait
-                if refusal := perform(Insert(collection, document)).error:
-                    failures[position] = refusal
-                else:
-                    ids.append(document["_id"])
+                if position in unfit:
+                    storage.for_writing(collection.name)  # as on the server, it comes to exist
+                    raise unfit[position]
+                ids.append(insert_prepared(collection, document, size))
             except WriteError as error:
-                failures[position] = error
-            if failures and (ordered or storage.in_transaction):
-                break
-    return ids, failures
+                refusals[position] = Refusal(error, document)
+                if ordered or storage.in_transaction:
+                    break
+    return ids, refusals
 
 
 def find_and_modify(

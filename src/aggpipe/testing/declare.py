@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Final, TypeAlias
 
 from aggpipe.errors import INVALID_NAMESPACE, AggregationError
+from aggpipe.plan.parsed import current_time
 from aggpipe.store.options import count_in, switch
 from aggpipe.store.source import Stored
 from aggpipe.store.storage import Storage
@@ -25,6 +26,7 @@ class Request:
     state: State
     transaction: Transaction | None
     connection: int
+    now: Value = field(default_factory=current_time)  # `$$NOW`, in each of its statements
 
     @property
     def subject(self) -> Value:

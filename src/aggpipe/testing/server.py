@@ -71,8 +71,10 @@ class Server:
 
     def close(self) -> None:
         """Disconnects all clients and frees the data. Closing again does nothing."""
+        if os.getpid() != self._owner:  # a forked child shares the sockets
+            return
         with self._lock:
-            if self._closed or os.getpid() != self._owner:  # a forked child shares the sockets
+            if self._closed:
                 return
             self._closed = True
             for connection in self._connections:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Final, NamedTuple
 
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError
-from aggpipe.expressions.env import NOW
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
 from aggpipe.query.predicates import Predicate
@@ -16,6 +16,7 @@ from aggpipe.stages.writes import parse_update_pipeline, update_with
 from aggpipe.updates.matching import Positions, upsert_seed
 from aggpipe.updates.operators import Occasion
 from aggpipe.updates.tree import Tree, parse_array_filters
+from aggpipe.values.dates import from_millis
 from aggpipe.values.encoding import to_bson
 from aggpipe.values.order import BINARY
 from aggpipe.values.types import Document, Value, brief, wrong_type
@@ -58,7 +59,7 @@ def _refuse_dollar(name: str) -> None:
 class Operators(Update):
     def __init__(self, tree: Tree, query: Sequence[Predicate], scope: Scope) -> None:
         super().__init__(query, scope)
-        self._tree = tree
+        self._tree, self._now = tree, from_millis(time.time_ns() // 1_000_000)
 
     @lazy
     def _positions(self) -> Positions:
@@ -67,7 +68,7 @@ class Operators(Update):
     def apply(self, document: Document, ctx: Context, inserting: bool = False) -> Updated:
         positional = self._tree.is_positional and not inserting
         position = self._positions.find(document) if positional else None
-        occasion = Occasion(document, ctx.env.variables[NOW], inserting, position)
+        occasion = Occasion(document, self._now, inserting, position)
         new = self._tree.apply(occasion)
         for name in new.keys() - document.keys():
             _refuse_dollar(name)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -15,6 +14,7 @@ from bson import Regex, Timestamp
 from aggpipe.errors import BAD_VALUE, FAILED_TO_PARSE, TYPE_MISMATCH, AggregationError
 from aggpipe.expressions.env import Env
 from aggpipe.expressions.scope import Scope
+from aggpipe.locks import fork_safe_lock
 from aggpipe.query.parser import FIELD_OPERATORS, parse_query
 from aggpipe.query.predicates import Predicate
 from aggpipe.values import numbers
@@ -39,7 +39,7 @@ class Occasion:
     """One application of an update."""
 
     document: Document  # as it was before
-    now: Value
+    now: Value  # for `$currentDate`, which unlike `$$NOW` moves on within a command
     inserting: bool = False
     position: int | None = None  # of the array element that the query matched
     counts: bool = False  # as a modification, even if the document comes out the same
@@ -64,7 +64,7 @@ def update_operator(name: str) -> Callable[[ChangeParser], ChangeParser]:
 
 class _Clock:
     def __init__(self) -> None:
-        self._lock, self._last = threading.Lock(), Timestamp(0, 0)
+        self._lock, self._last = fork_safe_lock(), Timestamp(0, 0)
 
     def tick(self) -> Timestamp:
         """A timestamp that is later than every one before it."""

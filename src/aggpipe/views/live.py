@@ -58,7 +58,7 @@ class LiveView(View, Watcher):
 
     def rows_written(self, before: Head, after: Head, writes: list[Write]) -> None:
         if self._copy is not None and self._copied_edition == before.edition:
-            self._copied_edition, storage = None, self._copy.database.storage
+            self._copied_edition, storage = None, self._copy.database._storage
             with storage.lock:
                 for write in writes:
                     apply_write(storage.for_writing(self._copy.name), write, write.value)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -15,9 +14,11 @@ from bson import ObjectId
 
 from aggpipe.columns.base import Column
 from aggpipe.errors import AggregationError
+from aggpipe.locks import fork_safe_lock
 from aggpipe.runtime.source import Source
 from aggpipe.runtime.stage import RequiredFields
 from aggpipe.store import changes
+from aggpipe.store.chunks import FrozenChunk
 from aggpipe.store.database import Collection
 from aggpipe.store.storage import Storage
 from aggpipe.store.table import DocumentChange, Table
@@ -41,9 +42,10 @@ class Log:
     """
 
     def __init__(self, storage: Storage) -> None:
-        self.lock, self._storage = threading.RLock(), storage
+        self.lock, self._storage = fork_safe_lock(), storage
         self.source: str | None = None
         self._unsubscribe: Callable[[], None] | None = None
+        self._heard: DocumentChange | None = None
         self.restart()
 
     def follow(self, source: str | None) -> None:
@@ -64,7 +66,10 @@ class Log:
     def _notice(self, change: changes.Change) -> None:
         if change.collection != self.source:
             return
-        if isinstance(change, DocumentChange):
+        if change is self._heard:  # after an interrupt, which may have left it half noted
+            self.restart()
+        elif isinstance(change, DocumentChange):
+            self._heard = change
             _net(self.later, Change(change.row, change.old, change.new))
         elif change.old is not change.new:
             self.restart()
@@ -81,7 +86,7 @@ class LoggedHistory(History):
 
     def __init__(self, storage: Storage, source: str, log: Log) -> None:
         self._storage, self._source, self._log = storage, source, log
-        self._snapshot: Sequence[tuple[list[int], Column]] = ()
+        self._snapshot: Sequence[FrozenChunk] = ()
 
     def now(self, to_scan: bool) -> Document:
         log = self._log
@@ -89,9 +94,10 @@ class LoggedHistory(History):
             if log.source != self._source:
                 log.follow(self._source)
             if log.later:
+                held, moment = log.held.copy(), log.moment | {"count": log.moment["count"] + 1}
                 for change in log.later.values():
-                    _net(log.held, change)
-                log.later, log.moment = {}, log.moment | {"count": log.moment["count"] + 1}
+                    _net(held, change)
+                vars(log).update(held=held, later={}, moment=moment)  # no interrupt parts these
             if to_scan:
                 self._snapshot = self._storage.for_reading(self._source).snapshot()
             return log.moment
@@ -103,7 +109,7 @@ class LoggedHistory(History):
     def _forget_until(self, moment: Document) -> None:
         with self._storage.lock:
             if moment == self._log.moment:
-                self._log.base, self._log.held = moment, {}
+                vars(self._log).update(base=moment, held={})
 
     def steps(self, since: Document, until: Document, needs: RequiredFields) -> Iterator[Step]:
         log = self._log
@@ -120,7 +126,7 @@ class LoggedHistory(History):
     ) -> Iterator[tuple[Column, Sequence[Value]]]:
         snapshot, self._snapshot = self._snapshot, ()
         self._forget_until(moment)
-        for rows, batch in snapshot:
+        for rows, batch, *_ in snapshot:
             first = 0 if after is MISSING else bisect_right(rows, after)
             for start in range(first, len(rows), size):
                 end = min(start + size, len(rows))
@@ -149,7 +155,7 @@ class MemoryBackend(Backend):
 
     def __init__(self, source: Collection, into: str) -> None:
         self.database, self.into, self._source = source.database, into, source
-        self._storage = storage = source.database.storage
+        self._storage = storage = source.database._storage
         with storage.lock:
             logs = _LOGS.setdefault(storage, WeakValueDictionary())
             self._log = logs[into] = logs.get(into) or Log(storage)
@@ -171,7 +177,7 @@ class MemoryBackend(Backend):
             )
 
     def source(self) -> Source:
-        return self._source.source
+        return self._source._as_source()
 
     def read(self, state: str, ids: list[bytes]) -> dict[bytes, bytes]:
         with self._storage.lock:

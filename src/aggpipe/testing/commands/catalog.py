@@ -18,7 +18,6 @@ from aggpipe.store.settings import OPTIONS, VALIDATION_OPTIONS
 from aggpipe.store.source import Stored
 from aggpipe.store.table import Table
 from aggpipe.testing.declare import Request, command
-from aggpipe.values.encoding import to_bson
 from aggpipe.values.specs import Options
 from aggpipe.values.types import Document, wrong_type
 
@@ -36,7 +35,7 @@ def _filtered(request: Request, entries: list[Document]) -> list[Document]:
 
 
 def _data_bytes(tables: Iterable[Table]) -> int:
-    return sum(len(to_bson(document)) for table in tables for _, document in table.items())
+    return sum(table.total_bytes for table in tables)
 
 
 @command("create", optional=OPTIONS, in_transactions=True)

@@ -38,6 +38,7 @@ def _search(request: Request, query_option: str = "filter") -> Search:
         hint=options.get("hint"),
         collation=options.document("collation"),
         let=options.document("let"),
+        now=request.now,
     )
 
 

@@ -47,6 +47,7 @@ def _delete(request: Request, collection: Stored, spec: Options, query: str, man
         spec.get("hint"),
         spec.document("collation"),
         request.options.document("let"),
+        request.now,
     )
 
 
@@ -74,8 +75,8 @@ def _write_errors(outcomes: list[Outcome]) -> Document:
 def insert(request: Request) -> Document:
     """Stores documents."""
     documents, ordered = _batch(request.options, "documents"), request.options.flag("ordered", True)
-    ids, failures = insert_all(request.collection(), documents, ordered)
-    errors = [write_error(position, error) for position, error in failures.items()]
+    ids, refusals = insert_all(request.collection(), documents, ordered)
+    errors = [write_error(position, error) for position, (error, _) in refusals.items()]
     return {"n": len(ids)} | ({"writeErrors": errors} if errors else {})
 
 
