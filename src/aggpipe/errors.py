@@ -10,6 +10,8 @@ from typing import Any, Self
 
 from pymongo.errors import OperationFailure
 
+from aggpipe.terminal import visible
+
 # Codes that the server uses in many places. The rest stand as numbers where they are raised.
 BAD_VALUE = 2
 FAILED_TO_PARSE = 9
@@ -55,7 +57,7 @@ class AggregationError(OperationFailure):
         field = self.field and f"field {self.field!r}"
         document = self.document and f"document {self.document}"
         where = ", ".join(filter(None, (self.stage, field, self.operator, document)))
-        return f"{where}: {self.reason}" if where else self.reason
+        return visible(f"{where}: {self.reason}" if where else self.reason)  # it may quote data
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.code, self.reason), self.__dict__

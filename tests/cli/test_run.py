@@ -141,6 +141,7 @@ def test_a_file_joined_with_a_server(cli, mongo_uri, mongo_db):
 
 def test_a_password_is_never_shown(cli, mongo_uri, mongo_db):
     mongo_db.command("createUser", "ann", pwd="hunter@2", roles=["read"])
+    mongo_db.sales.insert_one({})
     try:
         good, wrong, unescaped, slashed = (
             collection_uri(mongo_uri, mongo_db, "sales", f"ann:{password}@")

@@ -156,3 +156,8 @@ def test_with_no_cluster_it_starts_one_and_the_program_waits_for_it(mongo_uri, m
     program = f"from aggpipe.disco import MongoJob; {call}"
     subprocess.run([sys.executable, "-c", program], check=True, timeout=300)
     assert list(mongo_db.output.find()) == [{"_id": 1, "value": 2}]
+
+
+def test_printed_pairs_show_escape_codes_as_text(run, capsys):
+    run(map=lambda *_: [("\x1b[2J", 1)], print_to_stdout=True)
+    assert capsys.readouterr().out == "\\u001b[2J 100\n"

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Final
 
 import click
 
+from aggpipe.cli.failures import guard_standard_error
 from aggpipe.cli.options import together
 
 if TYPE_CHECKING:
@@ -45,4 +46,6 @@ def open_cluster(workers: int | None, scheduler: str | None) -> Iterator[Client 
             )
         except ValueError as error:
             raise click.BadParameter(str(error), param_hint="--scheduler") from None
+        if workers:
+            client.run(guard_standard_error)
         yield client

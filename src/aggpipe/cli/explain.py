@@ -6,11 +6,11 @@ from typing import Any
 
 import click
 
-from aggpipe import api
 from aggpipe.cli.cluster import cluster_options, open_cluster
-from aggpipe.cli.options import Invocation, pipeline_options
+from aggpipe.cli.invocation import Invocation
+from aggpipe.cli.options import pipeline_options
 from aggpipe.cli.progress import Progress
-from aggpipe.cli.terminal import visible
+from aggpipe.terminal import visible
 
 
 @click.command()
@@ -23,7 +23,8 @@ def explain(analyze: bool, workers: int | None, scheduler: str | None, **given: 
     SOURCE and PIPELINE are as for `aggpipe run`.
     """
     job = Invocation.of(**given)
-    with open_cluster(workers, scheduler) as cluster, Progress(job.source):
-        options = job.options | {"cluster": cluster}
-        plan = api.explain(job.source, job.pipeline, analyze=analyze, **options)
+    with open_cluster(workers, scheduler) as cluster:
+        execution = job.start(cluster)
+        with Progress(job.source):
+            plan = execution.explain(analyze)
     click.echo(visible(plan))

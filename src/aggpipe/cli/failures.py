@@ -1,4 +1,4 @@
-"""How a command ends: a short message and a status, without a traceback or a password."""
+"""How a command ends: a status and a message, which holds no password or escape code."""
 
 from __future__ import annotations
 
@@ -6,16 +6,17 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Final
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr
+from typing import Any, Final, TextIO, cast
 
 import click
 from bson.errors import BSONError
 from pymongo.errors import ConnectionFailure, OperationFailure, PyMongoError
 
-from aggpipe.cli.terminal import visible
 from aggpipe.errors import AggregationError
+from aggpipe.terminal import visible
 
 # As a shell reports a program that one of these signals has ended.
 _SIGNALLED: Final = 128
@@ -32,6 +33,7 @@ _OPTION_NAMES: Final = {
 # As whole words, so that a user's field or file of such a name stays as it is.
 _KEYWORD: Final = re.compile(rf"(?<!\S)({'|'.join(_OPTION_NAMES)})(?=[,;.]?(\s|$))")
 _CREDENTIALS: Final = re.compile(r"://(.*@)", re.DOTALL)
+_ANY_PASSWORD: Final = re.compile(r"://[^\s/:\[]*:[^\s/]*@")
 _SECRET_OPTION: Final = re.compile(r"((?:password|token|secret)\w*(?:=|:|%3A))[^&\s]*", re.I)
 
 
@@ -41,7 +43,36 @@ def _without_secrets(message: str, arguments: Sequence[str]) -> str:
         if credentials := _CREDENTIALS.search(argument):
             for written in credentials[1], repr(credentials[1])[1:-1]:
                 message = message.replace(written, "***@")
-    return _SECRET_OPTION.sub(r"\1***", message) if "://" in message else message
+    if "://" not in message:
+        return message
+    return _SECRET_OPTION.sub(r"\1***", _ANY_PASSWORD.sub("://***@", message))
+
+
+class _SafeStream:
+    """Standard error, for all that may quote data: tracebacks, warnings, logs and users' code."""
+
+    def __init__(self, stream: TextIO, arguments: Sequence[str] = ()) -> None:
+        self._stream, self._arguments = stream, arguments
+
+    def write(self, text: str) -> int:
+        self._stream.write(visible(_without_secrets(text, self._arguments)))
+        return len(text)
+
+    def writelines(self, lines: Iterable[str]) -> None:
+        self.write("".join(lines))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def guard_standard_error() -> None:
+    """For a worker process, which shares the command's terminal."""
+    sys.stderr = cast(TextIO, _SafeStream(sys.stderr))
+
+
+def warn(message: str) -> None:
+    """Tells the user of something that may be a mistake, and goes on."""
+    print(f"warning: {message}", file=sys.stderr)
 
 
 def _describe(error: Exception) -> str:
@@ -83,15 +114,16 @@ def _unwinding_at_signals() -> Iterator[None]:
 
 def exit_status(invoke: Callable[[], None], arguments: Sequence[str]) -> int:
     """Runs a command, and reports its failure."""
+    safe = cast(TextIO, _SafeStream(sys.stderr, arguments))
     try:
-        with _unwinding_at_signals():
+        with _unwinding_at_signals(), redirect_stderr(safe):
             invoke()
     except click.exceptions.Exit as done:
         return done.exit_code
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         return error.exit_code
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, click.Abort):
         return _INTERRUPTED
     except BrokenPipeError:
         _discard_output()
@@ -104,4 +136,12 @@ def exit_status(invoke: Callable[[], None], arguments: Sequence[str]) -> int:
         except OSError:
             _discard_output()
         return error.exit_code if isinstance(error, click.ClickException) else 1
+    except SystemExit as end:
+        if isinstance(end.code, int | None):
+            raise
+        print(end.code, file=safe)
+        return 1
+    except BaseException:  # from a user's Python, or a fault here: either needs its traceback
+        traceback.print_exc(file=safe)
+        return 1
     return 0

@@ -1,61 +1,27 @@
-"""What SOURCE and PIPELINE stand for. Connections last as long as the command."""
+"""What SOURCE and PIPELINE stand for."""
 
 from __future__ import annotations
 
 import os
 import re
 import sys
-import warnings
 from collections.abc import Sequence
-from typing import Any, Final
+from pathlib import Path
+from typing import Final
 from urllib.parse import unquote
 
 import click
-from pymongo import MongoClient
-from pymongo.database import Database
-from pymongo.errors import ConfigurationError
+from pymongo.collection import Collection
 
+from aggpipe.cli.failures import warn
+from aggpipe.cli.overlap import files_of
+from aggpipe.cli.servers import is_uri, open_collection
 from aggpipe.runtime.config import SourceLike
 from aggpipe.sources.files import Folder, open_file_source, path_source
 
 STANDARD_INPUT: Final = "-"
 
-_SCHEMES: Final = ("mongodb://", "mongodb+srv://")
-_URI: Final = re.compile(
-    r"(?P<server>[a-z+]+://(?:[^/?@]*@)?[^/?@]+)"
-    r"/(?P<database>[^/?@.]+)(?:\.(?P<collection>[^?@]+))?(?P<options>\?[^@]*)?"
-)
-_CONNECT_MILLISECONDS: Final = 10_000
 _MAX_PIPELINE_BYTES: Final = 32 << 20
-
-
-def is_uri(text: str) -> bool:
-    """Whether it names a server, and not a file."""
-    return text.startswith(_SCHEMES)
-
-
-def connect(uri: str) -> tuple[Database[Any], str | None]:
-    """The database that a URI names, and the name of its collection, if it has one."""
-    # Checked here first, because pymongo would quote pieces of a badly escaped password.
-    if not (parts := _URI.fullmatch(uri)):
-        raise click.ClickException(
-            "a server is written mongodb://[user:password@]host/database.collection[?options]; "
-            "percent-encode any @, /, ? or : in a name or password"
-        )
-    options = parts["options"] or ""
-    settings: dict[str, Any] = {"datetime_conversion": "DATETIME_AUTO"}
-    if "serverselectiontimeoutms" not in options.lower():
-        settings["serverSelectionTimeoutMS"] = _CONNECT_MILLISECONDS
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("error", UserWarning)  # pymongo would go on without a bad option
-            client: MongoClient[Any] = MongoClient(
-                f"{parts['server']}/{parts['database']}{options}", **settings
-            )
-    except (ValueError, UserWarning, ConfigurationError) as error:
-        raise click.ClickException(f"the URI is not valid: {error}") from None
-    click.get_current_context().call_on_close(client.close)
-    return client[unquote(parts["database"])], parts["collection"] and unquote(parts["collection"])
 
 
 def open_source(given: Sequence[str], collection: str | None = None) -> SourceLike:
@@ -66,13 +32,36 @@ def open_source(given: Sequence[str], collection: str | None = None) -> SourceLi
     if first == STANDARD_INPUT:
         return open_file_source(sys.stdin.buffer)
     if is_uri(first):
-        database, named = connect(first)
-        if name := named or collection:
-            return database[name]
-        raise click.ClickException("the URI names no collection: end it with /database.collection")
+        return open_collection(first, collection)
     if collection and len(given) == 1 and os.path.isdir(first):
         return Folder(first).source(collection)
     return path_source(*given)
+
+
+def _collection_in(file: Path) -> str:
+    """mongodump escapes the characters that a file's name cannot have."""
+    stem, suffix = os.path.splitext(file.name.removesuffix(".gz"))
+    return unquote(stem) if suffix == ".bson" else stem
+
+
+def check_named(source: object, named: str | None, by: str) -> None:
+    """Refuses a source when `by` names another collection of the same database or folder.
+
+    A file with no such neighbour may be an export under any name, so that gets a warning.
+    """
+    files = list(map(Path, files_of(source)))
+    if named is None or not (files or isinstance(source, Collection)):
+        return
+    given = source.name if isinstance(source, Collection) else files[0].name
+    reason = f"{by} names the collection {named!r}, but SOURCE is {given!r}"
+    advice = "make them agree, or give the whole database or folder as SOURCE"
+    if isinstance(source, Collection):
+        if given != named:
+            raise click.ClickException(f"{reason}; {advice}")
+    elif not all(_collection_in(file) == named for file in files):
+        if len(files) == 1 and named in Folder(files[0].parent).names():
+            raise click.ClickException(f"{reason}; {advice}")
+        warn(f"{reason}{' and more' * (len(files) > 1)}; reading SOURCE")
 
 
 def pipeline_text(given: str) -> str:

@@ -14,10 +14,12 @@ from typing import Any, Final
 import click
 
 from aggpipe.cli.cluster import cluster_options, open_cluster
-from aggpipe.cli.inputs import is_uri, open_source
+from aggpipe.cli.inputs import open_source
 from aggpipe.cli.options import document, engine_options, output_options
 from aggpipe.cli.output import Output
+from aggpipe.cli.overlap import InputFiles, files_of
 from aggpipe.cli.progress import Progress
+from aggpipe.cli.servers import absence, is_uri
 from aggpipe.mapreduce import Functions, MapReduce
 from aggpipe.mapreduce.output import MODES, Destination
 from aggpipe.mapreduce.stages import counts_of
@@ -30,6 +32,7 @@ class _Files:
 
     def __init__(self) -> None:
         self._modules: dict[Path, dict[str, Any]] = {}
+        self.paths: list[str] = []
 
     def function(self, role: str, given: str | None) -> object:
         if given is None or not (file := _FILE.fullmatch(given)):
@@ -37,6 +40,7 @@ class _Files:
         path, name = Path(file["path"]).resolve(), file["name"] or role
         if not path.is_file():
             raise click.ClickException(f"there is no file {file['path']!r} for --{role}")
+        self.paths.append(os.fspath(path))
         if file["kind"] == "js":
             if file["name"]:
                 raise click.UsageError("a .js file holds one function: give it without a :NAME")
@@ -89,7 +93,7 @@ def map_reduce(source: Sequence[str], counts: bool, **given: Any) -> None:
 
     \b
     SOURCE    a JSON or BSON file (also gzipped), a glob, - for standard input,
-              or mongodb://host/database.collection
+              mongodb://host/database.collection, or env:NAME for such a URI
     FUNCTION  JavaScript text, FILE.js, the name of a function in system.js,
               FILE.py:NAME, or FILE.py for its function map, reduce or finalize
 
@@ -107,6 +111,10 @@ def map_reduce(source: Sequence[str], counts: bool, **given: Any) -> None:
     destination = _destination(given.pop("out"), given.pop("mode"), bool(name or format))
     opened, files = open_source(source), _Files()
     roles = {role: files.function(role, given.pop(role)) for role in ("map", "reduce", "finalize")}
+    if reason := absence(opened):
+        raise click.ClickException(reason)
+    patterns = [text for text in source if not is_uri(text)]
+    InputFiles(patterns, files_of(opened), files.paths).check_output(output.name)
     functions = Functions.of(**roles, scope=given.pop("scope"), source=opened)
     job = MapReduce(functions, destination, *take("query", "sort", "limit"))
     with open_cluster(*take("workers", "scheduler")) as cluster, Progress(opened) as progress:

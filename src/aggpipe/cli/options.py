@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Final, TypeAlias, TypeVar, cast
+from collections.abc import Callable
+from typing import Any, Final, TypeAlias, TypeVar
 
 import click
 
-from aggpipe.cli.inputs import STANDARD_INPUT, is_uri, open_source, pipeline_text
 from aggpipe.cli.writing import FORMATS
 from aggpipe.errors import AggregationError
-from aggpipe.plan.text import PipelineLike, PipelineText, read_pipeline_text, read_value_text
-from aggpipe.runtime.config import RunOptions, SourceLike
-from aggpipe.sources.files import Folder
+from aggpipe.plan.text import read_value_text
 
 F = TypeVar("F", bound=Callable[..., Any])
 Decorator: TypeAlias = Callable[[F], F]
@@ -104,56 +99,3 @@ output_options: Final = together(
         help="The most rows that a table shows.  [default: 100]",
     ),
 )
-
-
-def _collections(given: Sequence[str]) -> dict[str, object]:
-    folders: dict[str, Folder] = {}
-    named: dict[str, object] = {}
-    for text in given:
-        name, _, source = text.partition("=")
-        if os.path.isdir(text):
-            folder = Folder(text)
-            folders |= dict.fromkeys(folder.names(), folder)
-        elif not (name and source) or is_uri(text):
-            raise click.UsageError("--collection takes NAME=SOURCE, or a folder")
-        elif name in named:
-            raise click.UsageError(f"--collection names {name!r} twice")
-        else:
-            named[name] = open_source([source], name)
-    return named | {name: home.source(name) for name, home in folders.items() if name not in named}
-
-
-def _read_pipeline(given: str) -> PipelineText:
-    text = pipeline_text(given)
-    try:
-        return read_pipeline_text(text)
-    except AggregationError as error:
-        if text is given and "$" not in text:
-            hint = "Put the pipeline in single quotes: otherwise a shell replaces each $name."
-            raise click.ClickException(f"{error}\n{hint}") from None
-        raise error.locate(stage=None if text is given else given) from None
-
-
-@dataclass(frozen=True)
-class Invocation:
-    """What `pipeline_options` ask for, as the library takes it."""
-
-    source: SourceLike
-    pipeline: PipelineLike
-    options: RunOptions
-
-    @classmethod
-    def of(
-        cls, source: Sequence[str], pipeline: str, collections: Sequence[str], **options: Any
-    ) -> Invocation:
-        """An option on the command line comes before the same one in the pipeline's text."""
-        if not source:
-            raise click.UsageError("expected both SOURCE and PIPELINE")
-        inputs = [*source, pipeline, *(text.partition("=")[2] for text in collections)]
-        if inputs.count(STANDARD_INPUT) > 1:
-            raise click.UsageError("standard input can be read only once")
-        text = _read_pipeline(pipeline)
-        chosen = {**text.options, **{k: v for k, v in options.items() if v is not None}}
-        if collections:
-            chosen["collections"] = _collections(collections)
-        return cls(open_source(source, text.collection), text.specs, cast(RunOptions, chosen))

@@ -47,9 +47,13 @@ class Progress:
         from rich.progress_bar import ProgressBar
         from rich.table import Table
 
-        console = Console(stderr=True)
+        console = Console(file=sys.__stderr__)  # `sys.stderr` would show the bar's escape codes
         with Live(
-            console=console, auto_refresh=False, transient=True, redirect_stdout=False
+            console=console,
+            auto_refresh=False,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
         ) as live:
             while not self._done.is_set():
                 read, size = (self._files.bytes_read, self._files.size) if self._files else (0, 0)

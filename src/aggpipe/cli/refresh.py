@@ -12,10 +12,11 @@ from typing import Any, Final
 import click
 from pymongo.errors import PyMongoError
 
-from aggpipe.cli.inputs import is_uri, open_source, pipeline_text
+from aggpipe.cli.inputs import check_named, pipeline_text
 from aggpipe.cli.options import engine_options
-from aggpipe.cli.terminal import visible
-from aggpipe.plan.text import read_value_text
+from aggpipe.cli.servers import is_uri, open_collection
+from aggpipe.plan.text import read_pipeline, read_value_text
+from aggpipe.terminal import visible
 from aggpipe.values.specs import Options
 from aggpipe.views import Refresh, View
 from aggpipe.views.view import will_pass
@@ -53,7 +54,13 @@ def _view(source: Sequence[str], definition: Options, options: dict[str, Any]) -
     is_complete = not job if "pipeline" in definition else job.keys() >= {"map", "reduce"}
     if not is_complete:
         raise click.ClickException("a definition has either 'pipeline', or 'map' and 'reduce'")
-    collection = open_source([uri], None if is_uri(named) else named)
+    names = {
+        "the definition": None if is_uri(named) else named or None,
+        "the pipeline": None if job else read_pipeline(definition["pipeline"]).collection,
+    }
+    collection = open_collection(uri, next(filter(None, names.values()), None))
+    for by, name in names.items():
+        check_named(collection, name, by)
     options |= {field: definition[field] for field in ("into", *_SETTINGS) if field in definition}
     if job:
         return View.map_reduce(collection, **job, **options)
@@ -91,7 +98,7 @@ def refresh(
     """Bring a view up to date. It is silent unless something needs attention.
 
     \b
-    SOURCE      mongodb://host/database.collection, unless the definition has it
+    SOURCE      mongodb://host/database.collection or env:NAME, unless the definition has it
     DEFINITION  a JSON, mongosh or Python file that gives 'into', and either
                 'pipeline' or 'map' and 'reduce'
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from aggpipe.api import aggregate
 from aggpipe.cli.cluster import cluster_options, open_cluster
-from aggpipe.cli.options import Invocation, output_options, pipeline_options
+from aggpipe.cli.invocation import Invocation
+from aggpipe.cli.options import output_options, pipeline_options
 from aggpipe.cli.output import Output
 from aggpipe.cli.progress import Progress
 
@@ -29,17 +29,18 @@ def run(
 
     \b
     SOURCE    a JSON or BSON file (also gzipped), a glob, - for standard input,
-              or mongodb://host/database.collection
+              mongodb://host/database.collection, or env:NAME for such a URI
     PIPELINE  JSON or mongosh text, or a file that holds it
+
+    A URI's user takes the password in AGGPIPE_PASSWORD, or is asked for it.
 
     \b
     aggpipe run sales.jsonl '[{"$sortByCount": "$store"}]'
     aggpipe run dump/shop/sales.bson report.js -o report.json
     """
     destination, job = Output.of(output, format, rows), Invocation.of(**given)
-    with (
-        open_cluster(workers, scheduler) as cluster,
-        Progress(job.source) as progress,
-        aggregate(job.source, job.pipeline, **job.options | {"cluster": cluster}) as results,
-    ):
-        destination.write(results, progress)
+    with open_cluster(workers, scheduler) as cluster:
+        execution = job.start(cluster)
+        job.files(execution).check_output(destination.name)
+        with Progress(job.source) as progress, execution.cursor() as results:
+            destination.write(results, progress)

@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from aggpipe.cli.terminal import one_line
+from aggpipe.terminal import one_line
 from aggpipe.values.types import MISSING, Document, Value, is_number
 
 _MOST_CHARACTERS: Final = 400  # in a cell

@@ -10,9 +10,9 @@ from typing import Final
 from bson import json_util
 from bson.binary import UuidRepresentation
 
-from aggpipe.cli.terminal import visible
 from aggpipe.errors import AggregationError
 from aggpipe.memory.budget import format_size
+from aggpipe.terminal import visible
 from aggpipe.values.encoding import MAX_DOCUMENT_BYTES, to_bson
 from aggpipe.values.types import Document, Value
 

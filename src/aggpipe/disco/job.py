@@ -17,6 +17,7 @@ from aggpipe.disco.config import Config
 from aggpipe.disco.output import store
 from aggpipe.disco.stages import DISCO, Calls, Function, Pair, pairs_in
 from aggpipe.errors import TYPE_MISMATCH, AggregationError
+from aggpipe.terminal import visible
 from aggpipe.values.canonical import canonical
 
 
@@ -28,7 +29,7 @@ def kvgroup(pairs: Iterable[Pair]) -> Iterator[tuple[Any, Iterator[Any]]]:
 
 def _printed(pairs: Iterable[Pair]) -> Iterator[Pair]:
     for pair in pairs:
-        print(*pair)
+        print(visible(" ".join(map(str, pair))))
         yield pair
 
 

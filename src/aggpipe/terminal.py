@@ -6,11 +6,11 @@ import re
 from typing import Final
 
 # Also line separators, the marks that reverse the direction of text, and halves of characters.
-_CONTROL: Final = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_CONTROL: Final = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def visible(text: str) -> str:
-    """With every control character but the line break written as its JSON escape."""
+    """With every control character but line breaks and tabs written as its JSON escape."""
     return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 

@@ -1,0 +1,101 @@
+"""The pipeline, the source and the other collections that `run` and `explain` are given."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import click
+from pymongo.collection import Collection
+
+from aggpipe.cli.failures import warn
+from aggpipe.cli.inputs import STANDARD_INPUT, check_named, open_source, pipeline_text
+from aggpipe.cli.overlap import InputFiles, files_of
+from aggpipe.cli.servers import absence, is_uri
+from aggpipe.engine import start_call
+from aggpipe.errors import AggregationError
+from aggpipe.plan.execution import Execution
+from aggpipe.plan.text import PipelineLike, PipelineText, read_pipeline_text
+from aggpipe.runtime.config import SourceLike
+from aggpipe.runtime.source import catalog_of
+from aggpipe.sources.files import Folder
+
+
+def _collections(given: Sequence[str]) -> dict[str, object]:
+    folders: dict[str, Folder] = {}
+    named: dict[str, object] = {}
+    for text in given:
+        name, _, source = text.partition("=")
+        if os.path.isdir(text):
+            folder = Folder(text)
+            folders |= dict.fromkeys(folder.names(), folder)
+        elif not (name and source) or is_uri(text):
+            raise click.UsageError("--collection takes NAME=SOURCE, or a folder")
+        elif name in named:
+            raise click.UsageError(f"--collection names {name!r} twice")
+        else:
+            named[name] = open_source([source], name)
+    return named | {name: home.source(name) for name, home in folders.items() if name not in named}
+
+
+def _read_pipeline(given: str) -> PipelineText:
+    text = pipeline_text(given)
+    try:
+        return read_pipeline_text(text)
+    except AggregationError as error:
+        if text is given and "$" not in text:
+            hint = "Put the pipeline in single quotes: otherwise a shell replaces each $name."
+            raise click.ClickException(f"{error}\n{hint}") from None
+        raise error.locate(stage=None if text is given else given) from None
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """What `pipeline_options` ask for, as the library takes it."""
+
+    source: SourceLike
+    pipeline: PipelineLike
+    options: dict[str, Any]
+    patterns: Sequence[str]  # the arguments that may be globs
+    script: str  # the argument that may be the pipeline's file
+
+    @classmethod
+    def of(
+        cls, source: Sequence[str], pipeline: str, collections: Sequence[str], **options: Any
+    ) -> Invocation:
+        """An option on the command line comes before the same one in the pipeline's text."""
+        if not source:
+            raise click.UsageError("expected both SOURCE and PIPELINE")
+        patterns = [*source, *(text.partition("=")[2] for text in collections)]
+        if [*patterns, pipeline].count(STANDARD_INPUT) > 1:
+            raise click.UsageError("standard input can be read only once")
+        text = _read_pipeline(pipeline)
+        chosen = {**text.options, **{k: v for k, v in options.items() if v is not None}}
+        if collections:
+            chosen["collections"] = _collections(collections)
+        check_named(opened := open_source(source, text.collection), text.collection, "the pipeline")
+        return cls(opened, text.specs, chosen, [p for p in patterns if not is_uri(p)], pipeline)
+
+    def start(self, cluster: object) -> Execution:
+        """Plans the run. A server would read a misspelt collection as an empty one."""
+        execution = start_call(self.source, self.pipeline, self.options | {"cluster": cluster})
+        stages, named = execution.parsed.stages, self.options.get("collections", {})
+        reads = dict.fromkeys(execution.parsed.collections)
+        given = [] if stages and stages[0].generates else [self.source]
+        for source in *given, *map(named.get, reads):
+            if reason := absence(source):
+                raise click.ClickException(reason)
+        if isinstance(self.source, Collection):
+            for name in reads:
+                if name not in named and (reason := absence(self.source.database[name])):
+                    warn(reason)
+        return execution
+
+    def files(self, execution: Execution) -> InputFiles:
+        """Those that the run reads."""
+        named, catalog = self.options.get("collections", {}), catalog_of(execution.run)
+        joined = (named.get(name, catalog.source(name)) for name in execution.parsed.collections)
+        others = [file for source in joined for file in files_of(source)]
+        return InputFiles(self.patterns, files_of(self.source), [*others, self.script])

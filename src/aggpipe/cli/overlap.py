@@ -1,0 +1,64 @@
+"""Refuses an output that is also an input, which a run would lose or a rerun would read."""
+
+from __future__ import annotations
+
+import glob
+import os
+import stat
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from fnmatch import fnmatch
+
+import click
+
+from aggpipe.sources.files import FileSource
+
+
+def files_of(source: object) -> list[str]:
+    """The paths of the files that a source reads."""
+    parts = source.parts if isinstance(source, FileSource) else ()
+    return [os.fspath(part.file) for part in parts if isinstance(part.file, os.PathLike)]
+
+
+def _would_match(pattern: str, name: str) -> bool:
+    """Whether a glob would find a file, which need not exist yet."""
+    pattern = os.path.expanduser(pattern)
+    if glob.escape(pattern) == pattern or os.path.lexists(pattern):
+        return False
+    folders, last = os.path.split(os.path.join(glob.escape(os.getcwd()), pattern))
+    folders = os.path.join(folders, "**") if last == "**" else folders
+    folder, base = os.path.split(os.path.abspath(name))
+    if not fnmatch(base, last) or (base.startswith(".") and not last.startswith(".")):
+        return False
+    found = glob.glob(os.path.join(folders, ""), recursive=True)
+    return os.path.realpath(folder) in map(os.path.realpath, found)
+
+
+def _is_among(status: os.stat_result, files: Iterable[str]) -> bool:
+    existing = map(os.stat, filter(os.path.isfile, files))
+    return stat.S_ISREG(status.st_mode) and any(os.path.samestat(status, s) for s in existing)
+
+
+@dataclass(frozen=True)
+class InputFiles:
+    """What a command reads from the disk."""
+
+    patterns: Sequence[str]  # as they were typed
+    source: Sequence[str]
+    others: Sequence[str]  # joined collections, a pipeline or functions
+
+    def check_output(self, name: str | None) -> None:
+        """`name` is None for standard output. Only a source of one file may be replaced."""
+        for pattern in self.patterns if name else ():
+            if name and _would_match(pattern, name):
+                reason = f"{name} matches {pattern!r}, so a rerun would read it; write it elsewhere"
+                raise click.UsageError(reason)
+        with suppress(OSError):  # a new file, or a stream that is no file
+            status = os.stat(name) if name else os.fstat(sys.stdout.fileno())
+            if name and len(self.source) == 1 and _is_among(status, self.source):
+                return
+            if _is_among(status, [*self.source, *self.others]):
+                reason = f"{name or 'standard output'} is one of the files that this command reads"
+                raise click.UsageError(f"{reason}; write the results elsewhere")

@@ -1,0 +1,90 @@
+"""Collections on a server, by their URIs. Connections last as long as the command."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import warnings
+from typing import Any, Final
+from urllib.parse import unquote
+
+import click
+from pymongo import MongoClient
+from pymongo.collection import Collection
+from pymongo.errors import ConfigurationError
+
+from aggpipe.errors import did_you_mean
+
+PASSWORD_VARIABLE: Final = "AGGPIPE_PASSWORD"
+
+_FROM_ENVIRONMENT: Final = "env:"
+_SCHEMES: Final = ("mongodb://", "mongodb+srv://")
+_URI: Final = re.compile(
+    r"(?P<server>[a-z+]+://(?:(?P<user>[^/?@]*)@)?(?P<hosts>[^/?@]+))"
+    r"/(?P<database>[^/?@.]+)(?:\.(?P<collection>[^?@]+))?(?P<options>\?[^@]*)?"
+)
+_WITHOUT_PASSWORD: Final = re.compile(r"authMechanism=(MONGODB-(X509|AWS|OIDC)|GSSAPI)", re.I)
+_CONNECT_MILLISECONDS: Final = 10_000
+
+
+def is_uri(text: str) -> bool:
+    """Whether an argument names a server, and not a file."""
+    return text.startswith((*_SCHEMES, _FROM_ENVIRONMENT))
+
+
+def _uri_in(text: str) -> str:
+    """`env:NAME` stands for the URI in that variable, which no process list shows."""
+    if not text.startswith(_FROM_ENVIRONMENT):
+        return text
+    name = text.removeprefix(_FROM_ENVIRONMENT)
+    if not (uri := os.environ.get(name, "").strip()).startswith(_SCHEMES):
+        raise click.ClickException(f"the environment variable {name!r} holds no mongodb:// URI")
+    return uri
+
+
+def _password(user: str, hosts: str) -> str:
+    if password := os.environ.get(PASSWORD_VARIABLE):
+        return password
+    if not sys.stderr.isatty():
+        raise click.ClickException(f"the URI has a user but no password; set {PASSWORD_VARIABLE}")
+    return str(click.prompt(f"Password for {user} at {hosts}", hide_input=True, err=True))
+
+
+def open_collection(text: str, default: str | None = None) -> Collection[Any]:
+    """The collection that a URI names or, if the URI ends with its database, `default`."""
+    # Checked here first, because pymongo would quote pieces of a badly escaped password.
+    if not (parts := _URI.fullmatch(_uri_in(text))):
+        raise click.ClickException(
+            "a server is written mongodb://[user:password@]host/database.collection[?options]; "
+            "percent-encode any @, /, ? or : in a name or password"
+        )
+    if not (name := unquote(parts["collection"] or "") or default):
+        raise click.ClickException("the URI names no collection: end it with /database.collection")
+    options, user = parts["options"] or "", parts["user"]
+    settings: dict[str, Any] = {"datetime_conversion": "DATETIME_AUTO"}
+    if "serverselectiontimeoutms" not in options.lower():
+        settings["serverSelectionTimeoutMS"] = _CONNECT_MILLISECONDS
+    if user and ":" not in user and not _WITHOUT_PASSWORD.search(options):
+        settings["password"] = _password(unquote(user), parts["hosts"])
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", UserWarning)  # pymongo would go on without a bad option
+            client: MongoClient[Any] = MongoClient(
+                f"{parts['server']}/{parts['database']}{options}", **settings
+            )
+    except (ValueError, UserWarning, ConfigurationError) as error:
+        raise click.ClickException(f"the URI is not valid: {error}") from None
+    click.get_current_context().call_on_close(client.close)
+    return client[unquote(parts["database"])][name]
+
+
+def absence(source: object) -> str | None:
+    """Says so if the source is a collection that its server lacks, and would read as empty."""
+    if not isinstance(source, Collection):
+        return None
+    names = source.database.list_collection_names(authorizedCollections=True)
+    if source.name in names or source.find_one() is not None:  # some of the server's are unlisted
+        return None
+    hint = did_you_mean(source.name, names)
+    return f"there is no collection {source.name!r} in the database {source.database.name!r}{hint}"
