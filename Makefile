@@ -5,9 +5,9 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint servers benchmarks
 
-# A sales report from a JSON Lines file.
-demo: .venv/installed
-	@$(BIN)/aggpipe run docs/examples/sales.jsonl docs/examples/sales_report.json
+# A sales report from a JSON Lines file. It installs every extra, for the manual's examples.
+demo: .venv/installed-all
+	@docs/examples/demo.sh $(BIN)
 
 # Tests that need a server which cannot be installed are skipped, and listed at the end.
 test: .venv/installed-dev servers

@@ -2,6 +2,8 @@
 
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -37,6 +39,18 @@ def test_python_examples(page, among_examples, request):
 @pages_with("console")
 def test_commands_print_what_is_shown(page, among_examples):
     assert_commands_print_what_is_shown(page.read_text())
+
+
+def test_the_demo_shows_what_it_runs_and_what_it_suggests_works():
+    programs = Path(sys.executable).parent
+    shown = subprocess.check_output(["docs/examples/demo.sh", programs], cwd=ROOT, text=True)
+    assert (ROOT / "docs/examples/sales_report.json").read_text() in shown
+    assert re.search(r"^\$ aggpipe run .*\n(.*\n)+Paris +32 ", shown, re.MULTILINE)
+    _, *suggested = re.findall(r"^  (\S.*)", shown.partition("To try")[2], re.MULTILINE)
+    assert len(suggested) == 3
+    for command in suggested:
+        line = f'PATH="{programs}:$PATH"; {command}'
+        assert subprocess.check_output(line, shell=True, cwd=ROOT / "docs/examples")
 
 
 @every_page

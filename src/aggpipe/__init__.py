@@ -8,6 +8,7 @@ _HOMES = {
     **dict.fromkeys(["aggregate", "compile", "explain", "Plan"], "api"),
     **dict.fromkeys(["RunOptions", "Tuning"], "runtime.config"),
     **dict.fromkeys(["AggregationError", "MemoryLimitError", "MissingExtraError"], "errors"),
+    "ArgumentError": "errors",
     "Cursor": "plan.cursor",
     **dict.fromkeys(["Collection", "Database"], "store.database"),
     **dict.fromkeys(["Job", "map_reduce"], "mapreduce.job"),
@@ -18,7 +19,7 @@ _PACKAGES = ("disco", "olap", "testing")
 if TYPE_CHECKING:
     from aggpipe import disco, olap, testing
     from aggpipe.api import Plan, aggregate, compile, explain
-    from aggpipe.errors import AggregationError, MemoryLimitError, MissingExtraError
+    from aggpipe.errors import AggregationError, ArgumentError, MemoryLimitError, MissingExtraError
     from aggpipe.mapreduce.job import Job, map_reduce
     from aggpipe.plan.cursor import Cursor
     from aggpipe.runtime.config import RunOptions, Tuning
@@ -40,6 +41,7 @@ else:
 
 __all__ = [
     "AggregationError",
+    "ArgumentError",
     "Collection",
     "Cursor",
     "Database",

@@ -64,7 +64,13 @@ class AggregationError(OperationFailure):
 
 
 class ArgumentError(AggregationError, ValueError):
-    """A caller's mistake that no server judges, such as a bad interval or a cube's model."""
+    """A caller's mistake that no server judges, such as a bad interval or a cube's model.
+
+    >>> import aggpipe
+    >>> aggpipe.View(aggpipe.Database().sales, [{"$count": "n"}], into="sales")
+    Traceback (most recent call last):
+    aggpipe.errors.ArgumentError: a view cannot replace its source, 'sales'
+    """
 
 
 class MemoryLimitError(AggregationError):

@@ -9,7 +9,7 @@ import pytest
 from pymongo.errors import OperationFailure
 
 from aggpipe.disco import MongoJob, kvgroup
-from aggpipe.disco.config import Config
+from aggpipe.disco.config import Config, JobOptions
 
 DOCS = [{"_id": n, "word": f"w{n % 4}", "tags": [n, n + 1]} for n in range(100)]
 COUNTS = [(f"w{n}", 25) for n in range(4)]
@@ -41,6 +41,10 @@ def run(client, mongo_uri, mongo_db):
         return MongoJob().run(map=map, reduce=reduce, **{"cluster": client, **uris, **config})
 
     return run
+
+
+def test_each_option_has_a_type():
+    assert list(JobOptions.__annotations__) == list(Config.__annotations__)
 
 
 def test_the_defaults_are_the_readmes():

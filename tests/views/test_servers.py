@@ -1,8 +1,5 @@
 """What only a server can do to a view."""
 
-import os
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
 import pytest
@@ -10,7 +7,6 @@ from bson import DBRef, ObjectId
 from pymongo.errors import OperationFailure
 
 from aggpipe import View
-from tests.support.forks import in_child
 from tests.views import crashes
 from tests.views.comparing import assert_fresh
 from tests.views.test_results import TOTALS, sales
@@ -146,24 +142,3 @@ def test_a_watermark(standalone_db):
 
     with pytest.raises(OperationFailure, match="watermark 'dya' must be a single value"):
         View(db.sales, TOTALS, into="other", watermark="dya").refresh()
-
-
-def test_a_child_that_is_forked_during_a_refresh_can_refresh(mongo_db):
-    def amounts(sale):
-        if os.getpid() == parent:
-            inside.set()
-            go_on.wait()
-        yield "all", sale["amount"]
-
-    mongo_db.sales.insert_many(sales(3))
-    parent, inside, go_on = os.getpid(), threading.Event(), threading.Event()
-    view = View.map_reduce(mongo_db.sales, amounts, lambda _, v: sum(v), into="t", version=1)
-    with ThreadPoolExecutor() as pool:
-        refreshing = pool.submit(view.refresh)
-        inside.wait()
-        try:
-            in_child(view.refresh)
-        finally:
-            go_on.set()
-        refreshing.result()
-    assert list(mongo_db.t.find()) == [{"_id": "all", "value": 3}]

@@ -5,5 +5,6 @@ from aggpipe.errors import import_extra
 import_extra("distributed", "dask", "running on a cluster")
 
 from aggpipe.cluster.clients import local_cluster  # noqa: E402
+from aggpipe.cluster.settings import Cluster  # noqa: E402
 
-__all__ = ["local_cluster"]
+__all__ = ["Cluster", "local_cluster"]

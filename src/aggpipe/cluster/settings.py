@@ -20,13 +20,26 @@ _SPLITS_IN_A_BUDGET: Final = 16
 
 @dataclass(frozen=True)
 class Cluster:
-    """A client, with choices that change speed and never results. `cluster=` takes either."""
+    """A client, with choices that change speed and never results. `cluster=` takes either.
+
+    Args:
+        client: A running `distributed.Client`.
+        split_bytes: The input of one task. By default, what suits the workers and their budget.
+        split_key: The index that divides a collection, rather than `_id`.
+        use_chunks: Whether a sharded collection is divided by its shard key.
+        many_keys: A group with more keys is shuffled among the workers.
+
+    >>> import aggpipe
+    >>> with aggpipe.cluster.local_cluster(1) as client:
+    ...     next(aggpipe.aggregate([{}], [{"$count": "n"}], cluster=Cluster(client, many_keys=0)))
+    {'n': 1}
+    """
 
     client: Client
-    split_bytes: int | None = None  # by default, what suits the workers and their budget
-    split_key: Document | None = None  # the index that divides a collection, rather than `_id`
-    use_chunks: bool = True  # a sharded collection is divided by its shard key
-    many_keys: int = 10_000  # a group with more is shuffled
+    split_bytes: int | None = None
+    split_key: Document | None = None
+    use_chunks: bool = True
+    many_keys: int = 10_000
 
     @classmethod
     def of(cls, given: object) -> Cluster:

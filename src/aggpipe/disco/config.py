@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict
 
 from pymongo import MongoClient, ReadPreference
 from pymongo.collection import Collection
@@ -23,20 +23,57 @@ if TYPE_CHECKING:
     from distributed import Client
 
 
+# As pymongo takes them: a document, or a list of names or of names with directions.
+Keys: TypeAlias = str | Mapping[str, Any] | Sequence[str | tuple[str, Any]]
+
+
+class JobOptions(TypedDict, total=False):
+    """The keyword arguments of `MongoJob.run`. docs/dask.md describes each, with its default.
+
+    >>> Config.of(JobOptions(query={"lang": "fr"}, limit=10)).selection()
+    [{'$match': {'lang': 'fr'}}, {'$limit': 10}]
+    """
+
+    input_uri: str
+    output_uri: str | None
+    query: Mapping[str, Any] | None
+    fields: Keys | None
+    sort: Keys | None
+    skip: int | None
+    limit: int | None
+    slave_ok: bool
+    create_input_splits: bool
+    split_key: Keys
+    split_size: float
+    use_chunks: bool
+    job_output_key: str
+    job_output_value: str
+    job_wait: bool
+    print_to_stdout: bool
+    use_shards: bool
+    timeout: bool
+    input_key: object
+    params: object
+    partitions: int
+    cluster: Client | None
+    memory_limit: int | str | None
+    allow_disk_use: bool
+
+
 @dataclass(frozen=True)
 class Config:
-    """docs/dask.md describes each."""
+    """Checked `JobOptions`, with their defaults."""
 
     input_uri: str = field(default="mongodb://localhost/test.in", repr=False)
     output_uri: str | None = field(default="mongodb://localhost/test.out", repr=False)
     query: Mapping[str, Any] | None = None
-    fields: Any = None
-    sort: Any = None
+    fields: Keys | None = None
+    sort: Keys | None = None
     skip: int | None = None
     limit: int | None = None
     slave_ok: bool = False
     create_input_splits: bool = True
-    split_key: Any = field(default_factory=lambda: {"_id": 1})
+    split_key: Keys = field(default_factory=lambda: {"_id": 1})
     split_size: float = 8
     use_chunks: bool = True
     job_output_key: str = "_id"
@@ -46,9 +83,9 @@ class Config:
     # These change nothing: only mongos knows the orphans, and a cursor is always kept alive.
     use_shards: bool = False
     timeout: bool = True
-    input_key: Any = None
+    input_key: object = None
     # Disco's own.
-    params: Any = field(default=None, repr=False)
+    params: object = field(default=None, repr=False)
     partitions: int = 1
     # As for `aggregate`.
     cluster: Client | None = None
@@ -108,7 +145,6 @@ def _bad(option: str, expected: str, found: object) -> AggregationError:
 
 
 def _keys(option: str, given: Any) -> Document:
-    """As pymongo takes them: a document, or a list of names or of names with directions."""
     items = [given] if isinstance(given, str) else given or ()
     try:
         pairs = items.items() if isinstance(items, Mapping) else items

@@ -8,12 +8,12 @@ from concurrent.futures import Future
 from contextlib import ExitStack
 from itertools import groupby
 from operator import itemgetter
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from aggpipe._compat import before_executors_exit
 from aggpipe.api import aggregate
 from aggpipe.cluster import local_cluster
-from aggpipe.disco.config import Config
+from aggpipe.disco.config import Config, JobOptions
 from aggpipe.disco.output import store
 from aggpipe.disco.stages import DISCO, Calls, Function, Pair, pairs_in
 from aggpipe.errors import TYPE_MISMATCH, AggregationError
@@ -22,7 +22,14 @@ from aggpipe.values.canonical import canonical
 
 
 def kvgroup(pairs: Iterable[Pair]) -> Iterator[tuple[Any, Iterator[Any]]]:
-    """Each key of some sorted pairs, with an iterator over its values."""
+    """Each key of some pairs, with an iterator over its values.
+
+    Args:
+        pairs: `(key, value)` pairs, sorted by key.
+
+    >>> [(key, sum(values)) for key, values in kvgroup([("a", 1), ("a", 2), ("b", 4)])]
+    [('a', 3), ('b', 4)]
+    """
     for key, run in groupby(pairs, itemgetter(0)):
         yield key, (value for _, value in run)
 
@@ -70,16 +77,33 @@ def _in_background(run: Callable[[], None]) -> None:
 
 
 class MongoJob:
-    """A map-reduce job over a MongoDB collection, as mongo-disco writes one."""
+    """A map-reduce job over a MongoDB collection, as mongo-disco writes one.
+
+    >>> import aggpipe, pymongo
+    >>> def words(post, params):
+    ...     return [(word, 1) for word in post["text"].split()]
+    >>> with aggpipe.testing.Server() as server, pymongo.MongoClient(server.uri) as client:
+    ...     _ = client.blog.posts.insert_one({"text": "to be"})
+    ...     MongoJob().run(words, input_uri=f"{server.uri}/blog.posts", output_uri=None).wait()
+    [('to', 1), ('be', 1)]
+    """
 
     def __init__(self) -> None:
         self._done: Future[list[Pair]] | None = None
 
-    def run(self, map: Function, reduce: Function | None = None, **config: Any) -> Self:
+    def run(
+        self, map: Function, reduce: Function | None = None, **config: Unpack[JobOptions]
+    ) -> Self:
         """Starts the job and, unless `job_wait` is false, waits for its end.
 
-        `map(document, params)` and `reduce(pairs, params)` both yield `(key, value)` pairs. With no
-        `cluster`, one is started on this machine for the job.
+        Args:
+            map: `map(document, params)` yields `(key, value)` pairs.
+            reduce: `reduce(pairs, params)` gets the pairs of many keys, and yields pairs too.
+            config: See `JobOptions`. With no `cluster`, one is started on this machine for the job.
+
+        Raises:
+            AggregationError: For a bad option, or a function that yields no pairs.
+            TypeError: For an unknown keyword.
         """
         options = Config.of(config)
         if not callable(map) or not (reduce is None or callable(reduce)):
@@ -100,7 +124,15 @@ class MongoJob:
         return self
 
     def wait(self, timeout: float | None = None) -> list[Pair]:
-        """Waits for the job, and raises its error. Gives its pairs if it has no `output_uri`."""
+        """Waits for the job, and gives its pairs if it has no `output_uri`.
+
+        Args:
+            timeout: The most seconds to wait.
+
+        Raises:
+            TimeoutError: If the job is still running then. If it has failed, its own error.
+            RuntimeError: If the job has not been run.
+        """
         if self._done is None:
             raise RuntimeError("the job has not been run")
         return self._done.result(timeout)

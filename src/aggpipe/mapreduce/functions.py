@@ -52,7 +52,12 @@ def _looked_up(role: str, given: Value, scope: Document) -> Value:
 
 @dataclass(frozen=True)
 class Functions:
-    """It holds nothing of a run, so it can be shared and pickled. Values are canonical."""
+    """A job's checked functions. They hold nothing of a run, so they can be shared and pickled.
+
+    >>> functions = Functions.of("emit(this.tag, 1)", lambda tag, ones: sum(ones))
+    >>> functions.map.is_python, functions.reduce.is_python
+    (False, True)
+    """
 
     spec: Document  # map, reduce, and perhaps finalize and scope: plain values and callables
     map: UserFunction
@@ -69,7 +74,15 @@ class Functions:
         source: object = (),
         collections: object = None,
     ) -> Functions:
-        """From a caller's arguments. The last two say where `system.js` is."""
+        """Checks a caller's arguments.
+
+        Args:
+            map: As for `map_reduce`, like `reduce`, `finalize` and `scope`.
+            source: With `collections`, says where `system.js` is.
+
+        Raises:
+            AggregationError: For what is no function, or names none in `system.js`.
+        """
         spec = canonical({"map": map, "reduce": reduce, "finalize": finalize})
         if finalize is None:
             del spec["finalize"]

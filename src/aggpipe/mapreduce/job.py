@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, Unpack, cast
 from aggpipe.engine import start_call
 from aggpipe.errors import INVALID_OPTIONS, TYPE_MISMATCH, AggregationError
 from aggpipe.mapreduce.functions import Functions
-from aggpipe.mapreduce.output import Destination
+from aggpipe.mapreduce.output import Destination, Out
 from aggpipe.mapreduce.sharded import ShardedTarget
 from aggpipe.mapreduce.stages import MAP_REDUCE, Counts, counts_of
 from aggpipe.plan.execution import Execution
@@ -25,7 +25,12 @@ Function: TypeAlias = Callable[..., Any] | str
 
 @dataclass(frozen=True)
 class Job:
-    """A job that has finished."""
+    """A map-reduce job that has finished.
+
+    >>> job = map_reduce([{}, {}], lambda _: [("all", 1)], lambda key, ones: sum(ones))
+    >>> job.results, job.counts["input"]
+    ([{'_id': 'all', 'value': 2}], 2)
+    """
 
     results: list[Document]
     """An `{_id, value}` document for each key, in no set order; none if they went to `out`."""
@@ -52,7 +57,17 @@ class _Redirected:
 
 @dataclass(frozen=True)
 class MapReduce:
-    """A job that has not started, for callers that stream its results or explain it."""
+    """A job that has not started, for callers that stream its results or explain it.
+
+    Args:
+        functions: The job's map, reduce and finalize.
+        output: Where the results go, or None to hand them back.
+        query: As for `map_reduce`, like `sort` and `limit`.
+
+    >>> functions = Functions.of(lambda _: [("all", 1)], lambda key, ones: sum(ones))
+    >>> next(MapReduce(functions, limit=2).execution([{}, {}, {}]).cursor())
+    {'_id': 'all', 'value': 2}
+    """
 
     functions: Functions
     output: Destination | None = None
@@ -61,7 +76,7 @@ class MapReduce:
     limit: object = None
 
     def specs(self) -> list[Document]:
-        """Its pipeline."""
+        """The job's pipeline. Raises `AggregationError` for a bad query, sort or limit."""
         given = canonical({"query": self.query, "sort": self.sort, "limit": self.limit})
         options = Options(given, "map-reduce", given)
         specs: list[Document] = []
@@ -77,7 +92,7 @@ class MapReduce:
         return [*specs, self.output.stage(self.functions)] if self.output else specs
 
     def execution(self, source: object, **options: Unpack[RunOptions]) -> Execution:
-        """One run of it, planned but not started."""
+        """One run of the job, planned but not started. The rest is as for `map_reduce`."""
         output = self.output
         if output and output.handle is not None:
             options["collections"] = {output.name: cast(SourceLike, output.handle)}
@@ -94,7 +109,7 @@ class MapReduce:
 
 
 def map_reduce(
-    source: Any,
+    source: SourceLike,
     map: Function,
     reduce: Function,
     finalize: Function | None = None,
@@ -102,20 +117,38 @@ def map_reduce(
     sort: Mapping[str, Any] | None = None,
     limit: int | None = None,
     scope: Mapping[str, Any] | None = None,
-    out: Any = None,
+    out: Out | None = None,
     *,
     jsMode: bool | None = None,
     **options: Unpack[RunOptions],
 ) -> Job:
     """Runs a map-reduce job to its end.
 
-    In Python, `map(document)` yields `(key, value)` pairs, `reduce(key, values)` gives one value
-    that it may be handed again among others, and `finalize(key, value)` gives a key's result. Each
-    may also be JavaScript, with `scope` as its globals, or the name of a function in `system.js`.
+    Each function is Python, JavaScript text, or the name of a function in `system.js`.
 
-    `query`, `sort` and `limit` choose the input. `out` is a collection or its name, alone or as in
-    `{"replace": ...}`, `{"merge": ...}` and `{"reduce": ...}`. `jsMode` changes nothing, as on the
-    server. `RunOptions` describes the other keywords, such as `cluster`.
+    Args:
+        source: Anything that `aggregate` reads.
+        map: `map(document)` yields `(key, value)` pairs.
+        reduce: `reduce(key, values)` gives one value, which may come back among later values.
+        finalize: `finalize(key, value)` gives a key's result.
+        query: Chooses the documents to map.
+        sort: Gives their order.
+        limit: The most documents to map.
+        scope: The global variables of JavaScript functions.
+        out: A collection or its name, alone or as in `{"replace": ...}`, `{"merge": ...}` and
+            `{"reduce": ...}`. By default the results are handed back.
+        jsMode: Changes nothing, as on the server.
+        options: See `RunOptions`, which has `cluster` and `memory_limit`.
+
+    Raises:
+        AggregationError: For whatever a server would refuse, and for a `reduce` that cannot take
+            its own result but has to. A Python function's own exceptions pass unchanged.
+        TypeError: For an unknown keyword.
+
+    >>> def words(post):
+    ...     return [(word, 1) for word in post["text"].split()]
+    >>> map_reduce([{"text": "to be or to"}], words, lambda word, ones: sum(ones)).results
+    [{'_id': 'to', 'value': 2}, {'_id': 'be', 'value': 1}, {'_id': 'or', 'value': 1}]
     """
     if not isinstance(jsMode, bool | None):
         raise wrong_type(TYPE_MISMATCH, "true or false", canonical(jsMode), "'jsMode'")

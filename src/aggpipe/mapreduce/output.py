@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Final
+from typing import Any, Final, TypeAlias
 
 from pymongo import collection
 
@@ -17,6 +17,9 @@ from aggpipe.values.specs import Options
 from aggpipe.values.types import Document, Value, brief, is_number, wrong_type
 
 MODES: Final = ("replace", "merge", "reduce")
+CollectionLike: TypeAlias = Collection | collection.Collection[Any]
+Out: TypeAlias = str | CollectionLike | Mapping[str, str | int | CollectionLike]
+
 _COLLECTIONS: Final = (Collection, collection.Collection)
 
 

@@ -33,7 +33,13 @@ _COUNTING: Final = {"input": {"$sum": "$input"}, "emit": {"$sum": "$emit"}}
 
 
 class Counts(TypedDict):
-    """What a job did."""
+    """What a map-reduce job did.
+
+    >>> import aggpipe
+    >>> pairs = [("a", 1), ("a", 1), ("b", 1)]
+    >>> aggpipe.map_reduce([{}], lambda _: pairs, lambda key, ones: sum(ones)).counts
+    {'input': 1, 'emit': 3, 'reduce': 1, 'output': 2}
+    """
 
     input: int
     """The documents that were mapped."""

@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 from functools import lru_cache, partial
 from typing import Any, Final, Self, TypeVar
 
+from pymongo import database as pymongo_database
 from pymongo.errors import PyMongoError
 
 from aggpipe.api import aggregate
@@ -18,6 +19,7 @@ from aggpipe.olap.background import Periodic
 from aggpipe.olap.catalog import CubeCatalog, NoCube
 from aggpipe.olap.model import Model
 from aggpipe.olap.query import Query
+from aggpipe.store.database import Database
 from aggpipe.values.canonical import canonical
 from aggpipe.values.encoding import to_bson
 from aggpipe.values.types import Document
@@ -73,15 +75,31 @@ class _Cube:
 
 
 class OLAP:
-    """The cubes of a pymongo or an in-memory database, which holds them and their settings.
+    """The cubes of a database, which holds them and their settings.
 
     Any number of threads and processes may use the same cubes.
+
+    Args:
+        database: An aggpipe or a pymongo database.
+        background: Whether automatic updates and buffering are on, until they are set.
+
+    Raises:
+        ArgumentError: If `database` is no database.
+
+    >>> db = Database()
+    >>> _ = db.sales.insert_many([{"store": "Oslo", "qty": 2}, {"store": "Oslo", "qty": 3}])
+    >>> store, qty = {"path": "store", "id": "store"}, {"path": "qty", "id": "qty"}
+    >>> with OLAP(db) as olap:
+    ...     olap.create_cube("sold", {"source": "sales", "dimensions": [store], "measures": [qty]})
+    ...     olap.aggregate("sold", ["store"], ["qty"])
+    [{'_count': 2, 'm': {'qty': 5}, 'd': {'store': 'Oslo'}}]
     """
 
     _ignores_unknown_keys = False
 
-    def __init__(self, database: Any, *, background: bool = False) -> None:
-        """`background` says whether automatic updates and buffering are on, until they are set."""
+    def __init__(
+        self, database: Database | pymongo_database.Database[Any], *, background: bool = False
+    ) -> None:
         self._database, self._catalog = database, CubeCatalog(database)
         self._updating = Periodic("the automatic update", partial(self._update, wait=False))
         self._buffering = Periodic("buffering", self._read_ahead)
@@ -100,8 +118,15 @@ class OLAP:
     ) -> None:
         """Stores a cube and builds it.
 
-        With `skip_preaggregation` it starts empty, and a document enters when it is next written.
-        `principal_entity` is a label, which `list_cubes` hands back.
+        Args:
+            name: The cube's name, of up to 200 characters.
+            model: Its `source`, `dimensions` and `measures`, as docs/cubes.md describes them.
+            principal_entity: A label, which `list_cubes` hands back.
+            skip_preaggregation: Starts the cube empty. A document enters when it is next written.
+
+        Raises:
+            ArgumentError: For a bad name or model, or a key that a model does not have.
+            AggregationError: If a cube of that name exists.
         """
         options = {"principalEntity": principal_entity, "skipPreaggregation": skip_preaggregation}
         record = CubeCatalog.record(
@@ -132,10 +157,18 @@ class OLAP:
     ) -> list[Document]:
         """Catches up, and gives a `{_count, m, d}` row for each combination of the dimensions.
 
-        A dimension is `{"id": ..., "granularity": ...}`, or just its id if it is not a time.
-        Times come as milliseconds, or with any other `date_return_format` as ISO text.
-        The rows include every write acknowledged before `as_of`, a reading of `time.monotonic`
-        that is by default that of the call. Queries with the same one ask a server only once.
+        Args:
+            name: The cube.
+            dimensions: Each is `{"id": ..., "granularity": ...}`, or just its id if it is no time.
+            measures: Their ids.
+            filters: A condition for each of some dimensions, by id.
+            date_return_format: Times come as milliseconds for "ms", and otherwise as ISO text.
+            as_of: A reading of `time.monotonic`, by default that of the call. The rows include
+                each write acknowledged before then. Queries that share one ask a server once.
+
+        Raises:
+            ArgumentError: For an unknown dimension, measure or key, or a bad filter.
+            AggregationError: If there is no such cube.
         """
         moment = time.monotonic() if as_of is None else as_of
         if isinstance(dimensions, list | tuple):
@@ -164,18 +197,25 @@ class OLAP:
         return self.list_cubes()
 
     def delete_cube(self, name: str) -> None:
-        """Deletes a cube and its cells."""
+        """Deletes the named cube and its cells. Raises `AggregationError` if there is none."""
         self._request(schema.DELETE_CUBE, cubeName=name)
         if (record := self._catalog.find(name)) is None:
             raise NoCube.named(name)
         self._drop(record)
 
     def update_aggregates(self) -> None:
-        """Brings every cube up to date. One that fails does not keep the others back."""
+        """Brings every cube up to date. The first failure is raised once all have been tried."""
         self._update(wait=True)
 
     def start_auto_update(self, interval: float | None = None) -> None:
-        """Updates all cubes in the background, every `interval` ms; 30000 for None or 0."""
+        """Updates all cubes in the background, and stores that setting.
+
+        Args:
+            interval: The milliseconds between updates; 30000 for None or 0.
+
+        Raises:
+            ArgumentError: If the interval is not a number from 1 to 2**31 - 1.
+        """
         self._request(schema.START_AUTO_UPDATE, interval=interval)
         if not 1 <= (interval := interval or DEFAULT_INTERVAL) <= _MAX_INTERVAL:
             raise schema.invalid(f"an interval is 1 to {_MAX_INTERVAL} milliseconds")
@@ -183,7 +223,7 @@ class OLAP:
         self._updating.schedule(interval / 1000)
 
     def stop_auto_update(self, exiting: bool = False) -> None:
-        """Queries still catch up. With `exiting`, the setting is not stored."""
+        """Ends automatic updates; queries still catch up. With `exiting`, that is not stored."""
         if not exiting:
             self._catalog.save_settings({"autoUpdate": False})
         self._updating.schedule(None)
@@ -194,7 +234,7 @@ class OLAP:
         self._buffering.schedule(_BUFFERING_SECONDS)
 
     def stop_oplog_buffering(self, exiting: bool = False) -> None:
-        """No change is lost: the next update fetches it. `exiting` is as for `stop_auto_update`."""
+        """Ends buffering, which loses no change. With `exiting`, that is not stored."""
         if not exiting:
             self._catalog.save_settings({"buffering": False})
         self._buffering.schedule(None)

@@ -28,7 +28,13 @@ def invalid(reason: str) -> ArgumentError:
 
 
 class InvalidRequest(ArgumentError):
-    """A model or a request has the wrong shape. `errors` is what the service sends for it."""
+    """A model or a request has the wrong shape. `errors` is what the service sends for that.
+
+    >>> import aggpipe
+    >>> aggpipe.olap.OLAP(aggpipe.Database()).aggregate("sold", measures="qty")
+    Traceback (most recent call last):
+    aggpipe.olap.schema.InvalidRequest: measures should be array
+    """
 
     errors: Value
 

@@ -24,11 +24,16 @@ class ViewOptions(LocalOptions, total=False):
 
     A build commits whenever it holds a quarter of `memory_limit`, or 64 MB. `allow_disk_use` is for
     the stages after the group, and for a full recompute.
+
+    >>> import aggpipe
+    >>> options = ViewOptions(version=2, memory_limit="100MB")
+    >>> aggpipe.View(aggpipe.Database().sales, [{"$count": "n"}], into="count", **options)
+    <aggpipe.View into 'count'>
     """
 
     watermark: str | None
     """A field that only rises, in a source that is only added to. It replaces the change stream."""
-    version: Any
+    version: object
     """If it is given, a change of this, not of the pipeline or functions, leads to a rebuild."""
 
 

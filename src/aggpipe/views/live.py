@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 from pymongo.errors import OperationFailure
 
 from aggpipe.api import Plan
+from aggpipe.mapreduce.output import CollectionLike
 from aggpipe.plan.text import PipelineLike
 from aggpipe.runtime.config import SourceLike
 from aggpipe.store.database import Collection, Database
@@ -32,7 +33,7 @@ class LiveView(View, Watcher):
 
     def __init__(
         self,
-        collection: Any,
+        collection: CollectionLike,
         pipeline: PipelineLike,
         check_wanted: Callable[[], None],
         start_empty: bool = False,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -14,7 +15,7 @@ from bson import ObjectId
 
 from aggpipe.columns.base import Column
 from aggpipe.errors import AggregationError
-from aggpipe.locks import fork_safe_lock
+from aggpipe.lazy import per_process
 from aggpipe.runtime.source import Source
 from aggpipe.runtime.stage import RequiredFields
 from aggpipe.store import changes
@@ -42,11 +43,16 @@ class Log:
     """
 
     def __init__(self, storage: Storage) -> None:
-        self.lock, self._storage = fork_safe_lock(), storage
+        self._storage = storage
         self.source: str | None = None
         self._unsubscribe: Callable[[], None] | None = None
         self._heard: DocumentChange | None = None
         self.restart()
+
+    @per_process
+    def lock(self) -> threading.RLock:
+        """Held during a refresh. A fork need not wait: the child carries on as after a crash."""
+        return threading.RLock()
 
     def follow(self, source: str | None) -> None:
         """Starts again with another collection, or with None stops. The database must be locked."""

@@ -40,7 +40,14 @@ _CONFLICT: Final = 117
 
 @dataclass
 class Refresh:
-    """What a refresh did."""
+    """What a refresh did.
+
+    >>> import aggpipe
+    >>> db = aggpipe.Database()
+    >>> _ = db.sales.insert_many([{}, {}])
+    >>> aggpipe.View(db.sales, [{"$count": "n"}], into="count").refresh()
+    Refresh(changes=0, scanned=2, rows=1, rebuilt='it is new', notes=[])
+    """
 
     changes: int = 0
     """The source documents whose inserts, updates or deletes it applied."""

@@ -22,6 +22,7 @@ from aggpipe.errors import (
 from aggpipe.lazy import per_process
 from aggpipe.mapreduce import Functions, MapReduce
 from aggpipe.mapreduce.job import Function
+from aggpipe.mapreduce.output import CollectionLike
 from aggpipe.plan.text import PipelineLike, read_pipeline
 from aggpipe.store.database import Collection
 from aggpipe.store.storage import check_collection_name
@@ -42,7 +43,7 @@ _PASSING_CODES: Final = (6, 7, 89, 91, 133, 134, 189, 262, 9001, 10107, 11600, 1
 
 
 def will_pass(error: PyMongoError) -> bool:
-    """Whether it comes of a server that is away for a while."""
+    """Whether an error comes of a server that is away for a while."""
     is_passing = isinstance(error, OperationFailure) and error.code in _PASSING_CODES
     return is_passing or isinstance(error, ConnectionFailure)
 
@@ -69,17 +70,36 @@ def _check_arguments(source: object, into: str, watermark: str | None) -> None:
 class View:
     """The results of a pipeline, kept in a collection and brought up to date by what has changed.
 
-    The pipeline is per-document stages, one `$group`, then any stages. Nothing is written until
-    the first `refresh`. Any number of threads and processes may refresh the same view.
+    Nothing is written until the first `refresh`. Any number of threads and processes may refresh
+    the same view.
+
+    Args:
+        collection: The source, an aggpipe or a pymongo collection.
+        pipeline: Per-document stages, one `$group`, then any stages; as a list or as text.
+        into: The name of the collection, beside the source, that is to hold the results.
+        options: See `ViewOptions`. They override any options in the pipeline's text.
+
+    Raises:
+        ArgumentError: For a source, a name or a watermark that a view cannot have.
+        AggregationError: For a pipeline that is invalid, or that cannot be maintained.
+        TypeError: For an unknown keyword.
+
+    >>> import aggpipe
+    >>> db = aggpipe.Database()
+    >>> view = View(db.sales, [{"$group": {"_id": "$store", "n": {"$count": {}}}}], into="totals")
+    >>> _ = db.sales.insert_many([{"store": "Oslo"}, {"store": "Oslo"}])
+    >>> view.refresh().scanned, list(db.totals.find())
+    (2, [{'_id': 'Oslo', 'n': 2}])
     """
 
     def __init__(
-        self, collection: Any, pipeline: PipelineLike, *, into: str, **options: Unpack[ViewOptions]
+        self,
+        collection: CollectionLike,
+        pipeline: PipelineLike,
+        *,
+        into: str,
+        **options: Unpack[ViewOptions],
     ) -> None:
-        """`into` names a collection beside the source.
-
-        `ViewOptions` describes the other keywords, which come before any in the pipeline's text.
-        """
         self.into, text = into, read_pipeline(pipeline)
         if unknown := text.options.keys() - ViewOptions.__annotations__.keys():
             raise ArgumentError(INVALID_OPTIONS, f"a view has no option {min(unknown)!r}")
@@ -93,7 +113,7 @@ class View:
     @classmethod
     def map_reduce(
         cls,
-        collection: Any,
+        collection: CollectionLike,
         map: Function,
         reduce: Function,
         finalize: Function | None = None,
@@ -104,7 +124,23 @@ class View:
         into: str,
         **options: Unpack[ViewOptions],
     ) -> Self:
-        """A view of `{_id, value}` rows. The arguments are those of `aggpipe.map_reduce`."""
+        """Makes a view of the `{_id, value}` rows of a map-reduce job.
+
+        Args:
+            collection: As for `View`, like `into` and `options`.
+            map: As for `aggpipe.map_reduce`, like `reduce`, `finalize`, `query`, `sort`, `scope`.
+
+        Raises:
+            AggregationError: For whatever `View` or `aggpipe.map_reduce` refuses.
+
+        >>> import aggpipe
+        >>> db = aggpipe.Database()
+        >>> _ = db.posts.insert_many([{"tag": "rain"}, {"tag": "rain"}])
+        >>> functions = lambda post: [(post["tag"], 1)], lambda tag, ones: sum(ones)
+        >>> _ = View.map_reduce(db.posts, *functions, into="tags").refresh()
+        >>> list(db.tags.find())
+        [{'_id': 'rain', 'value': 2}]
+        """
         functions = Functions.of(map, reduce, finalize, scope, collection)
         specs = MapReduce(functions, query=query, sort=sort).specs()
         return cls(collection, specs, into=into, **options)
@@ -122,7 +158,15 @@ class View:
     def refresh(self, *, rebuild: bool = False) -> Refresh:
         """Makes the results equal a run from scratch, and says what that took.
 
-        They then include every write that was acknowledged before the call.
+        The results then include every write that was acknowledged before the call.
+
+        Args:
+            rebuild: Starts again from the source, instead of applying its changes.
+
+        Raises:
+            AggregationError: If a document makes the pipeline fail, or `into` is a collection that
+                the view did not make. The results stay as they were.
+            PyMongoError: If the server fails, or is away.
         """
         with self._backend.lock:
             try:
@@ -137,9 +181,24 @@ class View:
         stop: threading.Event | None = None,
         on_refresh: Callable[[Refresh], object] | None = None,
     ) -> None:
-        """Refreshes again and again, `interval` seconds apart, until `stop` is set.
+        """Refreshes again and again, and waits for a server that is away.
 
-        It waits for a server that is away. It fails if the view is given another definition.
+        Args:
+            interval: The pause between refreshes, in seconds.
+            stop: Ends the loop once it is set.
+            on_refresh: Is called with the report of each refresh.
+
+        Raises:
+            ArgumentError: If the interval is not a positive number.
+            AggregationError: As for `refresh`, and if the view is given another definition.
+
+        >>> import aggpipe
+        >>> db, stop = aggpipe.Database(), threading.Event()
+        >>> _ = db.sales.insert_one({})
+        >>> view = View(db.sales, [{"$count": "n"}], into="count")
+        >>> view.follow(stop=stop, on_refresh=lambda report: stop.set())
+        >>> db["count"].find_one()["n"]
+        1
         """
         is_number = isinstance(interval, Real) and not isinstance(interval, bool)
         if not (is_number and 0 < interval <= threading.TIMEOUT_MAX):
@@ -163,7 +222,13 @@ class View:
                 self._backend.close()
 
     def drop(self) -> None:
-        """Deletes the state, and the results if the view made them."""
+        """Deletes the state, and the results if the view made them.
+
+        Pre-images that a view turned on go off, unless another view follows the same source.
+
+        Raises:
+            AggregationError: If a later release has stored the view.
+        """
         backend = self._backend
         with backend.lock:
             try:
