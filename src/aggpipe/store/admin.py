@@ -10,10 +10,10 @@ from aggpipe.stages.union import MAX_NESTED_PIPELINES
 from aggpipe.store.atomic import Step, all_atomically
 from aggpipe.store.capped import CappedTable
 from aggpipe.store.errors import NAMESPACE_EXISTS
-from aggpipe.store.indexes import INDEX_NOT_FOUND, Index
+from aggpipe.store.indexes import ID_INDEX, INDEX_NOT_FOUND, Index
 from aggpipe.store.settings import Settings
 from aggpipe.store.source import Stored
-from aggpipe.store.storage import check_new_name
+from aggpipe.store.storage import Storage, check_new_name
 from aggpipe.store.table import Table
 from aggpipe.values.types import Document, Value, brief
 
@@ -23,6 +23,25 @@ def existing(collection: Stored, table: Table | None) -> Table:
         reason = f"there is no collection {collection.storage.name}.{collection.name}"
         raise AggregationError(NAMESPACE_NOT_FOUND, reason)
     return table
+
+
+def _described(table: Table) -> Document:
+    options = table.settings.described()
+    if table.settings.view_on:
+        return {"name": table.name, "type": "view", "options": options, "info": {"readOnly": True}}
+    return {
+        "name": table.name,
+        "type": "collection",
+        "options": options,
+        "info": {"readOnly": False, "uuid": table.uuid},
+        "idIndex": table.indexes[ID_INDEX].spec,
+    }
+
+
+def listing(storage: Storage) -> list[Document]:
+    """Each collection and view, as listCollections describes it."""
+    with storage.lock:
+        return list(map(_described, storage.tables.values()))
 
 
 def _refuse_cycle(collection: Stored, settings: Settings) -> None:

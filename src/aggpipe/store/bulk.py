@@ -10,28 +10,12 @@ from pymongo.errors import BulkWriteError
 from aggpipe.errors import BAD_VALUE, AggregationError
 from aggpipe.plan.parsed import current_time
 from aggpipe.store.documents import document_of
-from aggpipe.store.finding import key_document
+from aggpipe.store.methods.keywords import Filter, search_options
 from aggpipe.store.source import Stored
 from aggpipe.store.writing import Delete, Insert, Modify, Outcome, Statement
 from aggpipe.updates.forms import is_replacement
 from aggpipe.values.canonical import canonical, exported
 from aggpipe.values.types import Document, brief
-
-
-def search_options(
-    sort: Any = None,
-    hint: Any = None,
-    collation: object = None,
-    let: Any = None,
-    comment: Any = None,
-) -> dict[str, Any]:
-    """pymongo's keywords in canonical form. A comment cannot change a result."""
-    return {
-        "sort": canonical(key_document(sort)) if sort else None,
-        "hint": hint if hint is None or isinstance(hint, str) else canonical(key_document(hint)),
-        "collation": collation,
-        "let": let,
-    }
 
 
 class Statements(list[Statement]):
@@ -45,12 +29,18 @@ class Statements(list[Statement]):
         return statement
 
     def add_update(
-        self, query: object, update: object, multi: bool, upsert: bool | None, **options: Any
+        self,
+        query: object,
+        update: object,
+        multi: bool,
+        upsert: bool | None,
+        array_filters: Iterable[Filter] | None = None,
+        **options: Any,
     ) -> Modify:
         if not (spec := canonical(update)) or is_replacement(spec):
             reason = f"an update must be operators, such as $set, or a pipeline: {brief(spec)}"
             raise AggregationError(BAD_VALUE, reason)
-        return self._modify(query, spec, multi, upsert, **options)
+        return self._modify(query, spec, multi, upsert, array_filters, **options)
 
     def add_replace(
         self, query: object, replacement: object, upsert: bool | None, **options: Any
@@ -65,7 +55,7 @@ class Statements(list[Statement]):
         update: object,
         many: bool,
         upsert: bool | None,
-        array_filters: Iterable[Mapping[str, Any]] | None = None,
+        array_filters: Iterable[Filter] | None = None,
         **options: Any,
     ) -> Modify:
         statement = Modify(
@@ -76,13 +66,13 @@ class Statements(list[Statement]):
             update=update,
             upsert=bool(upsert),
             array_filters=canonical(list(array_filters or ())),
-            **search_options(**{"let": self._let, **options}),
+            **search_options({"let": self._let, **options}),
         )
         self.append(statement)
         return statement
 
     def add_delete(self, query: object, limit: int, **options: Any) -> Delete:
-        options = search_options(**{"let": self._let, **options})
+        options = search_options({"let": self._let, **options})
         statement = Delete(
             self._collection, document_of(query, "a filter"), not limit, now=self._now, **options
         )

@@ -12,7 +12,6 @@ from aggpipe.expressions.env import Env
 from aggpipe.expressions.scope import Scope
 from aggpipe.query.parser import parse_query
 from aggpipe.store import admin
-from aggpipe.store.indexes import ID_INDEX
 from aggpipe.store.options import switch
 from aggpipe.store.settings import OPTIONS, VALIDATION_OPTIONS
 from aggpipe.store.source import Stored
@@ -102,25 +101,10 @@ def rename_collection(request: Request) -> Document:
     return {}
 
 
-def _described(table: Table) -> Document:
-    options = table.settings.described()
-    if table.settings.view_on:
-        return {"name": table.name, "type": "view", "options": options, "info": {"readOnly": True}}
-    return {
-        "name": table.name,
-        "type": "collection",
-        "options": options,
-        "info": {"readOnly": False, "uuid": table.uuid},
-        "idIndex": table.indexes[ID_INDEX].spec,
-    }
-
-
 @command("listCollections", optional=("filter", "nameOnly", "authorizedCollections", "cursor"))
 def list_collections(request: Request) -> Document:
     """The collections and views of a database."""
-    database = request.database()
-    with database.lock:
-        entries = list(map(_described, database.tables.values()))
+    entries = admin.listing(request.database())
     if switch(request.options, "nameOnly"):
         entries = [{"name": entry["name"], "type": entry["type"]} for entry in entries]
     return request.cursor(_filtered(request, entries), "$cmd.listCollections")

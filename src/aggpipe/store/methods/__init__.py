@@ -1,0 +1,1 @@
+"""The methods of a `Collection`, by family, and their keywords and cursor."""
