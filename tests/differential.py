@@ -9,7 +9,6 @@ a kind of difference that docs/compatibility.md lists, or a case with no single 
 
 import argparse
 import random
-import re
 from collections import Counter
 from itertools import chain
 from pathlib import Path
@@ -21,6 +20,7 @@ import aggpipe
 from aggpipe.runtime.config import Tuning
 from tests.conformance import corpus, judging
 from tests.conformance.record import Server
+from tests.conformance.shrinking import shrunk
 from tests.generating import pipelines
 from tests.support import mongod
 
@@ -35,14 +35,22 @@ def on_aggpipe(case, **options):
     return {"result": aggpipe.aggregate(docs, case["pipeline"], **options).to_list()}
 
 
+def _one_clause_at_a_time(pipeline):
+    for stage in pipeline:
+        ((name, spec),) = stage.items()
+        if name == "$match":
+            yield from ({name: dict([clause])} for clause in spec.items())
+        elif name == "$facet":
+            yield {name: {key: list(_one_clause_at_a_time(inner)) for key, inner in spec.items()}}
+        elif name in ("$lookup", "$unionWith") and "pipeline" in spec:
+            yield {name: spec | {"pipeline": list(_one_clause_at_a_time(spec["pipeline"]))}}
+        else:
+            yield stage
+
+
 def _as_written(case):
     """With no rewrites, and with the clauses of each `$match` in their written order."""
-    pipeline = [
-        part
-        for stage in case["pipeline"]
-        for part in [{"$match": dict([clause])} for clause in stage.get("$match", {}).items()]
-        or [stage]
-    ]
+    pipeline = list(_one_clause_at_a_time(case["pipeline"]))
     return on_aggpipe(case | {"pipeline": pipeline}, tuning=Tuning(rewrites=False))
 
 
@@ -61,24 +69,9 @@ def _documented(case, ours, theirs):
     return None
 
 
-def _calls(spec, operator):
-    if type(spec) is dict and operator in spec:
-        yield spec
-    for part in spec.values() if type(spec) is dict else spec if type(spec) is list else ():
-        yield from _calls(part, operator)
-
-
-def _blamed_parts(pipeline, message):
-    """Ever smaller pipelines, down to the stage, document and operator that an error names."""
-    if not (stage := re.match(r"stage (\d+) \(\S+\)[,:]", message)):
-        return
-    *before, last = pipeline[: int(stage[1])]
-    yield [*before, last]
-    if document := re.search(r"document _id (\d+):", message):
-        before.append({"$match": {"_id": int(document[1])}})
-        yield [*before, last]
-    if operator := re.search(r", (\$\w+)[,:]", message):
-        yield from ([*before, {"$project": {"r": call}}] for call in _calls(last, operator[1]))
+def _fault(outcome):
+    """An error's code and reason, without its place."""
+    return outcome.get("error"), outcome.get("why", "").partition(": ")[2]
 
 
 class Judge:
@@ -105,9 +98,9 @@ class Judge:
         return "differ", ours, first
 
     def _finds_our_fault_too(self, case, ours):
-        """Whether the server gives our code for the part of the pipeline that we blame."""
-        parts = _blamed_parts(case["pipeline"], ours["why"])
-        return any(_same(ours, self._servers[1].run(case | {"pipeline": part})) for part in parts)
+        """Whether the server gives our code for the least of the case that gives our error."""
+        alone = shrunk(case, lambda part: _fault(judging.outcome(on_aggpipe, part)) == _fault(ours))
+        return _same(ours, self._servers[1].run(alone))
 
     def close(self):
         for server in self._servers:

@@ -33,7 +33,9 @@ def _with_variables(rng, stages, prefixes):
     for stage in stages if prefixes else ():
         places = list(_places(stage))
         for holder, key, path in rng.sample(places, (len(places) + 1) // 2):
-            holder[key] = f"$${rng.choice(prefixes)}{path}"
+            variable = f"$${rng.choice(prefixes)}{path}"
+            is_count = type(holder[key]) is int
+            holder[key] = {"$ifNull": [variable, holder[key]]} if is_count else variable
     return stages
 
 

@@ -13,7 +13,8 @@ FUNCTIONS = ["function (a, b) { return [b, a] }", "function (a, b) { return type
 
 def _case(rng, pipeline, ordered):
     case = {"pipeline": pipeline, "ordered": ordered, "sets": nesting.SETS}
-    if rng.random() < 0.08:
+    # Of partition keys that a collation makes equal, `$densify` may copy either.
+    if rng.random() < 0.08 and "$densify" not in repr(pipeline):
         case["options"] = {"collation": {"locale": "en", "strength": rng.randint(1, 3)}}
     return case
 

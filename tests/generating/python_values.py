@@ -88,7 +88,7 @@ def _spellings(rng, value):
         return [value.to_decimal()]
     if kind is Binary and value.subtype == 4:
         return [UUID(bytes=bytes(value))]
-    if kind is Regex:
+    if kind is Regex and value.flags:
         return [re.compile(value.pattern, value.flags | re.ASCII)]
     return [_SUBCLASS[kind](value)] if kind in _SUBCLASS else [value]
 
