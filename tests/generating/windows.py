@@ -9,7 +9,7 @@ from tests.generating.values import MOMENTS
 FRAMED = [
     *(each for each in ACCUMULATORS if not next(iter(each)).startswith("$stdDev")),
     *ex.each(
-        "covariancePop covarianceSamp", ["$_id", {"$multiply": ["$_id", Choice("$_id", "$j")]}]
+        "covariancePop covarianceSamp", ["$_id", {"$add": [{"$multiply": ["$_id", "$_id"]}, "$j"]}]
     ),
     {"$addToSet": Choice("$i", "$k", "$t")},
     *ex.each("integral derivative", {"input": {"$ifNull": ["$d", 1]}}),

@@ -55,7 +55,13 @@ class Project(Transform):
             return later
         computed = [path for path, _ in leaves(self.computed)]
         if not self.keep:
-            return later.before_setting(computed).plus(self.reads)
+            # An empty array on the way spares an expression that would fail.
+            guards = [
+                path[:1]
+                for path, leaf in leaves(self.computed)
+                if path[1:] and leaf and leaf.can_raise
+            ]
+            return later.before_setting(computed).plus([*self.reads, *guards])
         named = [path for path, leaf in leaves(self.tree) if not leaf and later.touches(path[0])]
         shapes = [path[:1] for path in computed if len(path) > 1]
         return RequiredFields(self.reads.union(named, shapes))
