@@ -21,7 +21,7 @@ from pymongo.collection import Collection
 import aggpipe
 from benchmarks.timing import best_of
 from benchmarks.workloads import PRODUCTS, WORKLOADS, Doc, Workload, agree, sales
-from tests.live.monitoring import Wire
+from tests.sources.mongo.monitoring import Wire
 from tests.support import mongod
 
 ROUNDS = 3

@@ -2,6 +2,7 @@
 
 import os
 import uuid
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -31,7 +32,8 @@ def pytest_runtest_makereport():
 def pytest_collection_modifyitems(items):
     """Under xdist, one worker runs all of a folder, so its servers start once."""
     for item in items:
-        item.add_marker(pytest.mark.xdist_group(item.nodeid.split("/")[1].split("::")[0]))
+        folder = item.path.parent.relative_to(Path(__file__).parent)
+        item.add_marker(pytest.mark.xdist_group(".".join(folder.parts) or item.path.name))
 
 
 def server_uri(start, variable):

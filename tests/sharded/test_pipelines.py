@@ -5,8 +5,8 @@ from pymongo.errors import OperationFailure
 
 import aggpipe
 from aggpipe.sources.mongo.replacing import TEMPORARY_PREFIX
-from tests.live.support import as_the_server, contents, each_setting, python, run
 from tests.sharded.support import shard
+from tests.sources.mongo.support import as_the_server, contents, each_setting, python, run
 
 ROWS = [{"_id": n, "region": n % 4, "n": 1} for n in range(40)]
 

@@ -7,7 +7,7 @@ from pymongo.errors import OperationFailure
 
 import aggpipe
 from aggpipe.sources.mongo.remote import Remote
-from tests.live.support import as_the_server, each_setting, python, run
+from tests.sources.mongo.support import as_the_server, each_setting, python, run
 
 COUNT = 2000
 ORDERS = [

@@ -9,7 +9,7 @@ from pymongo import IndexModel, WriteConcern
 from pymongo.errors import DuplicateKeyError, OperationFailure
 
 from aggpipe.sources.mongo.replacing import TEMPORARY_PREFIX
-from tests.live.support import contents, each_setting, run
+from tests.sources.mongo.support import contents, each_setting, run
 
 OLD = [{"_id": "old", "n": -1}]
 NEW = [{"_id": n, "n": n} for n in range(5)]

@@ -1,6 +1,6 @@
 """Generated histories of writes, reads and transactions, on the test server and on a real one.
 
-    python -m tests.wire.machine URI [HISTORIES [SEED]]
+    python -m tests.testing.machine URI [HISTORIES [SEED]]
 
 runs more of them than the test suite does. URI names a replica set.
 """
@@ -20,8 +20,8 @@ from hypothesis.stateful import (
 )
 from pymongo import MongoClient
 
-from tests.wire import scripts
-from tests.wire.twins import twins_of
+from tests.testing import scripts
+from tests.testing.twins import twins_of
 
 # Without this, an index would decide which match comes first.
 IN_ORDER = {"hint": {"$natural": 1}}

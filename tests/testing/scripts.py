@@ -4,7 +4,7 @@ from datetime import datetime
 
 from bson import Code, DBRef, Decimal128, Int64, MinKey, Regex
 
-from tests.wire.twins import GIVEN_ID
+from tests.testing.twins import GIVEN_ID
 
 NO_CASE = {"locale": "en", "strength": 2}
 

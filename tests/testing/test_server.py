@@ -32,8 +32,8 @@ from aggpipe.store import transactions
 from aggpipe.testing import Server
 from aggpipe.testing.protocol import HEADER, OP_MSG
 from tests.conformance import judging
-from tests.wire import fuzz
-from tests.wire.recorded import through_the_wire
+from tests.testing import fuzz
+from tests.testing.recorded import through_the_wire
 
 PING = {"ping": 1, "$db": "admin"}
 

@@ -11,7 +11,7 @@ from pymongo import MongoClient
 from pymongo.errors import ConnectionFailure, CursorNotFound, OperationFailure
 
 import aggpipe
-from tests.live.support import each_setting, python, run, wait_until
+from tests.sources.mongo.support import each_setting, python, run, wait_until
 
 COUNT = 500
 COUNTING = [{"$group": {"_id": None, "n": {"$sum": 1}}}]

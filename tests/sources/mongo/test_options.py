@@ -15,8 +15,8 @@ from pymongo.errors import ExecutionTimeout, OperationFailure, PyMongoError
 from pymongo.read_concern import ReadConcern
 
 import aggpipe
-from tests.live.monitoring import Wire
-from tests.live.support import as_the_server, contents, each_setting, python, run
+from tests.sources.mongo.monitoring import Wire
+from tests.sources.mongo.support import as_the_server, contents, each_setting, python, run
 
 ANY_CASE = {"locale": "en", "strength": 2}
 BY_NAME = [{"$group": {"_id": "$name", "n": {"$sum": 1}}}, {"$sort": {"_id": 1}}]

@@ -1,6 +1,6 @@
 """Runs recorded cases over a server's collections, under each pushdown setting.
 
-    python -m tests.live.recorded [--uri URI] [FILE ...]
+    python -m tests.sources.mongo.recorded [--uri URI] [FILE ...]
 
 runs all of them, or those of some files, and prints how many agree. Without a URI it starts a
 server.

@@ -4,7 +4,7 @@ import pytest
 from pymongo import IndexModel
 from pymongo.errors import OperationFailure
 
-from tests.live.support import as_the_server, each_setting, python, run
+from tests.sources.mongo.support import as_the_server, each_setting, python, run
 
 SCORE = {"$meta": "textScore"}
 TEA = {"$text": {"$search": "tea"}}

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import settings
 from hypothesis.stateful import run_state_machine_as_test
 
-from tests.wire.machine import BothServers
-from tests.wire.scripts import SCRIPTS
-from tests.wire.twins import twins_of
+from tests.testing.machine import BothServers
+from tests.testing.scripts import SCRIPTS
+from tests.testing.twins import twins_of
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from tests.conformance import judging
-from tests.live.recorded import Replay, pipelines
+from tests.sources.mongo.recorded import Replay, pipelines
 
 SAMPLE = {"queries": 20, "stages": 25, "expressions": 40, "writes": 4, "geo": 4, "javascript": 4}
 

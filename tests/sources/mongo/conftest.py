@@ -6,7 +6,7 @@ import uuid
 import pytest
 from pymongo import MongoClient
 
-from tests.live.monitoring import Wire
+from tests.sources.mongo.monitoring import Wire
 
 
 @pytest.fixture(scope="package")

@@ -12,7 +12,7 @@ import pytest
 
 import aggpipe
 from aggpipe import AggregationError
-from tests.files.support import read, saved
+from tests.sources.files.support import read, saved
 
 
 def lookup(name):

@@ -1,4 +1,6 @@
-"""Reads damaged files, under a cap on time and memory: python -m tests.files.fuzz [SECONDS [SEED]]
+"""Reads damaged files, under a cap on time and memory.
+
+    python -m tests.sources.files.fuzz [SECONDS [SEED]]
 
 Each must be read or refused with its place, the same way in any chunks. JSON is read exactly when
 a plain loop over Python's decoder can read it.
@@ -19,7 +21,7 @@ import bson
 import psutil
 
 from aggpipe import AggregationError
-from tests.files.support import LAYOUTS, Trickle, read
+from tests.sources.files.support import LAYOUTS, Trickle, read
 
 SECONDS_EACH = 10
 MEMORY_BYTES = 512 << 20

@@ -1,13 +1,13 @@
 """Shows that an idle cursor outlives a server's timeouts. It waits for over a minute.
 
-python -m tests.live.slow_consumer
+python -m tests.sources.mongo.slow_consumer
 """
 
 from pymongo import MongoClient
 from pymongo.errors import CursorNotFound
 
 import aggpipe
-from tests.live.support import wait_until
+from tests.sources.mongo.support import wait_until
 from tests.support import mongod
 
 COUNT = 1000

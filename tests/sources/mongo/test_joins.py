@@ -8,7 +8,7 @@ from pymongo import IndexModel
 from pymongo.errors import OperationFailure
 
 import aggpipe
-from tests.live.support import as_the_server, each_setting, python, run
+from tests.sources.mongo.support import as_the_server, each_setting, python, run
 
 PRODUCTS = [{"_id": n, "kind": n % 5, "parent": n // 2, "code": n} for n in range(1500)]
 SALES = [{"_id": n, "product": n % 30 * 50} for n in range(600)]

@@ -6,8 +6,8 @@ import pytest
 from pymongo import IndexModel
 from pymongo.errors import OperationFailure
 
-from tests.live.recorded import SETTINGS
-from tests.live.support import contents, python, run
+from tests.sources.mongo.recorded import SETTINGS
+from tests.sources.mongo.support import contents, python, run
 
 OLD = [{"_id": 1, "k": "a", "n": 10, "kept": True}, {"_id": 2, "k": "b", "n": 20}]
 NEW = [{"_id": 1, "k": "a", "n": 1, "z": 0, "b": 0}, {"_id": 3, "k": "c", "n": 3}]

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from aggpipe import AggregationError
 from aggpipe.sources.files import path_source
-from tests.files import fuzz
-from tests.files.support import LAYOUTS, Trickle, documents, exactly, layouts, read, saved
+from tests.sources.files import fuzz
+from tests.sources.files.support import LAYOUTS, Trickle, documents, exactly, layouts, read, saved
 
 sizes = st.lists(st.integers(1, 9) | st.integers(1, 400), min_size=1, max_size=4)
 

@@ -5,7 +5,7 @@ import time
 import pytest
 
 import aggpipe
-from tests.live.recorded import SETTINGS
+from tests.sources.mongo.recorded import SETTINGS
 
 each_setting = pytest.mark.parametrize("pushdown", SETTINGS)
 

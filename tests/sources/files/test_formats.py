@@ -14,7 +14,7 @@ from bson.datetime_ms import DatetimeMS
 import aggpipe
 from aggpipe import AggregationError, MemoryLimitError
 from aggpipe.sources.files import path_source
-from tests.files.support import LAYOUTS, Trickle, exactly, read, saved
+from tests.sources.files.support import LAYOUTS, Trickle, exactly, read, saved
 
 OID = "6592c27389e8a9c328917d53"
 PUSH = [{"$group": {"_id": None, "v": {"$push": "$v"}}}]

@@ -1,6 +1,6 @@
 """Runs the recorded cases through pymongo and the test server.
 
-python -m tests.wire.recorded
+python -m tests.testing.recorded
 
 runs all of them; the test suite runs a sample.
 """

@@ -1,6 +1,6 @@
 """Fuzzes the wire protocol, and the commands behind it, under a cap on time and memory.
 
-python -m tests.wire.fuzz [SECONDS [SEED]]
+python -m tests.testing.fuzz [SECONDS [SEED]]
 
 Any input must give a reply or be refused as malformed, quickly. A fault in aggpipe is a failure.
 """
@@ -19,8 +19,8 @@ from aggpipe.testing.dispatch import INTERNAL_ERROR, answer
 from aggpipe.testing.protocol import HEADER, OP_MSG, OP_QUERY, MalformedError, messages
 from aggpipe.testing.state import State
 from tests.conformance import corpus
-from tests.wire.scripts import SCRIPTS
-from tests.wire.twins import ON_ADMIN
+from tests.testing.scripts import SCRIPTS
+from tests.testing.twins import ON_ADMIN
 
 MEMORY_CAP = 2 << 30  # of address space, most of which numpy and threads only reserve
 SLOWEST_SECONDS = 2.0  # of CPU time, for one message
