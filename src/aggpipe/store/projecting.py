@@ -8,7 +8,7 @@ from functools import partial
 from typing import Final, TypeAlias
 
 from aggpipe.columns.base import Column, ObjectColumn
-from aggpipe.errors import BAD_VALUE, AggregationError
+from aggpipe.errors import AggregationError
 from aggpipe.expressions.scope import Scope
 from aggpipe.query.operators import element_test
 from aggpipe.query.predicates import Predicate
@@ -23,6 +23,8 @@ from aggpipe.values.types import MISSING, Document, Value, brief, is_number, is_
 # Changes a projected document, given the stored one too.
 Step: TypeAlias = Callable[[Document, Document], Document]
 _PLACE: Final = {"$literal": None}  # keeps a field's place, among the computed ones
+_EXCLUDE_NOTHING: Final = {"\x01absent": 0}  # `$project` needs a field to be an exclusion
+_EITHER_OR: Final = "a projection cannot have both '$' and $elemMatch"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -102,17 +104,33 @@ def _operand(value: Value, operator: str) -> Value:
     return value[operator] if type(value) is dict and list(value) == [operator] else MISSING
 
 
+def _is_switch(value: Value) -> bool:
+    return type(value) is bool or is_number(value)
+
+
 def _parse_positional(name: str, value: Value, query: Sequence[Predicate], scope: Scope) -> Step:
-    if not (type(value) is bool or is_number(value)):
+    if not _is_switch(value):
         raise wrong_type(31271 if type(value) is dict else 31308, "1", value, repr(name))
     if not is_true(value):
         raise AggregationError(31395, f"the positional {name!r} cannot be excluded")
     return partial(_positional, parse_path(name[:-2]), Positions(query, scope))
 
 
+def _overlaps(name: str, others: Iterable[str]) -> bool:
+    return any(f"{name}.".startswith(f"{o}.") or o.startswith(f"{name}.") for o in others)
+
+
+def _parse_first_match(name: str, condition: Value, scope: Scope) -> Step:
+    if type(condition) is not dict:
+        raise wrong_type(31274, "an object", condition, "the argument of $elemMatch")
+    if "." in name:
+        raise AggregationError(31275, f"$elemMatch takes a top-level field, not {name!r}")
+    return partial(_first_match, name, element_test(condition, scope))
+
+
 def parse_projection(spec: Document, query: Sequence[Predicate], scope: Scope) -> Transform:
     """`spec` must not be empty."""
-    plain: Document = {}
+    fields: Document = {}
     sliced: dict[str, Step] = {}
     matched: dict[str, Step] = {}
     positional: list[Step] = []
@@ -122,45 +140,42 @@ def parse_projection(spec: Document, query: Sequence[Predicate], scope: Scope) -
         if name.endswith(".$"):
             positional.append(_parse_positional(name, value, query, scope))
             name = name[:-2]
-        if name in plain or name in sliced or name in matched:
-            raise AggregationError(31250, f"the projection gives {name!r} twice")
-        if bounds := _slice_bounds(_operand(value, "$slice")):
-            sliced[name] = partial(_slice, parse_path(name), bounds)
+            if len(positional) > 1:
+                raise AggregationError(31276, "a projection may have only one positional '$'")
+            if matched:
+                raise AggregationError(31256, _EITHER_OR)
         elif (condition := _operand(value, "$elemMatch")) is not MISSING:
-            if type(condition) is not dict:
-                raise wrong_type(31274, "an object", condition, "the argument of $elemMatch")
-            if "." in name:
-                code = 31275 if name in spec else BAD_VALUE
-                raise AggregationError(code, f"$elemMatch takes a top-level field, not {name!r}")
-            matched[name] = partial(_first_match, name, element_test(condition, scope))
-        else:
-            plain[name] = value
-    if len(positional) > 1:
-        raise AggregationError(31276, "a projection may have only one positional '$'")
-    if positional and matched:
-        raise AggregationError(31255, "a projection cannot have both '$' and $elemMatch")
-    if not (sliced or matched):
-        reshape = _reshape(plain if positional else spec, scope)
+            if positional and type(condition) is dict:
+                raise AggregationError(31255, _EITHER_OR)
+            matched[name] = _parse_first_match(name, condition, scope)
+        elif (bounds := _slice_bounds(_operand(value, "$slice"))) and not _overlaps(name, fields):
+            # Where paths collide, the server reads `$slice` as the expression, and refuses that.
+            sliced[name] = partial(_slice, parse_path(name), bounds)
+        if name in fields:
+            raise AggregationError(31250, f"the projection gives {name!r} twice")
+        fields[name] = value
+    plain = {name: v for name, v in fields.items() if name not in sliced and name not in matched}
+    if positional or _includes(plain, bool(sliced), bool(matched)):
+        places = dict.fromkeys(sliced, 1) | dict.fromkeys(matched, _PLACE)
+        reshape = _reshape(fields | places, scope)
     else:
-        reshape = _with_places(spec, plain, sliced, matched, scope)
+        if sliced or matched:
+            _reshape(fields | dict.fromkeys([*sliced, *matched], 0), scope)  # refuses a collision
+        reshape = _reshape(plain if 0 in plain.values() else plain | _EXCLUDE_NOTHING, scope)
     steps = (*matched.values(), *positional, *sliced.values())
     return FindProjection(plain=reshape, steps=steps) if steps else reshape
 
 
+def _includes(plain: Document, slices: bool, matches: bool) -> bool:
+    """Whether a projection keeps only what it names. `_id` and `$meta` go with either kind."""
+    for name, value in plain.items():
+        if _operand(value, "$meta") is MISSING and (name != "_id" or not _is_switch(value)):
+            return not _is_switch(value) or is_true(value)
+    keeps_id = _is_switch(plain.get("_id")) and is_true(plain["_id"])
+    return keeps_id or (matches and not slices)
+
+
 def _reshape(spec: Document, scope: Scope) -> Project:
-    stage = parse_project(spec, scope) if spec else Project(tree={}, keep=False)
+    stage = parse_project(spec, scope)
     assert isinstance(stage, Project)
     return stage
-
-
-def _with_places(
-    spec: Document, plain: Document, sliced: Iterable[str], matched: Iterable[str], scope: Scope
-) -> Project:
-    """The plain part of a projection, with room for the fields of the two operators."""
-    reshape = _reshape(plain, scope)
-    if not (reshape.keep or (matched and plain.keys() <= {"_id"})):
-        _reshape(plain | dict.fromkeys([*sliced, *matched], 0), scope)  # refuses a collision
-        return reshape
-    given = plain | dict.fromkeys(sliced, 1) | dict.fromkeys(matched, _PLACE)
-    names = (name.removesuffix(".$") for name, _ in _fields(spec))
-    return _reshape({name: given[name] for name in names}, scope)

@@ -6,7 +6,8 @@ import hashlib
 import random
 import struct
 from collections.abc import Iterator
-from typing import Final
+from functools import partial
+from typing import Final, NoReturn
 
 from bson import Int64, Timestamp
 
@@ -85,12 +86,19 @@ def check_metadata(kind: str, scope: Scope) -> None:
         raise AggregationError(40218, f"no earlier stage provides {kind}")
 
 
+def _refuse_metadata(kind: str) -> NoReturn:
+    reason = f"only a real MongoDB server has {kind}; pushdown='all' leaves a stage to one"
+    raise AggregationError(NOT_SUPPORTED, reason)
+
+
 @syntax("$meta")
 def parse_meta(spec: Value, scope: Scope) -> Expression:
     """What an earlier stage found out about a document, such as its text score."""
     if type(spec) is not str:
         raise wrong_type(17307, "a string", spec)
     check_metadata(spec, scope)
+    if spec in ("indexKey", "recordId"):  # a server can run this, so it fails only if it runs here
+        return Call("$meta", partial(_refuse_metadata, spec), Traits(pure=False), [], scope.order)
     if spec in ("sortKey", "randVal"):
         raise AggregationError(NOT_SUPPORTED, f"{spec} is internal to a server's sorting")
     return Variable(METADATA, (spec,)) if spec in scope.metadata else Literal(MISSING)
