@@ -98,6 +98,10 @@ class Chunk:
             self.documents, self._holes = dict(self.documents), 0
         return self.documents
 
+    @property
+    def is_frozen(self) -> bool:
+        return self._frozen is not None
+
     def frozen(self) -> FrozenChunk:
         """The chunk as it is now. Later writes do not change the result."""
         if self._frozen is None:

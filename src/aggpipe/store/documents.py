@@ -19,6 +19,7 @@ from aggpipe.values.types import Document, Value, brief, describe
 MAX_STORED_DEPTH: Final = 180
 _SHALLOW_BYTES: Final = MAX_STORED_DEPTH * 7  # a level of nesting takes seven bytes or more
 _NO_TIME: Final = Timestamp(0, 0)
+_NO_TIME_BYTES: Final = bytes(9)  # the end of its name, and its value
 _NEW_ID_BYTES: Final = 17  # a type, the name and an ObjectId
 _DOUBTFUL_IDS: Final = frozenset({list, Regex, dict})
 
@@ -95,7 +96,7 @@ def stamped(document: Document) -> Document:
 def prepared(document: Document) -> Prepared:
     """A canonical document as an insert stores it, in whatever table."""
     document, data = storable(document)
-    return stamped(document), len(data)
+    return stamped(document) if _NO_TIME_BYTES in data else document, len(data)
 
 
 def prepared_copy(given: object) -> Prepared:

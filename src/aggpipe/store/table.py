@@ -192,7 +192,7 @@ class Table:
         for index in self._demanding:  # in order, which decides among several errors
             if new and index.is_choosy:
                 index.check(new)
-            if index.unique:
+            if index.unique and not (index.is_id and old and new):  # an `_id` never changes
                 moves.append(move := move_in(index, old, new))
                 for key in move[2]:
                     if index.rows.get(key) not in (None, row):
@@ -282,12 +282,9 @@ class Table:
 
     def _leading(self, predicate: Predicate, enough: int) -> list[int] | None:
         """The first matches, if they come early. Taking from a queue then rebuilds no columns."""
-        if (
-            len(self) < _MANY_ROWS
-            or predicate.can_raise
-            or predicate.variables
-            or not predicate.pure
-        ):
+        if len(self) < _MANY_ROWS or all(chunk.is_frozen for chunk in self.chunks.values()):
+            return None
+        if predicate.can_raise or predicate.variables or not predicate.pure:
             return None
         chunks = (self.chunks[number].in_order().items() for number in sorted(self.chunks))
         leading, env = islice(chain.from_iterable(chunks), _LEADING_ROWS), Env()
