@@ -21,6 +21,8 @@ from aggpipe.values.encoding import to_bson
 
 # The modules that change a database. To these, an interrupt in any other is a call that raises.
 WRITERS = {"admin", "atomic", "capped", "chunks", "memory", "storage", "table", "transactions"}
+# Python discards an interrupt that comes while it closes a dropped generator.
+pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 
 
 def interrupted_at(moment, write):
@@ -35,8 +37,10 @@ def interrupted_at(moment, write):
     def on_call(frame, event, argument):
         if (file := frame.f_code.co_filename) not in traced:
             traced[file] = Path(file).stem in WRITERS
-        frame.f_trace_opcodes, frame.f_trace_lines = True, False
-        return on_bytecode if traced[file] else None
+        if traced[file]:
+            frame.f_trace = on_bytecode  # Python 3.13 needs this first
+            frame.f_trace_opcodes, frame.f_trace_lines = True, False
+        return frame.f_trace
 
     before = sys.gettrace()
     sys._getframe().f_trace_opcodes = True  # without which Python 3.12 reports no bytecodes
@@ -47,7 +51,7 @@ def interrupted_at(moment, write):
         return True
     finally:
         sys.settrace(before)
-    return False
+    return next(left) < 0
 
 
 def check_table(table):
