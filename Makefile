@@ -22,7 +22,8 @@ benchmarks: .venv/installed-benchmarks
 	$(BIN)/python -m benchmarks.speed
 
 servers:
-	@command -v mongod >/dev/null || .ci/install-mongodb ~/.cache/aggpipe/mongodb >/dev/null \
+	@{ command -v mongod && command -v mongodump; } >/dev/null \
+		|| .ci/install-mongodb ~/.cache/aggpipe/mongodb >/dev/null \
 		|| echo "MongoDB could not be installed; that takes Linux and micromamba."
 
 .venv/installed: pyproject.toml

@@ -1,6 +1,7 @@
 """The examples in docstrings run."""
 
 import doctest
+import shutil
 from importlib import import_module
 from pathlib import Path
 
@@ -15,7 +16,9 @@ WITH_EXAMPLES = [
 
 
 @pytest.mark.parametrize("module", WITH_EXAMPLES)
-def test_examples(module):
+def test_examples(module, tmp_path, monkeypatch):
+    """Like those of the manual, they run among the example files."""
+    monkeypatch.chdir(shutil.copytree(SOURCE.parent / "docs/examples", tmp_path / "examples"))
     failed, attempted = doctest.testmod(import_module(module), optionflags=doctest.ELLIPSIS)
     assert attempted and not failed
 

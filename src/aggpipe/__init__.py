@@ -13,12 +13,14 @@ _HOMES = {
     **dict.fromkeys(["Collection", "Database"], "store.database"),
     **dict.fromkeys(["Job", "map_reduce"], "mapreduce.job"),
     "View": "views",
+    **dict.fromkeys(["Dump", "DumpCollection", "open_dump"], "dumps"),
 }
 _PACKAGES = ("disco", "olap", "testing")
 
 if TYPE_CHECKING:
     from aggpipe import disco, olap, testing
     from aggpipe.api import Plan, aggregate, compile, explain
+    from aggpipe.dumps import Dump, DumpCollection, open_dump
     from aggpipe.errors import AggregationError, ArgumentError, MemoryLimitError, MissingExtraError
     from aggpipe.mapreduce.job import Job, map_reduce
     from aggpipe.plan.cursor import Cursor
@@ -45,6 +47,8 @@ __all__ = [
     "Collection",
     "Cursor",
     "Database",
+    "Dump",
+    "DumpCollection",
     "Job",
     "MemoryLimitError",
     "MissingExtraError",
@@ -58,5 +62,6 @@ __all__ = [
     "explain",
     "map_reduce",
     "olap",
+    "open_dump",
     "testing",
 ]

@@ -21,6 +21,7 @@ from aggpipe.sources.mongo.options import ServerOptions
 from aggpipe.values.types import Value, brief
 
 _ON_A_SERVER: Final = (collection.Collection, database.Database)
+_PATH: Final = (str, PathLike)
 
 
 def start(
@@ -58,6 +59,10 @@ def _parsed(text: PipelineText, source: Source, config: RunConfig, now: Value) -
 def source_for(given: object, config: RunConfig = DEFAULT_CONFIG) -> Source:
     """The engine's source for what a caller has passed as one."""
     if isinstance(given, list | tuple):
+        if given and type(given[0]) is not dict and all(isinstance(n, _PATH) for n in given):
+            from aggpipe.sources.files import path_source
+
+            return path_source(*given)
         return SequenceSource(given)
     if hasattr(type(given), "_as_source"):
         return given._as_source()  # type: ignore[attr-defined, no-any-return]
@@ -65,10 +70,10 @@ def source_for(given: object, config: RunConfig = DEFAULT_CONFIG) -> Source:
         from aggpipe.sources.mongo.source import ServerSource
 
         return ServerSource(given, ServerOptions.of(config))
-    if isinstance(given, str | PathLike) or hasattr(given, "read"):
+    if isinstance(given, _PATH) or hasattr(given, "read"):
         from aggpipe.sources.files import is_open_file, open_file_source, path_source
 
-        if isinstance(given, str | PathLike):
+        if isinstance(given, _PATH):
             return path_source(given)
         if is_open_file(given):
             return open_file_source(given)
@@ -106,10 +111,11 @@ def catalog_for(
 
 
 def _database(given: object, config: RunConfig) -> Source:
-    if isinstance(given, str | PathLike):
-        from aggpipe.sources.files.finding import Folder, FolderSource
+    if isinstance(given, _PATH):
+        from aggpipe.sources.files.dumps.database import DatabaseSource
+        from aggpipe.sources.files.finding import open_backup
 
-        return FolderSource(Folder.existing(given))
+        return DatabaseSource(open_backup(given).database())
     is_handle = hasattr(type(given), "_as_source") or isinstance(given, database.Database)
     if is_handle and (source := source_for(given, config)).is_nothing:
         return source

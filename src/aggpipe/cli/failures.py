@@ -29,9 +29,12 @@ _OPTION_NAMES: Final = {
     "js_memory_limit": "--js-memory-limit",
     "js_time_limit": "--js-time-limit",
     "in collections=": "with --collection",
+    "open_dump(...)[name]": "--from NAME",
+    "open_dump(database=...)": "--database NAME",
+    "column_types=": "--column-type",
 }
 # As whole words, so that a user's field or file of such a name stays as it is.
-_KEYWORD: Final = re.compile(rf"(?<!\S)({'|'.join(_OPTION_NAMES)})(?=[,;.]?(\s|$))")
+_KEYWORD: Final = re.compile(rf"(?<!\S)({'|'.join(map(re.escape, _OPTION_NAMES))})(?=[,;.]?(\s|$))")
 _CREDENTIALS: Final = re.compile(r"://(.*@)", re.DOTALL)
 _ANY_PASSWORD: Final = re.compile(r"://[^\s/:\[]*:[^\s/]*@")
 _SECRET_OPTION: Final = re.compile(r"((?:password|token|secret)\w*(?:=|:|%3A))[^&\s]*", re.I)

@@ -6,9 +6,8 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Final
-from urllib.parse import unquote
+from dataclasses import dataclass, fields
+from typing import Any, Final
 
 import click
 from pymongo.collection import Collection
@@ -17,31 +16,82 @@ from aggpipe.cli.failures import warn
 from aggpipe.cli.overlap import files_of
 from aggpipe.cli.servers import is_uri, open_collection
 from aggpipe.runtime.config import SourceLike
-from aggpipe.sources.files import Folder, open_file_source, path_source
+from aggpipe.runtime.source import Source
+from aggpipe.sources.files import FileSource, open_file_source, path_source
+from aggpipe.sources.files.dumps.backup import Backup
+from aggpipe.sources.files.dumps.database import DatabaseSource
+from aggpipe.sources.files.dumps.view import DumpedView
+from aggpipe.sources.files.finding import (
+    backup_or_file,
+    collection_in,
+    file_source,
+    matching,
+    read_as,
+    source_in,
+)
 
 STANDARD_INPUT: Final = "-"
 
 _MAX_PIPELINE_BYTES: Final = 32 << 20
 
 
-def open_source(given: Sequence[str], collection: str | None = None) -> SourceLike:
-    """A source for the library. `collection` is chosen if a whole database or folder is given."""
-    first = given[0]
+@dataclass(frozen=True)
+class SourceOptions:
+    """What `source_options` ask for."""
+
+    collection: str | None = None
+    database: str | None = None
+    input_format: str | None = None
+    column_types: Sequence[str] = ()
+
+    @classmethod
+    def taken_from(cls, given: dict[str, Any]) -> SourceOptions:
+        """Removes them from a command's keyword arguments."""
+        return cls(**{field.name: given.pop(field.name) for field in fields(cls)})
+
+
+def _in_backup(backup: Backup, options: SourceOptions, named: str | None) -> Source:
+    database, collection = options.database, options.collection
+    prefix, _, rest = (collection or "").partition(".")
+    if rest and not database and prefix in backup.databases:
+        database, collection = prefix, rest
+    if collection:
+        return backup.database(database).source(collection)
+    source = source_in(backup, database)
+    return source.database.source(named) if named and isinstance(source, DatabaseSource) else source
+
+
+def _open_files(given: Sequence[str], options: SourceOptions, named: str | None) -> Source:
+    is_piped = given[0] == STANDARD_INPUT
+    if is_piped and sys.stdin.isatty():  # to look into it now would wait for the keyboard
+        source: Source = open_file_source(sys.stdin.buffer)
+    elif is_piped or len(names := matching(*given)) == 1:
+        found = backup_or_file(sys.stdin.buffer if is_piped else names[0], options.database)
+        if isinstance(found, Backup):
+            return _in_backup(found, options, named)
+        source = file_source(found)
+    else:
+        source = path_source(*names)
+    if options.collection or options.database:
+        raise click.UsageError("--from and --database choose within one folder or backup")
+    return source
+
+
+def open_source(
+    given: Sequence[str], named: str | None = None, options: SourceOptions | None = None
+) -> SourceLike:
+    """A source for the library. `named` is chosen if the options leave a whole database."""
+    options = options or SourceOptions()
     if len(given) > 1 and any(text == STANDARD_INPUT or is_uri(text) for text in given):
         raise click.UsageError("only files can be read together as one SOURCE")
-    if first == STANDARD_INPUT:
-        return open_file_source(sys.stdin.buffer)
-    if is_uri(first):
-        return open_collection(first, collection)
-    if collection and len(given) == 1 and os.path.isdir(first):
-        return Folder(first).source(collection)
-    return path_source(*given)
-
-
-def _collection_in(file: Path) -> str:
-    """mongodump escapes the characters that a file's name cannot have."""
-    stem, suffix = os.path.splitext(file.name.removesuffix(".gz"))
-    return unquote(stem) if suffix == ".bson" else stem
+    if not is_uri(given[0]):
+        source = _open_files(given, options, named)
+        return read_as(source, options.input_format, options.column_types)
+    if options.database or options.input_format or options.column_types:
+        raise click.UsageError("--database, --input-format and --column-type are for files")
+    collection = open_collection(given[0], options.collection or named)
+    check_named(collection, options.collection, "--from")
+    return collection
 
 
 def check_named(source: object, named: str | None, by: str) -> None:
@@ -49,19 +99,23 @@ def check_named(source: object, named: str | None, by: str) -> None:
 
     A file with no such neighbour may be an export under any name, so that gets a warning.
     """
-    files = list(map(Path, files_of(source)))
-    if named is None or not (files or isinstance(source, Collection)):
+    if named is None:
         return
-    given = source.name if isinstance(source, Collection) else files[0].name
-    reason = f"{by} names the collection {named!r}, but SOURCE is {given!r}"
-    advice = "make them agree, or give the whole database or folder as SOURCE"
-    if isinstance(source, Collection):
-        if given != named:
+    if isinstance(source, Collection | DumpedView):
+        shown, names, is_mistake = source.name, [source.name], True
+    elif isinstance(source, FileSource) and (source.collection or files_of(source)):
+        files = [part.file.name for part in source.parts]
+        names = [source.collection] if source.collection else list(map(collection_in, files))
+        shown = source.collection or os.path.basename(files[0])
+        is_mistake = len(names) == 1 and source.home is not None and named in source.home.names()
+    else:
+        return
+    if set(names) != {named}:
+        reason = f"{by} names the collection {named!r}, but SOURCE is {shown!r}"
+        if is_mistake:
+            advice = "make them agree, or give the whole database or folder as SOURCE"
             raise click.ClickException(f"{reason}; {advice}")
-    elif not all(_collection_in(file) == named for file in files):
-        if len(files) == 1 and named in Folder(files[0].parent).names():
-            raise click.ClickException(f"{reason}; {advice}")
-        warn(f"{reason}{' and more' * (len(files) > 1)}; reading SOURCE")
+        warn(f"{reason}{' and more' * (len(names) > 1)}; reading SOURCE")
 
 
 def pipeline_text(given: str) -> str:

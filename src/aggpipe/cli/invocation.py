@@ -11,33 +11,42 @@ import click
 from pymongo.collection import Collection
 
 from aggpipe.cli.failures import warn
-from aggpipe.cli.inputs import STANDARD_INPUT, check_named, open_source, pipeline_text
+from aggpipe.cli.inputs import (
+    STANDARD_INPUT,
+    SourceOptions,
+    check_named,
+    open_source,
+    pipeline_text,
+)
 from aggpipe.cli.overlap import InputFiles, files_of
 from aggpipe.cli.servers import absence, is_uri
+from aggpipe.dumps import DumpCollection
 from aggpipe.engine import start_call
 from aggpipe.errors import AggregationError
 from aggpipe.plan.execution import Execution
 from aggpipe.plan.text import PipelineLike, PipelineText, read_pipeline_text
 from aggpipe.runtime.config import SourceLike
 from aggpipe.runtime.source import catalog_of
-from aggpipe.sources.files import Folder
+from aggpipe.sources.files.dumps.database import FileDatabase
+from aggpipe.sources.files.finding import open_backup
 
 
 def _collections(given: Sequence[str]) -> dict[str, object]:
-    folders: dict[str, Folder] = {}
+    homes: dict[str, FileDatabase] = {}
     named: dict[str, object] = {}
     for text in given:
         name, _, source = text.partition("=")
-        if os.path.isdir(text):
-            folder = Folder(text)
-            folders |= dict.fromkeys(folder.names(), folder)
+        if os.path.exists(text):
+            database = open_backup(text).database()
+            homes |= dict.fromkeys(database.names(), database)
         elif not (name and source) or is_uri(text):
-            raise click.UsageError("--collection takes NAME=SOURCE, or a folder")
+            reason = "--collection takes NAME=SOURCE, a folder or a backup"
+            raise click.UsageError(f"{reason}; to choose within SOURCE, use --from")
         elif name in named:
             raise click.UsageError(f"--collection names {name!r} twice")
         else:
             named[name] = open_source([source], name)
-    return named | {name: home.source(name) for name, home in folders.items() if name not in named}
+    return {name: DumpCollection(home, name) for name, home in homes.items()} | named
 
 
 def _read_pipeline(given: str) -> PipelineText:
@@ -71,11 +80,12 @@ class Invocation:
         patterns = [*source, *(text.partition("=")[2] for text in collections)]
         if [*patterns, pipeline].count(STANDARD_INPUT) > 1:
             raise click.UsageError("standard input can be read only once")
-        text = _read_pipeline(pipeline)
+        text, reading = _read_pipeline(pipeline), SourceOptions.taken_from(options)
         chosen = {**text.options, **{k: v for k, v in options.items() if v is not None}}
         if collections:
             chosen["collections"] = _collections(collections)
-        check_named(opened := open_source(source, text.collection), text.collection, "the pipeline")
+        opened = open_source(source, text.collection, reading)
+        check_named(opened, text.collection, "the pipeline")
         return cls(opened, text.specs, chosen, [p for p in patterns if not is_uri(p)], pipeline)
 
     def start(self, cluster: object) -> Execution:
@@ -98,4 +108,4 @@ class Invocation:
         named, catalog = self.options.get("collections", {}), catalog_of(execution.run)
         joined = (named.get(name, catalog.source(name)) for name in execution.parsed.collections)
         others = [file for source in joined for file in files_of(source)]
-        return InputFiles(self.patterns, files_of(self.source), [*others, self.script])
+        return InputFiles(self.patterns, self.source, [*others, self.script])

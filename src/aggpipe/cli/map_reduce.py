@@ -14,10 +14,10 @@ from typing import Any, Final
 import click
 
 from aggpipe.cli.cluster import cluster_options, open_cluster
-from aggpipe.cli.inputs import open_source
-from aggpipe.cli.options import document, engine_options, output_options
+from aggpipe.cli.inputs import SourceOptions, open_source
+from aggpipe.cli.options import document, engine_options, output_options, source_options
 from aggpipe.cli.output import Output
-from aggpipe.cli.overlap import InputFiles, files_of
+from aggpipe.cli.overlap import InputFiles
 from aggpipe.cli.progress import Progress
 from aggpipe.cli.servers import absence, is_uri
 from aggpipe.mapreduce import Functions, MapReduce
@@ -85,6 +85,7 @@ def _destination(out: str | None, mode: str | None, is_printed: bool) -> Destina
     "--mode", type=click.Choice(MODES), help="What --out does with old results.  [default: replace]"
 )
 @click.option("--counts", is_flag=True, help="Report the job's counts on standard error.")
+@source_options
 @engine_options
 @cluster_options
 @output_options
@@ -92,7 +93,8 @@ def map_reduce(source: Sequence[str], counts: bool, **given: Any) -> None:
     """Run a map-reduce job, and print or save its results.
 
     \b
-    SOURCE    a JSON or BSON file (also gzipped), a glob, - for standard input,
+    SOURCE    a BSON, JSON or CSV file, a glob, a dump (a folder, or an archive,
+              zip or tar file), - for standard input,
               mongodb://host/database.collection, or env:NAME for such a URI
     FUNCTION  JavaScript text, FILE.js, the name of a function in system.js,
               FILE.py:NAME, or FILE.py for its function map, reduce or finalize
@@ -109,12 +111,12 @@ def map_reduce(source: Sequence[str], counts: bool, **given: Any) -> None:
     name, format, rows = take("output", "format", "rows")
     output = Output.of(name, format, rows)
     destination = _destination(given.pop("out"), given.pop("mode"), bool(name or format))
-    opened, files = open_source(source), _Files()
+    opened, files = open_source(source, None, SourceOptions.taken_from(given)), _Files()
     roles = {role: files.function(role, given.pop(role)) for role in ("map", "reduce", "finalize")}
     if reason := absence(opened):
         raise click.ClickException(reason)
     patterns = [text for text in source if not is_uri(text)]
-    InputFiles(patterns, files_of(opened), files.paths).check_output(output.name)
+    InputFiles(patterns, opened, files.paths).check_output(output.name)
     functions = Functions.of(**roles, scope=given.pop("scope"), source=opened)
     job = MapReduce(functions, destination, *take("query", "sort", "limit"))
     with open_cluster(*take("workers", "scheduler")) as cluster, Progress(opened) as progress:

@@ -10,6 +10,7 @@ import click
 from aggpipe.cli.writing import FORMATS
 from aggpipe.errors import AggregationError
 from aggpipe.plan.text import read_value_text
+from aggpipe.sources.files.formats import INPUT_FORMATS
 
 F = TypeVar("F", bound=Callable[..., Any])
 Decorator: TypeAlias = Callable[[F], F]
@@ -57,16 +58,41 @@ engine_options: Final = together(
     click.option("--js-memory-limit", metavar="SIZE", help="For all JavaScript functions."),
 )
 
+source_options: Final = together(
+    click.option(
+        "--from",
+        "collection",
+        metavar="[DATABASE.]NAME",
+        help="The collection, if SOURCE is a folder, a backup or a whole database.",
+    ),
+    click.option(
+        "-d", "--database", "--db", metavar="NAME", help="Which one, if a backup has several."
+    ),
+    click.option(
+        "--input-format",
+        type=click.Choice(list(INPUT_FORMATS)),
+        help="[default: by the name of SOURCE, or its first bytes]",
+    ),
+    click.option(
+        "--column-type",
+        "column_types",
+        multiple=True,
+        metavar="NAME.TYPE()",
+        help="For a CSV column, such as 'zip.string()' or 'born.date(2/1/2006)'. Repeatable.",
+    ),
+)
+
 pipeline_options: Final = together(
     click.argument("source", nargs=-1, metavar="SOURCE"),
     click.argument("pipeline"),
+    source_options,
     click.option(
         "-c",
         "--collection",
         "collections",
         multiple=True,
         metavar="NAME=SOURCE",
-        help="Another collection, for $lookup or $unionWith, or a folder of them. Repeatable.",
+        help="Another collection, for $lookup or $unionWith, or a dump of them. Repeatable.",
     ),
     click.option("--let", metavar="JSON", callback=document, help="Variables, read as $$name."),
     click.option("--collation", metavar="JSON", callback=document, help="How strings compare."),

@@ -13,13 +13,30 @@ from fnmatch import fnmatch
 
 import click
 
+from aggpipe.dumps import DumpCollection
+from aggpipe.engine import source_for
 from aggpipe.sources.files import FileSource
+from aggpipe.sources.files.dumps.view import DumpedView
+from aggpipe.sources.files.file import DiskFile
+from aggpipe.sources.files.file_range import FileRange
 
 
 def files_of(source: object) -> list[str]:
     """The paths of the files that a source reads."""
+    if isinstance(source, DumpCollection):
+        source = source_for(source)
+    if isinstance(source, DumpedView):
+        return [file for each in (source.on, *source.joined) for file in files_of(each)]
     parts = source.parts if isinstance(source, FileSource) else ()
-    return [os.fspath(part.file) for part in parts if isinstance(part.file, os.PathLike)]
+    return [os.fspath(part.file.path) for part in parts if part.file.path]
+
+
+def _is_whole_file(source: object) -> bool:
+    """Whether a source is all that one file holds, unlike a collection in a backup."""
+    match source:
+        case FileSource(parts=[FileRange(file=DiskFile(), is_divisible=True)]):
+            return True
+    return False
 
 
 def _would_match(pattern: str, name: str) -> bool:
@@ -46,7 +63,7 @@ class InputFiles:
     """What a command reads from the disk."""
 
     patterns: Sequence[str]  # as they were typed
-    source: Sequence[str]
+    source: object
     others: Sequence[str]  # joined collections, a pipeline or functions
 
     def check_output(self, name: str | None) -> None:
@@ -57,8 +74,8 @@ class InputFiles:
                 raise click.UsageError(reason)
         with suppress(OSError):  # a new file, or a stream that is no file
             status = os.stat(name) if name else os.fstat(sys.stdout.fileno())
-            if name and len(self.source) == 1 and _is_among(status, self.source):
+            if name and _is_whole_file(self.source) and _is_among(status, files_of(self.source)):
                 return
-            if _is_among(status, [*self.source, *self.others]):
+            if _is_among(status, [*files_of(self.source), *self.others]):
                 reason = f"{name or 'standard output'} is one of the files that this command reads"
                 raise click.UsageError(f"{reason}; write the results elsewhere")

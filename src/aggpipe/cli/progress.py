@@ -10,6 +10,7 @@ from typing import Final, Self
 
 from aggpipe.memory.budget import format_size
 from aggpipe.sources.files import FileSource
+from aggpipe.sources.files.dumps.view import DumpedView
 
 _QUIET_SECONDS: Final = 1.0
 _REFRESH_SECONDS: Final = 0.2
@@ -20,6 +21,8 @@ class Progress:
 
     def __init__(self, source: object = None) -> None:
         self.written = 0  # documents
+        while isinstance(source, DumpedView):
+            source = source.on
         self._files = source if isinstance(source, FileSource) else None
         self._started, self._done = time.monotonic(), threading.Event()
         self._thread = threading.Thread(target=self._show, daemon=True)

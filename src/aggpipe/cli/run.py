@@ -28,7 +28,8 @@ def run(
     """Run a pipeline, and print or save its results.
 
     \b
-    SOURCE    a JSON or BSON file (also gzipped), a glob, - for standard input,
+    SOURCE    a BSON, JSON or CSV file, a glob, a dump (a folder, or an archive,
+              zip or tar file), - for standard input,
               mongodb://host/database.collection, or env:NAME for such a URI
     PIPELINE  JSON or mongosh text, or a file that holds it
 
@@ -36,7 +37,7 @@ def run(
 
     \b
     aggpipe run sales.jsonl '[{"$sortByCount": "$store"}]'
-    aggpipe run dump/shop/sales.bson report.js -o report.json
+    aggpipe run backup.archive.gz --from sales report.js -o report.csv
     """
     destination, job = Output.of(output, format, rows), Invocation.of(**given)
     with open_cluster(workers, scheduler) as cluster:

@@ -60,8 +60,8 @@ def _against_shuffling(each: Pipeline, group: Group, splitting: Splitting) -> st
 
 def _splitting(scan: Scan, execution: Execution, shares: Shares) -> Splitting:
     source, local, reason = scan.source, execution.stages[1:], ""
-    if isinstance(source, FileSource) and source.size is not None:
-        return ByteRanges(source, shares.count(source.size))
+    if isinstance(source, FileSource) and source.is_divisible:
+        return ByteRanges(source, shares.count(source.size or 0))
     if isinstance(scan, ServerScan):
         parsed = execution.parsed
         try:

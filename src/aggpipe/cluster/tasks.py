@@ -6,7 +6,6 @@ import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Final, cast
 
 from pymongo.errors import ConnectionFailure
@@ -24,7 +23,7 @@ from aggpipe.runtime.context import Batches, Context, Run
 from aggpipe.runtime.execute import execute
 from aggpipe.runtime.source import Source
 from aggpipe.runtime.stage import Pipeline
-from aggpipe.sources.files.file_range import unreadable
+from aggpipe.sources.files.file import DiskFile, unreadable
 from aggpipe.sources.files.source import FileSource
 from aggpipe.stages.group import Group
 from aggpipe.stages.grouping import GroupTable, Inputs, Partial, complete_tables
@@ -93,8 +92,10 @@ def _check_sizes(files: FileSource) -> None:
     for part in files.parts:
         end = part.start + (part.size or 0)
         with suppress(OSError):  # reading it will report that
-            if isinstance(part.file, Path) and part.file.stat().st_size < end:
-                raise unreadable(part.name, OSError("it is shorter than when the client saw it"))
+            if isinstance(part.file, DiskFile) and part.file.path.stat().st_size < end:
+                raise unreadable(
+                    part.file.name, OSError("it is shorter than when the client saw it")
+                )
 
 
 def read_split(split: Source, job: WorkerPlan, each: Pipeline, run: Run) -> Batches:

@@ -48,7 +48,11 @@ class OffersClient(Protocol):
 PathName: TypeAlias = str | PathLike[str]
 DatabaseLike: TypeAlias = OffersSource | database.Database[Any] | PathName
 SourceLike: TypeAlias = (
-    Iterable[Mapping[str, Any]] | BinaryIO | collection.Collection[Any] | DatabaseLike
+    Iterable[Mapping[str, Any]]
+    | Sequence[PathName]
+    | BinaryIO
+    | collection.Collection[Any]
+    | DatabaseLike
 )
 CollationLike: TypeAlias = Mapping[str, Any] | Collation
 Hint: TypeAlias = str | Mapping[str, Any] | Sequence[str | tuple[str, Any]]

@@ -137,3 +137,11 @@ def test_a_named_pipe_can_be_joined_twice(tmp_path):
     threading.Thread(target=pipe.write_text, args=['{"a": 1}'], daemon=True).start()
     pipeline = [{"$unionWith": "other"}, {"$unionWith": "other"}]
     assert read([], pipeline, collections={"other": pipe}) == [{"a": 1}] * 2
+
+
+def test_a_list_of_paths_is_read_in_its_own_order(dump):
+    paths = [dump / "sales.bson", str(dump / "prod*")]
+    assert read(paths) == read(tuple(paths)) == [{"p": 1}, {"_id": 1}]
+    assert read(paths[:1], lookup("products")) == [{"p": [{"_id": 1}]}]
+    with pytest.raises(AggregationError, match=r"there is no file 'none\.json'"):
+        read([*paths, "none.json"])

@@ -113,8 +113,8 @@ DAMAGE = [
     ("f.bson", ONE + ONE.replace(b"\x02a", b"\x63a"), f"offset {len(ONE)}: .* not valid BSON"),
     ("f.bson", ONE + bytes(100), f"offset {len(ONE)}: damaged"),
     ("f.bson", b'{"a": 1}', "offset 0: damaged, or not BSON"),
-    ("f.bson", b"\x6d\xe2\x99\x81" + ONE, "offset 0: this is a mongodump archive"),
-    ("f.jsonl.gz", gzip.compress(b"{}\n")[:-8] + bytes(8), "line 2: truncated or damaged"),
+    ("f.bson", b"\x6d\xe2\x99\x81" + ONE, f"offset {4 + len(ONE)}: truncated"),
+    ("f.jsonl.gz", gzip.compress(b"{}\n")[:-8] + bytes(8), "line 1: .* damaged .*data check"),
     ("f.jsonl.gz", gzip.compress(b"{}\n") + b"more", "line 2: truncated or damaged"),
 ]
 
@@ -190,7 +190,7 @@ def test_an_endless_document_is_refused():
 
 
 def test_a_limit_stops_reading_an_endless_stream():
-    assert read(Endless(b"{} ", b"{}\n"), [{"$limit": 5}, *COUNT]) == [{"n": 5}]
+    assert read(Endless(b"{}  ", b"{}\n"), [{"$limit": 5}, *COUNT]) == [{"n": 5}]
 
 
 @pytest.mark.parametrize("layout", ["lines.jsonl", "array.json", "dump.bson"])

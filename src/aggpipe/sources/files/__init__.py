@@ -1,6 +1,6 @@
-"""JSON and BSON files, globs of them, and folders that act as databases."""
+"""Data files, globs of them, and the folders and backups that act as databases."""
 
-from aggpipe.sources.files.finding import Folder, is_open_file, open_file_source, path_source
+from aggpipe.sources.files.finding import is_open_file, open_file_source, path_source
 from aggpipe.sources.files.source import FileSource
 
-__all__ = ["FileSource", "Folder", "is_open_file", "open_file_source", "path_source"]
+__all__ = ["FileSource", "is_open_file", "open_file_source", "path_source"]

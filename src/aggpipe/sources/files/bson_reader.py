@@ -3,99 +3,138 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterable, Iterator
-from typing import BinaryIO, Final
+from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
+from typing import BinaryIO, Final, NamedTuple, TypeAlias
 
 import bson
 from bson.errors import BSONError
 
-from aggpipe.sources.files.reader import BLOCK_BYTES, Block, Damage, Reader
+from aggpipe.formats.mongodump import ARCHIVE_MARK, TERMINATOR
+from aggpipe.sources.files.reader import BLOCK_BYTES, Block, Damage, Reader, Reading
+from aggpipe.sources.files.supply import Supply
 from aggpipe.values.encoding import DECODING, MAX_DOCUMENT_BYTES
-from aggpipe.values.types import brief
+from aggpipe.values.types import Document, brief
 
-_INVALID_BSON: Final = 22
+INVALID_BSON: Final = 22
+
 _LENGTH: Final = struct.Struct("<I")
 _SMALLEST: Final = 5
 _LARGEST: Final = MAX_DOCUMENT_BYTES + 16 * 1024  # the server's allowance for its own documents
-_ARCHIVE_MARK: Final = 0x8199E26D
-_UTF_16_STARTS: Final = (b"\xff\xfe{\0", b"\xff\xfe[\0")  # JSON, as PowerShell saves it
+_UTF_16_STARTS: Final = (b"\xff\xfe", b"\xfe\xff")  # text, as PowerShell saves it
 
 
-def _whole_documents(data: bytes) -> int:
-    """The length of the documents at the start that are all there, going by their lengths."""
-    unpack, size, end = _LENGTH.unpack_from, len(data), 0
+class RawBlock(NamedTuple):
+    """Whole documents that are not yet decoded."""
+
+    data: bytes
+    bounds: list[int]  # where each starts, and then where the last ends
+    offset: int | None  # in the file, if they stand there as they are
+
+    def documents(self) -> Iterator[bytes]:
+        return (self.data[start:end] for start, end in pairwise(self.bounds))
+
+
+def _bounds(data: bytes) -> list[int]:
+    """Those of the documents at the start that are all there, going by their lengths."""
+    unpack, size, end, bounds = _LENGTH.unpack_from, len(data), 0, [0]
     while end + _SMALLEST <= size:
         (length,) = unpack(data, end)
-        if not _SMALLEST <= length <= _LARGEST or end + length > size:
+        if not _SMALLEST <= length <= _LARGEST or (end := end + length) > size:
             break
-        end += length
-    return end
+        bounds.append(end)
+    return bounds
 
 
 def _declared_length(data: bytes) -> int:
     """The length of the document that starts here, if enough of it is there to tell."""
     if len(data) < _LENGTH.size:
         return _SMALLEST
+    if data.startswith(ARCHIVE_MARK):
+        raise Damage(INVALID_BSON, "this is a mongodump archive; open it with aggpipe.open_dump")
     length: int = _LENGTH.unpack_from(data)[0]
-    if length == _ARCHIVE_MARK:
-        raise Damage(_INVALID_BSON, "this is a mongodump archive; dump without --archive")
     if not _SMALLEST <= length <= _LARGEST:
         reason = f"damaged, or not BSON: a document claims {length:,} bytes; 5 to 16 MB are valid"
-        raise Damage(_INVALID_BSON, reason)
+        raise Damage(INVALID_BSON, reason)
     return length
 
 
-class BsonReader(Reader):
-    """Finds the whole documents in a block, and decodes them in one call."""
+def decoded(data: bytes) -> Document:
+    """One document."""
+    try:
+        return bson.decode(data, DECODING)  # type: ignore[no-any-return]
+    except (BSONError, RecursionError) as error:
+        raise Damage(INVALID_BSON, f"a document is not valid BSON: {brief(str(error))}") from None
 
-    _offset = 0
+
+class RawBsonReader(Reader[RawBlock]):
+    """Finds the whole documents in a file. A container of BSON is a subclass or a wrapper."""
+
+    offset = 0  # of what is being read or decoded
+
+    def blocks(self) -> Iterator[RawBlock]:
+        return self._run(is_terminated=False)
+
+    def _run(self, is_terminated: bool) -> Iterator[RawBlock]:
+        """The documents up to the end of the file, or up to and past an archive's terminator."""
+        rest, length = b"", 0
+        self.offset = self._supply.tell()
+        while data := self._more(length, length - len(rest)):
+            bounds = _bounds(data := rest + data)
+            if end := bounds[-1]:
+                yield RawBlock(data[:end], bounds, self.offset)
+            rest, self.offset = data[end:], self._supply.tell() - len(data) + end
+            if is_terminated and rest.startswith(TERMINATOR):
+                self._supply.unread(rest[len(TERMINATOR) :])
+                return
+            length = _declared_length(rest)
+        if rest or is_terminated:
+            where = f"{len(rest):,} bytes into a document" if rest else "inside a block"
+            raise Damage(INVALID_BSON, f"truncated: the file ends {where}")
+
+    def place(self, skipped: Iterable[bytes]) -> str:
+        return f"offset {sum(map(len, skipped)) + self.offset}"
+
+
+# How documents lie in a file: plainly, in an archive's blocks, or in a time series' buckets.
+Layout: TypeAlias = Callable[[Supply, Reading], RawBsonReader]
+
+
+class BsonReader(Reader[Block]):
+    """Decodes each block of whole documents in one call."""
+
+    def __init__(self, supply: Supply, reading: Reading, layout: Layout = RawBsonReader) -> None:
+        super().__init__(supply, reading)
+        self._raw = layout(supply, reading)
 
     @staticmethod
     def recognises(head: bytes) -> bool:
-        """The last byte of a valid length is one that JSON text never has."""
-        if head in _UTF_16_STARTS:
+        """The last byte of a valid length is one that text never has, unless it is UTF-16."""
+        if head.startswith(_UTF_16_STARTS) and head[2:4].strip(b"\0") >= b" ":
             return False
-        return head[3:4] in (b"\0", b"\1") or head == _LENGTH.pack(_ARCHIVE_MARK)
+        return head[3:4] in (b"\0", b"\1") or head.startswith(ARCHIVE_MARK)
 
     def blocks(self) -> Iterator[Block]:
-        rest, length = b"", 0
-        while data := self._more(length, length - len(rest)):
-            data = rest + data
-            end = _whole_documents(data)
-            yield from self._decoded(data[:end])
-            rest = data[end:]
-            length = _declared_length(rest)
-        if rest:
-            reason = f"truncated: the file ends {len(rest):,} bytes into a document"
-            raise Damage(_INVALID_BSON, reason)
-
-    def _decoded(self, data: bytes) -> Iterator[Block]:
-        try:
-            documents = bson.decode_all(data, DECODING)
-        except (BSONError, RecursionError):
-            yield from self._one_by_one(data)
-        else:
-            self._offset += len(data)
-            yield Block(documents, len(data))
-
-    def _one_by_one(self, data: bytes) -> Iterator[Block]:
-        start = 0
-        while start < len(data):
-            (length,) = _LENGTH.unpack_from(data, start)
+        for block in self._raw.blocks():
             try:
-                document = bson.decode(data[start : start + length], DECODING)
-            except (BSONError, RecursionError) as error:
-                reason = f"a document is not valid BSON: {brief(str(error))}"
-                raise Damage(_INVALID_BSON, reason) from None
-            start += length
-            self._offset += length
-            yield Block([document], length)
+                documents = bson.decode_all(block.data, DECODING)
+            except (BSONError, RecursionError):
+                yield from self._one_by_one(block)
+            else:
+                yield Block(documents, len(block.data))
+
+    def _one_by_one(self, block: RawBlock) -> Iterator[Block]:
+        for start, data in zip(block.bounds, block.documents()):
+            if block.offset is not None:
+                self._raw.offset = block.offset + start
+            yield Block([decoded(data)], len(data))
 
     def place(self, skipped: Iterable[bytes]) -> str:
-        return f"offset {sum(map(len, skipped)) + self._offset}"
+        return self._raw.place(skipped)
 
     @staticmethod
     def boundaries(file: BinaryIO, targets: Iterable[int]) -> Iterator[int]:
+        """For rising offsets, the first start of a document from there on, while there is one."""
         # Any bytes can be inside a document, so only the chain of lengths is exact.
         offset = 0
         for target in targets:
@@ -105,5 +144,5 @@ class BsonReader(Reader):
                 length = int.from_bytes(data[: _LENGTH.size], "little")
                 if not _SMALLEST <= length <= _LARGEST:
                     return  # the last split will report it
-                offset += _whole_documents(data) or length
+                offset += _bounds(data)[-1] or length
             yield offset

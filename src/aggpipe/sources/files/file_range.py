@@ -1,133 +1,73 @@
-"""One file or a range of it: how it is opened, decoded and cut."""
+"""One file or a range of it: how it is read, and how it is cut."""
 
 from __future__ import annotations
 
-import gzip
-import zlib
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import BinaryIO, Final
+from typing import BinaryIO, TypeAlias, TypeVar
 
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError, MemoryLimitError
-from aggpipe.memory.budget import Budget
-from aggpipe.sources.files.bson_reader import BsonReader
-from aggpipe.sources.files.fields import Wanted
-from aggpipe.sources.files.json_reader import JsonReader
-from aggpipe.sources.files.reader import BLOCK_BYTES, Block, Damage, Reader, Supply
+from aggpipe.sources.files.bson_reader import Layout, RawBsonReader
+from aggpipe.sources.files.file import DiskFile, File, broken
+from aggpipe.sources.files.reader import BLOCK_BYTES, Damage, Reader, Reading
+from aggpipe.sources.files.supply import Supply
 
-READERS: Final[dict[str, type[Reader]]] = {
-    ".bson": BsonReader,
-    ".json": JsonReader,
-    ".jsonl": JsonReader,
-    ".ndjson": JsonReader,
-}
-_FILE_NOT_OPEN: Final = 38
-_FILE_STREAM_FAILED: Final = 39
-_GZIP_MARK: Final = b"\x1f\x8b\x08"
-
-
-def unreadable(name: str, error: OSError) -> AggregationError:
-    """The error for a file or folder that the system will not open."""
-    return AggregationError(_FILE_NOT_OPEN, f"cannot read {name}: {error.strerror or error}")
+T = TypeVar("T")
+Boundaries: TypeAlias = Callable[[BinaryIO, Iterable[int]], Iterator[int]]
 
 
 @dataclass(frozen=True)
 class FileRange:
     """A file, or a range of its bytes that holds whole documents."""
 
-    name: str  # as the user wrote it
-    file: Path | BinaryIO  # an absolute path, or a file that the caller opened and will close
-    size: int | None = None  # None for what can be read only once, such as a pipe
+    file: File
+    format: str | None = None  # None leaves it to the name, and then to the first bytes
+    layout: Layout = RawBsonReader  # if it is BSON
+    column_types: tuple[str, ...] = ()  # if it is CSV, each as a typed header would have it
+    is_divisible: bool = True
     start: int = 0
-    is_last: bool = True  # it reads on to the end of the file
+    stop: int | None = None  # None reads on to the end of the file
+
+    @property
+    def size(self) -> int | None:
+        """In stored bytes, if another process could read it."""
+        return None if self.file.size is None else (self.stop or self.file.size) - self.start
 
     def blocks(
-        self,
-        budget: Budget,
-        fields: Wanted | None = None,
-        report: Callable[[int], object] = int,
-        block_bytes: int = BLOCK_BYTES,
-    ) -> Generator[Block, None, None]:
-        """Its documents. `report` is told of each count of bytes that it takes from the file."""
-        try:
-            with self._open() as file:
-                kind, supply = self._format(self._supply(file, report))
-                yield from self._located(kind(supply, budget, fields, block_bytes))
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise self._broken("offset 0", error) from None
-        except OSError as error:
-            raise unreadable(self.name, error) from None
+        self, kind: Callable[[Supply, Reading], Reader[T]], reading: Reading, is_last: bool = True
+    ) -> Generator[T, None, None]:
+        """What a reader makes of it. `is_last` says that it will not be read again."""
+        with self.file.contents(reading.report, is_last) as supply:
+            if self.start or self.stop:
+                supply.seek(self.start)
+                supply = supply.part(self.stop and self.stop - self.start)
+            reader = kind(supply, reading)
+            try:
+                yield from reader.blocks()
+            except (Damage, MemoryLimitError) as error:
+                failure = AggregationError if isinstance(error, Damage) else MemoryLimitError
+                reason = f"{self._place(reader)}: {error}"
+                raise failure(error.code or FAILED_TO_PARSE, reason) from None
+            except (EOFError, OSError) as error:
+                raise broken(self._place(reader), error) from None
 
-    def _open(self) -> AbstractContextManager[BinaryIO]:
-        return self.file.open("rb") if isinstance(self.file, Path) else nullcontext(self.file)
-
-    def _supply(self, file: BinaryIO, report: Callable[[int], object]) -> Supply:
-        read, left = getattr(file, "read1", file.read), None if self.is_last else self.size
-        if self.start:
-            file.seek(self.start)
-
-        def take(count: int) -> bytes:
-            nonlocal left
-            data: bytes = read(count if left is None else min(count, left))
-            if left is not None:
-                if left and not data:
-                    raise EOFError("the file is shorter than when it was split")
-                left -= len(data)
-            report(len(data))
-            return data
-
-        return Supply(take)
-
-    def _format(self, supply: Supply) -> tuple[type[Reader], Supply]:
-        """The name decides the format; where it does not say, the first bytes do."""
-        name = self.name.lower()
-        if name.endswith(".gz") and not (supply.peek(1) or isinstance(self.file, gzip.GzipFile)):
-            raise EOFError("the file is empty")
-        # A BSON length can look like the mark of gzip.
-        if not name.endswith(".bson") and supply.peek(len(_GZIP_MARK)) == _GZIP_MARK:
-            supply = Supply(gzip.GzipFile(fileobj=supply, mode="rb").read1)  # type: ignore[call-overload]
-        kind = READERS.get(Path(name.removesuffix(".gz")).suffix)
-        kind = kind or (BsonReader if BsonReader.recognises(supply.peek(4)) else JsonReader)
-        return kind, supply
-
-    def _located(self, reader: Reader) -> Iterator[Block]:
-        try:
-            yield from (block for block in reader.blocks() if block.documents)
-        except (Damage, MemoryLimitError) as error:
-            kind = AggregationError if isinstance(error, Damage) else MemoryLimitError
-            reason = f"{self.name}, {reader.place(self._skipped())}: {error}"
-            raise kind(error.code or FAILED_TO_PARSE, reason) from None
-        except (EOFError, zlib.error, OSError) as error:
-            raise self._broken(reader.place(self._skipped()), error) from None
-
-    def _broken(self, place: str, error: Exception) -> AggregationError:
-        reason = f"{self.name}, {place}: truncated or damaged from here on ({error})"
-        return AggregationError(_FILE_STREAM_FAILED, reason)
+    def _place(self, reader: Reader[T]) -> str:
+        return f"{self.file.name}, {reader.place(self._skipped())}"
 
     def _skipped(self) -> Iterator[bytes]:
         if self.start:
-            with self._open() as file:
-                while block := file.read(min(1 << 20, self.start - file.tell())):
+            with self.file.contents() as supply:
+                while block := supply.read(min(BLOCK_BYTES, self.start - supply.tell())):
                     yield block
 
-    def cut(self, targets: Sequence[int]) -> Iterator[FileRange]:
-        """The same documents in parts that start near these offsets, if the format allows that."""
-        rest = self
-        for stop in self._boundaries(targets):
-            if 0 < (size := stop - rest.start) < (rest.size or 0):
-                yield replace(rest, size=size, is_last=False)
-                rest = replace(rest, start=stop, size=(rest.size or 0) - size)
+    def cut(self, boundaries: Boundaries, targets: Sequence[int]) -> Iterator[FileRange]:
+        """The same documents in parts that start near these offsets, if the file allows that."""
+        rest, file = self, self.file
+        is_whole = self.is_divisible and not (self.start or self.stop)
+        if targets and is_whole and isinstance(file, DiskFile) and not file.is_compressed():
+            with file.errors(), file.path.open("rb") as opened:
+                for stop in boundaries(opened, targets):
+                    if 0 < stop - rest.start < (rest.size or 0):
+                        yield replace(rest, stop=stop)
+                        rest = replace(rest, start=stop)
         yield rest
-
-    def _boundaries(self, targets: Sequence[int]) -> Iterator[int]:
-        kind = READERS.get(Path(self.name.lower()).suffix)
-        if not (targets and kind and self.is_last) or self.start:
-            return
-        try:
-            with self._open() as file:
-                if kind is BsonReader or file.read(len(_GZIP_MARK)) != _GZIP_MARK:
-                    yield from kind.boundaries(file, targets)
-        except OSError as error:
-            raise unreadable(self.name, error) from None

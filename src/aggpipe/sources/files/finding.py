@@ -1,45 +1,45 @@
-"""Finds the files that a path, a glob or a collection's name stands for."""
+"""Finds what a path, a glob or an open file stands for."""
 
 from __future__ import annotations
 
 import glob
 import os
 import re
-import stat
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO, Final, TypeGuard
-from urllib.parse import unquote
 
-from aggpipe.errors import (
-    BAD_VALUE,
-    NAMESPACE_NOT_FOUND,
-    NOT_SUPPORTED,
-    TYPE_MISMATCH,
-    AggregationError,
-    did_you_mean,
+from aggpipe.errors import BAD_VALUE, TYPE_MISMATCH, AggregationError, did_you_mean
+from aggpipe.formats.compression import compression_by_name
+from aggpipe.formats.mongodump import METADATA_SUFFIX, Metadata
+from aggpipe.runtime.source import Source
+from aggpipe.sources.files.dumps.backup import Backup, backup_in_file, backup_in_folder
+from aggpipe.sources.files.dumps.database import DatabaseSource
+from aggpipe.sources.files.dumps.folder import (
+    Folder,
+    collection_of,
+    is_bson,
+    is_description,
+    read_metadata,
 )
-from aggpipe.lazy import lazy
-from aggpipe.runtime.source import Nothing, Source, Target
-from aggpipe.sources.files.file_range import READERS, FileRange, unreadable
+from aggpipe.sources.files.dumps.time_series import as_described
+from aggpipe.sources.files.file import File, Stream, file_at
+from aggpipe.sources.files.file_range import FileRange
+from aggpipe.sources.files.formats import INPUT_FORMATS, refusal, stem_and_format
 from aggpipe.sources.files.source import FileSource
 from aggpipe.values.types import brief
 
 _NON_EXISTENT_PATH: Final = 29
-_METADATA: Final = ".metadata.json"
 # Also with the one slash that `Path` makes of two, or with a password but no scheme.
 _URL: Final = re.compile(r"://|^[\w+]{2,}:[/\\]|^[^/:]+:[^/\\]*@")
-_MOST_NAMES: Final = 30  # in a message
 
 
 def _describes_dump(name: str) -> bool:
-    """Whether it is one of the files that mongodump writes beside the data."""
-    folder, base = os.path.split(name.removesuffix(".gz"))
-    if base == "prelude.json":  # in a database's folder, or above them all
-        dumped = ["*.bson*", "*/*.bson*"]
-    else:  # a view has a description, but no data of its own
-        dumped = ["*.bson*"] if base.endswith(_METADATA) else []
-    return any(any(Path(folder).glob(pattern)) for pattern in dumped)
+    """Whether it is one of the files that mongodump writes beside the data, or above it."""
+    folder, base = os.path.split(name)
+    dumped = ["*.bson*", "*/*.bson*"] if base.startswith("prelude.") else ["*.bson*"]
+    return is_description(base) and any(any(Path(folder).glob(each)) for each in dumped)
 
 
 def _refuse_url(name: str) -> None:
@@ -47,104 +47,6 @@ def _refuse_url(name: str) -> None:
     if _URL.search(name):
         reason = "a URL is not a path; pass an open file, or for a server a pymongo collection"
         raise AggregationError(BAD_VALUE, reason)
-
-
-def _part(name: str, path: Path) -> FileRange:
-    try:
-        status = path.stat()
-    except OSError as error:
-        raise unreadable(name, error) from None
-    return FileRange(name, path, status.st_size if stat.S_ISREG(status.st_mode) else None)
-
-
-def _single_file(name: str, path: Path, home: Folder) -> FileSource:
-    """With mongodump's description of it, if that lies beside it."""
-    stem, is_dump, ending = path.name.rpartition(".bson")
-    for suffix in ("", ".gz") if is_dump and ending in ("", ".gz") else ():
-        beside = path.with_name(stem + _METADATA + suffix)
-        if os.path.isfile(beside):
-            metadata = _part(os.path.join(home.name, beside.name), beside)
-            return FileSource([_part(name, path)], home, metadata)
-    return FileSource([_part(name, path)], home)
-
-
-class Folder:
-    """A folder as a database, in which `sales` is a file such as sales.bson or sales.jsonl.gz."""
-
-    def __init__(self, name: str | os.PathLike[str]) -> None:
-        self.name = os.path.expanduser(name)
-        self._path = Path(self.name).absolute()
-
-    @classmethod
-    def existing(cls, name: str | os.PathLike[str]) -> Folder:
-        """Refuses at once what is not a folder."""
-        folder = cls(name)
-        if not os.path.isdir(folder._path):
-            _refuse_url(folder.name)
-            raise AggregationError(_NON_EXISTENT_PATH, f"there is no folder {folder.name!r}")
-        return folder
-
-    @lazy
-    def _files(self) -> dict[str, list[str]]:
-        try:
-            entries = sorted(entry.name for entry in os.scandir(self._path) if entry.is_file())
-        except OSError as error:
-            raise unreadable(f"the folder {self}", error) from None
-        files: dict[str, list[str]] = {}
-        for entry in entries:
-            stem, suffix = os.path.splitext(entry.removesuffix(".gz"))
-            is_data = suffix.lower() in READERS and not _describes_dump(str(self._path / entry))
-            if is_data and not entry.startswith("."):
-                # mongodump escapes the characters that a file's name cannot have.
-                files.setdefault(unquote(stem) if suffix == ".bson" else stem, []).append(entry)
-        return files
-
-    def __str__(self) -> str:
-        return self.name or os.curdir
-
-    def names(self) -> list[str]:
-        """Its collections."""
-        return list(self._files)
-
-    def listing(self) -> str:
-        """Its collections, for a message."""
-        names = self.names()
-        more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
-        known = ", ".join(map(repr, names[:_MOST_NAMES]))
-        return f"the known ones are {known}{more}" if names else "it has no JSON or BSON files"
-
-    def source(self, name: str) -> Source:
-        """Only its own files can be named. Unlike on a server, an unknown name is an error."""
-        match self._files.get(name, []):
-            case [file]:
-                return _single_file(os.path.join(self.name, file), self._path / file, self)
-            case []:
-                reason = f"there is no collection {brief(name)} in {self}; {self.listing()}"
-                raise AggregationError(
-                    NAMESPACE_NOT_FOUND, reason + did_you_mean(name, self._files)
-                )
-            case files:
-                reason = f"{brief(name)} could be {' or '.join(files)} in {self}"
-                raise AggregationError(BAD_VALUE, f"{reason}; pass one in collections=")
-
-    def target(self, name: str, database: str | None) -> Target:
-        """A pipeline never changes files."""
-        raise AggregationError(
-            NOT_SUPPORTED,
-            f"cannot write to {brief(name)}: files are only read. Save the results yourself, "
-            "or pass a collection by that name in collections=",
-        )
-
-
-class FolderSource(Nothing):
-    """A folder as the source of a pipeline, which must then start with `$documents`."""
-
-    def __init__(self, folder: Folder) -> None:
-        self.home = self.folder = folder
-
-    def refusal(self) -> AggregationError:
-        reason = f"{self.folder} is a folder: name the file of a collection in it"
-        return AggregationError(BAD_VALUE, f"{reason}; {self.folder.listing()}")
 
 
 def _matches(pattern: str) -> list[str]:
@@ -165,20 +67,76 @@ def _data_among(names: Sequence[str], pattern: str) -> list[str]:
     raise AggregationError(_NON_EXISTENT_PATH, f"no data file matches {pattern!r}")
 
 
-def path_source(*paths: str | os.PathLike[str]) -> Source:
-    """A file, a glob or a folder. Several paths count as a glob that a shell has expanded."""
-    patterns = [os.path.expanduser(os.fsdecode(path)) for path in paths]
+def _expanded(path: str | os.PathLike[str]) -> str:
+    return os.path.expanduser(os.fsdecode(path))
+
+
+def _file(name: str) -> File:
+    return file_at(name, Path(name).absolute())
+
+
+def _description_beside(name: str) -> File | None:
+    plain = compression_by_name(name)[0]
+    for suffix in ("", ".gz", name[len(plain) :]) if is_bson(name) else ():
+        if os.path.isfile(beside := plain.removesuffix(".bson") + METADATA_SUFFIX + suffix):
+            return _file(beside)
+    return None
+
+
+def _metadata_beside(name: str) -> Metadata:
+    return read_metadata(file) if (file := _description_beside(name)) else Metadata()
+
+
+def source_in(backup: Backup, database: str | None = None) -> Source:
+    """A whole database, or the collection of a file that has just one."""
+    chosen = backup.database(database)
+    if not backup.is_folder and len(names := chosen.names()) == 1:
+        return chosen.source(names[0])
+    return DatabaseSource(chosen, "a folder" if backup.is_folder else "a whole database")
+
+
+def _parts(file: File) -> Sequence[FileRange]:
+    """One of several files. Only those that their names do not explain are opened now."""
+    is_unknown = stem_and_format(file.name)[1] is None and file.size is not None
+    if not (is_unknown and (backup := backup_in_file(file))):
+        return [as_described(FileRange(file), _metadata_beside(file.name))]
+    if isinstance(source := source_in(backup), FileSource):
+        return source.parts
+    raise refusal(file.name, "a whole database", "read it by itself, and name a collection")
+
+
+def file_source(file: File) -> FileSource:
+    """A file that is no container, with mongodump's description of it if that lies beside it."""
+    if file.size is None:
+        return FileSource([FileRange(file)])
+    home, metadata = Folder.on_disk(os.path.dirname(file.name)), _metadata_beside(file.name)
+    return FileSource([as_described(FileRange(file), metadata)], home, metadata)
+
+
+def collection_in(name: str) -> str:
+    """The collection whose data is in the file at a path."""
+    stem = stem_and_format(os.path.basename(name))[0]
+    return collection_of(stem, _description_beside(name)) if is_bson(name) else stem
+
+
+def matching(*paths: str | os.PathLike[str]) -> list[str]:
+    """Files, or one folder. Several paths count as a glob that a shell has expanded."""
+    patterns = list(map(_expanded, paths))
     names = [name for pattern in patterns for name in _matches(pattern)]
-    if len(patterns) > 1:
-        names = _data_among(names, " ".join(patterns))
-    elif os.path.isdir(names[0]):
-        return FolderSource(Folder(names[0]))
+    return _data_among(names, " ".join(patterns)) if len(patterns) > 1 else names
+
+
+def path_source(*paths: str | os.PathLike[str]) -> Source:
+    """Files, globs, a folder or a backup."""
+    if os.path.isdir((names := matching(*paths))[0]):
+        return source_in(backup_in_folder(names[0]))
+    first, *others = files = list(map(_file, names))
+    if not others:
+        backup = None if first.size is None else backup_in_file(first)
+        return source_in(backup) if backup else file_source(first)
     folders = {os.path.dirname(name) for name in names}
-    home = Folder(folders.pop()) if len(folders) == 1 else None
-    if home and len(names) == 1 and os.path.isfile(names[0]):
-        return _single_file(names[0], Path(names[0]).absolute(), home)
-    parts = [_part(name, Path(name).absolute()) for name in names]
-    return FileSource(parts, home if parts[0].size is not None else None)
+    home = Folder.on_disk(folders.pop()) if len(folders) == 1 and first.size is not None else None
+    return FileSource([part for file in files for part in _parts(file)], home)
 
 
 def is_open_file(given: object) -> TypeGuard[BinaryIO]:
@@ -186,11 +144,62 @@ def is_open_file(given: object) -> TypeGuard[BinaryIO]:
     return isinstance(given, Iterable) and hasattr(given, "read")
 
 
-def open_file_source(file: BinaryIO) -> FileSource:
-    """A file that is read once, from where it stands, and left open."""
+def _stream(file: BinaryIO) -> File:
     if hasattr(file, "encoding"):
         raise AggregationError(TYPE_MISMATCH, 'a file must be opened in binary mode, with "rb"')
     if getattr(file, "closed", False):
         raise AggregationError(BAD_VALUE, "the file is closed")
     name = getattr(file, "name", None)
-    return FileSource([FileRange(name if name and isinstance(name, str) else "<stream>", file)])
+    return Stream(name if name and isinstance(name, str) else "<stream>", file)
+
+
+def open_file_source(file: BinaryIO) -> FileSource:
+    """A file that is read from where it stands, and left open."""
+    return file_source(_stream(file))
+
+
+def backup_or_file(
+    given: str | os.PathLike[str] | BinaryIO, database: str | None, is_shared: bool = False
+) -> Backup | File:
+    """One folder or file, looked into now even if it is a pipe. Several runs may share it."""
+    if not isinstance(given, str | os.PathLike):
+        file = _stream(given)
+    elif os.path.isdir(name := _expanded(given)):
+        return backup_in_folder(name, database)
+    elif os.path.lexists(name):
+        file = _file(name)
+    else:
+        _refuse_url(name)
+        raise AggregationError(_NON_EXISTENT_PATH, f"there is no folder or file {name!r}")
+    file.readers += is_shared
+    return backup_in_file(file) or file
+
+
+def open_backup(given: str | os.PathLike[str] | BinaryIO, database: str | None = None) -> Backup:
+    """To be read any number of times. A lone data file is a database of one collection."""
+    if isinstance(found := backup_or_file(given, database, is_shared=True), Backup):
+        return found
+    folder, name = os.path.split(found.name)
+    if stem_and_format(name)[1] is None:
+        raise refusal(found.name, "not a dump", "give an archive, a folder, or a zip or tar file")
+    files = {name: found}
+    if described := _description_beside(found.name):
+        files[os.path.basename(described.name)] = described
+    lone = Folder(Folder.on_disk(folder).name, found.name, files)
+    return Backup(found.name, {database or lone.name: lone})
+
+
+def read_as(source: Source, format: str | None, column_types: Sequence[str]) -> Source:
+    """The same files in a given format, or with types for some of their columns."""
+    if format is None and not column_types:
+        return source
+    if format is not None and format not in INPUT_FORMATS:
+        reason = f"the format must be one of {', '.join(INPUT_FORMATS)}, not {brief(format)}"
+        raise AggregationError(BAD_VALUE, reason + did_you_mean(str(format), INPUT_FORMATS))
+    if not isinstance(source, FileSource):
+        raise AggregationError(BAD_VALUE, "only files can be given a format or types of columns")
+    parts = [
+        replace(part, format=part.format or format, column_types=tuple(column_types))
+        for part in source.parts
+    ]
+    return FileSource(parts, source.home, source.metadata, source.description, source.collection)

@@ -68,7 +68,7 @@ def _hint(found: str, after_comma: bool) -> str:
     return _HINTS.get(found, "")
 
 
-class JsonReader(Reader):
+class JsonReader(Reader[Block]):
     """Decodes a block of lines in one call where it can, and otherwise document by document."""
 
     _text = ""  # read, but not yet decoded
@@ -189,6 +189,7 @@ class JsonReader(Reader):
 
     @staticmethod
     def boundaries(file: BinaryIO, targets: Iterable[int]) -> Iterator[int]:
+        """For rising offsets, the first start of a document from there on, while there is one."""
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             for target in targets:
                 gap = _GAP.search(data, target, target + MAX_DOCUMENT_TEXT)

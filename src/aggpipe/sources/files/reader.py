@@ -1,14 +1,17 @@
-"""What the readers of both formats share: a supply of bytes, and a way to report damage."""
+"""What the readers of all formats share: their blocks, and a way to report damage."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import BinaryIO, Final, NamedTuple
+from typing import Final, Generic, NamedTuple, TypeVar
 
 from aggpipe.memory.budget import WORKING_ROOM, Budget
 from aggpipe.sources.files.fields import Extracted, Wanted
+from aggpipe.sources.files.supply import Supply
 from aggpipe.values.types import Document
+
+T = TypeVar("T")
 
 TOO_LARGE: Final = 10334
 
@@ -39,56 +42,29 @@ class Damage(Exception):
         self.code = code
 
 
-class Supply:
-    """Bytes that can be looked at before they are taken, even from a pipe."""
+class Reading(NamedTuple):
+    """What a run asks of a file."""
 
-    def __init__(self, read: Callable[[int], bytes]) -> None:
-        self._read, self._ahead = read, b""
-
-    def available(self, count: int) -> bytes:
-        """Up to `count` bytes. It waits only if there are none, and gives none only at the end."""
-        if not self._ahead:
-            return self._read(count)
-        data, self._ahead = self._ahead[:count], self._ahead[count:]
-        return data
-
-    def read(self, count: int) -> bytes:
-        """Exactly `count` bytes, or all that are left."""
-        pieces = []
-        while count and (piece := self.available(count)):
-            pieces.append(piece)
-            count -= len(piece)
-        return b"".join(pieces)
-
-    def peek(self, count: int) -> bytes:
-        """Like `read`, but the bytes stay to be read."""
-        head = self.read(count)
-        self._ahead = head + self._ahead
-        return head
+    budget: Budget
+    fields: Wanted | None = None  # those that will be used, or None for all
+    report: Callable[[int], object] = int  # is told of each count of bytes taken from a file
+    block_bytes: int = BLOCK_BYTES
 
 
-class Reader(ABC):
+class Reader(ABC, Generic[T]):
     """Decodes one file, a block at a time."""
 
-    def __init__(
-        self, supply: Supply, budget: Budget, fields: Wanted | None, block_bytes: int
-    ) -> None:
-        """`fields` are those that will be used, or None for all."""
-        self._supply, self._budget, self._fields = supply, budget, fields
-        self._block = affordable(block_bytes, budget)
+    def __init__(self, supply: Supply, reading: Reading) -> None:
+        self._supply, self._budget, self._fields = supply, reading.budget, reading.fields
+        self._block = affordable(reading.block_bytes, reading.budget)
 
     @abstractmethod
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[T]:
         """The documents, in order. Raises `Damage` after those that come before it."""
 
     @abstractmethod
     def place(self, skipped: Iterable[bytes]) -> str:
         """Where it stopped, given the bytes of the file that come before its supply."""
-
-    @staticmethod
-    @abstractmethod
-    def boundaries(file: BinaryIO, targets: Iterable[int]) -> Iterator[int]:
-        """For rising offsets, the first start of a document from there on, while there is one."""
 
     def _more(self, held: int, wanted: int) -> bytes:
         """The next bytes, for a document that has `held` so far and may need `wanted` more."""

@@ -6,17 +6,19 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from itertools import groupby
 
-from aggpipe.columns.base import ObjectColumn
-from aggpipe.errors import FAILED_TO_PARSE, AggregationError
-from aggpipe.lazy import lazy
-from aggpipe.memory.budget import MAX_VALUE, Budget
-from aggpipe.runtime.context import Batches, Context
+from aggpipe.columns.base import slices
+from aggpipe.expressions.scope import Scope
+from aggpipe.formats.mongodump import Metadata
+from aggpipe.memory.budget import Budget
+from aggpipe.runtime.context import Batches, Context, Run
 from aggpipe.runtime.source import Namespace, Scan, Source
 from aggpipe.runtime.stage import Pipeline, RequiredFields
+from aggpipe.sources.files.batches import decoded_column
 from aggpipe.sources.files.columnar import ColumnScan, grouped_fields
 from aggpipe.sources.files.fields import Wanted, wanted_fields
 from aggpipe.sources.files.file_range import FileRange
-from aggpipe.sources.files.reader import BLOCK_BYTES, Block
+from aggpipe.sources.files.formats import Blocks, declared_format, format_of
+from aggpipe.sources.files.reader import Block, Reading
 from aggpipe.values.types import Document
 
 
@@ -27,39 +29,63 @@ class FileSource(Source):
         self,
         parts: Sequence[FileRange],
         home: Namespace | None = None,
-        metadata: FileRange | None = None,
+        metadata: Metadata | None = None,
+        description: str | None = None,
+        collection: str | None = None,
     ) -> None:
-        """`metadata` is the file in which mongodump describes the collection."""
-        self.parts, self.home, self._metadata = parts, home, metadata
+        """`collection` is the name by which it was found in its home."""
+        self.collection = collection
+        self.parts, self.home, self.metadata = parts, home, metadata or Metadata()
         self.repeatable = all(part.size is not None for part in parts)
         self.size = sum(part.size or 0 for part in parts) if self.repeatable else None
         self.bytes_read = 0  # for showing progress
         others = f" and {len(parts) - 1:,} more" if len(parts) > 1 else ""
-        self.description = f"the file {parts[0].name}{others}"
+        self.description = description or f"the file {parts[0].file.name}{others}"
+
+    def attach(self, scope: Scope, run: Run) -> None:
+        for part in self.parts:
+            part.file.readers += 1
 
     def plan(self, stages: Pipeline, later: RequiredFields) -> Pipeline:
         first, *rest = planned = super().plan(stages, later)
+        if any(each and not each.boundaries for each in map(declared_format, self.parts)):
+            return planned  # such a format gives columns by itself
         if isinstance(first, Scan) and (fields := grouped_fields(rest)) is not None:
             return ColumnScan(source=self, needed=first.needed, fields=fields), *rest
         return planned
 
+    def _blocks(self, reading: Reading) -> Blocks:
+        for format, parts in groupby(self.parts, format_of):
+            yield from format.read(list(parts), reading._replace(report=self._count))
+
     def blocks(
-        self, fields: Wanted | None, budget: Budget, block_bytes: int = BLOCK_BYTES
+        self, fields: Wanted | None, budget: Budget, block_bytes: int
     ) -> Generator[Block, None, None]:
-        """The documents. Fields that are not wanted may still be in Extended JSON."""
-        for part in self.parts:
-            yield from part.blocks(budget, fields, self._count, block_bytes)
+        """For `ColumnScan`, the documents. Unwanted fields may still be in Extended JSON."""
+        with closing(self._blocks(Reading(budget, fields, int, block_bytes))) as blocks:
+            for block in blocks:
+                found = block if isinstance(block, Block) else Block(block.raw(), block.nbytes())
+                if found.documents:
+                    yield found
 
     def read(self, needs: RequiredFields, ctx: Context) -> Batches:
         rows = ctx.tuning.batch_rows
         fields = None if needs.everything else wanted_fields(path[:1] for path in needs.paths)
-        with closing(self.blocks(fields, ctx.run.budget)) as blocks:
-            for documents, *_ in blocks:
-                for start in range(0, len(documents), rows):
-                    yield ObjectColumn(documents[start : start + rows], is_canonical=False)
+        with closing(self._blocks(Reading(ctx.run.budget, fields))) as blocks:
+            for block in blocks:
+                if isinstance(block, Block):
+                    for start in range(0, len(block.documents), rows):
+                        yield decoded_column(block.documents[start : start + rows])
+                else:
+                    yield from slices(block, ctx.tuning.column_rows)
 
     def _count(self, nbytes: int) -> None:
         self.bytes_read += nbytes
+
+    @property
+    def is_divisible(self) -> bool:
+        """Whether other processes can each read some of it."""
+        return self.size is not None and all(format_of(part).boundaries for part in self.parts)
 
     def splits(self, count: int) -> Iterator[FileSource]:
         """At most `count` picklable sources that together read each document once, in order.
@@ -68,35 +94,24 @@ class FileSource(Source):
         A cut is looked for only when it is needed.
         What can be read only once, such as a pipe, is its own single split, and cannot be pickled.
         """
-        if not self.size or count < 2:
+        if not self.size or count < 2 or not self.is_divisible:
             yield self
             return
         pieces = self._numbered(-(-self.size // count), count)
         for _, group in groupby(pieces, lambda numbered: numbered[0]):
-            yield FileSource([piece for _, piece in group], self.home, self._metadata)
+            yield FileSource([piece for _, piece in group], self.home, self.metadata)
 
     def _numbered(self, share: int, count: int) -> Iterator[tuple[int, FileRange]]:
         offset = 0
         for part in self.parts:
-            for piece in part.cut(range(share - offset % share, part.size or 0, share)):
+            targets = range(share - offset % share, part.size or 0, share)
+            boundaries = format_of(part).boundaries
+            for piece in part.cut(boundaries, targets) if boundaries else [part]:
                 yield min(offset // share, count - 1), piece
                 offset += piece.size or 0
 
-    @lazy
-    def _described(self) -> Document:
-        if self._metadata is None:
-            return {}
-        blocks = self._metadata.blocks(Budget(MAX_VALUE))
-        match [found for block in blocks for found in block.documents]:
-            case [{"indexes": list(indexes), **others}] if all(
-                type(item) is dict for item in (*indexes, others.get("options", {}))
-            ):
-                return {"indexes": indexes, **others.get("options", {})}
-        reason = f"{self._metadata.name} is not mongodump's description of a collection"
-        raise AggregationError(FAILED_TO_PARSE, reason)
-
     def indexes(self) -> Sequence[Document] | None:
-        return self._described.get("indexes")
+        return self.metadata.indexes
 
     def default_collation(self) -> Document | None:
-        return self._described.get("collation")
+        return self.metadata.options.get("collation")

@@ -1,0 +1,1 @@
+"""Formats of bytes that readers and writers both know: compression, and mongodump's layouts."""
