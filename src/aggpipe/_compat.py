@@ -42,6 +42,13 @@ def client_arguments(client: MongoClient[Any]) -> dict[str, Any]:
     return dict(client._init_kwargs)
 
 
+def encrypted_namespaces(client: MongoClient[Any]) -> set[str]:
+    """The collections for which a client has a schema of its own to encrypt by."""
+    if (options := client.options.auto_encryption_opts) is None:
+        return set()
+    return {*(options._schema_map or ()), *(options._encrypted_fields_map or ())}
+
+
 def add_to_bulk(request: Any, bulk: object) -> bool:
     """Has a request such as `pymongo.InsertOne` describe itself; false for any other object.
 

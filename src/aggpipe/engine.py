@@ -32,6 +32,8 @@ def start(
     if isinstance(pipeline, PipelineText):
         if pipeline.collection is not None and primary.is_nothing and primary.home:
             primary = primary.home.source(pipeline.collection)
+        if hasattr(primary, "leave_collation") and not (config.collation or config.cluster):
+            primary.leave_collation(pipeline.specs)
         pipeline = _parsed(pipeline, primary, config, now)
     catalog = catalog_for(primary, source, config, pipeline.collections)
     execution = Execution(pipeline, catalog, config, now)

@@ -28,6 +28,15 @@ def find_program(name):
     return shutil.which(name, path=f"{INSTALLED}{os.pathsep}{os.environ.get('PATH', '')}")
 
 
+def use_version(version):
+    """Installs another release from conda-forge, and has this process start that from now on."""
+    global INSTALLED
+    script, folder = Path(__file__).parents[2] / ".ci/install-mongodb", INSTALLED.parent
+    folder = folder.with_name(f"mongodb-{version}")
+    subprocess.run([script, folder, version], check=True, stdout=subprocess.DEVNULL)
+    INSTALLED = folder / "bin"
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -107,6 +116,26 @@ def replica_set(*options):
         server.initiate("rs")
         server.wait_until_writable()
         yield server
+
+
+@contextmanager
+def three_members():
+    """The members of the replica set rs, of which any can become the primary."""
+    with ExitStack() as stack:
+        options = "--replSet=rs", "--setParameter=enableTestCommands=1"
+        members = [stack.enter_context(Process(*options)) for _ in range(3)]
+        hosts = [{"_id": n, "host": member.address} for n, member in enumerate(members)]
+        for member in members:
+            member.command("ping")
+        settings = {"heartbeatIntervalMillis": 500, "electionTimeoutMillis": 5000}
+        members[0].command("replSetInitiate", {"_id": "rs", "members": hosts, "settings": settings})
+        for member in members:
+            member.command("hello", until=lambda reply: "primary" in reply and _is_ready(reply))
+        yield members
+
+
+def _is_ready(hello):
+    return hello["isWritablePrimary"] or hello["secondary"]
 
 
 @contextmanager

@@ -29,8 +29,8 @@ class Connection:
 
     @classmethod
     def of(cls, remote: Remote) -> Connection | None:
-        """None if what it depends on cannot leave this process, as a session cannot."""
-        if remote.session or not isinstance(remote.handle, Collection):
+        """None if what it depends on cannot leave this process, as a session or keys cannot."""
+        if remote.session or remote.decrypts or not isinstance(remote.handle, Collection):
             return None
         # Listeners are for this process's commands.
         given = client_arguments(remote.client).items()

@@ -76,7 +76,7 @@ def _splitting(scan: Scan, execution: Execution, shares: Shares) -> Splitting:
 
 
 def _waits_for_changes(scan: Scan) -> bool:
-    return isinstance(scan, ServerScan) and any("$changeStream" in s for s in scan.request.pipeline)
+    return isinstance(scan, ServerScan) and scan.request.waits_for_changes
 
 
 def distribute(execution: Execution, given: object) -> Pipeline:

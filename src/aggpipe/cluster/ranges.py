@@ -20,10 +20,11 @@ from aggpipe.cluster.workers import Splits
 from aggpipe.runtime.context import Batches, Context
 from aggpipe.runtime.source import Source
 from aggpipe.runtime.stage import Pipeline, RequiredFields
-from aggpipe.sources.mongo.command import AggregateCommand, fetch_found, transfer_bytes
+from aggpipe.sources.mongo.command import AggregateCommand, fetch_found
 from aggpipe.sources.mongo.projection import projection, reports_id
 from aggpipe.sources.mongo.pushdown import must_go
 from aggpipe.sources.mongo.remote import Remote
+from aggpipe.sources.mongo.replies import transfer_bytes
 from aggpipe.sources.mongo.scan import ServerScan
 from aggpipe.values.collation import same_collation
 from aggpipe.values.types import Document
@@ -103,6 +104,8 @@ def _filters(scan: ServerScan, stages: Pipeline) -> list[Document]:
         raise NoRangesError("the server runs stages of its own")
     if any(spec.keys() & {"$sort", "$skip", "$limit"} for spec in specs):
         raise NoRangesError("the server sorts, skips or limits it")
+    if any(spec.keys() & {"$sample", "$group"} for spec in specs):
+        raise NoRangesError("the server samples or counts it")
     return [spec["$match"] for spec in specs if "$match" in spec]
 
 

@@ -14,6 +14,7 @@ from pymongo.errors import PyMongoError
 
 from aggpipe.errors import AggregationError
 from aggpipe.runtime.context import Context
+from aggpipe.sources.mongo.encryption import check_write
 from aggpipe.sources.mongo.remote import Remote
 from aggpipe.sources.mongo.replacing import TEMPORARY_PREFIX, replace_all
 from aggpipe.sources.mongo.target import ServerTarget
@@ -34,7 +35,7 @@ class ShardedTarget(ServerTarget):
     def replace_all(self, pages: Iterable[list[Document]], ctx: Context) -> None:
         """Nothing changes until all results are stored, and no key is ever absent on the way."""
         writer = Writer(self.remote, ctx)
-        target = writer.collection
+        check_write(target := writer.collection)
         staged = target.database.get_collection(
             f"{TEMPORARY_PREFIX}{uuid4()}",
             target.codec_options,

@@ -1,18 +1,20 @@
 """Runs recorded cases over a server's collections, under each pushdown setting.
 
-    python -m tests.sources.mongo.recorded [--uri URI] [FILE ...]
+    python -m tests.sources.mongo.recorded [--uri URI | --version 7.0 ...] [--files FILE ...]
 
 runs all of them, or those of some files, and prints how many agree. Without a URI it starts a
-server.
+server: the installed one, or each release that is named. The cases were recorded on 8.0, so on
+another release any error counts as the recorded one.
 """
 
 import argparse
 import sys
 import uuid
 from collections import Counter
-from contextlib import ExitStack
+from functools import partial
 
 from pymongo import MongoClient
+from pymongo.errors import OperationFailure
 
 import aggpipe
 from tests.conformance import corpus, judging
@@ -64,14 +66,21 @@ class Replay:
         after = {name: list(self.database[name].find()) for name in case.get("after", ())}
         return {"result": result, "after": after}
 
-    def disagreements(self, cases):
+    def disagreements(self, cases, any_error=False):
         """A setting and a line, for each outcome that is not the recorded one."""
         for data, case in sorted(((_data(case), case) for case in cases), key=lambda pair: pair[0]):
             for setting in SETTINGS:
-                lines = judging.disagreements(
-                    lambda c, d=data, s=setting: self.run(c, d, s), [case]
-                )
-                yield from ((setting, line) for line in lines)
+                engine = partial(self.run, data=data, pushdown=setting)
+                if any_error and "error" in case:
+                    engine = partial(_failing_as_recorded, engine)
+                yield from ((setting, line) for line in judging.disagreements(engine, [case]))
+
+
+def _failing_as_recorded(engine, case):
+    try:
+        return engine(case)
+    except OperationFailure:
+        return {"error": case["error"]}
 
 
 def pipelines(name):
@@ -83,25 +92,41 @@ def _report(name, count, wrong):
     print(f"{name}: of {count} cases, these agree: {counts}", flush=True)
 
 
+def _run(uri, files):
+    """Reports on one server, and says whether any outcome was wrong."""
+    total, all_wrong = 0, Counter()
+    with MongoClient(uri) as client:
+        version = client.server_info()["version"]
+        replay = Replay(client[f"recorded_{uuid.uuid4().hex[:12]}"])
+        try:
+            for name in files:
+                cases, wrong = pipelines(name), Counter()
+                for setting, line in replay.disagreements(cases, not version.startswith("8.0.")):
+                    wrong[setting] += 1
+                    print(f"  {setting}: {line}", flush=True)
+                _report(name, len(cases), wrong)
+                total, all_wrong = total + len(cases), all_wrong + wrong
+        finally:
+            client.drop_database(replay.database.name)
+    _report(f"MongoDB {version}", total, all_wrong)
+    return bool(all_wrong)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--uri")
-    parser.add_argument("files", nargs="*", default=judging.FILES)
-    arguments, total, all_wrong = parser.parse_args(), 0, Counter()
-    with ExitStack() as stack:
-        uri = arguments.uri or stack.enter_context(mongod.standalone()).uri
-        client = stack.enter_context(MongoClient(uri))
-        replay = Replay(client[f"recorded_{uuid.uuid4().hex[:12]}"])
-        stack.callback(client.drop_database, replay.database.name)
-        for name in arguments.files:
-            cases, wrong = pipelines(name), Counter()
-            for setting, line in replay.disagreements(cases):
-                wrong[setting] += 1
-                print(f"  {setting}: {line}", flush=True)
-            _report(name, len(cases), wrong)
-            total, all_wrong = total + len(cases), all_wrong + wrong
-    _report("together", total, all_wrong)
-    return bool(all_wrong)
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--uri")
+    where.add_argument("--version", nargs="+", default=[None])
+    parser.add_argument("--files", nargs="+", default=judging.FILES)
+    arguments, failed = parser.parse_args(), False
+    if arguments.uri:
+        return _run(arguments.uri, arguments.files)
+    for version in arguments.version:
+        if version:
+            mongod.use_version(version)
+        with mongod.standalone() as server:
+            failed |= _run(server.uri, arguments.files)
+    return failed
 
 
 if __name__ == "__main__":

@@ -142,7 +142,7 @@ def test_a_lost_connection_raises(make):
 
 def test_the_session_of_an_idle_cursor_is_refreshed(numbers, wire, monkeypatch):
     """`slow_consumer.py` waits for a server to expire the sessions that are not."""
-    monkeypatch.setattr("aggpipe.sources.mongo.command.REFRESH_SECONDS", 0.05)
+    monkeypatch.setattr("aggpipe.sources.mongo.replies.REFRESH_SECONDS", 0.05)
     with aggpipe.aggregate(numbers, []) as cursor:
         next(cursor)
         (entry,) = open_cursors(numbers)

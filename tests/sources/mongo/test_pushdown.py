@@ -1,11 +1,14 @@
 """What goes to the server under each setting, as command monitoring and its explain see it."""
 
+import bson
 import pytest
 from bson import ObjectId
+from bson.raw_bson import RawBSONDocument
 from pymongo import IndexModel
 from pymongo.errors import OperationFailure
 
 import aggpipe
+from aggpipe.sources.mongo.options import ServerOptions
 from aggpipe.sources.mongo.remote import Remote
 from tests.sources.mongo.support import as_the_server, each_setting, python, run
 
@@ -161,7 +164,7 @@ def test_all_stops_at_the_first_stage_that_calls_python(orders, wire):
 
 
 def test_all_keeps_what_an_older_server_lacks(orders, wire, monkeypatch):
-    monkeypatch.setattr(Remote, "version", (5, 0, 0))
+    monkeypatch.setattr(Remote, "version", (5, 0))
     pipeline = [
         {"$group": {"_id": "$shop", "all": {"$push": "$qty"}}},
         {"$set": {"all": {"$sortArray": {"input": "$all", "sortBy": 1}}}},
@@ -170,7 +173,7 @@ def test_all_keeps_what_an_older_server_lacks(orders, wire, monkeypatch):
     result = run(orders, pipeline, pushdown="all")
     assert names(wire.pipeline()) == ["$group"]
     assert result == orders.aggregate(pipeline).to_list()
-    assert "$sortArray needs MongoDB 5.2 and the server is 5.0.0" in aggpipe.explain(
+    assert "$sortArray needs MongoDB 5.2 and the server is 5.0" in aggpipe.explain(
         orders, pipeline, pushdown="all"
     )
 
@@ -185,7 +188,7 @@ def test_first_does_not_fail_on_a_document_that_it_does_not_use(make, pushdown):
 def test_the_version_is_the_servers_own(orders, wire):
     run(orders, [{"$limit": 1}, {"$set": {"odd": {"$bitAnd": ["$qty", 1]}}}], pushdown="all")
     assert names(wire.pipeline()) == ["$limit", "$set"]
-    assert len(wire.sent("buildInfo")) == 1
+    assert Remote(orders, ServerOptions()).version == (8, 0)
 
 
 @each_setting
@@ -199,9 +202,87 @@ def test_an_index_that_covers_the_fields_does_not_change_the_documents(make, pus
     assert list(map(list, fields)) == [["a"], ["b", "a"]]
 
 
-def test_a_count_fetches_no_fields(orders, wire):
-    assert run(orders, [{"$match": {"shop": 7}}, {"$count": "n"}]) == [{"n": 20}]
-    assert wire.received() == [{}] * 20
+def test_a_glance_downloads_only_its_answer(orders, wire):
+    twice = {"$set": {"n": {"$multiply": ["$n", 2]}}}
+    assert run(orders, [{"$match": {"shop": 7}}, {"$count": "n"}, twice]) == [{"n": 40}]
+    assert wire.received() == [{"n": 20}]
+    wire.clear()
+    sample = run(orders, [{"$sample": {"size": 3}}])
+    assert wire.received() == sample and len(sample) == 3
+    assert all(order == ORDERS[order["_id"]] for order in sample)
+
+
+@pytest.mark.parametrize(("first", "pushdown"), [(IS_ODD, "early"), ({}, "none")])
+def test_a_glance_stays_behind_what_runs_here(orders, wire, first, pushdown):
+    pipeline = [{"$match": first}, {"$sample": {"size": 5}}, {"$count": "n"}]
+    assert run(orders, pipeline, pushdown=pushdown) == [{"n": 5}]
+    assert len(wire.received()) == COUNT
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "options", "asked"),
+    [
+        ([{"$match": {"shop": 7}}, BY_ID, {"$limit": 1}], {}, []),
+        ([{"$count": "n"}], {}, []),
+        ([{"$set": {"x": 1}}], {"collation": {"locale": "simple"}}, []),
+        (BY_CITY, {}, ["listCollections"]),
+        ([{"$match": {"shop": 7}}, *BY_CITY], {}, ["listCollections", "listIndexes"]),
+    ],
+)
+def test_the_server_is_asked_only_what_the_plan_needs(orders, wire, pipeline, options, asked):
+    run(orders, pipeline, **options)
+    assert [n for n in names(wire.commands) if n not in ("aggregate", "getMore")] == asked
+
+
+def test_a_default_collation_holds_when_a_plain_query_runs_here(make):
+    words = make([{"w": w} for w in "bABa"], collation={"locale": "en", "strength": 2})
+    pipeline = [{"$match": {"w": {"$gte": "a"}}}, {"$sort": {"w": 1, "_id": 1}}, {"$limit": 3}]
+    assert [found["w"] for found in as_the_server(words, pipeline)] == ["A", "a", "b"]
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        {"a": None},
+        {"a": {"$ne": None}, "_id": {"$gt": 0}},
+        {"a": {"$in": [None, 1]}},
+        {"a": {"$type": "null"}},
+        {"a": {"$type": ["undefined", "int"]}},
+        {"$expr": {"$eq": ["$a", None]}},
+    ],
+    ids=str,
+)
+def test_a_filter_tells_undefined_from_null_under_every_setting(make, query):
+    with_null = bson.encode({"_id": 1, "a": None})
+    undefined = RawBSONDocument(with_null.replace(b"\x0aa\0", b"\x06a\0"))
+    values = make([{"_id": 0, "a": None}, undefined, {"_id": 2, "a": 1}, {"_id": 3}])
+    assert as_the_server(values, [{"$match": query}])
+    assert as_the_server(values, [BY_ID, {"$limit": 3}, {"$match": query}])
+
+
+def test_clauses_that_fit_in_a_command_only_one_by_one(make, wire):
+    texts = make([{"_id": 0}, {"_id": 1, "c": "x" * 6_000_000}])
+    query = {name: {"$ne": "x" * 6_000_000} for name in "abc"}
+    assert run(texts, [{"$match": query}]) == [{"_id": 0}]
+    assert list(wire.pipeline()[0]["$match"]) == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("stage", "last_without"),
+    [
+        ({"$set": {"x": {"$toString": "$qty"}}}, (7, 0)),
+        ({"$set": {"x": {"$convert": {"input": "$qty", "to": "string", "onError": 0}}}}, (7, 0)),
+        ({"$set": {"x": {"$dateFromString": {"dateString": "$no", "format": "%Y %j"}}}}, (6, 0)),
+        ({"$setWindowFields": {"sortBy": {"qty": 1}, "output": {"x": {"$rank": {}}}}}, (7, 0)),
+    ],
+    ids=str,
+)
+def test_all_keeps_what_an_older_server_answers_otherwise(orders, monkeypatch, stage, last_without):
+    """`recorded.py --version` shows the differences themselves."""
+    for version in last_without, (last_without[0] + 1, 0):
+        monkeypatch.setattr(Remote, "version", version)
+        plan = aggpipe.explain(orders, [stage], pushdown="all")
+        assert ("not sent: stage 1" in plan) == (version == last_without)
 
 
 def test_an_error_names_the_document_although_its_id_is_not_used(orders):

@@ -18,7 +18,8 @@ from pymongo.errors import BulkWriteError
 
 from aggpipe.errors import CONVERSION_FAILURE, AggregationError
 from aggpipe.runtime.source import MergeRule
-from aggpipe.sources.mongo.command import transfer_bytes
+from aggpipe.sources.mongo.encryption import check_read
+from aggpipe.sources.mongo.replies import transfer_bytes
 from aggpipe.sources.mongo.writing import DUPLICATE_KEY, Writer, failure
 from aggpipe.values.canonical import canonical
 from aggpipe.values.collation import order_for
@@ -126,6 +127,7 @@ class _Bulk:
 def merge_conditionally(
     writer: Writer, rule: MergeRule, paths: Sequence[Path], documents: list[Document]
 ) -> None:
+    check_read(writer.remote.client, writer.ctx.run)
     bulk = _Bulk(writer, rule, paths)
     for document in documents:
         bulk.pending.setdefault(bulk.key(document), []).append(document)

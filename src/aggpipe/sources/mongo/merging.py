@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Final
 
 from bson import ObjectId
 from pymongo import InsertOne, ReplaceOne, UpdateOne
+from pymongo.errors import PyMongoError
 
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.env import NOW
@@ -15,6 +15,8 @@ from aggpipe.runtime.source import MergeRule
 from aggpipe.sources.mongo.command import AggregateCommand
 from aggpipe.sources.mongo.conditional import merge_conditionally, unmatched
 from aggpipe.sources.mongo.eligibility import obstacle
+from aggpipe.sources.mongo.encryption import check_write
+from aggpipe.sources.mongo.refusals import blame
 from aggpipe.sources.mongo.remote import Remote
 from aggpipe.sources.mongo.specs import at_time, let_for
 from aggpipe.sources.mongo.writing import Writer
@@ -99,15 +101,32 @@ def _server_merge(writer: Writer, rule: MergeRule) -> Callable[[list[Document]],
     ).execute()
 
 
+def _merge_by_pipeline(
+    writer: Writer, rule: MergeRule, paths: Sequence[Path], bulks: Iterator[list[Document]]
+) -> None:
+    """By the server's `$merge`, unless it cannot or will not run that."""
+    check_write(writer.collection)
+    on_server = _server_merge(writer, rule)
+    for number, bulk in enumerate(bulks):
+        try:
+            if on_server:
+                on_server(bulk)
+                continue
+        except PyMongoError as error:
+            if number or not blame(error, [{"$documents": []}, rule.stage.spec]):
+                raise
+            on_server = None
+        merge_conditionally(writer, rule, paths, bulk)
+
+
 def merge_into(writer: Writer, pages: Iterable[list[Document]], rule: MergeRule) -> None:
     """Each document's change is atomic, and is made to the document as it is at that moment."""
     if writer.remote.is_view:
         raise AggregationError(166, f"cannot merge into {writer.remote.name!r}, a time series")
     paths = _key_paths(rule, writer.remote)
-    apply: Callable[[list[Document]], None]
-    if rule.when_matched != "pipeline":
-        apply = partial(_update, writer, rule, paths)
+    bulks = ([_identified(document, paths) for document in bulk] for bulk in writer.bulks(pages))
+    if rule.when_matched == "pipeline":
+        _merge_by_pipeline(writer, rule, paths, bulks)
     else:
-        apply = _server_merge(writer, rule) or partial(merge_conditionally, writer, rule, paths)
-    for bulk in writer.bulks(pages):
-        apply([_identified(document, paths) for document in bulk])
+        for bulk in bulks:
+            _update(writer, rule, paths, bulk)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from typing import Final
 
-from aggpipe.runtime.stage import Pipeline, RequiredFields
+from aggpipe.runtime.stage import Pipeline, RequiredFields, required_fields_of
 from aggpipe.sources.mongo.remote import Remote
 from aggpipe.sources.mongo.specs import parts
 from aggpipe.stages.project import ReplaceRoot
@@ -38,6 +38,11 @@ def outermost(paths: Iterable[Path]) -> list[Path]:
     return sorted(p for p in found if not any(p[:length] in found for length in range(len(p))))
 
 
+def _fetched(needs: RequiredFields, remote: Remote) -> list[Path]:
+    """A server cannot pick fields out of a document that is encrypted as a whole."""
+    return outermost(path[:1] if remote.decrypts else path for path in needs.paths)
+
+
 def reports_id(stages: Pipeline) -> bool:
     """Whether a stage might fail while documents still have the `_id` by which it names them."""
     for stage in stages:
@@ -52,15 +57,16 @@ def _might_be_covered(names: Iterable[str], remote: Remote) -> bool:
     """Whether an index alone might answer, with its own order of fields, and null for missing."""
     if not (fields := set(names) - {"_id"}):
         return False
-    return remote.is_view or any(fields <= index["key"].keys() for index in remote.indexes)
+    if remote.is_view or (indexes := remote.visible_indexes) is None:
+        return True
+    return any(fields <= index["key"].keys() for index in indexes)
 
 
 def projection(
     needs: RequiredFields, wants_id: bool, may_use_index: bool, remote: Remote
 ) -> list[Document]:
     """One stage, or none if all is needed. `wants_id` asks for the `_id` too, for errors."""
-    paths = outermost(needs.paths)
-    if () in paths:
+    if () in (paths := _fetched(needs, remote)):
         return []
     fields: Document = dict.fromkeys(map(dotted, paths), 1)
     if may_use_index and _might_be_covered(fields, remote):
@@ -70,11 +76,25 @@ def projection(
     return [{"$project": fields} if fields else {"$replaceRoot": {"newRoot": {}}}]
 
 
-def reading_documents(needs: RequiredFields, remote: Remote) -> list[Document]:
-    """A stage, if one is needed, that stops the server from answering from an index alone."""
-    if not _might_be_covered(map(dotted, outermost(needs.paths)), remote):
-        return []
-    return projection(needs, wants_id=False, may_use_index=True, remote=remote)
+def projections(
+    early: Pipeline, others: Pipeline, needed: RequiredFields, wants_id: bool, remote: Remote
+) -> tuple[list[Document], list[Document]]:
+    """What to send after the stages that indexes serve, and what after the others.
+
+    The first only stops the server from answering the others from an index alone.
+    """
+
+    def is_directed() -> bool:  # to an index, perhaps
+        return bool(early or remote.options.hint or remote.is_view)
+
+    read = required_fields_of(others, needed.plus([("_id",)] if wants_id else []))
+    paths, between = _fetched(read, remote), []
+    if others and paths and () not in paths:
+        is_at_risk = is_directed() and _might_be_covered(map(dotted, paths), remote)
+        between = projection(read, False, True, remote) if is_at_risk else []
+    if needed.everything:
+        return between, []
+    return between, projection(needed, wants_id, bool(others) or is_directed(), remote)
 
 
 def metadata_wrapper(sent: Pipeline, local: Sequence[Document]) -> list[Document]:

@@ -2,19 +2,33 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Final
 
 from bson.codec_options import CodecOptions
 from pymongo import MongoClient
 from pymongo.client_session import ClientSession
 from pymongo.collection import Collection
 from pymongo.database import Database
+from pymongo.errors import EncryptionError, OperationFailure
 
-from aggpipe.expressions.registry import Version
+from aggpipe.expressions.registry import OLDEST, Version
 from aggpipe.lazy import lazy
+from aggpipe.sources.mongo.encryption import decrypts
+from aggpipe.sources.mongo.failures import is_forbidden, is_unsupported, retried
 from aggpipe.sources.mongo.options import ServerOptions
+from aggpipe.sources.mongo.specs import parts
 from aggpipe.values.encoding import DECODING
 from aggpipe.values.types import Document
+
+# The major releases by their wire versions. Each number in between is one more minor release.
+_RELEASES: Final = {7: (4, 0), 8: (4, 2), 9: (4, 4), 13: (5, 0), 17: (6, 0), 21: (7, 0), 25: (8, 0)}
+
+
+def _release(wire_version: int) -> Version:
+    if (wire := max((w for w in _RELEASES if w <= wire_version), default=None)) is None:
+        return OLDEST
+    major, minor = _RELEASES[wire]
+    return major, minor + wire_version - wire
 
 
 class Remote:
@@ -31,27 +45,59 @@ class Remote:
     def in_transaction(self) -> bool:
         return bool(self.session and self.session.in_transaction)
 
+    @property
+    def decrypts(self) -> bool:
+        return decrypts(self.client)
+
+    @property
+    def retries_reads(self) -> bool:
+        return self.client.options.retry_reads
+
     def ask(self, command: Document, codec: CodecOptions[Any] = DECODING) -> Document:
         """Runs a command that reads no documents. It stays out of any transaction."""
-        reply: Document = self.database.command(
-            command,
-            read_preference=self.handle.read_preference,
-            codec_options=codec,
-            comment=self.options.comment,
-        )
-        return reply
+
+        def send() -> Document:
+            reply: Document = self.database.command(
+                command,
+                read_preference=self.handle.read_preference,
+                codec_options=codec,
+                comment=self.options.comment,
+            )
+            return reply
+
+        return retried(send) if self.retries_reads else send()
 
     @lazy
     def version(self) -> Version:
-        return tuple(self.ask({"buildInfo": 1})["versionArray"][:3])
+        """The release of the oldest server that the client knows, without the patch number."""
+        servers = self.client.topology_description.readable_servers
+        # The client has heard from no server yet, or hears from none behind a load balancer.
+        if not (wire := min((server.max_wire_version for server in servers), default=0)):
+            wire = self.ask({"hello": 1})["maxWireVersion"]
+        return _release(wire)
+
+    @lazy
+    def _entry(self) -> Document:
+        reply = self.ask({"listCollections": 1, "filter": {"name": self.name}})
+        return next(iter(reply["cursor"]["firstBatch"]), {})
 
     @lazy
     def listing(self) -> Document:
-        """Its entry in `listCollections`, which is empty if it does not exist."""
-        if self.name is None:
-            return {}
-        reply = self.ask({"listCollections": 1, "filter": {"name": self.name}})
-        return next(iter(reply["cursor"]["firstBatch"]), {})
+        """Its entry in `listCollections`, which is empty if it does not exist.
+
+        A user who may only read it gets its type and its collation, from the plan of a query.
+        """
+        try:
+            return {} if self.name is None else self._entry
+        except OperationFailure as error:
+            if not is_forbidden(error):
+                raise
+        plan = list(parts(self.ask({"explain": {"find": self.name}, "verbosity": "queryPlanner"})))
+        own = f"{self.database.name}.{self.name}"
+        is_view = any(name == "namespace" and value != own for name, value in plan)
+        found = (v for name, v in plan if name == "collation" and type(v) is dict and "locale" in v)
+        options = {"collation": collation} if (collation := next(found, None)) else {}
+        return {"type": "view" if is_view else "collection", "options": options}
 
     @property
     def is_view(self) -> bool:
@@ -60,13 +106,13 @@ class Remote:
 
     @property
     def settings(self) -> Document:
-        """The options that it was created with."""
-        return dict(self.listing.get("options", {}))
+        """All the options that it was created with."""
+        return dict(self._entry.get("options", {}))
 
     @property
     def collation(self) -> Document | None:
         """Its default collation."""
-        collation: Document | None = self.settings.get("collation")
+        collation: Document | None = self.listing.get("options", {}).get("collation")
         return None if collation == {"locale": "simple"} else collation
 
     @lazy
@@ -74,6 +120,16 @@ class Remote:
         if not self.listing or self.listing.get("type") == "view":
             return []
         return list(self.ask({"listIndexes": self.name})["cursor"]["firstBatch"])
+
+    @lazy
+    def visible_indexes(self) -> list[Document] | None:
+        """Its indexes, or None if the user may not list them."""
+        try:
+            return self.indexes
+        except OperationFailure as error:
+            if not is_forbidden(error):
+                raise
+            return None
 
     @lazy
     def size(self) -> int:
@@ -95,11 +151,20 @@ class Remote:
         """The fields by which it is sharded, if it is. Only then is the `config` database read."""
         if not (self.is_behind_router and self.listing.get("type") == "collection"):
             return []
-        if not self.ask({"collStats": self.name}).get("sharded"):
+        if not self._may_be_sharded():
             return []
         namespace = f"{self.database.name}.{self.name}"
         entry = self.client.config.collections.find_one({"_id": namespace}) or {}
         return list(entry.get("key", ()))
+
+    def _may_be_sharded(self) -> bool:
+        """Neither the Stable API nor automatic encryption has the command that tells."""
+        try:
+            return bool(self.ask({"collStats": self.name}).get("sharded"))
+        except (OperationFailure, EncryptionError) as error:
+            if isinstance(error, EncryptionError) or is_unsupported(error):
+                return True
+            raise
 
     def is_called(self, name: str, database: str, client: MongoClient[Any]) -> bool:
         """Whether it is the collection that these names mean to a client's server."""

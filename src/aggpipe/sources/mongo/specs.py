@@ -11,6 +11,7 @@ from aggpipe.stages.parser import STAGES, expand
 from aggpipe.values.types import MISSING, Document, Value
 
 _UNDEFINED_VARIABLE: Final = 17276
+_PLAIN_STAGES: Final = {"$match", "$sort", "$skip", "$limit", "$sample", "$count"}
 _QUERY_OPTIONS: Final = {"$geoNear": "query", "$graphLookup": "restrictSearchWithMatch"}
 
 
@@ -24,6 +25,15 @@ def parts(spec: Value) -> Iterator[tuple[str, Value]]:
             yield name, item
             if type(item) in (dict, list):
                 pending.append(item)
+
+
+def is_plain_query(specs: Value) -> bool:
+    """Whether a pipeline normally goes whole to a server, with no constant to compute here."""
+    return (
+        type(specs) is list
+        and all(type(spec) is dict and spec.keys() <= _PLAIN_STAGES for spec in specs)
+        and not any(name == "$expr" for name, _ in parts(specs))
+    )
 
 
 def variable_names(spec: Value) -> set[str]:

@@ -14,8 +14,9 @@ from pymongo.results import BulkWriteResult
 from aggpipe.errors import AggregationError
 from aggpipe.runtime.context import Context
 from aggpipe.sources.mongo.codec import Codec
-from aggpipe.sources.mongo.command import transfer_bytes
+from aggpipe.sources.mongo.encryption import note_write
 from aggpipe.sources.mongo.remote import Remote
+from aggpipe.sources.mongo.replies import transfer_bytes
 from aggpipe.values.encoding import MAX_DOCUMENT_BYTES, to_bson
 from aggpipe.values.types import Document, brief
 
@@ -36,6 +37,7 @@ class Writer:
         handle = remote.handle
         assert isinstance(handle, Collection)
         self.ctx, self.codec = ctx, Codec(handle.codec_options)
+        note_write(ctx.run)
         # What happens next depends on each reply, and on what the primary holds.
         concern = handle.write_concern if handle.write_concern.acknowledged else WriteConcern(w=1)
         self.collection = handle.with_options(self.codec.writing, ReadPreference.PRIMARY, concern)

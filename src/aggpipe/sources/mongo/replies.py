@@ -1,0 +1,106 @@
+"""Reads a server's cursor as runs of BSON of bounded size, and keeps the cursor from expiring."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, Final, TypeAlias
+
+from pymongo.client_session import ClientSession
+from pymongo.errors import PyMongoError
+
+from aggpipe.runtime.context import Context
+from aggpipe.sources.mongo.failures import retried
+from aggpipe.sources.mongo.remote import Remote
+
+REFRESH_SECONDS = 20.0  # a session lasts 30 minutes by default, and one at the least
+
+_FIRST_GUESS_BYTES: Final = 1 << 15  # of a document, until a reply has shown their size
+_GROWTH: Final = 16
+_MAX_TRANSFER_BYTES: Final = 4 << 20
+
+# Opens a cursor of raw batches, or of `RawBSONDocument`s where pymongo has no raw batches.
+OpenCursor: TypeAlias = Callable[[ClientSession | None], Any]
+
+
+def transfer_bytes(ctx: Context) -> int:
+    """How much BSON to fetch or to send at once."""
+    return min(_MAX_TRANSFER_BYTES, max(ctx.run.budget.limit // 16, 1 << 16))
+
+
+@contextmanager
+def _kept_alive(remote: Remote, session: ClientSession) -> Iterator[None]:
+    """A cursor in a session lasts as long as the session, which lasts while it is refreshed."""
+    finished, refresh = threading.Event(), {"refreshSessions": [session.session_id]}
+
+    def beat() -> None:
+        while not finished.wait(REFRESH_SECONDS):
+            with suppress(PyMongoError):  # if the cursor is lost, its reader will hear of it
+                remote.client.admin.command(refresh, read_preference=remote.handle.read_preference)
+
+    threading.Thread(target=beat, name="aggpipe-keepalive", daemon=True).start()
+    try:
+        yield
+    finally:
+        finished.set()
+
+
+class Replies:
+    """The results of one query. Nothing is sent until the first are wanted."""
+
+    def __init__(self, open_cursor: OpenCursor, remote: Remote, nbytes: int, waits: bool) -> None:
+        """`nbytes` is the size to aim at. A cursor that `waits` for events must hold none back."""
+        self._open_cursor, self._remote = open_cursor, remote
+        self._nbytes, self._waits = nbytes, waits
+        self._wanted = remote.options.batch_size or nbytes // _FIRST_GUESS_BYTES
+
+    def counted(self, documents: int, nbytes: int) -> None:
+        """Sizes the next reply by what the last one held."""
+        if documents and not self._remote.options.batch_size:
+            self._wanted = min(self._wanted * _GROWTH, self._nbytes * documents // nbytes + 1)
+
+    def read(self) -> Generator[bytes, None, None]:
+        """The query is sent again after a failover, until a document has come.
+
+        A change stream is not, as it would start at a later time.
+        """
+
+        def start() -> tuple[bytes, Generator[bytes, None, None]]:
+            return next(replies := self._read_once(), b""), replies
+
+        may_retry = self._remote.retries_reads and not (self._remote.in_transaction or self._waits)
+        first, others = retried(start) if may_retry else start()
+        try:
+            yield first
+            del first
+            yield from others
+        finally:
+            others.close()
+
+    def _read_once(self) -> Generator[bytes, None, None]:
+        remote = self._remote
+        with ExitStack() as stack:
+            session = remote.session
+            if not session and remote.has_sessions:
+                session = stack.enter_context(remote.client.start_session(causal_consistency=False))
+            cursor = stack.enter_context(self._open_cursor(session))
+            if session and cursor.alive:
+                stack.enter_context(_kept_alive(remote, session))
+            for reply in cursor.batch_size(self._wanted):
+                if data := reply if isinstance(reply, bytes) else self._joined(reply, cursor):
+                    before = self._wanted
+                    yield data
+                    if self._wanted != before:
+                        cursor.batch_size(self._wanted)
+
+    def _joined(self, first: Any, cursor: Any) -> bytes:
+        """A raw document and those that follow, as many as one reply holds."""
+        documents, nbytes = [first.raw], len(first.raw)
+        most = 1 if self._waits else self._wanted
+        while len(documents) < most and nbytes < self._nbytes:
+            if (document := next(cursor, None)) is None:
+                break
+            documents.append(document.raw)
+            nbytes += len(document.raw)
+        return b"".join(documents)
