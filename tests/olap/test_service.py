@@ -208,8 +208,8 @@ def test_answers_stay_right_through_kills(mongo_uri, mongo_db):
                 assert_answers_directly(client.ask("aggregate", ASK)["data"], mongo_db.users)
                 visits.write(mongo_db.users, chance, 10)  # so that the kill finds it updating
             visits.write(mongo_db.users, chance, 5)
-    for head in mongo_db["aggpipe.views"].find({"writer": {"$exists": True}}):
-        mongo_db.command("killSessions", [head["writer"]])  # or the drop would wait for it
+    with OLAP(mongo_db) as olap:
+        olap.delete_cube("visits")  # which ends any transaction that the last kill left open
 
 
 @pytest.mark.parametrize(
@@ -236,6 +236,55 @@ def test_credentials(mongo_uri, mongo_db, configuration, client_options, variabl
             assert refused.process.wait(PATIENCE) == 1
             assert "NATS refused the credentials" in refused.log
             assert "sesame" not in service.log + refused.log
+
+
+def test_two_instances_share_the_requests_and_the_settings(mongo_uri, mongo_db):
+    common = {"DB_URL": mongo_uri, "DB_NAME": mongo_db.name, "LOG_LEVEL": "debug"}
+
+    async def replies_to(subjects):
+        inbox = await client.connection.subscribe(client.connection.new_inbox())
+        for subject in subjects:
+            await client.connection.publish(subject, reply=inbox.subject)
+        found = [await inbox.next_msg(PATIENCE) for _ in subjects]
+        await asyncio.sleep(0.5)
+        return len(found) + inbox.pending_msgs
+
+    with (
+        NatsServer() as server,
+        Service(NATS_URL=server.url, **common) as first,
+        Service(NATS_URL=server.url, **common) as second,
+        Client(server.url) as client,
+    ):
+        both = first.wait_for(), second.wait_for()
+        subjects = [*["olap.listCubes", "olap_main_listCubes"] * 20, "olap.stopAutoUpdate"]
+        assert client.run(replies_to(subjects)) == 41
+        shares = [service.log.count("request 'listCubes'") for service in both]
+        assert sum(shares) == 40 and all(shares)
+        assert all("request 'stopAutoUpdate'" in service.log for service in both)
+        first.process.send_signal(signal.SIGTERM)
+        while first.process.poll() is None:
+            assert client.ask("listCubes") == OK | {"data": []}
+
+
+def test_a_refused_subscription(mongo_uri, mongo_db):
+    users = ", ".join(
+        f"{{user: {user}, password: p, permissions: {{subscribe: {rule}}}}}"
+        for user, rule in [("barred", '{deny: "olap.>"}'), ("narrow", '["olap.>", "_INBOX.>"]')]
+    )
+    with NatsServer(f"authorization {{ users: [{users}] }}") as server:
+        common = {"DB_URL": mongo_uri, "DB_NAME": mongo_db.name, "NATS_URL": server.url}
+        with (
+            Service(NATS_AUTH_USER="barred", NATS_AUTH_PASS="p", **common) as barred,
+            Service(NATS_AUTH_USER="narrow", NATS_AUTH_PASS="p", **common) as narrow,
+            Client(server.url, user="narrow", password="p") as client,
+        ):
+            assert barred.process.wait(PATIENCE) == 1
+            assert "NATS refused the subscription to olap.*" in barred.log
+            assert "answering" not in barred.log
+            narrow.wait_for()
+            assert client.ask("listCubes") == OK | {"data": []}
+            assert "olap_main_aggregate" in narrow.log
+            assert "no connection" not in barred.log + narrow.log
 
 
 @pytest.mark.skipif(not which("openssl"), reason="needs openssl, to make a certificate")

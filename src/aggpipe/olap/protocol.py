@@ -36,6 +36,7 @@ class _Command(NamedTuple):
     run: Callable[[OLAP, ServiceRequest], Value]
     shape: schema.RequestSchema | None = None  # None if it has no arguments
     cube: str | None = None  # the property that names its cube
+    is_setting: bool = False  # so every instance of the service must carry it out
 
 
 def _create(olap: OLAP, request: ServiceRequest) -> None:
@@ -61,14 +62,20 @@ COMMANDS: Final = {
         lambda olap, r: olap.delete_cube(r.body["cubeName"]), schema.DELETE_CUBE, "cubeName"
     ),
     "startAutoUpdate": _Command(
-        lambda olap, r: olap.start_auto_update(r.body.get("interval")), schema.START_AUTO_UPDATE
+        lambda olap, r: olap.start_auto_update(r.body.get("interval")),
+        schema.START_AUTO_UPDATE,
+        is_setting=True,
     ),
     "stopAutoUpdate": _Command(
-        lambda olap, r: olap.stop_auto_update(r.body.get("exiting", False)), schema.STOP
+        lambda olap, r: olap.stop_auto_update(r.body.get("exiting", False)),
+        schema.STOP,
+        is_setting=True,
     ),
-    "startOplogBuffering": _Command(lambda olap, _: olap.start_oplog_buffering()),
+    "startOplogBuffering": _Command(lambda olap, _: olap.start_oplog_buffering(), is_setting=True),
     "stopOplogBuffering": _Command(
-        lambda olap, r: olap.stop_oplog_buffering(r.body.get("exiting", False)), schema.STOP
+        lambda olap, r: olap.stop_oplog_buffering(r.body.get("exiting", False)),
+        schema.STOP,
+        is_setting=True,
     ),
     "updateAggregates": _Command(lambda olap, _: olap.update_aggregates()),
 }

@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, Final, TypeVar
 from weakref import WeakValueDictionary
 
@@ -29,7 +30,7 @@ from aggpipe.olap.protocol import (
     failure,
     refusal,
 )
-from aggpipe.views.view import will_pass
+from aggpipe.sources.mongo.failures import will_pass
 
 if TYPE_CHECKING:
     from nats.aio.client import Client
@@ -37,12 +38,13 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+QUEUE_GROUP: Final = "aggpipe"
 MAX_WAITING: Final = 1000  # requests for one cube; ten times as many in all
 _MAX_THREADS: Final = 64
 _GRACE_SECONDS: Final = 5
 _RECONNECT_SECONDS: Final = 1
 _SERVER_SELECTION_MS: Final = 10_000
-_AUTHENTICATION_FAILED: Final = 18
+_UNAUTHORIZED, _AUTHENTICATION_FAILED = 13, 18
 _SHUTTING_DOWN: Final = refusal("the service is shutting down")
 
 
@@ -87,6 +89,7 @@ class Service:
         self._nats = import_extra("nats", "nats", "the OLAP service")
         self._mongo = _mongo_client(environment.db_url)
         self._client: Client | None = None
+        self._subscriptions: list[Any] = []
         self._olap: OLAP | None = None
         self._queues: WeakValueDictionary[Hashable, _Queue] = WeakValueDictionary()
         self._threads = asyncio.Semaphore(_MAX_THREADS)
@@ -119,15 +122,26 @@ class Service:
             closed = asyncio.Event()
             self._client = client = await self._connect(closed)
             self._olap = self._olap or await self._open_database()
-            await client.subscribe(f"{prefix}.*", cb=self._receive)
-            for name in COMMANDS:
-                await client.subscribe(f"{prefix}_main_{name}", cb=self._receive)
+            await self._subscribe(client)
             with suppress(self._nats.errors.Error):  # it is reconnecting
                 await client.flush()
-            log.info("answering on %s.<command>", prefix)
+                await client.flush()  # the first ping may have overtaken the subscriptions
+            if not self._ended.done():
+                log.info("answering on %s.<command>", prefix)
             await closed.wait()
             log.warning("NATS closed the connection: %s", client.last_error)
             await asyncio.sleep(_RECONNECT_SECONDS)
+
+    async def _subscribe(self, client: Client) -> None:
+        """One instance answers each request, but all of them take up a change of settings."""
+        prefix = self._environment.prefix
+        settings = [name for name, command in COMMANDS.items() if command.is_setting]
+        self._subscriptions = [
+            await client.subscribe(subject, QUEUE_GROUP, self._receive)
+            for subject in (f"{prefix}.*", *(f"{prefix}_main_{name}" for name in COMMANDS))
+        ]
+        for subject in (f"{prefix}{joint}{name}" for joint in (".", "_main_") for name in settings):
+            await client.subscribe(subject, cb=partial(self._receive, replies=False))
 
     async def _connect(self, closed: asyncio.Event) -> Client:
         async def on_closed() -> None:
@@ -155,7 +169,11 @@ class Service:
         """At the start, a refusal ends the service: waiting would not mend its settings."""
         text = str(error) or type(error).__name__
         is_tls = isinstance(error, ssl.SSLError) or "secure connection" in text.lower()
-        if self._was_connected or not (is_tls or "authorization violation" in text.lower()):
+        if "permissions violation" in text.lower():
+            self._on_refusal(text)
+        elif self._client and self._client.is_connected:  # such as a slow consumer
+            log.warning("%s", text)
+        elif self._was_connected or not (is_tls or "authorization violation" in text.lower()):
             log.warning("no connection to NATS: %s", text)
         elif is_tls:
             reason = f"TLS with NATS failed ({text}); check the NATS_TLS_ variables"
@@ -163,6 +181,15 @@ class Service:
         else:
             reason = "NATS refused the credentials (authorization violation); check NATS_AUTH_*"
             self._end(AggregationError(_AUTHENTICATION_FAILED, reason))
+
+    def _on_refusal(self, text: str) -> None:
+        """Without its main subject the service is of no use. The others it can do without."""
+        subject = f"{self._environment.prefix}.*"
+        if f'subscription to "{subject}"'.lower() in text.lower():
+            reason = f"NATS refused the subscription to {subject} in the queue group {QUEUE_GROUP}"
+            self._end(AggregationError(_UNAUTHORIZED, f"{reason}; check the user's permissions"))
+        else:
+            log.warning("NATS refused a subject: %s", text.removeprefix("nats: "))
 
     async def _open_database(self) -> OLAP:
         database = self._mongo[self._environment.db_name]
@@ -175,12 +202,12 @@ class Service:
                 log.warning("waiting for MongoDB: %s", error)
             await asyncio.sleep(self._environment.db_retry_interval)
 
-    async def _receive(self, message: Msg) -> None:
-        task = asyncio.create_task(self._answer(message))
+    async def _receive(self, message: Msg, replies: bool = True) -> None:
+        task = asyncio.create_task(self._answer(message, replies))
         self._answering.add(task)
         task.add_done_callback(self._answering.discard)
 
-    async def _answer(self, message: Msg) -> None:
+    async def _answer(self, message: Msg, replies: bool) -> None:
         rest = message.subject.removeprefix(self._environment.prefix)
         name = rest[1:] if rest[0] == "." else rest.removeprefix("_main_")
         log.debug("request %r", name)
@@ -191,7 +218,7 @@ class Service:
         except Exception as error:
             reply = failure(error)
         log.log(TRACE, "request %r: %r gets %r", name, message.data[:1000], reply[:1000])
-        if message.reply:
+        if message.reply and replies:
             await self._send(message.reply, reply)
 
     async def _in_turn(self, request: ServiceRequest) -> bytes:
@@ -225,6 +252,10 @@ class Service:
 
     async def _shut_down(self) -> None:
         """Requests that are under way get a little time, and then a refusal."""
+        with suppress(self._nats.errors.Error, OSError, TimeoutError):
+            if self._client and self._client.is_connected:  # new requests go to other instances
+                draining = (subscription.drain() for subscription in self._subscriptions)
+                await asyncio.wait_for(asyncio.gather(*draining), _GRACE_SECONDS)
         self._is_stopping = True
         if self._answering:
             _, late = await asyncio.wait(self._answering, timeout=_GRACE_SECONDS)
