@@ -19,8 +19,8 @@ from pymongo import MongoClient
 from pymongo.errors import PyMongoError
 
 from aggpipe import View
+from aggpipe.sources.mongo.failures import will_pass
 from aggpipe.views import commits, pages, stream
-from aggpipe.views.view import will_pass
 from tests.support import mongod
 from tests.views.comparing import assert_fresh
 

@@ -66,7 +66,11 @@ def test_definition_files(command, uri, mongo_db, name, text):
         (JSON, 75, "cannot reach the server"),
         (JSON.replace("pipeline", "pipline"), 1, "did you mean pipeline"),
         ('{"source": "posts", "into": "tags"}', 1, "either 'pipeline', or 'map' and 'reduce'"),
-        (JSON.replace("1}", '{"$rand": {}}}'), 1, "cannot be maintained"),
+        (
+            JSON.replace('"pipeline"', '"let": {"at": "$$NOW"}, "pipeline"'),
+            1,
+            "cannot be maintained",
+        ),
     ],
 )
 def test_exit_statuses(command, text, status, message):

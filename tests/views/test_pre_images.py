@@ -51,8 +51,8 @@ def test_the_last_of_several_views_turns_them_off(source, order):
 
 
 def test_two_views_that_are_dropped_at_once(source, monkeypatch):
-    def overtaken(database, head):
-        note = release(database, head)
+    def overtaken(*arguments):
+        note = release(*arguments)
         monkeypatch.undo()
         second.drop()  # which hands the record back to the first
         return note

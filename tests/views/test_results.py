@@ -4,7 +4,6 @@ import math
 import subprocess
 import sys
 import threading
-from datetime import datetime
 from functools import partial
 
 import pytest
@@ -266,12 +265,8 @@ GROUP = {"$group": {"_id": "$store"}}
 @pytest.mark.parametrize(
     "pipeline, reason",
     [
-        ([{"$match": {"$expr": {"$lt": ["$at", "$$NOW"]}}}, GROUP], r"stage 1.*\$\$NOW"),
-        ([{"$group": {"_id": {"$rand": {}}}}], r"\$rand gives another result"),
-        ([{"$match": {"$sampleRate": 0.5}}, GROUP], r"\$sampleRate"),
-        ([{"$lookup": {"from": "s", "pipeline": [], "as": "s"}}, GROUP], "reads 's'"),
-        ([{"$limit": 5}, GROUP], "each document by itself"),
-        ([{"$match": {"at": datetime(2020, 1, 1)}}], r"needs a \$group"),
+        ([{"$changeStream": {}}, GROUP], "never end"),
+        ([GROUP, {"$collStats": {}}], "only a MongoDB server"),
         ([GROUP, {"$out": "elsewhere"}], "writes its results itself"),
         ([GROUP, {"$unionWith": "totals"}], "its own results"),
     ],

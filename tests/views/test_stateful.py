@@ -54,7 +54,15 @@ RANKING = [
     {"$sort": {"n": -1, "_id": 1}},
     {"$limit": 3},
 ]
-PIPELINES = {"totals": TOTALS, "picks": PICKS, "ranking": RANKING}
+SHOWN = [{"$match": {"kind": {"$ne": "hidden"}}}, {"$set": {"size": {"$size": "$tags"}}}]
+REPEATED = [{"$unwind": "$tags"}, {"$project": {"_id": 0, "tags": 1, "y": 1}}]
+PIPELINES = {
+    "totals": TOTALS,
+    "picks": PICKS,
+    "ranking": RANKING,
+    "shown": SHOWN,
+    "repeated": REPEATED,
+}
 
 
 def tag_pairs(post):

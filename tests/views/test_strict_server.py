@@ -5,14 +5,17 @@ It is slow to start, so the one test of the OLAP service that must restart a ser
 
 import random
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from pymongo import MongoClient
 from pymongo.errors import OperationFailure
 
+import aggpipe
 from aggpipe import View
 from tests.olap import visits
 from tests.olap.serving import Client, NatsServer, Service, is_installed
+from tests.sources.mongo.support import as_the_server
 from tests.support import mongod
 from tests.views.comparing import assert_fresh
 from tests.views.test_results import TOTALS, sales
@@ -62,6 +65,77 @@ def test_a_user_who_may_not_turn_pre_images_off_is_told_what_to_ask_for(clients,
     View(app.shop.orders, TOTALS, into="order_totals").drop()
     assert "may not turn them off" in caplog.text and "{enabled: false}" in caplog.text
     assert "order_totals" not in app.shop.list_collection_names()
+
+
+def user(server, root, name, *privileges, roles=()):
+    """A client that has just some actions on some collections of the database `few`."""
+    granted = [{"resource": {"db": "few", "collection": c}, "actions": a} for c, a in privileges]
+    root.admin.command("createRole", name, privileges=granted, roles=list(roles))
+    root.admin.command("createUser", name, pwd=name, roles=[name], mechanisms=["SCRAM-SHA-1"])
+    return MongoClient(server.uri, username=name, password=name)
+
+
+@pytest.fixture(scope="module")
+def few(clients):
+    db, folded = clients[0].few, {"locale": "en", "strength": 2}
+    db.create_collection("words", collation=folded).insert_many([{"w": "a"}, {"w": "A", "n": 1}])
+    db.words.create_index(["w", "n"])
+    db.create_collection("shown", viewOn="words", pipeline=[], collation=folded)
+    return db
+
+
+def test_a_user_who_may_only_read_one_collection(server, clients, few):
+    kinds = {"$group": {"_id": "$w", "types": {"$push": {"$type": "$n"}}}}
+    with user(server, clients[0], "reader", ("words", ["find"]), ("shown", ["find"])) as reader:
+        for source in reader.few.words, reader.few.shown:
+            found = as_the_server(source, [{"$match": {"w": "A"}}, kinds])
+            assert found == [{"_id": "a", "types": ["missing", "int"]}]
+        assert "uses the index" in aggpipe.explain(
+            reader.few.words, [{"$match": {"w": "a"}}, kinds]
+        )
+        with pytest.raises(OperationFailure, match="not authorized"):
+            aggpipe.aggregate(reader.few.other, [kinds])
+
+
+@pytest.mark.parametrize("roles", [[], [{"role": "read", "db": "few"}]], ids=["bare", "read"])
+def test_a_user_who_may_write_only_the_target(server, clients, few, roles):
+    rights = ("words", ["find"]), ("counts", ["insert", "remove", "update"])
+    with user(server, clients[0], f"writer{len(roles)}", *rights, roles=roles) as writer:
+        for write in "$out", "$merge":
+            few.counts.drop()
+            aggpipe.aggregate(writer.few.words, [{"$sortByCount": "$w"}, {write: "counts"}])
+            assert few.counts.find().to_list() == [{"_id": "a", "count": 2}]
+
+
+def test_a_view_of_a_collection_that_its_user_may_only_read(server, clients, few):
+    own = [{"role": "readWrite", "db": "reports"}]
+    with user(server, clients[0], "reporter", ("words", ["find"]), roles=own) as reporter:
+        view = View(reporter.few.words, [{"$sortByCount": "$w"}], into=reporter.reports.counts)
+        assert "may not list its source" in view.refresh().rebuilt
+        assert reporter.reports.counts.find().to_list() == [{"_id": "a", "count": 2}]
+        view.drop()
+
+
+def test_the_transaction_of_another_users_dead_refresher(clients, caplog):
+    root, app = clients
+    root.shop.visits.insert_many(sales(5))
+    View(root.shop.visits, TOTALS, into="visit_totals").refresh()
+
+    def refresh_after(dead_user, living_user, dead):
+        heads, this = dead_user.shop["aggpipe.views"], {"_id": "visit_totals"}
+        heads.update_one(this, {"$set": {"writer": dead.session_id}})
+        dead.start_transaction()
+        heads.update_one(this, {"$set": {"version": -1}}, session=dead)
+        root.shop.visits.delete_one({})
+        return pool.submit(View(living_user.shop.visits, TOTALS, into="visit_totals").refresh)
+
+    with ThreadPoolExecutor() as pool, app.start_session() as one, root.start_session() as other:
+        assert refresh_after(app, root, one).result(30).changes == 1  # an administrator ends it
+        waiting = refresh_after(root, app, other)
+        until(lambda: "may not end" in caplog.text)
+        other.abort_transaction()  # as the server does after a minute
+        assert waiting.result(PATIENCE).changes == 1
+    assert_fresh(root.shop.visits, TOTALS, "visit_totals")
 
 
 def test_a_build_that_outlasts_its_snapshot(clients):

@@ -16,10 +16,10 @@ from aggpipe.cli.inputs import check_named, pipeline_text
 from aggpipe.cli.options import engine_options
 from aggpipe.cli.servers import is_uri, open_collection
 from aggpipe.plan.text import read_pipeline, read_value_text
+from aggpipe.sources.mongo.failures import will_pass
 from aggpipe.terminal import visible
 from aggpipe.values.specs import Options
 from aggpipe.views import Refresh, View
-from aggpipe.views.view import will_pass
 
 _JOB: Final = ("map", "reduce", "finalize", "query", "sort", "scope")
 _SETTINGS: Final = ("watermark", "version", "let", "collation")

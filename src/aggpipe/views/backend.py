@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from aggpipe.columns.base import Column
 from aggpipe.runtime.source import Source
@@ -13,9 +13,15 @@ from aggpipe.runtime.stage import RequiredFields
 from aggpipe.values.types import Document, Value
 from aggpipe.views.state import Head, Write
 
+NO_STREAM: Final = "its source has no stream"
+
 
 class SnapshotExpired(Exception):
     """The source can no longer be read as it was at that moment."""
+
+
+class CannotFollow(Exception):
+    """Why the changes to a source are not to be had, so that its view must be recomputed."""
 
 
 class Change(NamedTuple):
@@ -42,6 +48,8 @@ class CollectionIds(NamedTuple):
     has_state: bool
     collation: Document | None  # the source's default
     history: History | None  # None if changes to the source cannot be followed
+    why_not: str = NO_STREAM
+    is_marked: bool = False  # the results are the view's, although its head lacks their identity
 
 
 class History(ABC):
@@ -50,8 +58,11 @@ class History(ABC):
     name: str  # state that was kept by another kind cannot be carried on
     needs_pre_images = False
 
-    def prepare(self) -> str | None:
-        """Makes sure that changes are recorded. Says so if it had to turn pre-images on."""
+    def prepare(self, waits: bool) -> str | None:
+        """Makes sure that changes are recorded. Says so if it had to turn pre-images on.
+
+        Raises `CannotFollow` if that cannot be done, or not at once unless the caller `waits`.
+        """
         return None
 
     @abstractmethod
@@ -79,7 +90,7 @@ class History(ABC):
 class Backend(ABC):
     """The collections of one view."""
 
-    database: Any  # an aggpipe or a pymongo one
+    database: Any  # of the results and the state; an aggpipe or a pymongo one
     into: str
     lock: threading.RLock  # held during a refresh
     allows_races: bool  # a refresher may start from a head that is out of date, and does no harm
@@ -120,6 +131,11 @@ class Backend(ABC):
     @abstractmethod
     def fill(self, name: str, pages: Iterable[list[Document]]) -> str:
         """Makes a collection with the indexes and options of `into`, and returns its identity."""
+
+    def put_in_place(self, head: Head, replaces: bool) -> bool:
+        """Makes the head's `swap` the results. True if they are a copy, with a new identity."""
+        self.database[head.swap].rename(self.into, dropTarget=replaces)
+        return False
 
     @abstractmethod
     def close(self) -> None:

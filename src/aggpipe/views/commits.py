@@ -18,15 +18,17 @@ from pymongo import DeleteOne, InsertOne, ReplaceOne, WriteConcern
 from pymongo.client_session import ClientSession
 from pymongo.database import Database
 from pymongo.errors import BulkWriteError, DuplicateKeyError, OperationFailure, PyMongoError
+from pymongo.read_concern import ReadConcern
 
-from aggpipe.values.encoding import to_bson
+from aggpipe.sources.mongo.failures import INTERRUPTED, TIMED_OUT, is_forbidden, is_unsupported
+from aggpipe.sources.mongo.writing import DUPLICATE_KEY
+from aggpipe.values.encoding import DECODING, to_bson
 from aggpipe.values.types import Document
-from aggpipe.views.state import HEADS, JOURNAL, Head, Outdated, Overtaken, Write, unpacked
+from aggpipe.views.state import HEADS, JOURNAL, Head, Outdated, Overtaken, Write, log, unpacked
 
 MAX_CHUNK_WRITES = 1000
 _MAX_CHUNK_BYTES: Final = 2 << 20
 _PATIENCE_MS: Final = 2000
-_TIMED_OUT, _DUPLICATE_KEY, _INTERRUPTED = 50, 11000, 11601
 _ACTIONS: Final = ("delete", "replace", "insert")  # in the order in which they are made
 
 
@@ -65,7 +67,7 @@ def _request(write: Write, document: Document) -> Any:
 
 
 def _is_transient(error: PyMongoError) -> bool:
-    interrupted = isinstance(error, OperationFailure) and error.code == _INTERRUPTED
+    interrupted = isinstance(error, OperationFailure) and error.code == INTERRUPTED
     labels = "TransientTransactionError", "UnknownTransactionCommitResult"
     return interrupted or any(map(error.has_error_label, labels))
 
@@ -115,19 +117,36 @@ class Committer:
         """
         heads = self._heads if durable else self._heads.with_options(write_concern=WriteConcern(1))
         change = heads.find_one_and_update if "$set" in update else heads.find_one_and_replace
-        match = {"_id": old.into, "stamp": old.stamp}
+        match, ended = {"_id": old.into, "stamp": old.stamp}, None
         while True:
             try:
                 if change(match, update, session=self._session(), maxTimeMS=self._patience):
                     return
                 raise Overtaken
             except OperationFailure as error:
-                if error.code not in (_TIMED_OUT, _INTERRUPTED):
+                if error.code not in (TIMED_OUT, INTERRUPTED):
                     raise
             self._patience *= 2  # so that two slow refreshers do not end each other for ever
-            local = self._database.client[self._database.name][HEADS]
-            if (held := local.find_one(match)) and held.get("writer"):
-                self._database.command("killSessions", [held["writer"]])
+            local = self._heads.with_options(DECODING, read_concern=ReadConcern())
+            if writer := (local.find_one(match) or {}).get("writer"):
+                if not self._end_session(writer) and writer == ended:
+                    log.warning("%r waits for a transaction that this client may not end", old.into)
+                ended = writer
+
+    def _end_session(self, writer: Document) -> bool:
+        """False if it may live on: a session of another user is known by that user's hash too."""
+        admin = self._database.client.get_database("admin", DECODING)
+        everyone = {"$currentOp": {"allUsers": True, "idleSessions": True}}
+        try:
+            admin.command("killSessions", [writer])
+            for found in admin.aggregate([everyone, {"$match": {"lsid.id": writer["id"]}}]):
+                session = {name: found["lsid"][name] for name in ("id", "uid")}
+                admin.command("killAllSessionsByPattern", [{"lsid": session}])
+        except OperationFailure as error:
+            if not (is_forbidden(error) or is_unsupported(error)):
+                raise
+            return False
+        return True
 
     def _transact(self, old: Head, new: Head, writes: Sequence[Write]) -> Head:
         session = self._session()
@@ -180,7 +199,7 @@ class Committer:
         try:
             self._bulk(state, requests, ordered=False)
         except BulkWriteError as error:
-            if {failure["code"] for failure in error.details["writeErrors"]} != {_DUPLICATE_KEY}:
+            if {failure["code"] for failure in error.details["writeErrors"]} != {DUPLICATE_KEY}:
                 raise
 
     def apply_journal(self, head: Head) -> Head:

@@ -13,7 +13,13 @@ from aggpipe.sources.catalog import Collections
 from aggpipe.values.canonical import canonical
 from aggpipe.values.types import Document, Value
 from aggpipe.views.backend import History
-from aggpipe.views.definition import Definition, check_variables
+from aggpipe.views.definition import (
+    AnyDefinition,
+    Recomputed,
+    Ungrouped,
+    check_variables,
+    parse_definition,
+)
 from aggpipe.views.fingerprints import fingerprint
 from aggpipe.views.settings import Settings
 from aggpipe.views.state import Head
@@ -40,7 +46,8 @@ class ViewOptions(LocalOptions, total=False):
 class ViewConfig:
     """Refuses what cannot be maintained as soon as it is made."""
 
-    def __init__(self, specs: Value, let: Value, into: str, options: ViewOptions) -> None:
+    def __init__(self, specs: Value, let: Value, into: str | None, options: ViewOptions) -> None:
+        """`into` is the name of the results, if they are beside the source."""
         if unknown := options.keys() - ViewOptions.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         check_variables(let)
@@ -70,10 +77,16 @@ class ViewConfig:
         same_settings = head.settings in (None, self.settings.fingerprint)
         return head.definition == self.fingerprint and same_settings
 
-    def _parse(self, collation: Document | None) -> Definition:
-        return Definition.parse(self._specs, scope_for(self._let, collation), self._into)
+    @property
+    def is_recomputed(self) -> bool:
+        return isinstance(self._definition, Recomputed)
 
-    def resolved(self, default: Document | None, history: History | None) -> tuple[Definition, str]:
+    def _parse(self, collation: Document | None) -> AnyDefinition:
+        return parse_definition(self._specs, scope_for(self._let, collation), self._into)
+
+    def resolved(
+        self, default: Document | None, history: History | None
+    ) -> tuple[AnyDefinition, str]:
         """Its definition, given the source's collation, and a fingerprint of the method."""
         facts = self._collation or default, history and history.name
         if facts != self._resolved[0]:
@@ -81,7 +94,8 @@ class ViewConfig:
             # The digests of keys are made from ICU's sort keys, which differ between its releases.
             is_binary = self._definition.scope.order.is_binary
             icu = None if is_binary else import_extra("icu", "collation", "a collation").ICU_VERSION
-            self._resolved = facts, fingerprint([*facts, icu])
+            kind = ["rows"] if isinstance(self._definition, Ungrouped) else []
+            self._resolved = facts, fingerprint([*facts, icu, *kind])
         return self._definition, self._resolved[1]
 
     def run(self) -> Run:

@@ -1,10 +1,10 @@
-"""A view's pipeline, split around its `$group`; or the reason why it cannot be maintained."""
+"""A view's pipeline, split for its maintenance; or the reason why it must be run in full."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import cast
+from typing import TypeAlias, cast
 
 from aggpipe.accumulators.base import Aggregate
 from aggpipe.accumulators.retractable import Retractable
@@ -75,16 +75,10 @@ def _for_map_reduce(stages: Pipeline) -> Pipeline:
     return stages
 
 
-def _check_ahead(stage: Stage) -> None:
-    if not isinstance(stage, Transform | Sort | Group):
-        reason = "ahead of the $group, each stage must treat each document by itself"
-        raise _refusal(reason, stage.label)
-    if volatility := _volatility(stage):
-        raise _refusal(f"{volatility}; it may only come after the $group", stage.label)
-
-
-def _check_behind(stage: Stage, into: str) -> None:
-    if isinstance(stage, ServerOnly):
+def _check(stage: Stage, is_first: bool, into: str | None) -> None:
+    if "$changeStream" in stage.spec:
+        raise _refusal("its pipeline would never end", stage.label)
+    if isinstance(stage, ServerOnly) and not is_first:
         raise stage.refusal()
     if stage.writes:
         raise _refusal("it writes its results itself, to 'into'", stage.label)
@@ -92,24 +86,63 @@ def _check_behind(stage: Stage, into: str) -> None:
         raise _refusal(f"it reads its own results, {into!r}", stage.label)
 
 
+def _why_in_full(stage: Stage, has_group: bool) -> str | None:
+    """Why a change to one document does not tell how a stage's output changes."""
+    if volatility := _volatility(stage):
+        return f"in {stage.label}, {volatility}"
+    if isinstance(stage, Transform) or (has_group and isinstance(stage, Sort | Group)):
+        return None
+    return f"{stage.label} does not treat each document by itself"
+
+
+def parse_definition(specs: Value, scope: Scope, into: str | None) -> AnyDefinition:
+    """`into` is the name of the results, if they are beside the source."""
+    stages = _for_map_reduce(parse_pipeline(specs, scope))
+    for position, stage in enumerate(stages):
+        _check(stage, position == 0, into)
+    has_group = any(isinstance(stage, Group) for stage in stages)
+    for position, stage in enumerate(stages):
+        if reason := _why_in_full(stage, has_group):
+            return Recomputed(specs, scope, reason)
+        if isinstance(stage, Group):
+            return Definition(specs, scope, stages[:position], stage, stages[position + 1 :])
+    return Ungrouped(specs, scope, cast(Sequence[Transform], optimise(stages)))
+
+
+@dataclass(frozen=True)
+class Recomputed:
+    """A pipeline that each refresh runs in full."""
+
+    specs: list[Document]
+    scope: Scope
+    reason: str
+    is_volatile = True
+
+
+@dataclass(frozen=True)
+class Ungrouped:
+    """A pipeline in which each source document decides its own rows of the results."""
+
+    specs: list[Document]
+    scope: Scope
+    per_document: Sequence[Transform]
+    is_volatile = False
+
+    @lazy
+    def needs(self) -> RequiredFields:
+        """What is read of each source document."""
+        return required_fields_of(self.per_document)
+
+
 @dataclass(frozen=True)
 class Definition:
+    """A pipeline around its first `$group`."""
+
     specs: list[Document]
     scope: Scope
     ahead: Pipeline  # per-document stages and sorts
     group: Group
     behind: Pipeline
-
-    @classmethod
-    def parse(cls, specs: Value, scope: Scope, into: str) -> Definition:
-        stages = _for_map_reduce(parse_pipeline(specs, scope))
-        for position, stage in enumerate(stages):
-            _check_ahead(stage)
-            if isinstance(stage, Group):
-                for later in (behind := stages[position + 1 :]):
-                    _check_behind(later, into)
-                return cls(specs, scope, stages[:position], stage, behind)
-        raise _refusal("its pipeline needs a $group")
 
     @lazy
     def tallied(self) -> dict[str, Aggregate]:
@@ -162,3 +195,6 @@ class Definition:
         if self.is_volatile or not all(isinstance(stage, Transform) for stage in self.behind):
             return None
         return cast(Sequence[Transform], optimise(self.behind))
+
+
+AnyDefinition: TypeAlias = Definition | Ungrouped | Recomputed

@@ -39,10 +39,29 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
 
 def checked(row: Document) -> Document:
     """A row of the results, if a collection can hold it."""
-    if type(row["_id"]) in (list, Regex):
+    if type(row.get("_id")) in (list, Regex):
         reason = f"a result's _id may not be {describe(row['_id'])}; group by {{key: ...}} instead"
         raise AggregationError(_INVALID_ID, reason)
     return row
+
+
+def identified(row: Document, record: bytes, number: int) -> Document:
+    """One of a record's rows. If it has no `_id`, it gets the same one every time."""
+    if "_id" in row:
+        return row
+    return {"_id": ObjectId(digest(record + number.to_bytes(8))[:12]), **row}
+
+
+def row_writes(before: Iterable[Document], after: Iterable[Document]) -> list[Write]:
+    """What turns some rows of the results into others."""
+    old = {to_bson({"": row["_id"]}): row for row in before}
+    writes = []
+    for row in after:
+        if (earlier := old.pop(to_bson({"": row["_id"]}), None)) is None:
+            writes.append(Write("rows", "insert", row["_id"], row))
+        elif not _alike(earlier, row):
+            writes.append(Write("rows", "replace", row["_id"], row))
+    return [*(Write("rows", "delete", row["_id"]) for row in old.values()), *writes]
 
 
 @dataclass
@@ -114,7 +133,7 @@ class StoredGroups:
         self.changed |= bool(before or after)
         if with_rows and not self.failed:
             try:
-                rows = self._row_writes(before, after)
+                rows = row_writes(self.results(before), self.results(after))
                 self.failed = any(len(to_bson(row._asdict())) > _MAX_WRITE_BYTES for row in rows)
             except Exception:  # writing the results in full reports it, if it still applies then
                 self.failed = True
@@ -160,27 +179,14 @@ class StoredGroups:
                 values[name] = state.including(stored).result()
             record.row = {"_id": record.key, **{n: values[n] for n in definition.group.aggregates}}
 
-    def _row_writes(self, before: list[GroupRecord], after: list[GroupRecord]) -> list[Write]:
-        old = {to_bson({"": row["_id"]}): row for row in self.results(before)}
-        writes = []
-        for row in self.results(after):
-            if (earlier := old.pop(to_bson({"": row["_id"]}), None)) is None:
-                writes.append(Write("rows", "insert", row["_id"], row))
-            elif not _alike(earlier, row):
-                writes.append(Write("rows", "replace", row["_id"], row))
-        return [*(Write("rows", "delete", row["_id"]) for row in old.values()), *writes]
-
     def results(self, records: list[GroupRecord]) -> Iterator[Document]:
-        """The rows that some groups give. One that has no `_id` gets the same one every time."""
+        """The rows that some groups give."""
         stages, numbers = self._definition.per_group, Counter[int]()
         assert stages is not None
         for batch in traced(stages, ObjectColumn([r.row for r in records]), self._run):
             for origin, row in zip(origins(batch), batch.values()):
-                if "_id" not in row:
-                    numbers[origin] += 1
-                    seed = records[origin].id + numbers[origin].to_bytes(8)
-                    row = {"_id": ObjectId(digest(seed)[:12]), **row}
-                yield checked(row)
+                numbers[origin] += "_id" not in row
+                yield checked(identified(row, records[origin].id, numbers[origin]))
 
     def each(self, stored: Iterable[tuple[bytes, bytes]]) -> Iterator[list[GroupRecord]]:
         """Stored records with their rows, some at a time."""

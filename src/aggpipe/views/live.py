@@ -31,6 +31,8 @@ _PLAN_KILLED: Final = 175  # the results were replaced under a cursor
 class LiveView(View, Watcher):
     """Results on a server are copied into this process, unless there are very many."""
 
+    waits_for_stream = True
+
     def __init__(
         self,
         collection: CollectionLike,

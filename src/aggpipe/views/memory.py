@@ -42,9 +42,8 @@ class Log:
     It belongs to the database, so that another `View` of the same results carries on from it.
     """
 
-    def __init__(self, storage: Storage) -> None:
-        self._storage = storage
-        self.source: str | None = None
+    def __init__(self) -> None:
+        self.source: tuple[Storage, str] | None = None
         self._unsubscribe: Callable[[], None] | None = None
         self._heard: DocumentChange | None = None
         self.restart()
@@ -54,11 +53,11 @@ class Log:
         """Held during a refresh. A fork need not wait: the child carries on as after a crash."""
         return threading.RLock()
 
-    def follow(self, source: str | None) -> None:
-        """Starts again with another collection, or with None stops. The database must be locked."""
+    def follow(self, source: tuple[Storage, str] | None) -> None:
+        """Starts again with another collection, or with None stops. Its database must be locked."""
         if self._unsubscribe:
             self._unsubscribe()
-        self._unsubscribe = None if source is None else self._storage.subscribe(self._notice)
+        self._unsubscribe = None if source is None else source[0].subscribe(self._notice)
         self.source = source
         self.restart()
 
@@ -70,7 +69,7 @@ class Log:
         self.later: dict[int, Change] = {}
 
     def _notice(self, change: changes.Change) -> None:
-        if change.collection != self.source:
+        if self.source is None or change.collection != self.source[1]:
             return
         if change is self._heard:  # after an interrupt, which may have left it half noted
             self.restart()
@@ -97,8 +96,8 @@ class LoggedHistory(History):
     def now(self, to_scan: bool) -> Document:
         log = self._log
         with self._storage.lock:
-            if log.source != self._source:
-                log.follow(self._source)
+            if log.source != (self._storage, self._source):
+                log.follow((self._storage, self._source))
             if log.later:
                 held, moment = log.held.copy(), log.moment | {"count": log.moment["count"] + 1}
                 for change in log.later.values():
@@ -159,21 +158,25 @@ class MemoryBackend(Backend):
 
     allows_races = False
 
-    def __init__(self, source: Collection, into: str) -> None:
-        self.database, self.into, self._source = source.database, into, source
-        self._storage = storage = source.database._storage
+    def __init__(self, source: Collection, into: Collection) -> None:
+        self.database, self.into, self._source = into.database, into.name, source
+        self._storage = storage = into.database._storage
+        self._origin = source.database._storage
         with storage.lock:
             logs = _LOGS.setdefault(storage, WeakValueDictionary())
-            self._log = logs[into] = logs.get(into) or Log(storage)
-        self.lock, self._history = self._log.lock, LoggedHistory(storage, source.name, self._log)
+            self._log = logs[into.name] = logs.get(into.name) or Log()
+        self.lock = self._log.lock
+        self._history = LoggedHistory(self._origin, source.name, self._log)
 
     def head(self) -> Head:
         with self._storage.lock:
             return Head.of(self.into, _found(self._storage.get(HEADS), self.into))
 
     def survey(self, head: Head) -> CollectionIds:
+        with self._origin.lock:
+            source = self._origin.get(self._source.name)
         with self._storage.lock:
-            source, into = self._storage.get(self._source.name), self._storage.get(self.into)
+            into = self._storage.get(self.into)
             return CollectionIds(
                 None if source is None else source.uuid.hex,
                 None if into is None else into.uuid.hex,
@@ -238,5 +241,5 @@ class MemoryBackend(Backend):
         pass
 
     def forget(self) -> None:
-        with self._storage.lock:
+        with self._origin.lock:
             self._log.follow(None)

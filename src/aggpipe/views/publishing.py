@@ -26,7 +26,7 @@ class Publisher:
         self._backend, self.head = backend, Head(backend.into)
 
     def _check_ownership(self, survey: CollectionIds) -> None:
-        if survey.into is not None and survey.into not in self.head.made:
+        if survey.into not in (None, *self.head.made) and not survey.is_marked:
             reason = (
                 f"the collection {self.head.into!r} exists, and this view did not make it; "
                 "drop or rename it, or choose another name"
@@ -64,19 +64,21 @@ class Publisher:
         """Anyone may finish it, and only once: the new collection's name is never used again."""
         survey = self._backend.survey(self.head)
         self._check_ownership(survey)
+        is_copy = False
         try:
-            filled = self._backend.database[self.head.swap]
-            filled.rename(self.head.into, dropTarget=survey.into is not None)
+            is_copy = self._backend.put_in_place(self.head, replaces=survey.into is not None)
         except OperationFailure as error:
             if error.code in _ANOTHER_RENAME:
                 raise Overtaken from error
             if error.code != NAMESPACE_NOT_FOUND:
                 raise
         self._sweep()
-        newest = self.head.made[-1]
-        is_done = self._backend.survey(self.head).into == newest
-        made = [newest] if is_done else self.head.made
+        results = self._backend.survey(self.head).into
+        is_done = results is not None and (is_copy or results == self.head.made[-1])
+        made = [results] if is_done else self.head.made
         self._commit(swap=None, made=made, stale=self.head.stale or not is_done)
+        if is_copy:
+            self._sweep()
 
     def _sweep(self, head: Head | None = None) -> None:
         database = self._backend.database

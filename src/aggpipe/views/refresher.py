@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -15,21 +14,32 @@ from pymongo.errors import ConnectionFailure, PyMongoError
 from aggpipe.columns.base import ObjectColumn
 from aggpipe.errors import NOT_SUPPORTED, AggregationError
 from aggpipe.runtime.context import Run
+from aggpipe.sources.mongo.failures import will_pass
 from aggpipe.values.collation import order_for
 from aggpipe.values.order import BINARY
 from aggpipe.values.types import MISSING, Document
-from aggpipe.views.backend import Backend, Change, CollectionIds, History, SnapshotExpired, Step
+from aggpipe.views.backend import (
+    NO_STREAM,
+    Backend,
+    CannotFollow,
+    Change,
+    CollectionIds,
+    History,
+    SnapshotExpired,
+    Step,
+)
 from aggpipe.views.config import ViewConfig
+from aggpipe.views.definition import Definition, Recomputed, Ungrouped
 from aggpipe.views.delta import Delta
 from aggpipe.views.fingerprints import key_digest
 from aggpipe.views.groups import StoredGroups
 from aggpipe.views.publishing import Publisher
-from aggpipe.views.results import from_groups, from_scratch
-from aggpipe.views.state import MEMBER, Head, Outdated, Overtaken, Write
-
-log: Final = logging.getLogger("aggpipe.views")
+from aggpipe.views.results import from_groups, from_rows, from_scratch
+from aggpipe.views.rows import RowDelta, StoredRows
+from aggpipe.views.state import MEMBER, Head, Outdated, Overtaken, Write, log
 
 _MAX_REBUILDS: Final = 3
+_MAX_SETBACKS: Final = 3  # lost connections and the like, with no commit in between
 _MAX_FRUITLESS_ATTEMPTS: Final = 20
 _MAX_STEP_BYTES: Final = 64 << 20
 _MAX_STEP_SECONDS: Final = 60
@@ -70,6 +80,8 @@ def _comes_of_the_data(error: Exception) -> bool:
 class Watcher:
     """Is told what a refresher does."""
 
+    waits_for_stream = False  # rather than have a recompute while pre-images cannot be turned on
+
     def starting(self) -> None:
         """It is about to make collections for a build or a recompute, unless this raises."""
 
@@ -100,8 +112,21 @@ class Refresher(Publisher):
         self._goal: Document | None = None
         if self._recipe.follow_settings():
             self._was_installed = False
+        setbacks, last_stamp = 0, None
+        while True:
+            try:
+                self.head = known or self._backend.head()
+                return self._against_others()
+            except PyMongoError as error:
+                setbacks = setbacks + 1 if self.head.stamp == last_stamp else 1
+                if not will_pass(error) or error.timeout or setbacks > _MAX_SETBACKS:
+                    raise
+                known, last_stamp = None, self.head.stamp
+                time.sleep(0.1 * setbacks)
+
+    def _against_others(self) -> Refresh:
+        """Attempts, for as long as other refreshers or gaps in the history are in the way."""
         rebuilds = fruitless = 0
-        self.head = known or self._backend.head()
         while True:
             first = self.head.stamp
             try:
@@ -128,7 +153,7 @@ class Refresher(Publisher):
             self._swap()
         survey = self._backend.survey(self.head)
         self._check_ownership(survey)
-        self._history = history = survey.history
+        self._history = history = None if self._recipe.is_recomputed else survey.history
         self.definition, self._method = self._recipe.resolved(survey.collation, history)
         if self._recipe.defines(self.head):
             self._was_installed = True
@@ -139,16 +164,20 @@ class Refresher(Publisher):
         if self.head.pre_images not in (None, followed):
             self._note(self._backend.release_source(self.head))
             self._commit(pre_images=None)
-        if history is None:
-            self._recompute(survey)
+        try:
+            if history is None:
+                raise CannotFollow(getattr(self.definition, "reason", survey.why_not))
+            note = history.prepare(waits=self._watcher.waits_for_stream)
+        except CannotFollow as obstacle:
+            self._recompute(survey, str(obstacle))
             return
-        if note := history.prepare():
+        if note:
             self._note(note)
             survey = self._backend.survey(self.head)
             self._turned_on = survey.source
         if cause := self._reason_to_rebuild(survey):
             self._begin(cause, survey, history)
-        elif survey.into is None and not self.head.stale:
+        elif survey.into not in self.head.made and not self.head.stale:
             self._commit(stale=True)
         if any(getattr(self.head, name) != value for name, value in self._basis(survey).items()):
             self._commit(**self._basis(survey))
@@ -159,12 +188,23 @@ class Refresher(Publisher):
         self._goal = self._goal or history.now(to_scan=False)
         self._catch_up(history, self._goal)
         if self.head.stale or self.definition.is_volatile:
-            self._report.rows += self._publish(self._from_groups())
+            self._report.rows += self._publish(self._from_state())
 
     def read_ahead(self) -> None:
         """Fetches changes that the next refresh will apply."""
         if self._history and self.head.checkpoint:
-            self._history.read_ahead(self.head.checkpoint, self.definition.needs)
+            self._history.read_ahead(self.head.checkpoint, self._maintained.needs)
+
+    @property
+    def _maintained(self) -> Definition | Ungrouped:
+        """The definition of a view that has a history."""
+        assert not isinstance(self.definition, Recomputed)
+        return self.definition
+
+    def _delta(self, run: Run) -> Delta | RowDelta:
+        if isinstance(definition := self._maintained, Ungrouped):
+            return RowDelta(definition, run)
+        return Delta(definition, run)
 
     def _note(self, note: str | None) -> None:
         if note:
@@ -175,12 +215,14 @@ class Refresher(Publisher):
         if self.head.journal:
             self.head = self._backend.apply_journal(self.head)
 
-    def _recompute(self, survey: CollectionIds) -> None:
-        """For a source whose changes cannot be followed, or that does not exist."""
+    def _recompute(self, survey: CollectionIds, reason: str) -> None:
+        """For a view whose changes cannot be followed, or whose source does not exist."""
+        self._history = None
+        self.definition, self._method = self._recipe.resolved(survey.collation, None)
         head, is_absent = self.head, survey.source is None
         if self._start_empty and not is_absent:
-            reason = "a view can start empty only where changes are followed, as on a replica set"
-            raise AggregationError(NOT_SUPPORTED, reason)
+            rule = "a view can start empty only where changes are followed, as on a replica set"
+            raise AggregationError(NOT_SUPPORTED, f"{rule}; but {reason}")
         if is_absent and not self._saw_no_source:
             self._note(f"the source of {head.into!r} does not exist, so the view is empty")
         self._saw_no_source = is_absent
@@ -188,7 +230,9 @@ class Refresher(Publisher):
         if is_absent and is_current and survey.into and not self.definition.is_volatile:
             return
         self._watcher.starting()
-        self._report.rebuilt = "its source " + ("does not exist" if is_absent else "has no stream")
+        self._report.rebuilt = "its source does not exist" if is_absent else reason
+        if not (is_absent or self._is_defined_alike() or reason == NO_STREAM):
+            self._note(f"{head.into!r} is recomputed in full, because {reason}")
         rows = from_scratch(self.definition, self._backend.source(), self._recipe.run_config)
         nothing = dict.fromkeys(["state", "checkpoint", "building", "journal"])
         self._report.rows += self._publish(rows, members=False, **nothing, **self._basis(survey))
@@ -213,6 +257,8 @@ class Refresher(Publisher):
             return "it is new"
         if head.source != survey.source:
             return "its source is another collection than before"
+        if self._recipe.defines(head) and head.checkpoint is None:
+            return "its changes can now be followed"
         if not self._is_defined_alike():
             return "its definition has changed"
         return self._outdated if survey.has_state else "its state is missing"
@@ -246,10 +292,10 @@ class Refresher(Publisher):
             self._catch_up(history, moment, lambda change: key(change.position) <= key(after))
         most = min(self._recipe.run_config.limit // 4, _MAX_STEP_BYTES)
         size = max(1, min(most // _DOCUMENT_BYTES, 32768))
-        batches = history.scan(moment, after, self.definition.needs, size)
+        batches = history.scan(moment, after, self._maintained.needs, size)
         with closing(self._recipe.run()) as run:
             while self.head.building is not None:
-                delta, building, done = Delta(self.definition, run), None, Refresh()
+                delta, building, done = self._delta(run), None, Refresh()
                 deadline = time.monotonic() + _MAX_STEP_SECONDS
                 try:
                     for documents, positions in batches:
@@ -268,7 +314,7 @@ class Refresher(Publisher):
         self, history: History, until: Document, wanted: Callable[[Change], bool] | None = None
     ) -> None:
         assert self.head.checkpoint is not None
-        for step in history.steps(self.head.checkpoint, until, self.definition.needs):
+        for step in history.steps(self.head.checkpoint, until, self._maintained.needs):
             changes = list(filter(wanted, step.changes))
             try:
                 with closing(self._recipe.run()) as run:
@@ -279,7 +325,7 @@ class Refresher(Publisher):
                 raise Outdated(f"an earlier version of a document failed: {error}") from error
 
     def _take_step(self, step: Step, changes: list[Change], run: Run) -> None:
-        delta, gone = Delta(self.definition, run), [c for c in changes if c.old is not None]
+        delta, gone = self._delta(run), [c for c in changes if c.old is not None]
         come, writes = [c for c in changes if c.new is not None], list[Write]()
         if self.head.members:
             gone, writes = self._membership(gone, come)
@@ -304,24 +350,34 @@ class Refresher(Publisher):
         return self._backend.read(self.head.state, ids)
 
     def _apply(
-        self, delta: Delta, run: Run, done: Refresh, more: Sequence[Write] = (), **changes: Any
+        self,
+        delta: Delta | RowDelta,
+        run: Run,
+        done: Refresh,
+        more: Sequence[Write] = (),
+        **changes: Any,
     ) -> None:
         """Commits a delta, with the rows that it changes unless all are to be written later."""
-        before, groups = self.head, StoredGroups(self.definition, self._read, run)
-        with_rows = self.definition.per_group is not None and not before.stale
+        before, definition = self.head, self._maintained
+        stored: Any  # of the same kind as the delta
+        if isinstance(definition, Ungrouped):
+            stored, with_rows = StoredRows(self._read), not before.stale
+        else:
+            stored = StoredGroups(definition, self._read, run)
+            with_rows = definition.per_group is not None and not before.stale
         rows: list[Write] = []
         count = 0
 
         def writes() -> Iterator[Write]:
             nonlocal count
             yield from more
-            for write in groups.writes(delta, with_rows):
+            for write in stored.writes(delta, with_rows):
                 if write.target == "rows" and (count := count + 1) <= _MAX_TOLD_ROWS:
                     rows.append(write)
                 yield write
 
         staged = self._backend.stage(before, writes())
-        stale = before.stale or groups.failed or (groups.changed and not with_rows)
+        stale = before.stale or stored.failed or (stored.changed and not with_rows)
         self._commit(
             staged, stale=stale, edition=ObjectId() if count else before.edition, **changes
         )
@@ -332,9 +388,12 @@ class Refresher(Publisher):
         if count == len(rows) and not self.head.stale:
             self._watcher.rows_written(before, self.head, rows)
 
-    def _from_groups(self) -> Iterator[list[Document]]:
+    def _from_state(self) -> Iterator[list[Document]]:
         assert self.head.state is not None
         backend, stored = self._backend, self._backend.groups(self.head.state)
+        if isinstance(definition := self._maintained, Ungrouped):
+            yield from from_rows(stored)
+            return
         with closing(self._recipe.run()) as run:
-            groups = StoredGroups(self.definition, self._read, run)
-            yield from from_groups(self.definition, groups, stored, backend.source(), run.config)
+            groups = StoredGroups(definition, self._read, run)
+            yield from from_groups(definition, groups, stored, backend.source(), run.config)

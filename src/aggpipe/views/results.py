@@ -17,8 +17,9 @@ from aggpipe.runtime.execute import execute
 from aggpipe.runtime.source import Source
 from aggpipe.sources.iterables import StreamSource
 from aggpipe.values.types import Document
-from aggpipe.views.definition import Definition
+from aggpipe.views.definition import AnyDefinition, Definition
 from aggpipe.views.groups import StoredGroups, batched, checked
+from aggpipe.views.rows import StoredRows
 
 _PAGE_ROWS: Final = 5000
 
@@ -31,11 +32,16 @@ def _pages(execution: Execution) -> Iterator[list[Document]]:
 
 
 def from_scratch(
-    definition: Definition, source: Source, config: RunConfig
+    definition: AnyDefinition, source: Source, config: RunConfig
 ) -> Iterator[list[Document]]:
     """By running the whole pipeline."""
     parsed = ParsedPipeline.of(definition.specs, definition.scope)
     return _pages(start(source, parsed, config))
+
+
+def from_rows(stored: Iterable[tuple[bytes, bytes]]) -> Iterator[list[Document]]:
+    """From the state of a view with no group."""
+    return batched(StoredRows.results(stored), _PAGE_ROWS)
 
 
 def from_groups(

@@ -10,7 +10,8 @@ from bson import Timestamp
 from pymongo import ReadPreference, WriteConcern
 from pymongo.client_session import ClientSession
 from pymongo.collection import Collection
-from pymongo.errors import BulkWriteError
+from pymongo.database import Database
+from pymongo.errors import BulkWriteError, OperationFailure
 from pymongo.read_concern import ReadConcern
 
 from aggpipe.engine import source_for
@@ -18,12 +19,17 @@ from aggpipe.errors import AggregationError
 from aggpipe.lazy import lazy
 from aggpipe.runtime.source import Source
 from aggpipe.sources.mongo.codec import Codec
+from aggpipe.sources.mongo.encryption import decrypts, without_decryption
+from aggpipe.sources.mongo.failures import is_forbidden, is_unsupported
+from aggpipe.sources.mongo.options import ServerOptions
+from aggpipe.sources.mongo.remote import Remote
 from aggpipe.values.canonical import canonical
 from aggpipe.values.encoding import DECODING
 from aggpipe.values.types import Document
-from aggpipe.views import pre_images
-from aggpipe.views.backend import Backend, CollectionIds, History
+from aggpipe.views import copying, pre_images
+from aggpipe.views.backend import NO_STREAM, Backend, CollectionIds
 from aggpipe.views.commits import Committer, Staged
+from aggpipe.views.encrypted import UnencryptedHistory, UnencryptedSource
 from aggpipe.views.state import CODEC, GROUP, HEADS, Head, Write
 from aggpipe.views.stream import StreamHistory
 from aggpipe.views.watermark import WatermarkHistory
@@ -41,14 +47,20 @@ class ServerBackend(Backend):
 
     allows_races = True
 
-    def __init__(self, source: Collection[Any], into: str, watermark: str | None) -> None:
-        self.into, self.lock = into, threading.RLock()
-        self._client, primary = source.database.client, ReadPreference.PRIMARY
-        self.database = source.database.with_options(
-            CODEC, primary, _MAJORITY, ReadConcern("majority")
+    def __init__(
+        self, source: Collection[Any], into: Collection[Any], watermark: str | None
+    ) -> None:
+        self.into, self.lock = into.name, threading.RLock()
+        client, primary = source.database.client, ReadPreference.PRIMARY
+        self._is_guarded = decrypts(client)
+        self._client = client = without_decryption(client) if self._is_guarded else client
+        self.database = client.get_database(
+            into.database.name, CODEC, primary, _MAJORITY, ReadConcern("majority")
         )
         reading = Codec(source.codec_options).reading(as_stored=True)
-        plain = source.database.with_options(reading, primary, _MAJORITY, ReadConcern())
+        plain = client.get_database(
+            source.database.name, reading, primary, _MAJORITY, ReadConcern()
+        )
         self._source = plain[source.name]
         self._stream = StreamHistory(self._source, self._last_write)
         self._watermark = None if watermark is None else WatermarkHistory(self._source, watermark)
@@ -72,20 +84,51 @@ class ServerBackend(Backend):
         stored = self.database[HEADS].find_one({"_id": self.into}, session=self.session)
         return Head.of(self.into, canonical(stored))
 
-    def _listing(self, *names: str | None) -> dict[str, Document]:
+    def _listing(self, *names: str | None, of: Database[Any] | None = None) -> dict[str, Document]:
         command = {"listCollections": 1, "filter": {"name": {"$in": list(filter(None, names))}}}
-        reply = self.database.command(command, codec_options=DECODING, session=self.session)
+        database = self.database if of is None else of
+        reply = database.command(command, codec_options=DECODING, session=self.session)
         return {entry["name"]: entry for entry in reply["cursor"]["firstBatch"]}
 
+    def _source_elsewhere(self) -> Document | None:
+        """Its entry in another database, where the user may be able only to read it."""
+        try:
+            return self._listing(self._source.name, of=self._source.database).get(self._source.name)
+        except OperationFailure as error:
+            if not is_forbidden(error):
+                raise
+        return Remote(self._source, ServerOptions()).listing | {"info": {}}
+
     def survey(self, head: Head) -> CollectionIds:
-        listing = self._listing(self._source.name, self.into, head.state)
-        source = listing.get(self._source.name)
+        is_beside = self._source.database.name == self.database.name
+        listing = self._listing(self._source.name if is_beside else None, self.into, head.state)
+        source = listing.get(self._source.name) if is_beside else self._source_elsewhere()
         self._stream.options = options = source["options"] if source else {}
-        history: History | None = self._watermark if source else None
-        if source and not history and source["type"] == "collection" and self._is_replicated:
-            history = self._stream
-        identities = _identity(source), _identity(listing.get(self.into))
-        return CollectionIds(*identities, head.state in listing, options.get("collation"), history)
+        why_not = source and self._why_no_stream(source)
+        history = source and (self._watermark or (None if why_not else self._stream))
+        into = _identity(listing.get(self.into))
+        is_unknown = bool(head.made) and into not in (None, *head.made)
+        return CollectionIds(
+            _identity(source),
+            into,
+            head.state in listing,
+            options.get("collation"),
+            (UnencryptedHistory(history) if self._is_guarded else history) if history else None,
+            why_not or "",
+            is_unknown and copying.is_marked(self.database, self.into),
+        )
+
+    def _why_no_stream(self, source: Document) -> str | None:
+        if source["type"] != "collection" or not self._is_replicated:
+            return NO_STREAM
+        if "uuid" not in source["info"]:
+            return "this user may not list its source, to see whether that has been replaced"
+        version = Remote(self._source, ServerOptions()).version
+        if version < (6, 0):
+            return "a server before MongoDB 6.0 keeps no pre-images"
+        if version < (8, 0) and source["options"].get("capped"):
+            return "a server before MongoDB 8.0 has no snapshot of a capped collection"
+        return self._stream.refused
 
     def _last_write(self) -> Timestamp:
         """A primary has just reported it, with the survey. A router must ask every shard."""
@@ -95,7 +138,8 @@ class ServerBackend(Backend):
         return self.session.operation_time
 
     def source(self) -> Source:
-        return source_for(self._source)
+        source = source_for(self._source)
+        return UnencryptedSource(source) if self._is_guarded else source
 
     def read(self, state: str, ids: list[bytes]) -> dict[bytes, bytes]:
         found = self.database[state].find(
@@ -132,8 +176,22 @@ class ServerBackend(Backend):
             database.command({"createIndexes": name, "indexes": indexes})
         return _identity(self._listing(name).get(name)) or ""
 
+    def put_in_place(self, head: Head, replaces: bool) -> bool:
+        try:
+            return super().put_in_place(head, replaces)
+        except OperationFailure as error:
+            if not is_unsupported(error):
+                raise
+        if not self._listing(head.swap):
+            return False
+        copying.copy_over(self.database, head, self.session)
+        return bool(self._listing(head.swap))  # so it was there all the while
+
     def release_source(self, head: Head) -> str | None:
-        return pre_images.release(self.database, head)
+        of_source = self._client.get_database(
+            self._source.database.name, CODEC, ReadPreference.PRIMARY, _MAJORITY
+        )
+        return pre_images.release(self.database, of_source, head)
 
     def close(self) -> None:
         self._stream.close()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 import secrets
 from dataclasses import dataclass, field, replace
@@ -15,6 +16,8 @@ from aggpipe.errors import NOT_SUPPORTED, AggregationError
 from aggpipe.values.canonical import canonical
 from aggpipe.values.encoding import DECODING
 from aggpipe.values.types import Document, Value, brief
+
+log: Final = logging.getLogger("aggpipe.views")
 
 FORMAT: Final = 1
 HEADS: Final = "aggpipe.views"

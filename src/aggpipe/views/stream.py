@@ -15,6 +15,7 @@ from pymongo.errors import OperationFailure, PyMongoError
 
 from aggpipe.columns.base import Column, ObjectColumn
 from aggpipe.runtime.stage import RequiredFields
+from aggpipe.sources.mongo.failures import is_forbidden, is_unsupported, server_code
 from aggpipe.sources.mongo.projection import outermost
 from aggpipe.values.canonical import canonical
 from aggpipe.values.collation import order_for
@@ -39,6 +40,7 @@ _IMAGES_NEEDED: Final = {
 _IDLE_SECONDS: Final = 10  # how often a checkpoint moves on although nothing has changed
 _MAX_BATCH_ROWS: Final = 4096
 _HISTORY_LOST: Final = (136, 260, 280, 286)
+_TOO_LARGE: Final = 10334
 _SNAPSHOT_LOST: Final = (43, 175, 239, 246, 272)
 
 
@@ -51,7 +53,9 @@ def needed_fields(needs: RequiredFields) -> Document | None:
 class _Feed:
     """An open change stream, and the net changes that it has given since a checkpoint."""
 
-    def __init__(self, source: Collection[Any], since: Document, needs: RequiredFields) -> None:
+    def __init__(
+        self, source: Collection[Any], since: Document, needs: RequiredFields, splits: bool
+    ) -> None:
         self.since, self.reached, self.needs = since, since, needs
         self.changes: list[Change] = []
         self.complete: Timestamp | None = None  # no event up to this time is still to come
@@ -63,7 +67,7 @@ class _Feed:
         shown = dict.fromkeys(["operationType", "clusterTime", "documentKey"], 1)
         images = dict.fromkeys([_OLD, _NEW], fields or 1)
         self._stream: CollectionChangeStream[Any] = source.watch(
-            [{"$project": shown | images}, {"$changeStreamSplitLargeEvent": {}}],
+            [{"$project": shown | images}, *([{"$changeStreamSplitLargeEvent": {}}] * splits)],
             full_document="whenAvailable",
             full_document_before_change="whenAvailable",
             max_await_time_ms=1,
@@ -143,9 +147,11 @@ class StreamHistory(History):
         self._source, self._last_write = source, last_write
         self._feed: _Feed | None = None
         self.options: Document = {}  # of the source, as they were last seen
+        self.refused: str | None = None  # why it cannot be used after all
+        self._splits = True  # large events; the Stable API and early 6.0 servers cannot
 
-    def prepare(self) -> str | None:
-        return None if pre_images.are_on(self.options) else pre_images.turn_on(self._source)
+    def prepare(self, waits: bool) -> str | None:
+        return None if pre_images.are_on(self.options) else pre_images.turn_on(self._source, waits)
 
     def now(self, to_scan: bool) -> Document:
         return {"time": self._last_write()}
@@ -167,12 +173,29 @@ class StreamHistory(History):
             self.close()
             if isinstance(error, OperationFailure) and error.code in _HISTORY_LOST:
                 raise Outdated("the server no longer has the history of its source") from None
+            if server_code(error) == _TOO_LARGE and not self._splits:
+                raise Outdated("a change to its source is too large for the stream") from None
+            self._check_supported(error, "a change stream")
             raise
+
+    def _check_supported(self, error: BaseException, what: str) -> None:
+        if (
+            isinstance(error, OperationFailure)
+            and is_unsupported(error)
+            and not is_forbidden(error)
+        ):
+            self.refused = f"the server refuses {what} (code {error.code})"
+            raise Outdated(self.refused) from None
 
     def _feed_from(self, since: Document, needs: RequiredFields) -> _Feed:
         if not self._feed or (self._feed.since, self._feed.needs) != (since, needs):
             self.close()
-            self._feed = _Feed(self._source, since, needs)
+            try:
+                self._feed = _Feed(self._source, since, needs, self._splits)
+            except OperationFailure as error:
+                if not (self._splits and is_unsupported(error)):
+                    raise
+                self._feed, self._splits = _Feed(self._source, since, needs, splits=False), False
         return self._feed
 
     def _fill(self, feed: _Feed, goal: Timestamp) -> bool:
@@ -208,7 +231,10 @@ class StreamHistory(History):
             "sort": {"_id": 1},
             "hint": {"_id": 1},
             "readConcern": {"level": "snapshot", "atClusterTime": moment["time"]},
-            **({} if after is MISSING else {"min": {"_id": after}}),  # `$gt` would skip other types
+            # A plain `$gte` would skip other types, and the Stable API has no `min`.
+            "filter": {}
+            if after is MISSING
+            else {"$expr": {"$gte": ["$_id", {"$literal": after}]}},
         }
         try:
             with source.database.cursor_command(command, codec_options=DECODING) as cursor:
@@ -220,6 +246,7 @@ class StreamHistory(History):
         except OperationFailure as error:
             if error.code in _SNAPSHOT_LOST:
                 raise SnapshotExpired from error
+            self._check_supported(error, "to read a snapshot")
             raise
 
     def close(self) -> None:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from numbers import Real
-from typing import Any, Final, Self, Unpack, cast
+from typing import Any, Final, Self, TypeAlias, Unpack, cast
 
 from pymongo import collection as pymongo_collection
-from pymongo.errors import ConnectionFailure, OperationFailure, PyMongoError
+from pymongo.errors import InvalidName, PyMongoError
 
 from aggpipe.engine import source_for
 from aggpipe.errors import (
@@ -24,47 +25,69 @@ from aggpipe.mapreduce import Functions, MapReduce
 from aggpipe.mapreduce.job import Function
 from aggpipe.mapreduce.output import CollectionLike
 from aggpipe.plan.text import PipelineLike, read_pipeline
+from aggpipe.sources.mongo.failures import retried, will_pass
 from aggpipe.store.database import Collection
-from aggpipe.store.storage import check_collection_name
+from aggpipe.store.storage import check_collection_name, check_database_name
 from aggpipe.values.canonical import canonical
 from aggpipe.values.paths import parse_path
+from aggpipe.values.specs import Options
 from aggpipe.values.types import brief
 from aggpipe.views.backend import Backend
 from aggpipe.views.config import ViewConfig, ViewOptions
 from aggpipe.views.memory import MemoryBackend
-from aggpipe.views.refresher import Refresh, Refresher, log
+from aggpipe.views.refresher import Refresh, Refresher
 from aggpipe.views.server import ServerBackend
-from aggpipe.views.state import HEADS, Head
+from aggpipe.views.state import HEADS, Head, Overtaken, log
 
 _RESERVED: Final = ("system.", "aggpipe.")
 _MAX_NAME_BYTES: Final = 150  # the names of its state are longer, and a namespace has 255 at most
-# A server that is shutting down, or is no longer the primary, says so with one of these.
-_PASSING_CODES: Final = (6, 7, 89, 91, 133, 134, 189, 262, 9001, 10107, 11600, 11602, 13435, 13436)
+
+Into: TypeAlias = str | CollectionLike | Mapping[str, str]
 
 
-def will_pass(error: PyMongoError) -> bool:
-    """Whether an error comes of a server that is away for a while."""
-    is_passing = isinstance(error, OperationFailure) and error.code in _PASSING_CODES
-    return is_passing or isinstance(error, ConnectionFailure)
+def _results(source: CollectionLike, into: Into) -> CollectionLike:
+    """The collection that `into` stands for."""
+    if isinstance(into, Collection | pymongo_collection.Collection):
+        if isinstance(source, Collection) or isinstance(into, Collection):
+            is_reached = isinstance(source, Collection) and isinstance(into, Collection)
+        else:
+            is_reached = into.database.client is source.database.client
+        if not is_reached:
+            reason = "a view and its source must both be in memory, or belong to one MongoClient"
+            raise ArgumentError(INVALID_OPTIONS, reason)
+        return into
+    if not isinstance(into, Mapping):
+        return source.database[check_collection_name(into)]
+    named = Options(canonical(into), "'into'", ["db", "coll"])
+    database, name = check_database_name(named["db"]), check_collection_name(named["coll"])
+    if not isinstance(source, Collection):
+        return source.database.client[database][name]
+    if database != source.database.name:
+        raise ArgumentError(INVALID_NAMESPACE, "in memory, give 'into' as a collection")
+    return source.database[name]
 
 
-def _check_arguments(source: object, into: str, watermark: str | None) -> None:
+def _checked(source: CollectionLike, into: Into, watermark: str | None) -> CollectionLike:
+    """The collection for the results, once the arguments are known to be right."""
     if not isinstance(source, Collection | pymongo_collection.Collection):
         reason = f"a view's source is an aggpipe or pymongo collection, not {brief(source)}"
         raise ArgumentError(TYPE_MISMATCH, reason)
     if not isinstance(watermark, str | None):
         raise ArgumentError(TYPE_MISMATCH, f"a watermark is a field, not {brief(watermark)}")
     try:
-        check_collection_name(into)
+        results = _results(source, into)
         if watermark is not None:
             parse_path(watermark)
     except AggregationError as error:
         raise ArgumentError(error.code or BAD_VALUE, error.reason) from None
-    if into.startswith(_RESERVED) or len(into.encode()) > _MAX_NAME_BYTES:
-        reason = f"{brief(into)} cannot name a view: it is reserved, or longer than 150 bytes"
+    except InvalidName as error:
+        raise ArgumentError(INVALID_NAMESPACE, str(error)) from None
+    if (name := results.name).startswith(_RESERVED) or len(name.encode()) > _MAX_NAME_BYTES:
+        reason = f"{brief(name)} cannot name a view: it is reserved, or longer than 150 bytes"
         raise ArgumentError(INVALID_NAMESPACE, reason)
-    if into == source.name:
-        raise ArgumentError(INVALID_NAMESPACE, f"a view cannot replace its source, {into!r}")
+    if results == source:
+        raise ArgumentError(INVALID_NAMESPACE, f"a view cannot replace its source, {name!r}")
+    return results
 
 
 class View:
@@ -75,13 +98,15 @@ class View:
 
     Args:
         collection: The source, an aggpipe or a pymongo collection.
-        pipeline: Per-document stages, one `$group`, then any stages; as a list or as text.
-        into: The name of the collection, beside the source, that is to hold the results.
+        pipeline: A list of stages, or its text. A refresh costs what has changed if the stages up
+            to the first `$group`, or all if there is none, treat each document by itself.
+        into: The collection that is to hold the results: its name if it is beside the source, and
+            otherwise the collection itself, or `{"db": ..., "coll": ...}`.
         options: See `ViewOptions`. They override any options in the pipeline's text.
 
     Raises:
         ArgumentError: For a source, a name or a watermark that a view cannot have.
-        AggregationError: For a pipeline that is invalid, or that cannot be maintained.
+        AggregationError: For a pipeline that is invalid, writes, or reads the view's results.
         TypeError: For an unknown keyword.
 
     >>> import aggpipe
@@ -97,18 +122,20 @@ class View:
         collection: CollectionLike,
         pipeline: PipelineLike,
         *,
-        into: str,
+        into: Into,
         **options: Unpack[ViewOptions],
     ) -> None:
-        self.into, text = into, read_pipeline(pipeline)
+        text = read_pipeline(pipeline)
         if unknown := text.options.keys() - ViewOptions.__annotations__.keys():
             raise ArgumentError(INVALID_OPTIONS, f"a view has no option {min(unknown)!r}")
         options = cast(ViewOptions, text.options | options)
         self._source, self._watermark = collection, options.get("watermark")
-        _check_arguments(collection, into, self._watermark)
+        self._results: Any = _checked(collection, into, self._watermark)
+        self.into: str = self._results.name
         encode = source_for(collection).encode
         specs, let = encode(text.specs), encode(canonical(options.get("let")))
-        self._recipe = ViewConfig(specs, let, into, options)
+        is_beside = self._results.database == collection.database
+        self._recipe = ViewConfig(specs, let, self.into if is_beside else None, options)
 
     @classmethod
     def map_reduce(
@@ -121,7 +148,7 @@ class View:
         sort: Mapping[str, Any] | None = None,
         scope: Mapping[str, Any] | None = None,
         *,
-        into: str,
+        into: Into,
         **options: Unpack[ViewOptions],
     ) -> Self:
         """Makes a view of the `{_id, value}` rows of a map-reduce job.
@@ -149,8 +176,8 @@ class View:
     def _backend(self) -> Backend:
         """A forked child must share no lock, session or change stream with its parent."""
         if isinstance(self._source, Collection):
-            return MemoryBackend(self._source, self.into)
-        return ServerBackend(self._source, self.into, self._watermark)
+            return MemoryBackend(self._source, self._results)
+        return ServerBackend(self._source, self._results, self._watermark)
 
     def __repr__(self) -> str:
         return f"<aggpipe.View into {self.into!r}>"
@@ -229,21 +256,27 @@ class View:
         Raises:
             AggregationError: If a later release has stored the view.
         """
-        backend = self._backend
-        with backend.lock:
+        with self._backend.lock:
             try:
-                head, database = backend.head(), backend.database
-                if backend.survey(head).into in head.made:
-                    database.drop_collection(self.into)
-                for name in database.list_collection_names():
-                    if head.version_in(name) is not None:
-                        database.drop_collection(name)
-                if head.pre_images:  # while a crash still leaves the record of them
-                    backend.release_source(head)
-                # Another view that is being dropped may have handed its record on meanwhile.
-                head = Head.of(self.into, database[HEADS].find_one_and_delete({"_id": self.into}))
-                if note := backend.release_source(head):
-                    log.warning("%s", note)
-                backend.forget()
+                retried(self._drop)
             finally:
-                backend.close()
+                self._backend.close()
+
+    def _drop(self) -> None:
+        backend = self._backend
+        head, database = backend.head(), backend.database
+        if head.stamp is not None:
+            with suppress(Overtaken):  # this ends the transaction of a refresher that was killed
+                backend.commit(head, head.next())
+        if (survey := backend.survey(head)).into in head.made or survey.is_marked:
+            database.drop_collection(self.into)
+        for name in database.list_collection_names():
+            if head.version_in(name) is not None:
+                database.drop_collection(name)
+        if head.pre_images:  # while a crash still leaves the record of them
+            backend.release_source(head)
+        # Another view that is being dropped may have handed its record on meanwhile.
+        head = Head.of(self.into, database[HEADS].find_one_and_delete({"_id": self.into}))
+        if note := backend.release_source(head):
+            log.warning("%s", note)
+        backend.forget()

@@ -1,0 +1,79 @@
+"""The state of a view with no group: each distinct row, and how many copies of it there are."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Final
+
+from aggpipe.columns.base import Column
+from aggpipe.runtime.context import Run
+from aggpipe.values.encoding import to_bson
+from aggpipe.values.types import Document, Value
+from aggpipe.views.definition import Ungrouped
+from aggpipe.views.fingerprints import digest
+from aggpipe.views.groups import batched, checked, identified, row_writes
+from aggpipe.views.pages import Read, uncounted
+from aggpipe.views.state import GROUP, Write, unpacked
+from aggpipe.views.tracing import traced
+
+_ROWS_AT_ONCE: Final = 1000
+_ROW_BYTES: Final = 300  # that a row takes here, besides its BSON
+
+
+class RowDelta:
+    """The rows that some documents give, as they come or go. Counts are negative for the latter."""
+
+    def __init__(self, definition: Ungrouped, run: Run) -> None:
+        self._definition, self._run = definition, run
+        self.copies: Counter[bytes] = Counter()  # by the BSON of the row
+        self.nbytes = 0
+
+    def add(self, documents: Column, positions: Sequence[Value], times: int = 1) -> None:
+        """Counts documents, or with `times=-1` takes them back."""
+        for batch in traced(self._definition.per_document, documents, self._run):
+            for row in batch.values():
+                self.copies[data := to_bson(checked(row))] += times
+                self.nbytes += len(data) + _ROW_BYTES
+
+
+def _copies(id: bytes, row: Document, numbers: range) -> Iterator[Document]:
+    return (identified(row, id, number + 1) for number in numbers)
+
+
+class StoredRows:
+    """A view's rows, as they are stored when this is made."""
+
+    failed = False  # as for `StoredGroups`, but no row is computed here
+
+    def __init__(self, read: Read) -> None:
+        self._read = read
+        self.changed = False
+
+    def writes(self, delta: RowDelta, with_rows: bool) -> Iterator[Write]:
+        """What brings the records up to date and, if asked for, the results."""
+        gone: list[Document] = []
+        come: list[Document] = []
+        for batch in batched(filter(delta.copies.get, delta.copies), _ROWS_AT_ONCE):
+            self.changed, ids = True, [GROUP + digest(data) for data in batch]
+            stored = self._read(ids)
+            for id, data in zip(ids, batch):
+                old = unpacked(stored[id])[0]["copies"] if id in stored else 0
+                if (new := old + delta.copies[data]) < 0:
+                    raise uncounted()
+                record = to_bson({"copies": new}) + data if new else None
+                yield Write(
+                    "state", "delete" if not new else "replace" if old else "insert", id, record
+                )
+                if with_rows:
+                    (row,) = unpacked(data)
+                    gone += _copies(id, row, range(new, old))
+                    come += _copies(id, row, range(old, new))
+        yield from row_writes(gone, come)
+
+    @staticmethod
+    def results(stored: Iterable[tuple[bytes, bytes]]) -> Iterator[Document]:
+        """All the rows that some records stand for."""
+        for id, data in stored:
+            counted, row = unpacked(data)
+            yield from _copies(id, row, range(counted["copies"]))
