@@ -3,6 +3,7 @@
 import gzip
 import os
 import stat
+import sys
 from datetime import datetime
 
 import bson
@@ -59,7 +60,8 @@ def test_a_file_can_replace_its_source_and_keeps_its_mode_and_links(cli, folder)
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["-o", "o.csv"], "--output writes jsonl, json or bson"),
+        (["-o", "o.xlsx"], "does not end with a format (jsonl, json, bson, csv, tsv"),
+        (["-o", "o.bson", "--plain"], "has no plain form"),
         (["-o", "none/o.json"], "cannot write none/o.json: No such file"),
         pytest.param(
             ["-o", "/dev/full", "-f", "json"],
@@ -107,3 +109,17 @@ def test_control_characters_and_markup_stay_text(cli, monkeypatch):
     with open(text.replace("/", "") + ".json", "w") as damaged:
         damaged.write("{")
     assert shown.replace("/", "") in cli("run", damaged.name, "[]").failure
+
+
+def test_plain_json_and_csv(cli, folder):
+    data = b'{"n": {"$numberLong": "5"}, "at": {"d": {"$date": 0}}}'
+    when = "1970-01-01T00:00:00.000Z"
+    assert cli("run", "-", "[]", "--plain", stdin=data).text == f'{{"n":5,"at":{{"d":"{when}"}}}}\n'
+    assert cli("run", "-", "[]", "-f", "tsv", stdin=data).text == f"n\tat.d\n5\t{when}\n"
+    assert cli("run", "-", "[]", "-o", "o.csv", stdin=data).text == ""
+    assert (folder / "o.csv").read_text() == f"n,at.d\n5,{when}\n"
+
+
+def test_csv_on_a_terminal_shows_its_control_characters(cli, monkeypatch):
+    monkeypatch.setattr(sys.stdout.buffer, "isatty", lambda: True)
+    assert cli("run", "-", "[]", "-f", "csv", stdin=b'{"a": "\\u001b"}').text == "a\n\\u001b\n"

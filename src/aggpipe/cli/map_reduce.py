@@ -108,8 +108,8 @@ def map_reduce(source: Sequence[str], counts: bool, **given: Any) -> None:
     def take(*names: str) -> list[Any]:
         return list(map(given.pop, names))
 
-    name, format, rows = take("output", "format", "rows")
-    output = Output.of(name, format, rows)
+    name, format = take("output", "format")
+    output = Output.of(name, format, *take("rows", "plain"))
     destination = _destination(given.pop("out"), given.pop("mode"), bool(name or format))
     opened, files = open_source(source, None, SourceOptions.taken_from(given)), _Files()
     roles = {role: files.function(role, given.pop(role)) for role in ("map", "reduce", "finalize")}

@@ -7,8 +7,8 @@ from typing import Any, Final, TypeAlias, TypeVar
 
 import click
 
-from aggpipe.cli.writing import FORMATS
 from aggpipe.errors import AggregationError
+from aggpipe.output.formats import OUTPUT_FORMATS
 from aggpipe.plan.text import read_value_text
 from aggpipe.sources.files.formats import INPUT_FORMATS
 
@@ -109,14 +109,15 @@ output_options: Final = together(
         "-o",
         "--output",
         type=click.Path(dir_okay=False, readable=False, writable=True, allow_dash=True),
-        help="Write a .jsonl, .json or .bson file, or one of those with .gz: whole or not at all.",
+        help="Write a file, such as out.csv or out.jsonl.gz: whole or not at all.",
     ),
     click.option(
         "-f",
         "--format",
-        type=click.Choice(FORMATS),
+        type=click.Choice(["table", *OUTPUT_FORMATS]),
         help="[default: by the output's name; a table on a terminal; otherwise jsonl]",
     ),
+    click.option("--plain", is_flag=True, help="JSON with no $oid, $date or $numberLong, for jq."),
     click.option(
         "--rows",
         type=click.IntRange(min=1),

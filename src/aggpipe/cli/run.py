@@ -21,6 +21,7 @@ def run(
     output: str | None,
     format: str | None,
     rows: int,
+    plain: bool,
     workers: int | None,
     scheduler: str | None,
     **given: Any,
@@ -39,7 +40,7 @@ def run(
     aggpipe run sales.jsonl '[{"$sortByCount": "$store"}]'
     aggpipe run backup.archive.gz --from sales report.js -o report.csv
     """
-    destination, job = Output.of(output, format, rows), Invocation.of(**given)
+    destination, job = Output.of(output, format, rows, plain), Invocation.of(**given)
     with open_cluster(workers, scheduler) as cluster:
         execution = job.start(cluster)
         job.files(execution).check_output(destination.name)

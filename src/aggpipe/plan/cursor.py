@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterable, Iterator
 from itertools import islice
-from typing import Final, Self, TypeAlias
+from os import PathLike
+from typing import IO, Final, Self, TypeAlias
 
 from aggpipe.errors import AggregationError
 from aggpipe.values.types import Document
@@ -64,6 +65,35 @@ class Cursor(Iterator[Document]):
     def to_list(self, length: int | None = None) -> list[Document]:
         """The remaining documents, or at most `length` of them."""
         return list(self if length is None else islice(self, length))
+
+    def write(
+        self,
+        path: str | PathLike[str] | IO[bytes],
+        format: str | None = None,
+        *,
+        plain: bool = False,
+    ) -> int:
+        """Saves the remaining documents, whole or not at all, and returns how many there were.
+
+        Args:
+            path: A name such as "out.csv" or "out.jsonl.gz", or a file opened with "wb".
+            format: "jsonl", "json", "bson", "csv" or "tsv". By default the name decides.
+            plain: Whether to write ObjectIds, dates and the like without `$oid` or `$date`.
+
+        Raises:
+            ArgumentError: If the format is unknown. No document has then been read.
+            AggregationError: If the run fails, or the format cannot hold a result.
+            OSError: If the file cannot be written.
+
+        >>> import aggpipe, pathlib
+        >>> aggpipe.aggregate([{"a": 1}, {"b": {"c": "x"}}], []).write("out.csv")
+        2
+        >>> pathlib.Path("out.csv").read_text().splitlines()
+        ['a,b.c', '1,', ',x']
+        """
+        from aggpipe.output.saving import save
+
+        return save(self, path, format, plain)
 
     def close(self) -> None:
         """Stops the run. Its reservations, spill files and server cursors are released."""

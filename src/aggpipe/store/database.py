@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Unpack
+import os
+from typing import BinaryIO, Unpack
 
 from pymongo.errors import CollectionInvalid
 
@@ -219,6 +220,55 @@ class Database:
         []
         """
         self[name if isinstance(name, str) else name.name].drop(**options)
+
+    def load(
+        self,
+        path: str | os.PathLike[str] | BinaryIO,
+        database: str | None = None,
+        *,
+        drop: bool = False,
+    ) -> None:
+        """Restores a dump's collections, views and indexes, beside what is here already.
+
+        Args:
+            path: Whatever `aggpipe.open_dump` takes, such as an archive or a folder of data files.
+            database: Which one, if the dump has several and none has this one's name.
+            drop: Whether to drop a collection before it is restored, rather than add to it.
+
+        Raises:
+            AggregationError: If the dump is missing or damaged. Nothing has then changed.
+            DuplicateKeyError: At the first document whose key is taken. Those before it stay.
+
+        >>> db = Database()
+        >>> db.load("shop.archive.gz")
+        >>> db.sales.count_documents({}), db.paid_sales.count_documents({})
+        (300, 245)
+        """
+        from aggpipe.store.backups import load
+
+        load(self._storage, path, database, drop)
+
+    def dump(self, path: str | os.PathLike[str], *, gzip: bool = False) -> None:
+        """Saves the collections, views and indexes for mongorestore, `load` or `open_dump`.
+
+        Args:
+            path: A folder, which gets one with this database's name, as from `mongodump --out`.
+                A name with .archive, .zip or .tar is one such file, and may add .gz or the like.
+            gzip: Whether to compress each file in a folder.
+
+        Raises:
+            ArgumentError: If the folder holds other collections, which would be restored too.
+            OSError: If a file cannot be written. An earlier dump there is then as it was.
+
+        >>> db = Database("shop")
+        >>> _ = db.sales.insert_one({"qty": 2})
+        >>> db.dump("dump")
+        >>> sorted(os.listdir("dump/shop"))
+        ['sales.bson', 'sales.metadata.json']
+        """
+        from aggpipe.store.backups import dump
+
+        dump(self._storage, path, gzip)
 
     def _as_source(self) -> Source:
         return Nothing(StoredNamespace(self._storage))

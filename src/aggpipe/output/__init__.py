@@ -1,0 +1,1 @@
+"""Writes documents as files, for `Cursor.write`, `Database.dump` and the command line."""

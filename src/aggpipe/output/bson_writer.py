@@ -1,0 +1,23 @@
+"""Documents as BSON, one after another."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import IO
+
+from aggpipe.errors import AggregationError
+from aggpipe.memory.budget import format_size
+from aggpipe.values.encoding import MAX_DOCUMENT_BYTES, to_bson
+from aggpipe.values.types import Document
+
+
+def encoded(document: Document) -> bytes:
+    """Refuses a document that no reader of BSON would take."""
+    if len(data := to_bson(document)) > MAX_DOCUMENT_BYTES:
+        reason = f"a result of {format_size(len(data))} is too large for BSON; write JSON"
+        raise AggregationError(10334, reason)
+    return data
+
+
+def write_bson(documents: Iterable[Document], file: IO[bytes], plain: bool) -> None:
+    file.writelines(map(encoded, documents))

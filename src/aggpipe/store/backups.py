@@ -1,0 +1,93 @@
+"""Loads a database from mongodump's formats, and saves it in them."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from typing import BinaryIO, Final
+
+from aggpipe.engine import start_call
+from aggpipe.errors import NOT_SUPPORTED, AggregationError
+from aggpipe.formats.mongodump import Metadata
+from aggpipe.output.mongodump import SavedCollection, write_dump
+from aggpipe.sources.files.dumps.database import FileDatabase
+from aggpipe.sources.files.finding import open_backup
+from aggpipe.store import admin
+from aggpipe.store.indexes import ID_INDEX
+from aggpipe.store.settings import OPTIONS
+from aggpipe.store.source import Stored
+from aggpipe.store.storage import Storage, check_database_name
+from aggpipe.store.writing import insert_all
+from aggpipe.values.canonical import canonical
+from aggpipe.values.types import Document, brief
+
+# They say how a server lays out or expires documents. The documents are the same without them.
+_STORAGE_OPTIONS: Final = ("timeseries", "clusteredIndex", "expireAfterSeconds", "encryptedFields")
+
+
+def _create(collection: Stored, metadata: Metadata) -> None:
+    options = {name: value for name, value in metadata.options.items() if name in OPTIONS}
+    try:
+        admin.create(collection, canonical(options))
+    except AggregationError as error:
+        if error.code != NOT_SUPPORTED:
+            raise
+        others = {name: value for name, value in options.items() if name not in _STORAGE_OPTIONS}
+        admin.create(collection, canonical(others))
+
+
+def _create_index(collection: Stored, spec: Document) -> None:
+    """One that refuses no document is not worth failing for."""
+    if spec.get("name") == ID_INDEX or spec.get("clustered"):
+        return
+    try:  # without a collation of its own, it would take the collection's
+        admin.create_indexes(collection, [canonical({"collation": {"locale": "simple"}} | spec)])
+    except AggregationError as error:
+        if spec.get("unique"):
+            raise
+        name = f"the index {brief(spec.get('name'))} of {brief(collection.name)}"
+        warnings.warn(f"{name} is left out: {error}", stacklevel=5)
+
+
+def _restore(collection: Stored, metadata: Metadata, documents: list[Document]) -> None:
+    if metadata.kind == "view" or not collection.exists():
+        _create(collection, metadata)
+    if documents and (refusals := insert_all(collection, documents, ordered=True)[1]):
+        raise next(iter(refusals.values())).error
+    for spec in metadata.indexes or ():
+        _create_index(collection, spec)
+
+
+def _contents(database: FileDatabase, name: str) -> tuple[Metadata, list[Document]]:
+    if (metadata := database.metadata(name)).kind == "view":
+        return metadata, []
+    return metadata, start_call(database.source(name), [], {}).cursor().to_list()
+
+
+def load(
+    storage: Storage, path: str | os.PathLike[str] | BinaryIO, database: str | None, drop: bool
+) -> None:
+    """All is read before anything is changed, so a damaged dump leaves the database as it was."""
+    backup = open_backup(path, database)
+    chosen = backup.database(
+        database or (storage.name if storage.name in backup.databases else None)
+    )
+    names = [n for n in chosen.names() if n == "system.js" or not n.startswith("system.")]
+    contents = {name: _contents(chosen, name) for name in names}
+    for name in names:
+        collection = Stored(storage, name, validate=False)  # a validator may be newer than the data
+        if drop:
+            admin.drop(collection)
+        _restore(collection, *contents.pop(name))
+
+
+def dump(storage: Storage, path: str | os.PathLike[str], gzip: bool) -> None:
+    """All collections as they are at one moment. Writers need not wait for the disk."""
+    collections = []
+    with storage.lock:
+        for entry in admin.listing(storage):
+            stored, is_view = Stored(storage, entry["name"]), entry["type"] == "view"
+            metadata = Metadata(entry["options"], [] if is_view else list(stored.indexes()))
+            documents = () if is_view else start_call(stored, [], {}).cursor()
+            collections.append(SavedCollection(entry["name"], metadata, documents))
+    write_dump(path, check_database_name(storage.name), collections, gzip)
