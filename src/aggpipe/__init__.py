@@ -13,14 +13,14 @@ _HOMES = {
     **dict.fromkeys(["Collection", "Database"], "store.database"),
     **dict.fromkeys(["Job", "map_reduce"], "mapreduce.job"),
     "View": "views",
-    **dict.fromkeys(["Dump", "DumpCollection", "open_dump"], "dumps"),
+    **dict.fromkeys(["Dump", "DumpCollection", "open_dump", "open_file"], "dumps"),
 }
 _PACKAGES = ("disco", "olap", "testing")
 
 if TYPE_CHECKING:
     from aggpipe import disco, olap, testing
     from aggpipe.api import Plan, aggregate, compile, explain
-    from aggpipe.dumps import Dump, DumpCollection, open_dump
+    from aggpipe.dumps import Dump, DumpCollection, open_dump, open_file
     from aggpipe.errors import AggregationError, ArgumentError, MemoryLimitError, MissingExtraError
     from aggpipe.mapreduce.job import Job, map_reduce
     from aggpipe.plan.cursor import Cursor
@@ -63,5 +63,6 @@ __all__ = [
     "map_reduce",
     "olap",
     "open_dump",
+    "open_file",
     "testing",
 ]

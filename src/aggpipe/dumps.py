@@ -1,18 +1,18 @@
-"""`open_dump`: a backup, or any folder of data files, as a database that is only read."""
+"""`open_dump` and `open_file`: a backup as a database that is only read, and a file as told."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import BinaryIO, Self, Unpack
 
-from aggpipe.engine import start_call
+from aggpipe.engine import source_for, start_call
 from aggpipe.plan.cursor import Cursor
 from aggpipe.plan.text import PipelineLike
-from aggpipe.runtime.config import RunOptions
+from aggpipe.runtime.config import OffersSource, PathName, RunOptions
 from aggpipe.runtime.source import Source
 from aggpipe.sources.files.dumps.database import DatabaseSource, FileDatabase
-from aggpipe.sources.files.finding import open_backup
+from aggpipe.sources.files.finding import open_backup, read_as
 from aggpipe.values.types import Document
 
 
@@ -102,6 +102,31 @@ class Dump:
         [{'n': 300}]
         """
         return start_call(self, pipeline, options).cursor()
+
+
+def open_file(
+    path: PathName | Sequence[PathName] | BinaryIO,
+    format: str | None = None,
+    *,
+    column_types: Sequence[str] = (),
+) -> OffersSource:
+    """Data files as a source, for when their names and contents do not say how to read them.
+
+    Args:
+        path: A path, a glob, a list of those, or a file opened with "rb".
+        format: "bson", "json", "csv" or "tsv". By default the name or the first bytes decide.
+        column_types: For columns of a CSV file, each as a typed header has it: "zip.string()".
+
+    Raises:
+        AggregationError: If there is no such file or format.
+
+    >>> import aggpipe, io
+    >>> dates = open_file(io.BytesIO(b"on\\n1/2/2024"), "csv", column_types=["on.date(2/1/2006)"])
+    >>> aggpipe.aggregate(dates, []).to_list()
+    [{'on': datetime.datetime(2024, 2, 1, 0, 0)}]
+    """
+    types = [column_types] if isinstance(column_types, str) else column_types
+    return read_as(source_for(path), format, types)
 
 
 def open_dump(path: str | os.PathLike[str] | BinaryIO, database: str | None = None) -> Dump:

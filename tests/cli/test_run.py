@@ -196,3 +196,16 @@ def test_a_field_named_like_an_option_keeps_its_name(cli):
 
 def test_a_pipeline_that_the_shell_has_emptied(cli):
     assert "single quotes" in cli("run", "sales.jsonl", "[{: {qty: 1}}]").failure
+
+
+def test_a_table_on_standard_input(cli):
+    dates = b"on;n\n01/02/2024;1,5\n"
+    assert (
+        "with --column-type such as 'on.date_ms(d/M/yyyy)'"
+        in cli("run", "-", "[]", stdin=dates).failure
+    )
+    found = cli("run", "-", "[]", "--column-type", "on.date_ms(d/M/yyyy)", stdin=dates).documents
+    assert found == [{"on": datetime(2024, 2, 1), "n": 1.5}]
+    assert cli("run", "-", "[]", "--input-format", "csv", stdin=b"n\n1").documents == [{"n": 1}]
+    stray = cli("run", "-", "[]", stdin=b"k,n\na,1\nb,2\nc,3?\n")
+    assert stray.error == "warning: <stream>, line 4: '3?' makes all of the column 'n' text\n"

@@ -7,6 +7,7 @@ import re
 import signal
 import sys
 import traceback
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr
 from typing import Any, Final, TextIO, cast
@@ -119,7 +120,8 @@ def exit_status(invoke: Callable[[], None], arguments: Sequence[str]) -> int:
     """Runs a command, and reports its failure."""
     safe = cast(TextIO, _SafeStream(sys.stderr, arguments))
     try:
-        with _unwinding_at_signals(), redirect_stderr(safe):
+        with _unwinding_at_signals(), redirect_stderr(safe), warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: warn(str(message))
             invoke()
     except click.exceptions.Exit as done:
         return done.exit_code

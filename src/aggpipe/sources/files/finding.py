@@ -27,6 +27,7 @@ from aggpipe.sources.files.dumps.time_series import as_described
 from aggpipe.sources.files.file import File, Stream, file_at
 from aggpipe.sources.files.file_range import FileRange
 from aggpipe.sources.files.formats import INPUT_FORMATS, refusal, stem_and_format
+from aggpipe.sources.files.reader import BLOCK_BYTES
 from aggpipe.sources.files.source import FileSource
 from aggpipe.values.types import brief
 
@@ -181,6 +182,8 @@ def open_backup(given: str | os.PathLike[str] | BinaryIO, database: str | None =
         return found
     folder, name = os.path.split(found.name)
     if stem_and_format(name)[1] is None:
+        with found.contents() as supply:
+            supply.read(BLOCK_BYTES)  # damage at its start would be the better explanation
         raise refusal(found.name, "not a dump", "give an archive, a folder, or a zip or tar file")
     files = {name: found}
     if described := _description_beside(found.name):

@@ -42,11 +42,21 @@ def _read_json(parts: Sequence[FileRange], reading: Reading) -> Blocks:
         yield from part.blocks(JsonReader, reading)
 
 
+def _read_tables(separator: str | None, parts: Sequence[FileRange], reading: Reading) -> Blocks:
+    from aggpipe.sources.files.csv.reader import read_tables
+
+    return read_tables(separator, parts, reading)
+
+
+# A line with a separator, which does not start as JSON does, after any comment or fence.
+_TABLE_START: Final = re.compile(rb"(\xef\xbb\xbf)?+(\s|[#`].*\n)*+[^\[{/#`][^\r\n{]*[,;\t]")
 # The first that recognises a file reads it.
 INPUT_FORMATS: Final = {
     each.name: each
     for each in [
         InputFormat("bson", (".bson",), BsonReader.recognises, _read_bson, BsonReader.boundaries),
+        InputFormat("csv", (".csv",), _TABLE_START.match, partial(_read_tables, None)),
+        InputFormat("tsv", (".tsv", ".tab"), lambda _: False, partial(_read_tables, "\t")),
         InputFormat(
             "json",
             (".json", ".jsonl", ".ndjson"),
@@ -116,13 +126,10 @@ def _container_by_mark(head: bytes) -> str | None:
 
 
 def container_of(file: File) -> str | None:
-    """Whether a file is an "archive", a "zip" or a "tar", whatever its name says."""
+    """Whether a file is an "archive", a "zip" or a "tar": by its first bytes, or else its name."""
     _refuse_foreign(file, head := _head(file))
-    kind = _container_by_mark(head)
-    if kind is None and len(head) < _HEAD_BYTES:  # too little is left of it to show
-        suffix = os.path.splitext(compression_by_name(file.name.lower())[0])[1][1:]
-        return suffix if suffix in _CONTAINERS else None
-    return kind
+    suffix = os.path.splitext(compression_by_name(file.name.lower())[0])[1][1:]
+    return _container_by_mark(head) or (suffix if suffix in _CONTAINERS else None)
 
 
 def stem_and_format(name: str) -> tuple[str, InputFormat | None]:

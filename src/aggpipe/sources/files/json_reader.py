@@ -130,6 +130,8 @@ class JsonReader(Reader[Block]):
             if following is None:
                 found = brief(text[start : start + 30].partition("\n")[0])
                 hint = _hint(token[0], self._expect is _Expect.ITEM)
+                if token[0].isalpha() and self._line == 1 and not start:
+                    hint = "; if this is CSV, end its name with .csv or choose that format"
                 self._fail(start, f"expected {self._expect.value}, but found {found}{hint}")
             if token[0] == "{":
                 if (found_document := self._document(start, ended)) is None:

@@ -66,10 +66,13 @@ class Reader(ABC, Generic[T]):
     def place(self, skipped: Iterable[bytes]) -> str:
         """Where it stopped, given the bytes of the file that come before its supply."""
 
-    def _more(self, held: int, wanted: int) -> bytes:
-        """The next bytes, for a document that has `held` so far and may need `wanted` more."""
+    def _check_room(self, held: int) -> None:
         if held > max(self._budget.limit // _DECODING_COST, WORKING_ROOM):
             raise self._budget.refusal("one document", held * _DECODING_COST)
+
+    def _more(self, held: int, wanted: int) -> bytes:
+        """The next bytes, for a document that has `held` so far and may need `wanted` more."""
+        self._check_room(held)
         if wanted > self._block:
             return self._supply.read(wanted)
         return self._supply.available(self._block)

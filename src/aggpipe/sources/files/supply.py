@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Final
 
 _SKIP_BYTES: Final = 1 << 18
+_PEEK_BYTES: Final = 1 << 8  # so that an error at the very start has some text to quote
 
 
 class Supply:
@@ -40,8 +41,11 @@ class Supply:
 
     def peek(self, count: int) -> bytes:
         """Like `read`, but the bytes stay to be read."""
-        if len(self._ahead) < count:
-            self.unread(self.read(count))
+        pieces, held = [self._ahead], len(self._ahead)
+        while held < count and (piece := self._read(max(count - held, _PEEK_BYTES))):
+            pieces.append(piece)
+            held += len(piece)
+        self._ahead = b"".join(pieces)
         return self._ahead[:count]
 
     def tell(self) -> int:

@@ -14,6 +14,7 @@ import pytest
 import aggpipe
 from aggpipe import AggregationError
 from aggpipe.engine import source_for
+from aggpipe.formats.mongodump import checksum
 from tests.sources.files.dumps.support import (
     ARCHIVE,
     COMPRESSORS,
@@ -108,6 +109,7 @@ ROOT = {
     "prelude.json": b"{}",
     "admin/system.version.bson": bson.encode({"_id": "version"}),
     "shop/sales.bson": bson.encode({"in": "shop"}),
+    "shop/%24admin.system.users.bson": b"",
 }
 
 
@@ -118,7 +120,8 @@ def test_a_root_with_several_databases(tmp_path, pack):
             return saved(tmp_path, "root", pack(files))
         return [saved(tmp_path, name, data) for name, data in files.items()] and tmp_path
 
-    assert list(aggpipe.open_dump(root(ROOT)).sales) == [{"in": "shop"}]
+    dump = aggpipe.open_dump(root(ROOT))
+    assert {name: list(dump[name]) for name in dump} == {"sales": [{"in": "shop"}]}
     path = root(ROOT | {"blog/sales.bson": bson.encode({"in": "blog"})})
     with pytest.raises(AggregationError, match="several databases: 'blog', 'shop'; choose"):
         aggpipe.open_dump(path)
@@ -232,6 +235,30 @@ def test_a_refusal_names_the_cause_and_the_remedy(tmp_path, name, data, message)
         read(saved(tmp_path, name, data))
 
 
+def test_what_is_no_dump():
+    with pytest.raises(AggregationError, match="is not a dump; give an archive"):
+        aggpipe.open_dump(io.BytesIO(b"hello"))
+    with pytest.raises(AggregationError, match="truncated"):
+        aggpipe.open_dump(io.BytesIO(gzip.compress(ARCHIVE)[:20]))
+
+
 def test_an_open_backup_is_not_read_as_one_file():
     with pytest.raises(AggregationError, match=r"is a mongodump archive; .*open_dump"):
         read(io.BytesIO(ARCHIVE))
+
+
+def test_collections_whose_blocks_alternate_and_hold_an_archive_themselves():
+    def block(name, *documents, **ending):
+        header = {"db": "d", "collection": name, "EOF": False, "CRC": 0} | ending
+        return b"".join(map(bson.encode, [header, *documents])) + b"\xff" * 4
+
+    held = {"a": [{"file": ARCHIVE}] * 60, "b": [{"n": n} for n in range(30_000)]}
+    entries = [{"db": "d", "collection": name, "metadata": ""} for name in held]
+    data = ARCHIVE[:4] + b"".join(map(bson.encode, [{}, *entries])) + b"\xff" * 4
+    for third in range(3):
+        for name, each in held.items():
+            data += block(name, *each[len(each) // 3 * third :][: len(each) // 3])
+    for name, each in held.items():
+        data += block(name, EOF=True, CRC=checksum(b"".join(map(bson.encode, each)), 0))
+    dump = aggpipe.open_dump(io.BytesIO(data))
+    assert [list(dump[name]) for name in "abab"] == [*held.values()] * 2

@@ -57,10 +57,10 @@ class FileDatabase(ABC):
         return None
 
     def names(self) -> list[str]:
-        """Its collections and views. A time series stands for its buckets."""
+        """Its collections and views, without a time series' buckets or the database's users."""
         stored = self.stored_names()
         buckets = {BUCKETS_PREFIX + name for name in stored}
-        return [name for name in stored if name not in buckets]
+        return [name for name in stored if name not in buckets and not name.startswith("$admin.")]
 
     def listing(self) -> str:
         """Its collections, for a message."""

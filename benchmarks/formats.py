@@ -1,0 +1,89 @@
+"""A grouping over CSV against `csv.DictReader` alone, and over a backup against a .bson file.
+
+python -m benchmarks.formats [DOCUMENTS]
+"""
+
+from __future__ import annotations
+
+import csv
+import sys
+import tempfile
+from collections import deque
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+
+import aggpipe
+from aggpipe.formats.mongodump import Metadata
+from aggpipe.output.mongodump import SavedCollection, write_dump
+from benchmarks.files import DISTINCT, JOBS, ROUNDS, as_stored, check, seconds
+from benchmarks.timing import report
+from benchmarks.workloads import Doc, sales
+
+CSV_TARGET, ARCHIVE_TARGET = 1.0, 1.2
+
+
+def least(jobs: Mapping[str, Callable[[], object]]) -> dict[str, float]:
+    """Each job's best CPU time. They take turns."""
+    rounds = [[seconds(job) for job in jobs.values()] for _ in range(ROUNDS)]
+    return dict(zip(jobs, map(min, zip(*rounds))))
+
+
+def dict_reader(path: Path) -> None:
+    with path.open(newline="", encoding="utf-8") as file:
+        deque(csv.DictReader(file), maxlen=0)
+
+
+def group(path: Path, job: str) -> list[Doc]:
+    """Opening counts too."""
+    source = path if path.suffix in (".csv", ".bson") else aggpipe.open_dump(path)["sales"]
+    return aggpipe.aggregate(source, JOBS[job].pipeline).to_list()
+
+
+def every_document(path: Path) -> None:
+    deque(aggpipe.aggregate(path, []), maxlen=0)
+
+
+def tables(folder: Path, documents: list[Doc], expected: dict[str, list[Doc]]) -> None:
+    aggpipe.aggregate(documents, []).write(path := folder / "sales.csv")
+    for job in JOBS:
+        check(group(path, job), expected[job])
+    groupings = {job: partial(group, path, job) for job in JOBS}
+    others = {"alone": partial(dict_reader, path), "all": partial(every_document, path)}
+    times = least(groupings | others)
+    print(f"csv.DictReader alone: {times['alone'] / len(documents) * 1e9:,.0f} ns a row")
+    for job in JOBS:
+        report(f"CSV, {job}", times[job] / times["alone"], CSV_TARGET)
+    print(f"CSV, every document with all its types: {times['all'] / times['alone']:.3g}")
+
+
+def backups(folder: Path, documents: list[Doc], expected: list[Doc], job: str) -> None:
+    """Each holds the sales, and a twentieth as many other documents on either side of them."""
+    few = documents[: len(documents) // 20]
+    held = {"orders": few, "sales": documents, "visits": few}
+    collections = [SavedCollection(name, Metadata(), each) for name, each in held.items()]
+    names = ["shop.archive", "shop.tar", "shop.archive.zst", "shop.archive.gz", "shop.zip"]
+    for name in ".", *names:
+        write_dump(folder / name, "shop", collections, gzip=False)
+    jobs = {name: partial(group, folder / name, job) for name in ["shop/sales.bson", *names]}
+    for run in jobs.values():
+        check(run(), expected)
+    times = least(jobs)
+    plain = times["shop/sales.bson"]
+    print(f"a .bson file: {plain / len(documents) * 1e9:,.0f} ns a document")
+    report(names[0], times[names[0]] / plain, ARCHIVE_TARGET)
+    for name in names[1:]:
+        print(f"{name}: {times[name] / plain:.3g}")
+
+
+def main(count: int = 200_000) -> None:
+    documents = list(map(as_stored, sales(DISTINCT))) * max(1, count // DISTINCT)
+    print(f"{len(documents):,} documents; best CPU time of {ROUNDS}")
+    expected = {job: JOBS[job].by_hand(documents) for job in JOBS}
+    with tempfile.TemporaryDirectory() as folder:
+        tables(Path(folder), documents, expected)
+        backups(Path(folder), documents, expected["totals_by_store"], "totals_by_store")
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

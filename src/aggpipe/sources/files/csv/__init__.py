@@ -1,0 +1,1 @@
+"""CSV and TSV files, as mongoexport and spreadsheets write them."""

@@ -1,0 +1,223 @@
+"""Chooses one type for a column, from the spellings of all its cells."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Final, NamedTuple, NoReturn
+
+from bson import Decimal128
+
+from aggpipe.errors import FAILED_TO_PARSE, AggregationError
+from aggpipe.sources.files.csv import column_types, dates, numbers
+from aggpipe.sources.files.csv.column_types import NULLS, TEXT, UNREADABLE, ColumnType
+from aggpipe.sources.files.csv.grid import Cells
+from aggpipe.values.types import LONG_MAX, LONG_MIN, brief
+
+_SPELLINGS: Final = {
+    **numbers.SPELLINGS,
+    **dates.SPELLINGS,
+    "boolean": "(?i:true|false)",
+    "id": r"""ObjectId\(["']?[0-9a-fA-F]{24}["']?\)""",
+    "json": r"[\[{].*",
+    "null": "|".join(map(re.escape, NULLS)),
+    "error": r"#(?:DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|ERROR!|SPILL!|##+)",
+}
+# Quicker patterns for most cells of a spelling. They also pass what would then change nothing.
+_SHORTCUTS: Final = {
+    "whole": "[1-9][0-9]{0,14}+",
+    "point": r"-?(?:[1-9][0-9]{0,14}+|0)(?:\.[0-9]++)?+",
+    "year first": "[0-9]{4}-(?:0[1-9]|1[0-2])-(?:[12][0-9]|0[1-9]|3[01])"
+    r"(?:[T ][0-9][0-9]:[0-9][0-9]:[0-9][0-9](?:\.[0-9]++)?+Z?)?+",
+}
+_OTHER_TYPES: Final = {
+    "boolean": column_types.BOOLEAN,
+    "id": column_types.OBJECT_ID,
+    "json": column_types.JSON,
+}
+_FAMILIES: Final = {
+    **dict.fromkeys(numbers.SPELLINGS, "numbers"),
+    **dict.fromkeys(dates.SPELLINGS, "dates"),
+    **{name: name for name in _OTHER_TYPES},
+}
+_UNIT: Final = re.compile(rf"(?m)[{numbers.CURRENCIES}]|(?<=[\d\s])(?:{numbers.UNITS})$")
+_DATE_NAME: Final = re.compile(
+    r"(?<![^\W_])(?i:date(?:time)?|datum|dob|born|birthday|timestamp)(?![^\W_])|[a-z](?:Date|At)$"
+    r"|(?i:(?:^|_)at|^(?:day|when|created|updated))$"
+)
+_SERIAL_DATE: Final = re.compile(
+    r"[1-5]\d{4}(?:[.,]\d+)?"
+)  # days since 1900, as spreadsheets count
+
+
+@cache
+def _passing(spellings: tuple[str, ...]) -> re.Pattern[str]:
+    """Matches cells, one to a line, for as long as each is blank or has one of the spellings."""
+    quick = [_SHORTCUTS[name] for name in reversed(_SHORTCUTS) if name in spellings]
+    patterns = [*quick, "", *map(_SPELLINGS.__getitem__, spellings)]
+    return re.compile("(?:{})*+".format("|".join(f"(?:{each})\n" for each in patterns)))
+
+
+def spelling_of(cell: str) -> str | None:
+    """None for a cell that is only text."""
+    if not re.search(r"\d|^[-+'#\\\[{NnIiTtFf]", cell):  # saves compiling every pattern
+        return None
+    return next((name for name, each in _SPELLINGS.items() if re.fullmatch(each, cell)), None)
+
+
+def is_number(cell: str) -> bool:
+    return spelling_of(cell) in numbers.SPELLINGS
+
+
+class _Example(NamedTuple):
+    place: str
+    cell: str
+
+
+class Evidence:
+    """What the cells of one column have been so far."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self.is_text = name, False
+        self.seen: dict[str, _Example] = {}  # the first of each spelling
+        self._units: set[str] = set()
+        self._stray: _Example | None = None  # what made text of a column that is nearly all values
+
+    def add(self, cells: Cells, place_of: Callable[[int], str]) -> None:
+        """`place_of` names a row, given its number among these."""
+        text, position = cells.lines, 0
+        while not self.is_text:
+            passed = _passing(tuple(sorted(self.seen))).match(text, position)
+            if (position := passed.end() if passed else position) == len(text):
+                self.is_text = not self._are_sound(cells)
+                break
+            row = text.count("\n", 0, position)
+            example = _Example(place_of(row), cells.items[row])
+            spelling = spelling_of(text[position : text.index("\n", position)])
+            if spelling:
+                self.seen[spelling] = example
+            if not spelling or len({*map(_FAMILIES.get, self.seen)} - {None}) > 1:
+                self.is_text = True
+                self._stray = example if self._is_stray(example.cell, cells) else None
+
+    def _is_stray(self, cell: str, cells: Cells) -> bool:
+        """Whether a cell is an exception among numbers or dates, and not a code such as 0150."""
+        others = [item for item in cells.items[:100] if item and item != cell]
+        families = [_FAMILIES.get(spelling_of(item) or "") for item in others]
+        is_alone = set(families) in ({"numbers"}, {"dates"}) and len(others) > 1
+        return is_alone and not cell.isdigit() and cells.items.count(cell) <= len(cells.items) / 3
+
+    def _are_sound(self, cells: Cells) -> bool:
+        """Checks what a pattern cannot."""
+        text = cells.lines
+        if "unit" in self.seen or "$" in text or not text.isascii():
+            self._units.update(_UNIT.findall(text) if self.seen.keys() & numbers.SPELLINGS else ())
+        try:
+            if "json" in self.seen:
+                column_types.JSON.values(Cells.of(list(set(cells.items))))
+        except UNREADABLE:
+            return False
+        longest = map(int, re.findall(r"(?m)^-?\d{19}$", text) if "long" in self.seen else ())
+        return len(self._units) < 2 and all(LONG_MIN <= number <= LONG_MAX for number in longest)
+
+    def marks(self) -> set[str]:
+        """The decimal marks that its cells show."""
+        shown = () if self.is_text else self.seen.keys() & numbers.MARKS.keys() - {"points"}
+        return {numbers.MARKS[spelling] for spelling in shown}
+
+    def _refuse(self, spelling: str, problem: str, *types: str) -> NoReturn:
+        place, cell = self.seen[spelling]
+        choices = " or ".join(repr(f"{self.name}.{each}") for each in types)
+        raise AggregationError(
+            FAILED_TO_PARSE,
+            f"{place}: {brief(cell)} in the column {brief(self.name)} {problem}. "
+            f"Give the column a type, in the header or with column_types= such as {choices}",
+        )
+
+    def column_type(self, separator: str, file_mark: Callable[[], str | None]) -> ColumnType:
+        """`file_mark` gives the decimal mark that the file's other columns show, if any."""
+        families = {*map(_FAMILIES.get, self.seen)} - {None}
+        if self._stray:
+            place, cell = self._stray
+            made = f"{brief(cell)} makes all of the column {brief(self.name)} text"
+            warnings.warn(f"{place}: {made}", stacklevel=1)
+        if self.is_text or not families or self.seen.keys() <= {"not finite", "null", "error"}:
+            return TEXT
+        if "error" in self.seen:
+            self._refuse("error", "is a spreadsheet's error; mend it if you can", "string()")
+        if families == {"numbers"}:
+            return self._number_type(separator, file_mark)
+        return self._date_type() if families == {"dates"} else _OTHER_TYPES[str(families.pop())]
+
+    def _number_type(self, separator: str, file_mark: Callable[[], str | None]) -> ColumnType:
+        seen, marks = self.seen.keys(), self.marks()
+        if "unit" in seen:
+            self._refuse("unit", "has a unit beside its number", "double()", "string()")
+        if "points" in seen:
+            if not (marks == {","} or (not marks and (separator == ";" or file_mark() == ","))):
+                return TEXT
+            marks = {","}
+        if "spaces" in seen and not (marks or (separator == ";" and file_mark())):
+            return TEXT
+        if len(marks) > 1:
+            spelling = min(seen & {"comma", "points"})
+            self._refuse(spelling, "has a decimal comma, but others have a point", "string()")
+        for spelling in seen & {"whole", "point", "comma"} if _DATE_NAME.search(self.name) else ():
+            if _SERIAL_DATE.fullmatch(self.seen[spelling].cell):
+                problem = "may be a spreadsheet's number for a date; if so, format it as one there"
+                self._refuse(spelling, problem, "double()")
+        mark = marks.pop() if marks else self._likely_mark(separator, file_mark)
+        fractions = numbers.FRACTIONS | {
+            "point or thousands" if mark == "." else "comma or thousands"
+        }
+        kind = int if fractions.isdisjoint(seen) else Decimal128 if "long" in seen else float
+        is_plain = mark == "." and kind is not Decimal128 and "null" not in seen
+        read_array = partial(numbers.plain_numbers, kind) if is_plain else None
+        return ColumnType(
+            "a number", partial(numbers.read_numbers, kind, mark), read_array=read_array
+        )
+
+    def _likely_mark(self, separator: str, file_mark: Callable[[], str | None]) -> str:
+        """For a column such as 1.250 that does not show its own. Only a custom decides."""
+        doubtful = sorted(self.seen.keys() & {"point or thousands", "comma or thousands"})
+        if not doubtful:
+            return "."
+        if mark := file_mark():
+            return mark
+        if separator == "," or (separator != ";" and doubtful == ["point or thousands"]):
+            return "."
+        if separator != ";" or doubtful != ["comma or thousands"]:
+            problem = "could have a decimal mark or one for thousands"
+            self._refuse(doubtful[-1], problem, "double(.)", "double(,)")
+        return ","
+
+    def _date_type(self) -> ColumnType:
+        seen = self.seen.keys()
+        orders = seen & {"day first", "month first"}
+        if "short year" in seen:
+            self._refuse("short year", "is a date with no century", *self._layouts("short year"))
+        if len(orders) > 1:
+            problem = f"has its month first, but {brief(self.seen['day first'].cell)} its day"
+            self._refuse("month first", problem, "string()")
+        if "either first" in seen and not orders:
+            problem = "is an ambiguous date: the day or the month could be first"
+            self._refuse("either first", problem, *self._layouts("either first"))
+        read = partial(dates.read_dates, "day first" in orders)
+        return ColumnType("a date", read, read_array=None if "null" in seen else dates.plain_dates)
+
+    def _layouts(self, spelling: str) -> list[str]:
+        """The types that would read the first cell of a spelling, day first and month first."""
+        cell = self.seen[spelling].cell
+        hour = "h" if re.search("(?i)[ap]m$", cell) else "H"
+        year = "yy" if spelling == "short year" else "yyyy"
+
+        def layout(*order: str) -> str:
+            parts = iter([*order, year, hour, "mm", "ss"])
+            text = re.sub(r"\d+|[A-Za-z]{3,}", lambda _: next(parts, "0"), cell)
+            return "date_ms({})".format(re.sub("(?i)[ap]m$", "tt", text))
+
+        if re.search("[A-Za-z]{3}", cell):
+            return [layout("d", "MMM")]
+        return [layout("d", "M"), layout("M", "d")]
