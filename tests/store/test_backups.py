@@ -78,10 +78,12 @@ def test_we_load_what_mongodump_writes(mongo_uri, mongo_db, tmp_path):
     assert state(loaded) == state(mongo_db)
 
 
-def test_a_time_series_is_loaded_as_its_measurements():
+def test_a_time_series_is_loaded_and_saved_as_its_measurements(tmp_path):
     (db := aggpipe.Database()).load(io.BytesIO(ARCHIVE))
     assert sorted(db.list_collection_names()) == NAMES
-    assert db.weather.find().to_list() == list(aggpipe.open_dump(io.BytesIO(ARCHIVE)).weather)
+    db.dump(tmp_path)
+    expected = list(aggpipe.open_dump(io.BytesIO(ARCHIVE)).weather)
+    assert db.weather.find().to_list() == list(aggpipe.open_dump(tmp_path).weather) == expected
 
 
 def test_loading_adds_to_what_is_there_unless_it_drops():

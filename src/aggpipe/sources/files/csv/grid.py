@@ -39,7 +39,9 @@ class Cells:
 
     @lazy
     def items(self) -> list[str]:
-        return self.lines.split("\n")[:-1]
+        items = self.lines.split("\n")
+        items.pop()
+        return items
 
 
 @cache
@@ -53,11 +55,6 @@ def _unquoted(cell: bytes) -> str:
     text = cell.strip(b" ").decode()
     quoted = text[:1] == '"' and _QUOTED_CELL.fullmatch(text)
     return quoted[1].replace('""', '"') if quoted else text
-
-
-def _breaks(data: bytes) -> int:
-    feeds = int(np.count_nonzero(np.frombuffer(data, np.uint8) == _LF))
-    return feeds + data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else feeds
 
 
 class Grid:
@@ -145,7 +142,10 @@ class Grid:
             raise LineDamage(self._line_at(error.start), reason) from None
 
     def _line_at(self, position: int) -> int:
-        return self._line + _breaks(self._data[:position])
+        data, line = self._data, self._line + int(np.count_nonzero(self._raw[:position] == _LF))
+        if _CR in data:
+            line += data.count(b"\r", 0, position) - data.count(b"\r\n", 0, position)
+        return line
 
     def line_of(self, row: int) -> int:
         """The number of the line in the file at which a row starts."""

@@ -57,7 +57,7 @@ def _passing(spellings: tuple[str, ...]) -> re.Pattern[str]:
     """Matches cells, one to a line, for as long as each is blank or has one of the spellings."""
     quick = [_SHORTCUTS[name] for name in reversed(_SHORTCUTS) if name in spellings]
     patterns = [*quick, "", *map(_SPELLINGS.__getitem__, spellings)]
-    return re.compile("(?:{})*+".format("|".join(f"(?:{each})\n" for each in patterns)))
+    return re.compile("(?:{})*+".format("|".join(f"(?:(?:{each})\n)++" for each in patterns)))
 
 
 def spelling_of(cell: str) -> str | None:
