@@ -14,7 +14,7 @@ INTRODUCTION = """# Operators
 
 Every stage and operator, as declared in the source; `python -m tests.operator_table` writes this
 page. A *server-only* stage runs only when the source is a [live MongoDB](mongodb.md). An expression
-with a *kernel* has a numpy form; the others run once for each row, or for each distinct value.
+with a *kernel* also has a numpy form, which large stored collections use.
 """
 
 

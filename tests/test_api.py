@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
 from functools import partial
-from types import MappingProxyType, SimpleNamespace
+from types import MappingProxyType
 
 import bson
 import numpy as np
@@ -20,7 +20,6 @@ from bson import Binary, DatetimeMS, DBRef, Decimal128, Int64, Regex
 from pymongo.errors import OperationFailure
 
 import aggpipe
-from aggpipe.sources import iterables
 
 # One size for each path: few documents, one batch, and batches that are read ahead.
 sizes = pytest.mark.parametrize("size", [1, 100, 12_000])
@@ -208,10 +207,29 @@ def test_dates_work_and_now_is_frozen_under_freezegun(imported):
     assert subprocess.run([sys.executable, "-c", FROZEN, imported]).returncode == 0
 
 
-def test_a_stream_moves_on_however_fast_the_clock_runs(monkeypatch):
-    seconds = iter(range(10_000))  # it runs out, and so fails the test, if no batch is ever filled
-    monkeypatch.setattr(iterables, "time", SimpleNamespace(perf_counter=seconds.__next__))
-    assert run(({} for _ in range(20)), {"$count": "n"}) == [{"n": 20}]
+@pytest.mark.parametrize(
+    "stage",
+    [
+        {"$match": {"n": {"$gte": 0}}},
+        {"$set": {"m": {"$add": ["$n", 1]}}},
+        {"$unwind": "$n"},
+        {"$redact": "$$KEEP"},
+        {"$lookup": {"from": "other", "localField": "n", "foreignField": "n", "as": "found"}},
+        {"$unionWith": "other"},
+    ],
+)
+def test_a_stream_gives_each_result_before_it_reads_on(stage):
+    numbers = iter(range(1000))
+    cursor = aggpipe.aggregate(({"n": n} for n in numbers), [stage], collections={"other": []})
+    assert [next(cursor)["n"] for _ in range(3)] == [0, 1, 2]
+    assert next(numbers) == 3
+
+
+def test_a_limit_takes_no_more_than_it_needs():
+    numbers = iter(range(1000))
+    pipeline = [{"$match": {"n": {"$mod": [2, 1]}}}, {"$limit": 3}, {"$sort": {"n": -1}}]
+    assert run(({"n": n} for n in numbers), *pipeline) == [{"n": 5}, {"n": 3}, {"n": 1}]
+    assert next(numbers) == 6
 
 
 def test_a_database_is_not_read_as_an_empty_collection():

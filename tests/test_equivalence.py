@@ -1,42 +1,60 @@
-"""Kernels, rewrites, batch sizes, storage and spilling change speed, and never results."""
+"""Compiled code, kernels, rewrites, batch sizes, storage and spilling never change a result.
+
+Each is held to the stages' references, byte for byte and in its error codes.
+"""
 
 import random
+from collections import Counter
 from dataclasses import replace
 
-from hypothesis import assume, given, settings
+import pytest
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from pymongo.errors import OperationFailure
 
 import aggpipe
+from aggpipe.codegen.builder import Builder
+from aggpipe.memory.spill import SpillFile
+from aggpipe.plan import execution
+from aggpipe.runtime import segment
 from aggpipe.runtime.config import Tuning
-from tests.conformance import corpus, judging
-from tests.generating import pipelines, values
+from tests.conformance import corpus
+from tests.generating import pipelines, python_values, values
 
-REFERENCE = Tuning(few_rows=0, kernels=False, rewrites=False)
-seeds = st.integers(0, 2**32).map(random.Random)
+REFERENCE = Tuning(reference=True, kernels=False)
+COMPILED = Tuning(few_rows=0)
+COLUMNS = Tuning(few_rows=0, list_rows=0)
+SPILLING = {"memory_limit": 4000, "allow_disk_use": True}
+seeds = st.integers(0, 2**32)
 
 
 def case_of(rng, size):
-    makers = [pipelines.pipeline_case, pipelines.expression_case, pipelines.query_case]
-    data = {
-        "docs": values.documents(rng, size),
-        "collections": {"other": values.documents(rng, 18)},
-    }
-    return data | rng.choice(makers)(rng)
+    others = {"other": values.documents(rng, 18)}
+    data = {"docs": values.documents(rng, size), "collections": others}
+    cases = iter(lambda: rng.choice(pipelines.MAKERS)(rng), None)
+    return data | next(case for case in cases if "$sample" not in repr(case["pipeline"]))
 
 
 def outcome(case, tuning, source=list, **options):
-    def run(case):
-        others = {"docs": case["docs"], **case["collections"]}
-        options.update(case.get("options", {}), collections=others, tuning=tuning)
-        return {
-            "result": list(aggpipe.aggregate(source(case["docs"]), case["pipeline"], **options))
-        }
+    """The bytes of each result, or the code of the error."""
+    others = {"docs": case["docs"], **case["collections"]}
+    options.update(case.get("options", {}), collections=others, tuning=tuning)
+    try:
+        results = aggpipe.aggregate(source(case["docs"]), case["pipeline"], **options)
+        return list(map(python_values.as_bson, results))
+    except OperationFailure as error:
+        return error.code
 
-    return judging.outcome(run, case)
+
+def has_one_fault(case, got, want):
+    """Where documents fail in different ways, which is reported depends on the order of work."""
+    alone = (outcome(case | {"docs": [document]}, REFERENCE) for document in case["docs"])
+    return not (type(got) is type(want) is int and got in alone)
 
 
 def assert_same(case, got, want):
-    assert corpus.same_outcome(got, case | want), corpus.dumps(case["pipeline"])
+    if got != want and has_one_fault(case, got, want):
+        pytest.fail(f"{corpus.dumps(case['pipeline'])}\n{got!r:.300}\n{want!r:.300}")
 
 
 def stored(documents):
@@ -45,48 +63,88 @@ def stored(documents):
     return collection
 
 
-@settings(max_examples=500)
-@given(seeds)
-def test_kernels_equal_the_scalar_path(rng):
-    case = case_of(rng, 70)
-    assert_same(case, outcome(case, replace(REFERENCE, kernels=True)), outcome(case, REFERENCE))
+def check(examples, size, compare, through, share):
+    """Runs generated cases. At least a share of them must call the attribute `through`."""
+    (owner, name), calls, seen = through, Counter(), set()
+    original = getattr(owner, name)
+
+    @settings(max_examples=examples)
+    @given(seeds)
+    def run(seed):
+        def counted(*arguments, **keywords):
+            calls[seed] += 1
+            return original(*arguments, **keywords)
+
+        seen.add(seed)
+        case = case_of(rng := random.Random(seed), size)
+        want = outcome(case, REFERENCE)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(owner, name, counted)
+            compare(case, want, rng)
+
+    run()
+    assert len(calls) >= share * len(seen) > 0
 
 
-@settings(max_examples=1000)
-@given(seeds)
-def test_the_path_for_few_documents_equals_the_general_one(rng):
-    case = case_of(rng, 8)
-    assert_same(case, outcome(case, Tuning()), outcome(case, Tuning(few_rows=0)))
+def test_compiled_code():
+    def compare(case, want, rng):
+        assert_same(case, outcome(case, COMPILED, rng.choice([list, iter, stored])), want)
+
+    check(900, 20, compare, (Builder, "build"), 0.85)
 
 
-@settings(max_examples=300)
-@given(seeds)
-def test_rewrites_change_no_result(rng):
-    case = case_of(rng, 20)
-    as_written = outcome(case, Tuning(rewrites=False))
-    assume("result" in as_written)  # an earlier filter may spare the document that fails
-    assert_same(case, outcome(case, Tuning()), as_written)
+def test_a_new_pipeline_on_a_few_documents():
+    def compare(case, want, rng):
+        assert_same(case, outcome(case, Tuning()), want)
+
+    check(400, 8, compare, (execution, "_needed_parts"), 0.5)
 
 
-@settings(max_examples=200)
-@given(seeds, st.integers(1, 40), st.integers(1, 80))
-def test_batch_size_changes_no_result(rng, batch_rows, column_rows):
-    case = case_of(rng, 60)
-    assert_same(case, outcome(case, Tuning(batch_rows, column_rows)), outcome(case, Tuning()))
+def test_kernels_on_stored_columns():
+    def compare(case, want, rng):
+        assert_same(case, outcome(case, COLUMNS, stored), want)
+
+    check(400, 70, compare, (segment, "_applied"), 0.6)
 
 
-@settings(max_examples=120)
-@given(seeds)
-def test_reading_ahead_and_stored_columns_change_no_result(rng):
-    case = case_of(rng, 900)
-    want = outcome(case, Tuning(kernels=False))
-    assert_same(case, outcome(case, Tuning(batch_rows=130, column_rows=400)), want)
-    assert_same(case, outcome(case, Tuning(), stored), want)
+def test_kernels_that_need_many_rows():
+    def compare(case, want, rng):
+        assert_same(case, outcome(case, COLUMNS, stored), want)
+
+    check(40, 700, compare, (segment, "_applied"), 0.6)
 
 
-@settings(max_examples=100)
-@given(seeds)
-def test_spilling_changes_no_result(rng):
-    case = case_of(rng, 120)
-    spilled = outcome(case, Tuning(batch_rows=16), iter, memory_limit=4000, allow_disk_use=True)
-    assert_same(case, spilled, outcome(case, Tuning()))
+def test_batch_sizes():
+    def compare(case, want, rng):
+        tuning = replace(COLUMNS, batch_rows=rng.randint(1, 20), column_rows=rng.randint(2, 40))
+        assert_same(case, outcome(case, tuning, rng.choice([list, stored])), want)
+
+    check(200, 60, compare, (segment.Segment, "into"), 0.85)
+
+
+def test_rewrites():
+    def compare(case, want, rng):
+        as_written = outcome(case, replace(REFERENCE, rewrites=False))
+        if type(as_written) is list:  # an earlier filter may spare the document that fails
+            assert_same(case, want, as_written)
+
+    check(300, 20, compare, (execution, "interpret"), 0.85)
+
+
+def test_spilling():
+    def compare(case, want, rng):
+        got = outcome(case, Tuning(batch_rows=16), iter, **SPILLING)
+        if "$stdDev" not in repr(case["pipeline"]):  # whose last digit depends on how it is merged
+            assert_same(case, got, want)
+
+    check(120, 120, compare, (SpillFile, "__init__"), 0.15)
+
+
+def test_other_spellings_of_the_same_values():
+    def compare(case, want, rng):
+        spelt = python_values.respelled(rng, [case["docs"], case["collections"]["other"]])
+        spelt = case | {"docs": list(spelt[0]), "collections": {"other": list(spelt[1])}}
+        tuning, source = rng.choice([Tuning(), COMPILED, COLUMNS]), rng.choice([list, iter])
+        assert_same(case, outcome(spelt, tuning, source), want)
+
+    check(500, 24, compare, (segment.Segment, "into"), 0.5)

@@ -49,6 +49,12 @@ def test_analyze_reports_what_each_stage_did():
     text = aggpipe.explain(iter(DOCS), pipeline, analyze=True)
     pattern = r"in ([\d,]+), out ([\d,]+), time [\d.]+ ms, peak memory (.+), vectorised (\d+)%"
     match, reshape, sort = re.findall(pattern, text)
-    assert match[:3] == ("1,000", "100", "0 bytes") and int(match[3]) > 90
+    assert match == ("1,000", "100", "0 bytes", "0") and text.count("compiled") == 2
     assert reshape == ("100", "100", "0 bytes", "0")
     assert sort[2].endswith("KB")
+
+
+def test_analyze_shows_that_stored_columns_go_to_kernels():
+    (collection := aggpipe.Database().docs).insert_many([{"a": n % 10} for n in range(5000)])
+    text = aggpipe.explain(collection, [{"$match": {"a": 1}}], analyze=True)
+    assert "out 500," in text and text.endswith("vectorised 100%")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any, Final
 
 from pymongo import MongoClient
@@ -62,3 +63,23 @@ def add_to_bulk(request: Any, bulk: object) -> bool:
 def before_executors_exit(function: Callable[[], object]) -> None:
     """Calls a function when the program ends. Python shuts executors down before `atexit` runs."""
     threading._register_atexit(function)  # type: ignore[attr-defined]
+
+
+def _dict_sizes(name_of: Callable[[int], object]) -> set[int]:
+    growing: dict[object, None] = {}
+    sizes = set()
+    for number in range(700):
+        growing[name_of(number)] = None
+        sizes.add(growing.__sizeof__())
+    return sizes
+
+
+# CPython stores a dict more compactly if all its keys are exactly `str`. So a dict whose
+# `__sizeof__()` is one of these has only such keys; any other has to be looked through.
+SIZES_WITH_STR_KEYS: Final = frozenset({{}.__sizeof__()} | _dict_sizes(str) - _dict_sizes(int))
+
+OBJECT_ID_BYTES: Final = "_ObjectId__id"  # the attribute behind `binary`, which is far slower
+
+
+# The high and the low 64 bits of a `Decimal128`, far quicker than its `bid`.
+decimal_words: Final = attrgetter("_Decimal128__high", "_Decimal128__low")

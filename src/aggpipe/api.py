@@ -55,7 +55,7 @@ def explain(
     scan a list of 1 documents, whole documents
     $sort {"n": 1}, then $limit 3  [top-k, k=3]
     """
-    return start_call(source, pipeline, options).explain(analyze)
+    return start_call(source, pipeline, options, analyze).explain()
 
 
 class Plan:
@@ -97,12 +97,13 @@ class Plan:
         self, source: SourceLike, *, analyze: bool = False, **options: Unpack[RunOptions]
     ) -> str:
         """Describes how the pipeline would run. The arguments are those of `aggpipe.explain`."""
-        return self._start(source, options).explain(analyze)
+        return self._start(source, options, analyze).explain()
 
-    def _start(self, source: SourceLike, options: RunOptions) -> Execution:
+    def _start(self, source: SourceLike, options: RunOptions, analyze: bool = False) -> Execution:
         if self._let:
             options["let"] = {**self._let, **(options.get("let") or {})}
-        return start(source, self._text, RunConfig.of(*self._defaults, options))
+        config = RunConfig.of(*self._defaults, options)
+        return start(source, self._text, config._replace(is_profiled=True) if analyze else config)
 
 
 def compile(

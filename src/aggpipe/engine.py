@@ -44,10 +44,13 @@ def start(
     return execution
 
 
-def start_call(source: object, pipeline: object, options: Mapping[str, object]) -> Execution:
+def start_call(
+    source: object, pipeline: object, options: Mapping[str, object], analyze: bool = False
+) -> Execution:
     """`start`, given a caller's own arguments. Keywords override the options in the text."""
     text = read_pipeline(pipeline)
-    return start(source, text, RunConfig.of(text.options, options))
+    config = RunConfig.of(text.options, options)
+    return start(source, text, config._replace(is_profiled=True) if analyze else config)
 
 
 def _parsed(text: PipelineText, source: Source, config: RunConfig, now: Value) -> ParsedPipeline:

@@ -1,4 +1,4 @@
-"""Attributes that are computed when they are first read."""
+"""Attributes and items that are computed when they are first read."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+K = TypeVar("K")
 T = TypeVar("T")
 
 if TYPE_CHECKING:
@@ -43,4 +44,15 @@ class per_process(Generic[T]):
         return values[key]
 
 
-__all__ = ["lazy", "per_process"]
+class OnDemand(dict[K, T]):
+    """A dict that computes the value of a key when that is first looked up."""
+
+    def __init__(self, compute: Callable[[K], T]) -> None:
+        self._compute = compute
+
+    def __missing__(self, key: K) -> T:
+        value = self[key] = self._compute(key)
+        return value
+
+
+__all__ = ["OnDemand", "lazy", "per_process"]

@@ -1,16 +1,13 @@
 """Generated pipelines on real servers. `python -m tests.differential` runs many more."""
 
 from tests import differential
-from tests.generating import pipelines
 from tests.support import mongod
-
-MAKERS = [*[pipelines.pipeline_case, pipelines.expression_case] * 2, pipelines.query_case]
 
 
 def test_generated_cases_agree_with_the_server(standalone_uri):
     with mongod.standalone(*mongod.PLAIN) as plain:
         judge = differential.Judge(standalone_uri, plain.uri)
-        cases = differential.generated("ci", 1000, MAKERS)
+        cases = differential.generated("ci", 1000)
         verdicts = [(case, *judge.verdict(case)) for case in cases]
         judge.close()
     differing = [(case, *outcomes) for case, said, *outcomes in verdicts if said == "differ"]

@@ -5,6 +5,8 @@ from functools import partial
 import pytest
 
 from aggpipe.runtime.config import Tuning
+from aggpipe.store.chunks import FrozenChunk, stored_batch
+from aggpipe.store.source import Snapshot
 from tests.conformance import corpus, judging
 
 WIDTH = 300
@@ -34,12 +36,18 @@ def test_on_a_stored_collection(name):
     check(judging.on_database, on_lists(name)[::3])
 
 
-def test_expressions_on_wide_batches():
+def as_columns(documents):
+    """Like a stored collection, but its documents may share an `_id`."""
+    chunk = FrozenChunk([*range(len(documents))], stored_batch(documents, is_cached=True), 0, 0)
+    return Snapshot([chunk], "columns", [])
+
+
+def test_expressions_by_their_kernels():
     def widened(case):
         return case | {key: case[key] * WIDTH for key in ("docs", "result") if key in case}
 
     def run(case):
-        got = judging.on_list(widened(case))["result"]
+        got = judging.on_list(widened(case), as_columns, tuning=Tuning(list_rows=0))["result"]
         assert len(got) == WIDTH and corpus.same(got[0], got[-1], case)
         return {"result": got[:1]}
 
@@ -55,14 +63,19 @@ def test_on_a_generator_that_must_spill(name):
 
 @pytest.mark.parametrize("name", sorted({*STAGES} - {*ON_DATA_SETS}))
 def test_a_row_at_a_time(name):
-    tuning = Tuning(batch_rows=1, column_rows=1, few_rows=0)
+    tuning = Tuning(batch_rows=1, column_rows=1, few_rows=0, list_rows=0)
     check(partial(judging.on_list, tuning=tuning), on_lists(name)[::2])
 
 
-@pytest.mark.parametrize("name", ON_DATA_SETS)
-def test_reading_ahead(name):
-    tuning = Tuning(batch_rows=160, column_rows=900)
-    check(partial(judging.on_list, tuning=tuning), on_lists(name)[::2])
+@pytest.mark.parametrize("name", READING)
+def test_compiled(name):
+    check(partial(judging.on_list, tuning=Tuning(few_rows=0)), on_lists(name))
+
+
+@pytest.mark.parametrize("name", READING)
+def test_by_the_references(name):
+    tuning = Tuning(reference=True, kernels=False)
+    check(partial(judging.on_list, tuning=tuning), on_lists(name))
 
 
 def test_each_deliberate_difference_is_a_case_that_differs():

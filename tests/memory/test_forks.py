@@ -1,10 +1,8 @@
 """A forked child leaves its parent's temporary files alone."""
 
-import numpy as np
 import pytest
 
 import aggpipe
-from aggpipe.columns.base import ObjectColumn
 from aggpipe.memory.disk_index import DiskIndex
 from aggpipe.memory.spill import SpillFile
 from tests.support.forks import in_child
@@ -30,17 +28,17 @@ def test_a_child_can_only_close_a_spill_file():
 
 def test_a_child_can_only_close_a_disk_index():
     def child():
-        for use in lambda: next(found), lambda: index.add(ObjectColumn(documents), rows, rows):
+        for use in lambda: next(found), lambda: index.add(documents, zip(rows)):
             with pytest.raises(**REFUSED):
                 use()
         index.close()
 
-    documents, rows = [{"s": str(n) * 500} for n in range(2000)], np.arange(2000)
-    (index := DiskIndex(0)).add(ObjectColumn(documents), rows, rows)
+    documents, rows = [{"s": str(n) * 500} for n in range(2000)], range(2000)
+    (index := DiskIndex(0)).add(documents, zip(rows))
     found = index.find(rows)
     first = next(found)
     in_child(child)
-    assert [document for page in (first, *found) for document in page.values()] == documents
+    assert [first, *found] == documents
     index.close()
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any, Final, Literal, TypeAlias
+from typing import Any, Final, TypeAlias
 
 import numpy as np
 
@@ -20,7 +20,10 @@ from aggpipe.expressions.nodes import Expression, Node
 from aggpipe.expressions.registry import Registry
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
+from aggpipe.values.numbers import as_long
 from aggpipe.values.types import Value
+
+VALUE: Final = "value"
 
 
 class Groups:
@@ -93,21 +96,24 @@ class Aggregate(Node):
     reduce: Callable[[list[Value], Value], Value] | None = None
     setting: Expression | None = None  # computed once for each group, from its `_id`
     slide: Callable[[Column, Frames, Env], Column] | None = None  # over the frames of a window
-    # The reference for `slide`, if that differs from `reduce`. It is told if rows leave frames.
-    reduce_frame: Callable[[list[Value], bool], Value] | None = None
+    # The reference for `slide`, if that differs from `reduce`. It is also given the values that
+    # have left the frame, or None if none ever do.
+    reduce_frame: Callable[[list[Value], list[Value] | None], Value] | None = None
     retractable: Callable[[], Retractable] | None = None  # a state that views can take values from
     keeps_all: bool = False  # its state is never smaller than its values
     inspects: bool = True  # it looks at its values, and does not only pass some on
-    picks: Literal["first", "last", ""] = ""  # it takes values by their position alone
+    ignores_order: bool = False  # of its values, to the last digit
+    reads_first_only: bool = False  # its argument is not computed for later documents
+    # For one that picks values: `make`, for rows that hold a `VALUE` and what breaks its ties.
+    make_sorted: Callable[[Callable[[Column], list[Array]]], Accumulator] | None = None
 
     def __post_init__(self) -> None:
         super().__init__(self.argument, *([self.setting] if self.setting else []))
         self.reads = self.argument.reads
 
-    @property
-    def reads_first_only(self) -> bool:
-        """Whether its argument is not computed, and so cannot fail, for later documents."""
-        return self.picks == "first"
+    def wants_more(self, count: int, setting: Value) -> bool:
+        """Whether a group that has so many values needs its argument computed for another."""
+        return not self.reads_first_only or count < (as_long(setting) or 1)
 
     def result(self, values: list[Value], setting: Value, env: Env) -> Value:
         """One group's result."""

@@ -14,6 +14,10 @@ from aggpipe.accumulators.buffered import Buffered
 from aggpipe.accumulators.folding import Folding
 from aggpipe.accumulators.frames import Frames, row_ranges
 from aggpipe.accumulators.over_arrays import declare_over_array
+from aggpipe.codegen.forms import (
+    DOCUMENT,
+    Form,
+)
 from aggpipe.columns.arrays import Arrays
 from aggpipe.columns.base import Column, ObjectColumn, Rows
 from aggpipe.columns.combine import nullish
@@ -134,7 +138,12 @@ class MergeObjects(Folding):
         return state
 
 
-declare_over_array("$mergeObjects", merged)
+declare_over_array(
+    "$mergeObjects",
+    merged,
+    associative=dict,
+    inline=[Form([DOCUMENT, DOCUMENT], "{0} | {1}", passes_on=True)],
+)
 
 
 @accumulator("$mergeObjects")

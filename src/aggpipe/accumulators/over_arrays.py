@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from aggpipe.accumulators.base import Accumulator, Groups
-from aggpipe.columns.arrays import MAX_MEAN_LENGTH, Arrays
+from aggpipe.columns.arrays import Arrays
 from aggpipe.columns.base import Column, Constant
+from aggpipe.columns.thresholds import MAX_MEAN_LENGTH
 from aggpipe.expressions.declare import ANY_NUMBER, function
 from aggpipe.expressions.registry import summary_of
 from aggpipe.values.order import Order

@@ -4,23 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Final
+from operator import methodcaller
 
 import numpy as np
 
-from aggpipe.accumulators.base import Groups, grown
+from aggpipe.accumulators.base import VALUE, Groups, grown
 from aggpipe.accumulators.buffered import Buffered
 from aggpipe.accumulators.frames import ELEMENT_BYTES, Frames, row_ranges, sorted_frames
 from aggpipe.columns.arrays import Arrays
-from aggpipe.columns.base import Array, Column, Constant, Rows
-from aggpipe.columns.combine import interleave, missing_as_null, nullish
+from aggpipe.columns.base import Array, Column, Constant, Mask, Rows
+from aggpipe.columns.combine import interleave, missing_as_null
 from aggpipe.columns.keys import first_rows
 from aggpipe.columns.mixed import mixed_numbers
 from aggpipe.columns.ranks import run_starts, sorted_rows
+from aggpipe.columns.thresholds import PRUNING_ROWS
 from aggpipe.columns.typed import Numbers
 from aggpipe.expressions.env import Env
 from aggpipe.expressions.nodes import Expression
-from aggpipe.values.numbers import as_long
+from aggpipe.values.numbers import as_long, coerce_long
 from aggpipe.values.types import (
     LONG_MAX,
     Value,
@@ -35,17 +36,28 @@ class Ranking:
 
     ranks: Callable[[Column], list[Array]] = lambda _: []
     from_end: bool = False
-    skips_null: bool = False
+    skips: Callable[[Column], Mask] | None = None
     output: Callable[[Column], Column] = missing_as_null
     sign: int = 0  # 1 if the values themselves are ranked, smallest first; -1 for largest first
 
+    def then_by(self, ties: Callable[[Column], list[Array]]) -> Ranking:
+        """The same for rows that hold the value in their field `VALUE`, with more ranks."""
+        value, skips = methodcaller("field", VALUE), self.skips
+        return Ranking(
+            lambda rows: self.ranks(value(rows)) + ties(rows),
+            self.from_end,
+            skips and (lambda rows: skips(value(rows))),
+            lambda rows: self.output(value(rows)),
+        )
+
 
 FIRST = Ranking()
-_FEW_ROWS: Final = 256
 
 
 def check_n(value: Value) -> int:
     if (n := as_long(value)) is None:
+        if type(value) is float:
+            coerce_long(value)
         raise wrong_type(5787903 if is_number(value) else 5787902, "a whole number", value, "'n'")
     if n < 1:
         raise wrong_type(5787908, "positive", value, "'n'")
@@ -54,12 +66,12 @@ def check_n(value: Value) -> int:
 
 class PickOne(Buffered):
     def __init__(self, ranking: Ranking) -> None:
-        super().__init__(nullish if ranking.skips_null else None)
+        super().__init__(ranking.skips)
         self._ranking, self._known = ranking, 0
         self._best = np.zeros(0)  # each group's best number so far, as a double, times the sign
 
     def update(self, values: Column, groups: Groups) -> None:
-        if self._ranking.sign and values.size > _FEW_ROWS + groups.count:
+        if self._ranking.sign and values.size > PRUNING_ROWS + groups.count:
             mostly = mixed_numbers(values)
             if numbers := mostly.numbers if mostly else values.view(Numbers):
                 rows = self._contenders(numbers, groups)
@@ -111,7 +123,7 @@ def _place_in_run(ids: Rows) -> Rows:
 
 class PickSeveral(Buffered):
     def __init__(self, ranking: Ranking) -> None:
-        super().__init__(nullish if ranking.skips_null else None)
+        super().__init__(ranking.skips)
         self._ranking = ranking
         self._limits, self._seen, self._count = np.zeros(0, np.int64), np.zeros(0, np.int64), 0
 
@@ -174,8 +186,8 @@ def slide(
     ]
     places = np.empty(size, np.intp)
     places[best_first] = np.arange(size)
-    if ranking.skips_null:
-        places[nullish(values)] = size
+    if ranking.skips:
+        places[ranking.skips(values)] = size
     if not n:
         least = _least(places, frames)
         found, others = (least < size).nonzero()[0], (least == size).nonzero()[0]

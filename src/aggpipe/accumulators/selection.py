@@ -9,8 +9,13 @@ from typing import Final
 from aggpipe.accumulators.base import Aggregate, accumulator
 from aggpipe.accumulators.over_arrays import declare_over_array
 from aggpipe.accumulators.ranking import FIRST, PickOne, PickSeveral, Ranking, check_n, slide
+from aggpipe.codegen.forms import (
+    FLOAT,
+    INT,
+    Form,
+)
 from aggpipe.columns.base import Array, Column
-from aggpipe.columns.combine import missing_as_null
+from aggpipe.columns.combine import missing_as_null, nullish
 from aggpipe.columns.ranks import ranks
 from aggpipe.columns.sorting import parse_sort
 from aggpipe.expressions.declare import Named, function
@@ -19,7 +24,7 @@ from aggpipe.expressions.nodes import Expression, ObjectOf
 from aggpipe.expressions.operators.arrays import array
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
-from aggpipe.expressions.sort_values import sort_values
+from aggpipe.expressions.sort_values import check_sort_metadata, sort_values
 from aggpipe.values.order import Order
 from aggpipe.values.specs import Options
 from aggpipe.values.types import (
@@ -30,6 +35,7 @@ from aggpipe.values.types import (
     wrong_type,
 )
 
+_ORDERED: Final = (FLOAT & "{0} == {0}") | INT
 _LAST: Final = Ranking(from_end=True)
 
 
@@ -37,7 +43,7 @@ def _extreme(order: Order, largest: bool) -> Ranking:
     def by_value(column: Column) -> list[Array]:
         return [~ranks(column, order) if largest else ranks(column, order)]
 
-    return Ranking(by_value, skips_null=True, sign=-1 if largest else 1)
+    return Ranking(by_value, skips=nullish, sign=-1 if largest else 1)
 
 
 def _present(values: list[Value]) -> list[Value]:
@@ -46,19 +52,31 @@ def _present(values: list[Value]) -> list[Value]:
 
 def smallest(order: Order, values: list[Value]) -> Value:
     """The smallest value that is not null or missing."""
+    if order.is_native(values):
+        return min(values, default=None)
     return min(_present(values), key=order.key, default=None)
 
 
 def largest(order: Order, values: list[Value]) -> Value:
     """The largest value that is not null or missing."""
+    if order.is_native(values):
+        return max(values, default=None)
     return max(_present(values), key=order.key, default=None)
 
 
 declare_over_array(
-    "$min", smallest, lambda order: PickOne(_extreme(order, largest=False)), constants_last=True
+    "$min",
+    smallest,
+    lambda order: PickOne(_extreme(order, largest=False)),
+    constants_last=True,
+    inline=[Form([_ORDERED] * 2, "{1} if {1} < {0} else {0}")],
 )
 declare_over_array(
-    "$max", largest, lambda order: PickOne(_extreme(order, largest=True)), constants_last=True
+    "$max",
+    largest,
+    lambda order: PickOne(_extreme(order, largest=True)),
+    constants_last=True,
+    inline=[Form([_ORDERED] * 2, "{1} if {1} > {0} else {0}")],
 )
 
 
@@ -84,7 +102,8 @@ def _picking(
         setting=n,
         slide=partial(slide, ranking, n),
         inspects=not by_position,
-        picks="" if not by_position else "last" if ranking.from_end else "first",
+        reads_first_only=ranking is FIRST,
+        make_sorted=lambda ties: kind(ranking.then_by(ties)),
     )
 
 
@@ -118,7 +137,9 @@ def _declare(
 
 
 def _sorted(order: Order, values: list[Value], n: int, reverse: bool = False) -> list[Value]:
-    return sorted(_present(values), key=order.key, reverse=reverse)[:n]
+    if n == 1:
+        return _present([(largest if reverse else smallest)(order, values)])
+    return order.sorted(_present(values), reverse)[:n]
 
 
 _declare("$first", "first", lambda _: FIRST, lambda _, items, n: items[:n], 5787801)
@@ -140,6 +161,7 @@ def _declare_sorted(name: str, from_end: bool) -> None:
         key = parse_sort(options.document("sortBy", 10065), scope.order)
         if not key.fields:
             raise wrong_type(15976, "at least one sort key", {}, "'sortBy'")
+        check_sort_metadata(key, scope)
         places = {str(place): value for place, value in enumerate(sort_values(key))}
         argument = ObjectOf({"output": parse_expression(options["output"], scope), **places})
         ranking = Ranking(

@@ -74,8 +74,8 @@ def _from_variance(variance: Value, count: int, slides: bool) -> Value:
     return 0 if slides and count == 1 else math.sqrt(as_float(variance))
 
 
-def _frame_deviation(sample: bool, values: list[Value], slides: bool) -> Value:
-    doubles = doubles_in(values)
+def _frame_deviation(sample: bool, values: list[Value], left: list[Value] | None) -> Value:
+    doubles, slides = doubles_in(values), left is not None
     if (count := len(doubles)) <= sample or not all(map(math.isfinite, doubles)):
         return _from_variance(None if count <= sample else math.nan, count, slides)
     mean = sum(exact := list(map(Fraction, doubles))) / count

@@ -11,10 +11,18 @@ from typing import Any, Final
 import numpy as np
 from bson import Int64
 
-from aggpipe.accumulators.base import Accumulator, Aggregate, Groups, accumulator, grown
+from aggpipe.accumulators.base import (
+    Accumulator,
+    Aggregate,
+    Groups,
+    accumulator,
+    grown,
+    runs_by_group,
+)
 from aggpipe.accumulators.frames import Frames
 from aggpipe.accumulators.over_arrays import declare_over_array
 from aggpipe.accumulators.retractable import RetractableSum
+from aggpipe.codegen.forms import ARRAY, IS_GIVEN, Form
 from aggpipe.columns.base import Array, Column, Constant, ObjectColumn, Rows
 from aggpipe.columns.documents import Record
 from aggpipe.columns.mixed import mixed_numbers
@@ -27,7 +35,7 @@ from aggpipe.expressions.scope import Scope
 from aggpipe.values.numbers import DOUBLE, INT, LONG, integer
 from aggpipe.values.order import BINARY, Order
 from aggpipe.values.totals import Total, scaled
-from aggpipe.values.types import INT_MAX, Value
+from aggpipe.values.types import INT_MAX, INT_MIN, Value
 
 _TAME: Final = 1e290  # doubles below this can be split and summed without overflow
 _SAFE_INTEGER: Final = 2**62
@@ -89,11 +97,14 @@ class Sum(Accumulator):
             self._add_objects(values.values(), groups)
 
     def _add_objects(self, values: list[Value], groups: Groups) -> None:
-        plain = mask_of([type(v) in (int, Int64, float) and abs(v) <= INT_MAX for v in values])
-        if len(rows := plain.nonzero()[0]):
-            self.update(ObjectColumn(values).gather(rows), groups.take(rows))
-        for row, group in zip((~plain).nonzero()[0].tolist(), groups.ids[~plain].tolist()):
-            self._rest[group].add(values[row])
+        rest, ids = ObjectColumn(values), groups.ids
+        if not rest.types.isdisjoint(Numbers.holds):
+            plain = mask_of([type(v) in Numbers.holds and abs(v) <= INT_MAX for v in values])
+            if len(rows := plain.nonzero()[0]):
+                self.update(rest.gather(rows), groups.take(rows))
+            rest, ids = rest.gather(rows := (~plain).nonzero()[0]), ids[rows]
+        for group, run in zip(*runs_by_group(rest, ids)) if rest.size else ():
+            self._rest[group].add_all(run)
 
     def _add_numbers(self, numbers: Numbers, groups: Groups) -> bool:
         if numbers.integer_bound * numbers.size > _SAFE_INTEGER:
@@ -233,21 +244,35 @@ def _data(column: Column) -> Array:
     return numbers.data
 
 
+def _plain_total(values: list[Value]) -> Value:
+    """The exact sum of small ints and tame doubles, or None if there is anything else."""
+    has_double = False
+    for value in values:
+        if type(value) is float:
+            has_double = True
+        elif not (type(value) is int and value < 1073741823 and value > -1073741823):
+            return None
+    if not has_double:
+        return total if INT_MIN <= (total := sum(values)) <= INT_MAX else Int64(total)
+    try:
+        return math.fsum(values) + 0.0
+    except (OverflowError, ValueError):
+        return None
+
+
+def _plain_mean(values: list[Value]) -> float | None:
+    total = _plain_total(values) if values else None
+    return None if total is None else float(total) / len(values)
+
+
 def total_of(order: Order, values: list[Value]) -> Value:
     """The sum of the numbers; other values are ignored."""
-    types = set(map(type, values))
-    if types <= {int} and sum(map(abs, values)) <= INT_MAX:
-        return sum(values)
-    if types == {float} and sum(map(abs, values)) < _TAME:
-        return math.fsum(values) + 0.0
-    return Total(values).sum()
+    return Total(values).sum() if (total := _plain_total(values)) is None else total
 
 
 def mean_of(order: Order, values: list[Value]) -> Value:
     """The mean of the numbers; other values are ignored."""
-    if values and set(map(type, values)) <= {int, float} and sum(map(abs, values)) < INT_MAX:
-        return (math.fsum(values) + 0.0) / len(values)
-    return Total(values).mean()
+    return Total(values).mean() if (mean := _plain_mean(values)) is None else mean
 
 
 def _slide(values: Column, frames: Frames, env: Env, mean: bool = False) -> Column:
@@ -286,6 +311,13 @@ def _narrowest(total: Value, slides: bool) -> Value:
     return integer(total) if slides and type(total) is Int64 else total
 
 
+def _frame_total(values: list[Value], left: list[Value] | None, mean: bool = False) -> Value:
+    total = Total([*values, *(left or ())])
+    for value in left or ():
+        total.remove(value, keep_scale=True)
+    return total.mean() if mean else _narrowest(total.sum(), left is not None)
+
+
 def _sliding_totals(values: list[Value], frames: Frames, mean: bool) -> Iterator[Value]:
     total = Total()
     for is_first, (entering, leaving) in zip(frames.is_first.tolist(), frames.moves()):
@@ -298,8 +330,20 @@ def _sliding_totals(values: list[Value], frames: Frames, mean: bool) -> Iterator
         yield total.mean() if mean else _narrowest(total.sum(), frames.slide)
 
 
-declare_over_array("$sum", total_of, lambda _: Sum())
-declare_over_array("$avg", mean_of, lambda _: Sum(mean=True))
+declare_over_array(
+    "$sum",
+    total_of,
+    lambda _: Sum(),
+    gives_plain=True,
+    inline=[Form([ARRAY], "{f}({0})", IS_GIVEN, f=_plain_total)],
+)
+declare_over_array(
+    "$avg",
+    mean_of,
+    lambda _: Sum(mean=True),
+    gives_plain=True,
+    inline=[Form([ARRAY], "{f}({0})", IS_GIVEN, f=_plain_mean)],
+)
 
 
 def _summing(argument: Expression) -> Aggregate:
@@ -308,8 +352,9 @@ def _summing(argument: Expression) -> Aggregate:
         lambda _: Sum(),
         lambda values, _: total_of(BINARY, values),
         slide=_slide,
-        reduce_frame=lambda values, slides: _narrowest(total_of(BINARY, values), slides),
+        reduce_frame=_frame_total,
         retractable=lambda: RetractableSum(Total.sum),
+        ignores_order=True,
     )
 
 
@@ -327,7 +372,9 @@ def parse_avg(spec: Value, scope: Scope) -> Aggregate:
         lambda _: Sum(mean=True),
         lambda values, _: mean_of(BINARY, values),
         slide=partial(_slide, mean=True),
+        reduce_frame=partial(_frame_total, mean=True),
         retractable=lambda: RetractableSum(Total.mean),
+        ignores_order=True,
     )
 
 

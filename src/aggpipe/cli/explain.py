@@ -24,7 +24,7 @@ def explain(analyze: bool, workers: int | None, scheduler: str | None, **given: 
     """
     job = Invocation.of(**given)
     with open_cluster(workers, scheduler) as cluster:
-        execution = job.start(cluster)
+        execution = job.start(cluster, analyze)
         with Progress(job.source):
-            plan = execution.explain(analyze)
+            plan = execution.explain()
     click.echo(visible(plan))

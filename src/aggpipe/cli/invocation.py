@@ -88,9 +88,11 @@ class Invocation:
         check_named(opened, text.collection, "the pipeline")
         return cls(opened, text.specs, chosen, [p for p in patterns if not is_uri(p)], pipeline)
 
-    def start(self, cluster: object) -> Execution:
+    def start(self, cluster: object, analyze: bool = False) -> Execution:
         """Plans the run. A server would read a misspelt collection as an empty one."""
-        execution = start_call(self.source, self.pipeline, self.options | {"cluster": cluster})
+        execution = start_call(
+            self.source, self.pipeline, self.options | {"cluster": cluster}, analyze
+        )
         stages, named = execution.parsed.stages, self.options.get("collections", {})
         reads = dict.fromkeys(execution.parsed.collections)
         given = [] if stages and stages[0].generates else [self.source]

@@ -111,6 +111,7 @@ def distribute(execution: Execution, given: object) -> Pipeline:
             js_time_limit=run.config.js_time_limit,
             js_memory_limit=run.config.js_limits.nbytes,
             tuning=run.tuning,
+            is_profiled=run.config.is_profiled,
         ),
         task_limit=shares.task_limit,
     )

@@ -113,7 +113,7 @@ def group_inputs(group: Group, batches: Batches, ctx: Context) -> Iterator[Input
     """What the documents contribute to a group."""
     with closing(batches):
         for inputs in group.inputs(batches, ctx):
-            ctx.rows_in += inputs.keys[0].size
+            ctx.rows_in += inputs.size
             yield inputs
 
 
@@ -149,7 +149,7 @@ def _sealed(batches: Batches, job: WorkerPlan, run: Run) -> Iterator[Pickled[Col
 
 
 def _sealed_state(table: GroupTable) -> Pickled[Partial]:
-    keys, states = table.partial()
+    keys, states, _ = table.partial()
     states = [(owners, portable(state)) for owners, state in states]
     return Pickled(Partial(list(map(portable, keys)), states))
 

@@ -5,18 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from operator import iadd
-from typing import Final, Self
+from typing import Self
 
 import numpy as np
 
-from aggpipe.columns.base import Array, Column, Mask, Rows, TypedColumn, pick
+from aggpipe.columns.base import Array, Column, Mask, ObjectColumn, Rows, TypedColumn, pick
 from aggpipe.columns.chained import Chained
+from aggpipe.columns.thresholds import MAX_MEAN_LENGTH
 from aggpipe.columns.typed import int_array, mask_of
 from aggpipe.lazy import lazy
 from aggpipe.values.types import Value
-
-# Longer arrays are as quick one at a time, and listing their elements would take much memory.
-MAX_MEAN_LENGTH: Final = 64
 
 
 def spans(starts: Array, lengths: Array) -> Rows:
@@ -54,14 +52,9 @@ class Arrays(TypedColumn):
         loose: Mask | None = None,
     ) -> None:
         """`elements` is called late: there may be too many to list, and lengths may be enough."""
-        super().__init__(len(lengths))
+        super().__init__(len(lengths), like.provenance.of_part().cached(False))
         self._elements, self.lengths = elements, lengths
         self.loose = loose if loose is not None and loose.any() else None
-        self.is_canonical, self.is_borrowed, self.name = (
-            like.is_canonical,
-            like.is_borrowed,
-            like.name,
-        )
 
     @classmethod
     def of(cls, elements: Column, lengths: Array, loose: Mask | None = None) -> Self:
@@ -84,12 +77,10 @@ class Arrays(TypedColumn):
             rows = rows.copy()
             for row in loose.nonzero()[0].tolist():
                 rows[row] = (rows[row],)
-        like, is_cached = column.like([]), column.is_cached
+        like, provenance = column.like([]), column.provenance.of_part()
 
         def elements() -> Column:
-            flat = like.like(reduce(iadd, rows, []))
-            flat.is_cached = is_cached
-            return flat
+            return ObjectColumn.recognised(reduce(iadd, rows, []), provenance)
 
         return cls(like, elements, int_array(map(len, rows), len(rows)), loose)
 
@@ -115,6 +106,11 @@ class Arrays(TypedColumn):
             return (self.lengths > 0).nonzero()[0]
         return np.repeat(np.arange(self.size), self.lengths)
 
+    @property
+    def is_short(self) -> bool:
+        """Whether listing all the elements takes little memory."""
+        return bool(self.lengths.sum() <= MAX_MEAN_LENGTH * self.size)
+
     def any(self, hits: Mask) -> Mask:
         """Which rows own one of the marked elements."""
         found = np.zeros(self.size, np.bool_)
@@ -133,16 +129,14 @@ class Arrays(TypedColumn):
     def raw(self) -> list[Value]:
         if self._repeats:
             return pick(self._repeats[0].assembled, self._repeats[1])
-        return self._assemble(self.elements.recognised().raw())
+        return self.assemble(self.elements.raw())
 
     @lazy
     def assembled(self) -> list[Value]:
         return self.raw()
 
-    def exported(self, depth: int = 1) -> list[Value]:
-        return self._assemble(self.elements.exported(depth + 1))
-
-    def _assemble(self, elements: list[Value]) -> list[Value]:
+    def assemble(self, elements: list[Value]) -> list[Value]:
+        """New lists, given the values of the elements."""
         bounds = zip(self.starts.tolist(), self.lengths.cumsum().tolist())
         rows: list[Value] = [elements[start:end] for start, end in bounds]
         for row in () if self.loose is None else self.loose.nonzero()[0].tolist():

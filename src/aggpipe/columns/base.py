@@ -6,26 +6,26 @@ A column never changes. It computes its fields and its typed views when first as
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import reduce
 from operator import iadd, itemgetter
-from typing import Any, ClassVar, Final, Self, TypeAlias, TypeVar
+from typing import Any, ClassVar, Final, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from aggpipe.columns.thresholds import BULK_ROWS, SPARSE_SELECTION
 from aggpipe.lazy import lazy
 from aggpipe.values.canonical import (
-    ATOM_TYPES,
     CANONICAL_TYPES,
     are_canonical,
     canonical,
-    exported,
+    check_names,
     recognise,
 )
 from aggpipe.values.size import POINTER, deep_size
-from aggpipe.values.types import MISSING, Opaque, Value
+from aggpipe.values.types import MISSING, Missing, Opaque, Value
 
 Array: TypeAlias = NDArray[Any]
 Rows: TypeAlias = NDArray[np.intp]
@@ -34,12 +34,11 @@ T = TypeVar("T")
 V = TypeVar("V", bound="TypedColumn")
 
 DOCUMENTS_ONLY: Final[frozenset[type]] = frozenset({dict})
-_FEW_ROWS: Final = 64  # not worth extracting a whole resident column for
 
 
 def is_stretch(rows: Rows) -> bool:
     """Whether they are many, and follow one another."""
-    spans = len(rows) > _FEW_ROWS and rows[-1] - rows[0] == len(rows) - 1
+    spans = len(rows) > BULK_ROWS and rows[-1] - rows[0] == len(rows) - 1
     return bool(spans and (rows[1:] > rows[:-1]).all())
 
 
@@ -50,19 +49,64 @@ def pick(items: Sequence[Value], rows: Rows) -> list[Value]:
     return stretch if type(stretch) is list else list(stretch)
 
 
+class Provenance(NamedTuple):
+    """Where the values of a column come from."""
+
+    is_canonical: bool = True  # at every level; the top level always has canonical types
+    own_bytes: int | None = None  # what a row costs the run, if known; 0 if others keep it alive
+    is_cached: bool = False  # the column outlives one batch, so work on all of its rows pays off
+    name: str = ""  # the field, for messages
+
+    @staticmethod
+    def of_all(parts: Iterable[Column], name: str = "") -> Provenance:
+        """For a column that has the values of all these."""
+        each = [part.provenance for part in parts]
+        is_borrowed = all(one.own_bytes == 0 for one in each)
+        return Provenance(
+            all(one.is_canonical for one in each), 0 if is_borrowed else None, False, name
+        )
+
+    def of_part(self, name: str | None = None) -> Provenance:
+        """For the fields or the elements of these values."""
+        is_canonical, own_bytes, is_cached, own_name = self
+        own_bytes = 0 if own_bytes == 0 else None
+        return Provenance(is_canonical, own_bytes, is_cached, own_name if name is None else name)
+
+    def of_some(self, is_all: bool) -> Provenance:
+        """For some of these values. Their mean size says nothing about a few of them."""
+        return self._replace(own_bytes=None) if self.own_bytes and not is_all else self
+
+    def cached(self, is_cached: bool) -> Provenance:
+        same = is_cached == self.is_cached
+        return self if same else Provenance(self.is_canonical, self.own_bytes, is_cached, self.name)
+
+
+COMPUTED: Final = Provenance()
+DECODED: Final = Provenance(is_canonical=False)  # read from a file or a server for this run
+STORED: Final = Provenance(own_bytes=0)
+
+
 class Column(ABC):
     """The interface of every column."""
 
-    is_canonical = True  # its values are known to be canonical
-    is_borrowed = False  # the caller or a collection keeps its values alive, not the query
-    is_cached = False  # it outlives one batch, so work on all of its rows pays off
-    worth_all = 3  # picking out one row in so many costs as much as reading them all
-    name = ""  # the field it came from, for messages
     metadata: Column | None = None  # of a batch: what `$meta` reads
+    has_objects = False  # its values exist as Python objects already
 
-    def __init__(self, size: int) -> None:
-        self.size = size
+    def __init__(self, size: int, provenance: Provenance = COMPUTED) -> None:
+        self.size, self.provenance = size, provenance
         self._cache: dict[Any, Any] = {}
+
+    @property
+    def is_canonical(self) -> bool:
+        return self.provenance.is_canonical
+
+    @property
+    def is_borrowed(self) -> bool:
+        return self.provenance.own_bytes == 0
+
+    @property
+    def is_cached(self) -> bool:
+        return self.provenance.is_cached
 
     def __len__(self) -> int:
         return self.size
@@ -76,12 +120,6 @@ class Column(ABC):
     def types(self) -> frozenset[type]:
         """The canonical types among the values, and perhaps a few more."""
 
-    def recognised(self) -> Self:
-        """Itself, once `raw()` has canonical types at its top level. Finding `types` does that."""
-        if not self.is_canonical:
-            _ = self.types
-        return self
-
     def values(self) -> list[Value]:
         """The values in canonical form. Neither they nor the list may be changed."""
         if self.is_canonical:
@@ -89,12 +127,14 @@ class Column(ABC):
         if Column not in self._cache:
             types, raw = self.types, self.raw()
             fine = are_canonical(raw, types)
-            self._cache[Column] = raw if fine else [canonical(value, self.name) for value in raw]
+            self._cache[Column] = (
+                raw if fine else [canonical(value, self.provenance.name) for value in raw]
+            )
         return self._cache[Column]  # type: ignore[no-any-return]
 
-    def exported(self, depth: int = 1) -> list[Value]:
-        """The values for the caller: they share nothing that can be changed with any input."""
-        return self.raw() if self.types <= ATOM_TYPES else exported(self.raw(), depth)
+    def canonical_rows(self) -> Iterable[Value]:
+        """Like `values`, but any copy is made only when it is asked for."""
+        return self.raw() if self.is_canonical else map(canonical, self.raw())
 
     def take(self, rows: Rows) -> Column:
         """The given rows, in that order. A row may be given more than once."""
@@ -108,12 +148,9 @@ class Column(ABC):
             self._cache[np.ndarray] = np.fromiter(self.raw(), object, self.size)
         return self.like(self._cache[np.ndarray][rows].tolist())
 
-    def like(self, items: list[Value], name: str | None = None) -> ObjectColumn:
-        """A column of values that were taken out of this one."""
-        name = self.name if name is None else name
-        return ObjectColumn(
-            items, is_canonical=self.is_canonical, is_borrowed=self.is_borrowed, name=name
-        )
+    def like(self, items: list[Value]) -> ObjectColumn:
+        """A column of some of this one's values."""
+        return ObjectColumn(items, self.provenance.of_some(len(items) >= self.size).cached(False))
 
     def field(self, name: str) -> Column:
         """That field of each document. Any other value, an array too, gives missing."""
@@ -144,17 +181,20 @@ class Column(ABC):
             self._cache[compute] = compute(self)
         return self._cache[compute]  # type: ignore[no-any-return]
 
-    def keep_field(self, name: str, column: Column) -> None:
-        """Spares it from extracting a field that is known already."""
-        self._cache[name] = column
-
     def has_cached(self, key: str | type[TypedColumn]) -> bool:
         return self._cache.get(key) is not None
 
-    def derived(self) -> list[tuple[str | type[Column], Column]]:
-        """The fields and views that have been made from it."""
-        made = self._cache.items()
-        return [(k, v) for k, v in made if isinstance(v, Column) and isinstance(k, str | type)]
+    def cached_cells(self, seen: set[int]) -> int:
+        """About how many values it keeps, in itself and in the fields and views made from it."""
+        if id(self) in seen:
+            return 0
+        seen.add(id(self))
+        kept = [*self._cache.values(), *vars(self).values()]
+        return sum(
+            part.cached_cells(seen) if isinstance(part, Column) else len(part)
+            for part in kept
+            if isinstance(part, Column | list | np.ndarray)
+        )
 
     def compacted(self) -> Column:
         """An equal column that keeps nothing alive but its own rows, for stages that buffer."""
@@ -162,7 +202,8 @@ class Column(ABC):
 
     def nbytes(self) -> int:
         """The memory that holding this column costs the query, once it is compacted."""
-        return POINTER * self.size if self.is_borrowed else deep_size(self.raw())
+        each = self.provenance.own_bytes
+        return deep_size(self.raw()) if each is None else (POINTER + each) * self.size
 
 
 class TypedColumn(Column):
@@ -193,38 +234,35 @@ def types_in(items: list[Value]) -> frozenset[type]:
 class ObjectColumn(Column):
     """Python objects in a list."""
 
+    has_objects = True
+
     def __init__(
         self,
         items: list[Value],
-        *,
-        is_canonical: bool = True,
-        is_borrowed: bool = False,
-        is_cached: bool = False,
-        name: str = "",
+        provenance: Provenance = COMPUTED,
         types: frozenset[type] | None = None,
     ) -> None:
-        super().__init__(len(items))
+        """The items must have canonical types, but what they contain need not; see `recognised`."""
+        self.size, self.provenance, self._cache = len(items), provenance, {}
         self._items, self._types = items, types
-        self.is_canonical, self.is_borrowed, self.is_cached, self.name = (
-            is_canonical,
-            is_borrowed,
-            is_cached,
-            name,
-        )
+
+    @classmethod
+    def recognised(cls, items: list[Value], provenance: Provenance) -> ObjectColumn:
+        """A column of any Python values, unless the provenance says that they are canonical."""
+        if provenance.is_canonical:
+            return cls(items, provenance)
+        if not (types := types_in(items)) <= CANONICAL_TYPES:
+            types = types_in(items := [recognise(item, provenance.name) for item in items])
+        return cls(items, provenance, types)
 
     def raw(self) -> list[Value]:
         return self._items
 
     @property
     def types(self) -> frozenset[type]:
-        """Exact. From now on `raw()` has canonical types, at its top level."""
+        """Exact."""
         if self._types is None:
-            types = types_in(self._items)
-            if not (self.is_canonical or types <= CANONICAL_TYPES):
-                self._items = [recognise(item, self.name) for item in self._items]
-                self._cache.pop(np.ndarray, None)
-                types = types_in(self._items)
-            self._types = types
+            self._types = types_in(self._items)
         return self._types
 
     def gather(self, rows: Rows) -> ObjectColumn:
@@ -234,8 +272,11 @@ class ObjectColumn(Column):
         return gathered
 
     def _child(self, items: list[Value], name: str) -> Column:
-        child = self.like(items, name)
-        child.is_cached = self.is_cached
+        child = self.recognised(items, self.provenance.of_part(name))
+        if not self.is_canonical and Missing in child.types:
+            for holder, value in zip(self._items, items):
+                if value is MISSING and type(holder) is dict:
+                    check_names(holder)
         return child
 
     def _extract(self, name: str) -> Column:
@@ -249,7 +290,7 @@ class ObjectColumn(Column):
     def _values_of(self, *names: str) -> list[Value]:
         """Those fields of the first document, then of the second, and so on."""
         documents = self._items
-        if len(documents) >= _FEW_ROWS:
+        if len(documents) >= BULK_ROWS:
             with suppress(KeyError):  # which comes early if many documents lack a field
                 found = map(itemgetter(*names), documents)
                 return reduce(iadd, found, []) if len(names) > 1 else list(found)
@@ -260,7 +301,7 @@ class ObjectColumn(Column):
     def prefetch(self, names: Sequence[str]) -> None:
         # One visit to each document costs far fewer cache misses than one per field.
         wanted = [name for name in names if name not in self._cache]
-        if len(wanted) > 1 and self.size >= _FEW_ROWS and self.types == DOCUMENTS_ONLY:
+        if len(wanted) > 1 and self.size >= BULK_ROWS and self.types == DOCUMENTS_ONLY:
             values = self._values_of(*wanted)
             for position, name in enumerate(wanted):
                 self._cache[name] = self._child(values[position :: len(wanted)], name)
@@ -268,9 +309,7 @@ class ObjectColumn(Column):
     def compacted(self) -> Column:
         if self.is_cached and self.is_borrowed:
             return self
-        compact = self.like(self._items)
-        compact._types = self._types
-        return compact
+        return ObjectColumn(self._items, self.provenance.cached(False), self._types)
 
 
 class Constant(Column):
@@ -280,7 +319,7 @@ class Constant(Column):
         """`single` is the value as a column of one row, whose views many batches can share."""
         super().__init__(size)
         self.value = value
-        self.single = single or ObjectColumn([value], types=frozenset({type(value)}))
+        self.single = single or ObjectColumn([value], COMPUTED, frozenset({type(value)}))
 
     def raw(self) -> list[Value]:
         return [self.value] * self.size
@@ -310,35 +349,27 @@ class SelectionColumn(Column):
     """Some rows of another column, left where they are until their objects are needed."""
 
     def __init__(self, source: Column, rows: Rows) -> None:
-        super().__init__(len(rows))
-        self.source, self.rows = source, rows
-        self.is_canonical, self.is_borrowed, self.name = (
-            source.is_canonical,
-            source.is_borrowed,
-            source.name,
+        is_cached = source.is_cached and len(rows) >= BULK_ROWS
+        super().__init__(
+            len(rows), source.provenance.of_some(len(rows) >= source.size).cached(is_cached)
         )
-        self.is_cached = source.is_cached and self.size >= _FEW_ROWS
-        self._gathered: ObjectColumn | None = None
+        self.source, self.rows, self.has_objects = source, rows, source.has_objects
 
-    @property
+    @lazy
     def gathered(self) -> ObjectColumn:
-        if self._gathered is None:
-            self._gathered = self.source.gather(self.rows)
-        return self._gathered
+        return self.source.gather(self.rows)
 
     @property
     def _works_on_source(self) -> bool:
         """Whether it is cheaper to compute on all of the source, and pick rows afterwards."""
-        return self.is_cached or self.source.worth_all * self.size >= self.source.size
+        return self.is_cached or SPARSE_SELECTION * self.size >= self.source.size
 
     def raw(self) -> list[Value]:
         return self.gathered.raw()
 
     @lazy
     def types(self) -> frozenset[type]:
-        # Asking makes values canonical, which comes too late for any that are gathered already.
-        in_time = self.is_canonical or self._gathered is None
-        return (self.source if in_time and self._works_on_source else self.gathered).types
+        return (self.source if self._works_on_source else self.gathered).types
 
     def values(self) -> list[Value]:
         if not self.is_canonical and self.size > 1 and self.types & {dict, list}:

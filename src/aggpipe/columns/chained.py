@@ -5,28 +5,27 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 from operator import iadd
-from typing import Final
 
 import numpy as np
 
-from aggpipe.columns.base import Column, ObjectColumn, Rows, TypedColumn, V
+from aggpipe.columns.base import Column, ObjectColumn, Provenance, Rows, TypedColumn, V
+from aggpipe.columns.thresholds import KERNEL_ROWS
 from aggpipe.lazy import lazy
 from aggpipe.values.types import Value
-
-_FEW_ROWS: Final = 8  # are taken from their parts, without listing all the others
 
 
 class Chained(Column):
     """The rows of each part in turn."""
 
-    is_cached = True
-
-    def __init__(self, parts: Sequence[Column]) -> None:
-        super().__init__(sum(part.size for part in parts))
-        self.parts = parts
-        self.is_canonical = all(part.is_canonical for part in parts)
-        self.is_borrowed = all(part.is_borrowed for part in parts)
-        self.name = parts[0].name if parts else ""
+    def __init__(self, parts: Sequence[Column], is_cached: bool = True) -> None:
+        provenance = Provenance.of_all(parts, parts[0].provenance.name if parts else "")
+        size = sum(part.size for part in parts)
+        costs = [part.provenance.own_bytes for part in parts]
+        if size and any(costs) and None not in costs:
+            mean = sum((cost or 0) * part.size for cost, part in zip(costs, parts)) // size
+            provenance = provenance._replace(own_bytes=mean + 1)
+        super().__init__(size, provenance.cached(is_cached))
+        self.parts, self.has_objects = parts, all(part.has_objects for part in parts)
 
     @lazy
     def types(self) -> frozenset[type]:
@@ -34,20 +33,20 @@ class Chained(Column):
 
     @lazy
     def _items(self) -> list[Value]:
-        return reduce(iadd, (part.recognised().raw() for part in self.parts), [])
+        return reduce(iadd, (part.raw() for part in self.parts), [])
 
     def raw(self) -> list[Value]:
         return self._items
 
     def gather(self, rows: Rows) -> ObjectColumn:
-        if len(rows) > _FEW_ROWS or "_items" in vars(self):
+        if len(rows) > KERNEL_ROWS or "_items" in vars(self):
             return super().gather(rows)
         sizes = np.array([part.size for part in self.parts])
         ends = sizes.cumsum()
         places = ends.searchsorted(rows, "right")
         offsets = (rows - (ends - sizes)[places]).reshape(-1, 1)
         found = (self.parts[place].take(at) for place, at in zip(places.tolist(), offsets))
-        return self.like([single.recognised().raw()[0] for single in found])
+        return self.like([single.raw()[0] for single in found])
 
     def take(self, rows: Rows) -> Column:
         kinds = set(map(type, self.parts)) if len(rows) >= len(self.parts) else set()

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Final
 
 import numpy as np
 
-from aggpipe.columns.arrays import MAX_MEAN_LENGTH, Arrays
-from aggpipe.columns.base import Column, Constant, Mask, ObjectColumn, Rows
+from aggpipe.columns.arrays import Arrays
+from aggpipe.columns.base import COMPUTED, STORED, Column, Constant, Mask, ObjectColumn, Rows
 from aggpipe.columns.chained import Chained
 from aggpipe.columns.dictionary import DictionaryColumn, dictionary_encoded
 from aggpipe.columns.documents import Annotated, Extended, Projected, Record, annotated, with_fields
 from aggpipe.columns.mixed import MixedNumbers
+from aggpipe.columns.thresholds import KERNEL_ROWS, MAX_MEAN_LENGTH
 from aggpipe.columns.typed import ABSENT, NULL, Booleans, Dates, Numbers, Tagged, mask_of
 from aggpipe.values.paths import Path, follow, follow_documents, with_value
 from aggpipe.values.types import MISSING, NULLISH_TYPES, Missing, is_true, or_null
-
-_FEW_ROWS: Final = 16
 
 
 def _join_records(records: Sequence[Record]) -> Record | None:
@@ -40,9 +38,7 @@ def concatenate(parts: Sequence[Column]) -> Column:
             return record
     elif len(extended := [p for p in parts if isinstance(p, Extended)]) == len(parts):
         if (changes := _join_records([part.changes for part in extended])) is not None:
-            return Extended(
-                concatenate([part.base for part in extended]), changes, extended[0].in_place
-            )
+            return Extended(concatenate([part.base for part in extended]), changes)
     elif len(selected := [p for p in parts if isinstance(p, Projected)]) == len(parts):
         (names, keep), *others = {(part.names, part.keep) for part in selected}
         if not others:
@@ -68,9 +64,9 @@ def interleave(pieces: Sequence[tuple[Rows, Column]], size: int) -> Column:
     # Only codes that are at hand are worth carrying on.
     if all(source.size == 1 or dictionary_encoded(source) is not None for source in sources):
         return (joined.view(DictionaryColumn) or joined).take(positions)
-    if isinstance(joined, Chained):
-        joined.is_cached = False
-    return joined.take(positions)
+    return (Chained(sources, is_cached=False) if isinstance(joined, Chained) else joined).take(
+        positions
+    )
 
 
 def plain_path(documents: Column, path: Path) -> Column | None:
@@ -90,7 +86,7 @@ def read_path(documents: Column, path: Path, through_arrays: bool = True) -> Col
                 return inside
             step = follow if through_arrays else follow_documents
             found = [step(value, path[depth:]) for value in documents.values()]
-            return ObjectColumn(found, is_borrowed=documents.is_borrowed)
+            return ObjectColumn(found, STORED if documents.is_borrowed else COMPUTED)
         documents = documents.field(name)
     return documents
 
@@ -98,7 +94,7 @@ def read_path(documents: Column, path: Path, through_arrays: bool = True) -> Col
 def _through_arrays(column: Column, path: Path) -> Column | None:
     """The values at a path in the elements of arrays, for all elements at once."""
     arrays = (
-        None if column.size < _FEW_ROWS or isinstance(column, Constant) else column.view(Arrays)
+        None if column.size < KERNEL_ROWS or isinstance(column, Constant) else column.view(Arrays)
     )
     if arrays is None or not 0 < arrays.lengths.sum() <= MAX_MEAN_LENGTH * arrays.size:
         return None
@@ -116,16 +112,16 @@ def _through_arrays(column: Column, path: Path) -> Column | None:
     return Arrays.of(found.take(kept.nonzero()[0]), lengths, arrays.loose)
 
 
-def write_path(documents: Column, path: Path, values: Column, in_place: bool = False) -> Column:
+def write_path(documents: Column, path: Path, values: Column) -> Column:
     """The documents with a value set at a path. Anything but a document on the way is replaced."""
     if len(path) > 1:
         inner = documents.field(path[0])
         if inner.types == {dict}:
-            values = write_path(inner, path[1:], values, in_place)
+            values = write_path(inner, path[1:], values)
         else:
             pairs = zip(inner.values(), values.values())
             values = ObjectColumn([with_value(old, path[1:], new) for old, new in pairs])
-    return with_fields(documents, {path[0]: values}, in_place)
+    return with_fields(documents, {path[0]: values})
 
 
 def tagged(column: Column) -> Tagged | None:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from datetime import timedelta
 from typing import Any, Final, TypeAlias
 
 import numpy as np
 
 from aggpipe.columns.base import Column, Constant, Mask
 from aggpipe.columns.combine import tagged
-from aggpipe.columns.typed import EXACT_IN_DOUBLE, NULL, Dates, Numbers, Tagged, filled, mask_of
+from aggpipe.columns.typed import EXACT_IN_DOUBLE, NULL, Numbers, Tagged, mask_of
 from aggpipe.values.order import Order
 from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.types import NULLISH_TYPES
@@ -40,10 +39,6 @@ def compare(
         if not left.types <= (NULLISH_TYPES | {str} if equality else {str}):
             return None
         return mask_of(map(relation, left.raw(), right.raw()))
-    if isinstance(right, Constant):
-        of_gaps = not same_type and relation(0, 1)
-        if (found := _compare_datetimes(relation, left, right, of_gaps)) is not None:
-            return found
     ours = tagged(left.single if isinstance(left, Constant) else left)
     theirs = tagged(right.single if isinstance(right, Constant) else right)
     if ours is None or theirs is None or type(ours) is not type(theirs):
@@ -66,28 +61,3 @@ def compare(
 def _type_rank(column: Tagged) -> Any:
     """Missing comes before null, and null before any number or date."""
     return ~np.maximum(column.tags, NULL - 1)
-
-
-def _compare_datetimes(
-    relation: Relation, left: Column, bound: Constant, of_gaps: bool
-) -> Mask | None:
-    """Compares datetime objects as they are: converting them for one use would be slower."""
-    if (
-        type(bound.value) is not datetime
-        or left.is_cached
-        or left.has_cached(Dates)
-        or isinstance(left, Dates)
-    ):
-        return None
-    if datetime not in left.types or not left.types <= NULLISH_TYPES | {datetime}:
-        return None
-    if relation in (operator.eq, operator.ne):
-        return None
-    items, tags = filled(left, limit := bound.value)
-    if relation in (operator.le, operator.gt):  # the objects may hold stray microseconds
-        limit += timedelta(microseconds=999)
-    try:
-        holds: Mask = relation(np.fromiter(items, object, len(items)), np.array([limit], object))
-    except TypeError:  # some have a time zone
-        return None
-    return holds if left.types == {datetime} else np.where(tags >= NULL, of_gaps, holds)

@@ -42,13 +42,8 @@ class DictionaryColumn(TypedColumn):
     holds = frozenset({str})
 
     def __init__(self, dictionary: Column, codes: Rows) -> None:
-        super().__init__(len(codes))
+        super().__init__(len(codes), dictionary.provenance.of_part().cached(False))
         self.dictionary, self.codes = dictionary, codes
-        self.is_canonical, self.is_borrowed, self.name = (
-            dictionary.is_canonical,
-            dictionary.is_borrowed,
-            dictionary.name,
-        )
 
     @classmethod
     def read(cls, column: Column) -> Self | None:
@@ -57,7 +52,10 @@ class DictionaryColumn(TypedColumn):
         table: dict[Hashable, int] = defaultdict(count().__next__)
         codes = look_up(table, column.raw())
         return cls(
-            ObjectColumn(list(table), is_borrowed=column.is_borrowed, name=column.name), codes
+            ObjectColumn(
+                list(table), column.provenance._replace(is_canonical=True, is_cached=False)
+            ),
+            codes,
         )
 
     @classmethod
@@ -79,7 +77,7 @@ class DictionaryColumn(TypedColumn):
         return self.dictionary.types
 
     def raw(self) -> list[Value]:
-        return self.dictionary.recognised().gather(self.codes).raw()
+        return self.dictionary.gather(self.codes).raw()
 
     def values(self) -> list[Value]:
         return self.raw() if self.is_canonical else self.dictionary.take(self.codes).values()

@@ -8,21 +8,23 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from decimal import Decimal
 from itertools import count, repeat
+from operator import attrgetter
 from typing import Any, Final
 
 import numpy as np
 from bson import ObjectId
 
+from aggpipe._compat import OBJECT_ID_BYTES
 from aggpipe.columns.base import Array, Column, Constant, Mask, Rows
 from aggpipe.columns.dictionary import dictionary_encoded, look_up
 from aggpipe.columns.mixed import mixed_numbers
+from aggpipe.columns.thresholds import BULK_ROWS
 from aggpipe.columns.typed import EXACT_IN_DOUBLE, Numbers, int_array
 from aggpipe.values.order import Order
 from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.size import deep_size
 
 UNKNOWN: Final = -1
-_FEW_ROWS: Final = 64
 _ID_BYTES: Final = 32  # each id is an int object
 _SLOTS_PER_ROW: Final = 8  # how sparse integer keys may be and still index an array
 _MAX_SLOTS: Final = 1 << 22
@@ -35,7 +37,7 @@ def identities(column: Column, order: Order) -> Sequence[Hashable]:
     if types <= order.self_identifying:
         return column.values() if int in types or datetime in types else column.raw()
     if types == {ObjectId}:
-        return [value.binary for value in column.raw()]
+        return list(map(attrgetter(OBJECT_ID_BYTES), column.raw()))
     if (numbers := column.view(Numbers)) and not numbers.has_nan:
         return column.raw()
     return list(map(order.identity, column.values()))
@@ -64,7 +66,7 @@ class Interner:
         """The id of each row. With `add=False`, a new value is `UNKNOWN` and stays so."""
         if isinstance(column, Constant):
             return np.full(column.size, self._by_hashing(column.single, add)[0])
-        if column.size < _FEW_ROWS:
+        if column.size < BULK_ROWS:
             return self._by_hashing(column, add)
         self._rows_seen += column.size
         if (coded := dictionary_encoded(column)) is not None:

@@ -7,7 +7,7 @@ from typing import Final, Self
 
 import numpy as np
 
-from aggpipe.columns.base import Column, Mask, ObjectColumn, Rows, TypedColumn, V
+from aggpipe.columns.base import Column, Mask, ObjectColumn, Provenance, Rows, TypedColumn, V
 from aggpipe.columns.chained import Chained
 from aggpipe.columns.typed import ABSENT, NULL, READABLE_NUMBERS, Numbers, mask_of
 from aggpipe.lazy import lazy
@@ -25,9 +25,8 @@ class MixedNumbers(TypedColumn):
     holds = Numbers.holds
 
     def __init__(self, numbers: Numbers, odd: Mask, others: Column) -> None:
-        super().__init__(numbers.size)
+        super().__init__(numbers.size, Provenance(others.is_canonical))
         self.numbers, self.odd, self.others = numbers, odd, others
-        self.is_canonical = others.is_canonical
 
     @classmethod
     def over(cls, numbers: Numbers, rows: Rows, values: list[Value]) -> Self:
@@ -74,7 +73,7 @@ class MixedNumbers(TypedColumn):
 
     def raw(self) -> list[Value]:
         items = self.numbers.raw()
-        for row, value in zip(self.rows.tolist(), self.others.recognised().raw()):
+        for row, value in zip(self.rows.tolist(), self.others.raw()):
             items[row] = value
         return items
 

@@ -3,27 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any, Final
 
 import numpy as np
 from bson import ObjectId
 
+from aggpipe._compat import OBJECT_ID_BYTES
 from aggpipe.columns.base import Array, Column, Constant, Rows
 from aggpipe.columns.combine import tagged
 from aggpipe.columns.dictionary import DictionaryColumn, dictionary_encoded, look_up
-from aggpipe.columns.typed import NULL, Booleans, Tagged
+from aggpipe.columns.thresholds import KERNEL_ROWS, RADIX_ROWS
+from aggpipe.columns.typed import NULL, Booleans, Tagged, int_array
 from aggpipe.values.order import Order
 from aggpipe.values.types import LONG_MAX, LONG_MIN
 
-_FEW_ROWS: Final = 512
-_TOO_FEW_FOR_NUMPY: Final = 24
+_MAX_PACKED_BYTES: Final = 48
 
 
 def ranks(column: Column, order: Order) -> Array:
     """An int64 for each row: equal for equal values, and smaller for smaller ones."""
     if isinstance(column, Constant):
         return np.zeros(column.size, np.int64)
-    if column.size > _TOO_FEW_FOR_NUMPY:
+    if column.size > KERNEL_ROWS:
         if (typed := tagged(column)) and (numeric := _numeric_ranks(typed)) is not None:
             return numeric
         if booleans := column.view(Booleans):
@@ -41,11 +43,28 @@ def _ranks_by_key(column: Column, order: Order) -> Array:
     if column.types == {str} and order.is_binary:
         keys = column.raw()
     elif column.types == {ObjectId}:
-        keys = [value.binary for value in column.raw()]
+        keys = list(map(attrgetter(OBJECT_ID_BYTES), column.raw()))
     else:
         keys = list(map(order.key, column.values()))
+    if len(keys) >= RADIX_ROWS and type(keys[0]) is not tuple and (words := _words(keys)):
+        rows, found = sorted_rows(words), np.empty(len(keys), np.int64)
+        found[rows] = run_starts([word.take(rows) for word in words]).cumsum()
+        return found
     ordered = sorted(dict.fromkeys(keys))
     return look_up(dict(zip(ordered, range(len(ordered)))), keys)
+
+
+def _words(texts: Sequence[Any]) -> list[Array]:
+    """Short strings or bytes as int64 keys that sort alike: eight bytes each, and the length."""
+    lengths = int_array(map(len, texts), len(texts))
+    if (width := -(-int(lengths.max()) // 8) * 8) > _MAX_PACKED_BYTES:
+        return []
+    try:
+        padded = np.array(texts, f"S{width or 8}")
+    except UnicodeEncodeError:
+        return _words([text.encode("utf-8", "surrogatepass") for text in texts])
+    words = padded.view(">i8").reshape(len(texts), -1).T.astype(np.int64, order="C") ^ LONG_MIN
+    return [*words, lengths]
 
 
 def _numeric_ranks(column: Tagged) -> Array | None:
@@ -69,7 +88,7 @@ def _numeric_ranks(column: Tagged) -> Array | None:
 def sorted_rows(keys: Sequence[Array]) -> Rows:
     """The stable order of rows by int64 keys, the first of which counts most."""
     size = len(keys[0])
-    if size < _FEW_ROWS:
+    if size < RADIX_ROWS:
         return np.lexsort(keys[::-1])
     # numpy sorts values several times faster than it sorts indices. So each pass packs as many
     # key bits as fit above a row number and sorts those, from the least significant bits up.

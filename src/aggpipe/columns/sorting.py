@@ -2,27 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cmp_to_key
-from typing import Final
+from functools import cmp_to_key, partial
+from operator import attrgetter
+from typing import Any, Final
 
+from bson import ObjectId
+
+from aggpipe._compat import OBJECT_ID_BYTES
 from aggpipe.columns.base import Array, Column, ObjectColumn, Rows
 from aggpipe.columns.combine import missing_as_null, plain_path
 from aggpipe.columns.documents import Record
 from aggpipe.columns.ranks import ranks, sorted_rows
 from aggpipe.errors import AggregationError
+from aggpipe.values.canonical import SETTLED_TYPES, settled
 from aggpipe.values.numbers import clamp_long
 from aggpipe.values.order import Order
 from aggpipe.values.paths import (
     Fields,
     Path,
     dotted,
+    follow,
     index_keys,
     parse_path,
     top_names,
 )
+from aggpipe.values.size import FIXED_SIZE_TYPES
 from aggpipe.values.types import (
+    MISSING,
     Document,
     Value,
     brief,
@@ -54,6 +62,35 @@ class SortKey:
     @property
     def reads(self) -> Fields:
         return frozenset(field.path for field in self.fields if field.meta is None)
+
+    @property
+    def has_meta(self) -> bool:
+        return any(field.meta for field in self.fields)
+
+    def sorted(self, documents: Iterable[Document]) -> list[Document]:
+        """The reference: canonical documents in order. The sort is stable."""
+        pairs = [(self.values_of(document), document) for document in documents]
+        in_order = cmp_to_key(self.compare)
+        return [document for _, document in sorted(pairs, key=lambda pair: in_order(pair[0]))]
+
+    def sorted_plainly(self, documents: list[Document]) -> list[Document] | None:
+        """`sorted` by Python's own sort, for any dicts. None if some key is large or unusual."""
+        rows = self.plain_order(partial(_values_at, documents))
+        return None if rows is None else [documents[row] for row in rows]
+
+    def plain_order(self, values_at: Callable[[Path], list[Value]]) -> list[int] | None:
+        """The order of some rows, given their values at each path."""
+        passes = []
+        for field in self.fields:
+            if field.meta or (keys := _plain_keys(values_at(field.path), self.order)) is None:
+                return None
+            passes.append((keys, field.descending))
+        rows = list(range(len(passes[0][0])))
+        if passes[1:] and len(set(passes[0][0])) == len(rows):  # there are no ties to break
+            del passes[1:]
+        for keys, descending in reversed(passes):
+            rows.sort(key=keys.__getitem__, reverse=descending)
+        return rows
 
     def columns(self, documents: Column) -> list[Column]:
         """What each document sorts by. Missing sorts as null, and an empty array before that."""
@@ -101,6 +138,26 @@ class SortKey:
 
     def sorted_rows(self, columns: Sequence[Column]) -> Rows:
         return sorted_rows(self.ranks(columns))
+
+
+def _values_at(documents: list[Document], path: Path) -> list[Value]:
+    try:
+        values = [document[path[0]] for document in documents]
+    except KeyError:
+        return [follow(document, path) for document in documents]
+    return [follow(value, path[1:]) for value in values] if path[1:] else values
+
+
+def _plain_keys(values: list[Value], order: Order) -> list[Any] | None:
+    types = set(map(type, values))
+    if types == {ObjectId}:
+        return list(map(attrgetter(OBJECT_ID_BYTES), values))
+    if not (types <= FIXED_SIZE_TYPES or (order.is_binary and types - FIXED_SIZE_TYPES == {str})):
+        return None
+    values = values if types <= SETTLED_TYPES else settled(values)
+    if types == {str} or order.is_native(values):
+        return values
+    return [order.key(None if value is MISSING else value) for value in values]
 
 
 def parse_sort(spec: Document, order: Order) -> SortKey:

@@ -83,9 +83,6 @@ class Tagged(TypedColumn):
             return cls(data, parts[0].tags)
         return cls(data, np.concatenate([part.row_tags() for part in parts]))
 
-    def exported(self, depth: int = 1) -> list[Value]:
-        return self.raw()
-
     def compacted(self) -> Column:
         return type(self)(self.data, self.tags)
 

@@ -26,7 +26,7 @@ from aggpipe.sources.mongo.codec import Codec
 from aggpipe.stages.calling import Calling
 from aggpipe.stages.parser import expand, stage
 from aggpipe.store.projecting import parse_projection
-from aggpipe.values.canonical import ATOM_TYPES, canonical
+from aggpipe.values.canonical import ATOM_TYPES, canonical, export
 from aggpipe.values.order import BINARY
 from aggpipe.values.types import Document, Value, brief
 
@@ -89,7 +89,7 @@ class DiscoMap(Calling):
 
     def apply(self, batch: Column, ctx: Context) -> Iterable[Column]:
         calls = self.calls
-        documents = Codec(calls.codec_options).decode(batch.exported())
+        documents = list(Codec(calls.codec_options).decode(map(export, batch.raw())))
         mapped = (_checked(calls.map(document, calls.params), "map") for document in documents)
         for block in _blocks(pair for pairs in mapped for pair in pairs):
             parts = self._partitioned(block) if calls.reduces_on_workers else {0: block}

@@ -3,27 +3,36 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias
+from typing import Final, TypeAlias
 
 import numpy as np
 
-from aggpipe.columns.base import Column, Constant, ObjectColumn
-from aggpipe.columns.combine import interleave
+from aggpipe.codegen.forms import Form, choose
+from aggpipe.codegen.operands import VARYING, Bound, Operand, Truth
+from aggpipe.columns.base import Column, Constant, ObjectColumn, Provenance
+from aggpipe.columns.combine import interleave, plain_path
 from aggpipe.columns.dictionary import DictionaryColumn, dictionary_encoded, distinct
 from aggpipe.columns.mixed import MixedNumbers, mixed_numbers
+from aggpipe.columns.thresholds import KERNEL_ROWS
 from aggpipe.columns.typed import Numbers
 from aggpipe.errors import AggregationError
+from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.env import Env, Frame
-from aggpipe.expressions.nodes import MIN_VECTOR_ROWS, Expression
+from aggpipe.expressions.nodes import Expression, Literal, over_lists
+from aggpipe.lazy import lazy
 from aggpipe.values.order import Order
 from aggpipe.values.size import POINTER
-from aggpipe.values.types import MISSING, NULLISH_TYPES, Document, Value
+from aggpipe.values.types import MISSING, Document, Value
 
 Body: TypeAlias = Callable[..., Value]
 Kernel: TypeAlias = Callable[..., Column | None]
+Inline: TypeAlias = Sequence[Form] | Callable[["Call"], Iterable[Form]]
+
+_MAX_INLINE_ARGUMENTS: Final = 16
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,12 @@ class Traits:
     """How a function is called. Its body and its kernel take the same arguments."""
 
     kernel: Kernel | None = None  # takes columns; returns None to decline
+    inline: Inline = ()  # its inline forms, or a function that picks them for one call
+    gives_missing: bool = False  # sometimes
+    gives_bool: bool = False  # always true or false
+    gives_plain: bool = False  # always a number, a date or null
+    # While arguments have this type, calls nested in the first argument can be made as one.
+    associative: type | None = None
     null_gives_null: bool = False  # if any argument is null or missing, without calling the body
     stops_at_null: bool = False  # arguments after a null or missing one are not computed
     collated: bool = False  # takes the `Order` before its arguments
@@ -53,9 +68,12 @@ class Call(Expression):
         super().__init__(*arguments)
         if traits.constants_last:
             arguments = sorted(arguments, key=lambda argument: argument.is_constant)
-        self.name, self.traits, self.arguments = name, traits, arguments
+        self.name, self.traits, self.arguments, self.order = name, traits, arguments, order
         self.pure &= traits.pure
         self.can_raise |= traits.can_raise
+        self.may_be_missing = traits.gives_missing
+        self.spends |= traits.spends
+        self.nests |= not traits.inline  # no operator that does has an inline form
         self._body = partial(body, order) if traits.collated else body
         self._kernel = traits.kernel
         if traits.collated and traits.kernel:
@@ -70,18 +88,90 @@ class Call(Expression):
                 saw_null = True
                 if traits.stops_at_null:
                     break
-        if saw_null and traits.null_gives_null:
-            return None
+        return None if saw_null and traits.null_gives_null else self.result(values, env)
+
+    def result(self, values: Sequence[Value], env: Env) -> Value:
+        """What the body gives for canonical arguments."""
         try:
-            return self._body(env, *values) if traits.spends else self._body(*values)
+            return self._body(env, *values) if self.traits.spends else self._body(*values)
         except AggregationError as error:
             error.locate(operator=self.name)
             raise
 
+    @property
+    def constants(self) -> list[Value]:
+        """The value of each argument, or `VARYING`."""
+        return [a.constant if isinstance(a, Literal) else VARYING for a in self.arguments]
+
+    def emit(self, b: Emitter) -> Operand:
+        later = self.arguments[1:] if self.traits.stops_at_null else ()
+        guarded = [argument for argument in later if argument.can_raise or not argument.pure]
+        if len(guarded) > _MAX_INLINE_ARGUMENTS:
+            return super().emit(b)
+        if not guarded:
+            return self._emit_call(b, [argument.emitted(b) for argument in self.arguments])
+        name, operands, checked = b.local(), list[Operand](), 0
+        with ExitStack() as blocks:
+            for argument in self.arguments:
+                if operands and argument in guarded:
+                    is_null = " or ".join([each.is_nullish(b) for each in operands[checked:]])
+                    with b.block(f"if {is_null}:"):
+                        b.line(f"{name} = {self._emit_call(b, operands, inline=False).code(b)}")
+                    blocks.enter_context(b.block("else:"))
+                    checked = len(operands)
+                operands.append(argument.emitted(b))
+            result = self._emit_call(b, operands)
+            b.line(f"{name} = {result.code(b)}")
+        return Operand(name, result.is_canonical, field=result.field)
+
+    def _emit_call(self, b: Emitter, operands: list[Operand], inline: bool = True) -> Operand:
+        traits = self.traits
+        arguments = ["env"] * traits.spends + [operand.settled(b) for operand in operands]
+        code = f"{b.bind(self._body)}({', '.join(arguments)})"
+        if traits.null_gives_null and operands:
+            code = f"None if {' or '.join([each.is_nullish(b) for each in operands])} else {code}"
+        forms = self._forms if inline else ()
+        code, place = choose(b, forms, operands, code), b.place
+        b.place = place and place._replace(operator=self.name)
+        name, b.place = b.assign(code), place
+        if traits.gives_bool:
+            return Truth(name)
+        is_raw = any(form.passes_on for form in forms) and not all(o.is_canonical for o in operands)
+        result = Operand(
+            name,
+            not is_raw,
+            is_present=not traits.gives_missing,
+            field=operands[0].field if is_raw else "",
+        )
+        result.is_plain = traits.gives_plain
+        return result
+
+    @lazy
+    def _forms(self) -> Sequence[Form]:
+        if not callable(inline := self.traits.inline):
+            return inline
+        with suppress(AggregationError):  # the body reports a bad constant, if it is reached
+            if 0 < len(self.arguments) <= _MAX_INLINE_ARGUMENTS:
+                return list(inline(self))
+        return ()
+
     def column(self, frame: Frame) -> Column:
-        if not (self.arguments and self.traits.pure):
+        if not (self.arguments and self.traits.pure) or self._is_better_whole(frame):
             return self.row_by_row(frame)
         return self.apply([argument.column(frame) for argument in self.arguments], frame.env)
+
+    @lazy
+    def _lacks_kernel(self) -> bool:
+        return not self._kernel or any(
+            isinstance(a, Call) and a._lacks_kernel for a in self.arguments
+        )
+
+    def _is_better_whole(self, frame: Frame) -> bool:
+        """One compiled loop beats a list for each step, unless the inputs repeat a few values."""
+        if not any(isinstance(each, Call) and each._lacks_kernel for each in self.arguments):
+            return False
+        inputs = (plain_path(frame.documents, path) for path in self.reads)
+        return not all(each is not None and dictionary_encoded(each) is not None for each in inputs)
 
     def apply(self, columns: list[Column], env: Env) -> Column:
         """The function over columns of arguments, once for each distinct row if those are few."""
@@ -110,7 +200,7 @@ class Call(Expression):
 
     def _compute(self, columns: list[Column], env: Env) -> Column:
         size = columns[0].size
-        if self._kernel and size >= MIN_VECTOR_ROWS:
+        if self._kernel and size >= KERNEL_ROWS:
             result = self._around_odd_rows(columns, env) or self._vectorised(columns, env)
             if result is not None:
                 return result
@@ -141,15 +231,19 @@ class Call(Expression):
 
     def _one_by_one(self, columns: list[Column], env: Env) -> Column:
         env.scalar_rows += columns[0].size
-        body = partial(self._body, env) if self.traits.spends else self._body
-        arguments = [column.values() for column in columns]
-        if self.traits.null_gives_null and any(c.types & NULLISH_TYPES for c in columns):
-            body = partial(_unless_null, body)
-        return ObjectColumn(list(map(body, *arguments)))
+        function, provenance = self._over_arguments
+        given = [c for c, constant in zip(columns, self.constants) if constant is VARYING]
+        lists = [c.raw() if self._forms else c.values() for c in given or columns[:1]]
+        return ObjectColumn.recognised(function(env, lists), provenance)
 
+    @lazy
+    def _over_arguments(self) -> tuple[Callable[..., list[Value]], Provenance]:
+        constants = self.constants
 
-def _unless_null(body: Body, *values: Value) -> Value:
-    for value in values:
-        if value is None or value is MISSING:
-            return None
-    return body(*values)
+        def emit(b: Emitter, varying: list[Operand]) -> Operand:
+            given = (v if self._forms else Operand(v.code(b), is_canonical=True) for v in varying)
+            return self._emit_call(
+                b, [next(given) if c is VARYING else Bound(c) for c in constants]
+            )
+
+        return over_lists([""] * max(1, sum(c is VARYING for c in constants)), emit)

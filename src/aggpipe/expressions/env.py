@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any, Final
 
 from aggpipe.columns.base import Column, Rows
-from aggpipe.columns.documents import Record
 from aggpipe.javascript import Limits
 from aggpipe.memory.budget import WORKING_ROOM, Budget
 from aggpipe.values.types import Value
@@ -46,8 +45,6 @@ class Frame:
         self.documents, self.env, self.size = documents, env, documents.size
         if bound is None:
             bound = {} if documents.metadata is None else {METADATA: documents.metadata}
-            if isinstance(documents.metadata, Record):  # a join puts its variables there
-                bound |= documents.metadata.fields
         self.bound = bound
 
     def take(self, rows: Rows) -> Frame:

@@ -6,11 +6,13 @@ from enum import Enum, auto
 
 import numpy as np
 
+from aggpipe.codegen.operands import Operand
 from aggpipe.columns.base import Column
 from aggpipe.columns.combine import interleave
 from aggpipe.columns.typed import mask_of
 from aggpipe.errors import CONVERSION_FAILURE, AggregationError
-from aggpipe.expressions.calls import Body, Call, Kernel, Traits
+from aggpipe.expressions.calls import Body, Call, Inline, Kernel, Traits
+from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.env import Env, Frame
 from aggpipe.expressions.nodes import Expression
 from aggpipe.expressions.parser import parse_expression
@@ -35,6 +37,15 @@ class WithFallbacks(Expression):
         result = self.call.value(document, env)
         return self.fallbacks[result].value(document, env) if type(result) is Use else result
 
+    def emit(self, b: Emitter) -> Operand:
+        choices = [self.call.emit(b)]
+        name = b.assign(choices[0].code(b))
+        for use, fallback in self.fallbacks.items():
+            with b.block(f"{'elif' if choices[1:] else 'if'} {name} is {b.bind(use)}:"):
+                choices.append(fallback.emitted(b))
+                b.line(f"{name} = {choices[-1].code(b)}")
+        return Operand.any_of(name, choices)
+
     def column(self, frame: Frame) -> Column:
         results = self.call.column(frame)
         if Use not in results.types:
@@ -55,6 +66,7 @@ def with_fallbacks(
     options: Options,
     scope: Scope,
     kernel: Kernel | None = None,
+    inline: Inline = (),
 ) -> Expression:
     """A call whose body returns `Use.ON_NULL` for null input, and raises 241 for bad input."""
 
@@ -70,4 +82,6 @@ def with_fallbacks(
     if "onError" in options:
         fallbacks[Use.ON_ERROR] = parse_expression(options["onError"], scope)
     chosen = forgiving if "onError" in options else body
-    return WithFallbacks(Call(name, chosen, Traits(kernel), arguments, scope.order), fallbacks)
+    return WithFallbacks(
+        Call(name, chosen, Traits(kernel, inline), arguments, scope.order), fallbacks
+    )

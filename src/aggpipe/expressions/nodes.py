@@ -1,29 +1,31 @@
 """The nodes of an expression tree.
 
-Each has one meaning and two speeds: `value` computes one document's result and is the reference;
-`column` computes a batch's, and must agree with it.
+Each has one meaning and three forms. `value` computes one document's result, and is the reference.
+`emit` writes Python for the same, and `column` computes a whole batch's. Both must agree with it.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from typing import Final, Self
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Self, TypeVar
 
 import numpy as np
 
+from aggpipe.codegen.operands import Bound, DocumentOperand, Operand
 from aggpipe.columns.arrays import Arrays
-from aggpipe.columns.base import Column, Constant, ObjectColumn
+from aggpipe.columns.base import Column, Constant, ObjectColumn, Provenance
 from aggpipe.columns.combine import concatenate, missing_as_null, read_path
 from aggpipe.columns.documents import Record
+from aggpipe.columns.thresholds import KERNEL_ROWS
+from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.env import Env, Frame
 from aggpipe.expressions.registry import Feature, Version
 from aggpipe.lazy import lazy
 from aggpipe.values.paths import NO_FIELDS, Fields, Path, follow, top_names
 from aggpipe.values.types import MISSING, Document, Value
 
-# Below this many rows, setting up kernels costs more than they save.
-MIN_VECTOR_ROWS: Final = 16
+T = TypeVar("T")
 
 
 class Node:
@@ -38,6 +40,8 @@ class Node:
     variables: frozenset[str] = frozenset()  # the slots that it reads and does not bind
     pure = True  # the same input always gives the same result
     can_raise = False
+    spends = False  # it accounts for large results, in `Env.spent`
+    nests = False  # it may put a value inside a new array or document
     portable = True  # a server could run it: there is no Python callable inside
 
     def __init__(self, *children: Node, binds: Iterable[str] = ()) -> None:
@@ -49,6 +53,8 @@ class Node:
                 self.variables |= child.variables
             self.pure &= child.pure
             self.can_raise |= child.can_raise
+            self.spends |= child.spends
+            self.nests |= child.nests
             self.portable &= child.portable
         if binds:
             self.variables = self.variables.difference(binds)
@@ -69,40 +75,93 @@ class Node:
     def is_constant(self) -> bool:
         return self.pure and not self.reads and not self.variables
 
-    def each_document(self, frame: Frame) -> Iterator[Document]:
-        """The part of each document that this reads, with its variables set in `frame.env`."""
-        frame.env.scalar_rows += frame.size
-        documents = frame.documents
-        if () not in self.reads:
-            names = top_names(self.reads)
-            documents.prefetch(names)
-            documents = Record({name: documents.field(name) for name in names}, frame.size)
-        slots = [slot for slot in frame.bound if slot in self.variables]
-        if not slots:
-            return iter(documents.values())
-        return _binding(documents.values(), frame, slots)
 
-
-def _binding(documents: list[Document], frame: Frame, slots: list[str]) -> Iterator[Document]:
-    for document, *values in zip(documents, *(frame.bound[slot].values() for slot in slots)):
-        frame.env.variables.update(zip(slots, values))
-        yield document
-
-
-class Expression(Node, ABC):
-    spec: Value = None  # as it was written
+class Computation(Node, ABC):
+    """An expression or a predicate, which has a result for each document."""
 
     @abstractmethod
     def value(self, document: Document, env: Env) -> Value:
-        """The result for one canonical document."""
+        """The reference: the result for one canonical document."""
+
+    def emit(self, b: Emitter) -> Operand:
+        """Writes the code that computes the result. By default that calls the reference."""
+        return self._interpreted(b)
+
+    def emitted(self, b: Emitter) -> Operand:
+        """`emit`, unless the code is nested too deeply for that."""
+        return self._interpreted(b) if b.is_deep else self.emit(b)
+
+    def _interpreted(self, b: Emitter) -> Operand:
+        b.publish(self.variables)
+        read = b.document if () in self.reads else b.document.select(top_names(self.reads), True)
+        call = f"{b.bind(self.value)}({read.settled(b)}, env)"
+        return Operand(b.assign(call), is_canonical=True)
+
+    def row_by_row(self, frame: Frame) -> Column:
+        """The result for each row of a batch, without any kernel."""
+        env, documents = frame.env, frame.documents
+        env.scalar_rows += frame.size
+        if frame.size < KERNEL_ROWS or not env.kernels:
+            return ObjectColumn(list(self.each_row(self.value, frame)))
+        slots = tuple(slot for slot in frame.bound if slot in self.variables)
+        documents.prefetch(names := [] if () in self.reads else top_names(self.reads))
+        columns = [documents] if () in self.reads else [documents.field(name) for name in names]
+        columns += [frame.bound[slot] for slot in slots]
+        function, provenance = self._over_lists(slots)
+        lists = [column.raw() for column in columns] or [[None] * frame.size]
+        return ObjectColumn.recognised(function(env, lists), provenance)
+
+    def each_row(self, reference: Callable[[Document, Env], T], frame: Frame) -> Iterator[T]:
+        """Calls a function with what the node reads of each row, in canonical form."""
+        documents, slots = frame.documents, self.variables & frame.bound.keys()
+        if () not in self.reads:
+            documents = Record(
+                {name: documents.field(name) for name in top_names(self.reads)}, frame.size
+            )
+        for document, *values in zip(documents.values(), *(frame.bound[s].values() for s in slots)):
+            frame.env.variables.update(zip(slots, values))
+            yield reference(document, frame.env)
+
+    def _over_lists(self, slots: tuple[str, ...]) -> tuple[Callable[..., list[Value]], Provenance]:
+        if slots not in self._compiled:
+
+            def emit(b: Emitter, operands: list[Operand]) -> Operand:
+                b.variables = dict(zip(reversed(slots), reversed(operands)))
+                is_whole = () in self.reads
+                fields = None if is_whole else dict(zip(names, operands))
+                b.document = DocumentOperand(operands[0] if is_whole else None, fields)
+                return self.emit(b)
+
+            names = [""] if () in self.reads else top_names(self.reads)
+            self._compiled[slots] = over_lists([*names, *[""] * len(slots)] or [""], emit)
+        return self._compiled[slots]
+
+    @lazy
+    def _compiled(self) -> dict[tuple[str, ...], tuple[Callable[..., list[Value]], Provenance]]:
+        return {}
+
+
+def over_lists(
+    fields: Sequence[str], emit: Callable[[Emitter, list[Operand]], Operand]
+) -> tuple[Callable[..., list[Value]], Provenance]:
+    """Compiles `function(env, lists)`, which gives a result for each row of one list per field."""
+    b = Emitter("env, lists")
+    operands = [Operand(b.local(), field=field) for field in fields]
+    results, row = b.assign("[]"), ", ".join(operand.code(b) for operand in operands)
+    with b.block(f"for {row} in {'zip(*lists)' if operands[1:] else 'lists[0]'}:"):
+        result = emit(b, operands)
+        b.line(f"{results}.append({result.code(b)})")
+    b.line(f"return {results}")
+    return b.build(), Provenance(result.is_canonical, name=result.field)
+
+
+class Expression(Computation):
+    spec: Value = None  # as it was written
+    may_be_missing = True
 
     def column(self, frame: Frame) -> Column:
         """The result for each row."""
         return self.row_by_row(frame)
-
-    def row_by_row(self, frame: Frame) -> Column:
-        value, env = self.value, frame.env
-        return ObjectColumn([value(document, env) for document in self.each_document(frame)])
 
     def evaluate(self, frame: Frame) -> Column:
         """The result for each row, at the better speed.
@@ -110,7 +169,7 @@ class Expression(Node, ABC):
         Over a batch, an argument may be computed for a row that would not have reached it. So if
         this fails, a stage tries again with fewer rows, down to where the reference decides.
         """
-        if frame.size < MIN_VECTOR_ROWS or not frame.env.kernels:
+        if frame.size < KERNEL_ROWS or not frame.env.kernels:
             return self.row_by_row(frame)
         return self.column(frame)
 
@@ -118,7 +177,7 @@ class Expression(Node, ABC):
 class Literal(Expression):
     def __init__(self, constant: Value, *folded: Node) -> None:
         """`folded` is what the constant stands in for, which a server would still be sent."""
-        self.constant, self.children = constant, folded
+        self.constant, self.children, self.may_be_missing = constant, folded, constant is MISSING
 
     @lazy
     def _single(self) -> Column:
@@ -126,6 +185,11 @@ class Literal(Expression):
 
     def value(self, document: Document, env: Env) -> Value:
         return self.constant
+
+    def emit(self, b: Emitter) -> Operand:
+        return Bound(self.constant)
+
+    emitted = emit
 
     def column(self, frame: Frame) -> Column:
         return Constant(self.constant, frame.size, self._single)
@@ -143,6 +207,9 @@ class FieldPath(Expression):
     def value(self, document: Document, env: Env) -> Value:
         path = self.path
         return document.get(path[0], MISSING) if len(path) == 1 else follow(document, path)
+
+    def emit(self, b: Emitter) -> Operand:
+        return b.document.at(b, self.path)
 
     def column(self, frame: Frame) -> Column:
         return read_path(frame.documents, self.path)
@@ -162,6 +229,12 @@ class Variable(Expression):
         value = env.variables.get(self.slot, MISSING)
         return follow(value, self.path) if self.path else value
 
+    def emit(self, b: Emitter) -> Operand:
+        if (found := b.variables.get(self.slot)) is None:
+            load = f"env.variables.get({b.bind(self.slot)}, MISSING)"
+            found = Operand(b.assign(load), is_canonical=True, is_held=True)
+        return found.at(b, self.path)
+
     def column(self, frame: Frame) -> Column:
         if self.slot in frame.bound:
             return read_path(frame.bound[self.slot], self.path)
@@ -170,6 +243,8 @@ class Variable(Expression):
 
 class ObjectOf(Expression):
     """`{a: ..., b: ...}`. A missing value leaves its field out."""
+
+    nests, may_be_missing = True, False
 
     def __init__(self, fields: dict[str, Expression]) -> None:
         super().__init__(*fields.values())
@@ -182,12 +257,17 @@ class ObjectOf(Expression):
                 result[name] = value
         return result
 
+    def emit(self, b: Emitter) -> Operand:
+        return DocumentOperand(None, {name: part.emitted(b) for name, part in self.fields.items()})
+
     def column(self, frame: Frame) -> Column:
         return Record({name: part.column(frame) for name, part in self.fields.items()}, frame.size)
 
 
 class ArrayOf(Expression):
     """`[..., ...]`. A missing value becomes null."""
+
+    nests, may_be_missing = True, False
 
     def __init__(self, items: list[Expression]) -> None:
         super().__init__(*items)
@@ -196,6 +276,12 @@ class ArrayOf(Expression):
     def value(self, document: Document, env: Env) -> Value:
         values = [item.value(document, env) for item in self.items]
         return [None if value is MISSING else value for value in values]
+
+    def emit(self, b: Emitter) -> Operand:
+        items = [item.emitted(b) for item in self.items]
+        display = ", ".join([item.or_null(b) for item in items])
+        is_canonical = all(item.is_canonical for item in items)
+        return Operand(b.assign(f"[{display}]"), is_canonical, is_present=True)
 
     def column(self, frame: Frame) -> Column:
         by_item = concatenate([missing_as_null(item.column(frame)) for item in self.items])

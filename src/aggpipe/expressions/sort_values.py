@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+from aggpipe.codegen.forms import DATE, SCALAR
+from aggpipe.codegen.operands import Operand
 from aggpipe.columns.base import Column
 from aggpipe.columns.sorting import SortKey
+from aggpipe.errors import AggregationError
+from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.env import METADATA, Env, Frame
 from aggpipe.expressions.nodes import Expression
+from aggpipe.expressions.operators.misc import check_metadata
+from aggpipe.expressions.scope import Scope
 from aggpipe.values.types import Document, Value
 
 
@@ -24,9 +30,30 @@ class SortValue(Expression):
     def value(self, document: Document, env: Env) -> Value:
         return self._key.values_of(document, env.variables.get(METADATA))[self._place]
 
+    def emit(self, b: Emitter) -> Operand:
+        if (field := self._key.fields[self._place]).meta:
+            return super().emit(b)
+        value = b.document.at(b, field.path).code(b)
+        result = b.assign(value)
+        with b.block(f"if {value} is MISSING or not ({(SCALAR | DATE).code(b, Operand(value))}):"):
+            b.line(f"{result} = {super().emit(b).code(b)}")
+        return Operand(result, is_canonical=True, is_held=True)
+
     def column(self, frame: Frame) -> Column:
         return self._key.columns(frame.documents)[self._place]
 
 
 def sort_values(key: SortKey) -> list[Expression]:
     return [SortValue(key, place) for place in range(len(key.fields))]
+
+
+def check_sort_metadata(key: SortKey, scope: Scope) -> None:
+    """Refuses a sort by metadata that no earlier stage gives."""
+    for field in key.fields:
+        if field.meta:
+            check_metadata(field.meta, scope)
+            if (
+                field.meta in ("searchScore", "vectorSearchScore")
+                and field.meta not in scope.metadata
+            ):
+                raise AggregationError(224, f"no earlier stage provides {field.meta}")

@@ -79,16 +79,13 @@ class Budget:
         self.limit, self.allow_disk_use = limit, allow_disk_use
         self.ceiling = max(limit, WORKING_ROOM) if allow_disk_use else limit
         self.used = 0
+        # What one batch on its way through the stages may take, unreserved.
+        self.batch_bytes = min(max(limit, WORKING_ROOM) // 16, _MAX_BATCH_BYTES)
 
     @property
     def room(self) -> int:
         """What one batch of computed values may take."""
         return min(max(self.limit - self.used, WORKING_ROOM), MAX_VALUE)
-
-    @property
-    def batch_bytes(self) -> int:
-        """What one batch on its way through the stages may take, unreserved."""
-        return min(max(self.limit // 16, WORKING_ROOM // 16), _MAX_BATCH_BYTES)
 
     def refusal(self, what: str, nbytes: int, could_spill: bool = False) -> MemoryLimitError:
         if self.used + nbytes <= self.limit:

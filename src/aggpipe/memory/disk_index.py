@@ -5,15 +5,14 @@ from __future__ import annotations
 import os
 import pickle
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Final
 
-from aggpipe.columns.base import Array, Column, ObjectColumn, Rows
 from aggpipe.memory.spill import check_owner, out_of_disk, pickled
+from aggpipe.values.types import Document
 
 _CACHE_SHARE: Final = 8  # of the memory limit
-_PAGE_ROWS: Final = 256
 
 
 class DiskIndex:
@@ -42,28 +41,27 @@ class DiskIndex:
     def close(self) -> None:
         self._database.close()
 
-    def add(self, documents: Column, owners: Rows, hashes: Array) -> None:
-        """`hashes[i]` is of a key of the document `owners[i]`."""
+    def add(self, documents: Sequence[Document], keys: Iterable[Iterable[Hashable]]) -> None:
+        """`keys` has the keys of each document."""
         with self._access():
-            rows = enumerate(map(pickled, documents.raw()), self._rows)
+            rows = enumerate(map(pickled, documents), self._rows)
             self._database.executemany("INSERT INTO documents VALUES (?, ?)", rows)
-            keys = zip(hashes.tolist(), (owners + self._rows).tolist())
-            self._database.executemany("INSERT INTO keys VALUES (?, ?)", keys)
-        self._rows += documents.size
+            pairs = ((hash(key), row) for row, own in enumerate(keys, self._rows) for key in own)
+            self._database.executemany("INSERT INTO keys VALUES (?, ?)", pairs)
+        self._rows += len(documents)
 
-    def find(self, hashes: Array) -> Iterator[Column]:
-        """The documents that have a key with one of the hashes, in the order they were added."""
+    def find(self, keys: Iterable[Hashable]) -> Iterator[Document]:
+        """At least the documents that have one of the keys, in the order they were added."""
         with self._access():
             execute = self._database.execute
             execute("CREATE INDEX IF NOT EXISTS by_hash ON keys (hash, row)")
             execute("DELETE FROM wanted")
             self._database.executemany(
-                "INSERT OR IGNORE INTO wanted VALUES (?)", zip(hashes.tolist())
+                "INSERT OR IGNORE INTO wanted VALUES (?)", zip(map(hash, keys))
             )
-            found = execute(
+            for (data,) in execute(
                 "SELECT data FROM documents WHERE row IN "
                 "(SELECT row FROM keys WHERE hash IN wanted) ORDER BY row"
-            )
-            while page := found.fetchmany(_PAGE_ROWS):
-                yield ObjectColumn([pickle.loads(data) for (data,) in page], is_canonical=False)
+            ):
+                yield pickle.loads(data)
                 check_owner(self._owner)

@@ -9,9 +9,10 @@ import numpy as np
 
 from aggpipe.columns.base import Column, slices
 from aggpipe.columns.combine import concatenate, tagged
-from aggpipe.columns.dictionary import dictionary_encoded
+from aggpipe.columns.dictionary import DictionaryColumn, dictionary_encoded
 from aggpipe.columns.documents import Record
 from aggpipe.columns.sorting import SortKey
+from aggpipe.memory.batching import by_key_bytes, key_bytes
 from aggpipe.memory.budget import WORKING_ROOM, Reservation
 from aggpipe.memory.spill import Extent, SpillFile, pickled, portable
 
@@ -61,6 +62,12 @@ class Sorter:
         return self._file is not None
 
     def add(self, batch: Column) -> None:
+        for rows in by_key_bytes(
+            keys_of(batch, self._key), self._key.order, self._reservation.budget
+        ):
+            self._add(batch if rows is None else batch.take(rows))
+
+    def _add(self, batch: Column) -> None:
         if self._limit is not None and batch.size > self._limit:
             batch = self._sorted([batch])
         self._hold(batch)
@@ -75,7 +82,15 @@ class Sorter:
         batch = batch.compacted()
         self._pending.append(batch)
         self._rows += batch.size
-        self._nbytes += batch.nbytes() + _WORK_BYTES * batch.size
+        self._nbytes += batch.nbytes() + _WORK_BYTES * batch.size + self._key_bytes(batch)
+
+    def _key_bytes(self, batch: Column) -> int:
+        """What ranking the rows will take, if their values are not their own keys."""
+        keys = (
+            key.dictionary if isinstance(key, DictionaryColumn) else key
+            for key in keys_of(batch, self._key)
+        )
+        return sum(sum(key_bytes(key, self._key.order) or ()) for key in keys)
 
     def _take_pending(self) -> list[Column]:
         pending, self._pending, self._rows, self._nbytes = self._pending, [], 0, 0
@@ -105,6 +120,10 @@ class Sorter:
         del data
         for part in slices(block, rows):
             yield from self._pickles(part)
+
+    def rows(self, batch_rows: int) -> Iterator[Column]:
+        """Like `finish`, without the keys."""
+        return (part.field(ROWS) for part in self.finish(batch_rows))
 
     def finish(self, batch_rows: int) -> Iterator[Column]:
         """The keyed rows in order, in batches of at most that size."""

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, Self
 
-from aggpipe.columns.base import Column, ObjectColumn
+from aggpipe.columns.base import Column, ObjectColumn, Provenance
 from aggpipe.columns.documents import Record, annotated
 from aggpipe.columns.typed import Booleans, Tagged
 from aggpipe.errors import NOT_SUPPORTED, TYPE_MISMATCH, AggregationError
@@ -35,7 +35,7 @@ def portable(column: Column) -> Column:
         return Record({name: portable(part) for name, part in column.fields.items()}, column.size)
     if isinstance(column, Tagged | Booleans):
         return column.compacted()
-    return ObjectColumn(column.raw(), is_canonical=column.is_canonical, name=column.name)
+    return ObjectColumn(column.raw(), column.provenance._replace(own_bytes=None, is_cached=False))
 
 
 def check_owner(process: int) -> None:
@@ -111,7 +111,7 @@ class _Recognising(pickle.Pickler):
     """Writes a Mapping, or a subclass of a plain type, as the value that it is read as."""
 
     def reducer_override(self, value: Any) -> Any:
-        plain = recognise(value)
+        plain = value if type(value) is Provenance else recognise(value)
         changed = plain is not value and type(plain) in (dict, list, str, int, float)
         return (type(plain), (plain,)) if changed else NotImplemented
 

@@ -7,6 +7,8 @@ import pickle
 from contextlib import suppress
 from typing import Any, Final, TypeVar
 
+from bson import Regex
+
 from aggpipe.values.canonical import ATOM_TYPES
 from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 
@@ -21,7 +23,8 @@ class _KeyPickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if value is tuple:
             return NotImplemented
-        if type(value) in ATOM_TYPES or (type(value) is datetime and value.tzinfo is None):
+        kind = type(value)
+        if kind in ATOM_TYPES or kind is Regex or (kind is datetime and value.tzinfo is None):
             return tuple, (repr(value),)
         raise pickle.PicklingError
 

@@ -8,6 +8,7 @@ from os import PathLike
 from typing import IO, Final, Self, TypeAlias
 
 from aggpipe.errors import AggregationError
+from aggpipe.plan.parsed import too_deep_together
 from aggpipe.values.types import Document
 
 _INTERRUPTED: Final = 11601
@@ -20,6 +21,9 @@ def _documents(pages: Pages, failures: list[Exception]) -> Generator[Document, N
     try:
         for page in pages:
             yield from page
+    except RecursionError:
+        failures.append(too_deep_together())
+        raise failures[0] from None
     except Exception as error:
         failures.append(error)
         raise

@@ -2,28 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextlib import closing
-from typing import Final
+from typing import Any, Final
 
-import numpy as np
-
-from aggpipe.columns.base import Column, slices
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.env import NOW
 from aggpipe.plan.cursor import Cursor, Pages
 from aggpipe.plan.explain import join_lines, render
-from aggpipe.plan.few import run_on_few
 from aggpipe.plan.parsed import ParsedPipeline, bounded_nesting
 from aggpipe.runtime.config import RunConfig
 from aggpipe.runtime.context import Run
 from aggpipe.runtime.execute import execute
-from aggpipe.runtime.source import Catalog, catalog_of
-from aggpipe.runtime.stage import EVERYTHING
+from aggpipe.runtime.interpreter import interpret
+from aggpipe.runtime.segment import Segment
+from aggpipe.runtime.source import Catalog, Scan, catalog_of
+from aggpipe.runtime.stage import EVERYTHING, RequiredFields
 from aggpipe.stages.server_only import ServerOnly
-from aggpipe.values.size import how_many_fit
+from aggpipe.values.canonical import TooManyValues, canonical, check_names, export
+from aggpipe.values.paths import top_names
 from aggpipe.values.types import Document, Value
 
-_SAMPLE: Final = 3  # results that are weighed, to choose how many to copy at once
+_LEAST_RUN: Final = 4  # documents that one interpreted run counts as
+_MAX_VALUES: Final = 2000  # in all the documents of one
 
 
 class Execution:
@@ -34,7 +35,7 @@ class Execution:
     ) -> None:
         self.parsed, self.run = parsed, Run(config, catalog, {NOW: now})
         catalog.primary.attach(parsed.scope, self.run)
-        for stage in parsed.stages:
+        for stage in parsed.stages if parsed.collections else ():
             for name in stage.collections():
                 try:
                     catalog.source(name).attach(parsed.scope, self.run)
@@ -47,25 +48,33 @@ class Execution:
                 raise stage.refusal()
 
     def pages(self) -> Pages:
-        """The results as lists of documents for the caller to keep."""
-        with bounded_nesting(), closing(self.run):
-            if (results := run_on_few(self.stages, self.run)) is not None:
-                yield catalog_of(self.run).primary.decode(results)
-            else:
-                yield from self._exported()
+        """The results, for the caller to keep."""
+        run, decode = self.run, catalog_of(self.run).primary.decode
+        try:
+            if (documents := self._to_interpret()) is not None:
+                yield decode(map(export, interpret(self.stages[1:], documents, run)))
+                return
+            segment = Segment.of(execute(self.stages, run), run)
+            with closing(segment.into(self.parsed.sink)) as pages:
+                for page in pages:
+                    yield decode(page)
+        finally:
+            run.close()
 
-    def _exported(self) -> Pages:
-        ctx, rows = self.run.context("output"), self.run.tuning.batch_rows
-
-        def export(batch: Column) -> list[Document]:
-            return catalog_of(self.run).primary.decode(batch.exported())
-
-        with closing(execute(self.stages, self.run)) as batches:
-            for batch in batches:
-                sample = batch.take(np.arange(0, batch.size, batch.size // _SAMPLE + 1))
-                fitting = how_many_fit(sample.raw(), self.run.budget.batch_bytes)
-                for part in slices(batch, min(rows, fitting)):
-                    yield from ctx.compute(export, part)
+    def _to_interpret(self) -> Iterable[Document] | None:
+        """The input in canonical form, if the stages are to run by their references."""
+        scan, parsed, tuning = self.stages[0], self.parsed, self.run.tuning
+        if type(scan) is not Scan:
+            return None
+        if tuning.reference and not parsed.reads_metadata:
+            return scan.rows((), self.run.context(scan))
+        most = tuning.few_rows - parsed.interpreted[0]
+        if most <= 0 or not self.run.list_rows or (documents := scan.source.few(most)) is None:
+            return None
+        if len(self.stages) > len(parsed.stages) + 1 or not parsed.is_simple:
+            return None
+        parsed.interpreted[0] += max(len(documents), _LEAST_RUN)
+        return _needed_parts(documents, scan.needed)
 
     def cursor(self) -> Cursor:
         """A pipeline that writes is run now, as on the server."""
@@ -74,9 +83,9 @@ class Execution:
             next(pages, None)
         return Cursor(pages)
 
-    def explain(self, analyze: bool = False) -> str:
-        """The plan as text. To analyze it, it is run, without any final write."""
-        if analyze:
+    def explain(self) -> str:
+        """The plan as text. A profiled one is run for that, without any final write."""
+        if analyze := self.run.config.is_profiled:
             reading = self.stages[:-1] if self.stages[-1].writes else self.stages
             with bounded_nesting(), closing(self.run):
                 for _ in execute(reading, self.run):
@@ -84,3 +93,18 @@ class Execution:
         folded = self.parsed.scope.folded
         joins = join_lines(self.stages, folded, catalog_of(self.run))
         return "\n".join([render(self.stages, folded, self.run if analyze else None), *joins])
+
+
+def _needed_parts(documents: list[Any], needs: RequiredFields) -> list[Document] | None:
+    """None if they are large or unusual, which compiled code is better at."""
+    if not set(map(type, documents)) <= {dict}:
+        return None
+    try:
+        if not needs.everything:
+            names = {"_id", *top_names(needs.paths)}  # errors name the _id
+            for document in documents:
+                check_names(document)
+            documents = [{name: d[name] for name in d if name in names} for d in documents]
+        return canonical(documents, most=_MAX_VALUES)  # type: ignore[no-any-return]
+    except (TooManyValues, AggregationError):
+        return None

@@ -9,7 +9,7 @@ from typing import Final
 from aggpipe.memory.budget import format_size
 from aggpipe.runtime.context import Context, Run
 from aggpipe.runtime.source import Catalog, Scan, Source
-from aggpipe.runtime.stage import Pipeline, RequiredFields, Stage, required_fields_of
+from aggpipe.runtime.stage import Pipeline, RequiredFields, Stage
 from aggpipe.stages.joining.table import path_to_ask_by
 from aggpipe.stages.lookup import Lookup
 from aggpipe.stages.match import match_stage
@@ -63,11 +63,11 @@ def _planned(stage: Lookup | UnionWith, source: Source) -> Pipeline:
     """Its inner pipeline as a run would plan it, with a stand-in for any batch of keys."""
     if isinstance(stage, UnionWith):
         return source.plan(stage.pipeline, stage.wanted)
-    stages, key = stage.join.once, stage.join.foreign
-    if path := path_to_ask_by(source, stages, key):
+    stages = stage.join.once
+    if path := path_to_ask_by(source, stages, stage.join.foreign):
         query = {dotted(path): {"$in": ["<a batch>", "<of keys>"]}}
         stages = match_stage(query, stage.scope, "a join's keys"), *stages
-    return source.plan(stages, required_fields_of(stage.join.each).plus(key.reads if key else ()))
+    return source.plan(stages, stage.foreign_needs)
 
 
 def describe_needs(needs: RequiredFields) -> str:
@@ -102,5 +102,8 @@ def _statistics(stage: Stage, ctx: Context) -> str:
     facts.append(f"peak memory {format_size(ctx.peak_bytes)}")
     if not stage.generates:
         vector, scalar = ctx.env.vector_rows, ctx.env.scalar_rows
-        facts.append(f"vectorised {vector / (vector + scalar) if scalar else 1:.0%}")
+        facts.append(
+            f"vectorised {vector / (vector + scalar) if scalar else not ctx.is_compiled:.0%}"
+        )
+        facts += ["compiled"] * ctx.is_compiled
     return ", ".join(facts)

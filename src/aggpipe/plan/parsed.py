@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from dataclasses import dataclass, field
 
 from aggpipe.errors import OVERFLOW, AggregationError
 from aggpipe.expressions.env import NOW, Env
@@ -14,26 +14,32 @@ from aggpipe.expressions.scope import Scope, check_variable_name
 from aggpipe.lazy import lazy
 from aggpipe.memory.budget import MAX_VALUE, Budget
 from aggpipe.plan.optimiser import optimise
+from aggpipe.runtime.sinks import ToCaller
 from aggpipe.runtime.stage import Pipeline
 from aggpipe.stages.parser import parse_pipeline
 from aggpipe.values.canonical import canonical
 from aggpipe.values.collation import order_for
+from aggpipe.values.dates import from_millis
 from aggpipe.values.types import Document, Value, wrong_type
+
+
+def too_deep_together() -> AggregationError:
+    """Each limit on nesting holds by itself, but several at once can exhaust Python's stack."""
+    reason = "the pipeline and its documents are, between them, nested too deeply"
+    return AggregationError(OVERFLOW, reason)
 
 
 @contextmanager
 def bounded_nesting() -> Iterator[None]:
-    """Each limit on nesting holds by itself, but several at once can exhaust Python's stack."""
     try:
         yield
     except RecursionError:
-        reason = "the pipeline and its documents are, between them, nested too deeply"
-        raise AggregationError(OVERFLOW, reason) from None
+        raise too_deep_together() from None
 
 
 def current_time() -> Value:
     """The value for `$$NOW`."""
-    return canonical(datetime.now(UTC))
+    return from_millis(time.time_ns() // 1_000_000)
 
 
 def scope_for(
@@ -71,6 +77,7 @@ class ParsedPipeline:
     specs: list[Document]
     scope: Scope
     stages: Pipeline
+    interpreted: list[int] = field(default_factory=lambda: [0])  # how many documents, so far
 
     @classmethod
     def of(cls, specs: Value, scope: Scope) -> ParsedPipeline:
@@ -83,3 +90,16 @@ class ParsedPipeline:
     def collections(self) -> list[str]:
         """The other collections that it reads, once for each time that it does."""
         return [name for stage in self.stages for name in stage.collections()]
+
+    @lazy
+    def sink(self) -> ToCaller:
+        return ToCaller()
+
+    @lazy
+    def reads_metadata(self) -> bool:
+        return any(inner.reads_metadata for stage in self.stages for inner in stage.nested())
+
+    @lazy
+    def is_simple(self) -> bool:
+        """Whether the references of its stages are fit to run it over a few documents."""
+        return len(self.stages) < 16 and all(stage.is_simple for stage in self.stages)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
 from typing import Final, TypeAlias
 
@@ -9,9 +10,11 @@ from aggpipe.expressions.env import METADATA
 from aggpipe.query.predicates import Predicate
 from aggpipe.runtime.stage import Pipeline, Stage
 from aggpipe.stages.geo_near import GeoNear
+from aggpipe.stages.group import Group
 from aggpipe.stages.match import Match
 from aggpipe.stages.paging import Limit, Skip
 from aggpipe.stages.sort import Sort
+from aggpipe.stages.sorted_group import SortedGroup, needs_no_sort
 from aggpipe.values.types import LONG_MAX
 
 Rule: TypeAlias = Callable[[Stage, Stage], Pipeline | None]
@@ -81,4 +84,24 @@ def top_k(first: Stage, second: Stage) -> Pipeline | None:
     return None
 
 
-RULES: Final[tuple[Rule, ...]] = (merge_matches, filter_early, page_early, merge_paging, top_k)
+def pick_without_sorting(first: Stage, second: Stage) -> Pipeline | None:
+    """The first or last of each group can be found with no sort."""
+    match first, second:
+        case Sort(limit=None, is_deferred=False), Group() if (
+            type(second) is Group and not first.key.has_meta and needs_no_sort(second)
+        ):
+            fields = {
+                field.name: getattr(second, field.name) for field in dataclasses.fields(Group)
+            }
+            return first.changed(is_deferred=True), SortedGroup(sort=first, **fields)
+    return None
+
+
+RULES: Final[tuple[Rule, ...]] = (
+    merge_matches,
+    filter_early,
+    page_early,
+    merge_paging,
+    top_k,
+    pick_without_sorting,
+)

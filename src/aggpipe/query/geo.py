@@ -48,7 +48,7 @@ def split_points(column: Column) -> tuple[Floats, Iterator[tuple[int, Value]]]:
     rows = np.flatnonzero(np.isnan(positions[:, 0]))
     values = zip(rows.tolist(), column.take(rows).raw() if len(rows) else ())
     return positions, (
-        (row, canonical(value, column.name))
+        (row, canonical(value, column.provenance.name))
         for row, value in values
         if type(value) in _MAY_BE_LOCATIONS
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Final, TypeAlias
@@ -221,8 +220,8 @@ def _number_checks(keywords: Options) -> Iterator[Check]:
     if "multipleOf" in keywords:
         yield _multiple_check(keywords.number("multipleOf"))
     for name, exclusive, inclusively, strictly in (
-        ("maximum", "exclusiveMaximum", operator.le, operator.lt),
-        ("minimum", "exclusiveMinimum", operator.ge, operator.gt),
+        ("maximum", "exclusiveMaximum", "$lte", "$lt"),
+        ("minimum", "exclusiveMinimum", "$gte", "$gt"),
     ):
         if name in keywords:
             relation = strictly if keywords.flag(exclusive) else inclusively
@@ -314,7 +313,7 @@ class Conforms(Predicate):
         super().__init__()
         self.schema, self.reads = schema, schema.reads
 
-    def test(self, document: Document, env: Env) -> bool:
+    def value(self, document: Document, env: Env) -> bool:
         return self.schema.accepts(document)
 
 

@@ -2,21 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from datetime import timedelta
+from functools import partial
 from typing import Final
 
 import numpy as np
-from bson import MaxKey, MinKey, Regex
+from bson import Int64, MaxKey, MinKey, ObjectId, Regex
 
+from aggpipe.codegen.forms import (
+    ANY,
+    ARRAY,
+    BOOL,
+    DATE,
+    DOCUMENT,
+    FLOAT,
+    ID_BYTES,
+    INT,
+    INTEGER,
+    NAIVE,
+    NATURAL,
+    NULLISH,
+    NUMBER,
+    OBJECT_ID,
+    REAL,
+    TEXT,
+    Form,
+    plain_identities,
+)
+from aggpipe.codegen.operands import DocumentOperand, Operand
+from aggpipe.columns.arrays import Arrays
 from aggpipe.columns.base import Column, Constant, Mask
 from aggpipe.columns.combine import nullish
-from aggpipe.columns.compare import RELATIONS, Relation, compare
+from aggpipe.columns.compare import RELATIONS, compare
+from aggpipe.columns.documents import Record
 from aggpipe.columns.keys import identities
+from aggpipe.columns.thresholds import MAX_MEAN_LENGTH
 from aggpipe.columns.typed import EXACT_IN_DOUBLE, Numbers, mask_of
 from aggpipe.errors import BAD_VALUE, FAILED_TO_PARSE, TYPE_MISMATCH, AggregationError, did_you_mean
-from aggpipe.expressions.env import Env
+from aggpipe.expressions.emitter import Emitter
+from aggpipe.expressions.env import Env, Frame
+from aggpipe.expressions.kernels.strings import matching_texts
 from aggpipe.expressions.nodes import Literal
+from aggpipe.expressions.operators.regex import matching_forms
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.query.parser import (
@@ -42,6 +71,7 @@ from aggpipe.query.predicates import (
 )
 from aggpipe.values.numbers import as_int, as_long, is_nan, to_float, truncated
 from aggpipe.values.order import Order, rank
+from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.regex import MatchLimitError, compile_pattern, flag_letters
 from aggpipe.values.types import (
     LONG_MAX,
@@ -72,16 +102,35 @@ def _nullish(column: Column) -> Mask | None:
     return None if Opaque in column.types else nullish(column)
 
 
-def comparison(relation: Relation, bound: Value, order: Order) -> Condition:
+_SYMBOLS: Final = {"$eq": "==", "$gt": ">", "$gte": ">=", "$lt": "<", "$lte": "<="}
+
+
+def _comparison_forms(name: str, bound: Value, order: Order) -> Iterator[Form]:
+    kind, test = type(bound), f" {_SYMBOLS[name]} {{bound}}"
+    if kind in (int, Int64, float) and bound == bound:
+        yield Form([NUMBER if kind is float else INT | FLOAT | INTEGER], "{0}" + test, bound=bound)
+    elif kind is bool or (kind is str and order.is_binary):
+        yield Form([BOOL if kind is bool else TEXT], "{0}" + test, bound=bound)
+    elif kind is ObjectId:
+        yield Form([OBJECT_ID], ID_BYTES + test, bound=bound.binary)
+    elif kind is datetime:  # stray microseconds count for nothing
+        stray = timedelta(microseconds=999 if name in ("$gt", "$lte") else 0)
+        yield Form([DATE if name == "$eq" else NAIVE], "{0}" + test, bound=bound + stray)
+
+
+def comparison(name: str, bound: Value, order: Order) -> Condition:
     """Only values of the bound's own kind compare with it, unless it is MinKey or MaxKey."""
+    relation = RELATIONS[name]
     if bound is None:
         inclusive = relation(0, 0)
+        forms = [Form([NULLISH], str(inclusive)), Form([TEXT | REAL | NAIVE | DOCUMENT], "False")]
         return Condition(
-            lambda v: inclusive and is_nullish(require_bson(v)), _nullish if inclusive else None
+            lambda v: inclusive and is_nullish(require_bson(v)),
+            _nullish if inclusive else None,
+            forms=forms.copy,
         )
     key, bound_rank, bound_is_nan = order.key(bound), rank(bound), is_nan(bound)
     any_kind = type(bound) in (MinKey, MaxKey)
-    single = Constant(bound, 1).single
 
     def accepts(value: Value) -> bool:
         if not any_kind and rank(value) != bound_rank:
@@ -89,11 +138,14 @@ def comparison(relation: Relation, bound: Value, order: Order) -> Condition:
         return (any_kind or is_nan(value) == bound_is_nan) and bool(relation(order.key(value), key))
 
     def kernel(column: Column) -> Mask | None:
-        return compare(
-            relation, column, Constant(bound, column.size, single), order, same_type=True
-        )
+        return compare(relation, column, Constant(bound, column.size), order, same_type=True)
 
-    return Condition(accepts, kernel, accepts_arrays=any_kind or type(bound) is list)
+    return Condition(
+        accepts,
+        kernel,
+        accepts_arrays=any_kind or type(bound) is list,
+        forms=partial(_comparison_forms, name, bound, order),
+    )
 
 
 def _declare_comparison(name: str, meaning: str) -> None:
@@ -102,7 +154,7 @@ def _declare_comparison(name: str, meaning: str) -> None:
         if type(bound) is Regex and name != "$eq":
             raise AggregationError(BAD_VALUE, f"{name} cannot take a regular expression")
         asked = "$eq" if name == "$ne" else name
-        condition = comparison(RELATIONS[asked], bound, subject.scope.order)
+        condition = comparison(asked, bound, subject.scope.order)
         test = subject.must(condition, Comparison, asked)
         return Not(test) if name == "$ne" else test
 
@@ -144,7 +196,10 @@ def parse_regex(pattern: Value, subject: Subject) -> Predicate:
         pattern, options = pattern.pattern, options or flag_letters(pattern)
     if type(pattern) is not str:
         raise wrong_type(BAD_VALUE, "a string or a regex", pattern, "$regex")
-    return subject.must(Condition(regex_test(pattern, options)))
+    test = regex_test(pattern, options)
+    compiled = compile_pattern(pattern, options, 51091)
+    kernel = partial(matching_texts, compiled.simple) if compiled.simple else None
+    return subject.must(Condition(test, kernel, forms=partial(matching_forms, compiled)))
 
 
 @field_operator("$options")
@@ -180,7 +235,12 @@ def parse_in(choices: Value, subject: Subject) -> Predicate:
         return found if typed.gaps is None else found & ~typed.gaps
 
     has_array = any(type(choice) is list for choice in choices)
-    condition = Condition(accepts, None if patterns else kernel, accepts_arrays=has_array)
+
+    def forms() -> Iterator[Form]:
+        for form in () if patterns else plain_identities(order):
+            yield form.among(members)
+
+    condition = Condition(accepts, None if patterns else kernel, True, has_array, forms)
     return subject.must(condition, name="$in")
 
 
@@ -218,6 +278,7 @@ def parse_exists(wanted: Value, subject: Subject) -> Predicate:
         lambda value: value is not MISSING,
         lambda column: ~nullish(column, missing_only=True),
         opens_arrays=False,
+        forms=lambda: [Form([ANY], "{0} is not MISSING")],
     )
     return subject.must(present) if is_true(wanted) else Not(subject.must(present))
 
@@ -262,7 +323,8 @@ def parse_mod(spec: Value, subject: Subject) -> Predicate:
             whole is not None and abs(whole) % abs(divisor) * (-1 if whole < 0 else 1) == parts[1]
         )
 
-    return subject.must(Condition(accepts))
+    form = Form([NATURAL], "{0} % {divisor} == {rest}", divisor=abs(divisor), rest=parts[1])
+    return subject.must(Condition(accepts, forms=lambda: [form]))
 
 
 @field_operator("$size")
@@ -271,7 +333,9 @@ def parse_size(spec: Value, subject: Subject) -> Predicate:
     if (size := as_int(spec)) is None or size < 0:
         raise wrong_type(BAD_VALUE, "a whole number, zero or more", spec, "$size")
     has_size = Condition(
-        lambda v: type(require_bson(v)) is list and len(v) == size, opens_arrays=False
+        lambda v: type(require_bson(v)) is list and len(v) == size,
+        opens_arrays=False,
+        forms=lambda: [Form([ARRAY], "len({0}) == {size}", size=size)],
     )
     return subject.must(has_size)
 
@@ -294,30 +358,69 @@ def parse_all(wanted: Value, subject: Subject) -> Predicate:
     return all_of([_all_operators(spec, subject) for spec in specs]) if specs else _never()
 
 
-def element_test(spec: Value, scope: Scope) -> Callable[[Value], bool]:
-    """Whether one element of an array satisfies the argument of `$elemMatch`."""
-    if type(spec) is not dict:
-        raise wrong_type(BAD_VALUE, "an object", spec, "the argument of $elemMatch")
-    env, first = Env(), next(iter(spec), "")
-    if has_operators(spec) and first not in (*TOP_OPERATORS, "$ref", "$id", "$db"):
-        test = _all_operators(spec, Subject((_ELEMENT,), scope, spec, is_element=True)).test
-        return lambda element: test({_ELEMENT: element}, env)
-    test = parse_query(spec, replace(scope, in_element=True)).test
+class ElementTest:
+    """Whether an element of an array satisfies the argument of `$elemMatch`."""
 
-    def accepts(element: Value) -> bool:
-        if type(require_bson(element)) is list:
-            return test({str(position): item for position, item in enumerate(element)}, env)
-        return type(element) is dict and test(element, env)
+    def __init__(self, spec: Value, scope: Scope) -> None:
+        if type(spec) is not dict:
+            raise wrong_type(BAD_VALUE, "an object", spec, "the argument of $elemMatch")
+        first = next(iter(spec), "")
+        # It tests either the element itself, or the element's fields.
+        self._itself = has_operators(spec) and first not in (*TOP_OPERATORS, "$ref", "$id", "$db")
+        if self._itself:
+            self._query = _all_operators(spec, Subject((_ELEMENT,), scope, spec, is_element=True))
+        else:
+            self._query = parse_query(spec, replace(scope, in_element=True))
 
-    return accepts
+    def __call__(self, element: Value) -> bool:
+        if self._itself:
+            element = {_ELEMENT: element}
+        elif type(require_bson(element)) is list:
+            element = {str(position): item for position, item in enumerate(element)}
+        return type(element) is dict and self._query.value(element, _NO_ENV)
+
+    def forms(self) -> Iterator[Form]:
+        b = Emitter("array")
+        element, env = Operand(b.local()), b.bind(_NO_ENV)
+        b.line(f"env = {env}")
+        with b.block(f"for {element.code(b)} in array:"):
+            if self._itself:
+                b.document = DocumentOperand(None, {_ELEMENT: element})
+            else:
+                b.document = DocumentOperand(element)
+                with b.block(f"if type({element.code(b)}) is not dict:"):
+                    b.line(f"if {b.bind(self)}({element.settled(b)}): return True")
+                    b.line("continue")
+            self._query.guard(b, lambda: b.line("return True"))
+        b.line("return False")
+        yield Form([ARRAY], "{has_match}({0})", has_match=b.build())
+
+    def kernel(self, column: Column) -> Mask | None:
+        arrays = column.view(Arrays) if column.types == {list} else None
+        if arrays is None or not 0 < arrays.lengths.sum() <= MAX_MEAN_LENGTH * arrays.size:
+            return None
+        elements = arrays.elements
+        if self._itself:
+            elements = Record({_ELEMENT: elements}, elements.size)
+        return (
+            arrays.any(self._query.mask(Frame(elements, Env())))
+            if elements.types == {dict}
+            else None
+        )
+
+
+_NO_ENV: Final = Env()  # no condition on an element reads it
 
 
 @field_operator("$elemMatch")
 def parse_element_match(spec: Value, subject: Subject) -> Predicate:
     """One element of an array satisfies all the conditions."""
-    test = element_test(spec, subject.scope)
+    test = ElementTest(spec, subject.scope)
     has_match = Condition(
-        lambda v: type(require_bson(v)) is list and any(map(test, v)), opens_arrays=False
+        lambda v: type(require_bson(v)) is list and any(map(test, v)),
+        test.kernel,
+        opens_arrays=False,
+        forms=test.forms,
     )
     return subject.must(has_match)
 

@@ -1,32 +1,51 @@
-"""The nodes of a query. As with expressions, `test` is the reference and `mask` must agree."""
+"""The nodes of a query. `value` is the reference, with which `emit` and `mask` must agree."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
+from typing import Final
 
 import numpy as np
 
+from aggpipe.codegen.forms import (
+    SCALAR,
+    Form,
+    choose,
+)
+from aggpipe.codegen.operands import Operand, Truth
 from aggpipe.columns.arrays import Arrays
 from aggpipe.columns.base import Column, Mask, Rows
 from aggpipe.columns.combine import truths
 from aggpipe.columns.dictionary import dictionary_encoded
 from aggpipe.columns.mixed import mixed_mask
+from aggpipe.columns.thresholds import BULK_ROWS, KERNEL_ROWS
 from aggpipe.columns.typed import mask_of
+from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.env import Env, Frame
-from aggpipe.expressions.nodes import MIN_VECTOR_ROWS, Expression, Node
+from aggpipe.expressions.nodes import Computation, Expression, over_lists
+from aggpipe.lazy import OnDemand, lazy
+from aggpipe.values.canonical import settled
 from aggpipe.values.paths import Path, as_position, dotted, query_path_values
 from aggpipe.values.types import MISSING, Document, Opaque, Value, is_true
 
+_MAX_INLINE_STEPS: Final = 4
 
-class Predicate(Node, ABC):
+
+class Predicate(Computation):
     spec: Document  # a query that means just this; set for the clauses of a whole query
     is_cheap = False  # it has a kernel, and cannot fail
 
     @abstractmethod
-    def test(self, document: Document, env: Env) -> bool:
+    def value(self, document: Document, env: Env) -> bool:
         """Whether one canonical document matches."""
+
+    def guard(self, b: Emitter, then: Callable[[], None]) -> None:
+        """Writes the code of `then` so that it runs only if the document matches."""
+        with b.block(f"if {self.emitted(b).truth(b)}:"):
+            then()
 
     def at(self, path: Path) -> Predicate | None:
         """The same clause about another field, if it is a clause about one field."""
@@ -42,16 +61,15 @@ class Predicate(Node, ABC):
 
     def mask(self, frame: Frame) -> Mask:
         """Which rows match."""
-        return self.row_by_row(frame)
+        return self._mask_by_rows(frame)
 
-    def row_by_row(self, frame: Frame) -> Mask:
-        test, env = self.test, frame.env
-        return mask_of([test(document, env) for document in self.each_document(frame)])
+    def _mask_by_rows(self, frame: Frame) -> Mask:
+        return mask_of(self.row_by_row(frame).raw())
 
     def matching_rows(self, frame: Frame) -> Rows:
         """The rows that match, at the better speed."""
-        slow = frame.size < MIN_VECTOR_ROWS or not frame.env.kernels
-        return (self.row_by_row(frame) if slow else self.mask(frame)).nonzero()[0]
+        slow = frame.size < KERNEL_ROWS or not frame.env.kernels
+        return (self._mask_by_rows(frame) if slow else self.mask(frame)).nonzero()[0]
 
 
 class Logical(Predicate):
@@ -66,11 +84,27 @@ class Logical(Predicate):
     def _at(self, path: Path) -> Predicate:
         return Logical([clause._at(path) for clause in self.clauses], self.decisive)
 
-    def test(self, document: Document, env: Env) -> bool:
+    def value(self, document: Document, env: Env) -> bool:
         for clause in self.clauses:
-            if clause.test(document, env) == self.decisive:
+            if clause.value(document, env) == self.decisive:
                 return self.decisive
         return not self.decisive
+
+    def guard(self, b: Emitter, then: Callable[[], None]) -> None:
+        if self.decisive or len(self.clauses) > 8 or b.is_crowded:
+            return super().guard(b, then)
+        with ExitStack() as blocks:
+            for clause in self.clauses:
+                blocks.enter_context(b.block(f"if {clause.emitted(b).truth(b)}:"))
+            return then()
+
+    def emit(self, b: Emitter) -> Operand:
+        name = b.assign(str(not self.decisive))
+        for clause in self.clauses:
+            is_open = f"not {name}" if self.decisive else name
+            with nullcontext() if clause is self.clauses[0] else b.block(f"if {is_open}:"):
+                b.line(f"{name} = {clause.emitted(b).truth(b)}")
+        return Truth(name)
 
     def mask(self, frame: Frame) -> Mask:
         undecided = np.ones(frame.size, np.bool_)
@@ -97,8 +131,11 @@ class Not(Predicate):
         moved.features = self.features
         return moved
 
-    def test(self, document: Document, env: Env) -> bool:
-        return not self.negated.test(document, env)
+    def value(self, document: Document, env: Env) -> bool:
+        return not self.negated.value(document, env)
+
+    def emit(self, b: Emitter) -> Operand:
+        return Truth(b.assign(f"not {self.negated.emitted(b).truth(b)}"))
 
     def mask(self, frame: Frame) -> Mask:
         return ~self.negated.mask(frame)
@@ -111,8 +148,12 @@ class ExprPredicate(Predicate):
         super().__init__(expression)
         self.expression = expression
 
-    def test(self, document: Document, env: Env) -> bool:
+    def value(self, document: Document, env: Env) -> bool:
         return is_true(self.expression.value(document, env))
+
+    def emit(self, b: Emitter) -> Operand:
+        value = self.expression.emitted(b)
+        return value if isinstance(value, Truth) else Truth(b.assign(value.truth(b)))
 
     def mask(self, frame: Frame) -> Mask:
         return truths(self.expression.column(frame))
@@ -126,6 +167,7 @@ class Condition:
     kernel: Callable[[Column], Mask | None] | None = None
     opens_arrays: bool = True  # an element of the array may satisfy it
     accepts_arrays: bool = False  # the array as a whole may
+    forms: Callable[[], Iterable[Form]] = tuple  # of `accepts`, for values that it does not open
 
 
 class FieldTest(Predicate):
@@ -139,7 +181,7 @@ class FieldTest(Predicate):
     def _at(self, path: Path) -> Predicate:
         return type(self)(path, self.name, self.operand, self.condition)
 
-    def test(self, document: Document, env: Env) -> bool:
+    def value(self, document: Document, env: Env) -> bool:
         return any(
             map(
                 self.condition.accepts,
@@ -147,9 +189,67 @@ class FieldTest(Predicate):
             )
         )
 
+    def emit(self, b: Emitter) -> Operand:
+        if len(self.path) > _MAX_INLINE_STEPS:
+            return super().emit(b)
+        return Truth(self._emit_from(b, b.document.get(b, self.path[0]), 1, b.local()))
+
+    def _emit_from(self, b: Emitter, value: Operand, depth: int, result: str) -> str:
+        """Sets `result` from the value that so many steps lead to. Arrays go to `_unusual`."""
+        code = value.code(b)
+        unusual = f"{b.bind(self._unusual)}[{depth}]({code})"
+        if depth == len(self.path):
+            b.line(f"{result} = {choose(b, self._forms, [value], unusual)}")
+        else:
+            with b.block(f"if type({code}) is dict:"):
+                self._emit_from(b, value.get(b, self.path[depth]), depth + 1, result)
+            b.line(f"else: {result} = {unusual}")
+        return result
+
+    @lazy
+    def _forms(self) -> list[Form]:
+        return list(self.condition.forms())
+
+    @lazy
+    def _unusual(self) -> dict[int, Callable[[Value], bool]]:
+        return OnDemand(self._compile_unusual)
+
+    def _compile_unusual(self, depth: int) -> Callable[[Value], bool]:
+        """The test of any value at a depth. It is written only once a document needs it."""
+        b, condition, rest = Emitter("value"), self.condition, self.path[depth:]
+        accepts, element = b.bind(condition.accepts), Operand(b.local(), field=self.path[depth - 1])
+        item, field = element.code(b), b.bind(element.field)
+
+        def reference(value: Value) -> bool:
+            found = query_path_values(settled(value, element.field), rest, condition.opens_arrays)
+            return any(map(condition.accepts, found))
+
+        if as_position(rest[0]) is None if rest else condition.opens_arrays:
+            with b.block("if type(value) is list:"):
+                with b.block(f"for {item} in value:"):
+                    if rest:
+                        with b.block(f"if type({item}) is dict:"):
+                            found = self._emit_from(
+                                b, element.get(b, rest[0]), depth + 1, b.local()
+                            )
+                        b.line(f"else: {found} = {b.bind(reference)}([{item}])")
+                    else:
+                        found = choose(
+                            b, self._forms, [element], f"{accepts}({element.settled(b)})"
+                        )
+                    b.line(f"if {found}: return True")
+                whole = f"{accepts}(settled(value, {field}))"
+                b.line(f"return {whole if condition.accepts_arrays and not rest else False}")
+        for nothing in MISSING, None:
+            b.line(f"if value is {b.bind(nothing)}: return {b.bind(reference(nothing))}")
+        if not rest:
+            b.line(f"if {SCALAR.code(b, Operand('value'))}: return {accepts}(value)")
+        b.line(f"return {b.bind(reference)}(value)")
+        return b.build()
+
     def mask(self, frame: Frame) -> Mask:
         found = self._along(frame.documents, self.path, frame.env)
-        return self.row_by_row(frame) if found is None else found
+        return self._mask_by_rows(frame) if found is None else found
 
     def _along(self, column: Column, path: Path, env: Env) -> Mask | None:
         if not path:
@@ -183,7 +283,17 @@ class FieldTest(Predicate):
             env.vector_rows += column.size
             return found
         env.scalar_rows += column.size
-        return mask_of(map(condition.accepts, column.values()))
+        if not (self._forms and env.kernels and column.size >= BULK_ROWS):
+            return mask_of(map(condition.accepts, column.values()))
+        return mask_of(self._over_values(env, [column.raw()]))
+
+    @lazy
+    def _over_values(self) -> Callable[..., list[Value]]:
+        def emit(b: Emitter, values: list[Operand]) -> Operand:
+            otherwise = f"{b.bind(self.condition.accepts)}({values[0].settled(b)})"
+            return Truth(choose(b, self._forms, values, otherwise))
+
+        return over_lists(self.path[-1:], emit)[0]
 
 
 class Comparison(FieldTest):

@@ -72,9 +72,11 @@ class Tuning:
 
     batch_rows: int = 2048  # Python objects are read while they are still in the CPU's cache
     column_rows: int = 32768  # columns that are already arrays go faster in larger batches
-    few_rows: int = 32  # so few documents go faster with no columns at all
+    few_rows: int = 32  # a new pipeline is interpreted for so many documents, and then compiled
+    list_rows: int = 1024  # up to so many go faster in Python lists than in numpy arrays
     kernels: bool = True
     rewrites: bool = True
+    reference: bool = False  # every stage runs in its plainest form, whatever that costs
 
 
 class LocalOptions(TypedDict, total=False):
@@ -137,6 +139,7 @@ class RunConfig(NamedTuple):
     batch_size: int | None = None
     cluster: object = None
     tuning: Tuning = Tuning()
+    is_profiled: bool = False  # each stage counts and times its work, for `explain`
 
     @classmethod
     def of(cls, *layers: Mapping[str, Any]) -> RunConfig:

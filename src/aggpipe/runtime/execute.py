@@ -2,47 +2,106 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
-from functools import partial
-from itertools import groupby
+from itertools import islice
+from typing import Final, TypeAlias
 
-from aggpipe.columns.base import Column
+from aggpipe.columns.base import DOCUMENTS_ONLY, ObjectColumn, Provenance
 from aggpipe.errors import AggregationError
+from aggpipe.expressions.env import Env
 from aggpipe.runtime.context import Batches, Context, Run
-from aggpipe.runtime.stage import Stage, StreamStage, Transform
+from aggpipe.runtime.programs import RawDocuments, program_for
+from aggpipe.runtime.segment import Segment
+from aggpipe.runtime.sinks import ONE_AT_A_TIME, SINGLE_DOCUMENTS
+from aggpipe.runtime.stage import PipelinedStage, Stage, StreamStage
+from aggpipe.values.types import Document
+
+Step: TypeAlias = StreamStage | tuple[PipelinedStage, ...]
+
+# One function holds stages up to this weight, since CPython limits how deeply code may nest.
+_MAX_WEIGHT, _NESTING_WEIGHT = 32, 5
+HELD: Final = Provenance(is_canonical=False, own_bytes=0)
 
 
 def no_batches() -> Batches:
     yield from ()
 
 
+def steps_of(stages: Sequence[Stage], fused: bool = True) -> list[Step]:
+    """The stages, with neighbouring pipelined ones in tuples."""
+    steps: list[Step] = []
+    weight = _MAX_WEIGHT
+    for stage in stages:
+        if isinstance(stage, StreamStage):
+            steps.append(stage)
+            weight = _MAX_WEIGHT
+            continue
+        assert isinstance(stage, PipelinedStage)
+        own = 1 if stage.one_to_one else _NESTING_WEIGHT
+        if fused and weight + own <= _MAX_WEIGHT and isinstance(last := steps[-1], tuple):
+            steps[-1], weight = (*last, stage), weight + own
+        else:
+            steps.append((stage,))
+            weight = own
+    return steps
+
+
 def execute(stages: Sequence[Stage], run: Run, batches: Batches | None = None) -> Batches:
     """The output of a pipeline. Closing it closes every stage, and the source."""
+    is_profiled = run.config.is_profiled
+    steps = steps_of(stages, fused=not is_profiled)
     batches = batches or no_batches()
-    for _, neighbours in groupby(stages, lambda stage: isinstance(stage, Transform) or id(stage)):
-        group = list(neighbours)
-        if isinstance(group[0], StreamStage):
-            batches = _operate(group[0], batches, run.context(group[0]))
+    for position, step in enumerate(steps):
+        must_flow = isinstance(batches, Segment) and batches.is_fleeting
+        must_flow = must_flow and not any(getattr(s, "blocks", False) for s in steps[position:])
+        if must_flow and isinstance(batches, Segment):
+            batches.sink = SINGLE_DOCUMENTS
+        if is_profiled:
+            batches = _counted(
+                batches, ctx := run.context(step[0] if type(step) is tuple else step)
+            )
+        if isinstance(step, tuple):
+            batches = _extended(batches, step, run, must_flow)
         else:
-            batches = _transform([s for s in group if isinstance(s, Transform)], batches, run)
+            batches = _streamed(step, batches, run.context(step))
+        if is_profiled:
+            batches = _timed(batches, ctx)
     return batches
 
 
-def _pull(outputs: Iterator[Column], stage: Stage, ctx: Context) -> Column | None:
-    """A stage's next batch that is not empty, with its time and its errors put down to it."""
-    caller = ctx.run.switch(ctx)
+def _extended(
+    batches: Batches, stages: tuple[PipelinedStage, ...], run: Run, must_flow: bool
+) -> Segment:
+    """The stages join the segment that reads a source, up to the first that needs batches."""
+    batched = [n for n, stage in enumerate(stages) if stage.needs_batches(run, must_flow)]
+    first = batched[0] if batched else len(stages)
+    if isinstance(batches, Segment) and not batches.stages:
+        batches.stages = stages[:first]
+        if not batched:
+            return batches
+        return Segment(batches, run, stages[first:], batched[-1] + 1 - first)
+    return Segment(batches, run, stages, batched[-1] + 1 if batched else 0)
+
+
+def _streamed(stage: StreamStage, batches: Batches, ctx: Context) -> Batches:
+    outputs = stage.run(batches, ctx)
+    return outputs if isinstance(outputs, Segment) else _located(stage, batches, outputs)
+
+
+def _located(stage: StreamStage, inputs: Batches, outputs: Batches) -> Batches:
     try:
         for batch in outputs:
             if batch.size:
-                ctx.rows_out += batch.size
-                return batch
+                yield batch
     except AggregationError as error:
         error.locate(stage=stage.label)
         raise
     finally:
-        ctx.run.switch(caller)
-    return None
+        try:
+            outputs.close()
+        finally:
+            inputs.close()
 
 
 def _counted(batches: Batches, ctx: Context) -> Batches:
@@ -52,33 +111,53 @@ def _counted(batches: Batches, ctx: Context) -> Batches:
             yield batch
 
 
-def _operate(stage: StreamStage, batches: Batches, ctx: Context) -> Batches:
-    with closing(batches), closing(stage.run(_counted(batches, ctx), ctx)) as outputs:
-        while (batch := _pull(outputs, stage, ctx)) is not None:
+def _timed(batches: Batches, ctx: Context) -> Batches:
+    with closing(batches):
+        while True:
+            caller = ctx.run.switch(ctx)
+            try:
+                batch = next(batches, None)
+            finally:
+                ctx.run.switch(caller)
+            if batch is None:
+                return
+            ctx.rows_out += batch.size
             yield batch
 
 
-def _transform(stages: Sequence[Transform], batches: Batches, run: Run) -> Batches:
-    """Runs neighbouring transforms off one stack, so that a long pipeline does not nest deeply."""
-    contexts = [run.context(stage) for stage in stages]
-    stack: list[Iterator[Column]] = [batches]
-    with closing(batches):
-        while depth := len(stack):
-            if depth == 1:
-                batch = next(batches, None)
-            else:
-                batch = _pull(stack[-1], stages[depth - 2], contexts[depth - 2])
-            if batch is None:
-                stack.pop()
-            elif depth > len(stages):
-                yield batch
-            else:
-                stack.append(transformed(stages[depth - 1], batch, contexts[depth - 1]))
+def execute_on_list(
+    stages: Sequence[Stage], documents: list[Document], run: Run, env: Env
+) -> list[Document]:
+    """All the output for documents that others hold, with as little set-up as possible.
+
+    The output counts as a value that has been computed in `env`.
+    """
+    position = 0
+    for stage in stages:
+        if len(documents) > run.list_rows:
+            break
+        own = run.context(stage)
+        results = stage.on_list(documents, own)
+        if results is None and isinstance(stage, PipelinedStage) and _is_light(stage, run):
+            raw = RawDocuments(documents, HELD)
+            outputs = program_for((stage,), ONE_AT_A_TIME, raw, run).start(raw, own)
+            results = list(islice(outputs, run.list_rows + 1))
+        if results is None or len(results) > run.list_rows:
+            break
+        documents, position = results, position + 1
+    else:
+        return documents
+    found: list[Document] = []
+    inputs = (ObjectColumn(part, HELD, DOCUMENTS_ONLY) for part in [documents] if part)
+    for batch in execute(stages[position:], run, inputs):
+        env.spend(batch.nbytes())
+        found += batch.raw()
+    return found
 
 
-def transformed(stage: Transform, batch: Column, ctx: Context) -> Iterator[Column]:
-    """A transform's output for one batch."""
-    ctx.rows_in += batch.size
-    stage.prepare(ctx)
-    for outputs in ctx.compute(partial(stage.apply, ctx=ctx), batch):
-        yield from outputs
+def _is_light(stage: PipelinedStage, run: Run) -> bool:
+    """Whether it computes nothing large, and may be run again if it gives too many documents."""
+    if "is light" not in stage.memory:
+        summary = stage.summary()
+        stage.memory["is light"] = summary.pure and not summary.spends and not stage.collections()
+    return stage.memory["is light"] and not stage.needs_batches(run, False)

@@ -10,7 +10,14 @@ from typing import Protocol, cast
 from aggpipe.errors import INVALID_NAMESPACE, AggregationError
 from aggpipe.expressions.scope import Scope
 from aggpipe.runtime.context import Batches, Context, Run
-from aggpipe.runtime.stage import Pipeline, RequiredFields, Stage, StreamStage, required_fields_of
+from aggpipe.runtime.stage import (
+    Pipeline,
+    RequiredFields,
+    Stage,
+    StreamStage,
+    remembered,
+    required_fields_of,
+)
 from aggpipe.values.order import Order
 from aggpipe.values.paths import Path, dotted, follow
 from aggpipe.values.types import Document, Value, brief, is_nullish, wrong_type
@@ -44,7 +51,11 @@ class Source(ABC):
         stages = (stages[0].over(self), *stages[1:]) if stages else ()
         if stages and stages[0].generates:
             return stages
-        return Scan(source=self, needed=required_fields_of(stages, later)), *stages
+        if stages:
+            later = remembered(
+                stages[0], (stages, later), lambda: required_fields_of(stages, later)
+            )
+        return Scan(source=self, needed=later), *stages
 
     def indexes(self) -> Sequence[Document] | None:
         """Its indexes, as `listIndexes` describes them, or None if it cannot have any."""
@@ -70,7 +81,7 @@ class Source(ABC):
         """Another source of a pipeline over this one, with its values as this one stores them."""
         return other
 
-    def decode(self, documents: list[Document]) -> list[Document]:
+    def decode(self, documents: Iterable[Document]) -> Iterable[Document]:
         """Results in the form in which its owner reads documents."""
         return documents
 
@@ -82,7 +93,7 @@ class Scan(StreamStage):
     source: Source
     needed: RequiredFields
     label: str = "the source"
-    generates = True
+    generates, blocks = True, False
 
     def details(self, describe: Callable[[Document], str]) -> list[str]:
         """More lines for explain, given a way to write a stage."""

@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
-from typing import ClassVar, Protocol, Self, TypeAlias
+from typing import Any, ClassVar, Final, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
-from aggpipe.columns.base import Column
+from aggpipe.codegen.operands import DocumentOperand, Operand
+from aggpipe.columns.base import Column, ObjectColumn
+from aggpipe.expressions.emitter import Emitter
+from aggpipe.expressions.env import METADATA
 from aggpipe.expressions.nodes import Node
 from aggpipe.expressions.registry import Feature
-from aggpipe.runtime.context import Batches, Context
+from aggpipe.lazy import lazy
+from aggpipe.memory.batching import batched
+from aggpipe.runtime.context import Batches, Context, Run
 from aggpipe.values.paths import ALL_FIELDS, NO_FIELDS, Fields, Path
 from aggpipe.values.types import Document
+
+T = TypeVar("T")
+Then: TypeAlias = Callable[[], None]
+
+MAX_REMEMBERED: Final = 32
 
 
 class SourceFacts(Protocol):
@@ -24,8 +34,7 @@ class SourceFacts(Protocol):
     def indexes(self) -> Sequence[Document] | None: ...
 
 
-@dataclass(frozen=True)
-class RequiredFields:
+class RequiredFields(NamedTuple):
     """What later stages use of a document."""
 
     paths: Fields = NO_FIELDS
@@ -65,10 +74,23 @@ class Stage:
     one_to_one: ClassVar[bool] = False  # each document gives exactly one, in the same order
     is_server_only: ClassVar[bool] = False
     runs_in_transactions: ClassVar[bool] = True
+    is_simple: ClassVar[bool] = False  # over a few documents, its reference is as quick as any
     leads: ClassVar[bool] = False  # it must come first for another reason
     writes: ClassVar[bool] = False  # so it must come last
     uses_indexes: ClassVar[bool] = False  # so a server should run it, if it comes early
     buffers_documents: ClassVar[bool] = False  # so unused fields are worth dropping before it
+
+    @lazy
+    def memory(self) -> dict[Hashable, Any]:
+        return {}
+
+    def rows(self, documents: Iterable[Document], ctx: Context) -> Iterator[Document]:
+        """The reference: the output, computed plainly. Documents are canonical, and not changed."""
+        raise NotImplementedError
+
+    def on_list(self, documents: list[Document], ctx: Context) -> list[Document] | None:
+        """The output for a whole input of few documents, if there is a quick way to it."""
+        return None
 
     def specs(self) -> list[Document]:
         """Stages that mean the same to a server."""
@@ -127,6 +149,32 @@ class Stage:
         """Without work that nothing later needs, and with inner pipelines optimised."""
         return self
 
+    @property
+    def reads_metadata(self) -> bool:
+        return METADATA in self.summary().variables
+
+    @property
+    def passes_fields(self) -> bool:
+        """Whether its results are its own input, with perhaps some fields set or dropped."""
+        return self.uses_indexes or bool(self.sets())
+
+    @property
+    def changes_documents(self) -> bool:
+        """Whether the server holds its results field by field, and no longer as they are stored."""
+        return not self.uses_indexes
+
+    def sets(self) -> Iterable[Path]:
+        """The fields that it sets in the documents that it passes on."""
+        return ()
+
+    def vacates(self, is_changed: bool) -> Iterable[Path]:
+        """The fields that it may leave missing, whose place a server keeps; see `field_order`."""
+        return ()
+
+    def as_projection(self) -> Stage:
+        """The same as a stage that sets fields by name, if it can be put that way."""
+        return self
+
     def keeps(self) -> list[Path]:
         """For a stage that drops all fields but some: those, which stay in their old order."""
         return []
@@ -155,24 +203,103 @@ class Stage:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Transform(Stage, ABC):
-    """A stage that treats each document by itself, and holds nothing between batches."""
+class PipelinedStage(Stage):
+    """A stage that passes each document on at once, so that a run of them makes one function."""
 
-    def prepare(self, ctx: Context) -> None:
-        """Called before each batch, for work that must not be tried twice."""
+    is_vectorised: ClassVar[bool] = False  # it has an `apply`
+    can_end: ClassVar[bool] = False  # it may need no more input; see `is_done`
 
-    @abstractmethod
+    def needs_batches(self, run: Run, must_flow: bool) -> bool:
+        """Whether it has to be given whole batches. With `must_flow` those hold one document."""
+        return False
+
+    def start(self, ctx: Context) -> None:
+        """Called at the start of each stream."""
+
+    def is_done(self, ctx: Context) -> bool:
+        """Whether no later document can pass."""
+        return False
+
+    def emit(self, b: Emitter, then: Then) -> None:
+        """Writes the code for `b.document`, and calls `then` wherever that has become a result.
+
+        By default the code calls `rows`.
+        """
+        b.publish(self.summary().variables)
+        ctx, result = b.once(f"run.context({b.bind(self)})"), Operand(b.local(), is_canonical=True)
+        call = f"{b.bind(self.rows)}(({b.document.settled(b)},), {ctx})"
+        b.document = DocumentOperand(result)
+        if self.one_to_one:
+            b.line(f"({result.code(b)},) = {call}")
+            return then()
+        with b.block(f"for {result.code(b)} in {call}:"):
+            return then()
+
     def apply(self, batch: Column, ctx: Context) -> Iterable[Column]:
         """The output for a batch. If this call fails, it is tried again on parts of the batch."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class StreamStage(Stage, ABC):
-    """A stage that sees the whole stream."""
+class Transform(PipelinedStage):
+    """A stage that treats each document by itself, and holds nothing between documents."""
 
-    @abstractmethod
+    def needs_batches(self, run: Run, must_flow: bool) -> bool:
+        """JavaScript is called for many documents at once, which is far quicker."""
+        return self._runs_javascript and not must_flow
+
+    @lazy
+    def _runs_javascript(self) -> bool:
+        summary = self.summary()
+        return (
+            self.is_vectorised
+            and not summary.pure
+            and any(n.runs_javascript for n in summary.walk())
+        )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BatchTransform(Transform):
+    """A transform that is written only for batches, as it calls a job's functions on them."""
+
+    is_vectorised = True
+
+    def needs_batches(self, run: Run, must_flow: bool) -> bool:
+        return True
+
+    def rows(self, documents: Iterable[Document], ctx: Context) -> Iterator[Document]:
+        for document in documents:
+            for batch in self.apply(ObjectColumn([document]), ctx):
+                yield from batch.values()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class StreamStage(Stage):
+    """A stage that sees the whole stream. It overrides `rows`, `run` or both."""
+
+    blocks: ClassVar[bool] = True  # it gives nothing before its input has ended
+
+    def rows(self, documents: Iterable[Document], ctx: Context) -> Iterator[Document]:
+        batches = (batch for batch in batched(documents, ctx.tuning.batch_rows, ctx.run.budget))
+        with closing(self.run(batches, ctx)) as outputs:
+            for batch in outputs:
+                yield from batch.canonical_rows()
+
     def run(self, batches: Batches, ctx: Context) -> Batches:
-        """A generator of output batches. The run closes the input when this ends."""
+        """The output. The run closes the input when this ends."""
+        ctx.env.scalar_rows += 1
+        documents = (document for batch in batches for document in batch.canonical_rows())
+        yield from batched(self.rows(documents, ctx), ctx.tuning.batch_rows, ctx.run.budget)
+
+
+def remembered(stage: Stage, key: Hashable, compute: Callable[[], T]) -> T:
+    """What `compute` gives, kept with a stage, so that the next run of its plan finds it."""
+    memory = stage.memory
+    if (found := memory.get(key)) is None:
+        if len(memory) >= MAX_REMEMBERED:
+            memory.clear()
+        found = memory[key] = compute()
+    return found
 
 
 def required_fields_of(

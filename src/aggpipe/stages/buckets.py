@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from bisect import bisect
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise
+from operator import itemgetter
 from typing import Final, NamedTuple
 
-from aggpipe.columns.base import Column, Constant, ObjectColumn
+from aggpipe.columns.base import COMPUTED, Column, Constant, ObjectColumn
 from aggpipe.columns.combine import concatenate, missing_as_null
 from aggpipe.columns.documents import Record, with_fields
 from aggpipe.columns.ranks import ranks
@@ -28,7 +30,7 @@ from aggpipe.values.granularity import Rounder, rounder
 from aggpipe.values.numbers import as_int, is_nan, to_python
 from aggpipe.values.order import rank
 from aggpipe.values.specs import Options
-from aggpipe.values.types import MISSING, Value, is_number, is_true, wrong_type
+from aggpipe.values.types import MISSING, Document, Value, is_number, is_true, or_null, wrong_type
 
 _COUNT: Final = {"count": {"$sum": 1}}
 _BUCKET_BYTES: Final = 200
@@ -84,11 +86,33 @@ class _Bucket(NamedTuple):
     lower: Value
     upper: Value
 
+    @property
+    def identifier(self) -> Document:
+        return {"min": self.lower, "max": self.upper}
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BucketAuto(Accumulating):
     count: int
     rounder: Rounder | None
+
+    def rows(self, documents: Iterable[Document], ctx: Context) -> Iterator[Document]:
+        pairs = [
+            (self._checked(or_null(self.key.value(each, ctx.env))), each) for each in documents
+        ]
+        keys = sorted((key for key, _ in pairs), key=self.order.key)
+        buckets = list(self._buckets(iter(keys), len(keys)))
+        firsts = [self.order.key(bucket.first) for bucket in buckets]
+        numbered = [(bisect(firsts, self.order.key(key)) - 1, each) for key, each in pairs]
+        results = self.accumulated(((number, number, each) for number, each in numbered), ctx)
+        for result in sorted(results, key=itemgetter("_id")):
+            yield result | {"_id": buckets[result["_id"]].identifier}
+
+    def _checked(self, key: Value) -> Value:
+        code = 40258 if not is_number(key) else 40259 if is_nan(key) else 40260
+        if self.rounder and (code != 40260 or to_python(key) < 0):
+            raise wrong_type(code, "a number, zero or more", key, "with a granularity, each key")
+        return key
 
     def run(self, batches: Batches, ctx: Context) -> Batches:
         """Blocking. Holds each document's key and arguments, and reads them twice."""
@@ -105,11 +129,7 @@ class BucketAuto(Accumulating):
     def _evaluate(self, batch: Column, ctx: Context) -> Column:
         keys = missing_as_null(self.key.evaluate(ctx.frame(batch)))
         for key in keys.values() if self.rounder else ():
-            code = 40258 if not is_number(key) else 40259 if is_nan(key) else 40260
-            if code != 40260 or to_python(key) < 0:
-                raise wrong_type(
-                    code, "a number, zero or more", key, "with a granularity, each key"
-                )
+            self._checked(key)
         arguments = dict(zip(self.aggregates, arguments_of(self.aggregates, batch, ctx)))
         return keyed(Record(arguments, batch.size), [keys])
 
@@ -144,7 +164,7 @@ class BucketAuto(Accumulating):
             yield _Bucket(first, lower, upper)
 
     def _accumulate(self, inputs: Buffer, buckets: list[_Bucket], ctx: Context) -> Batches:
-        firsts = ObjectColumn([bucket.first for bucket in buckets], is_cached=True)
+        firsts = ObjectColumn([bucket.first for bucket in buckets], COMPUTED.cached(True))
 
         def assign(part: Column) -> Inputs:
             both = ranks(concatenate([firsts, *keys_of(part, ASCENDING)]), self.order)
@@ -159,10 +179,8 @@ class BucketAuto(Accumulating):
                 groups = table.finish()
                 sorter.add(keyed(groups, [groups.field("_id")]))
             for part in sorter.finish(ctx.tuning.batch_rows):
-                chosen = [buckets[number] for number in keys_of(part, ASCENDING)[0].values()]
-                ids = ObjectColumn(
-                    [{"min": bucket.lower, "max": bucket.upper} for bucket in chosen]
-                )
+                numbers = keys_of(part, ASCENDING)[0].values()
+                ids = ObjectColumn([buckets[number].identifier for number in numbers])
                 yield with_fields(part.field(ROWS), {"_id": ids})
 
 

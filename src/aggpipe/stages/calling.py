@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from aggpipe.expressions.nodes import Node
-from aggpipe.runtime.stage import Transform
+from aggpipe.runtime.stage import BatchTransform
 from aggpipe.values.paths import ALL_FIELDS
 
 
-class Calling(Transform):
+class Calling(BatchTransform):
     """Its function may read any field, fail or have effects, so it is never moved or sent."""
 
     def nodes(self) -> Sequence[Node]:

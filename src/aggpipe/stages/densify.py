@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
 from typing import Final
 
-from aggpipe.columns.base import ObjectColumn
 from aggpipe.errors import FAILED_TO_PARSE, TYPE_MISMATCH, AggregationError
 from aggpipe.expressions.scope import Scope
 from aggpipe.memory.budget import Reservation
-from aggpipe.runtime.context import Batches, Context
+from aggpipe.runtime.context import Context
 from aggpipe.runtime.stage import Pipeline, RequiredFields, StreamStage
 from aggpipe.stages.parser import expand, stage
 from aggpipe.values.dates import DAY, calendar, from_millis, to_millis
@@ -56,12 +54,10 @@ class Densify(StreamStage):
     def needs(self, later: RequiredFields) -> RequiredFields:
         return later.plus(path[:1] for path in (self.field, *self.partition_fields))
 
-    def run(self, batches: Batches, ctx: Context) -> Batches:
+    def rows(self, documents: Iterable[Document], ctx: Context) -> Iterator[Document]:
         """Streams, and holds a little for each partition."""
         with ctx.reserve() as held:
-            documents = _Densifier(self, held).densified(batches, ctx)
-            while page := list(islice(documents, ctx.tuning.batch_rows)):
-                yield ObjectColumn(page)
+            yield from _Densifier(self, held).densified(documents)
 
     def after(self, value: Value) -> Value:
         if self.unit is None:
@@ -88,18 +84,16 @@ class _Densifier:
         bounds: list[Value] = stage.bounds if isinstance(stage.bounds, list) else [None, None]
         self._lowest, self._limit = bounds
 
-    def densified(self, batches: Batches, ctx: Context) -> Iterator[Document]:
+    def densified(self, documents: Iterable[Document]) -> Iterator[Document]:
         stage, highest = self._stage, None
-        for batch in batches:
-            ctx.env.scalar_rows += batch.size
-            for document in batch.values():
-                if not is_nullish(value := follow_documents(document, stage.field)):
-                    self._check(value)
-                    partition, highest = self._partition_of(document, value), value
-                    yield from self._fill(partition, value, document)
-                    if BINARY.equal(partition.following, value):
-                        partition.following = stage.after(value)
-                yield document
+        for document in documents:
+            if not is_nullish(value := follow_documents(document, stage.field)):
+                self._check(value)
+                partition, highest = self._partition_of(document, value), value
+                yield from self._fill(partition, value, document)
+                if BINARY.equal(partition.following, value):
+                    partition.following = stage.after(value)
+            yield document
         if self._limit is not None and not (self._partitions or stage.partition_fields):
             self._partitions[()] = _Partition({}, self._lowest)
         for partition in self._partitions.values() if stage.bounds != "partition" else ():

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 
-from aggpipe.columns.base import ObjectColumn
+from aggpipe.columns.base import DECODED, DOCUMENTS_ONLY, ObjectColumn
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.scope import Scope
+from aggpipe.memory.batching import draining
 from aggpipe.runtime.broadcast import broadcast
 from aggpipe.runtime.context import Batches, Context
 from aggpipe.runtime.execute import execute
+from aggpipe.runtime.interpreter import interpret
 from aggpipe.runtime.stage import (
     EVERYTHING,
     Optimiser,
@@ -46,6 +49,12 @@ class Facet(StreamStage):
             self, branches={n: optimise(b, EVERYTHING) for n, b in self.branches.items()}
         )
 
+    def rows(self, documents: Iterable[Document], ctx: Context) -> Iterator[Document]:
+        everything = list(documents)
+        yield {
+            n: list(interpret(stages, everything, ctx.run)) for n, stages in self.branches.items()
+        }
+
     def run(self, batches: Batches, ctx: Context) -> Batches:
         """Blocking. Holds what its branches hold, and its one result."""
         result: Document = {name: [] for name in self.branches}
@@ -53,17 +62,27 @@ class Facet(StreamStage):
 
             def collect(name: str, inputs: Batches) -> None:
                 for batch in execute(self.branches[name], ctx.run, inputs):
-                    documents = batch.values()
+                    result[name] += (documents := batch.raw())
                     held.grow(batch.nbytes() if batch.is_borrowed else deep_size(documents))
-                    result[name] += documents
 
-            first = list(islice(batches, 2))
-            if len(first) < 2:  # not worth any threads
+            first, nbytes = [], 0
+            for batch in batches:  # a small input is not worth any threads
+                first.append(batch)
+                if (
+                    first[1:]
+                    and (nbytes := nbytes + batch.nbytes()) > ctx.run.budget.batch_bytes // 16
+                ):
+                    consumers = [partial(collect, name) for name in result]
+                    broadcast(
+                        chain(draining(first), batches),
+                        consumers,
+                        ctx.run,
+                    )
+                    break
+            else:
                 for name in result:
                     collect(name, (batch for batch in first))
-            else:
-                broadcast(chain(first, batches), [partial(collect, n) for n in result], ctx.run)
-            yield ObjectColumn([result])
+            yield ObjectColumn([result], DECODED, DOCUMENTS_ONLY)
 
 
 def _check_branch(stages: Pipeline) -> None:

@@ -146,7 +146,7 @@ def locate(documents: Column, path: Path, spherical: bool) -> Located:
         shapes = {n: s for n, s in enumerate(locations, column.size) if isinstance(s, Shape)}
         listed = [place.position if isinstance(place, Shape) else place for place in locations]
         owners, positions = np.append(owners, owners[list(rows)]), np.vstack([positions, listed])
-        column = concatenate([column, ObjectColumn(list(values), is_borrowed=column.is_borrowed)])
+        column = concatenate([column, column.like(list(values))])
     return Located(documents, Places(owners, positions, shapes, spherical), column)
 
 
@@ -240,12 +240,12 @@ class GeoNear(StreamStage):
                 most = sorter.cutoff[0].values()[0] if sorter.cutoff else request.search.most
                 for located, found in ctx.compute(partial(hits, most=most), batch):
                     if len(found.places):
-                        sorter.add(keyed(self.rows(located, found), [_doubles(found.distances)]))
+                        sorter.add(keyed(self.kept(located, found), [_doubles(found.distances)]))
             for part in sorter.finish(ctx.tuning.batch_rows):
                 distances = np.array(keys_of(part, ASCENDING)[0].raw())
                 yield self.finished(part.field(ROWS), distances / request.unit)
 
-    def rows(self, located: Located, found: Hits) -> Column:
+    def kept(self, located: Located, found: Hits) -> Column:
         """What is kept of each hit until its turn comes."""
         documents = located.documents.take(located.places.owners[found.places])
         if not self.wanted.everything:

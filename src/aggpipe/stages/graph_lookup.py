@@ -2,148 +2,130 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Final
 
-import numpy as np
+from bson import Int64
 
-from aggpipe.columns.arrays import Arrays
-from aggpipe.columns.base import Column, Rows
-from aggpipe.columns.combine import concatenate, nullish, write_path
-from aggpipe.columns.documents import annotated
-from aggpipe.columns.keys import KeyTable, first_rows
-from aggpipe.columns.ranks import sorted_rows
-from aggpipe.columns.typed import Numbers
+from aggpipe.codegen.operands import Operand
+from aggpipe.columns.base import DECODED, ObjectColumn
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError
+from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.env import METADATA, NOW
 from aggpipe.expressions.nodes import Expression, Node
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
+from aggpipe.lazy import lazy
 from aggpipe.runtime.context import Context
 from aggpipe.runtime.source import catalog_of
-from aggpipe.runtime.stage import EVERYTHING, RequiredFields, Stage, Transform
-from aggpipe.stages.joining.keys import FieldKeys, Keys, several_keys
-from aggpipe.stages.joining.table import Foreign, JoinTable
+from aggpipe.runtime.stage import EVERYTHING, Stage
+from aggpipe.stages.joining.base import Join
+from aggpipe.stages.joining.keys import Identities, JoinKey, SpreadKey, present_values
+from aggpipe.stages.joining.table import Foreign
 from aggpipe.stages.match import Match, match_stage
 from aggpipe.stages.parser import stage
 from aggpipe.stages.union import collection_name
-from aggpipe.values.numbers import LONG, as_long, clamp_long
-from aggpipe.values.paths import Path, parse_path, values_at
+from aggpipe.values.canonical import canonical
+from aggpipe.values.numbers import as_long, clamp_long
+from aggpipe.values.paths import Path, parse_path, values_at, with_value
 from aggpipe.values.specs import Options
-from aggpipe.values.types import LONG_MAX, Value, wrong_type
+from aggpipe.values.types import LONG_MAX, Document, Value, wrong_type
 
 _VISIT_BYTES: Final = 120
+_COPY_BYTES: Final = 400
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class GraphLookup(Transform):
+class GraphLookup(Join):
     collection: str
-    target: Path
-    start: Expression
+    start_with: Expression
     from_field: Path
     to_field: Path
     max_depth: int
     depth_field: Path | None
     restriction: Match
-    one_to_one = True
 
     def nodes(self) -> Sequence[Node]:
-        return (self.start,)
+        return (self.start_with,)
 
     def summary(self) -> Node:
-        return Node(self.start, self.restriction.predicate)
+        return Node(self.start_with, self.restriction.predicate)
 
     def collections(self) -> list[str]:
         return [self.collection]
 
-    def needs(self, later: RequiredFields) -> RequiredFields:
-        return later.before_setting([self.target]).plus(self.reads)
-
-    def origin(self, path: Path) -> Path | None:
-        return path if path and path[0] != self.target[0] else None
-
-    @property
+    @lazy
     def _restricts_each(self) -> bool:
         """Whether the restriction reads the variables of an enclosing `$lookup`."""
         return not self.restriction.predicate.variables <= {NOW, METADATA}
 
-    def prepare(self, ctx: Context) -> None:
-        if ctx.state is None:
-            source, reader = (
-                catalog_of(ctx.run).source(self.collection),
-                FieldKeys(self.to_field, foreign=True, missing_is_null=False),
-            )
-            once = () if self._restricts_each else self.restriction.only(self.restriction.clauses)
-            ctx.state = Foreign(
-                source, once, reader, EVERYTHING, self.restriction.scope, ctx, whole=True
-            )
-
-    def apply(self, batch: Column, ctx: Context) -> Iterable[Column]:
-        """Searches breadth first, from all the batch's documents at once."""
-        frame = ctx.frame(batch)
-        starts = self.start.evaluate(frame).view(Arrays)
-        assert starts is not None
-        given = (~nullish(starts.elements, missing_only=True)).nonzero()[0]
-        frontier = Keys(starts.owners[given], [starts.elements.take(given)], several=True)
-        table: JoinTable = ctx.state.table_for(None)
-        visited: set[int] = set()
-        levels: list[tuple[Rows, Column]] = []
-        followed = KeyTable(2, self.restriction.scope.order)
-        while len(frontier.owners) and len(levels) <= self.max_depth:
-            known = len(followed)
-            new = first_rows(followed.ids([Numbers(frontier.owners), *frontier.parts]), known)
-            if not len(new):
-                break
-            frontier = Keys(frontier.owners[new], [frontier.parts[0].take(new)], several=True)
-            owners, rows = self._step(table, frontier, batch.size, visited, ctx)
-            found = annotated(table.take(rows), None)
-            if self._restricts_each:
-                inner = frame.take(owners)
-                inner.documents = found
-                kept = self.restriction.predicate.matching_rows(inner)
-                owners, found = owners[kept], found.take(kept)
-            if not found.size:
-                break
-            if self.depth_field:
-                found = write_path(
-                    found, self.depth_field, Numbers(np.full(found.size, len(levels)), LONG)
-                )
-            levels.append((owners, found))
-            links = several_keys(found.field(self.from_field[0]).values(), self._links)
-            frontier = Keys(owners[links.owners], links.parts, several=True)
-        ctx.env.vector_rows += batch.size
-        owners = np.concatenate([np.zeros(0, np.intp), *(owners for owners, _ in levels)])
-        found = concatenate([found for _, found in levels])
-        found = found.take(sorted_rows([owners])) if found.size else found
+    @lazy
+    def _keys(self) -> tuple[JoinKey, JoinKey, JoinKey]:
+        """Where a search starts, where a link starts, and where one ends."""
+        order = self.restriction.scope.order
         return (
-            write_path(
-                batch, self.target, Arrays.of(found, np.bincount(owners, minlength=batch.size))
-            ),
+            SpreadKey(self.start_with, lambda value: values_at(value, ()), order),
+            present_values(self.from_field, order, as_query=False),
+            present_values(self.to_field, order, as_query=True),
         )
 
-    def _links(self, value: Value) -> Iterable[Value]:
-        return values_at(value, self.from_field[1:])
+    def matches(self, document: Document, ctx: Context) -> list[Document]:
+        return canonical(self._search(self._keys[0].value(document, ctx.env), ctx))  # type: ignore[no-any-return]
 
-    @staticmethod
-    def _step(
-        table: JoinTable, frontier: Keys, size: int, visited: set[int], ctx: Context
-    ) -> tuple[Rows, Rows]:
-        """The documents that the frontier leads to for the first time, and for whom."""
-        searchers, renumbered = np.unique(frontier.owners, return_inverse=True)
-        new: list[int] = []
-        start = 0
-        for counts, rows in table.matches(
-            frontier._replace(owners=renumbered), len(searchers), 1 << 16
-        ):
-            owners = np.repeat(searchers[start : start + len(counts)], counts)
-            fresh = [pair for pair in (rows * size + owners).tolist() if pair not in visited]
-            ctx.env.spend(_VISIT_BYTES * len(fresh))
-            visited.update(fresh)
-            new += fresh
-            start += len(counts)
-        rows, owners = np.divmod(np.array(new, np.intp), size)
-        return owners, rows
+    def emit_matches(self, b: Emitter, ctx: str) -> Operand:
+        b.publish(self.restriction.predicate.variables)
+        starts = self._keys[0].emitted(b).code(b)
+        found = b.assign(f"{b.bind(self._search)}({starts}, {ctx})")
+        b.line(f"env.spend({_COPY_BYTES if self.depth_field else _VISIT_BYTES} * len({found}))")
+        return Operand(found, is_present=True)
+
+    def _graph(
+        self, ctx: Context
+    ) -> tuple[list[Document], dict[Hashable, list[int]], list[Identities]]:
+        """The documents, those that each key leads to, and the keys that lead on from each."""
+        if ctx.state is None:
+            source, (_, link, end) = catalog_of(ctx.run).source(self.collection), self._keys
+            once = () if self._restricts_each else self.restriction.only(self.restriction.clauses)
+            table = Foreign(
+                source, once, end, EVERYTHING, self.restriction.scope, ctx, whole=True
+            ).table
+            links = link.row_by_row(ctx.frame(ObjectColumn(table.documents, DECODED))).raw()
+            ctx.state = table.documents, table.rows_by_key, links
+        return ctx.state  # type: ignore[no-any-return]
+
+    def _search(self, starts: Identities, ctx: Context) -> list[Document]:
+        """Breadth first. Each level is in the collection's order."""
+        documents, rows_by_key, links = self._graph(ctx)
+        found: list[Document] = []
+        visited: set[int] = set()
+        followed: set[Hashable] = set()
+        frontier, depth, path, link = [starts], 0, self.depth_field, self._keys[1]
+        is_rewired = (
+            path and path[0] == self.from_field[0]
+        )  # the depth is set before a link is read
+        while frontier and depth <= self.max_depth:
+            level = []
+            for keys in frontier:
+                for key in keys if type(keys) is list else (keys,):
+                    if key not in followed:
+                        followed.add(key)
+                        for row in rows_by_key.get(key, ()):
+                            if row not in visited:
+                                visited.add(row)
+                                level.append(row)
+            level.sort()
+            if self._restricts_each:
+                allows = self.restriction.predicate.value
+                level = [row for row in level if allows(canonical(documents[row]), ctx.env)]
+            frontier, number = [], Int64(depth)
+            for row in level:
+                found.append(with_value(documents[row], path, number) if path else documents[row])
+                frontier.append(
+                    link.value(canonical(found[-1]), ctx.env) if is_rewired else links[row]
+                )
+            depth += 1
+        return found
 
 
 _REQUIRED: Final = ["from", "as", "startWith", "connectFromField", "connectToField"]
@@ -169,7 +151,7 @@ def parse_graph_lookup(spec: Value, scope: Scope) -> Stage:
     return GraphLookup(
         collection=collection_name(options["from"], FAILED_TO_PARSE),
         target=path("as"),
-        start=parse_expression(options["startWith"], scope),
+        start_with=parse_expression(options["startWith"], scope),
         from_field=path("connectFromField"),
         to_field=path("connectToField"),
         max_depth=clamp_long(depth),

@@ -2,25 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import accumulate, chain, islice, pairwise
+from typing import Final
+
+import numpy as np
 
 from aggpipe.accumulators.base import Aggregate, parse_aggregate
-from aggpipe.columns.base import Column, Rows, slices
+from aggpipe.columns.base import DECODED, DOCUMENTS_ONLY, Column, ObjectColumn, Rows, slices
 from aggpipe.columns.combine import concatenate, missing_as_null
 from aggpipe.columns.documents import Record
+from aggpipe.columns.typed import Numbers
 from aggpipe.errors import AggregationError
+from aggpipe.expressions.env import Env
 from aggpipe.expressions.nodes import Expression, Node, ObjectOf
 from aggpipe.expressions.parser import is_operator, parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
+from aggpipe.memory.batching import draining
+from aggpipe.memory.sorter import Sorter, keyed
 from aggpipe.runtime.context import Batches, Context
+from aggpipe.runtime.execute import HELD
+from aggpipe.runtime.programs import RawDocuments, program_for
+from aggpipe.runtime.segment import Segment
 from aggpipe.runtime.stage import Optimiser, Pipeline, RequiredFields, Stage, StreamStage
+from aggpipe.stages.group_sink import GroupSink
 from aggpipe.stages.grouping import Grouping, Inputs, complete_tables
 from aggpipe.stages.parser import expand, stage
+from aggpipe.stages.sort import ASCENDING
+from aggpipe.values.numbers import LONG
 from aggpipe.values.order import Order
 from aggpipe.values.paths import check_name, top_names
-from aggpipe.values.types import Document, Value, brief, is_number, wrong_type
+from aggpipe.values.types import MISSING, Document, Value, brief, is_number, or_null, wrong_type
+
+_ROWS_PER_CALL: Final = 24  # that a reference takes in the time of one more call
 
 
 class _Deferred(Column):
@@ -79,9 +96,39 @@ class Accumulating(StreamStage):
     def provides(self, metadata: frozenset[str]) -> frozenset[str]:
         return frozenset()
 
+    def accumulated(
+        self, keyed: Iterable[tuple[Hashable, Value, Document]], ctx: Context
+    ) -> Iterator[Document]:
+        """The reference: a result for each group, given each document's group and its `_id`."""
+        groups: dict[Hashable, tuple[Value, dict[str, tuple[Value, list[Value]]]]] = {}
+        name, env = None, ctx.env
+        try:
+            for identity, key, document in keyed:
+                states = groups.setdefault(identity, (key, {}))[1]
+                for name, each in self.aggregates.items():
+                    if name not in states:
+                        holder = key if type(key) is dict else {}
+                        states[name] = each.setting and each.setting.value(holder, env), []
+                    setting, values = states[name]
+                    if each.wants_more(len(values), setting):
+                        values.append(each.argument.value(document, env))
+                name = None
+            results = [{"_id": key} for key, _ in groups.values()]
+            for result, (_, states) in zip(results, groups.values()):
+                for name, (setting, values) in states.items():
+                    result[name] = self.aggregates[name].result(values, setting, env)
+        except AggregationError as error:
+            error.locate(field=name)
+            raise
+        yield from results
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Group(Accumulating):
+    @property
+    def is_simple(self) -> bool:  # type: ignore[override]
+        return self._reducers is not None
+
     @lazy
     def key_fields(self) -> dict[str, Expression]:
         """The parts of a compound key, which are cheaper to tell apart than whole documents."""
@@ -107,31 +154,120 @@ class Group(Accumulating):
             return self
         spec = {name: value for name, value in self.spec["$group"].items() if name not in unused}
         aggregates = {name: a for name, a in self.aggregates.items() if name not in unused}
-        return replace(self, aggregates=aggregates, spec={"$group": spec})
+        return self.changed(aggregates=aggregates, spec={"$group": spec})
 
-    def inputs(self, batches: Batches, ctx: Context) -> Iterator[Inputs]:
-        """The keys and arguments of each batch."""
-        eager = [
-            aggregate for aggregate in self.aggregates.values() if not aggregate.reads_first_only
-        ]
+    @lazy
+    def key_parts(self) -> list[Expression]:
+        return list(self.key_fields.values()) or [self.key]
+
+    def rows(self, documents: Iterable[Document], ctx: Context) -> Iterator[Document]:
+        def with_keys() -> Iterator[tuple[Hashable, Value, Document]]:
+            for document in documents:
+                parts = [part.value(document, ctx.env) for part in self.key_parts]
+                parts = parts if parts[1:] else [or_null(parts[0])]
+                named = {n: part for n, part in zip(self.key_fields, parts) if part is not MISSING}
+                key = named if self.key_fields else parts[0]
+                yield tuple(map(self.order.identity, parts)), key, document
+
+        return self.accumulated(with_keys(), ctx)
+
+    def evaluated(self, batch: Column, ctx: Context) -> Iterator[Inputs]:
+        """The keys and arguments of each row of a batch, by kernels."""
+        eager = [each for each in self.aggregates.values() if not each.reads_first_only]
         names = top_names(Node(self.key, *eager).reads)
 
-        def evaluate(batch: Column) -> Inputs:
-            batch.prefetch(names)
-            frame = ctx.frame(batch)
-            keys = [part.evaluate(frame) for part in self.key_fields.values() or [self.key]]
-            if len(keys) == 1:
-                keys = [missing_as_null(keys[0])]
-            return Inputs(keys, arguments_of(self.aggregates, batch, ctx))
+        def evaluate(rows: Column) -> Inputs:
+            rows.prefetch(names)
+            frame = ctx.frame(rows)
+            keys = [part.evaluate(frame) for part in self.key_parts]
+            keys = keys if keys[1:] else [missing_as_null(keys[0])]
+            return Inputs(keys, self._arguments(rows, keys, ctx))
 
-        for batch in batches:
-            ctx.env.vector_rows += batch.size
-            yield from ctx.compute(evaluate, batch)
+        ctx.env.vector_rows += batch.size
+        for inputs in ctx.compute(evaluate, batch):
+            yield from inputs.in_parts(self.order, ctx.run.budget)
+
+    def _arguments(self, batch: Column, keys: list[Column], ctx: Context) -> list[Column]:
+        return arguments_of(self.aggregates, batch, ctx)
+
+    @lazy
+    def _sink(self) -> GroupSink:
+        arguments = {name: aggregate.argument for name, aggregate in self.aggregates.items()}
+        return GroupSink(self.label, self.key_parts, arguments, self.order, self.evaluated)
+
+    @lazy
+    def _is_compilable(self) -> bool:
+        """Compiled code computes every argument for every row, and one row at a time."""
+        return not self.may_fail_in_vain and not any(node.runs_javascript for node in self.walk())
+
+    def inputs(self, batches: Batches, ctx: Context) -> Iterator[Inputs]:
+        """What the documents contribute. Stages before it are compiled into the same function."""
+        if self._is_compilable:
+            return Segment.of(batches, ctx.run).into(self._sink, ctx)
+        return (inputs for batch in batches for inputs in self.evaluated(batch, ctx))
 
     def run(self, batches: Batches, ctx: Context) -> Batches:
         """Blocking. Holds a state for each group, not the documents."""
-        for table in complete_tables(self.inputs(batches, ctx), self.grouping, ctx):
-            yield from slices(table.finish(), ctx.tuning.column_rows)
+        inputs = self.inputs(batches, ctx)
+        ahead = list(islice(inputs, 1))
+        few = self._reduced(ahead[0], ctx) if ahead else None
+        ahead += islice(inputs, 1 if few else 0)
+        if few and len(ahead) == 1:
+            yield ObjectColumn(few, DECODED, DOCUMENTS_ONLY)
+            return
+        tables = complete_tables(chain(draining(ahead), inputs), self.grouping, ctx)
+        with closing(tables), Sorter(ASCENDING, ctx.reserve(can_spill=True)) as sorter:
+            for table in tables:
+                if table.numbers:  # spilled groups get back the order in which they appeared
+                    sorter.add(
+                        keyed(table.finish(), [Numbers(np.concatenate(table.numbers), LONG)])
+                    )
+                else:
+                    yield from slices(table.finish(), ctx.tuning.column_rows)
+            yield from sorter.rows(ctx.tuning.column_rows)
+
+    def on_list(self, documents: list[Document], ctx: Context) -> list[Document] | None:
+        if not (self._is_compilable and self._reducers):
+            return None
+        raw = RawDocuments(documents, HELD)
+        inputs = list(
+            islice(self._sink.drive(program_for((), self._sink, raw, ctx.run), raw, ctx), 2)
+        )
+        return None if inputs[1:] else self._reduced(inputs[0], ctx) if inputs else []
+
+    @lazy
+    def _reducers(self) -> dict[str, tuple[Aggregate, Value]] | None:
+        """Each accumulator with its setting, if all have a reference that may be called in vain."""
+        found = {}
+        for name, each in self.aggregates.items():
+            if not (each.pure and each.reduce) or (each.setting and not each.setting.is_constant):
+                return None
+            found[name] = each, each.setting and each.setting.value({}, Env())
+        return found
+
+    def _reduced(self, inputs: Inputs, ctx: Context) -> list[Document] | None:
+        """The results for these inputs alone, if they are too few for numpy to pay."""
+        lengths, reducers, most = inputs.lengths, self._reducers, ctx.run.list_rows
+        if (
+            reducers is None
+            or not lengths
+            or sum(lengths) + _ROWS_PER_CALL * len(lengths) > 2 * most
+        ):
+            return None
+        results = [{"_id": key} for key in self.grouping.identify(inputs.keys).raw()]
+        ends = list(pairwise(accumulate(lengths, initial=0)))
+        for (name, (aggregate, setting)), column in zip(reducers.items(), inputs.arguments):
+            values, reduce = (
+                column.values() if aggregate.inspects else column.raw(),
+                aggregate.reduce,
+            )
+            assert reduce is not None
+            try:
+                for result, (start, end) in zip(results, ends):
+                    result[name] = reduce(values[start:end], setting)
+            except AggregationError:  # for the general way to locate
+                return None
+        return results
 
 
 def parse_aggregates(specs: Document, scope: Scope) -> dict[str, Aggregate]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Final, NamedTuple
@@ -16,7 +16,8 @@ from aggpipe.columns.documents import Record
 from aggpipe.columns.keys import KeyTable, first_rows, stable_hashes
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.env import Frame
-from aggpipe.memory.budget import WORKING_ROOM
+from aggpipe.memory.batching import by_key_bytes
+from aggpipe.memory.budget import WORKING_ROOM, Budget
 from aggpipe.memory.spill import Extent, SpillFile, portable
 from aggpipe.runtime.context import Context
 from aggpipe.values.order import Order
@@ -30,6 +31,21 @@ class Inputs(NamedTuple):
 
     keys: Sequence[Column]
     arguments: Sequence[Column]
+    lengths: list[int] | None = None  # if so, each key is given once, for a run of so many rows
+
+    @property
+    def size(self) -> int:
+        return self.keys[0].size if self.lengths is None else sum(self.lengths)
+
+    def in_parts(self, order: Order, budget: Budget) -> Iterator[Inputs]:
+        """So that a table which takes in one part grows by no more than a batch."""
+        for rows in [None] if self.lengths else by_key_bytes(self.keys, order, budget):
+            if rows is None:
+                yield self
+            else:
+                yield Inputs(
+                    [k.take(rows) for k in self.keys], [a.take(rows) for a in self.arguments]
+                )
 
 
 class Partial(NamedTuple):
@@ -37,6 +53,7 @@ class Partial(NamedTuple):
 
     keys: Sequence[Column]
     states: Sequence[tuple[Rows, Column]]
+    numbers: Rows | None = None  # of spilled groups, in order of their first appearance
 
     def split(self, count: int, order: Order, level: int = 0) -> Iterator[tuple[int, Partial]]:
         """Portable parts by the hash of their keys, the same in every process."""
@@ -49,7 +66,8 @@ class Partial(NamedTuple):
                 rows = chosen[owners].nonzero()[0]
                 states.append((renumbered[owners[rows]], portable(state.take(rows))))
             rows = chosen.nonzero()[0]
-            yield place, Partial([portable(key.take(rows)) for key in self.keys], states)
+            keys = [portable(key.take(rows)) for key in self.keys]
+            yield place, Partial(keys, states, None if self.numbers is None else self.numbers[rows])
 
 
 @dataclass(frozen=True)
@@ -70,6 +88,7 @@ class GroupTable:
         self._table = KeyTable(grouping.parts, grouping.order, ctx.run.budget.limit // 8)
         self._keys: list[list[Column]] = [[] for _ in range(grouping.parts)]
         self._key_bytes = 0
+        self.numbers: list[Rows] = []  # the `Partial.numbers` of its groups, if they were spilled
         self._accumulators = {name: a.make(ctx.env) for name, a in grouping.aggregates.items()}
 
     def __len__(self) -> int:
@@ -103,7 +122,11 @@ class GroupTable:
                 )
 
     def take_in(self, more: Inputs | Partial) -> None:
-        groups = self._groups(more.keys)
+        known, groups = len(self), self._groups(more.keys)
+        if isinstance(more, Partial) and more.numbers is not None:
+            self.numbers.append(more.numbers[first_rows(groups.ids, known)])
+        if isinstance(more, Inputs) and more.lengths:
+            groups = Groups(groups.ids.repeat(more.lengths), groups.count)
         for place, (name, accumulator) in enumerate(self._accumulators.items()):
             try:
                 if isinstance(more, Inputs):
@@ -135,15 +158,20 @@ class GroupTable:
 
 def complete_tables(
     inputs: Iterable[Inputs | Partial], grouping: Grouping, ctx: Context, level: int = 0
-) -> Iterator[GroupTable]:
+) -> Generator[GroupTable, None, None]:
     """Tables that between them hold every group once. There is just one unless it had to spill."""
     with ExitStack() as stack:
         held = stack.enter_context(ctx.reserve(can_spill=True))
-        table, file = GroupTable(grouping, ctx), None
+        table, file, count = GroupTable(grouping, ctx), None, 0
         spilled: list[list[Extent]] = [[] for _ in range(_PARTITIONS)]
 
         def spill(table: GroupTable, file: SpillFile) -> None:
-            for place, part in table.partial().split(_PARTITIONS, grouping.order, level):
+            nonlocal count
+            numbers = np.concatenate(table.numbers or [np.arange(count, count + len(table))])
+            count += len(table)
+            for place, part in (
+                table.partial()._replace(numbers=numbers).split(_PARTITIONS, grouping.order, level)
+            ):
                 spilled[place].append(file.write(part))
             held.resize(0)
 

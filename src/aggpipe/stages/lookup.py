@@ -2,25 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Final
 
 import numpy as np
 
+from aggpipe.codegen.operands import DocumentOperand, Operand
 from aggpipe.columns.arrays import Arrays
-from aggpipe.columns.base import Column
-from aggpipe.columns.combine import concatenate, write_path
-from aggpipe.columns.documents import annotated
+from aggpipe.columns.base import DECODED, Column, ObjectColumn
+from aggpipe.columns.combine import plain_path, read_path, write_path
+from aggpipe.columns.dictionary import DictionaryColumn
+from aggpipe.columns.documents import annotated, select
 from aggpipe.columns.keys import KeyTable, first_rows
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError
-from aggpipe.expressions.env import METADATA, NOW
-from aggpipe.expressions.nodes import Expression, Node, Variable
+from aggpipe.expressions.emitter import Emitter
+from aggpipe.expressions.env import Env, Frame
+from aggpipe.expressions.nodes import Expression, Node
 from aggpipe.expressions.operators.iteration import parse_bindings
 from aggpipe.expressions.registry import Feature
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
-from aggpipe.runtime.context import Context
-from aggpipe.runtime.source import EmptySource, catalog_of
+from aggpipe.runtime.context import Context, Run
+from aggpipe.runtime.execute import HELD, execute_on_list
+from aggpipe.runtime.interpreter import interpret
+from aggpipe.runtime.programs import emit_stages
+from aggpipe.runtime.segment import without_kernel
+from aggpipe.runtime.source import EmptySource, Source, catalog_of
 from aggpipe.runtime.stage import (
     EVERYTHING,
     Optimiser,
@@ -31,41 +40,62 @@ from aggpipe.runtime.stage import (
     required_fields_of,
 )
 from aggpipe.stages.geo_near import GeoNear
+from aggpipe.stages.joining.base import Join
 from aggpipe.stages.joining.correlation import JoinPlan, is_correlated, plan_join
-from aggpipe.stages.joining.keys import Keys
-from aggpipe.stages.joining.segments import Segments
-from aggpipe.stages.joining.table import Foreign, JoinTable
+from aggpipe.stages.joining.keys import Identities, SpreadKey
+from aggpipe.stages.joining.table import Foreign, any_of, path_to_ask_by
+from aggpipe.stages.match import Match, match_stage
+from aggpipe.stages.paging import Limit
 from aggpipe.stages.parser import stage
 from aggpipe.stages.union import collection_name, parse_inner_pipeline
-from aggpipe.values.paths import Path, parse_path
+from aggpipe.values.paths import Path, parse_path, top_names
+from aggpipe.values.size import weigh
 from aggpipe.values.specs import Options
-from aggpipe.values.types import Value
+from aggpipe.values.types import Document, Value
+
+_MAX_INLINE_STAGES: Final = 4
+_UNWEIGHED: Final = 64  # results for one document
+
+
+class _State:
+    """A `$lookup` in one run."""
+
+    def __init__(self, foreign: Foreign, ctx: Context) -> None:
+        self.foreign, self._room = foreign, ctx.run.budget.batch_bytes
+        self.results: dict[Hashable, list[Document]] = {}  # by key, while there is room
+
+    def remember(self, key: Identities, results: list[Document]) -> None:
+        if type(key) is not list and self._room > 0:
+            self._room -= weigh(results, self._room)
+            self.results[key] = results
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Lookup(Transform):
+class Lookup(Join):
     collection: str | None
-    target: Path
     fields: tuple[Path, Path] | None  # localField and foreignField
     bindings: dict[str, Expression]
     pipeline: Pipeline
     scope: Scope
-    one_to_one = True
+
+    is_vectorised = True
 
     @lazy
     def join(self) -> JoinPlan:
-        return plan_join(self.pipeline, self.fields)
+        return plan_join(self.pipeline, self.fields, self.scope.order)
 
     @lazy
-    def _all_bindings(self) -> dict[str, Expression]:
-        """Its own variables, and those of enclosing joins that its pipeline reads."""
-        inner = Node(*(stage.summary() for stage in self.pipeline))
-        outer = inner.variables - {NOW, METADATA, *self.bindings}
-        return self.bindings | {slot: Variable(slot) for slot in outer}
+    def foreign_needs(self) -> RequiredFields:
+        join = self.join
+        return required_fields_of(join.each).plus(join.foreign.reads if join.foreign else ())
+
+    @lazy
+    def _depends_on_key_alone(self) -> bool:
+        return not is_correlated(Node(*(stage.summary() for stage in self.join.each)))
 
     def note(self) -> str:
-        if self.join.local:
-            return "hash join"
+        if self.join.local or self.join.ranges:
+            return "hash join" if self.join.local else "range join"
         return "each document against all" if self.join.each else "the pipeline runs once"
 
     def nodes(self) -> Sequence[Node]:
@@ -87,70 +117,145 @@ class Lookup(Transform):
         again = [name for stage in self.join.each for name in stage.collections()]
         return [*filter(None, [self.collection]), *super().collections(), *again]
 
-    def needs(self, later: RequiredFields) -> RequiredFields:
-        return later.before_setting([self.target]).plus(self.reads)
-
-    def origin(self, path: Path) -> Path | None:
-        return path if path and path[0] != self.target[0] else None
-
     def optimised(self, later: RequiredFields, optimise: Optimiser) -> Stage:
-        return replace(self, pipeline=optimise(self.pipeline, EVERYTHING))
+        return self.changed(pipeline=optimise(self.pipeline, EVERYTHING))
 
-    def prepare(self, ctx: Context) -> None:
+    def _source(self, run: Run) -> Source:
+        return EmptySource() if self.collection is None else catalog_of(run).source(self.collection)
+
+    def matches(self, document: Document, ctx: Context) -> list[Document]:
+        """As on the server: the whole pipeline runs for each document, behind a query."""
+        env, stages, local = ctx.env, list(self.pipeline), self.join.local
+        env.variables.update(
+            {slot: each.value(document, env) for slot, each in self.bindings.items()}
+        )
+        if self.fields and local:
+            query = any_of(self.fields[1], local.first_parts(document, env), self.scope.order)
+            place = 1 if stages and (stages[0].generates or stages[0].leads) else 0
+            stages.insert(place, match_stage(query, self.scope, self.label))
+        return list(interpret(self._source(ctx.run).plan(tuple(stages), EVERYTHING), (), ctx.run))
+
+    def _state(self, ctx: Context) -> _State:
+        """Made for the first document, since the other collection is not read without one."""
         if ctx.state is None:
-            join, catalog = self.join, catalog_of(ctx.run)
-            source = EmptySource() if self.collection is None else catalog.source(self.collection)
-            needs = required_fields_of(join.each).plus(join.foreign.reads if join.foreign else ())
-            ctx.state = Foreign(source, join.once, join.foreign, needs, self.scope, ctx)
+            join, source = self.join, self._source(ctx.run)
+            foreign = Foreign(source, join.once, join.foreign, self.foreign_needs, self.scope, ctx)
+            ctx.state = _State(foreign, ctx)
+        return ctx.state  # type: ignore[no-any-return]
+
+    def needs_batches(self, run: Run, must_flow: bool) -> bool:
+        """The other side may have to be fetched for each batch of keys."""
+        join = self.join
+        by_keys = run.budget.allow_disk_use or path_to_ask_by(
+            self._source(run), join.once, join.foreign
+        )
+        return bool(join.local and by_keys)
+
+    def emit_matches(self, b: Emitter, ctx: str) -> Operand:
+        join, outer = self.join, b.variables
+        b.variables = outer | {slot: value.emitted(b) for slot, value in self.bindings.items()}
+        state, by_key = b.once("None"), b.local()
+        with b.block(f"if {state} is None:"):
+            b.line(f"{state} = {b.bind(self._state)}({ctx})")
+            b.line(f"{by_key} = {state}.foreign.table.by_key")
+        key = join.local.emitted(b).code(b) if join.local else "None"
+        inline = tuple(
+            takewhile(self._is_inline, () if b.is_crowded or b.is_profiled else join.each)
+        )
+        inline = inline[:_MAX_INLINE_STAGES]
+        if join.each[len(inline) :] and self._depends_on_key_alone:
+            found = b.assign(f"{b.bind(self._results)}({key}, {ctx}, env)")
+        else:
+            if join.ranges:
+                bounds = ", ".join(each.local.emitted(b).settled(b) for each in join.ranges)
+                found = b.assign(
+                    f"{state}.foreign.narrowed({key}, {b.bind(join.ranges)}, [{bounds}])"
+                )
+            else:
+                usual = f"type({key}) is not list and {by_key}.get({key})"
+                found = b.assign(f"{usual} or {state}.foreign.table.matches({key})")
+            found = self._emit_each(b, found, inline)
+        b.variables = outer
+        return Operand(found, is_held=not join.each, is_present=True)
+
+    @staticmethod
+    def _is_inline(stage: Stage) -> bool:
+        """Whether it gives at most one result for a document, and needs nothing from the run."""
+        is_plain = isinstance(stage, Transform) and not stage.collections() and stage.summary().pure
+        return is_plain and (stage.one_to_one or isinstance(stage, Match))
+
+    def _emit_each(self, b: Emitter, matches: str, inline: Pipeline) -> str:
+        """Code that passes the matches through the stages that run for each document."""
+        rest, outer = self.join.each[len(inline) :], b.document
+
+        def keep() -> None:
+            b.line(f"{results}.append({(code := b.document.code(b))})")
+            if not b.document.is_held:
+                b.line(
+                    f"if len({results}) > {_UNWEIGHED}: env.spend(weigh({code}, env.budget.limit))"
+                )
+            if rest and isinstance(rest[0], Limit):
+                b.line(f"if len({results}) >= {b.bind(rest[0].count)}: break")
+
+        if inline:
+            results, item = b.assign("[]"), Operand(b.local(), is_held=True, is_present=True)
+            with b.block(f"for {item.code(b)} in {matches}:"):
+                b.document = DocumentOperand(item)
+                emit_stages(b, inline, keep)  # type: ignore[arg-type]
+            b.document, matches = outer, results
+        if not rest:
+            return matches
+        # Every variable that any later stage reads is put where all of them look.
+        b.publish(Node(*(stage.summary() for stage in rest)).variables)
+        return b.assign(f"{b.bind(execute_on_list)}({b.bind(rest)}, {matches}, run, env)")
+
+    def _results(self, key: Identities, ctx: Context, env: Env) -> list[Document]:
+        state: _State = ctx.state
+        if type(key) is list or (found := state.results.get(key)) is None:
+            found = execute_on_list(self.join.each, state.foreign.table.matches(key), ctx.run, env)
+            state.remember(key, found)
+        return found
 
     def apply(self, batch: Column, ctx: Context) -> Iterable[Column]:
-        frame = ctx.frame(batch)
-        variables = {slot: value.evaluate(frame) for slot, value in self._all_bindings.items()}
-        keys = self.join.local.keys(frame.bind(variables)) if self.join.local else None
+        foreign, local, frame = self._state(ctx).foreign, self.join.local, ctx.frame(batch)
+        if local is None:
+            return without_kernel(self, batch, ctx)
+        frame = frame.bind({slot: value.evaluate(frame) for slot, value in self.bindings.items()})
+        if not foreign.is_whole:
+            foreign.fetch(local, frame)
+            results = without_kernel(self, batch, ctx)  # which outlive that table
+            return (annotated(ObjectColumn(part.raw(), DECODED), part.metadata) for part in results)
+        found = self._by_distinct_keys(frame, ctx) if self._depends_on_key_alone else None
+        if found is None:
+            return without_kernel(self, batch, ctx)
         ctx.env.vector_rows += batch.size
-        table = ctx.state.table_for(keys)
-        if keys is not None and not keys.several and self._depends_on_key_alone:
-            ids = KeyTable(len(keys.parts), self.scope.order).ids(keys.parts)
-            if 2 * len(firsts := first_rows(ids, 0)) <= batch.size:
-                distinct = Keys(np.arange(len(firsts)), [part.take(firsts) for part in keys.parts])
-                found = concatenate(list(self._matches(len(firsts), {}, distinct, table, ctx)))
-                return (write_path(batch, self.target, found.take(ids)),)
-        return self._joined(batch, self._matches(batch.size, variables, keys, table, ctx))
+        return (write_path(batch, self.target, found),)
 
-    @lazy
-    def _depends_on_key_alone(self) -> bool:
-        """Whether its pipeline has to run only once for each distinct key."""
-        each = Node(*(stage.summary() for stage in self.join.each))
-        return bool(self.join.each) and not is_correlated(each)
-
-    def _joined(self, batch: Column, stretches: Iterator[Column]) -> Iterator[Column]:
-        start = 0
-        for arrays in stretches:
-            rows, start = np.arange(start, start + arrays.size), start + arrays.size
-            documents = batch if arrays.size == batch.size else batch.take(rows)
-            yield write_path(documents, self.target, arrays)
-
-    def _matches(
-        self,
-        size: int,
-        variables: dict[str, Column],
-        keys: Keys | None,
-        table: JoinTable,
-        ctx: Context,
-    ) -> Iterator[Column]:
-        """The array for each row, a stretch of rows at a time."""
-        start = 0
-        max_pairs = min(ctx.tuning.column_rows * 2, max(ctx.run.budget.limit >> 10, 1024))
-        for counts, rows in table.matches(keys, size, max_pairs):
-            matches = table.take(rows)
-            if self.join.each:
-                stretch, start = np.arange(start, start + len(counts)), start + len(counts)
-                bound = {slot: column.take(stretch) for slot, column in variables.items()}
-                segments = Segments(matches, counts, bound, ctx.run)
-                segments.run(self.join.each)
-                matches, counts = segments.documents, segments.counts()
-            # These arrays are only row numbers, so an $unwind that follows builds none.
-            yield Arrays.of(annotated(matches, None), counts)
+    def _by_distinct_keys(self, frame: Frame, ctx: Context) -> Column | None:
+        """The array for each row, found once for each key; None unless keys repeat much."""
+        local, batch = self.join.local, frame.documents
+        assert local is not None
+        if not isinstance(local, SpreadKey):
+            parts = [part.evaluate(frame) for part in local.parts]
+        elif local.path and (plain := plain_path(batch, local.path)) and list not in plain.types:
+            parts = [plain]
+        else:
+            return None
+        if batch.metadata is not None or any(dict in p.types or list in p.types for p in parts):
+            return None
+        ids = KeyTable(len(parts), self.scope.order).ids(parts)
+        if 2 * len(firsts := first_rows(ids, 0)) > batch.size:
+            return None
+        askers = batch if () in self.reads else select(batch, top_names(self.reads))
+        found = []
+        for part in without_kernel(self, askers.take(firsts), ctx):
+            found += read_path(part, self.target).raw()
+            ctx.env.spend(part.nbytes())
+        arrays = ObjectColumn(found, DECODED if self.join.each else HELD).view(Arrays)
+        assert arrays is not None
+        # These are only codes, so an `$unwind` that follows builds no documents.
+        coded = DictionaryColumn(arrays.elements, np.arange(arrays.elements.size))
+        return Arrays.of(coded, arrays.lengths).take(ids)
 
 
 _CONCISE = Feature((5, 0), "$lookup with both fields and a pipeline")

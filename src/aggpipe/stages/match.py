@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from aggpipe.columns.base import Column
 from aggpipe.errors import AggregationError
+from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.nodes import Node
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
 from aggpipe.query.parser import NeedsTextIndexError, parse_clauses
 from aggpipe.query.predicates import Predicate, all_of
 from aggpipe.runtime.context import Context
-from aggpipe.runtime.stage import RequiredFields, Stage, Transform
+from aggpipe.runtime.stage import RequiredFields, Stage, Then, Transform
 from aggpipe.stages.parser import stage
 from aggpipe.stages.server_only import ServerOnly
 from aggpipe.values.types import Document, Value, wrong_type
@@ -24,7 +25,7 @@ class Match(Transform):
     clauses: tuple[Predicate, ...]  # all must hold
     scope: Scope
 
-    uses_indexes = True
+    uses_indexes = is_vectorised = is_simple = True
 
     @lazy
     def predicate(self) -> Predicate:
@@ -49,6 +50,13 @@ class Match(Transform):
 
     def needs(self, later: RequiredFields) -> RequiredFields:
         return later.plus(self.reads)
+
+    def rows(self, documents: Iterable[Document], ctx: Context) -> Iterator[Document]:
+        matches, env = self.predicate.value, ctx.env
+        return (document for document in documents if matches(document, env))
+
+    def emit(self, b: Emitter, then: Then) -> None:
+        self.predicate.guard(b, then)
 
     def apply(self, batch: Column, ctx: Context) -> Iterable[Column]:
         rows = self.predicate.matching_rows(ctx.frame(batch))

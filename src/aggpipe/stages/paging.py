@@ -2,64 +2,94 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
+from aggpipe.columns.base import Column
 from aggpipe.errors import AggregationError
+from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.scope import Scope
-from aggpipe.runtime.context import Batches, Context
-from aggpipe.runtime.stage import RequiredFields, Stage, StreamStage
+from aggpipe.runtime.context import Context
+from aggpipe.runtime.stage import PipelinedStage, RequiredFields, Stage, Then
 from aggpipe.stages.parser import stage
 from aggpipe.values.numbers import as_long
 from aggpipe.values.types import Document, Value, wrong_type
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Limit(StreamStage):
+class _Paging(PipelinedStage):
+    """A stage that counts documents. Its state is how many it has still to count."""
+
     count: int
 
-    uses_indexes = True
+    uses_indexes = is_vectorised = is_simple = True
 
-    def partial_and_final(self) -> tuple[Stage, Stage]:
-        return self, self.changed()
+    def needs(self, later: RequiredFields) -> RequiredFields:
+        return later
+
+    def start(self, ctx: Context) -> None:
+        ctx.state = self.count
+
+    def _counter(self, b: Emitter) -> str:
+        ctx = b.once(f"run.context({b.bind(self)})")
+        b.epilogue.append(f"{ctx}.state = {(left := b.once(f'{ctx}.state'))}")
+        return left
+
+
+class Limit(_Paging):
+    """Reads no further than it must."""
+
+    can_end = True
 
     def specs(self) -> list[Document]:
         return [{"$limit": self.count}]
 
-    def needs(self, later: RequiredFields) -> RequiredFields:
-        return later
+    def partial_and_final(self) -> tuple[Stage, Stage]:
+        return self, self.changed()
 
-    def run(self, batches: Batches, ctx: Context) -> Batches:
-        """Reads no further than it must, and lets go of its input as soon as it has enough."""
-        wanted = self.count
-        for batch in batches:
-            if batch.size >= wanted:
-                batches.close()
-                yield batch if batch.size == wanted else batch.take(np.arange(wanted))
-                return
-            wanted -= batch.size
-            yield batch
+    def rows(self, documents: Iterable[Document], ctx: Context) -> Iterator[Document]:
+        return islice(documents, self.count)
+
+    def on_list(self, documents: list[Document], ctx: Context) -> list[Document]:
+        return documents[: self.count]
+
+    def is_done(self, ctx: Context) -> bool:
+        return not ctx.state
+
+    def emit(self, b: Emitter, then: Then) -> None:
+        left = self._counter(b)
+        b.once(f"items if {left} else ()", "items")
+        b.line(f"{left} -= 1")
+        then()
+        b.line(f"if not {left}: return")
+
+    def apply(self, batch: Column, ctx: Context) -> Iterable[Column]:
+        ctx.state -= (taken := min(ctx.state, batch.size))
+        return (batch if taken == batch.size else batch.take(np.arange(taken)),)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Skip(StreamStage):
-    count: int
-
-    uses_indexes = True
-
+class Skip(_Paging):
     def specs(self) -> list[Document]:
         return [{"$skip": self.count}]
 
-    def needs(self, later: RequiredFields) -> RequiredFields:
-        return later
+    def rows(self, documents: Iterable[Document], ctx: Context) -> Iterator[Document]:
+        return islice(documents, self.count, None)
 
-    def run(self, batches: Batches, ctx: Context) -> Batches:
-        unwanted = self.count
-        for batch in batches:
-            if unwanted < batch.size:
-                yield batch.take(np.arange(unwanted, batch.size)) if unwanted else batch
-            unwanted = max(0, unwanted - batch.size)
+    def on_list(self, documents: list[Document], ctx: Context) -> list[Document]:
+        return documents[self.count :]
+
+    def emit(self, b: Emitter, then: Then) -> None:
+        left = self._counter(b)
+        b.line(f"if {left}: {left} -= 1")
+        with b.block("else:"):
+            then()
+
+    def apply(self, batch: Column, ctx: Context) -> Iterable[Column]:
+        ctx.state -= (skipped := min(ctx.state, batch.size))
+        return (batch.take(np.arange(skipped, batch.size)) if skipped else batch,)
 
 
 def _count(spec: Value, code: int) -> int:

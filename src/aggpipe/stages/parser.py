@@ -9,8 +9,8 @@ from typing import Final, TypeAlias
 from aggpipe.errors import TYPE_MISMATCH, AggregationError
 from aggpipe.expressions.registry import Registry
 from aggpipe.expressions.scope import Scope, UnboundError
-from aggpipe.runtime.stage import EVERYTHING, Pipeline, Stage, StreamStage, required_fields_of
-from aggpipe.values.paths import top_names
+from aggpipe.runtime.stage import Pipeline, Stage, StreamStage
+from aggpipe.stages.field_order import keeping_places, without_overwritten
 from aggpipe.values.types import Value, brief, wrong_type
 
 MAX_STAGES: Final = 1000
@@ -55,29 +55,10 @@ def parse_pipeline(specs: Value, scope: Scope, within: str = "") -> Pipeline:
         raise AggregationError(7749501, f"a pipeline may have at most {MAX_STAGES} stages")
     stages = tuple(_parse_each(specs, scope, f" in {within}" if within else ""))
     if sum(isinstance(parsed, StreamStage) for parsed in stages) > MAX_OPERATORS:
-        reason = f"at most {MAX_OPERATORS} stages may be ones that sort, group, count or skip"
+        reason = f"at most {MAX_OPERATORS} stages may be ones that sort, group or count"
         raise AggregationError(7749501, reason)
-    return _without_overwritten(stages, scope)
-
-
-def _without_overwritten(stages: Pipeline, scope: Scope) -> Pipeline:
-    """The server does not fetch a field that is set before a projection ever reads it.
-
-    That shows, because the field then goes to the end instead of keeping its place.
-    """
-    end = next((n for n, s in enumerate(stages) if not s.needs(EVERYTHING).everything), 0)
-    if not end or len(kept := top_names(stages[end].keeps())) < 2:
-        return stages
-    needs = required_fields_of(stages[: end + 1])
-    if not (unread := [name for name in kept if not needs.touches(name)]):
-        return stages
-    if stages[0].generates or stages[0].leads:
-        return stages
-    start = next(
-        n for n, s in enumerate(stages) if any(s.origin((name,)) != (name,) for name in unread)
-    )
-    (unset,) = expand(scope, {"$unset": unread})
-    return *stages[:start], unset.like(stages[start]), *stages[start:]
+    stages = keeping_places(stages)
+    return without_overwritten(stages, lambda names: expand(scope, {"$unset": names})[0])
 
 
 def _parse_each(specs: list[Value], scope: Scope, where: str) -> Iterator[Stage]:

@@ -3,22 +3,49 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
+from typing import Final, TypeVar
 
-from aggpipe.columns.base import Column
-from aggpipe.columns.documents import annotated, without_gaps
+from aggpipe.codegen.operands import DocumentOperand, Operand
+from aggpipe.columns.base import Column, ObjectColumn
+from aggpipe.columns.documents import annotated
 from aggpipe.errors import AggregationError
-from aggpipe.expressions.nodes import Expression, FieldPath, Node
+from aggpipe.expressions.calls import Call
+from aggpipe.expressions.emitter import Emitter
+from aggpipe.expressions.env import Env
+from aggpipe.expressions.nodes import Expression, FieldPath, Literal, Node, ObjectOf
 from aggpipe.expressions.parser import is_operator, parse_expression
 from aggpipe.expressions.scope import Scope
-from aggpipe.lazy import lazy
+from aggpipe.lazy import OnDemand, lazy
 from aggpipe.runtime.context import Context
-from aggpipe.runtime.stage import Optimiser, Pipeline, RequiredFields, Stage, Transform
+from aggpipe.runtime.stage import Optimiser, Pipeline, RequiredFields, Stage, Then, Transform
 from aggpipe.stages.parser import stage
-from aggpipe.stages.projection import Tree, assign, computed_part, leaves, pick
+from aggpipe.stages.projection import (
+    Tree,
+    assign,
+    assign_to,
+    computed_part,
+    leaves,
+    pick,
+    pick_from,
+)
+from aggpipe.values.canonical import recognise
 from aggpipe.values.paths import Path, dotted, parse_path, top_names
 from aggpipe.values.specs import Options
-from aggpipe.values.types import Document, Value, brief, is_number, is_true, wrong_type
+from aggpipe.values.types import (
+    MISSING,
+    Document,
+    Value,
+    brief,
+    is_number,
+    is_true,
+    wrong_type,
+)
+
+T = TypeVar("T")
+
+_UNCOUNTED_FIELDS: Final = 8  # of one document; from then on, each computed value is weighed
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -28,7 +55,13 @@ class Project(Transform):
     tree: Tree
     keep: bool
     added: bool = False  # by the optimiser, to drop fields that nothing reads
-    one_to_one = True
+    places: frozenset[Path] = frozenset()  # the fields that keep their place; see `field_order`
+
+    one_to_one = is_simple = True
+
+    @property
+    def is_vectorised(self) -> bool:  # type: ignore[override]
+        return not self.places
 
     @lazy
     def computed(self) -> Tree:
@@ -70,7 +103,10 @@ class Project(Transform):
         unused = {
             name
             for name, node in self.tree.items()
-            if isinstance(node, Expression) and not node.can_raise and not later.touches(name)
+            if isinstance(node, Expression)
+            and not node.can_raise
+            and not later.touches(name)
+            and not self.places
         }
         if not unused:
             return self
@@ -79,7 +115,23 @@ class Project(Transform):
         fields = {name: value for name, value in fields.items() if name not in unused}
         if self.keep and fields.keys() <= {"_id"} and not isinstance(tree.get("_id"), Expression):
             return self  # what is left would read as an exclusion
-        return replace(self, tree=tree, spec={operator: fields})
+        return self.changed(tree=tree, spec={operator: fields})
+
+    @property
+    def passes_fields(self) -> bool:
+        return not self.keep
+
+    @property
+    def changes_documents(self) -> bool:
+        return bool(self.computed)
+
+    def sets(self) -> Iterable[Path]:
+        return () if self.keep else [path for path, _ in leaves(self.computed)]
+
+    def vacates(self, is_changed: bool) -> Iterable[Path]:
+        drops_in_place = is_changed and not self.keep
+        found = leaves(self.tree)
+        return [path for path, leaf in found if (leaf.may_be_missing if leaf else drops_in_place)]
 
     def keeps(self) -> list[Path]:
         return [
@@ -96,23 +148,104 @@ class Project(Transform):
             return node.path + path[1:]
         return path if self.keep and node is None else None
 
+    def rows(self, documents: Iterable[Document], ctx: Context) -> Iterator[Document]:
+        if self.added:
+            return iter(documents)
+        return (self._projected(self.tree, self.computed, d, d, ctx.env) for d in documents)
+
+    def _projected(
+        self, tree: Tree, computed: Tree, value: Value, root: Document, env: Env
+    ) -> Value:
+        if self.picks:
+            value = pick_from(value, tree, self.keep, self.places)
+        if not computed:
+            return value
+        values = OnDemand[Expression, Value](
+            lambda leaf: self._located(leaf, leaf.value, root, env)
+        )
+        return assign_to(value, computed, values, self.places)
+
+    def _located(self, expression: Expression, compute: Callable[..., T], *arguments: object) -> T:
+        try:
+            return compute(*arguments)
+        except AggregationError as error:
+            error.locate(field=self.paths[expression])
+            raise
+
+    def emit(self, b: Emitter, then: Then) -> None:
+        if any(len(path) > 1 or self.tree[path[0]] is None for path in self.places):
+            return super().emit(b, then)
+        if not (self.added and b.is_borrowed):
+            b.document = self._emit_level(b, b.document, self.tree)
+        return then()
+
+    def _emit_level(self, b: Emitter, document: DocumentOperand, tree: Tree) -> DocumentOperand:
+        changes: dict[str, Operand] = {}
+        for name, node in tree.items():
+            if isinstance(node, Expression):
+                changes[name] = self._emit_field(b, node)
+                if tree is self.tree and (name,) in self.places:
+                    changes[name] = changes[name].part(changes[name].code(b))
+                    changes[name].keeps_place = True
+            elif node is not None:
+                changes[name] = self._emit_branch(b, document.get(b, name), node)
+        if self.keep:
+            document = document.select(
+                [n for n in tree if not isinstance(tree[n], Expression)], True
+            )
+        elif dropped := [name for name, node in tree.items() if node is None]:
+            document = document.select(dropped, False)
+        return document.changed(b, changes)
+
+    def _emit_field(self, b: Emitter, expression: Expression) -> Operand:
+        outer, b.place = b.place, b.place._replace(field=self.paths[expression])
+        value = expression.emitted(b)
+        b.computed += not value.is_held
+        if b.computed > _UNCOUNTED_FIELDS and not (value.is_held or expression.spends):
+            code = value.code(b)
+            cost = f"weigh({code}, env.budget.limit)"
+            b.line(f"if type({code}) not in FIXED: env.spend({cost})")
+        b.place = outer
+        return value
+
+    def _emit_branch(self, b: Emitter, old: Operand, tree: Tree) -> Operand:
+        """Code for the usual values at a nested field. Any other goes to the reference."""
+        computed, name = computed_part(tree), b.local()
+        if computed and old.constant is MISSING and not b.is_crowded:
+            return self._emit_level(b, DocumentOperand(), tree)
+        code = old.code(b)
+        holder = b.assign(f"{{}} if {code} is MISSING else {code}") if computed else code
+        if b.is_crowded:
+            b.line("if False: pass")
+        else:
+            with b.block(f"if type({holder}) is dict:"):
+                inner = self._emit_level(b, DocumentOperand(old.part(holder)), tree)
+                b.line(f"{name} = {inner.code(b)}")
+        if not (computed or b.is_crowded or any(tree.values())):
+            only_documents = f"{{*map(type, {code})}} <= {{dict}}"
+            with b.block(f"elif type({code}) is list and {only_documents}:"):
+                b.line(f"{name} = []")
+                with b.block(f"for {(element := b.local())} in {code}:"):
+                    inner = self._emit_level(b, DocumentOperand(old.part(element)), tree)
+                    b.line(f"{name}.append({inner.code(b)})")
+        with b.block("else:"):
+            reads = Node(*(leaf for _, leaf in leaves(computed) if leaf))
+            b.publish(reads.variables)
+            root = (
+                b.document if () in reads.reads else b.document.select(top_names(reads.reads), True)
+            )
+            reference = b.bind(partial(self._projected, tree, computed))
+            b.line(f"{name} = {reference}({old.settled(b)}, {root.settled(b)}, env)")
+        return Operand(name, is_present=bool(computed))
+
     def apply(self, batch: Column, ctx: Context) -> Iterable[Column]:
         frame = ctx.frame(batch)
-
-        def evaluate(expression: Expression) -> Column:
-            try:
-                return expression.evaluate(frame)
-            except AggregationError as error:
-                error.locate(field=self.paths[expression])
-                raise
-
         batch.prefetch(top_names(self.reads))
-        if self.keep and not self.added:
-            named = [name for name, node in self.tree.items() if not isinstance(node, Expression)]
-            batch = without_gaps(batch, named)
         if self.picks:
             batch = pick(batch, self.tree, self.keep)
-        return (assign(batch, self.computed, evaluate),)
+        return (
+            assign(batch, self.computed, lambda leaf: self._located(leaf, leaf.evaluate, frame)),
+        )
 
 
 def _projected_path(name: str) -> Path:
@@ -237,7 +370,7 @@ def parse_unset(spec: Value, scope: Scope) -> Stage:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ReplaceRoot(Transform):
     root: Expression
-    one_to_one = True
+    one_to_one = is_vectorised = is_simple = True
 
     def nodes(self) -> Sequence[Node]:
         return (self.root,)
@@ -245,13 +378,42 @@ class ReplaceRoot(Transform):
     def needs(self, later: RequiredFields) -> RequiredFields:
         return RequiredFields(self.reads)
 
+    def as_projection(self) -> Stage:
+        match self.root:
+            case ObjectOf(fields=fields):
+                return Project(tree={**fields}, keep=True, spec=self.spec, label=self.label)
+            case Call(
+                name="$setField" | "$unsetField",
+                arguments=[Literal() as name, FieldPath(path=()), value],
+            ):
+                return Project(
+                    tree={name.constant: value}, keep=False, spec=self.spec, label=self.label
+                )
+        return self
+
+    @staticmethod
+    def _checked(root: Value) -> Document:
+        if type(root := recognise(root)) is not dict:
+            raise wrong_type(40228, "an object", root, "the new root")
+        return root
+
+    def rows(self, documents: Iterable[Document], ctx: Context) -> Iterator[Document]:
+        return (self._checked(self.root.value(document, ctx.env)) for document in documents)
+
+    def emit(self, b: Emitter, then: Then) -> None:
+        if not isinstance(root := self.root.emitted(b), DocumentOperand):
+            code = root.code(b)
+            checked = (
+                f"{code} if type({code}) is dict else {b.bind(self._checked)}({root.settled(b)})"
+            )
+            root = DocumentOperand(root.part(b.assign(checked), is_present=True))
+        b.document = root
+        then()
+
     def apply(self, batch: Column, ctx: Context) -> Iterable[Column]:
         documents = self.root.evaluate(ctx.frame(batch))
         if documents.types != {dict}:
-            documents = documents.like(documents.raw())
-            for value in documents.values():
-                if type(value) is not dict:
-                    raise wrong_type(40228, "an object", value, "the new root")
+            documents = ObjectColumn(list(map(self._checked, documents.values())))
         return (annotated(documents, batch.metadata),)
 
 

@@ -1,19 +1,23 @@
-"""Applies a tree of included, excluded or computed fields to a batch."""
+"""Applies a tree of included, excluded or computed fields to a document or to a batch."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import TypeAlias
 
+from aggpipe.codegen.operands import DocumentOperand, Operand
 from aggpipe.columns.base import Column, ObjectColumn
-from aggpipe.columns.documents import Record, select, with_fields, without_gaps
+from aggpipe.columns.documents import Record, select, with_fields
+from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.nodes import Expression
-from aggpipe.values.paths import Path
-from aggpipe.values.types import MISSING, Missing, Value, or_null, require_bson
+from aggpipe.values.canonical import recognise
+from aggpipe.values.paths import Path, with_value
+from aggpipe.values.types import MISSING, Document, Missing, Value, or_null, require_bson
 
 # A leaf is an expression, or None for a field that is simply named.
 Tree: TypeAlias = dict[str, "Tree | Expression | None"]
-_HOLDERS = {dict, list, Missing}
+# The fields that stay in their dict with the value MISSING, so that they keep their place.
+Places: TypeAlias = Collection[Path]
 
 
 def leaves(tree: Tree, prefix: Path = ()) -> Iterator[tuple[Path, Expression | None]]:
@@ -30,32 +34,10 @@ def computed_part(tree: Tree) -> Tree:
     return {name: node for name, node in branches.items() if node}
 
 
-def pick(documents: Column, tree: Tree, keep: bool) -> Column:
-    """The documents with only the named fields or, with `keep=False`, without them."""
-    branches = {name: node for name, node in tree.items() if isinstance(node, dict)}
-    named = [name for name, node in tree.items() if node is None]
-    changes = {}
-    for name, branch in branches.items():
-        inner = documents.field(name)
-        if inner.types == {dict}:
-            changes[name] = pick(inner, branch, keep)
-        else:
-            changes[name] = ObjectColumn(
-                [pick_from(value, branch, keep) for value in inner.values()]
-            )
-    if keep:
-        picked = with_fields(select(documents, [*named, *branches]), changes, in_place=True)
-        if computed_part(tree) or all(documents.field(name).types <= _HOLDERS for name in branches):
-            return picked
-        return without_gaps(picked, tree)  # a value with no fields inside loses its place too
-    return with_fields(
-        select(documents, named, False) if named else documents, changes, in_place=True
-    )
-
-
-def pick_from(value: Value, tree: Tree, keep: bool) -> Value:
+def pick_from(value: Value, tree: Tree, keep: bool, places: Places = ()) -> Value:
+    """The reference: a value with only the named fields or, with `keep=False`, without them."""
     if type(value) is list:
-        picked = [pick_from(element, tree, keep) for element in value]
+        picked = [pick_from(element, tree, keep, places) for element in value]
         if keep and computed_part(tree):  # each will become a document of computed fields
             return list(map(or_null, picked))
         return [element for element in picked if element is not MISSING]
@@ -64,18 +46,60 @@ def pick_from(value: Value, tree: Tree, keep: bool) -> Value:
     result = {}
     for name, item in value.items():
         if isinstance(branch := tree.get(name), dict):
-            item = pick_from(item, branch, keep)
-            if item is MISSING and computed_part(branch):
-                item = {}  # it keeps its place, for the fields that will be computed
-        elif (name in tree and branch is None) != keep:
-            continue
-        if item is not MISSING:
+            if (picked := _pick_inside(item, branch, keep, _inside(places, name))) is not MISSING:
+                result[name] = picked
+        elif (name in tree and branch is None) == keep:
             result[name] = item
+        elif not keep and (name,) in places:
+            result[name] = MISSING
     return result
 
 
+def _pick_inside(value: Value, tree: Tree, keep: bool, places: Places = ()) -> Value:
+    picked = pick_from(value, tree, keep, places)
+    is_emptied = picked is MISSING and value is not MISSING
+    return {} if is_emptied and computed_part(tree) else picked  # computed fields take its place
+
+
+def assign_to(
+    value: Value, tree: Tree, computed: Mapping[Expression, Value], places: Places = ()
+) -> Value:
+    """The reference: a value with the tree's fields set. Every element of an array gets them."""
+    if type(value) is list:
+        return [assign_to(element, tree, computed, places) for element in value]
+    result = value.copy() if type(require_bson(value)) is dict else {}
+    for name, node in tree.items():
+        if isinstance(node, dict):
+            result[name] = assign_to(result.get(name), node, computed, _inside(places, name))
+        elif node and (computed[node] is not MISSING or (name,) in places):
+            result[name] = computed[node]
+        else:
+            result.pop(name, None)
+    return result
+
+
+def _inside(places: Places, name: str) -> Places:
+    return places and [path[1:] for path in places if path[0] == name]
+
+
+def pick(documents: Column, tree: Tree, keep: bool) -> Column:
+    """`pick_from` for a batch."""
+    branches = {name: node for name, node in tree.items() if isinstance(node, dict)}
+    named = [name for name, node in tree.items() if node is None]
+    changes = {}
+    for name, branch in branches.items():
+        inner = documents.field(name)
+        if inner.types == {dict}:
+            changes[name] = pick(inner, branch, keep)
+        else:
+            changes[name] = ObjectColumn([_pick_inside(v, branch, keep) for v in inner.values()])
+    if keep or named:
+        documents = select(documents, [*named, *branches] if keep else named, keep)
+    return with_fields(documents, changes)
+
+
 def assign(documents: Column, tree: Tree, evaluate: Callable[[Expression], Column]) -> Column:
-    """The documents with the tree's computed fields set. Every element of an array gets them."""
+    """`assign_to` for a batch."""
     changes = {}
     for name, node in tree.items():
         if isinstance(node, Expression):
@@ -99,15 +123,21 @@ def _is_hollow(value: Value) -> bool:
     return type(value) is list and all(map(_is_hollow, value))
 
 
-def assign_to(value: Value, tree: Tree, computed: dict[Expression, Value]) -> Value:
-    if type(value) is list:
-        return [assign_to(element, tree, computed) for element in value]
-    result = value.copy() if type(require_bson(value)) is dict else {}
-    for name, node in tree.items():
-        if isinstance(node, dict):
-            result[name] = assign_to(result.get(name), node, computed)
-        elif node and computed[node] is MISSING:
-            result.pop(name, None)
-        elif node:
-            result[name] = computed[node]
-    return result
+def emit_write(
+    b: Emitter, document: DocumentOperand, path: Path, value: Operand
+) -> DocumentOperand:
+    """The document with a value set at a path. Anything but a document on the way is replaced."""
+    if len(path) > 1:
+        old = document.get(b, path[0])
+        code = old.code(b)
+        holder = b.assign(f"{code} if type({code}) is dict else {b.bind(_as_document)}({code})")
+        if len(path) > 4:
+            written = f"{b.bind(with_value)}({old.settled(b)}, {b.bind(path[1:])}, {value.code(b)})"
+            value = Operand(b.assign(written), is_present=True)
+        else:
+            value = emit_write(b, DocumentOperand(old.part(holder)), path[1:], value)
+    return document.changed(b, {path[0]: value})
+
+
+def _as_document(value: Value) -> Document:
+    return found if type(found := recognise(value)) is dict else {}

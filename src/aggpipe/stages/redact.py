@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Final
 
-from aggpipe.columns.base import Column, ObjectColumn
-from aggpipe.columns.documents import annotated
-from aggpipe.columns.typed import mask_of
 from aggpipe.expressions.env import Env
 from aggpipe.expressions.nodes import Expression, Node
 from aggpipe.expressions.parser import parse_expression
@@ -26,14 +23,14 @@ class Redact(Transform):
     verdict: Expression
     current: str  # the slot of $$CURRENT, which moves down while $$ROOT stays
 
+    is_simple = True
+
     def nodes(self) -> Sequence[Node]:
         return (Node(self.verdict, binds=[self.current]),)
 
-    def apply(self, batch: Column, ctx: Context) -> Iterable[Column]:
-        ctx.env.scalar_rows += batch.size
-        results = [self._redact(root, root, ctx.env) for root in batch.values()]
-        kept = mask_of([result is not MISSING for result in results]).nonzero()[0]
-        return (annotated(ObjectColumn(results), batch.metadata).take(kept),)
+    def rows(self, documents: Iterable[Document], ctx: Context) -> Iterator[Document]:
+        results = (self._redact(root, root, ctx.env) for root in documents)
+        return (result for result in results if result is not MISSING)
 
     def _redact(self, value: Value, root: Document, env: Env) -> Value:
         if type(value) is list:

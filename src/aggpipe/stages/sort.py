@@ -3,40 +3,63 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+import random
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Final
 
 import numpy as np
 
 from aggpipe.columns.base import Column, Constant
-from aggpipe.columns.combine import plain_path
+from aggpipe.columns.combine import plain_path, read_path
 from aggpipe.columns.compare import compare
+from aggpipe.columns.documents import Record
 from aggpipe.columns.mixed import mixed_mask
 from aggpipe.columns.sorting import SortField, SortKey, parse_sort, sort_spec
 from aggpipe.columns.typed import Numbers
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.nodes import Node
-from aggpipe.expressions.operators.misc import check_metadata
 from aggpipe.expressions.scope import Scope
-from aggpipe.memory.sorter import ROWS, Sorter, keyed
+from aggpipe.expressions.sort_values import check_sort_metadata
+from aggpipe.memory.batching import draining
+from aggpipe.memory.sorter import Sorter, keyed
 from aggpipe.runtime.context import Batches, Context
+from aggpipe.runtime.segment import Segment
 from aggpipe.runtime.stage import RequiredFields, Stage, StreamStage
 from aggpipe.stages.parser import stage
 from aggpipe.values.numbers import DOUBLE, clamp_long
 from aggpipe.values.order import BINARY
 from aggpipe.values.paths import Path
 from aggpipe.values.specs import Options
-from aggpipe.values.types import Document, Missing, Value, wrong_type
+from aggpipe.values.types import Document, Missing, Opaque, Value, wrong_type
 
 ASCENDING: Final = SortKey((SortField((), descending=False),), BINARY)
+
+
+_MAY_FAIL: Final = (list, dict, Opaque)
+
+
+def whole_if_few(batches: Batches, ctx: Context) -> tuple[Column | None, Iterator[Column]]:
+    """The whole input if it is one small batch without metadata, and in any case all batches."""
+    ahead = list(islice(batches, 1))
+    is_small = ahead and ahead[0].size <= ctx.run.list_rows and ahead[0].metadata is None
+    ahead += islice(batches, 1 if is_small else 0)
+    return ahead[0] if is_small and len(ahead) == 1 else None, chain(draining(ahead), batches)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Sort(StreamStage):
     key: SortKey
     limit: int | None = None  # makes it a top-k, which holds about that many documents
-    buffers_documents = uses_indexes = True
+    is_deferred: bool = False  # the `$group` that follows needs only some ranks, and finds them
+
+    buffers_documents = uses_indexes = is_simple = True
+
+    @property
+    def reads_metadata(self) -> bool:
+        return self.key.has_meta
 
     def partial_and_final(self) -> tuple[Stage, Stage] | None:
         return (self, self.changed()) if self.limit else None
@@ -45,6 +68,8 @@ class Sort(StreamStage):
         return [{"$sort": sort_spec(self.key)}, *([{"$limit": self.limit}] if self.limit else [])]
 
     def note(self) -> str:
+        if self.is_deferred:
+            return "no sort: the $group picks by these keys"
         return f"top-k, k={self.limit}" if self.limit else ""
 
     def needs(self, later: RequiredFields) -> RequiredFields:
@@ -53,21 +78,58 @@ class Sort(StreamStage):
     def origin(self, path: Path) -> Path | None:
         return None if self.limit else path
 
+    def rows(self, documents: Iterable[Document], ctx: Context) -> Iterator[Document]:
+        if self.is_deferred:
+            yield from documents
+            return
+        documents = list(map(self._checked, documents))
+        found = self.key.sorted_plainly(documents) if not ctx.tuning.reference else None
+        yield from (self.key.sorted(documents) if found is None else found)[: self.limit]
+
+    def _checked(self, document: Document) -> Document:
+        """So that an error comes while its document is the current one."""
+        if any(type(document.get(f.path[0])) in _MAY_FAIL for f in self.key.fields):
+            self.key.values_of(document)
+        return document
+
+    def on_list(self, documents: list[Document], ctx: Context) -> list[Document] | None:
+        try:
+            found = documents if self.is_deferred else self.key.sorted_plainly(documents)
+        except AggregationError:  # for the general way to locate
+            return None
+        return found[: self.limit] if found and self.limit else found
+
+    def sorted_if_plain(self, few: Column, ctx: Context) -> Column | None:
+        """Like `on_list`, for a column."""
+        if not isinstance(few, Record):
+            found = self.on_list(few.raw(), ctx)
+            return None if found is None else few.like(found)
+        with suppress(AggregationError):
+            rows = self.key.plain_order(lambda path: read_path(few, path).raw())
+            return None if rows is None else few.take(np.array(rows[: self.limit]))
+        return None
+
     def run(self, batches: Batches, ctx: Context) -> Batches:
         """Blocking and stable."""
+        return Segment.of(batches, ctx.run) if self.is_deferred else self._sorted(batches, ctx)
+
+    def _sorted(self, batches: Batches, ctx: Context) -> Batches:
+        few, inputs = whole_if_few(batches, ctx)
+        if few is not None and (found := self.sorted_if_plain(few, ctx)) is not None:
+            yield found
+            return
         with Sorter(self.key, ctx.reserve(can_spill=True), self.limit) as sorter:
 
             def with_keys(batch: Column) -> Column:
                 batch = self._contenders(batch, sorter.cutoff) if sorter.cutoff else batch
                 return keyed(batch, self.key.columns(batch)) if batch.size else batch
 
-            for batch in batches:
+            for batch in inputs:
                 ctx.env.vector_rows += batch.size
                 for part in ctx.compute(with_keys, batch):
                     if part.size:
                         sorter.add(part)
-            for part in sorter.finish(ctx.tuning.batch_rows):
-                yield part.field(ROWS)
+            yield from sorter.rows(ctx.tuning.column_rows)
 
     def _contenders(self, batch: Column, cutoff: list[Column]) -> Column:
         """Without the rows whose first key alone rules them out."""
@@ -89,14 +151,7 @@ def parse_sort_key(spec: Value, scope: Scope) -> SortKey:
     if not spec:
         raise AggregationError(15976, "needs at least one sort key")
     key = parse_sort(spec, scope.order)
-    for field in key.fields:
-        if field.meta:
-            check_metadata(field.meta, scope)
-            if (
-                field.meta in ("searchScore", "vectorSearchScore")
-                and field.meta not in scope.metadata
-            ):
-                raise AggregationError(224, f"no earlier stage provides {field.meta}")
+    check_sort_metadata(key, scope)
     return key
 
 
@@ -119,16 +174,19 @@ class Sample(StreamStage):
         draw.name, draw.pure, draw.is_random = "$sample", False, True
         return [draw]
 
+    def rows(self, documents: Iterable[Document], ctx: Context) -> Iterator[Document]:
+        everything = list(documents)
+        yield from random.sample(everything, min(self.size, len(everything)))
+
     def run(self, batches: Batches, ctx: Context) -> Batches:
         """A top-k by a random key, so it holds about `size` documents."""
         if not self.size:
             return
-        random = np.random.default_rng()
+        generator = np.random.default_rng()
         with Sorter(ASCENDING, ctx.reserve(can_spill=True), self.size) as sorter:
             for batch in batches:
-                sorter.add(keyed(batch, [Numbers(random.random(batch.size), DOUBLE)]))
-            for part in sorter.finish(ctx.tuning.batch_rows):
-                yield part.field(ROWS)
+                sorter.add(keyed(batch, [Numbers(generator.random(batch.size), DOUBLE)]))
+            yield from sorter.rows(ctx.tuning.batch_rows)
 
 
 @stage("$sample")

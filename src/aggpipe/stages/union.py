@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Final
 
-from aggpipe.columns.base import ObjectColumn, slices
 from aggpipe.errors import FAILED_TO_PARSE, INVALID_NAMESPACE, TYPE_MISMATCH, AggregationError
 from aggpipe.expressions.nodes import Expression, Node
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.runtime.context import Batches, Context
 from aggpipe.runtime.execute import execute
-from aggpipe.runtime.source import Nothing, catalog_of
+from aggpipe.runtime.interpreter import interpret
+from aggpipe.runtime.source import Catalog, Nothing, catalog_of
 from aggpipe.runtime.stage import (
     EVERYTHING,
     Optimiser,
@@ -26,7 +26,7 @@ from aggpipe.runtime.stage import (
 from aggpipe.stages.parser import parse_pipeline, stage
 from aggpipe.values.size import deep_size
 from aggpipe.values.specs import Options
-from aggpipe.values.types import Value, brief, wrong_type
+from aggpipe.values.types import Document, Value, brief, wrong_type
 
 MAX_NESTED_PIPELINES: Final = 20
 
@@ -38,7 +38,7 @@ def _needs_no_source() -> AggregationError:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Documents(StreamStage):
     array: Expression
-    generates = True
+    generates, blocks = True, False
 
     def nodes(self) -> Sequence[Node]:
         return (self.array,)
@@ -48,7 +48,7 @@ class Documents(StreamStage):
             raise _needs_no_source().locate(stage=self.label)
         return self
 
-    def run(self, batches: Batches, ctx: Context) -> Batches:
+    def rows(self, documents: Iterable[Document], ctx: Context) -> Iterator[Document]:
         ctx.env.spent = 0
         documents = self.array.value({}, ctx.env)
         if type(documents) is not list:
@@ -58,7 +58,7 @@ class Documents(StreamStage):
                 raise wrong_type(40228, "an object", document, "each element")
         with ctx.reserve() as held:
             held.resize(deep_size(documents))
-            yield from slices(ObjectColumn(documents), ctx.tuning.batch_rows)
+            yield from documents
 
 
 @stage("$documents", since=(5, 1))
@@ -104,7 +104,7 @@ class UnionWith(StreamStage):
     pipeline: Pipeline
     wanted: RequiredFields = EVERYTHING
 
-    runs_in_transactions = False
+    runs_in_transactions = blocks = False
 
     def pipelines(self) -> dict[str, Pipeline]:
         return {self.collection or "documents": self.pipeline} if self.pipeline else {}
@@ -115,16 +115,28 @@ class UnionWith(StreamStage):
     def needs(self, later: RequiredFields) -> RequiredFields:
         return later
 
+    def provides(self, metadata: frozenset[str]) -> frozenset[str]:
+        inner = frozenset[str]()
+        for each in self.pipeline:
+            inner = each.provides(inner)
+        return metadata | (inner & {"searchScore", "vectorSearchScore"})
+
     def optimised(self, later: RequiredFields, optimise: Optimiser) -> Stage:
         return replace(self, pipeline=optimise(self.pipeline, later), wanted=later)
+
+    def planned(self, catalog: Catalog) -> Pipeline:
+        """What gives the documents to append."""
+        source = Nothing() if self.collection is None else catalog.source(self.collection)
+        return source.plan(self.pipeline, self.wanted)
+
+    def rows(self, documents: Iterable[Document], ctx: Context) -> Iterator[Document]:
+        yield from documents
+        yield from interpret(self.planned(catalog_of(ctx.run)), (), ctx.run)
 
     def run(self, batches: Batches, ctx: Context) -> Batches:
         """Streams its input, and then the other collection."""
         yield from batches
-        source = (
-            Nothing() if self.collection is None else catalog_of(ctx.run).source(self.collection)
-        )
-        yield from execute(source.plan(self.pipeline, self.wanted), ctx.run)
+        yield from execute(self.planned(catalog_of(ctx.run)), ctx.run)
 
 
 @stage("$unionWith", since=(4, 4))

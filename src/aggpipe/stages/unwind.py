@@ -4,33 +4,47 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Final
 
 import numpy as np
+from bson import Int64
 
+from aggpipe.codegen.operands import DocumentOperand, Operand
 from aggpipe.columns.arrays import Arrays, stretches
 from aggpipe.columns.base import Column, Constant, Mask, slices
 from aggpipe.columns.combine import interleave, nullish, read_path, write_path
 from aggpipe.columns.typed import NULL, Numbers
 from aggpipe.errors import AggregationError
+from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.scope import Scope
+from aggpipe.lazy import lazy
 from aggpipe.runtime.context import Context
-from aggpipe.runtime.stage import RequiredFields, Stage, Transform
+from aggpipe.runtime.stage import RequiredFields, Stage, Then, Transform
 from aggpipe.stages.parser import stage
+from aggpipe.stages.projection import emit_write
+from aggpipe.values.canonical import recognise
 from aggpipe.values.numbers import LONG
-from aggpipe.values.paths import Path, parse_path
+from aggpipe.values.paths import Path, follow_documents, parse_path, with_value
 from aggpipe.values.specs import Options
 from aggpipe.values.types import (
     MISSING,
     NULLISH_TYPES,
+    Document,
     Opaque,
     Value,
     brief,
+    is_nullish,
     require_bson,
     wrong_type,
 )
 
 _ROW_BYTES: Final = 64
+_SECOND: Final = itemgetter(1)
+
+
+def _through_documents(value: Value, field: str) -> Document:
+    return found if type(found := require_bson(recognise(value, field))) is dict else {}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -38,6 +52,28 @@ class Unwind(Transform):
     path: Path
     preserve: bool = False
     index: Path | None = None
+    places: frozenset[Path] = frozenset()  # its path, if that keeps its place; see `field_order`
+
+    is_simple = True
+
+    @lazy
+    def _keeps_place(self) -> bool:
+        is_reused = self.index is not None and self.path == self.index[:1]
+        return bool(self.places) or (self.preserve and is_reused)
+
+    @property
+    def is_vectorised(self) -> bool:  # type: ignore[override]
+        return not self._keeps_place
+
+    def vacates(self, is_changed: bool) -> Iterable[Path]:
+        return [self.path] if self.preserve and len(self.path) == 1 else ()
+
+    def sets(self) -> Iterable[Path]:
+        return self.written[1:]
+
+    @property
+    def passes_fields(self) -> bool:
+        return True
 
     @property
     def written(self) -> list[Path]:
@@ -48,6 +84,57 @@ class Unwind(Transform):
 
     def origin(self, path: Path) -> Path | None:
         return path if path and all(path[0] != written[0] for written in self.written) else None
+
+    def _elements(self, value: Value) -> Iterable[tuple[Value, Value]]:
+        """The index and the value of each result, given what is at the path."""
+        if type(value := require_bson(recognise(value, self.path[-1]))) is list and value:
+            return zip(map(Int64, range(len(value))), value)
+        if type(value) is list or is_nullish(value):
+            return [(None, None if value is None else MISSING)] if self.preserve else []
+        return [(None, value)]
+
+    def rows(self, documents: Iterable[Document], ctx: Context) -> Iterator[Document]:
+        for document in documents:
+            value = follow_documents(document, self.path)
+            for index, element in self._elements(value):
+                if element is value:
+                    result = document
+                elif self._keeps_place:
+                    result = document | {self.path[0]: element}
+                else:
+                    result = with_value(document, self.path, element)
+                yield with_value(result, self.index, index) if self.index else result
+
+    def emit(self, b: Emitter, then: Then) -> None:
+        if len(self.path) > 1 and (self.preserve or len(self.path) > 4):
+            return super().emit(b, then)
+        array = b.document.get(b, self.path[0])
+        for name in self.path[1:]:
+            code = array.code(b)
+            inner = f"{b.bind(_through_documents)}({code}, {b.bind(array.field)})"
+            array = array.part(b.assign(f"{code} if type({code}) is dict else {inner}")).get(
+                b, name
+            )
+        code, index, element = array.code(b), b.local(), b.local()
+        pairs, spent = f"{b.bind(self._elements)}({code})", b.spends and b.assign("env.spent")
+        if self.index:
+            header = f"for {index}, {element} in {pairs}:"
+        else:
+            is_usual = f"type({code}) is list" + f" and {code}" * self.preserve
+            header = f"for {element} in {code} if {is_usual} else map({b.bind(_SECOND)}, {pairs}):"
+        with b.block(header):
+            if spent:
+                b.line(f"env.spent = {spent}")
+            value = array.element(b, element, is_present=not self.preserve)
+            if self._keeps_place:
+                old, name = b.document.built(b), b.bind(self.path[0])
+                new = f"{old.code(b)} | ({{}} if {code} is MISSING else {{{name}: {element}}})"
+                b.document = DocumentOperand(Operand(b.assign(new), is_present=True))
+            else:
+                b.document = emit_write(b, b.document, self.path, value)
+            if self.index:
+                b.document = emit_write(b, b.document, self.index, Operand(index, True, True, True))
+            return then()
 
     def apply(self, batch: Column, ctx: Context) -> Iterable[Column]:
         column = read_path(batch, self.path, through_arrays=False)
@@ -98,7 +185,7 @@ class Unwind(Transform):
 
     def _write(self, documents: Column, elements: Column, may_lack_path: bool) -> Column:
         if len(self.path) == 1 or not (may_lack_path and self.preserve):
-            return write_path(documents, self.path, elements, in_place=may_lack_path)
+            return write_path(documents, self.path, elements)
         # A document that lacks the path must not gain the documents on the way to it.
         lacks = nullish(read_path(documents, self.path, through_arrays=False))
         rows, others = (~lacks).nonzero()[0], lacks.nonzero()[0]

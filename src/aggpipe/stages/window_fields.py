@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Final
+from typing import Final, TypeVar, cast
 
 import numpy as np
 
 from aggpipe.accumulators.base import ACCUMULATORS
-from aggpipe.columns.base import Column, Mask, slices
+from aggpipe.columns.base import Column, Mask, ObjectColumn, slices
 from aggpipe.columns.combine import concatenate, missing_as_null
 from aggpipe.columns.ranks import ranks, run_starts
 from aggpipe.columns.sorting import SortField, SortKey
@@ -23,11 +23,12 @@ from aggpipe.errors import (
 from aggpipe.expressions.nodes import Expression, Node, Variable
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
+from aggpipe.lazy import lazy
 from aggpipe.memory.sorter import ROWS, Sorter, keyed, keys_of
 from aggpipe.runtime.context import Batches, Context
 from aggpipe.runtime.stage import Pipeline, RequiredFields, Stage, StreamStage
 from aggpipe.stages.parser import expand, stage
-from aggpipe.stages.projection import Tree, assign
+from aggpipe.stages.projection import Tree, assign, assign_to, leaves
 from aggpipe.stages.sort import parse_sort_key
 from aggpipe.stages.windows.accumulated import parse_accumulated
 from aggpipe.stages.windows.base import WINDOW_FUNCTIONS, Partitions, WindowCall, WindowFunction
@@ -35,9 +36,16 @@ from aggpipe.stages.windows.sequence import RANKS
 from aggpipe.values.order import Order
 from aggpipe.values.paths import Path, dotted, overlap, parse_path, top_names
 from aggpipe.values.specs import Options
-from aggpipe.values.types import MISSING, Document, Value, brief, wrong_type
+from aggpipe.values.types import MISSING, Document, Value, brief, or_null, wrong_type
 
 _WORK_BYTES: Final = 48  # for each row and output: frames, running sums and the result
+
+
+T = TypeVar("T")
+
+
+def _array_partition() -> AggregationError:
+    return AggregationError(TYPE_MISMATCH, "'partitionBy' may not give an array")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -54,6 +62,26 @@ class SetWindowFields(StreamStage):
     def needs(self, later: RequiredFields) -> RequiredFields:
         sorts_by = (path[:1] for path in self.key.reads) if self.key else ()
         return later.before_setting(self.outputs).plus(self.reads).plus(sorts_by)
+
+    def sets(self) -> Iterable[Path]:
+        return self.outputs
+
+    @property
+    def reads_metadata(self) -> bool:
+        return super().reads_metadata or bool(self.key and self.key.has_meta)
+
+    def rows(self, documents: Iterable[Document], ctx: Context) -> Iterator[Document]:
+        partitions: dict[Hashable, list[Document]] = {}
+        for document in documents:
+            if type(key := self.partition.value(document, ctx.env)) is list:
+                raise _array_partition()
+            partitions.setdefault(self.order.key(or_null(key)), []).append(document)
+        for key in sorted(partitions):  # type: ignore[type-var]
+            members = self.key.sorted(partitions[key]) if self.key else partitions[key]
+            one = Partitions(ObjectColumn(members), np.arange(len(members)) == 0, self.key, ctx)
+            results = self._results(lambda function: function.reference(one))  # noqa: B023
+            for document, *values in zip(members, *results.values()):
+                yield assign_to(document, self._tree, dict(zip(results, values)))
 
     def run(self, batches: Batches, ctx: Context) -> Batches:
         """Blocking. Sorts its whole input, which may spill; each partition must fit in memory."""
@@ -85,7 +113,7 @@ class SetWindowFields(StreamStage):
         batch.prefetch(top_names(self.reads | (self.key.reads if self.key else frozenset())))
         partitions = missing_as_null(self.partition.evaluate(ctx.frame(batch)))
         if list in partitions.types and list in map(type, partitions.raw()):
-            raise AggregationError(TYPE_MISMATCH, "'partitionBy' may not give an array")
+            raise _array_partition()
         return keyed(batch, [partitions, *(self.key.columns(batch) if self.key else ())])
 
     def _whole_partitions(
@@ -123,20 +151,30 @@ class SetWindowFields(StreamStage):
             if pending:
                 yield release()
 
-    def _extended(self, partitions: Partitions) -> Column:
+    @lazy
+    def _tree(self) -> Tree:
+        """The outputs, each as a variable that stands for its result."""
         tree: Tree = {}
-        results: dict[Expression, Column] = {}
-        for path, function in self.outputs.items():
+        for path in self.outputs:
             branch = tree
             for name in path[:-1]:
                 branch = branch.setdefault(name, {})  # type: ignore[assignment]
-            leaf = branch[path[-1]] = Variable(dotted(path))
+            branch[path[-1]] = Variable(dotted(path))
+        return tree
+
+    def _results(self, compute: Callable[[WindowFunction], T]) -> dict[Expression, T]:
+        results, variables = {}, dict(leaves(self._tree))
+        for path, function in self.outputs.items():
             try:
-                results[leaf] = function.compute(partitions)
+                results[cast(Expression, variables[path])] = compute(function)
             except AggregationError as error:
                 error.locate(field=dotted(path), operator=function.name)
                 raise
-        return assign(partitions.documents, tree, results.__getitem__)
+        return results
+
+    def _extended(self, partitions: Partitions) -> Column:
+        results = self._results(lambda function: function.compute(partitions))
+        return assign(partitions.documents, self._tree, results.__getitem__)
 
 
 def _parse_function(spec: Value, key: SortKey | None, scope: Scope) -> WindowFunction:

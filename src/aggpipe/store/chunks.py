@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Final, NamedTuple
 
-from aggpipe.columns.base import DOCUMENTS_ONLY, ObjectColumn
+from aggpipe.columns.base import DOCUMENTS_ONLY, STORED, ObjectColumn
+from aggpipe.columns.thresholds import BULK_ROWS
 from aggpipe.values.types import Document
 
 CHUNK_ROWS: Final = 32768
 _MAX_HOLES: Final = 1024  # a dict keeps a hole for each deleted key, which iteration steps over
+# A cached value takes 8 bytes or more. A dict takes several times the bytes of its BSON.
+_BYTES_PER_CELL, _CELLS_PER_ROW = 4, 12
 
 
 def stored_batch(documents: list[Document], is_cached: bool = False) -> ObjectColumn:
-    return ObjectColumn(documents, is_borrowed=True, is_cached=is_cached, types=DOCUMENTS_ONLY)
+    return ObjectColumn(documents, STORED.cached(is_cached), DOCUMENTS_ONLY)
 
 
 class FrozenChunk(NamedTuple):
@@ -23,6 +26,12 @@ class FrozenChunk(NamedTuple):
     batch: ObjectColumn
     total_bytes: int  # of all the documents, as BSON
     largest_bytes: int  # of one document, as BSON
+
+    @property
+    def has_outgrown(self) -> bool:
+        """Whether the columns that queries have left take more memory than the documents."""
+        most = self.total_bytes // _BYTES_PER_CELL + _CELLS_PER_ROW * len(self.rows)
+        return len(self.rows) > BULK_ROWS and self.batch.cached_cells(set()) > most
 
     def reversed(self) -> FrozenChunk:
         return self._replace(rows=self.rows[::-1], batch=stored_batch(self.batch.raw()[::-1]))
@@ -104,7 +113,7 @@ class Chunk:
 
     def frozen(self) -> FrozenChunk:
         """The chunk as it is now. Later writes do not change the result."""
-        if self._frozen is None:
+        if self._frozen is None or self._frozen.has_outgrown:
             documents = self.in_order()
             batch = stored_batch(list(documents.values()), is_cached=True)
             self._frozen = FrozenChunk(list(documents), batch, self.total_bytes, self.largest_bytes)

@@ -144,7 +144,7 @@ class Index:
     def covers(self, document: Document) -> bool:
         """Whether a sparse or partial index holds the document."""
         if self.filter:
-            return self.filter.test(document, Env())
+            return self.filter.value(document, Env())
         return not self.sparse or any(
             value is not MISSING
             for path in self.paths
@@ -219,7 +219,7 @@ class Index:
             if path[0] in witness:  # the fields may match in different elements of one array
                 return False
             witness = with_value(witness, path, values[0])
-        return self.filter.test(witness, Env())
+        return self.filter.value(witness, Env())
 
 
 def _check_value(value: Value, path: Path, kind: Value) -> None:

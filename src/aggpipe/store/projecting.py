@@ -10,10 +10,10 @@ from typing import Final, TypeAlias
 from aggpipe.columns.base import Column, ObjectColumn
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.scope import Scope
-from aggpipe.query.operators import element_test
+from aggpipe.query.operators import ElementTest
 from aggpipe.query.predicates import Predicate
 from aggpipe.runtime.context import Context
-from aggpipe.runtime.stage import Transform
+from aggpipe.runtime.stage import BatchTransform, Transform
 from aggpipe.stages.project import Project, parse_project
 from aggpipe.updates.matching import Positions
 from aggpipe.values.numbers import clamp_long
@@ -28,7 +28,7 @@ _EITHER_OR: Final = "a projection cannot have both '$' and $elemMatch"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class FindProjection(Transform):
+class FindProjection(BatchTransform):
     plain: Project
     steps: tuple[Step, ...]
     one_to_one = True
@@ -125,7 +125,7 @@ def _parse_first_match(name: str, condition: Value, scope: Scope) -> Step:
         raise wrong_type(31274, "an object", condition, "the argument of $elemMatch")
     if "." in name:
         raise AggregationError(31275, f"$elemMatch takes a top-level field, not {name!r}")
-    return partial(_first_match, name, element_test(condition, scope))
+    return partial(_first_match, name, ElementTest(condition, scope))
 
 
 def parse_projection(spec: Document, query: Sequence[Predicate], scope: Scope) -> Transform:

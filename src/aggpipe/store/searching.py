@@ -48,7 +48,7 @@ class _Covered(Predicate):
         super().__init__()
         self._index, self.reads, self.spec = index, ALL_FIELDS, {"$comment": index.name}
 
-    def test(self, document: Document, env: Env) -> bool:
+    def value(self, document: Document, env: Env) -> bool:
         return self._index.covers(document)
 
 

@@ -99,7 +99,7 @@ class Settings:
     def _is_valid(self, document: Document) -> bool:
         assert self._validator is not None
         try:
-            return self._validator.test(document, Env(variables={NOW: current_time()}))
+            return self._validator.value(document, Env(variables={NOW: current_time()}))
         except AggregationError:
             return False
 

@@ -14,9 +14,8 @@ from aggpipe.runtime.context import Batches, Context
 from aggpipe.runtime.execute import execute
 from aggpipe.runtime.source import MergeRule, Source, Target
 from aggpipe.runtime.stage import Pipeline, RequiredFields
-from aggpipe.sources.iterables import rows_per_batch
 from aggpipe.stages.match import Match
-from aggpipe.store.chunks import FrozenChunk, stored_batch
+from aggpipe.store.chunks import FrozenChunk
 from aggpipe.store.errors import NOT_IN_TRANSACTION
 from aggpipe.store.merging import Merger
 from aggpipe.store.settings import Settings
@@ -24,7 +23,7 @@ from aggpipe.store.storage import Storage, check_collection_name
 from aggpipe.store.table import retry_when_unblocked
 from aggpipe.values.types import Document
 
-_KEPT_SHARE: Final = 8
+_BATCH_SHARE: Final = 8  # of the memory limit, as BSON
 
 
 class Snapshot(Source):
@@ -39,14 +38,11 @@ class Snapshot(Source):
 
     def read(self, needs: RequiredFields, ctx: Context) -> Batches:
         for chunk in self.chunks:
-            batch, documents = chunk.batch, chunk.batch.raw()
-            size = rows_per_batch(documents, 0, needs, ctx) if documents else 1
-            if size * _KEPT_SHARE >= batch.size:
-                yield from slices(batch, size)
-            else:  # their columns would take too much memory to keep
-                yield from (
-                    stored_batch(documents[n : n + size]) for n in range(0, len(batch), size)
-                )
+            # A kernel may compute something as large as its documents.
+            rows = (
+                ctx.run.budget.limit // _BATCH_SHARE * len(chunk.rows) // (chunk.total_bytes or 1)
+            )
+            yield from slices(chunk.batch, min(max(rows, 1), ctx.tuning.column_rows))
 
     def few(self, limit: int) -> list[Document] | None:
         if sum(len(chunk.rows) for chunk in self.chunks) > limit:

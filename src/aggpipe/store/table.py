@@ -288,7 +288,7 @@ class Table:
             return None
         chunks = (self.chunks[number].in_order().items() for number in sorted(self.chunks))
         leading, env = islice(chain.from_iterable(chunks), _LEADING_ROWS), Env()
-        rows = list(islice((row for row, d in leading if predicate.test(d, env)), enough))
+        rows = list(islice((row for row, d in leading if predicate.value(d, env)), enough))
         return rows if len(rows) == enough else None
 
     def _picked(self, rows: list[int]) -> FrozenChunk:
@@ -305,7 +305,7 @@ class Table:
         predicate = all_of(clauses)
         for rows, batch, *_ in self.snapshot(clauses, order, enough):
             if predicate.can_raise:  # a later document's error must not stop an earlier write
-                yield from (row for row, d in zip(rows, batch.raw()) if predicate.test(d, env))
+                yield from (row for row, d in zip(rows, batch.raw()) if predicate.value(d, env))
             else:
                 yield from map(
                     rows.__getitem__, predicate.matching_rows(Frame(batch, env)).tolist()

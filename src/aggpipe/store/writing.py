@@ -28,6 +28,7 @@ from aggpipe.store.source import Stored
 from aggpipe.store.table import Blocked, retry_when_unblocked
 from aggpipe.updates.forms import is_replacement, parse_update
 from aggpipe.updates.operators import FEATURE_NOT_ALLOWED, clause_names
+from aggpipe.values.canonical import export
 from aggpipe.values.types import Document, Value
 
 _ENDS_THE_COMMAND: Final = (TIME_LIMIT_EXCEEDED, WRITE_CONFLICT, NO_SUCH_TRANSACTION)
@@ -223,4 +224,4 @@ def find_and_modify(
     batch: Column = ObjectColumn([document])
     for stage in stages:
         (batch,) = stage.apply(batch, search.ctx)
-    return outcome, batch.exported()[0]
+    return outcome, export(batch.raw()[0])

@@ -279,11 +279,11 @@ def parse_element_query(query: Document, scope: Scope) -> Predicate:
 def parse_pull(spec: Value, scope: Scope) -> Change:
     env = Env()
     if type(spec) is dict and next(iter(spec), "") not in FIELD_OPERATORS:
-        test = parse_element_query(spec, scope).test
+        test = parse_element_query(spec, scope).value
         return _on_array(lambda array: [v for v in array if not (type(v) is dict and test(v, env))])
     if type(spec) not in (dict, Regex):
         return parse_pull_all([spec], scope)
-    test = parse_element_query({"element": spec}, scope).test
+    test = parse_element_query({"element": spec}, scope).value
     return _on_array(lambda array: [v for v in array if not test({"element": v}, env)])
 
 

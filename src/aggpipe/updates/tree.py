@@ -228,7 +228,7 @@ class Tree:
             nodes = [
                 node
                 for step, node in branch.items()
-                if not (name := step[2:-1]) or self._filters[name].test({name: element}, env)
+                if not (name := step[2:-1]) or self._filters[name].value({name: element}, env)
             ]
             new = self._apply(reduce(_merged, nodes), element, occasion) if nodes else element
             result.append(None if new is MISSING else new)

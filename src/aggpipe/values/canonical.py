@@ -3,39 +3,37 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import timedelta
 from decimal import Decimal
-from functools import reduce
-from itertools import accumulate, chain, pairwise
-from operator import iadd
-from typing import Final
+from itertools import chain
+from typing import Any, Final
 from uuid import UUID
 
 import numpy as np
 from bson import Binary, Code, DBRef, Int64, ObjectId, Regex
 from bson.datetime_ms import DatetimeMS
 
+from aggpipe._compat import SIZES_WITH_STR_KEYS
 from aggpipe.errors import BAD_VALUE, OVERFLOW, AggregationError
 from aggpipe.values.dates import from_millis, to_millis
 from aggpipe.values.decimals import pack
 from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
-from aggpipe.values.types import LONG_MAX, LONG_MIN, TYPE_NAMES, Document, Opaque, Value, brief
+from aggpipe.values.types import LONG_MAX, LONG_MIN, TYPE_NAMES, Opaque, Value, brief
 
 MAX_DEPTH: Final = 200
 MAX_VALUES: Final = 50_000_000  # in one document, counting a shared part each time it appears
 
 CANONICAL_TYPES: Final = frozenset({*TYPE_NAMES, Opaque}) - {DatetimeMS}
-# These need no copy and no second look on the way out.
-ATOM_TYPES: Final = CANONICAL_TYPES - {dict, list, datetime, Opaque}
-_SETTLED_TYPES: Final = (ATOM_TYPES | {Opaque}) - {int, Int64}
+# These cannot be changed, so they need no copy and no second look on the way out.
+ATOM_TYPES: Final = CANONICAL_TYPES - {dict, list, datetime, Regex, Code, Opaque}
+# Every value of these types is canonical.
+SETTLED_TYPES: Final = (ATOM_TYPES | {Opaque}) - {int, Int64}
 
 # Copying counts the values it meets. Past this many it checks the whole shape, once.
 _UNCHECKED_VALUES: Final = 100_000
-# Working a level at a time pays for many values, and is safe while they are not too many or deep.
-_MANY_VALUES: Final = 32
-_VALUES_TOGETHER: Final = 1_000_000
-_LEVELS_TOGETHER: Final = 6
-_NESTED_FIELDS: Final = 32
+_VALUES_TOGETHER: Final = 1_000_000  # that are listed at once, to be checked at C speed
+_STRAY_MICROSECONDS: Final = [timedelta(microseconds=count) for count in range(1000)]
 
 _READERS: Final[tuple[tuple[type | tuple[type, ...], Callable[[Value], Value]], ...]] = (
     (Mapping, dict),
@@ -49,6 +47,7 @@ _READERS: Final[tuple[tuple[type | tuple[type, ...], Callable[[Value], Value]], 
     ((float, np.floating), float),
     (Decimal, pack),
     (Code, lambda code: Code(str(code), code.scope)),
+    (Regex, lambda regex: Regex(regex.pattern, regex.flags)),
     (str, lambda text: "".join([text, ""])),  # str() would give an Enum member's name
     (Binary, lambda data: Binary(data, data.subtype)),
     (bytes, bytes),
@@ -70,9 +69,9 @@ def recognise(value: object, field: str = "") -> Value:
 
 
 def _whole_millis(date: datetime) -> Value:
-    if date.tzinfo is None and not date.microsecond % 1000:
-        return date
-    return from_millis(to_millis(date))
+    if date.tzinfo is not None:
+        return from_millis(to_millis(date))
+    return date - _STRAY_MICROSECONDS[stray] if (stray := date.microsecond % 1000) else date
 
 
 def too_deep() -> AggregationError:
@@ -107,59 +106,105 @@ def check_shape(root: Value) -> int:
     return count
 
 
-class _Copier:
-    """Walks one value at a time, and stops at nesting or size that no real document has."""
+def check_names(document: dict[Any, Value]) -> None:
+    """Refuses a key that is not a string, which might be the field that seems to be missing."""
+    if document.__sizeof__() not in SIZES_WITH_STR_KEYS:
+        for name in document:
+            if not isinstance(name, str):
+                reason = f"a field name must be a string, not {type(name).__name__} {brief(name)}"
+                raise AggregationError(BAD_VALUE, reason)
 
-    __slots__ = ("_allowance", "_root")
 
-    def start(self, root: Value) -> None:
-        self._root, self._allowance = root, _UNCHECKED_VALUES
+class TooManyValues(Exception):
+    """A value is larger than its copier was prepared for."""
 
-    def _copy(self, container: Value, depth: int) -> Value:
-        """A shallow one."""
-        self._allowance -= len(container)
-        if self._allowance < 0:
-            check_shape(self._root)
-            self._allowance = LONG_MAX
+
+class _Walk:
+    """The copying of one value, which stops at nesting or size that no real document has."""
+
+    __slots__ = ("allowance", "root")
+    allowance: int
+    root: Value
+
+    def shallow(self, container: Value, depth: int) -> Value:
+        """A copy of one dict or list, for the rare cases that the copiers do not settle inline."""
+        if self.allowance < 0:
+            if self.root is None:
+                raise TooManyValues
+            check_shape(self.root)
+            self.allowance = LONG_MAX
         if depth > MAX_DEPTH:
             raise too_deep()
-        return container.copy()
+        if type(container) is list:
+            return container.copy()
+        check_names(container)
+        return {str.__str__(name): value for name, value in container.items()}
 
-    def inward(self, value: Value, field: str, depth: int) -> Value:
-        kind = type(value)
-        if kind is int or kind is Int64:
-            return value if LONG_MIN <= value <= LONG_MAX else Opaque(value, field)
-        if kind is datetime:
-            return _whole_millis(value)
-        if kind is not dict and kind is not list:
-            if kind in CANONICAL_TYPES:
-                return value
-            value = recognise(value, field)
-            return value if type(value) is DatetimeMS else self.inward(value, field, depth)
-        copy = self._copy(value, depth)
-        for key, child in enumerate(value) if kind is list else value.items():
-            if kind is dict and not isinstance(key, str):
-                raise AggregationError(BAD_VALUE, f"a field name must be a string: {brief(key)}")
-            if type(child) not in _SETTLED_TYPES:
-                copy[key] = self.inward(child, key if isinstance(key, str) else field, depth + 1)
+
+def _unshared(value: Value) -> Value:
+    if type(value) is Regex:
+        return Regex(value.pattern, value.flags)
+    return Code(str(value), canonical(value.scope))
+
+
+def _inward(value: Value, field: str, depth: int, walk: _Walk) -> Value:
+    kind = type(value)
+    if kind is dict:
+        walk.allowance = left = walk.allowance - len(value)
+        is_usual = left > 0 and depth < MAX_DEPTH and value.__sizeof__() in SIZES_WITH_STR_KEYS
+        copy = value.copy() if is_usual else walk.shallow(value, depth)
+        for name, child in value.items():
+            kind = type(child)
+            if kind not in SETTLED_TYPES and not (kind is int and child.bit_length() < 64):
+                copy[name] = _inward(child, name, depth + 1, walk)
         return copy
+    if kind is list:
+        walk.allowance = left = walk.allowance - len(value)
+        copy = value.copy() if left > 0 and depth < MAX_DEPTH else walk.shallow(value, depth)
+        for place, child in enumerate(value):
+            kind = type(child)
+            if kind not in SETTLED_TYPES and not (kind is int and child.bit_length() < 64):
+                copy[place] = _inward(child, field, depth + 1, walk)
+        return copy
+    if kind is datetime:
+        return _whole_millis(value)
+    if kind is int or kind is Int64:
+        return value if LONG_MIN <= value <= LONG_MAX else Opaque(value, field)
+    if kind is Regex or kind is Code:
+        return _unshared(value)
+    if kind in CANONICAL_TYPES:
+        return value
+    value = recognise(value, field)
+    return value if type(value) is DatetimeMS else _inward(value, field, depth, walk)
 
-    def outward(self, value: Value, depth: int) -> Value:
-        kind = type(value)
-        if kind is datetime:
-            return _whole_millis(value)
-        if kind is not dict and kind is not list:
-            if kind is Opaque:
-                return value.value
-            return value if kind in ATOM_TYPES else self._outward_foreign(recognise(value), depth)
-        copy = self._copy(value, depth)
-        for key, child in enumerate(value) if kind is list else value.items():
+
+def _outward(value: Value, depth: int, walk: _Walk) -> Value:
+    kind = type(value)
+    if kind is dict:
+        walk.allowance = left = walk.allowance - len(value)
+        is_usual = left > 0 and depth < MAX_DEPTH and value.__sizeof__() in SIZES_WITH_STR_KEYS
+        copy = value.copy() if is_usual else walk.shallow(value, depth)
+        for name, child in value.items():
             if type(child) not in ATOM_TYPES:
-                copy[key] = self.outward(child, depth + 1)
-        return as_reference(copy) if kind is dict and "$ref" in copy and depth > 1 else copy
-
-    def _outward_foreign(self, value: Value, depth: int) -> Value:
-        return value if type(value) is DatetimeMS else self.outward(value, depth)
+                copy[name] = _outward(child, depth + 1, walk)
+        return as_reference(copy) if "$ref" in copy and depth > 1 else copy
+    if kind is list:
+        walk.allowance = left = walk.allowance - len(value)
+        copy = value.copy() if left > 0 and depth < MAX_DEPTH else walk.shallow(value, depth)
+        for place, child in enumerate(value):
+            if type(child) not in ATOM_TYPES:
+                copy[place] = _outward(child, depth + 1, walk)
+        return copy
+    if kind is datetime:
+        return _whole_millis(value)
+    if kind is Opaque:
+        return value.value
+    if kind is Regex or kind is Code:
+        return _unshared(value)
+    if kind in ATOM_TYPES:
+        return value
+    value = recognise(value)
+    return value if type(value) is DatetimeMS else _outward(value, depth, walk)
 
 
 def as_reference(document: dict[str, Value]) -> Value:
@@ -171,77 +216,42 @@ def as_reference(document: dict[str, Value]) -> Value:
     return DBRef(name, document["$id"], database, extra)
 
 
-def canonical(value: object, field: str = "") -> Value:
-    """A deep copy in canonical types: the value as pymongo would store it and read it back."""
-    copier = _Copier()
-    copier.start(value)
-    return copier.inward(value, field, 1)
+def canonical(value: object, field: str = "", most: int | None = None) -> Value:
+    """A deep copy in canonical types: the value as pymongo would store it and read it back.
 
-
-def _exported_singly(values: Sequence[Value], depth: int) -> list[Value]:
-    copier, copies = _Copier(), []
-    for value in values:
-        copier.start(value)
-        copies.append(copier.outward(value, depth))
-    return copies
-
-
-def exported(values: list[Value], depth: int = 1, own: bool = False) -> list[Value]:
-    """Deep copies for the caller to keep and change; the same list if nothing needs copying.
-
-    `depth` is 1 for whole documents. With `own`, documents in the list need no copy themselves.
-    Values that are alike are copied a level at a time, at C speed.
+    With `most`, it raises `TooManyValues` rather than copy more values than that.
     """
-    if len(values) < _MANY_VALUES or depth > _LEVELS_TOGETHER:
-        return _exported_singly(values, depth)
-    types = set(map(type, values))
-    if not (others := types - ATOM_TYPES):
-        return values
-    if len(others) > 1 or (kind := others.pop()) not in (dict, list, datetime):
-        return _exported_singly(values, depth)
-    alike: list[Value] = (
-        values if len(types) == 1 else [value for value in values if type(value) is kind]
-    )
+    walk = _Walk()
+    walk.root, walk.allowance = (value, _UNCHECKED_VALUES) if most is None else (None, most)
+    return _inward(value, field, 1, walk)
+
+
+def settled(value: Value, field: str = "") -> Value:
+    """Like `canonical`, but it may give the value itself."""
+    kind = type(value)
+    if kind is list:
+        for item in value:
+            kind = type(item)
+            if kind not in SETTLED_TYPES and not (kind is int and item.bit_length() < 64):
+                return canonical(value, field)
+        return value
     if kind is datetime:
-        return values if _have_whole_millis(alike) else _exported_singly(values, depth)
-    if sum(map(len, alike)) > _VALUES_TOGETHER:
-        return _exported_singly(values, depth)
-    copies = (
-        _exported_arrays(alike, depth) if kind is list else _exported_objects(alike, depth, own)
-    )
-    if alike is values:
-        return copies
-    following = iter(copies).__next__
-    return [following() if type(value) is kind else value for value in values]
+        return _whole_millis(value)
+    if kind in SETTLED_TYPES or ((kind is int or kind is Int64) and value.bit_length() < 64):
+        return value
+    return canonical(value, field)
 
 
-def _exported_arrays(arrays: list[list[Value]], depth: int) -> list[Value]:
-    elements: list[Value] = reduce(iadd, arrays, [])
-    if (copies := exported(elements, depth + 1)) is elements:
-        return list(map(list.copy, arrays))
-    bounds = pairwise(accumulate(map(len, arrays), initial=0))
-    return [copies[start:end] for start, end in bounds]
+def export(value: Value, depth: int = 1) -> Value:
+    """A deep copy for the caller to keep and change. `depth` is 1 for a whole document."""
+    walk = _Walk()
+    walk.root, walk.allowance = value, _UNCHECKED_VALUES
+    return _outward(value, depth, walk)
 
 
-def _exported_objects(documents: list[Document], depth: int, own: bool) -> list[Value]:
-    sample = documents[:: len(documents) // 8 + 1]
-    names = {name for d in sample for name, value in d.items() if type(value) not in ATOM_TYPES}
-    if len(names) > _NESTED_FIELDS or (depth > 1 and any("$ref" in d for d in documents)):
-        return _exported_singly(documents, depth)
-    copies, nested = documents if own else list(map(dict.copy, documents)), []
-    for name in names:  # they are taken out, so that one pass can show the rest to be plain
-        holders = [copy for copy in copies if name in copy]
-        nested.append((name, holders, [holder[name] for holder in holders]))
-        for holder in holders:
-            holder[name] = None
-    if not ATOM_TYPES.issuperset(map(type, chain.from_iterable(map(dict.values, copies)))):
-        for copy in copies:
-            if not ATOM_TYPES.issuperset(map(type, copy.values())):
-                copy.update(_exported_singly([copy], depth)[0])
-    for name, holders, values in nested:
-        for holder, value in zip(holders, exported(values, depth + 1)):
-            holder[name] = value
-    return copies
+def exported(values: Iterable[Value], depth: int = 1) -> list[Value]:
+    """`export` for each."""
+    return [value if type(value) in ATOM_TYPES else export(value, depth) for value in values]
 
 
 def _have_whole_millis(dates: Sequence[datetime]) -> bool:
@@ -250,7 +260,7 @@ def _have_whole_millis(dates: Sequence[datetime]) -> bool:
 
 def are_canonical(values: Sequence[Value], types: frozenset[type], levels: int = 5) -> bool:
     """A check at C speed, a level at a time. It may wrongly say no, but never yes."""
-    if types <= _SETTLED_TYPES:
+    if types <= SETTLED_TYPES:
         return True
     if not types <= CANONICAL_TYPES or not levels:
         return False
@@ -268,7 +278,7 @@ def are_canonical(values: Sequence[Value], types: frozenset[type], levels: int =
     documents, arrays = of_type(dict), of_type(list)
     if sum(map(len, documents)) + sum(map(len, arrays)) > _VALUES_TOGETHER:
         return False
-    if not set(map(type, chain.from_iterable(documents))) <= {str}:
+    if not SIZES_WITH_STR_KEYS.issuperset(map(dict.__sizeof__, documents)):
         return False
     children = [*chain.from_iterable(map(dict.values, documents)), *chain.from_iterable(arrays)]
     return are_canonical(children, frozenset(map(type, children)), levels - 1)

@@ -9,6 +9,7 @@ from typing import Final
 
 from bson import Decimal128
 
+from aggpipe._compat import decimal_words
 from aggpipe.values.types import Value
 
 CONTEXT: Final = decimal.Context(
@@ -22,7 +23,8 @@ _BIAS, _COEFFICIENT_BITS = 6176, 113
 
 def unpack(number: Decimal128) -> Decimal:
     """The same as `number.to_decimal()`, several times faster for finite numbers."""
-    bits = int.from_bytes(number.bid, "little")
+    high, low = decimal_words(number)
+    bits = high << 64 | low
     if bits >> 125 & 3 == 3:
         return number.to_decimal()
     exponent = (bits >> _COEFFICIENT_BITS & 0x3FFF) - _BIAS

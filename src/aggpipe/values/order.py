@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from typing import Any, Final, TypeAlias
 
 from bson import Code, Decimal128, Int64, MaxKey, MinKey, ObjectId, Regex, Timestamp
@@ -45,6 +45,7 @@ _BY_RANK: Final[tuple[frozenset[type] | set[type], ...]] = (
 )
 RANKS: Final = {kind: rank for rank, kinds in enumerate(_BY_RANK) for kind in kinds}
 _NUMBER, _STRING = RANKS[int], RANKS[str]
+_NATIVE_NUMBERS: Final = frozenset({int, Int64, float})
 _SELF_IDENTIFYING: Final = frozenset({int, Int64, NoneType, Missing, datetime})
 
 
@@ -96,6 +97,19 @@ class Order:
         if kind is not type(right) or kind not in self.self_identifying or left is right:
             left, right = self.key(left), self.key(right)
         return int(left > right) - int(left < right)
+
+    def is_native(self, values: Collection[Value]) -> bool:
+        """Whether Python orders some canonical values as BSON does."""
+        types = set(map(type, values))
+        if float in types and types <= _NATIVE_NUMBERS:
+            return (total := sum(values)) == total  # there is no NaN
+        return (
+            types <= _NATIVE_NUMBERS or types == {datetime} or (self.is_binary and types == {str})
+        )
+
+    def sorted(self, values: Collection[Value], reverse: bool = False) -> list[Value]:
+        """A stable sort."""
+        return sorted(values, key=None if self.is_native(values) else self.key, reverse=reverse)
 
     def equal(self, left: Value, right: Value) -> bool:
         return self.identity(left) == self.identity(right)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Final, NamedTuple, TypeAlias
 
 from aggpipe.errors import BAD_VALUE, OVERFLOW, AggregationError
-from aggpipe.values.canonical import MAX_DEPTH
+from aggpipe.values.canonical import MAX_DEPTH, check_names, recognise
 from aggpipe.values.types import MISSING, Document, Value, brief, require_bson
 
 Path: TypeAlias = tuple[str, ...]
@@ -60,19 +60,23 @@ def top_names(fields: Iterable[Path]) -> list[str]:
     return sorted({path[0] for path in fields if path})
 
 
-def follow(value: Value, path: Path) -> Value:
-    """The value of `$a.b` in an expression: an array on the way gives an array of results."""
-    for depth, name in enumerate(path):
-        if type(value) is dict:
-            value = value.get(name, MISSING)
-        elif type(value) is list:
-            rest = path[depth:]
-            found = [follow(item, rest) for item in value if type(require_bson(item)) is dict]
-            return [item for item in found if item is not MISSING]
-        else:
-            require_bson(value)
-            return MISSING
-    return value
+def follow(value: Value, path: Path, holder: str = "") -> Value:
+    """The value of `$a.b` in an expression: an array on the way gives an array of results.
+
+    The value need not be canonical. `holder` is the field that it came from, for messages.
+    """
+    if not path:
+        return value
+    if type(value) is not dict and type(value) is not list:
+        value = require_bson(recognise(value, holder))
+    name, rest, found = path[0], path[1:], []
+    for item in value if type(value) is list else (value,):
+        if type(item) is dict or type(item := require_bson(recognise(item, holder))) is dict:
+            if (inner := item.get(name, MISSING)) is MISSING:
+                check_names(item)
+            elif not rest or (inner := follow(inner, rest, name)) is not MISSING:
+                found.append(inner)
+    return found if type(value) is list else found[0] if found else MISSING
 
 
 def follow_documents(value: Value, path: Path) -> Value:

@@ -11,6 +11,7 @@ from bson import Regex
 
 from aggpipe._compat import Pcre2Code
 from aggpipe.errors import AggregationError
+from aggpipe.values.simple_regex import simple_pattern
 from aggpipe.values.types import brief
 
 _FLAGS: Final = {"i": re.I, "l": re.L, "m": re.M, "s": re.S, "u": re.U, "x": re.X}
@@ -45,16 +46,24 @@ class Pattern:
             if letter not in "imsxu":
                 raise AggregationError(51108, f"unknown regular expression option {letter!r}")
             flags |= 0 if letter == "u" else getattr(pcre2, letter.upper())
-        source = _CASED.sub(lambda found: f"(?-i:{found[1]})" if found[1] else found[0], source)
+        written, source = (
+            source,
+            _CASED.sub(lambda found: f"(?-i:{found[1]})" if found[1] else found[0], source),
+        )
         try:
             self._code = Pcre2Code(source, flags)  # no JIT: its stack is too small
         except (pcre2.LibraryError, UnicodeError) as error:
             reason = f"invalid regular expression {brief(source)}: {error}"
             raise AggregationError(invalid, reason) from None
+        self.simple = simple_pattern(written, options)
         self._failures = (pcre2.LibraryError, UnicodeError)
 
     def matches(self, text: str) -> bool:
         """Whether the pattern occurs in the text."""
+        simple = self.simple
+        is_short = simple and (simple.literal is not None or len(text) <= simple.longest)
+        if simple and is_short and (text.isascii() or not simple.needs_ascii):
+            return simple.search(text) is not None
         try:
             return self._code.search(text.encode(), 0) is not None
         except self._failures as error:

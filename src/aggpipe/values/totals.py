@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from decimal import Decimal
 from typing import Final
 
 from bson import Decimal128
 
+from aggpipe._compat import decimal_words
 from aggpipe.values.decimals import CONTEXT, EXACT, pack, to_precise_decimal, unpack
 from aggpipe.values.numbers import DECIMAL, DOUBLE, INT, LONG, integer, width_of
 from aggpipe.values.types import NUMBER_TYPES, Value, require_bson
@@ -42,8 +43,24 @@ class Total:
         self.decimals = Decimal(0)
         self.exponents: Counter[int] | None = None  # of the decimal terms: the sum has the least
         self.specials: Counter[str] | None = None  # of "nan", "inf" and "-inf"
+        self.add_all(values)
+
+    def add_all(self, values: Iterable[Value]) -> None:
+        """Decimals that differ only in their low 64 bits, as prices do, are added as integers."""
+        alike: dict[int, list[int]] = defaultdict(list)
         for value in values:
-            self.add(value)
+            if type(value) is Decimal128:
+                high, low = decimal_words(value)
+                alike[high].append(low)
+            else:
+                self.add(value)
+        for high, lows in alike.items():
+            base = Decimal128((high, 0))  # type: ignore[arg-type]
+            self.add(base, len(lows))
+            sign, _, exponent = unpack(base).as_tuple()
+            if high >> 61 & 3 != 3:  # which marks the values whose low bits do not count
+                rest = Decimal(-sum(lows) if sign else sum(lows)).scaleb(int(exponent), EXACT)
+                self.decimals = EXACT.add(self.decimals, rest)
 
     @property
     def count(self) -> int:

@@ -15,7 +15,7 @@ from aggpipe.columns.combine import concatenate
 from aggpipe.columns.documents import Record
 from aggpipe.columns.keys import KeyTable, first_rows
 from aggpipe.errors import AggregationError
-from aggpipe.runtime.context import Batches, Run
+from aggpipe.runtime.context import Run
 from aggpipe.values.encoding import to_bson
 from aggpipe.values.order import BINARY
 from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
@@ -76,12 +76,9 @@ class Delta:
                 self.nbytes += len(data) + _ENTRY_BYTES
 
     def _inputs(self, batch: Column) -> tuple[list[Column], dict[str, Column]]:
-        def alone() -> Batches:
-            yield batch
-
         group = self._definition.group
         try:
-            keys, arguments = zip(*group.inputs(alone(), self._run.context(group)))
+            keys, arguments, _ = zip(*group.evaluated(batch, self._run.context(group)))
             columns = [concatenate([piece.compacted() for piece in a]) for a in zip(*arguments)]
         except AggregationError as error:
             error.locate(stage=group.label)

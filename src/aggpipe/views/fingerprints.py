@@ -29,6 +29,7 @@ from typing import Any, Final
 from uuid import UUID
 
 import numpy as np
+from bson import Regex
 
 from aggpipe.values.canonical import ATOM_TYPES
 from aggpipe.values.encoding import to_bson
@@ -94,7 +95,7 @@ class Outliner:
                 return self.outline(value.value)
             case _ if isinstance(value, _WRITTEN_OUT):
                 return [type(value).__name__, repr(value)]
-            case _ if type(value) in ATOM_TYPES:
+            case _ if type(value) in ATOM_TYPES or type(value) is Regex:
                 return to_bson({"": value}).hex()
             case re.Pattern():
                 return [value.pattern, value.flags]

@@ -13,7 +13,7 @@ from pymongo.change_stream import CollectionChangeStream
 from pymongo.collection import Collection
 from pymongo.errors import OperationFailure, PyMongoError
 
-from aggpipe.columns.base import Column, ObjectColumn
+from aggpipe.columns.base import DECODED, Column, ObjectColumn
 from aggpipe.runtime.stage import RequiredFields
 from aggpipe.sources.mongo.failures import is_forbidden, is_unsupported, server_code
 from aggpipe.sources.mongo.projection import outermost
@@ -241,7 +241,7 @@ class StreamHistory(History):
                 runs = groupby(cursor, lambda document: identity(canonical(document["_id"])))
                 unread = dropwhile(lambda run: run[0] == identity(after), runs)
                 for documents in _batches((list(run) for _, run in unread), size):
-                    batch = ObjectColumn(documents, is_canonical=False)
+                    batch = ObjectColumn(documents, DECODED)
                     yield batch, batch.field("_id").values()
         except OperationFailure as error:
             if error.code in _SNAPSHOT_LOST:

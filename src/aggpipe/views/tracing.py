@@ -15,7 +15,7 @@ from aggpipe.columns.typed import Numbers
 from aggpipe.mapreduce.functions import Functions
 from aggpipe.runtime.context import Batches, Context, Run
 from aggpipe.runtime.execute import execute
-from aggpipe.runtime.stage import RequiredFields, Transform
+from aggpipe.runtime.stage import BatchTransform, RequiredFields, Transform
 from aggpipe.values.types import Value
 
 _ORIGIN: Final = "$origin"
@@ -48,7 +48,7 @@ def sort_values(batch: Column) -> list[Value]:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class NoteSortKey(Transform):
+class NoteSortKey(BatchTransform):
     """Stands in for a `$sort` ahead of the group, whose rows are then kept in that order."""
 
     key: SortKey
@@ -66,7 +66,7 @@ class NoteSortKey(Transform):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Emit(Transform):
+class Emit(BatchTransform):
     """A map function, called for one document at a time so that each pair's origin is known."""
 
     functions: Functions
@@ -85,7 +85,7 @@ class Emit(Transform):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Finish(Transform):
+class Finish(BatchTransform):
     """From the groups of a map-reduce job to its results."""
 
     functions: Functions

@@ -10,14 +10,15 @@ import numpy as np
 
 from aggpipe.columns.base import Array, Column, Constant, ObjectColumn
 from aggpipe.columns.dictionary import DictionaryColumn, distinct
-from aggpipe.columns.typed import NULL, Dates, Numbers, filled, int_array
+from aggpipe.columns.typed import NULL, Dates, Numbers
 from aggpipe.expressions.calls import Kernel
-from aggpipe.values.dates import DAY, EPOCH, Whole, calendar
-from aggpipe.values.dates.formatting import TIME_SPECIFIERS, format_date
+from aggpipe.expressions.date_forms import FIRST_DAY, day_texts
+from aggpipe.values.dates import DAY, Whole, calendar
+from aggpipe.values.dates.formatting import TIME_SPECIFIERS
 from aggpipe.values.dates.zones import UTC, Zone, zone_named
 from aggpipe.values.numbers import LONG
 from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
-from aggpipe.values.types import NULLISH_TYPES, Value
+from aggpipe.values.types import Value
 
 _TABLE_DAYS: Final = 4096
 _MAX_AMOUNT: Final = 1 << 24
@@ -38,18 +39,11 @@ def _distinct_days(days: Array) -> tuple[list[int], Array]:
     return (used + first).tolist(), codes
 
 
-@lru_cache(maxsize=1 << 15)
-def _steady_offset(zone: Zone, day: int) -> int | None:
-    """The zone's offset all through a UTC day, unless it changes that day."""
-    offset = zone.offset(day * DAY)
-    return offset if offset == zone.offset(day * DAY + DAY - 1) else None
-
-
 def _local(instants: Array, zone: Zone) -> Array:
     if zone.rules is None:
         return instants + zone.fixed if zone.fixed else instants
     days, codes = _distinct_days(instants // DAY)
-    offsets = [_steady_offset(zone, day) for day in days]
+    offsets = [zone.steady_offset(day) for day in days]
     local: Array = instants + np.array([offset or 0 for offset in offsets]).take(codes)
     changing = np.array([offset is None for offset in offsets]).take(codes)
     local[changing] = [zone.local(instant) for instant in instants[changing].tolist()]
@@ -57,13 +51,6 @@ def _local(instants: Array, zone: Zone) -> Array:
 
 
 def _utc_days(column: Column) -> tuple[Array, Any] | None:
-    as_objects = not (column.is_cached or isinstance(column, Dates) or column.has_cached(Dates))
-    if as_objects and column.types <= NULLISH_TYPES | {datetime}:
-        items, tags = filled(column, EPOCH)
-        # Far cheaper than finding milliseconds that are used once.
-        if column.is_canonical or not [item for item in items if item.tzinfo]:
-            days = int_array(map(datetime.toordinal, items), len(items)) - EPOCH.toordinal()
-            return days, np.minimum(tags, NULL)
     dates = column.view(Dates)
     return None if dates is None else (dates.data // DAY, np.minimum(dates.tags, NULL))
 
@@ -124,7 +111,7 @@ def to_string(column: Column, template: Column, timezone: Column) -> Column | No
     if found is None or np.max(found[1]) >= NULL:
         return None
     days, codes = _distinct_days(found[0])
-    return DictionaryColumn(ObjectColumn([format_date(day * DAY, text) for day in days]), codes)
+    return DictionaryColumn(ObjectColumn([day_texts(text)[day + FIRST_DAY] for day in days]), codes)
 
 
 def _week_start(unit: str, column: Column) -> int | None:

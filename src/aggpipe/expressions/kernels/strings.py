@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import compress, repeat
+from operator import contains
 from typing import Final
 
 import numpy as np
 
 from aggpipe.columns.base import Column, Constant, Mask, ObjectColumn
 from aggpipe.columns.combine import nullish
-from aggpipe.columns.typed import Numbers, int_array
+from aggpipe.columns.typed import Numbers, int_array, mask_of
 from aggpipe.expressions.calls import Kernel
 from aggpipe.expressions.env import Env
+from aggpipe.values.simple_regex import SimplePattern
 from aggpipe.values.types import NULLISH_TYPES
 
 _TEXT: Final[frozenset[type]] = frozenset({str})
@@ -59,3 +62,25 @@ def length(column: Column) -> Column | None:
     return (
         Numbers(int_array(map(len, column.raw()), column.size)) if column.types == _TEXT else None
     )
+
+
+def _longest_and_ascii(column: Column) -> tuple[int, bool]:
+    return max(map(len, column.raw()), default=0), all(map(str.isascii, column.raw()))
+
+
+def matching_texts(pattern: SimplePattern, column: Column) -> Mask | None:
+    """Which strings a pattern occurs in. Its engine sees only those that have its fixed text."""
+    if column.types != _TEXT:
+        return None
+    longest, is_ascii = column.remember(_longest_and_ascii)
+    if (pattern.needs_ascii and not is_ascii) or (
+        pattern.literal is None and longest > pattern.longest
+    ):
+        return None
+    texts = column.raw()
+    if pattern.is_prefix:
+        return mask_of(map(str.startswith, texts, repeat(pattern.literal or "")))
+    found = mask_of(map(contains, texts, repeat(pattern.required))).copy()
+    if pattern.literal is None:
+        found[found] = mask_of(map(bool, map(pattern.search, compress(texts, found.tobytes()))))
+    return found

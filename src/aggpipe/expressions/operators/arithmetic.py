@@ -5,20 +5,37 @@ from __future__ import annotations
 import decimal
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from datetime import timedelta
 from decimal import Decimal
-from functools import reduce
+from functools import partial, reduce
+from typing import Final
 
 import numpy as np
-from bson import Decimal128
+from bson import Decimal128, Int64
 
+from aggpipe.codegen.forms import (
+    DATE,
+    FLOAT,
+    INT,
+    INTEGER,
+    IS_GIVEN,
+    IS_REAL,
+    NATURAL,
+    NUMBER,
+    REAL,
+    Form,
+)
 from aggpipe.errors import BAD_VALUE, TYPE_MISMATCH, AggregationError
+from aggpipe.expressions.calls import Call, Inline
 from aggpipe.expressions.declare import ANY_NUMBER, function
 from aggpipe.expressions.kernels import arithmetic as kernels
 from aggpipe.values import numbers
 from aggpipe.values.decimals import CONTEXT, EXACT, pack, to_decimal, to_precise_decimal, unpack
 from aggpipe.values.numbers import DECIMAL, DOUBLE, integer, is_nan, to_python, width_of
 from aggpipe.values.types import (
+    INT_MAX,
+    INT_MIN,
     INTEGER_TYPES,
     LONG_MAX,
     LONG_MIN,
@@ -30,6 +47,8 @@ from aggpipe.values.types import (
 )
 
 _GUARDED = decimal.Context(prec=CONTEXT.prec + 10, traps=[])
+
+numeric: Final = partial(function, gives_plain=True)
 
 
 def number(value: Value, code: int = 28765, what: str = "") -> Value:
@@ -55,22 +74,75 @@ def _whole_if_so(result: Decimal) -> Decimal128:
     return pack(CONTEXT.add(rounded.to_integral_value(), 0) if is_whole else rounded)
 
 
-@function("$add", ANY_NUMBER, stops_at_null=True, kernel=kernels.add)
+def _in_python(symbol: str) -> Inline:
+    """The forms of an operation on numbers that Python does as the server does."""
+
+    def forms(call: Call) -> Iterator[Form]:
+        count = len(call.arguments)
+        # The server's sum starts from zero, so it is never -0.0.
+        code = f" {symbol} ".join([f"{{{n}}}" for n in range(count)] + ["0"] * (symbol == "+"))
+        if symbol != "*" or count < 4:  # three ints would be multiplied more exactly than there
+            yield Form([REAL] * count, code, IS_REAL)
+        else:
+            yield Form(
+                [REAL | INTEGER] * count,
+                f"1.0 * {code} if float in ({_types(count)}) else None",
+                IS_GIVEN,
+            )
+        if count == 2:
+            yield Form([NUMBER] * 2, f"{{typed}}({code}, {{0}}, {{1}})", IS_GIVEN, typed=_typed)
+        if symbol == "-":
+            yield Form([DATE, DATE], "Int64(({0} - {1}) // {ms})", ms=timedelta(milliseconds=1))
+
+    return forms
+
+
+def _types(count: int) -> str:
+    return ", ".join(f"type({{{n}}})" for n in range(count))
+
+
+def _typed(result: Value, left: Value, right: Value) -> Value:
+    """Python's result in the server's type, or None if it is an integer beyond 64 bits."""
+    if type(result) is float:
+        return result
+    if not LONG_MIN <= result <= LONG_MAX:
+        return None
+    is_int = type(left) is int and type(right) is int
+    fits = is_int and min(left, right, result) >= INT_MIN and max(left, right, result) <= INT_MAX
+    return result if fits else Int64(result)
+
+
+_POSITIVE: Final = REAL & "{0} > 0 and {0} < 1e15"
+_WHOLE: Final = Form([INT], "{0}")
+
+
+@numeric("$add", ANY_NUMBER, stops_at_null=True, kernel=kernels.add, inline=_in_python("+"))
 def add(*operands: Value) -> Value:
     """Adds numbers, or milliseconds to a date."""
     return numbers.add(operands)
 
 
-@function("$multiply", ANY_NUMBER, stops_at_null=True, kernel=kernels.multiply)
+@numeric(
+    "$multiply", ANY_NUMBER, stops_at_null=True, kernel=kernels.multiply, inline=_in_python("*")
+)
 def multiply(*operands: Value) -> Value:
     """Multiplies numbers."""
     return numbers.multiply(operands)
 
 
-function("$subtract", 2, kernel=kernels.subtract)(numbers.subtract)
+numeric("$subtract", 2, kernel=kernels.subtract, inline=_in_python("-"))(numbers.subtract)
 
 
-@function("$divide", 2, null_gives_null=True, kernel=kernels.divide)
+@numeric(
+    "$divide",
+    2,
+    null_gives_null=True,
+    kernel=kernels.divide,
+    inline=[
+        Form([REAL, REAL & "{0}"], "{0} / {1}"),
+        Form([NUMBER, NUMBER & "{0}"], "float({0}) / float({1})"),
+    ],
+)
 def divide(dividend: Value, divisor: Value) -> Value:
     """Divides; the result is a double or a decimal."""
     number(dividend, TYPE_MISMATCH)
@@ -79,7 +151,13 @@ def divide(dividend: Value, divisor: Value) -> Value:
     return numbers.divide(dividend, divisor)
 
 
-@function("$mod", 2, null_gives_null=True, kernel=kernels.mod)
+@numeric(
+    "$mod",
+    2,
+    null_gives_null=True,
+    kernel=kernels.mod,
+    inline=[Form([NATURAL, NATURAL & "{0}"], "{0} % {1}")],
+)
 def mod(dividend: Value, divisor: Value) -> Value:
     """The remainder, with the sign of the dividend."""
     width = max(width_of(number(dividend, 16611)), width_of(number(divisor, 16611)))
@@ -88,7 +166,13 @@ def mod(dividend: Value, divisor: Value) -> Value:
     return numbers.remainder(dividend, divisor)
 
 
-@function("$abs", 1, null_gives_null=True, kernel=kernels.elementwise(np.abs))
+@numeric(
+    "$abs",
+    1,
+    null_gives_null=True,
+    kernel=kernels.elementwise(np.abs),
+    inline=[Form([REAL], "abs({0})")],
+)
 def absolute(value: Value) -> Value:
     """The absolute value."""
     width = width_of(number(value))
@@ -108,13 +192,25 @@ def _to_whole(value: Value, of_float: Callable[[float], int], rounding: str) -> 
     return value
 
 
-@function("$ceil", 1, null_gives_null=True, kernel=kernels.elementwise(np.ceil))
+@numeric(
+    "$ceil",
+    1,
+    null_gives_null=True,
+    kernel=kernels.elementwise(np.ceil),
+    inline=[_WHOLE, Form([_POSITIVE], "-(-{0} // 1)")],
+)
 def ceil(value: Value) -> Value:
     """The smallest whole number that is not less."""
     return _to_whole(value, math.ceil, decimal.ROUND_CEILING)
 
 
-@function("$floor", 1, null_gives_null=True, kernel=kernels.elementwise(np.floor))
+@numeric(
+    "$floor",
+    1,
+    null_gives_null=True,
+    kernel=kernels.elementwise(np.floor),
+    inline=[_WHOLE, Form([_POSITIVE], "{0} // 1")],
+)
 def floor(value: Value) -> Value:
     """The largest whole number that is not greater."""
     return _to_whole(value, math.floor, decimal.ROUND_FLOOR)
@@ -142,19 +238,43 @@ def _to_places(value: Value, places: Value, rounding: str) -> Value:
     return integer(int(rounded), width)
 
 
-@function("$round", range(1, 3), kernel=kernels.round_half_even, stops_at_null=True, since=(4, 2))
+@numeric(
+    "$round",
+    range(1, 3),
+    kernel=kernels.round_half_even,
+    stops_at_null=True,
+    since=(4, 2),
+    inline=[
+        Form([FLOAT, NATURAL & "{0} < 16"], "round({0}, {1})"),
+        Form([INT, NATURAL & "{0} < 16"], "{0}"),
+        Form([FLOAT], "round({0}, 0)"),
+        _WHOLE,
+    ],
+)
 def round_(value: Value, places: Value = 0) -> Value:
     """Rounds to a number of decimal places; halves go to the even digit."""
     return _to_places(value, places, decimal.ROUND_HALF_EVEN)
 
 
-@function("$trunc", range(1, 3), stops_at_null=True, since=(4, 2))
+@numeric(
+    "$trunc",
+    range(1, 3),
+    stops_at_null=True,
+    since=(4, 2),
+    inline=[_WHOLE, Form([_POSITIVE], "{0} // 1")],
+)
 def trunc(value: Value, places: Value = 0) -> Value:
     """Cuts to a number of decimal places."""
     return _to_places(value, places, decimal.ROUND_DOWN)
 
 
-@function("$sqrt", 1, null_gives_null=True, kernel=kernels.sqrt)
+@numeric(
+    "$sqrt",
+    1,
+    null_gives_null=True,
+    kernel=kernels.sqrt,
+    inline=[Form([_POSITIVE], "{f}({0})", f=math.sqrt)],
+)
 def sqrt(value: Value) -> Value:
     """The square root."""
     if to_python(number(value)) < 0:
@@ -162,7 +282,9 @@ def sqrt(value: Value) -> Value:
     return pack(CONTEXT.sqrt(unpack(value))) if type(value) is Decimal128 else math.sqrt(value)
 
 
-@function("$exp", 1, null_gives_null=True)
+@numeric(
+    "$exp", 1, null_gives_null=True, inline=[Form([REAL & "{0} < 700"], "{f}({0})", f=math.exp)]
+)
 def exp(value: Value) -> Value:
     """Euler's number to a power."""
     if type(number(value)) is Decimal128:
@@ -179,7 +301,7 @@ def _positive(value: Value, code: int, what: str = "") -> Value:
     return value
 
 
-@function("$ln", 1, null_gives_null=True)
+@numeric("$ln", 1, null_gives_null=True, inline=[Form([_POSITIVE], "{f}({0})", f=math.log)])
 def ln(value: Value) -> Value:
     """The natural logarithm."""
     if is_nan(_positive(number(value), 28766)):
@@ -187,7 +309,7 @@ def ln(value: Value) -> Value:
     return pack(CONTEXT.ln(unpack(value))) if type(value) is Decimal128 else math.log(float(value))
 
 
-@function("$log10", 1, null_gives_null=True)
+@numeric("$log10", 1, null_gives_null=True, inline=[Form([_POSITIVE], "{f}({0})", f=math.log10)])
 def log10(value: Value) -> Value:
     """The logarithm to base 10."""
     if is_nan(_positive(number(value), 28761)):
@@ -197,7 +319,7 @@ def log10(value: Value) -> Value:
     return math.log10(value)
 
 
-@function("$log", 2, null_gives_null=True)
+@numeric("$log", 2, null_gives_null=True)
 def log(value: Value, base: Value) -> Value:
     """The logarithm to a given base."""
     width = max(width_of(number(value, 28756)), width_of(number(base, 28757, "the base")))
@@ -214,7 +336,15 @@ def log(value: Value, base: Value) -> Value:
     return math.log(float(value)) / math.log(float(base))
 
 
-@function("$pow", 2, null_gives_null=True)
+@numeric(
+    "$pow",
+    2,
+    null_gives_null=True,
+    inline=[
+        Form([FLOAT & "1e-9 < {0} < 1e15", REAL & "-16 < {0} < 16"], "{0} ** {1}"),
+        Form([INT, NATURAL & "{0} < 32"], "{0} ** {1}", IS_REAL),
+    ],
+)
 def power(base: Value, exponent: Value) -> Value:
     """Raises to a power; integers give an integer if it fits."""
     width = max(width_of(number(base, 28762)), width_of(number(exponent, 28763, "the exponent")))
@@ -238,7 +368,7 @@ def power(base: Value, exponent: Value) -> Value:
 
 
 def _bitwise(name: str, operation: Callable[[int, int], int], neutral: int) -> None:
-    @function(
+    @numeric(
         name, ANY_NUMBER, stops_at_null=True, summary=f"Bitwise {name[4:].lower()}.", since=(6, 3)
     )
     def combine(*operands: Value) -> Value:
@@ -257,7 +387,7 @@ _bitwise("$bitOr", operator.or_, 0)
 _bitwise("$bitXor", operator.xor, 0)
 
 
-@function("$bitNot", 1, null_gives_null=True, since=(6, 3))
+@numeric("$bitNot", 1, null_gives_null=True, since=(6, 3))
 def bit_not(value: Value) -> Value:
     """Bitwise not."""
     if type(number(value)) not in INTEGER_TYPES:

@@ -2,11 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
 from typing import Any
 
+from aggpipe.codegen.forms import (
+    ANY,
+    ARRAY,
+    DOCUMENT,
+    INT,
+    IS_GIVEN,
+    NATURAL,
+    NEGATIVE,
+    TEXT,
+    Form,
+    Guard,
+    plain_identities,
+)
 from aggpipe.columns.base import Constant
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.calls import Call, Traits, spend_on
@@ -42,19 +55,60 @@ def array(value: Value, code: int, what: str = "") -> list[Value]:
     return value
 
 
-@function("$isArray", 1, can_raise=False)
+def _joined(guard: Guard, count: int) -> Form:
+    return Form(
+        [guard] * count, f"[{', '.join(f'*{{{n}}}' for n in range(count))}]", passes_on=True
+    )
+
+
+def _holds(needle: Value, elements: list[Value]) -> bool | None:
+    """Whether a string or an int is among elements of its own type; None at any other."""
+    kind = type(needle)
+    for element in elements:
+        if type(element) is not kind or (kind is int and element.bit_length() > 63):
+            return None
+    return needle in elements
+
+
+def _membership(call: Call) -> Iterator[Form]:
+    if type(haystack := call.constants[1]) is list:
+        members = set(map(call.order.identity, haystack))
+        for form in plain_identities(call.order):
+            yield form.among(members, ANY)
+    else:
+        plain = TEXT | INT if call.order.is_binary else INT
+        yield Form([plain, ARRAY], "{holds}({0}, {1})", IS_GIVEN, holds=_holds)
+
+
+@function(
+    "$isArray",
+    1,
+    can_raise=False,
+    gives_bool=True,
+    inline=[Form([ARRAY], "True"), Form([DOCUMENT], "False")],
+)
 def is_array(value: Value) -> bool:
     """Whether a value is an array."""
     return type(require_bson(value)) is list
 
 
-@function("$size", 1, kernel=kernels.size)
+@function("$size", 1, gives_plain=True, kernel=kernels.size, inline=[Form([ARRAY], "len({0})")])
 def size(value: Value) -> int:
     """The number of elements."""
     return len(array(value, 17124))
 
 
-@function("$arrayElemAt", 2, null_gives_null=True, kernel=kernels.element_at)
+@function(
+    "$arrayElemAt",
+    2,
+    null_gives_null=True,
+    kernel=kernels.element_at,
+    gives_missing=True,
+    inline=[
+        Form([ARRAY, NATURAL], "{0}[{1}] if {1} < len({0}) else MISSING", passes_on=True),
+        Form([ARRAY, NEGATIVE], "{0}[{1}] if -{1} <= len({0}) else MISSING", passes_on=True),
+    ],
+)
 def element_at(value: Value, index: Value) -> Value:
     """The element at an index; a negative index counts from the end."""
     elements = array(value, 28689)
@@ -67,9 +121,11 @@ def _declare_end(name: str, index: int) -> None:
         name,
         1,
         summary=f"The {name[1:]} element.",
+        gives_missing=True,
         null_gives_null=True,
         kernel=lambda column: kernels.element_at(column, Constant(index, column.size)),
         since=(4, 4),
+        inline=[Form([ARRAY], f"{{0}}[{index}] if {{0}} else MISSING", passes_on=True)],
     )
     def end(value: Value) -> Value:
         return element_at(value, index)
@@ -79,13 +135,22 @@ _declare_end("$first", 0)
 _declare_end("$last", -1)
 
 
-@function("$reverseArray", 1, null_gives_null=True)
+@function(
+    "$reverseArray", 1, null_gives_null=True, inline=[Form([ARRAY], "{0}[::-1]", passes_on=True)]
+)
 def reverse(value: Value) -> list[Value]:
     """The elements in reverse order."""
     return array(value, 34435)[::-1]
 
 
-@function("$concatArrays", ANY_NUMBER, stops_at_null=True, spends=True)
+@function(
+    "$concatArrays",
+    ANY_NUMBER,
+    stops_at_null=True,
+    spends=True,
+    associative=list,
+    inline=lambda call: [_joined(ARRAY & "len({0}) < 256", len(call.arguments))],
+)
 def concat_arrays(env: Env, *parts: Value) -> list[Value] | None:
     """Joins arrays."""
     length = 0
@@ -97,11 +162,11 @@ def concat_arrays(env: Env, *parts: Value) -> list[Value] | None:
     return list(chain.from_iterable(parts))
 
 
-@function("$in", 2, collated=True, kernel=kernels.is_in)
+@function("$in", 2, collated=True, kernel=kernels.is_in, gives_bool=True, inline=_membership)
 def is_in(order: Order, needle: Value, haystack: Value) -> bool:
     """Whether a value is an element of an array."""
     elements = array(haystack, 40081, "the second argument")
-    return order.identity(needle) in map(order.identity, elements)
+    return order.identity(needle) in list(map(order.identity, elements))
 
 
 @function("$indexOfArray", range(2, 5), collated=True)
@@ -114,7 +179,14 @@ def index_of(order: Order, haystack: Value, needle: Value, *bounds: Value) -> in
     return next((at for at in positions if order.identity(elements[at]) == wanted), -1)
 
 
-@function("$slice", range(2, 4))
+@function(
+    "$slice",
+    range(2, 4),
+    inline=[
+        Form([ARRAY, INT], "{0}[{1}:] if {1} < 0 else {0}[:{1}]", passes_on=True),
+        Form([ARRAY, NATURAL, NATURAL & "{0}"], "{0}[{1} : {1} + {2}]", passes_on=True),
+    ],
+)
 def slice_(value: Value, second: Value, *third: Value) -> list[Value] | None:
     """The first or last elements, or some from a position."""
     if is_nullish(value) or is_nullish(second):

@@ -2,12 +2,54 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from typing import Final
+
+from aggpipe.codegen.forms import (
+    BOOL,
+    DATE,
+    FLOAT,
+    ID_BYTES,
+    INT,
+    INTEGER,
+    NULLISH,
+    NUMBER,
+    OBJECT_ID,
+    TEXT,
+    Form,
+)
 from aggpipe.columns.base import Column
 from aggpipe.columns.compare import RELATIONS, compare
 from aggpipe.columns.typed import Booleans
+from aggpipe.expressions.calls import Call
 from aggpipe.expressions.declare import function
 from aggpipe.values.order import Order
 from aggpipe.values.types import Value
+
+# NaN is the smallest number. With these tests, Python agrees unless NaN is on the right.
+_TESTS: Final = {
+    "$eq": "{0} == {1}",
+    "$ne": "{0} != {1}",
+    "$gt": "{0} > {1}",
+    "$gte": "{0} >= {1}",
+    "$lt": "not {0} >= {1}",
+    "$lte": "not {0} > {1}",
+}
+_NOT_NAN: Final = (FLOAT & "{0} == {0}") | INT | INTEGER
+
+
+def _forms(call: Call) -> Iterator[Form]:
+    test, is_equality = _TESTS[call.name], call.name in ("$eq", "$ne")
+    yield Form([NUMBER, _NOT_NAN], test)
+    if call.order.is_binary:
+        yield Form([TEXT, TEXT], test)
+    yield from (Form([kind, kind], test) for kind in (DATE, BOOL))
+    yield Form([OBJECT_ID, OBJECT_ID], test.format(ID_BYTES, ID_BYTES.replace("0", "1")))
+    # Null and missing come before any of these.
+    yield Form([NULLISH, NUMBER | TEXT | DATE | BOOL], str(RELATIONS[call.name](0, 1)))
+    yield Form([NUMBER | TEXT | DATE | BOOL, NULLISH], str(RELATIONS[call.name](1, 0)))
+    if is_equality:
+        yield Form([NULLISH, NULLISH], test)
 
 
 def _declare(name: str, meaning: str) -> None:
@@ -19,7 +61,16 @@ def _declare(name: str, meaning: str) -> None:
 
     summary = f"Whether the first value is {meaning} the second."
 
-    @function(name, 2, summary=summary, collated=True, can_raise=False, kernel=kernel)
+    @function(
+        name,
+        2,
+        summary=summary,
+        collated=True,
+        can_raise=False,
+        kernel=kernel,
+        inline=_forms,
+        gives_bool=True,
+    )
     def holds(order: Order, left: Value, right: Value) -> Value:
         return relation(order.compare(left, right), 0)
 

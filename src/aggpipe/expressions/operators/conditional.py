@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import numpy as np
 
+from aggpipe.codegen.forms import (
+    BOOL,
+    Form,
+)
+from aggpipe.codegen.operands import Operand, Truth
 from aggpipe.columns.base import Column, Rows
 from aggpipe.columns.combine import interleave, nullish, truths
 from aggpipe.columns.typed import Booleans
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.declare import ANY_NUMBER, Named, function, positional, syntax
+from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.env import Env, Frame
 from aggpipe.expressions.nodes import Expression, Literal
 from aggpipe.expressions.parser import parse_expression
@@ -24,13 +31,21 @@ class Junction(Expression):
 
     def __init__(self, operands: Sequence[Expression], decisive: bool) -> None:
         super().__init__(*operands)
-        self.operands, self.decisive = operands, decisive
+        self.operands, self.decisive, self.may_be_missing = operands, decisive, False
 
     def value(self, document: Document, env: Env) -> Value:
         for operand in self.operands:
             if is_true(operand.value(document, env)) is self.decisive:
                 return self.decisive
         return not self.decisive
+
+    def emit(self, b: Emitter) -> Operand:
+        name = b.assign(str(not self.decisive))
+        for operand in self.operands:
+            is_open = f"not {name}" if self.decisive else name
+            with nullcontext() if operand is self.operands[0] else b.block(f"if {is_open}:"):
+                b.line(f"{name} = {operand.emitted(b).truth(b)}")
+        return Truth(name)
 
     def column(self, frame: Frame) -> Column:
         undecided = np.arange(frame.size)
@@ -63,7 +78,14 @@ def parse_or(spec: Value, scope: Scope) -> Expression:
     return _junction(spec, scope, decisive=True)
 
 
-@function("$not", 1, can_raise=False, kernel=lambda column: Booleans(~truths(column)))
+@function(
+    "$not",
+    1,
+    can_raise=False,
+    kernel=lambda column: Booleans(~truths(column)),
+    gives_bool=True,
+    inline=[Form([BOOL], "not {0}")],
+)
 def not_(value: Value) -> bool:
     """Whether a value is false, null, missing or zero."""
     return not is_true(value)
@@ -71,18 +93,24 @@ def not_(value: Value) -> bool:
 
 class Switch(Expression):
     def __init__(
-        self, branches: Sequence[tuple[Expression, Expression]], default: Expression | None
+        self,
+        branches: Sequence[tuple[Expression, Expression]],
+        default: Expression | None,
+        is_constant: bool = True,
     ) -> None:
+        """`is_constant` says whether the cases of any branches before these are."""
         parts = [part for branch in branches for part in branch]
         super().__init__(*parts, *([default] if default else []))
         self.branches, self.default = branches, default
         self.can_raise |= default is None
+        results = [*(then for _, then in branches), *([default] if default else [])]
+        self.may_be_missing = any(result.may_be_missing for result in results)
+        self._is_constant = is_constant and all(case.is_constant for case, _ in branches)
 
     def _fallback(self) -> Expression:
         if self.default is None:
-            never = all(case.is_constant for case, _ in self.branches)
             error = AggregationError(
-                40069 if never else 40066, "no branch matches, and there is no default"
+                40069 if self._is_constant else 40066, "no branch matches, and there is no default"
             )
             raise error.locate(operator="$switch")
         return self.default
@@ -92,6 +120,20 @@ class Switch(Expression):
             if is_true(case.value(document, env)):
                 return then.value(document, env)
         return self._fallback().value(document, env)
+
+    def emit(self, b: Emitter) -> Operand:
+        (case, then), *others = self.branches
+        name, choices = b.local(), []
+        with b.block(f"if {case.emitted(b).truth(b)}:"):
+            choices.append(then.emitted(b))
+            b.line(f"{name} = {choices[-1].code(b)}")
+        with b.block("else:"):
+            if rest := Switch(others, self.default, self._is_constant) if others else self.default:
+                choices.append(rest.emitted(b))
+                b.line(f"{name} = {choices[-1].code(b)}")
+            else:
+                b.line(f"{b.bind(self._fallback)}()")
+        return Operand.any_of(name, choices)
 
     def column(self, frame: Frame) -> Column:
         pieces: list[tuple[Rows, Column]] = []
@@ -141,6 +183,7 @@ class IfNull(Expression):
     def __init__(self, choices: Sequence[Expression]) -> None:
         super().__init__(*choices)
         *self.choices, self.last = choices
+        self.may_be_missing = self.last.may_be_missing
 
     def value(self, document: Document, env: Env) -> Value:
         for choice in self.choices:
@@ -148,6 +191,17 @@ class IfNull(Expression):
             if value is not None and value is not MISSING:
                 return value
         return self.last.value(document, env)
+
+    def emit(self, b: Emitter) -> Operand:
+        choices = [self.choices[0].emitted(b)]
+        name = b.assign(choices[0].code(b))
+        for choice in (*self.choices[1:], self.last):
+            with b.block(f"if {name} is None or {name} is MISSING:"):
+                choices.append(choice.emitted(b))
+                b.line(f"{name} = {choices[-1].code(b)}")
+        result = Operand.any_of(name, choices)
+        result.is_present = choices[-1].is_present
+        return result
 
     def column(self, frame: Frame) -> Column:
         pieces: list[tuple[Rows, Column]] = []

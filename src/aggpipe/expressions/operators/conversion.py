@@ -2,6 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from typing import Final
+
+from aggpipe.codegen.forms import (
+    ANY,
+    ASCII,
+    BOOL,
+    DATE,
+    FLOAT,
+    ID_BYTES,
+    INT,
+    INTEGER,
+    NAIVE,
+    NUMBER,
+    OBJECT_ID,
+    TEXT,
+    Form,
+)
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError, did_you_mean
 from aggpipe.expressions.calls import Call, Kernel, Traits
 from aggpipe.expressions.declare import ANY_NUMBER, Named, positional, syntax
@@ -21,6 +39,34 @@ from aggpipe.values.types import (
     is_nullish,
     wrong_type,
 )
+
+_FITS_INT: Final = FLOAT & "-2e9 < {0} < 2e9"
+_DIGITS: Final = ASCII & "len({0}) < 10 and {0}.isdigit()"
+# The inline forms of a conversion, by its target.
+_FORMS: Final = {
+    "bool": [Form([BOOL | NUMBER], "{0} != 0")],
+    "int": [Form([INT], "{0}"), Form([_FITS_INT | _DIGITS | BOOL], "int({0})")],
+    "long": [Form([INT | _FITS_INT | _DIGITS | INTEGER], "Int64({0})")],
+    "double": [
+        Form([NUMBER | _DIGITS], "float({0})"),
+        Form([ASCII & "len({0}) < 30 and {0}.replace('.', '', 1).isdigit()"], "float({0})"),
+    ],
+    "string": [
+        Form([TEXT], "{0}"),
+        Form([OBJECT_ID], ID_BYTES + ".hex()"),
+        Form([INT | INTEGER], "int.__repr__({0})"),
+        Form([FLOAT & "-1e308 < {0} < 1e308"], "repr({0}).removesuffix('.0')"),
+        Form([NAIVE], "{0}.isoformat('T', 'milliseconds') + 'Z'"),
+    ],
+    "date": [Form([DATE], "{0}")],
+    "objectId": [Form([OBJECT_ID], "{0}")],
+}
+
+
+def _forms(call: Call) -> Iterator[Form]:
+    _, to, layout = call.constants
+    for form in _FORMS.get(to, ()) if type(to) is str and layout is None else ():
+        yield Form([*form.guards, ANY, ANY], form.code)
 
 
 def _target(to: Value) -> tuple[str | None, Value]:
@@ -61,7 +107,9 @@ _CONVERT = Named({"input": 9, "to": 9}, {"format": None}, not_object=9, unknown=
 def parse_convert(spec: Value, scope: Scope) -> Expression:
     """Converts a value to another type."""
     options = _CONVERT.options("$convert", spec, "onNull", "onError")
-    parsed = with_fallbacks("$convert", _convert, _CONVERT.parse(options, scope), options, scope)
+    parsed = with_fallbacks(
+        "$convert", _convert, _CONVERT.parse(options, scope), options, scope, inline=_forms
+    )
     is_binary = "format" in options or options["to"] in ("binData", 5)
     return parsed.needing((8, 0), "$convert of binary data") if is_binary else parsed
 
@@ -81,7 +129,13 @@ def _shorthand(
     def parse(spec: Value, scope: Scope) -> Expression:
         if len(arguments := positional(spec, scope, ANY_NUMBER)) != 1:
             raise AggregationError(50723, f"takes 1 argument, not {len(arguments)}")
-        return Call(name, body, Traits(kernel, null_gives_null=True), arguments, scope.order)
+        return Call(
+            name,
+            body,
+            Traits(kernel, _FORMS.get(target, ()), null_gives_null=True),
+            arguments,
+            scope.order,
+        )
 
 
 _shorthand("$toBool", "bool")

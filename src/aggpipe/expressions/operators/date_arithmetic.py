@@ -2,17 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from datetime import timedelta
+from functools import partial
+from typing import Final
 
 from bson import Int64
 
+from aggpipe.codegen.forms import (
+    ANY,
+    DATE,
+    INT,
+    NAIVE,
+    Form,
+)
+from aggpipe.codegen.operands import VARYING
+from aggpipe.expressions.calls import Call
+from aggpipe.expressions.date_forms import by_day, constant_zone
 from aggpipe.expressions.declare import Named, function
 from aggpipe.expressions.kernels import dates as kernels
 from aggpipe.expressions.nodes import Expression, Literal
 from aggpipe.expressions.operators.date_parts import ZONE_CHECK, zone_of
 from aggpipe.expressions.operators.strings import text
 from aggpipe.expressions.scope import Scope
-from aggpipe.values.dates import calendar, from_millis, instant
+from aggpipe.values.dates import DAY, calendar, from_millis, instant
+from aggpipe.values.dates.zones import UTC
 from aggpipe.values.numbers import as_long
 from aggpipe.values.specs import Options
 from aggpipe.values.types import LONG_MIN, Value, is_nullish, wrong_type
@@ -58,6 +72,52 @@ def _week_start(unit: str, value: Value) -> int | None:
     return None if is_nullish(value) else _weekday(value)
 
 
+def _shift_forms(sign: int, call: Call) -> Iterator[Form]:
+    _, unit, _, timezone = call.constants
+    if type(unit) is str and constant_zone(timezone) == UTC:
+        millis = calendar.CLOCK_UNITS.get(unit) or calendar.DAY_UNITS.get(unit, 0) * DAY
+        start = DATE & "1969 < {0}.year < 9800"  # earlier ones may lose a second
+        guards = [start, ANY, INT & "-9999 < {0} < 9999", ANY]
+        if millis:
+            yield Form(guards, "{0} + {step} * {2}", step=timedelta(milliseconds=sign * millis))
+
+
+# For each unit: code that numbers the period of a UTC time.
+_PERIODS: Final = {
+    "year": "{0}.year",
+    "month": "{0}.year * 12 + {0}.month",
+    "day": "{0}.toordinal()",
+    "hour": "{0}.toordinal() * 24 + {0}.hour",
+    "minute": "({0}.toordinal() * 24 + {0}.hour) * 60 + {0}.minute",
+    "second": "(({0}.toordinal() * 24 + {0}.hour) * 60 + {0}.minute) * 60 + {0}.second",
+}
+
+
+def _difference_forms(call: Call) -> Iterator[Form]:
+    _, _, unit, timezone, first_day = call.constants
+    is_utc = constant_zone(timezone) == UTC and type(first_day) is str
+    if is_utc and type(unit) is str and (period := _PERIODS.get(unit)):
+        code = f"Int64({period.replace('{0}', '{1}')} - ({period}))"
+        yield Form([NAIVE, NAIVE, ANY, ANY, ANY], code)
+
+
+def _truncation_forms(call: Call) -> Iterator[Form]:
+    _, *others = call.constants
+    unit, size, timezone, _ = others
+    if any(other is VARYING or is_nullish(other) for other in others):
+        return
+    if unit not in calendar.CLOCK_UNITS and (zone := constant_zone(timezone)):
+
+        def start(day: int) -> Value:
+            return truncate(from_millis(zone.instant(day + DAY // 2)), *others)
+
+        yield from by_day(timezone, start, others)
+    elif size == 1 and constant_zone(timezone) == UTC:
+        step = timedelta(milliseconds=calendar.CLOCK_UNITS[unit])
+        code = "{0} - ({0} - datetime.min) % {step}"
+        yield Form([NAIVE, ANY, ANY, ANY, ANY], code, step=step)
+
+
 def _declare_shift(name: str, sign: int, summary: str) -> None:
     required = dict.fromkeys(["startDate", "unit", "amount"], 5166402)
     arguments = Named(
@@ -65,7 +125,13 @@ def _declare_shift(name: str, sign: int, summary: str) -> None:
     )
 
     @function(
-        name, arguments, summary=summary, kernel=kernels.add(sign), stops_at_null=True, since=(5, 0)
+        name,
+        arguments,
+        summary=summary,
+        kernel=kernels.add(sign),
+        stops_at_null=True,
+        since=(5, 0),
+        inline=partial(_shift_forms, sign),
     )
     def shift(
         start: Value, unit: Value = None, amount: Value = None, timezone: Value = None
@@ -95,7 +161,14 @@ _DIFFERENCE = _WithWeekStart(
 )
 
 
-@function("$dateDiff", _DIFFERENCE, kernel=kernels.difference, stops_at_null=True, since=(5, 0))
+@function(
+    "$dateDiff",
+    _DIFFERENCE,
+    kernel=kernels.difference,
+    stops_at_null=True,
+    since=(5, 0),
+    inline=_difference_forms,
+)
 def difference(
     start: Value,
     end: Value = None,
@@ -123,7 +196,14 @@ _TRUNCATE = _WithWeekStart(
 )
 
 
-@function("$dateTrunc", _TRUNCATE, kernel=kernels.truncate, stops_at_null=True, since=(5, 0))
+@function(
+    "$dateTrunc",
+    _TRUNCATE,
+    kernel=kernels.truncate,
+    stops_at_null=True,
+    since=(5, 0),
+    inline=_truncation_forms,
+)
 def truncate(
     date: Value,
     unit: Value = None,

@@ -7,8 +7,12 @@ from functools import partial
 from itertools import islice, takewhile
 from typing import Final
 
+from aggpipe.codegen.forms import (
+    Form,
+)
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.calls import Call, Kernel, Traits
+from aggpipe.expressions.date_forms import by_day, in_zone
 from aggpipe.expressions.declare import Named, function, syntax
 from aggpipe.expressions.kernels import dates as kernels
 from aggpipe.expressions.nodes import Expression, Literal
@@ -38,6 +42,12 @@ _CLOCK_PARTS: Final[dict[str, Callable[[Whole], Whole]]] = {
     "second": lambda local: local // SECOND % 60,
     "millisecond": lambda local: local % SECOND,
 }
+# The parts that a Python datetime has at hand. The others are computed once for each day.
+_ATTRIBUTES: Final = {
+    **{f"${name}": name for name in ("year", "month", "hour", "minute", "second")},
+    "$dayOfMonth": "day",
+    "$millisecond": "microsecond // 1000",
+}
 _ISO_NAMES: Final = ("isoWeekYear", "isoWeek", "isoDayOfWeek")
 _CIVIL_NAMES: Final = ("year", "month", "day")
 
@@ -60,6 +70,12 @@ def _declare_part(
         millis, zone = instant(date), zone_of(timezone, 40533)
         return zone and of_local(zone.local(millis))
 
+    def forms(call: Call) -> Iterator[Form]:
+        _, *others = call.constants
+        if name in _ATTRIBUTES:
+            return in_zone(others[0], "{0}." + _ATTRIBUTES[name], others)
+        return by_day(others[0], of_local, others)
+
     @syntax(name, vectorised=True, summary=f"{summary} of a date.")
     def parse(spec: Value, scope: Scope) -> Expression:
         if type(spec) is dict and not is_operator(spec):
@@ -69,7 +85,7 @@ def _declare_part(
         else:
             date = spec[0] if type(spec) is list else spec
             arguments = [parse_expression(date, scope), Literal("UTC")]
-        return Call(name, part, Traits(kernel), arguments, scope.order)
+        return Call(name, part, Traits(kernel, forms, gives_plain=True), arguments, scope.order)
 
 
 def _declare_day_part(name: str, of_day: Callable[[Whole], Whole], summary: str) -> None:

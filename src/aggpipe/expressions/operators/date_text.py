@@ -2,9 +2,17 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator
 from functools import partial
+from typing import Final
 
+from aggpipe.codegen.forms import (
+    Form,
+)
 from aggpipe.errors import CONVERSION_FAILURE
+from aggpipe.expressions.calls import Call
+from aggpipe.expressions.date_forms import constant_zone, day_texts, in_zone
 from aggpipe.expressions.declare import Named, syntax
 from aggpipe.expressions.fallbacks import Use, with_fallbacks
 from aggpipe.expressions.kernels import dates as kernels
@@ -13,7 +21,13 @@ from aggpipe.expressions.operators.date_parts import ZONE_CHECK, zone_of
 from aggpipe.expressions.operators.strings import text
 from aggpipe.expressions.scope import Scope
 from aggpipe.values.dates import from_millis, instant
-from aggpipe.values.dates.formatting import ISO_LOCAL, ISO_UTC, format_date, parse_format
+from aggpipe.values.dates.formatting import (
+    ISO_LOCAL,
+    ISO_UTC,
+    TIME_SPECIFIERS,
+    format_date,
+    parse_format,
+)
 from aggpipe.values.dates.parsing import check_input_format, parse_date
 from aggpipe.values.dates.zones import UTC
 from aggpipe.values.types import Value, is_nullish
@@ -37,6 +51,35 @@ def _to_string(has_format: bool, date: Value, template: Value, timezone: Value) 
     return None if is_nullish(template) else format_date(instant(date), template, zone)
 
 
+# The specifiers that a Python datetime has at hand, each with its width.
+_AT_HAND: Final = {
+    "%Y": (4, "year"),
+    "%m": (2, "month"),
+    "%d": (2, "day"),
+    "%H": (2, "hour"),
+    "%M": (2, "minute"),
+    "%S": (2, "second"),
+    "%L": (3, "microsecond // 1000"),
+}
+
+
+def _forms(has_format: bool, call: Call) -> Iterator[Form]:
+    _, template, timezone = call.constants
+    if not has_format:
+        template = ISO_UTC if constant_zone(timezone) == UTC else ISO_LOCAL
+    if type(template) is not str or not parse_format(template):
+        return
+    used = re.findall("%.", template, re.DOTALL)
+    if not TIME_SPECIFIERS.search(template) and "%G" not in used:
+        yield from in_zone(
+            timezone, "{texts}[{0}.toordinal()]", call.arguments[1:], texts=day_texts(template)
+        )
+    elif _AT_HAND.keys() >= {*used}:
+        layout = re.sub("%.", lambda found: f"%0{_AT_HAND[found[0]][0]}d", template)
+        parts = "".join(f"{{0}}.{_AT_HAND[specifier][1]}, " for specifier in used)
+        yield from in_zone(timezone, f"{{layout}} % ({parts})", call.arguments[1:], layout=layout)
+
+
 _TO_STRING = Named(
     {"date": 18628},
     {"format": None, "timezone": "UTC"},
@@ -51,7 +94,15 @@ def parse_to_string(spec: Value, scope: Scope) -> Expression:
     """Writes a date as text."""
     options = _TO_STRING.options("$dateToString", spec, "onNull")
     body, arguments = partial(_to_string, "format" in options), _TO_STRING.parse(options, scope)
-    parsed = with_fallbacks("$dateToString", body, arguments, options, scope, kernels.to_string)
+    parsed = with_fallbacks(
+        "$dateToString",
+        body,
+        arguments,
+        options,
+        scope,
+        kernels.to_string,
+        partial(_forms, "format" in options),
+    )
     return _noting_months(parsed, "$dateToString", arguments[1])
 
 

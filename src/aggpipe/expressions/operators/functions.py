@@ -5,15 +5,22 @@ from __future__ import annotations
 from itertools import islice
 from typing import Final
 
+from aggpipe.codegen.forms import (
+    BOOL,
+    REAL,
+)
+from aggpipe.codegen.operands import Operand
 from aggpipe.columns.base import Column, ObjectColumn
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.declare import syntax
+from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.env import Env, Frame
-from aggpipe.expressions.nodes import Expression
+from aggpipe.expressions.nodes import ArrayOf, Expression
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
-from aggpipe.expressions.user_functions import UserFunction, user_function
-from aggpipe.values.size import deep_size
+from aggpipe.expressions.user_functions import PythonFunction, UserFunction, user_function
+from aggpipe.values.canonical import canonical
+from aggpipe.values.size import deep_size, weigh
 from aggpipe.values.specs import Options
 from aggpipe.values.types import Document, Opaque, Value, wrong_type
 
@@ -28,7 +35,15 @@ def argument_lists(rows: list[Value], code: int, what: str) -> list[list[Value]]
     return rows
 
 
+def _received(result: object, env: Env) -> Value:
+    if (nbytes := weigh(value := canonical(result), env.budget.room)) > _SMALL_RESULT:
+        env.spend(nbytes)
+    return value
+
+
 class FunctionCall(Expression):
+    spends = nests = True
+
     def __init__(self, function: UserFunction, arguments: Expression, portable: bool) -> None:
         super().__init__(arguments)
         self.function, self.arguments = function, arguments
@@ -38,6 +53,19 @@ class FunctionCall(Expression):
 
     def value(self, document: Document, env: Env) -> Value:
         return self._results([self.arguments.value(document, env)], env)[0]
+
+    def emit(self, b: Emitter) -> Operand:
+        if not (isinstance(self.function, PythonFunction) and isinstance(self.arguments, ArrayOf)):
+            return super().emit(b)
+        items = [item.emitted(b) for item in self.arguments.items]
+        codes = [Operand(b.assign(item.or_null(b))).code(b) for item in items]
+        lent = ", ".join(
+            f"{code} if type({code}) in ATOMS else export({code}, 2)" for code in codes
+        )
+        name = b.assign(f"{b.bind(self.function.function)}({lent})")
+        is_usual = (REAL | BOOL).code(b, Operand(name))
+        b.line(f"if not {is_usual}: {name} = {b.bind(_received)}({name}, env)")
+        return Operand(name, is_canonical=True)
 
     def column(self, frame: Frame) -> Column:
         frame.env.scalar_rows += frame.size

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
+from contextlib import nullcontext
 from typing import Final
 
 import numpy as np
 
+from aggpipe.codegen.operands import Operand
 from aggpipe.columns.arrays import Arrays
 from aggpipe.columns.base import Column
-from aggpipe.columns.combine import missing_as_null, truths
-from aggpipe.expressions.calls import spend_on
+from aggpipe.columns.combine import interleave, missing_as_null, truths
+from aggpipe.columns.thresholds import MAX_MEAN_LENGTH
+from aggpipe.expressions.calls import Call, spend_on
 from aggpipe.expressions.declare import Named, syntax
+from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.env import Env, Frame
 from aggpipe.expressions.kernels.arrays import only_arrays
-from aggpipe.expressions.nodes import Expression
+from aggpipe.expressions.nodes import Expression, Variable
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope, check_variable_name
-from aggpipe.values.canonical import check_shape
+from aggpipe.values.canonical import check_shape, recognise
 from aggpipe.values.numbers import as_int
 from aggpipe.values.specs import Options
 from aggpipe.values.types import Document, Value, is_nullish, is_true, or_null, wrong_type
@@ -33,6 +38,10 @@ class Let(Expression):
         for slot, expression in self.bindings.items():
             env.variables[slot] = expression.value(document, env)
         return self.body.value(document, env)
+
+    def emit(self, b: Emitter) -> Operand:
+        b.variables |= {slot: expression.emitted(b) for slot, expression in self.bindings.items()}
+        return self.body.emitted(b)
 
     def column(self, frame: Frame) -> Column:
         bound = {slot: expression.column(frame) for slot, expression in self.bindings.items()}
@@ -71,7 +80,28 @@ class Loop(Expression):
         self.can_raise = True
 
     def _elements(self, document: Document, env: Env) -> list[Value] | None:
-        elements = self.array.value(document, env)
+        return self._checked(self.array.value(document, env))
+
+    def emit(self, b: Emitter) -> Operand:
+        array, name = self.array.emitted(b), b.local()
+        elements = b.assign(array.code(b))
+        checked = f"{b.bind(self._checked)}({b.bind(recognise)}({elements}, {b.bind(array.field)}))"
+        with b.block(f"if type({elements}) is list or ({elements} := {checked}) is not None:"):
+            this = b.variables[self.slots[0]] = array.element(b, b.local())
+            is_canonical = self._emit_loop(b, elements, this, name)
+        b.line(f"else: {name} = None")
+        return Operand(name, is_canonical, field=array.field)
+
+    @abstractmethod
+    def _emit_loop(self, b: Emitter, elements: str, this: Operand, result: str) -> bool:
+        """Writes the loop over a list, which sets `result`. Says whether that is canonical."""
+
+    def _forgetting(self, b: Emitter) -> str:
+        """A line for each turn of the loop, after which the last turn's values no longer count."""
+        spends = self.body.spends
+        return f"env.spent = {b.assign('env.spent')}" if spends else ""
+
+    def _checked(self, elements: Value) -> list[Value] | None:
         if type(elements) is list:
             return elements
         if is_nullish(elements):
@@ -90,6 +120,7 @@ class Loop(Expression):
 
 class Map(Loop):
     name, not_array = "$map", 16883
+    spends = nests = True
 
     def value(self, document: Document, env: Env) -> Value:
         if (elements := self._elements(document, env)) is None:
@@ -100,6 +131,14 @@ class Map(Loop):
             results.append(or_null(self.body.value(document, env)))
         return results
 
+    def _emit_loop(self, b: Emitter, elements: str, this: Operand, result: str) -> bool:
+        b.line(f"if len({elements}) > 256: env.spend(len({elements}) * {_ELEMENT_BYTES})")
+        b.line(f"{result} = []")
+        with b.block(f"for {this.code(b)} in {elements}:"):
+            value = self.body.emitted(b)
+            b.line(f"{result}.append({value.or_null(b)})")
+        return value.is_canonical
+
     def column(self, frame: Frame) -> Column:
         if (found := self._over_all_elements(frame)) is None:
             return self.row_by_row(frame)
@@ -109,8 +148,7 @@ class Map(Loop):
 class Filter(Loop):
     name, not_array = "$filter", 28651
 
-    def _limit(self, document: Document, env: Env) -> int | None:
-        limit = self.more[0].value(document, env) if self.more else None
+    def _limit(self, limit: Value) -> int | None:
         if is_nullish(limit):
             return None
         if (count := as_int(limit)) is None or count < 1:
@@ -123,7 +161,8 @@ class Filter(Loop):
     def value(self, document: Document, env: Env) -> Value:
         if not (elements := self._elements(document, env)):
             return elements
-        limit, kept, spent = self._limit(document, env), [], env.spent
+        limit = self._limit(self.more[0].value(document, env)) if self.more else None
+        kept, spent = [], env.spent
         for element in elements:
             env.variables[self.slots[0]], env.spent = element, spent
             if is_true(self.body.value(document, env)):
@@ -131,6 +170,21 @@ class Filter(Loop):
                 if len(kept) == limit:
                     break
         return kept
+
+    def _emit_loop(self, b: Emitter, elements: str, this: Operand, result: str) -> bool:
+        b.line(f"{result} = []")
+        with b.block(f"if {elements}:") if self.more else nullcontext():
+            limits = [
+                b.assign(f"{b.bind(self._limit)}({m.emitted(b).settled(b)})") for m in self.more
+            ]
+            forget = self._forgetting(b)
+            with b.block(f"for {this.code(b)} in {elements}:"):
+                b.line(forget)
+                with b.block(f"if {self.body.emitted(b).truth(b)}:"):
+                    b.line(f"{result}.append({this.code(b)})")
+                    for limit in limits:
+                        b.line(f"if len({result}) == {limit}: break")
+        return this.is_canonical
 
     def column(self, frame: Frame) -> Column:
         if self.more or (found := self._over_all_elements(frame)) is None:
@@ -155,6 +209,83 @@ class Reduce(Loop):
             if step >= 16 and not step & step - 1:  # nesting the result in itself costs no memory
                 check_shape(result)
         return result
+
+    def _emit_loop(self, b: Emitter, elements: str, this: Operand, result: str) -> bool:
+        b.line(f"{result} = {self.more[0].emitted(b).code(b)}")
+        b.variables[self.slots[1]], forget = Operand(result, field=this.field), self._forgetting(b)
+        step = b.assign("0") if self.body.nests else ""
+        with b.block(f"for {this.code(b)} in {elements}:"):
+            b.line(forget)
+            b.line(f"{result} = {self.body.emitted(b).code(b)}")
+            if step:
+                is_due = f"{step} >= 16 and not {step} & {step} - 1"
+                b.line(f"if {is_due}: {b.bind(check_shape)}({result})")
+                b.line(f"{step} += 1")
+        return False
+
+    def column(self, frame: Frame) -> Column:
+        """Takes the first element of every array, then the second, and so on."""
+        arrays = only_arrays(self.array.column(frame)) if self.pure else None
+        if arrays is None or self.body.nests or arrays.lengths.max() > MAX_MEAN_LENGTH:
+            return self.row_by_row(frame)
+        rows, so_far, pieces = np.arange(frame.size), self.more[0].column(frame), []
+        for step in range(int(arrays.lengths.max())):
+            going = arrays.lengths[rows] > step
+            pieces.append((rows[~going], so_far.take((~going).nonzero()[0])))
+            rows, so_far = rows[going], so_far.take(going.nonzero()[0])
+            bound = [arrays.elements.take(arrays.starts[rows] + step), so_far]
+            so_far = self.body.evaluate(frame.narrow(rows).bind(dict(zip(self.slots, bound))))
+        return interleave([*pieces, (rows, so_far)], frame.size)
+
+
+class AssociativeReduce(Loop):
+    """A `$reduce` that only appends to `$$value`, as one call. Step by step it would be quadratic.
+
+    Its `body` is what each element appends.
+    """
+
+    name, not_array = Reduce.name, Reduce.not_array
+
+    def __init__(
+        self, array: Expression, slots: list[str], call: Call, initial: Expression
+    ) -> None:
+        super().__init__(array, slots, call.arguments[1], initial)
+        self._call, self.features = call, call.features
+
+    @staticmethod
+    def suits(body: Expression, so_far: str) -> bool:
+        if not (isinstance(body, Call) and body.traits.associative and len(body.arguments) == 2):
+            return False
+        first, second = body.arguments
+        is_so_far = isinstance(first, Variable) and (first.slot, first.path) == (so_far, ())
+        return is_so_far and so_far not in second.variables
+
+    def _ends(self, part: Value) -> bool:
+        """Whether no later step would be computed, because this one fails or gives null."""
+        traits = self._call.traits
+        return type(part) is not traits.associative and (
+            traits.stops_at_null or not is_nullish(part)
+        )
+
+    def value(self, document: Document, env: Env) -> Value:
+        if (elements := self._elements(document, env)) is None:
+            return None
+        parts = [self.more[0].value(document, env)]
+        for env.variables[self.slots[0]] in elements:
+            if self._ends(parts[-1]) and (parts[1:] or is_nullish(parts[0])):
+                break
+            parts.append(self.body.value(document, env))
+        return self._call.result(parts, env) if elements else parts[0]
+
+    def _emit_loop(self, b: Emitter, elements: str, this: Operand, result: str) -> bool:
+        parts = b.assign(f"[{self.more[0].emitted(b).settled(b)}]")
+        kind, last = b.bind(self._call.traits.associative), f"{parts}[-1]"
+        ends = f"{b.bind(self._ends)}({last}) and (len({parts}) > 1 or {last} in (None, MISSING))"
+        with b.block(f"for {this.code(b)} in {elements}:"):
+            b.line(f"if type({last}) is not {kind} and {ends}: break")
+            b.line(f"{parts}.append({self.body.emitted(b).settled(b)})")
+        b.line(f"{result} = {b.bind(self._call.result)}({parts}, env) if {elements} else {last}")
+        return True
 
 
 def _parse_loop(
@@ -189,10 +320,13 @@ def parse_filter(spec: Value, scope: Scope) -> Expression:
     )
 
 
-@syntax("$reduce")
+@syntax("$reduce", vectorised=True)
 def parse_reduce(spec: Value, scope: Scope) -> Expression:
     """Folds an array into one value."""
     _REDUCE.options("$reduce", spec)
     inner, slots = scope.bind(["this", "value"])
     array, initial = (parse_expression(spec[name], scope) for name in ("input", "initialValue"))
-    return Reduce(array, slots, parse_expression(spec["in"], inner), initial)
+    body = parse_expression(spec["in"], inner)
+    if scope.fold and isinstance(body, Call) and AssociativeReduce.suits(body, slots[1]):
+        return AssociativeReduce(array, slots, body, initial)
+    return Reduce(array, slots, body, initial)

@@ -11,6 +11,17 @@ from typing import Final, NoReturn
 
 from bson import Int64, Timestamp
 
+from aggpipe.codegen.forms import (
+    ARRAY,
+    DOCUMENT,
+    IS_GIVEN,
+    NAIVE,
+    NULLISH,
+    NUMBER,
+    SCALAR,
+    TEXT,
+    Form,
+)
 from aggpipe.columns.base import Column, Constant
 from aggpipe.errors import NOT_SUPPORTED, AggregationError, did_you_mean
 from aggpipe.expressions.calls import Call, Traits
@@ -24,6 +35,7 @@ from aggpipe.values.types import (
     LONG_MIN,
     MISSING,
     NUMBER_TYPES,
+    TYPE_NAMES,
     Opaque,
     Value,
     brief,
@@ -50,7 +62,20 @@ def parse_literal(spec: Value, scope: Scope) -> Expression:
     return Literal(spec)
 
 
-function("$type", 1, can_raise=False, summary="The name of a value's type.")(type_name)
+function(
+    "$type",
+    1,
+    can_raise=False,
+    summary="The name of a value's type.",
+    inline=[
+        Form(
+            [(SCALAR | ARRAY | DOCUMENT | NAIVE)],
+            "{names}.get(type({0}))",
+            IS_GIVEN,
+            names=TYPE_NAMES,
+        )
+    ],
+)(type_name)
 
 
 def _all_or_no_numbers(column: Column) -> Column | None:
@@ -59,7 +84,15 @@ def _all_or_no_numbers(column: Column) -> Column | None:
     return Constant(column.types <= NUMBER_TYPES, column.size)
 
 
-@function("$isNumber", 1, can_raise=False, kernel=_all_or_no_numbers, since=(4, 4))
+@function(
+    "$isNumber",
+    1,
+    can_raise=False,
+    kernel=_all_or_no_numbers,
+    since=(4, 4),
+    gives_bool=True,
+    inline=[Form([NUMBER], "True"), Form([TEXT | NULLISH], "False")],
+)
 def is_number_(value: Value) -> bool:
     """Whether a value is a number."""
     return is_number(require_bson(value))

@@ -2,6 +2,12 @@
 
 from __future__ import annotations
 
+from aggpipe.codegen.forms import (
+    DOCUMENT,
+    IS_GIVEN,
+    TEXT,
+    Form,
+)
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.calls import Call, Traits
 from aggpipe.expressions.declare import Named, function, syntax
@@ -78,6 +84,7 @@ def _get_field(name: Value, value: Value) -> Value:
     return None if value is None else MISSING
 
 
+_FOUND = Form([TEXT, DOCUMENT], "{1}.get({0})", IS_GIVEN, passes_on=True)
 _GET_FIELD = Named({"field": 3041702, "input": 3041703}, not_object=0, unknown=3041701)
 
 
@@ -88,7 +95,13 @@ def parse_get_field(spec: Value, scope: Scope) -> Expression:
         name, holder = _GET_FIELD.parse(_GET_FIELD.options("$getField", spec), scope)
     else:
         name, holder = parse_expression(spec, scope), variable("CURRENT", (), scope)
-    call = Call("$getField", _get_field, Traits(), [name, holder], scope.order)
+    call = Call(
+        "$getField",
+        _get_field,
+        Traits(inline=[_FOUND], gives_missing=True),
+        [name, holder],
+        scope.order,
+    )
     is_plain = isinstance(name, Literal) and not name.children
     return call if is_plain else call.needing((7, 2), "$getField of a computed name")
 

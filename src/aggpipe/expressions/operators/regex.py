@@ -2,9 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from bson import Regex
 
+from aggpipe.codegen.forms import (
+    ANY,
+    ASCII,
+    IS_GIVEN,
+    TEXT,
+    Form,
+    Guard,
+)
+from aggpipe.codegen.operands import VARYING
 from aggpipe.errors import AggregationError
+from aggpipe.expressions.calls import Call
 from aggpipe.expressions.declare import Named, function
 from aggpipe.expressions.env import Env
 from aggpipe.expressions.operators.strings import text
@@ -36,11 +48,36 @@ def _pattern(subject: Value, regex: Value, options: Value) -> Pattern | None:
     return None if is_nullish(subject) else pattern
 
 
+def matching_forms(pattern: Pattern, *others: Guard) -> Iterator[Form]:
+    """Forms for whether a text, the first argument, matches. A simple pattern needs no PCRE."""
+    if simple := pattern.simple:
+        guard = ASCII if simple.needs_ascii else TEXT
+        if simple.literal is not None:
+            code = "{0}.startswith({text})" if simple.is_prefix else "{text} in {0}"
+            yield Form([guard, *others], code, text=simple.literal)
+        else:
+            code = "{search}({0}) is not None if len({0}) <= {most} else None"
+            code = f"{{required}} in {{0}} and ({code})" if simple.required[1:] else code
+            helpers = {"search": simple.search, "most": simple.longest, "required": simple.required}
+            yield Form([guard, *others], code, IS_GIVEN, False, **helpers)
+
+
+def _forms(call: Call) -> Iterator[Form]:
+    _, regex, options = call.constants
+    if (
+        regex is not VARYING
+        and options is not VARYING
+        and (pattern := _pattern("", regex, options))
+    ):
+        yield from matching_forms(pattern, ANY, ANY)
+        yield Form([TEXT, ANY, ANY], "{matches}({0})", matches=pattern.matches)
+
+
 def _report(place: int, groups: list[str | None]) -> Document:
     return {"match": groups[0], "idx": place, "captures": groups[1:]}
 
 
-@function("$regexMatch", _ARGUMENTS, since=(4, 2))
+@function("$regexMatch", _ARGUMENTS, since=(4, 2), gives_bool=True, inline=_forms)
 def regex_match(subject: Value, regex: Value, options: Value) -> bool:
     """Whether a pattern matches."""
     pattern = _pattern(subject, regex, options)

@@ -21,13 +21,14 @@ _BAD_CONSTANT = 5887502
 def distinct_values(order: Order, values: Iterable[Value]) -> dict[Hashable, Value]:
     """The first of each set of equal values, by identity."""
     found: dict[Hashable, Value] = {}
+    plain = order.self_identifying
     for value in values:
-        found.setdefault(order.identity(value), value)
+        found.setdefault(value if type(value) in plain else order.identity(value), value)
     return found
 
 
 def _members(order: Order, value: Value, code: int) -> set[Hashable]:
-    return set(map(order.identity, array(value, code, "each operand")))
+    return set(distinct_values(order, array(value, code, "each operand")))
 
 
 def _all_arrays(operands: Iterable[Value], code: int) -> bool:
@@ -35,12 +36,19 @@ def _all_arrays(operands: Iterable[Value], code: int) -> bool:
     return all(not is_nullish(o) and array(o, code, "each operand") is o for o in operands)
 
 
-@function("$setUnion", ANY_NUMBER, collated=True, stops_at_null=True, constants_last=True)
+@function(
+    "$setUnion",
+    ANY_NUMBER,
+    collated=True,
+    stops_at_null=True,
+    constants_last=True,
+    associative=list,
+)
 def union(order: Order, *operands: Value) -> list[Value] | None:
     """The values in any of the arrays."""
     if not _all_arrays(operands, 17043):
         return None
-    return sorted(distinct_values(order, chain.from_iterable(operands)).values(), key=order.key)
+    return order.sorted(distinct_values(order, chain.from_iterable(operands)).values())
 
 
 @function("$setIntersection", ANY_NUMBER, collated=True, stops_at_null=True, constants_last=True)
@@ -53,7 +61,7 @@ def intersection(order: Order, *operands: Value) -> list[Value] | None:
         # Of equal values, the server keeps the one from the smaller set.
         fewer, more = sorted([common, distinct_values(order, operand)], key=len)
         common = {identity: value for identity, value in fewer.items() if identity in more}
-    return sorted(common.values(), key=order.key)
+    return order.sorted(common.values())
 
 
 @function("$setDifference", 2, collated=True, null_gives_null=True)

@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 import string
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import AnyStr, Final
 
 from bson import Code, Decimal128, Timestamp
 
+from aggpipe.codegen.forms import (
+    ASCII,
+    IS_SHORT,
+    NATURAL,
+    NEGATIVE,
+    TEXT,
+    Form,
+)
 from aggpipe.errors import AggregationError
-from aggpipe.expressions.calls import spend_on
+from aggpipe.expressions.calls import Call, spend_on
 from aggpipe.expressions.declare import ANY_NUMBER, Named, function
 from aggpipe.expressions.env import Env
 from aggpipe.expressions.kernels import strings as kernels
@@ -32,6 +40,15 @@ _UPPER: Final = str.maketrans(string.ascii_lowercase, string.ascii_uppercase)
 _LOWER: Final = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _WHITESPACE: Final = "\0 \t\n\v\f\r\xa0\u1680" + "".join(map(chr, range(0x2000, 0x200B)))
 _PIECE_BYTES: Final = 60
+
+
+_SHORT: Final = TEXT & "len({0}) < 256"  # what is made of these needs no accounting
+_SOME: Final = TEXT & "{0}"
+
+
+def _concatenation(call: Call) -> Iterator[Form]:
+    parts = "".join(f"{{{{{{{n}}}}}}}" for n in range(len(call.arguments)))
+    yield Form([TEXT] * len(call.arguments), f'f"{parts}"', IS_SHORT)
 
 
 def text(value: Value, code: int, what: str = "") -> str:
@@ -62,7 +79,15 @@ def _as_text(value: Value) -> str:
     raise wrong_type(16007, "a string", value)
 
 
-@function("$concat", ANY_NUMBER, stops_at_null=True, spends=True, kernel=kernels.concat)
+@function(
+    "$concat",
+    ANY_NUMBER,
+    stops_at_null=True,
+    spends=True,
+    kernel=kernels.concat,
+    associative=str,
+    inline=_concatenation,
+)
 def concat(env: Env, *parts: Value) -> str | None:
     """Joins strings."""
     length = 0
@@ -74,32 +99,42 @@ def concat(env: Env, *parts: Value) -> str | None:
     return "".join(parts)
 
 
-@function("$toUpper", 1, kernel=kernels.change_case(str.upper))
+@function(
+    "$toUpper", 1, kernel=kernels.change_case(str.upper), inline=[Form([ASCII], "{0}.upper()")]
+)
 def to_upper(value: Value) -> str:
     """Makes ASCII letters upper case."""
     return _as_text(value).translate(_UPPER)
 
 
-@function("$toLower", 1, kernel=kernels.change_case(str.lower))
+@function(
+    "$toLower", 1, kernel=kernels.change_case(str.lower), inline=[Form([ASCII], "{0}.lower()")]
+)
 def to_lower(value: Value) -> str:
     """Makes ASCII letters lower case."""
     return _as_text(value).translate(_LOWER)
 
 
-@function("$strcasecmp", 2)
+@function(
+    "$strcasecmp",
+    2,
+    inline=[Form([ASCII, ASCII], "((t := {0}.upper()) > (u := {1}.upper())) - (t < u)")],
+)
 def strcasecmp(left: Value, right: Value) -> int:
     """Compares strings, ignoring the case of ASCII letters."""
     ours, theirs = to_upper(left), to_upper(right)
     return (ours > theirs) - (ours < theirs)
 
 
-@function("$strLenBytes", 1)
+@function("$strLenBytes", 1, inline=[Form([ASCII], "len({0})")])
 def length_in_bytes(value: Value) -> int:
     """The length of a string in UTF-8 bytes."""
     return len(utf8(text(value, 34473)))
 
 
-@function("$strLenCP", 1, kernel=kernels.length)
+@function(
+    "$strLenCP", 1, gives_plain=True, kernel=kernels.length, inline=[Form([TEXT], "len({0})")]
+)
 def length_in_code_points(value: Value) -> int:
     """The length of a string in code points."""
     return len(text(value, 34471))
@@ -111,8 +146,14 @@ def binary_size(value: Value) -> int:
     return len(binary_parts(value)[0] if type(value) in BINARY_TYPES else utf8(text(value, 51276)))
 
 
-@function("$substr", 3, summary="The same as `$substrBytes`.")
-@function("$substrBytes", 3)
+_BY_BYTES: Final = [
+    Form([ASCII, NATURAL, NATURAL], "{0}[{1} : {1} + {2}]"),
+    Form([ASCII, NATURAL, NEGATIVE], "{0}[{1}:]"),
+]
+
+
+@function("$substr", 3, summary="The same as `$substrBytes`.", inline=_BY_BYTES)
+@function("$substrBytes", 3, inline=_BY_BYTES)
 def substring_by_bytes(value: Value, start: Value, length: Value) -> str:
     """Part of a string, by UTF-8 bytes."""
     data = utf8(_as_text(value))
@@ -139,7 +180,7 @@ def int_argument(value: Value, not_number: int, not_int: int, what: str) -> int:
     return whole
 
 
-@function("$substrCP", 3)
+@function("$substrCP", 3, inline=[Form([TEXT, NATURAL, NATURAL], "{0}[{1} : {1} + {2}]")])
 def substring_by_code_points(value: Value, start: Value, length: Value) -> str:
     """Part of a string, by code points."""
     whole = _as_text(value)
@@ -152,7 +193,9 @@ def substring_by_code_points(value: Value, start: Value, length: Value) -> str:
     return whole[first : first + count]
 
 
-@function("$split", 2, null_gives_null=True, spends=True)
+@function(
+    "$split", 2, null_gives_null=True, spends=True, inline=[Form([_SHORT, _SOME], "{0}.split({1})")]
+)
 def split(env: Env, value: Value, separator: Value) -> list[str]:
     """Splits a string at a separator."""
     whole = text(value, 40085)
@@ -166,7 +209,14 @@ def _declare_trim(name: str, strip: Callable[[str, str], str], where: str) -> No
     arguments = Named({"input": 50695}, {"chars": _WHITESPACE}, not_object=50696, unknown=50694)
     summary = f"Removes white space, or given characters, from {where} of a string."
 
-    @function(name, arguments, stops_at_null=True, summary=summary, since=(4, 0))
+    @function(
+        name,
+        arguments,
+        stops_at_null=True,
+        summary=summary,
+        since=(4, 0),
+        inline=[Form([TEXT, TEXT], f"{{0}}.{strip.__name__}({{1}})")],
+    )
     def trim(value: Value, chars: Value = None) -> str | None:
         if is_nullish(value):
             return None
@@ -193,7 +243,9 @@ def _find(whole: AnyStr, part: AnyStr, bounds: tuple[Value, ...]) -> int:
     return whole.find(part, *search_bounds(bounds, len(whole)))
 
 
-@function("$indexOfBytes", range(2, 5), stops_at_null=True)
+@function(
+    "$indexOfBytes", range(2, 5), stops_at_null=True, inline=[Form([ASCII, ASCII], "{0}.find({1})")]
+)
 def index_by_bytes(value: Value, part: Value = None, *bounds: Value) -> int | None:
     """Where a substring first occurs, in UTF-8 bytes, or -1."""
     if is_nullish(value):
@@ -201,7 +253,9 @@ def index_by_bytes(value: Value, part: Value = None, *bounds: Value) -> int | No
     return _find(utf8(text(value, 40091)), utf8(text(part, 40092, "the substring")), bounds)
 
 
-@function("$indexOfCP", range(2, 5), stops_at_null=True)
+@function(
+    "$indexOfCP", range(2, 5), stops_at_null=True, inline=[Form([TEXT, _SOME], "{0}.find({1})")]
+)
 def index_by_code_points(value: Value, part: Value = None, *bounds: Value) -> int | None:
     """Where a substring first occurs, in code points, or -1."""
     if is_nullish(value):
@@ -223,7 +277,13 @@ def _all_present(*arguments: Value) -> bool:
     return not any(map(is_nullish, arguments))
 
 
-@function("$replaceOne", _REPLACE, spends=True, since=(4, 4))
+@function(
+    "$replaceOne",
+    _REPLACE,
+    spends=True,
+    since=(4, 4),
+    inline=[Form([_SHORT, TEXT, _SHORT], "{0}.replace({1}, {2}, 1)")],
+)
 def replace_one(env: Env, whole: Value, old: Value, new: Value) -> Value:
     """Replaces the first occurrence of a substring."""
     if not _all_present(whole, old, new):
@@ -232,7 +292,13 @@ def replace_one(env: Env, whole: Value, old: Value, new: Value) -> Value:
     return whole.replace(old, new, 1)
 
 
-@function("$replaceAll", _REPLACE, spends=True, since=(4, 4))
+@function(
+    "$replaceAll",
+    _REPLACE,
+    spends=True,
+    since=(4, 4),
+    inline=[Form([_SHORT, _SOME, _SHORT], "{0}.replace({1}, {2})", IS_SHORT)],
+)
 def replace_all(env: Env, whole: Value, old: Value, new: Value) -> Value:
     """Replaces every occurrence of a substring."""
     if not _all_present(whole, old, new):

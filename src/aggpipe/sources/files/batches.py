@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from aggpipe.columns.base import Array, Column, ObjectColumn
+from aggpipe.columns.base import DECODED, Array, Column, ObjectColumn
 from aggpipe.columns.typed import Dates, Numbers
 from aggpipe.values.numbers import DOUBLE, INT
 from aggpipe.values.types import Value
@@ -10,7 +10,7 @@ from aggpipe.values.types import Value
 
 def decoded_column(values: list[Value]) -> Column:
     """Documents, or the values of one field. Dates may still have offsets and microseconds."""
-    return ObjectColumn(values, is_canonical=False)
+    return ObjectColumn.recognised(values, DECODED)
 
 
 def array_column(array: Array) -> Column:

@@ -9,7 +9,7 @@ from itertools import repeat
 from operator import itemgetter
 from typing import TYPE_CHECKING, Final
 
-from aggpipe.columns.base import DOCUMENTS_ONLY, Column, ObjectColumn, slices
+from aggpipe.columns.base import DOCUMENTS_ONLY, Column, ObjectColumn, Provenance, slices
 from aggpipe.columns.documents import Record
 from aggpipe.runtime.context import Batches, Context
 from aggpipe.runtime.source import Scan
@@ -80,8 +80,12 @@ class _Field:
             return self._inner.record()
         values = self._values + self._inner.record().raw() if self._inner.rows else self._values
         types = frozenset(self._types)
-        known = types if types <= CANONICAL_TYPES else None
-        return ObjectColumn(values, is_canonical=types <= ATOM_TYPES, name=self._name, types=known)
+        provenance = Provenance(types <= ATOM_TYPES, name=self._name)
+        return (
+            ObjectColumn(values, provenance, types)
+            if types <= CANONICAL_TYPES
+            else ObjectColumn.recognised(values, provenance)
+        )
 
 
 class _Fields:
@@ -119,7 +123,7 @@ class _Gathered:
         record = self.fields.record()
         if self._labels is None:
             return record
-        labels = ObjectColumn(self._labels, is_canonical=False, name="_id")
+        labels = ObjectColumn.recognised(self._labels, Provenance(False, name="_id"))
         return Record({"_id": labels, **record.fields}, record.size)
 
 

@@ -5,7 +5,7 @@ Inside the run, values are as the server stores them, so that they compare as th
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 from typing import Any, Final
 from uuid import UUID
@@ -66,11 +66,11 @@ class Codec:
                 return canonical(bson.decode(stored, DECODING)[""])
         return value
 
-    def decode(self, documents: list[Document]) -> list[Document]:
+    def decode(self, documents: Iterable[Document]) -> Iterable[Document]:
         """Results as pymongo would have decoded them."""
         if self._options in _PLAIN:
             return documents
-        return bson.decode_all(b"".join(map(to_bson, documents)), self._options)
+        return (bson.decode(to_bson(document), self._options) for document in documents)
 
 
 class Recoded(Source):

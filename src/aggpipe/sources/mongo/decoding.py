@@ -8,7 +8,7 @@ from typing import Any, Final
 import bson
 from bson.codec_options import CodecOptions
 
-from aggpipe.columns.base import DOCUMENTS_ONLY, Column, ObjectColumn
+from aggpipe.columns.base import DOCUMENTS_ONLY, Column, ObjectColumn, Provenance
 from aggpipe.runtime.context import Context
 from aggpipe.sources.mongo.replies import transfer_bytes
 
@@ -28,5 +28,5 @@ def decoded(data: bytes, codec: CodecOptions[Any], ctx: Context) -> Iterator[Col
                 break
         is_canonical = data.find(_REFERENCE, start, end) < 0
         documents = bson.decode_all(view[start:end], codec)
-        yield ObjectColumn(documents, is_canonical=is_canonical, types=DOCUMENTS_ONLY)
+        yield ObjectColumn(documents, Provenance(is_canonical), DOCUMENTS_ONLY)
         start = end

@@ -136,7 +136,7 @@ class ServerSource(Source):
             return Recoded(other, self.codec)
         return other
 
-    def decode(self, documents: list[Document]) -> list[Document]:
+    def decode(self, documents: Iterable[Document]) -> Iterable[Document]:
         return self.codec.decode(documents)
 
     def default_collation(self) -> Document | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Final
 
 from aggpipe.expressions.calls import Call
 from aggpipe.expressions.env import METADATA, NOW
@@ -13,58 +14,63 @@ from aggpipe.query.predicates import ExprPredicate, Predicate
 from aggpipe.runtime.stage import Pipeline
 from aggpipe.stages.geo_near import GeoNear
 from aggpipe.stages.joining.geo_join import GeoJoinBuild, GeoJoinProbe
-from aggpipe.stages.joining.keys import ElementKeys, ExpressionKeys, FieldKeys, KeyReader
+from aggpipe.stages.joining.keys import JoinKey, elements, foreign_field, local_field
+from aggpipe.stages.joining.ranges import Inequality
 from aggpipe.stages.match import Match
+from aggpipe.values.order import Order
 from aggpipe.values.paths import Path
+
+_INEQUALITIES: Final = ("$gt", "$gte", "$lt", "$lte")
 
 
 @dataclass(frozen=True)
 class JoinPlan:
     once: Pipeline  # over the foreign collection
-    local: KeyReader | None
-    foreign: KeyReader | None
+    local: JoinKey | None
+    foreign: JoinKey | None
     each: Pipeline  # over the matches of each local document
+    ranges: tuple[Inequality, ...] = ()  # that the first of those stages will check
 
 
 def is_correlated(node: Node) -> bool:
     return not (node.pure and node.variables <= {NOW, METADATA})
 
 
-def plan_join(stages: Pipeline, fields: tuple[Path, Path] | None) -> JoinPlan:
+def plan_join(stages: Pipeline, fields: tuple[Path, Path] | None, order: Order) -> JoinPlan:
     """`fields` are `localField` and `foreignField`, which apply before the stages."""
     if stages and isinstance(near := stages[0], GeoNear) and is_correlated(near.summary()):
         survey = GeoJoinBuild(near=near, spec=near.spec, label=near.label)
         search = GeoJoinProbe(survey=survey, spec=near.spec, label=near.label)
         return JoinPlan((survey,), None, None, (search, *stages[1:]))
     if fields:
-        local, foreign = FieldKeys(fields[0], foreign=False), FieldKeys(fields[1], foreign=True)
-        leading = 1 if stages and (stages[0].generates or stages[0].leads) else 0
-        once, each = _hoist_filters(stages[leading:])
-        return JoinPlan((*stages[:leading], *once), local, foreign, each)
-    shared = next(
-        (n for n, stage in enumerate(stages) if is_correlated(stage.summary())), len(stages)
-    )
-    once, each = _hoist_filters(stages[shared:])
-    once = (*stages[:shared], *once)
-    if not (each and isinstance(first := each[0], Match)):
-        return JoinPlan(once, None, None, each)
-    clauses = list(_conjuncts(first))
-    sides = {clause: _sides(clause, is_first=clause is clauses[0]) for clause in clauses}
-    equal = {clause: found for clause, found in sides.items() if found and found[0] == "$eq"}
-    readers: tuple[KeyReader, KeyReader]
-    if equal:
-        _, ours, theirs = zip(*equal.values())
-        used, readers = set(equal), (ExpressionKeys(ours), ExpressionKeys(theirs))
-    elif found := sides[clauses[0]]:
-        used = {clauses[0]}
-        if found[0] == "in local":
-            readers = ElementKeys(found[1]), ExpressionKeys([found[2]])
-        else:
-            readers = ExpressionKeys([found[1]]), ElementKeys(found[2])
+        shared = 1 if stages and (stages[0].generates or stages[0].leads) else 0
     else:
-        return JoinPlan(once, None, None, each)
+        shared = next((n for n, s in enumerate(stages) if is_correlated(s.summary())), len(stages))
+    once, each = _hoist_filters(stages[shared:])
+    keys: tuple[JoinKey | None, JoinKey | None] = (
+        (local_field(fields[0], order), foreign_field(fields[1], order)) if fields else (None, None)
+    )
+    if not (each and isinstance(first := each[0], Match)):
+        return JoinPlan((*stages[:shared], *once), *keys, each)
+    clauses = list(_conjuncts(first))
+    sides = {c: found for c in clauses if (found := _sides(c, is_first=c is clauses[0]))}
+    used = [] if fields else [clause for clause in sides if sides[clause][0] == "$eq"]
+    if used:
+        _, ours, theirs, _ = zip(*map(sides.__getitem__, used))
+        keys = JoinKey(ours, order), JoinKey(theirs, order)
+    elif not fields and clauses[0] in sides and sides[clauses[0]][0] == "$in":
+        used, (_, local, foreign, local_is_first) = clauses[:1], sides[clauses[0]]
+        if local_is_first:
+            keys = JoinKey([local], order), elements(foreign, order)
+        else:
+            keys = elements(local, order), JoinKey([foreign], order)
+    ranges = tuple(
+        Inequality(local, foreign, name.startswith("$lt") == local_is_first)
+        for name, local, foreign, local_is_first in sides.values()
+        if name in _INEQUALITIES
+    )
     rest = (*first.only(clause for clause in clauses if clause not in used), *each[1:])
-    return JoinPlan(once, readers[0], readers[1], rest)
+    return JoinPlan((*stages[:shared], *once), *keys, rest, ranges)
 
 
 def _hoist_filters(stages: Pipeline) -> tuple[Pipeline, Pipeline]:
@@ -98,15 +104,14 @@ def _as_clause(expression: Expression) -> Predicate:
     return clause
 
 
-def _sides(clause: Predicate, is_first: bool) -> tuple[str, Expression, Expression] | None:
-    """For an `$eq` or `$in` between the two documents: its kind, and the local and foreign side."""
+def _sides(clause: Predicate, is_first: bool) -> tuple[str, Expression, Expression, bool] | None:
+    """For a test between the two documents: its operator, each side, and if the local is first."""
     call = clause.expression if isinstance(clause, ExprPredicate) else None
-    if not (isinstance(call, Call) and call.name in ("$eq", "$in") and call.pure):
+    if not (isinstance(call, Call) and call.name in ("$eq", "$in", *_INEQUALITIES) and call.pure):
         return None
     if not is_first and any(argument.can_raise for argument in call.arguments):
         return None  # an earlier clause may guard it
     for local, foreign in call.arguments, reversed(call.arguments):
         if is_correlated(local) and not local.reads and not is_correlated(foreign):
-            in_which = "in local" if local is call.arguments[1] else "in foreign"
-            return "$eq" if call.name == "$eq" else in_which, local, foreign
+            return call.name, local, foreign, local is call.arguments[0]
     return None

@@ -105,5 +105,5 @@ class GeoJoinProbe(StreamStage):
             order = order[near.query.matching_rows(ctx.frame(documents))]
         found = Hits._make(array[order[: near.limit]] for array in found)
         if len(found.places):
-            results = near.finished(near.rows(located, found), found.distances / request.unit)
+            results = near.finished(near.kept(located, found), found.distances / request.unit)
             yield from slices(results, ctx.tuning.batch_rows)

@@ -2,95 +2,98 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from itertools import chain
-from typing import NamedTuple
+from typing import Any, TypeAlias
 
-import numpy as np
-
-from aggpipe.columns.arrays import Arrays
-from aggpipe.columns.base import Column, ObjectColumn, Rows
-from aggpipe.columns.combine import missing_as_null, plain_path
-from aggpipe.columns.documents import select
-from aggpipe.expressions.env import Frame
-from aggpipe.expressions.nodes import Expression, FieldPath, Node
+from aggpipe.codegen.forms import choose, identity_of, plain_identities
+from aggpipe.codegen.operands import Operand
+from aggpipe.expressions.emitter import Emitter
+from aggpipe.expressions.env import Env
+from aggpipe.expressions.nodes import Computation, Expression, FieldPath
 from aggpipe.expressions.operators.arrays import array
+from aggpipe.values.order import Order
 from aggpipe.values.paths import Path, query_path_values, values_at
-from aggpipe.values.types import Document, Value, or_null
+from aggpipe.values.types import MISSING, Document, Value, or_null
+
+Identities: TypeAlias = Any  # the identity of a document's one key, or a list for its several
 
 
-class Keys(NamedTuple):
-    """`parts[p][i]` is part `p` of a key of row `owners[i]`."""
+class JoinKey(Computation):
+    """Its value is the `Identities` of a document's keys. This one has a key of several parts."""
 
-    owners: Rows
-    parts: Sequence[Column]
-    several: bool = False  # a row may have more than one
-
-
-class KeyReader(Node, ABC):
     path: Path | None = None  # a query for its keys at this path finds at least the right documents
 
-    @abstractmethod
-    def keys(self, frame: Frame) -> Keys: ...
-
-
-class FieldKeys(KeyReader):
-    """`localField` or `foreignField`: each element of an array is a key, and missing is null."""
-
-    path: Path
-
-    def __init__(self, path: Path, foreign: bool, missing_is_null: bool = True) -> None:
-        super().__init__()
-        self._missing_is_null = missing_is_null
-        self.path, self._foreign, self.reads = path, foreign, frozenset({path[:1]})
-
-    def of_document(self, document: Document) -> Iterable[Value]:
-        if self._foreign:
-            found = query_path_values(document, self.path)
-            return map(or_null, found) if self._missing_is_null else found
-        return list(values_at(document, self.path)) or [None]
-
-    def keys(self, frame: Frame) -> Keys:
-        column = plain_path(frame.documents, self.path)
-        if column is not None and list not in column.types:
-            return Keys(
-                np.arange(frame.size),
-                [missing_as_null(column) if self._missing_is_null else column],
-            )
-        return several_keys(select(frame.documents, self.path[:1]).values(), self.of_document)
-
-
-def several_keys(rows: list[Value], keys_of: Callable[[Value], Iterable[Value]]) -> Keys:
-    found = [list(keys_of(row)) for row in rows]
-    owners = np.repeat(np.arange(len(found)), list(map(len, found)))
-    return Keys(owners, [ObjectColumn(list(chain.from_iterable(found)))], several=True)
-
-
-class ExpressionKeys(KeyReader):
-    """One side of each `$eq` in an `$expr`."""
-
-    def __init__(self, expressions: Sequence[Expression]) -> None:
-        super().__init__(*expressions)
-        self._expressions = expressions
-        if isinstance(first := expressions[0], FieldPath) and len(first.path) == 1:
+    def __init__(self, parts: Sequence[Expression], order: Order) -> None:
+        super().__init__(*parts)
+        self.parts, self.order = parts, order
+        if isinstance(first := parts[0], FieldPath) and len(first.path) == 1:
             self.path = first.path
 
-    def keys(self, frame: Frame) -> Keys:
-        return Keys(np.arange(frame.size), [part.evaluate(frame) for part in self._expressions])
+    def first_parts(self, document: Document, env: Env) -> Iterable[Value]:
+        """The first part of each of a document's keys."""
+        return [self.parts[0].value(document, env)]
+
+    def value(self, document: Document, env: Env) -> Identities:
+        parts = tuple([self.order.identity(part.value(document, env)) for part in self.parts])
+        return parts if parts[1:] else parts[0]
+
+    def emit(self, b: Emitter) -> Operand:
+        parts = [identity_of(b, part.emitted(b), self.order) for part in self.parts]
+        return Operand(b.assign(f"({', '.join(parts)})"), is_canonical=True)
 
 
-class ElementKeys(KeyReader):
+class SpreadKey(JoinKey):
+    """Any number of keys, which a function finds in one value."""
+
+    def __init__(
+        self,
+        holder: Expression,
+        spread: Callable[[Value], Iterable[Value]],
+        order: Order,
+        path: Path | None = None,
+    ) -> None:
+        """With a `path`, which starts at the holder, a plain value there is the one key."""
+        super().__init__([holder], order)
+        self._spread, self.path = spread, path
+
+    def first_parts(self, document: Document, env: Env) -> Iterable[Value]:
+        return self._spread(self.parts[0].value(document, env))
+
+    def value(self, document: Document, env: Env) -> Identities:
+        return self._identities(self.parts[0].value(document, env))
+
+    def _identities(self, holder: Value) -> Identities:
+        found = list(dict.fromkeys(map(self.order.identity, self._spread(holder))))
+        return found[0] if len(found) == 1 else found
+
+    def emit(self, b: Emitter) -> Operand:
+        holder = self.parts[0].emitted(b)
+        code = f"{b.bind(self._identities)}({holder.settled(b)})"
+        if self.path:
+            code = choose(b, plain_identities(self.order), [holder.at(b, self.path[1:])], code)
+        return Operand(b.assign(code), is_canonical=True)
+
+
+def _at(path: Path, spread: Callable[[Value], Iterable[Value]], order: Order) -> SpreadKey:
+    return SpreadKey(FieldPath(path[:1]), spread, order, path)
+
+
+def local_field(path: Path, order: Order) -> SpreadKey:
+    """Each element of an array is a key, and no value at all is null."""
+    return _at(path, lambda value: list(values_at(value, path[1:])) or [None], order)
+
+
+def foreign_field(path: Path, order: Order) -> SpreadKey:
+    """The values that a query for equality looks at."""
+    return _at(path, lambda value: map(or_null, query_path_values(value, path[1:])), order)
+
+
+def present_values(path: Path, order: Order, as_query: bool) -> SpreadKey:
+    """The ends of the links of a graph, where missing is no key."""
+    find = query_path_values if as_query else values_at
+    return _at(path, lambda value: (v for v in find(value, path[1:]) if v is not MISSING), order)
+
+
+def elements(expression: Expression, order: Order) -> SpreadKey:
     """The array of an `$in` in an `$expr`."""
-
-    def __init__(self, expression: Expression) -> None:
-        super().__init__(expression)
-        self._expression = expression
-
-    def keys(self, frame: Frame) -> Keys:
-        column = self._expression.evaluate(frame)
-        for value in column.values() if column.types != {list} else ():
-            array(value, 40081, "the second argument of $in")
-        arrays = column.view(Arrays)
-        assert arrays is not None
-        return Keys(arrays.owners, [arrays.elements], several=True)
+    return SpreadKey(expression, lambda v: array(v, 40081, "the second argument of $in"), order)

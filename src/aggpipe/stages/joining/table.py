@@ -2,115 +2,94 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import closing
-from itertools import chain
-from typing import Final
+from itertools import chain, repeat
+from typing import TYPE_CHECKING, Final
 
-import numpy as np
 from bson import Regex
 
-from aggpipe.columns.arrays import spans, stretches
-from aggpipe.columns.base import Array, Column, ObjectColumn, Rows
-from aggpipe.columns.chained import Chained
-from aggpipe.columns.combine import concatenate
-from aggpipe.columns.dictionary import DictionaryColumn
-from aggpipe.columns.keys import KeyTable, stable_hashes
-from aggpipe.columns.ranks import run_starts, sorted_rows
+from aggpipe.columns.base import DECODED, Column, ObjectColumn
+from aggpipe.expressions.env import Frame
 from aggpipe.expressions.operators.sets import distinct_values
 from aggpipe.expressions.scope import Scope
-from aggpipe.runtime.context import Context
+from aggpipe.lazy import lazy
+from aggpipe.memory.batching import batched
+from aggpipe.runtime.context import Batches, Context
 from aggpipe.runtime.execute import execute
 from aggpipe.runtime.source import Source
 from aggpipe.runtime.stage import Pipeline, RequiredFields
-from aggpipe.stages.joining.keys import KeyReader, Keys
+from aggpipe.stages.joining.keys import Identities, JoinKey
+from aggpipe.stages.joining.ranges import Inequality, RangeIndex
 from aggpipe.stages.match import Match, match_stage
 from aggpipe.values.order import Order
 from aggpipe.values.paths import Path, dotted
-from aggpipe.values.types import Document, or_null
+from aggpipe.values.size import FIXED_SIZE_TYPES, deep_size
+from aggpipe.values.types import Document, Value, or_null
 
-_ENTRY_BYTES: Final = 24
+if TYPE_CHECKING:
+    from aggpipe.memory.disk_index import DiskIndex
+
+_ENTRY_BYTES: Final = 240  # for each key of each document, in both of a table's dicts
+_RANGE_BYTES: Final = 120  # for each bound of each document
+_FEW_TO_FILTER: Final = 24
+
+
+def each_of(keys: Identities) -> Sequence[Hashable]:
+    return keys if type(keys) is list else (keys,)
 
 
 class JoinTable:
-    """Documents by key. With no reader of keys, every document matches everything."""
+    """Documents by the identity of their keys. With no key, all are under None."""
 
-    def __init__(self, reader: KeyReader | None, order: Order, ctx: Context) -> None:
-        self._reader, self._order, self._ctx = reader, order, ctx
-        self.batches: list[Column] = []
-        self._ids: KeyTable | None = None
-        self._entries: list[tuple[Rows, Rows]] = []
-        self._size = self._nbytes = 0
-        self._several = False
+    def __init__(self, key: JoinKey | None, ctx: Context) -> None:
+        self._key, self._ctx = key, ctx
+        self.documents: list[Document] = []
+        self.keys: list[Identities] = []
+        self.by_key: dict[Hashable, list[Document]] = {}
+        self.nbytes = 0
 
-    def nbytes(self) -> int:
-        return self._nbytes + (0 if self._ids is None else self._ids.nbytes())
-
-    def keys_of(self, batch: Column) -> Iterator[tuple[Column, Keys]]:
-        reader, ctx = self._reader, self._ctx
-        assert reader is not None
-        return ctx.compute(lambda rows: (rows, reader.keys(ctx.frame(rows))), batch)
+    def keys_of(self, batch: Column) -> Iterable[Identities]:
+        if (key := self._key) is None:
+            return repeat(None, batch.size)
+        parts = self._ctx.compute(lambda rows: key.row_by_row(self._ctx.frame(rows)).raw(), batch)
+        return chain.from_iterable(parts)
 
     def add(self, batch: Column) -> None:
-        batch = batch.compacted()
-        self.batches.append(batch)
-        self._nbytes += batch.nbytes()
-        start, self._size = self._size, self._size + batch.size
-        for rows, keys in self.keys_of(batch) if self._reader else ():
-            if self._ids is None:
-                self._ids = KeyTable(len(keys.parts), self._order, self._ctx.run.budget.limit // 8)
-            self._entries.append((self._ids.ids(keys.parts), keys.owners + start))
-            self._nbytes += _ENTRY_BYTES * len(keys.owners)
-            self._several |= keys.several
-            start += rows.size
-
-    def seal(self) -> JoinTable:
-        """Ends the adding."""
-        self.documents = concatenate(self.batches)
-        if isinstance(self.documents, ObjectColumn):
-            self.documents = Chained([self.documents])  # which keeps its columns
-        entries = self._entries or [(np.zeros(self._size, np.intp), np.arange(self._size))]
-        ids, rows = map(np.concatenate, zip(*entries))
-        self._rows = rows[sorted_rows([ids])] if len(ids) else rows
-        self._lengths = np.append(np.bincount(ids), 0)  # the last is for an unknown key
-        self._starts = self._lengths.cumsum() - self._lengths
-        self._entries = []
-        return self
-
-    def matches(self, keys: Keys | None, size: int, max_pairs: int) -> Iterator[tuple[Array, Rows]]:
-        """For one stretch of rows after another: how many documents each matches, and which."""
-        if keys is None or self._ids is None:
-            owners, ids, several = np.arange(size), np.zeros(size, np.intp), False
-        else:
-            owners, ids = keys.owners, self._ids.ids(keys.parts, add=False)
-            several = keys.several or self._several
-        lengths = self._lengths.take(ids)
-        counts = np.bincount(owners, lengths, size).astype(np.intp) if several else lengths
-        if not several and counts.max() <= 1:
-            found = ids if counts.all() else ids.compress(counts)
-            yield counts, self._rows.take(self._starts.take(found))
-            return
-        for start, end in stretches(counts, max_pairs):
-            part = slice(*owners.searchsorted([start, end]))
-            rows = self._rows.take(spans(self._starts.take(ids[part]), lengths[part]))
-            if several and len(rows):  # each document once, in the collection's order
-                pairs = np.sort(np.repeat(owners[part] - start, lengths[part]) * self._size + rows)
-                askers, rows = np.divmod(pairs[run_starts([pairs])], self._size)
-                yield np.bincount(askers, minlength=end - start), rows
+        documents, keys, by_key = batch.raw(), list(self.keys_of(batch)), self.by_key
+        entries = len(keys)
+        for key, document in zip(keys, documents):
+            if type(key) is list:
+                entries += len(key)
+                for each in key:
+                    by_key.setdefault(each, []).append(document)
             else:
-                yield counts[start:end], rows
+                by_key.setdefault(key, []).append(document)
+        self.documents += documents
+        self.keys += keys
+        self.nbytes += batch.like(documents).nbytes() + _ENTRY_BYTES * entries
+        if not {*map(type, keys)} <= FIXED_SIZE_TYPES | {str, bytes}:
+            self.nbytes += deep_size(keys)
 
-    def take(self, rows: Rows) -> Column:
-        return (
-            DictionaryColumn(self.documents, rows)
-            if len(rows) >= self._size > 0
-            else self.documents.take(rows)
-        )
+    @lazy
+    def rows_by_key(self) -> dict[Hashable, list[int]]:
+        found: dict[Hashable, list[int]] = {}
+        for row, keys in enumerate(self.keys):
+            for key in each_of(keys):
+                found.setdefault(key, []).append(row)
+        return found
+
+    def matches(self, keys: Identities) -> list[Document]:
+        """Each document that has one of the keys, once, in the collection's order."""
+        if type(keys) is not list:
+            return self.by_key.get(keys) or []
+        rows = {row for key in keys for row in self.rows_by_key.get(key, ())}
+        return [self.documents[row] for row in sorted(rows)]
 
 
-def path_to_ask_by(source: Source, stages: Pipeline, reader: KeyReader | None) -> Path | None:
+def path_to_ask_by(source: Source, stages: Pipeline, key: JoinKey | None) -> Path | None:
     """The path of a join's keys, if the source is asked for batches of them and not read whole."""
-    path = reader.path if reader and all(isinstance(stage, Match) for stage in stages) else None
+    path = key.path if key and all(isinstance(stage, Match) for stage in stages) else None
     return path if path and source.prefers_keys(path) else None
 
 
@@ -121,7 +100,7 @@ class Foreign:
         self,
         source: Source,
         stages: Pipeline,
-        reader: KeyReader | None,
+        key: JoinKey | None,
         needs: RequiredFields,
         scope: Scope,
         ctx: Context,
@@ -129,74 +108,91 @@ class Foreign:
     ) -> None:
         """With `whole`, all of it is held in memory, or the run fails."""
         self._source, self._stages, self._needs = source, stages, needs
-        self._reader, self._scope, self._ctx = reader, scope, ctx
-        self._by_keys = reader is not None and not whole
-        self._held = ctx.reserve(can_spill=self._by_keys)
-        self._whole: JoinTable | None = None
-        self._fetch: Callable[[Keys], Iterable[Column]] = self._ask_source
+        self._key, self._scope, self._ctx = key, scope, ctx
+        self._may_spill = key is not None and not whole
+        self._held = ctx.reserve(can_spill=self._may_spill)
+        self._spilled: DiskIndex | None = None
+        self._ranges: dict[Hashable, RangeIndex] = {}
+        self.table = JoinTable(key, ctx)
         ctx.run.on_close.append(self._release)
-        if whole or not path_to_ask_by(source, stages, reader):
+        self.is_whole = whole or not path_to_ask_by(source, stages, key)
+        if self.is_whole:
             self._load()
 
     def _release(self) -> None:
-        self._whole = None
+        self.table, self._ranges = JoinTable(self._key, self._ctx), {}
         self._held.resize(0)
 
-    def _new_table(self) -> JoinTable:
-        return JoinTable(self._reader, self._scope.order, self._ctx)
-
     def _load(self) -> None:
-        table = self._new_table()
         with closing(
             execute(self._source.plan(self._stages, self._needs), self._ctx.run)
         ) as batches:
             for batch in batches:
-                table.add(batch)
-                if not self._by_keys:
-                    self._held.resize(table.nbytes())
-                elif not self._held.fits(table.nbytes()):
-                    held, table = table.batches, self._new_table()
-                    self._spill(chain((held.pop(0) for _ in range(len(held))), batches), table)
-                    return
-        self._whole = table.seal()
+                self.table.add(batch)
+                if not self._may_spill:
+                    self._held.resize(self.table.nbytes)
+                elif not self._held.fits(self.table.nbytes):
+                    return self._spill(batches)
+        return None
 
-    def _spill(self, batches: Iterable[Column], table: JoinTable) -> None:
+    def _spill(self, rest: Iterable[Column]) -> None:
         from aggpipe.memory.disk_index import DiskIndex
 
-        index, order = DiskIndex(self._ctx.run.budget.limit), self._scope.order
+        index = self._spilled = DiskIndex(self._ctx.run.budget.limit)
         self._ctx.run.on_close.append(index.close)
-        for batch in batches:
-            for rows, keys in table.keys_of(batch):
-                index.add(rows, keys.owners, stable_hashes(keys.parts, order))
-        self._held.resize(0)
-        self._fetch = lambda keys: index.find(stable_hashes(keys.parts, order))
+        index.add(self.table.documents, map(each_of, self.table.keys))
+        self.is_whole = False
+        self._release()
+        for batch in rest:
+            index.add(batch.raw(), map(each_of, self.table.keys_of(batch)))
 
-    def _ask_source(self, keys: Keys) -> Iterable[Column]:
-        assert self._reader is not None and self._reader.path is not None
-        query = _any_of(self._reader.path, keys.parts[0], self._scope.order)
+    def fetch(self, local: JoinKey, frame: Frame) -> None:
+        """Makes `table` one that has at least the matches of a batch. It may refuse a large one."""
+        self._release()
+        with closing(self._candidates(local, frame)) as batches:
+            for batch in batches:
+                self.table.add(batch)
+                if frame.size == 1:
+                    self._held.resize(self.table.nbytes)
+                elif not self._held.fits(self.table.nbytes):
+                    raise self._held.budget.refusal("this stage", self.table.nbytes)
+
+    def _candidates(self, local: JoinKey, frame: Frame) -> Batches:
+        run = self._ctx.run
+        if self._spilled:
+            keys = chain.from_iterable(map(each_of, local.row_by_row(frame).raw()))
+            for batch in batched(self._spilled.find(keys), run.tuning.batch_rows, run.budget):
+                yield ObjectColumn(batch.raw(), DECODED)
+            return
+        assert self._key is not None and self._key.path is not None
+        values = chain.from_iterable(local.each_row(local.first_parts, frame))
+        query = any_of(self._key.path, values, self._scope.order)
         stages = (match_stage(query, self._scope, "a join's keys"), *self._stages)
         planned = self._source.plan(stages, self._needs)
         try:
-            yield from execute(planned, self._ctx.run)
+            yield from execute(planned, run)
         finally:
             for stage in set(planned).difference(self._stages):
-                self._ctx.run.contexts.pop(stage, None)
+                run.contexts.pop(stage, None)
 
-    def table_for(self, keys: Keys | None) -> JoinTable:
-        """A table that has at least the documents with these keys."""
-        if self._whole is not None:
-            return self._whole
-        assert keys is not None
-        table = self._new_table()
-        for batch in self._fetch(keys) if len(keys.owners) else ():
-            table.add(batch)
-            self._held.resize(table.nbytes())
-        return table.seal()
+    def narrowed(
+        self, key: Identities, ranges: Sequence[Inequality], bounds: Sequence[Value]
+    ) -> list[Document]:
+        """A key's matches, or at least those that are within the bounds."""
+        matches, order = self.table.matches(key), self._scope.order
+        if len(matches) <= _FEW_TO_FILTER or type(key) is list:
+            return matches
+        if (index := self._ranges.get(key)) is None:
+            frame = self._ctx.frame(ObjectColumn(matches, DECODED))
+            columns = [[*map(order.key, each.foreign.evaluate(frame).values())] for each in ranges]
+            self._held.grow(sum(map(deep_size, columns)) + _RANGE_BYTES * len(matches))
+            index = self._ranges[key] = RangeIndex(columns, [each.is_lower for each in ranges])
+        return [matches[row] for row in index.rows([*map(order.key, bounds)])]
 
 
-def _any_of(path: Path, keys: Column, order: Order) -> Document:
+def any_of(path: Path, keys: Iterable[Value], order: Order) -> Document:
     """A query for some values. In `$in`, a regex or a document might be read as a condition."""
-    values: Sequence[object] = list(distinct_values(order, map(or_null, keys.values())).values())
+    values: Sequence[object] = list(distinct_values(order, map(or_null, keys)).values())
     plain = [value for value in values if type(value) not in (Regex, dict)]
     others = [{dotted(path): {"$eq": value}} for value in values if type(value) in (Regex, dict)]
     query: Document = {dotted(path): {"$in": plain}}

@@ -36,10 +36,15 @@ def parse_accumulated(call: WindowCall) -> WindowFunction:
         env = partition.ctx.env
         values = [aggregate.argument.value(document, env) for document in partition.documents.raw()]
         setting = aggregate.setting and aggregate.setting.value({}, env)
-        frames = [values[start:end] for start, end in bounds.each_frame(partition)]
-        if aggregate.reduce_frame and not bounds.is_whole_partition:
-            return [aggregate.reduce_frame(frame, bounds.lower is not None) for frame in frames]
-        return [aggregate.result(frame, setting, env) for frame in frames]
+        results, entered = [], set[int]()
+        for start, end in bounds.each_frame(partition):
+            entered.update(range(start, end))
+            if aggregate.reduce_frame and not bounds.is_whole_partition:
+                left = None if bounds.lower is None else [values[n] for n in entered if n < start]
+                results.append(aggregate.reduce_frame(values[start:end], left))
+            else:
+                results.append(aggregate.result(values[start:end], setting, env))
+        return results
 
     function = WindowFunction(compute, aggregate)
     function.reference = reference

@@ -30,7 +30,7 @@ def _given(options: Options, names: Iterable[str]) -> Document:
 
 def _filtered(request: Request, entries: list[Document]) -> list[Document]:
     wanted = parse_query(request.options.document("filter"), Scope())
-    return [entry for entry in entries if wanted.test(entry, Env())]
+    return [entry for entry in entries if wanted.value(entry, Env())]
 
 
 def _data_bytes(tables: Iterable[Table]) -> int:

@@ -32,6 +32,12 @@ class Zone:
         utc = _as_datetime(instant).replace(tzinfo=self.rules)
         return _millis(self.rules.fromutc(utc).utcoffset())
 
+    @lru_cache(maxsize=1 << 15)  # noqa: B019  (zones are few, and kept anyway)
+    def steady_offset(self, day: int) -> int | None:
+        """The offset all through a UTC day, unless it changes that day."""
+        offset = self.offset(day * DAY)
+        return offset if offset == self.offset(day * DAY + DAY - 1) else None
+
     def local(self, instant: int) -> int:
         return instant + self.offset(instant)
 

@@ -1,0 +1,346 @@
+"""Values as generated code knows them. A document is built only if it is needed whole."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, Final
+
+from aggpipe.codegen.builder import Builder
+from aggpipe.codegen.copier import Copier
+from aggpipe.values.canonical import ATOM_TYPES
+from aggpipe.values.paths import Path, follow
+from aggpipe.values.types import MISSING, Value
+
+VARYING: Final[Any] = object()  # the `constant` of what is not one
+
+_MAX_INLINE_STEPS: Final = 4
+
+
+class _NoDocument(dict[str, Value]):
+    """Stands in for any value but a dict, so that code can ask for its fields all the same."""
+
+    def __init__(self, value: Value, field: str) -> None:
+        self._value, self._field = value, field
+
+    def __missing__(self, name: str, _: object = None) -> Value:
+        return follow(self._value, (name,), self._field)
+
+    get = __missing__
+
+
+class Operand:
+    """A variable of the generated function, and what is known of its value.
+
+    Unless it `is_canonical` it may be any Python value, so code tests exact types before it relies
+    on them, and calls the reference with `settled` values.
+    """
+
+    constant: Value = VARYING
+    sample: Sequence[
+        Value
+    ] = ()  # some values that it has had, which only guide what is tried first
+    is_plain = (
+        False  # it is a number, a date, a boolean or null, so it needs no copy and no weighing
+    )
+    keeps_place = False  # as a document's field, it stays even if it is MISSING
+
+    def __init__(
+        self,
+        code: str,
+        is_canonical: bool = False,
+        is_held: bool = False,  # the input or the pipeline keeps it alive, so it costs no memory
+        is_present: bool = False,  # it is never MISSING
+        field: str = "",  # where it came from, for messages
+    ) -> None:
+        self._code, self.is_canonical, self.is_held = code, is_canonical, is_held
+        self.is_present, self.field = is_present, field
+
+    @staticmethod
+    def any_of(code: str, choices: Collection[Operand]) -> Operand:
+        """A variable that has been given one of several operands."""
+        return Operand(
+            code,
+            all(choice.is_canonical for choice in choices),
+            all(choice.is_held for choice in choices),
+            all(choice.is_present for choice in choices),
+            next((choice.field for choice in choices if choice.field), ""),
+        )
+
+    def code(self, b: Builder) -> str:
+        """The name of the value."""
+        return self._code
+
+    def part(self, code: str, field: str | None = None, is_present: bool = False) -> Operand:
+        """A variable that holds an element or a field of this value."""
+        field = self.field if field is None else field
+        return Operand(code, self.is_canonical, self.is_held, is_present, field)
+
+    def settled(self, b: Builder) -> str:
+        """Code for the value in canonical form."""
+        code = self.code(b)
+        if self.is_canonical:
+            return code
+        return f"({code} if type({code}) in SETTLED else settled({code}, {b.bind(self.field)}))"
+
+    def or_null(self, b: Builder) -> str:
+        """Code for the value, with null for missing."""
+        code = self.code(b)
+        return code if self.is_present else f"(None if {code} is MISSING else {code})"
+
+    def is_nullish(self, b: Builder) -> str:
+        """Code for whether the value is null or missing."""
+        if self.constant is not VARYING:
+            return str(self.constant is None or self.constant is MISSING)
+        return f"{self.code(b)} is None or {self.code(b)} is MISSING"
+
+    def truth(self, b: Builder) -> str:
+        """Code for whether the value counts as true."""
+        code = self.code(b)
+        return f"({code} is True or {code} is not False and is_true({self.settled(b)}))"
+
+    def element(self, b: Builder, code: str, is_present: bool = True) -> Operand:
+        """A variable that holds each element of this array."""
+        element = self.part(code, is_present=is_present)
+        element.sample = b.sample(
+            [item for each in self.sample if type(each) is list for item in each[:2]]
+        )
+        return element
+
+    def get(self, b: Builder, name: str, holder: str = "") -> Operand:
+        """A field of a value that is known to be a dict, or of a stand-in for this value."""
+        if (key := (holder := holder or self.code(b), name)) not in b.facts:
+            found = b.facts[key] = self.part(value := b.local(), name)
+            found.sample = b.sample(
+                [each.get(name, MISSING) for each in self.sample if type(each) is dict]
+            )
+            is_usual = found.sample and not [v for v in found.sample if v is MISSING]
+            if is_usual and name not in b.misses:  # a subscript is quicker, unless it fails
+                b.line(f"try: {value} = {holder}[{(bound := b.bind(name))}]")
+                b.line(f"except KeyError: {value} = {b.bind(b.misses.note)}({holder}, {bound})")
+            else:
+                b.line(f"{value} = {holder}.get({b.bind(name)}, MISSING)")
+                if not self.is_canonical:
+                    b.line(f"if {value} is MISSING: check_names({holder})")
+        return b.facts[key]  # type: ignore[no-any-return]
+
+    def at(self, b: Builder, path: Path) -> Operand:
+        """The value of `$a.b`, from here."""
+        if not path:
+            return self
+        code = self.code(b)
+        may_be_array = not self.sample or any(type(each) is list for each in self.sample)
+        if not (path[1:] or may_be_array):
+            if (code, dict) not in b.facts:
+                stand_in = f"{b.bind(_NoDocument)}({code}, {b.bind(self.field)})"
+                b.facts[code, dict] = b.assign(f"{code} if type({code}) is dict else {stand_in}")
+            return self.get(b, path[0], b.facts[code, dict])
+        if (code, path) not in b.facts:
+            result = self.part(name := b.local(), path[-1])
+            follow = f"{name} = follow({code}, {b.bind(path)}, {b.bind(self.field)})"
+            if len(path) > _MAX_INLINE_STEPS or b.is_crowded:
+                b.line(follow)
+            else:
+                with b.block(f"if type({code}) is dict:"):
+                    inner = self.get(b, path[0]).at(b, path[1:])
+                    b.line(f"{name} = {inner.code(b)}")
+                if may_be_array and (self.sample or not path[1:]):
+                    self._collect(b, path, name, follow)
+                else:
+                    result.sample = inner.sample
+                b.line(f"else: {follow}")
+            b.facts[code, path] = result
+        return b.facts[code, path]  # type: ignore[no-any-return]
+
+    def _collect(self, b: Builder, path: Path, result: str, follow: str) -> None:
+        """A branch for the values at a path in an array of documents."""
+        with b.block(f"elif type({self.code(b)}) is list:"):
+            b.line(f"{result} = []")
+            element = self.element(b, b.local())
+            with b.block(f"for {element.code(b)} in {self.code(b)}:"):
+                b.line(f"if type({element.code(b)}) is not dict: {follow}; break")
+                found = element.get(b, path[0]).at(b, path[1:]).code(b)
+                b.line(f"if {found} is not MISSING: {result}.append({found})")
+
+    def charge(self, b: Builder) -> None:
+        """Takes what keeping the value costs from `room`, the bytes that a batch may still take."""
+        if not (self.is_held or self.is_plain):
+            code, b.is_charged = self.code(b), True
+            cost = f"len({code}) if type({code}) is str else weigh({code}, most)"
+            b.line(f"if type({code}) not in FIXED: room -= {cost}")
+
+
+class Truth(Operand):
+    """A variable that is true or false."""
+
+    is_plain = True
+
+    def __init__(self, code: str) -> None:
+        super().__init__(code, True, True, True)
+
+    def truth(self, b: Builder) -> str:
+        return self._code
+
+
+class Bound(Operand):
+    """A constant."""
+
+    def __init__(self, constant: Value) -> None:
+        super().__init__("", True, True, constant is not MISSING)
+        self.constant = constant
+
+    def code(self, b: Builder) -> str:
+        self._code = self._code or (
+            "MISSING" if self.constant is MISSING else b.bind(self.constant)
+        )
+        return self._code
+
+
+class DocumentOperand(Operand):
+    """A dict with only some fields (`keep`) or without them, and then with other fields set.
+
+    With no `base` it is just the `changes`. A change to MISSING removes its field.
+    """
+
+    def __init__(
+        self,
+        base: Operand | None = None,
+        changes: Mapping[str, Operand] | None = None,
+        names: tuple[str, ...] = (),
+        keep: bool = False,
+    ) -> None:
+        self.base = None if keep and not names else base
+        self.changes, self.names, self.keep = changes or {}, names, keep
+        self.is_unchanged = self.base is not None and not (changes or names)
+        parts = [*self.changes.values(), *([self.base] if self.base else [])]
+        is_held = self.is_unchanged and parts[0].is_held
+        super().__init__("", all(part.is_canonical for part in parts), is_held, True)
+
+    def get(self, b: Builder, name: str, holder: str = "") -> Operand:
+        if name in self.changes:
+            value = self.changes[name]
+            return value.part(value.code(b)) if value.keeps_place else value
+        if self.base is None or (name in self.names) != self.keep:
+            return Bound(MISSING)
+        return self.base.get(b, name)
+
+    def at(self, b: Builder, path: Path) -> Operand:
+        return self.get(b, path[0]).at(b, path[1:]) if path else self
+
+    def select(self, names: Collection[str], keep: bool) -> DocumentOperand:
+        """With only these fields or, unless `keep`, without them."""
+        changes = {name: value for name, value in self.changes.items() if (name in names) == keep}
+        if keep:
+            kept = tuple(name for name in names if (name in self.names) == self.keep)
+        elif self.keep:
+            kept = tuple(name for name in self.names if name not in names)
+        else:
+            kept = tuple(dict.fromkeys((*self.names, *names)))
+        return DocumentOperand(self.base, changes, kept, keep or self.keep)
+
+    def changed(self, b: Builder, changes: Mapping[str, Operand]) -> DocumentOperand:
+        """With these fields set, each in its place if it has one."""
+        earlier = [self.changes[name] for name in changes if name in self.changes]
+        if not all(value.is_present or value.keeps_place for value in earlier):
+            return DocumentOperand(self.built(b), changes)  # only then is its place known
+        return DocumentOperand(self.base, {**self.changes, **changes}, self.names, self.keep)
+
+    def built(self, b: Builder) -> Operand:
+        """The same as a plain variable."""
+        return Operand(self.code(b), self.is_canonical, self.is_held, is_present=True)
+
+    def code(self, b: Builder) -> str:
+        if self.is_unchanged and self.base:
+            return self.base.code(b)
+        if self not in b.facts:
+            result, fields = self._assembled(b)
+            for name, value in fields:
+                if not (value.is_present or value.keeps_place):
+                    b.line(f"if {value.code(b)} is MISSING: del {result}[{b.bind(name)}]")
+            b.facts[self] = result
+        return b.facts[self]  # type: ignore[no-any-return]
+
+    def _assembled(self, b: Builder) -> tuple[str, Iterable[tuple[str, Operand]]]:
+        """A new dict, and those of its fields that are known by name. They may still be MISSING."""
+        fields, base = dict(self.changes), self.base
+        if base is None or (self.keep and len(self.names) == 1 and self.names[0] not in fields):
+            fields = {name: self.get(b, name) for name in self.names if base} | fields
+            items = [f"{b.bind(name)}: {value.code(b)}" for name, value in fields.items()]
+            return b.assign(f"{{{', '.join(items)}}}"), fields.items()
+        source = base.code(b)
+        if self.keep:
+            result = self._picked(b, base)
+        else:
+            result = b.assign(f"{source}.copy()")
+            for name in self.names:
+                b.line(f"{result}.pop({b.bind(name)}, None)")
+        for name, value in fields.items():
+            b.line(f"{result}[{b.bind(name)}] = {value.code(b)}")
+        return result, fields.items()
+
+    def _picked(self, b: Builder, base: Operand) -> str:
+        """A new dict of the named fields, in the order that the base has them."""
+        source, result, name = base.code(b), b.assign("{}"), b.local()
+        wanted = b.bind(frozenset(self.names))
+        with b.block(f"for {name} in {source}:"), b.block(f"if {name} in {wanted}:"):
+            b.line(f"{result}[{name}] = {source}[{name}]")
+            b.line(f"if len({result}) == {len(self.names)}: break")
+        if not base.is_canonical:
+            b.line(f"else: check_names({source})")
+        return result
+
+    def exported(self, b: Builder, depth: int = 1) -> str:
+        """Code for a copy that shares nothing with any input."""
+        others = [name for name in self.names if name != "_id"]
+        if self.base and self.keep and len(others) == 1 < len(self.names) and not self.changes:
+            # Two fields are in a known order if `_id` is the first of all, as it usually is.
+            first, result = b.assign("None"), b.local()
+            b.line(f"for {first} in {self.base.code(b)}: break")
+            with b.block(f"if {first} == '_id':"):
+                listed = DocumentOperand(
+                    None, {name: self.get(b, name) for name in ("_id", *others)}
+                )
+                b.line(f"{result} = {listed.exported(b, depth)}")
+            with b.block("else:"):
+                b.line(f"{result} = export({self.code(b)}, {depth})")
+            return result
+        is_listed = self.base is None or (self.keep and len(self.names) == 1)
+        if not is_listed or self.changes.keys() & {*self.names, "$ref"}:
+            is_own = not self.is_unchanged and self not in b.facts
+            return f"{b.bind(Copier(depth, is_own))}.copy({self.code(b)})"
+        # A nested document is exported field by field too, and is then ready.
+        ready = {
+            name: Operand(b.assign(value.exported(b, depth + 1)))
+            for name, value in self.changes.items()
+            if isinstance(value, DocumentOperand)
+        }
+        shell = DocumentOperand(self.base, {**self.changes, **ready}, self.names, self.keep)
+        result, fields = shell._assembled(b)
+        for name, value in fields:
+            if name in ready or (
+                value.is_present and (value.is_plain or type(value.constant) in ATOM_TYPES)
+            ):
+                continue
+            code, key = value.code(b), b.bind(name)
+            with b.block(f"if type({code}) not in PRESENT_ATOMS:"):
+                b.line(f"if {code} is MISSING: del {result}[{key}]")
+                b.line(f"else: {result}[{key}] = {b.bind(Copier(depth + 1))}.copy({code})")
+        return result
+
+    def charge(self, b: Builder) -> None:
+        if self.base:
+            self.base.charge(b)
+        if not self.is_unchanged:
+            b.line(f"room -= {self.code(b)}.__sizeof__()")
+            b.is_charged = True
+            for value in self.changes.values():
+                value.charge(b)
+
+    def identifier(self, variables: Mapping[str, Value]) -> Value:
+        """The `_id`, given the variables of the function at the moment that it failed."""
+        if "_id" in self.changes:
+            change = self.changes["_id"]
+            is_constant = change.constant is not VARYING
+            return change.constant if is_constant else variables.get(change._code, MISSING)
+        if self.base is None or ("_id" in self.names) != self.keep:
+            return MISSING
+        return variables.get(self.base._code, {}).get("_id", MISSING)

@@ -1,0 +1,96 @@
+"""Columns as values for the caller, which share nothing that can be changed with any input."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice, repeat
+from typing import Final
+
+from aggpipe.codegen.copier import Copier
+from aggpipe.codegen.stored_copier import Containers, containers_in, stored_copier
+from aggpipe.columns.arrays import Arrays
+from aggpipe.columns.base import Column, SelectionColumn
+from aggpipe.columns.chained import Chained
+from aggpipe.columns.documents import Extended, Projected, annotated, as_record
+from aggpipe.values.canonical import ATOM_TYPES
+from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
+from aggpipe.values.types import MISSING, Value
+
+_SURVEY_COST: Final = 8  # of looking through a column, in the share of its rows that pays for it
+
+
+class Exporter:
+    """Exports one place of some results, and keeps what it learns of their shape."""
+
+    def __init__(self, depth: int = 1) -> None:
+        self._depth, self._copier = depth, Copier(depth)
+        self._inner: dict[str | type, Exporter] = {}
+
+    def _inside(self, name: str | type, deeper: bool = True) -> Exporter:
+        if name not in self._inner:
+            self._inner[name] = Exporter(self._depth + deeper)
+        return self._inner[name]
+
+    def each(self, column: Column) -> Iterable[Value]:
+        """The copies. Only columns that need none are listed at once; the rest come one by one."""
+        column = annotated(column, None)
+        if _is_plain(column):
+            return column.raw()
+        if isinstance(column, Arrays) and column.loose is None and column.is_short:
+            if _is_plain(column.elements):
+                return column.assemble(column.elements.raw())
+            elements = iter(self._inside(Arrays).each(column.elements))
+            return map(list, map(islice, repeat(elements), column.lengths.tolist()))
+        if (record := as_record(column)) is not None and "$ref" not in record.fields:
+            if all(map(_is_plain, record.fields.values())):
+                return record.raw()
+            return record.each([self._inside(n).each(part) for n, part in record.fields.items()])
+        if isinstance(column, Extended) and self._depth == 1:
+            documents = self._inside(Extended, deeper=False).each(column.base)
+            for name, part in column.changes.fields.items():
+                documents = _with_field(documents, name, self._inside(name).each(part))
+            return documents
+        whole, without = column, frozenset[str]()
+        if isinstance(column, Projected) and not column.keep and self._depth == 1:
+            whole, without = column.base, column.names
+        if (found := _containers(whole, whole.size)) is not None:
+            return map(stored_copier(found, self._depth, without), whole.raw())
+        copier = self._copier
+        return (copier.copy(value) for value in column.raw())
+
+
+def _with_field(documents: Iterable[Value], name: str, values: Iterable[Value]) -> Iterator[Value]:
+    for document, value in zip(documents, values):
+        if value is MISSING:
+            document.pop(name, None)
+        else:
+            document[name] = value
+        yield document
+
+
+def _containers(column: Column, rows: int) -> Containers | None:
+    """Those of a stored column. They are looked for only when many rows are wanted again."""
+    if isinstance(column, SelectionColumn):
+        return _containers(column.source, rows)
+    if isinstance(column, Chained):
+        found = {_containers(part, rows // len(column.parts)) for part in column.parts}
+        return found.pop() if len(found) == 1 else None
+    if not (column.has_objects and column.is_cached and column.is_canonical):
+        return None
+    (exports := column.remember(_no_exports)).update(times=1, rows=rows)
+    is_due = exports["times"] > 1 and exports["rows"] * _SURVEY_COST >= column.size
+    return column.remember(_surveyed) if is_due else None
+
+
+def _no_exports(column: Column) -> Counter[str]:
+    return Counter()
+
+
+def _surveyed(column: Column) -> Containers:
+    return containers_in(column.raw())
+
+
+def _is_plain(column: Column) -> bool:
+    types = column.types
+    return types <= ATOM_TYPES or (column.is_canonical and types - ATOM_TYPES == {datetime})

@@ -1,0 +1,129 @@
+"""Where compiled stages put their results: in batches of bounded size, or with the caller."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any, Final
+
+from aggpipe.codegen.copier import Copier
+from aggpipe.codegen.operands import VARYING, Operand
+from aggpipe.columns.base import DOCUMENTS_ONLY, Column, ObjectColumn, Provenance
+from aggpipe.columns.export import Exporter
+from aggpipe.expressions.emitter import Emitter
+from aggpipe.runtime.context import Context
+from aggpipe.runtime.programs import Program, RawDocuments, Sink
+from aggpipe.values.types import Document, Value
+
+
+class Allowance:
+    """Tells compiled code when what it has gathered makes a batch, in rows or in bytes.
+
+    The code counts down one number, `room`. Each row takes `step` from it, and its own bytes.
+    """
+
+    def __init__(self, rows: int, ctx: Context) -> None:
+        self.capacity, self.most = ctx.run.budget.batch_bytes, ctx.run.budget.limit
+        self.room = self.capacity
+        self.step = self.capacity // rows + 1
+        self.items: list[Any] = []
+
+    @staticmethod
+    def emit_row(b: Emitter, is_fleeting: bool, *reloaded: str) -> None:
+        """Counts a row. When the batch is full, the function yields, and its sink empties it."""
+        if not (b.is_charged or is_fleeting or b.loops > 1):
+            return  # the rows are no more, and no larger, than the input's
+        for name in "room", "most", "step":
+            b.once(f"out.{name}", name)
+        b.epilogue.append("out.room = room")
+        b.line("room -= step")
+        with b.block("if room < 0:"):
+            b.line("out.room = room")
+            b.line("yield")
+            for name in "room", "step", *reloaded:
+                b.line(f"{name} = out.{name}")
+
+    def filled(self, steps: Iterator[None]) -> Iterator[None]:
+        """Yields for each batch. If the code fails, the rows before the bad one make a last one."""
+        try:
+            for _ in steps:
+                yield
+                self.room = self.capacity
+        except Exception:
+            yield from [None] if self.items else []
+            raise
+        if self.items:
+            yield
+
+
+def kept(b: Emitter, value: Operand, is_fleeting: bool, depth: int = 2) -> Operand:
+    """A value that is to outlast its document's turn, with its bytes taken from `room`."""
+    if is_fleeting and value.constant is VARYING:
+        code = value.code(b)
+        copy = f"{code} if type({code}) in ATOMS else {b.bind(Copier(depth))}.copy({code})"
+        value = Operand(b.assign(copy))
+    value.charge(b)
+    return value
+
+
+class IntoBatches(Sink[Column]):
+    """Batches start small and grow, so that a pipeline which stops early has read little."""
+
+    def __init__(self, one_by_one: bool = False) -> None:
+        self._one_by_one = one_by_one
+
+    def emit(self, b: Emitter, is_fleeting: bool) -> bool:
+        document = kept(b, b.document, is_fleeting, depth=1)
+        b.line(f"{b.once('out.items')}.append({document.code(b)})")
+        Allowance.emit_row(b, is_fleeting)
+        return document.is_canonical
+
+    def drive(self, program: Program, raw: RawDocuments, ctx: Context) -> Iterator[Column]:
+        rows = 1 if self._one_by_one else ctx.tuning.batch_rows
+        out, inherited = Allowance(rows, ctx), raw.provenance.own_bytes
+        for _ in out.filled(program.start(raw, ctx, out)):
+            documents = out.items.copy()
+            out.items.clear()
+            own = max(0, (out.capacity - out.room) // len(documents) - out.step)
+            provenance = Provenance(program.layout, None if inherited is None else inherited + own)
+            yield ObjectColumn(documents, provenance, DOCUMENTS_ONLY)
+            if not self._one_by_one:
+                rows = max(rows, min(4 * rows, ctx.tuning.column_rows // 2))
+                out.step = out.capacity // rows + 1
+
+    def of_column(self, batch: Column, ctx: Context) -> Iterable[Column]:
+        return (batch,)
+
+
+class OneAtATime(Sink[Iterable[Document]]):
+    """Each result as it is, for a caller that bounds how many it takes."""
+
+    def emit(self, b: Emitter, is_fleeting: bool) -> None:
+        b.line(f"yield {b.document.code(b)}")
+
+    def drive(
+        self, program: Program, raw: RawDocuments, ctx: Context
+    ) -> Iterable[Iterable[Document]]:
+        return (program.start(raw, ctx),)
+
+    def of_column(self, batch: Column, ctx: Context) -> Iterable[Iterable[Document]] | None:
+        return (batch.raw(),)
+
+
+class ToCaller(OneAtATime):
+    """Copies for the caller, each made only when it is asked for. It learns a plan's shapes."""
+
+    def __init__(self) -> None:
+        self._exporter = Exporter()
+
+    def emit(self, b: Emitter, is_fleeting: bool) -> None:
+        b.line(f"yield {b.document.exported(b)}")
+
+    def of_column(self, batch: Column, ctx: Context) -> Iterable[Iterable[Value]] | None:
+        if batch.has_objects and not batch.is_cached:
+            return None
+        return (self._exporter.each(batch),)
+
+
+BATCHES: Final = IntoBatches()
+SINGLE_DOCUMENTS: Final = IntoBatches(one_by_one=True)
+ONE_AT_A_TIME: Final = OneAtATime()

@@ -1,0 +1,65 @@
+"""Finds the documents whose values lie beyond given bounds, without a look at each."""
+
+from __future__ import annotations
+
+import operator
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Final, NamedTuple
+
+from aggpipe.expressions.nodes import Expression
+from aggpipe.values.order import Key
+
+_FAN_BITS: Final = 4
+
+
+class Inequality(NamedTuple):
+    """The foreign side must be at least the local side or, unless `is_lower`, at most that."""
+
+    local: Expression
+    foreign: Expression
+    is_lower: bool
+
+
+class RangeIndex:
+    """Rows in the order of their first value, with the extremes of ever larger blocks of them."""
+
+    def __init__(self, columns: Sequence[list[Key]], are_lower: Sequence[bool]) -> None:
+        self._rows = sorted(range(len(columns[0])), key=columns[0].__getitem__)
+        self._bounds = []
+        for column, is_lower in zip(columns, are_lower):
+            keys, extreme = [column[row] for row in self._rows], max if is_lower else min
+            # The largest so far, or the smallest from there on. Both ascend, so can be bisected.
+            step = 1 if is_lower else -1
+            reach, levels = list(accumulate(keys[::step], extreme))[::step], [keys]
+            while len(keys) > 1:
+                starts = range(0, len(keys), 1 << _FAN_BITS)
+                levels.append(keys := [extreme(keys[n : n + (1 << _FAN_BITS)]) for n in starts])
+            self._bounds.append((is_lower, reach, levels))
+
+    def rows(self, bounds: Sequence[Key]) -> list[int]:
+        """The rows that are within all the bounds or on them, in their first order."""
+        start, end = 0, len(self._rows)
+        for (is_lower, reach, _), bound in zip(self._bounds, bounds):
+            if is_lower:
+                start = max(start, bisect_left(reach, bound))
+            else:
+                end = min(end, bisect_right(reach, bound))
+        if start >= end:
+            return []
+        level = ((end - start).bit_length() - 1) // _FAN_BITS
+        blocks: Sequence[int] = range(
+            start >> level * _FAN_BITS, ((end - 1) >> level * _FAN_BITS) + 1
+        )
+        while True:
+            for (is_lower, _, levels), bound in zip(self._bounds, bounds):
+                extremes, reaches = levels[level], operator.ge if is_lower else operator.le
+                blocks = [block for block in blocks if reaches(extremes[block], bound)]
+            if not level:
+                return sorted([self._rows[place] for place in blocks])
+            level -= 1
+            count = len(levels[level])
+            blocks = [
+                n for b in blocks for n in range(b << _FAN_BITS, min(b + 1 << _FAN_BITS, count))
+            ]

@@ -1,0 +1,114 @@
+"""A `$sort` and a `$group` that only picks values, such as the latest of each, with no sort."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Final
+
+import numpy as np
+
+from aggpipe.accumulators.base import VALUE, Accumulator, Aggregate
+from aggpipe.accumulators.ranking import PickOne, Ranking
+from aggpipe.columns.base import Array, Column
+from aggpipe.columns.documents import Record, select, with_fields
+from aggpipe.columns.sorting import SortKey
+from aggpipe.columns.typed import Numbers
+from aggpipe.errors import AggregationError
+from aggpipe.expressions.env import Env
+from aggpipe.lazy import lazy
+from aggpipe.memory.sorter import Sorter, keyed, keys_of
+from aggpipe.runtime.context import Batches, Context
+from aggpipe.runtime.stage import RequiredFields
+from aggpipe.stages.group import Group
+from aggpipe.stages.grouping import complete_tables
+from aggpipe.stages.sort import ASCENDING, Sort, whole_if_few
+from aggpipe.values.numbers import LONG
+from aggpipe.values.types import Document
+
+_FIRST: Final = "$first"  # a field for each group's first document, which no accumulator can have
+
+
+def needs_no_sort(group: Group) -> bool:
+    """Whether each accumulator picks values or ignores their order, and some do pick."""
+    each = group.aggregates.values()
+    return (
+        group.summary().pure
+        and not group.may_fail_in_vain
+        and any(aggregate.make_sorted for aggregate in each)
+        and all(aggregate.make_sorted or aggregate.ignores_order for aggregate in each)
+    )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SortedGroup(Group):
+    """Its input is not sorted: its accumulators break their ties by the sort's keys."""
+
+    sort: Sort
+
+    def needs(self, later: RequiredFields) -> RequiredFields:
+        return self.sort.needs(super().needs(later))
+
+    def rows(self, documents: Iterable[Document], ctx: Context) -> Iterator[Document]:
+        return super().rows(self.sort.rows(documents, ctx), ctx)
+
+    @lazy
+    def _plain(self) -> Group:
+        return Group(key=self.key, aggregates=self.aggregates, order=self.order, label=self.label)
+
+    def on_list(self, documents: list[Document], ctx: Context) -> list[Document] | None:
+        found = self.sort.on_list(documents, ctx)
+        return found and self._plain.on_list(found, ctx)
+
+    def _ties(self, rows: Column) -> list[Array]:
+        return self.sort.key.ranks(keys_of(rows, self.sort.key))
+
+    def _arguments(self, batch: Column, keys: list[Column], ctx: Context) -> list[Column]:
+        try:
+            ties = {str(n): column for n, column in enumerate(self.sort.key.columns(batch))}
+        except AggregationError as error:
+            error.locate(stage=self.sort.label)
+            raise
+        arguments = [
+            Record({VALUE: argument, **ties}, batch.size) if aggregate.make_sorted else argument
+            for argument, aggregate in zip(
+                super()._arguments(batch, keys, ctx), self.aggregates.values()
+            )
+        ]
+        ctx.state += batch.size
+        row = Numbers(np.arange(ctx.state - batch.size, ctx.state), LONG)
+        return [
+            *arguments,
+            Record({"_id": self.grouping.identify(keys), "row": row, **ties}, batch.size),
+        ]
+
+    def _picking(self, aggregate: Aggregate) -> Aggregate:
+        def make(env: Env) -> Accumulator:
+            return (
+                aggregate.make_sorted(self._ties) if aggregate.make_sorted else aggregate.make(env)
+            )
+
+        picking = replace(aggregate, make=make)
+        picking.name = aggregate.name
+        return picking
+
+    def run(self, batches: Batches, ctx: Context) -> Batches:
+        """Groups get the `_id` of their first documents, and come in the order of those."""
+        few, inputs = whole_if_few(batches, ctx)
+        if few is not None and (in_order := self.sort.sorted_if_plain(few, ctx)) is not None:
+            yield from self._plain.run((batch for batch in [in_order]), ctx)
+            return
+        aggregates = {name: self._picking(each) for name, each in self.aggregates.items()}
+        aggregates[_FIRST] = Aggregate(self.key, lambda _: PickOne(Ranking(self._ties)))
+        ctx.state = 0
+        evaluated = (part for batch in inputs for part in self.evaluated(batch, ctx))
+        key, grouping = self.sort.key, replace(self.grouping, aggregates=aggregates)
+        then_by_row = SortKey((*key.fields, *ASCENDING.fields), key.order)
+        with Sorter(then_by_row, ctx.reserve(can_spill=True)) as sorter:
+            for table in complete_tables(evaluated, grouping, ctx):
+                first = (groups := table.finish()).field(_FIRST)
+                groups = with_fields(
+                    select(groups, [_FIRST], keep=False), {"_id": first.field("_id")}
+                )
+                sorter.add(keyed(groups, [*keys_of(first, key), first.field("row")]))
+            yield from sorter.rows(ctx.tuning.column_rows)
