@@ -232,6 +232,43 @@ SCRIPTS["upserts"] = upserts(
     ({"$where": "false", "a": None}, {"$unset": {"z": 1}}),
 )
 
+SCRIPTS["protected_fields"] = [
+    insert({"_id": 1, "a": 1, "b": {"k": 1}}, {"_id": {"k": 2}, "a": 2}),
+    *(update({"_id": 1}, {"$rename": {name: "_id"}}) for name in ("a", "b.k", "absent")),
+    update({"a": 2}, {"$rename": {"a": "_id.k"}}),
+    update({"a": 3}, {"$rename": {"a": "_id"}}, upsert=True),
+    update({"a": 4, "_id": 4}, {"$rename": {"a": "_id"}}, upsert=True),
+    update({"_id": 5}, {"$set": {"$x": 1}, "$setOnInsert": {"$y.a": 1}}, upsert=True),
+    *(update({"_id": 5}, {"$set": {name: 2}}, upsert=True) for name in ("$x", "$y.a", "$z", "b")),
+    update({"_id": 5}, {"$set": {"$x": 1}}),
+    update({"_id": 5}, {"$rename": {"$x": "x"}}),
+    *[update({"_id": 6}, {"a": 1, "$x": 1}, upsert=True)] * 2,
+    aggregate({"$replaceWith": {"$literal": {"_id": 7, "$x": 1}}}, {"$limit": 1}, {"$merge": "c"}),
+    find(),
+]
+
+JOINS = [
+    {"$lookup": {"from": "v", "localField": "a", "foreignField": "a", "as": "found"}},
+    {"$lookup": {"from": "c", "pipeline": [{"$unionWith": "v"}], "as": "found"}},
+    {"$unionWith": "v"},
+]
+SCRIPTS["views_of_other_collations"] = [
+    insert({"_id": 1, "a": "x"}),
+    {"create": "v", "viewOn": "c", "collation": NO_CASE},
+    {"create": "plain", "viewOn": "later"},
+    *(aggregate(join, on=name) for join in JOINS for name in ("c", "v", "plain", "absent")),
+    *(aggregate(join, collation=NO_CASE) for join in JOINS),
+    {"create": "w", "viewOn": "v"},
+    {"create": "w", "viewOn": "c", "pipeline": JOINS[:1]},
+    {"create": "later", "viewOn": "c", "collation": NO_CASE},
+    {"collMod": "plain", "viewOn": "v", "pipeline": []},
+    {"create": "w", "viewOn": "v", "collation": NO_CASE},
+    begin({"create": "c"}),
+    begin({"create": "new"}),
+    inside({"create": "new"}),
+    begin({"create": "view", "viewOn": "c"}),
+]
+
 SCRIPTS["write_counts"] = [
     update({}, {"$set": {"a": 1}}),
     delete({}),

@@ -9,7 +9,7 @@ from aggpipe.errors import INVALID_OPTIONS, NAMESPACE_NOT_FOUND, AggregationErro
 from aggpipe.stages.union import MAX_NESTED_PIPELINES
 from aggpipe.store.atomic import Step, all_atomically
 from aggpipe.store.capped import CappedTable
-from aggpipe.store.errors import NAMESPACE_EXISTS
+from aggpipe.store.errors import NAMESPACE_EXISTS, NOT_IN_TRANSACTION
 from aggpipe.store.indexes import ID_INDEX, INDEX_NOT_FOUND, Index
 from aggpipe.store.settings import Settings
 from aggpipe.store.source import Stored
@@ -44,14 +44,24 @@ def listing(storage: Storage) -> list[Document]:
         return list(map(_described, storage.tables.values()))
 
 
-def _refuse_cycle(collection: Stored, settings: Settings) -> None:
-    level = [settings] if settings.view_on else []
+def _sources_of(view: Settings) -> set[str]:
+    return {view.view_on or "", *(name for s in view.view_stages() for name in s.collections())}
+
+
+def _check_view(collection: Stored, settings: Settings) -> None:
+    """A view may not depend on itself, and shares its collation with the views next to it."""
+    if not settings.view_on:
+        return
+    storage, level = collection.storage, [settings]
+    for other in storage.tables.values():
+        reads_it = other.settings.view_on and collection.name in _sources_of(other.settings)
+        if reads_it or other.name in _sources_of(settings):
+            Stored(storage, other.name).check_collation(settings.order)
     for _ in range(MAX_NESTED_PIPELINES):
-        names = {view.view_on or "" for view in level}
-        names.update(n for view in level for s in view.view_stages() for n in s.collections())
+        names = {name for view in level for name in _sources_of(view)}
         if collection.name in names:
             raise AggregationError(5, f"the view {collection.name!r} would depend on itself")
-        level = [view for name in names if (view := Stored(collection.storage, name).view())]
+        level = [view for name in names if (view := Stored(storage, name).view())]
     if level:
         raise AggregationError(165, f"views may be nested at most {MAX_NESTED_PIPELINES} deep")
 
@@ -62,15 +72,18 @@ def _alter(collection: Stored, table: Table, edit: Step) -> None:
 
 
 def create(collection: Stored, options: Document) -> None:
-    """Does nothing if the collection exists with the same options."""
+    """Does nothing if the collection exists with the same options, except in a transaction."""
     storage, name, settings = collection.storage, collection.name, Settings(options)
     with storage.lock:
+        if settings.view_on and storage.in_transaction:
+            raise AggregationError(NOT_IN_TRANSACTION, "cannot create a view in a transaction")
         if (table := storage.get(name)) is None:
-            _refuse_cycle(collection, settings)
+            _check_view(collection, settings)
             kind = CappedTable if settings.cap else Table
             storage.put(name, kind(storage.name, name, settings), "create")
-        elif table.settings.described() != settings.described():
-            reason = f"the collection {table.namespace} already exists, with other options"
+        elif storage.in_transaction or table.settings.described() != settings.described():
+            how = "" if storage.in_transaction else ", with other options"
+            reason = f"the collection {table.namespace} already exists{how}"
             raise AggregationError(NAMESPACE_EXISTS, reason)
 
 
@@ -85,7 +98,7 @@ def alter(collection: Stored, options: Document) -> None:
         settings = Settings(
             (defaults if "validator" in options else {}) | table.settings.spec | options
         )
-        _refuse_cycle(collection, settings)
+        _check_view(collection, settings)
         _alter(collection, table, partial(setattr, table, "settings", settings))
 
 

@@ -26,13 +26,12 @@ from aggpipe.sources.catalog import Collections
 from aggpipe.stages.match import Match
 from aggpipe.stages.parser import expand
 from aggpipe.stages.union import UnionWith
-from aggpipe.store.errors import NOT_IN_TRANSACTION, OPTION_NOT_ON_VIEW
+from aggpipe.store.errors import NOT_IN_TRANSACTION
 from aggpipe.store.find_only import nearest_first, split_near, without_where
 from aggpipe.store.indexes import Index
 from aggpipe.store.projecting import parse_projection
 from aggpipe.store.source import Snapshot, Stored
 from aggpipe.values.canonical import exported
-from aggpipe.values.collation import same_collation
 from aggpipe.values.numbers import as_long
 from aggpipe.values.order import BINARY
 from aggpipe.values.paths import ALL_FIELDS, parse_path, values_at
@@ -94,12 +93,8 @@ class Search:
         now = now or current_time()
         self.collection = collection
         self.scope = scope_for(let, collation or collection.default_collation(), now)
-        if (
-            collation
-            and (view := collection.view())
-            and not same_collation(view.order.spec, self.scope.order.spec)
-        ):
-            raise AggregationError(OPTION_NOT_ON_VIEW, "a view's collation cannot be overridden")
+        if collation:
+            collection.check_collation(self.scope.order)
         run = Run(DEFAULT_CONFIG, Collections(collection), {NOW: now})
         self.ctx = Context(run)
         near, rest = split_near(without_where(query, run.config.js_limits))

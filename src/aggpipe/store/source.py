@@ -9,18 +9,21 @@ from typing import Final
 
 from aggpipe.columns.base import slices
 from aggpipe.errors import AggregationError
+from aggpipe.expressions.scope import Scope
 from aggpipe.plan.optimiser import optimise
-from aggpipe.runtime.context import Batches, Context
+from aggpipe.runtime.context import Batches, Context, Run
 from aggpipe.runtime.execute import execute
 from aggpipe.runtime.source import MergeRule, Source, Target
 from aggpipe.runtime.stage import Pipeline, RequiredFields
 from aggpipe.stages.match import Match
 from aggpipe.store.chunks import FrozenChunk
-from aggpipe.store.errors import NOT_IN_TRANSACTION
+from aggpipe.store.errors import NOT_IN_TRANSACTION, OPTION_NOT_ON_VIEW
 from aggpipe.store.merging import Merger
 from aggpipe.store.settings import Settings
 from aggpipe.store.storage import Storage, check_collection_name
 from aggpipe.store.table import retry_when_unblocked
+from aggpipe.values.collation import same_collation
+from aggpipe.values.order import Order
 from aggpipe.values.types import Document
 
 _BATCH_SHARE: Final = 8  # of the memory limit, as BSON
@@ -93,6 +96,15 @@ class Stored(Source):
         with self.storage.lock:
             table = self.storage.get(self.name)
         return table.settings if table is not None and table.settings.view_on else None
+
+    def attach(self, scope: Scope, run: Run) -> None:
+        self.check_collation(scope.order)
+
+    def check_collation(self, order: Order) -> None:
+        """Refuses to read a view, or to join one, with another collation than its own."""
+        if (view := self.view()) and not same_collation(view.order.spec, order.spec):
+            reason = f"cannot override the default collation of the view {self.name!r}"
+            raise AggregationError(OPTION_NOT_ON_VIEW, reason)
 
     def _snapshot(self, first: object = None) -> Snapshot:
         filtered = (first.clauses, first.scope.order) if isinstance(first, Match) else ()

@@ -15,13 +15,12 @@ from aggpipe.runtime.context import Context
 from aggpipe.stages.writes import parse_update_pipeline, update_with
 from aggpipe.updates.matching import Positions, upsert_seed
 from aggpipe.updates.operators import Occasion
-from aggpipe.updates.tree import Tree, parse_array_filters
+from aggpipe.updates.tree import IMMUTABLE_FIELD, Tree, parse_array_filters
 from aggpipe.values.dates import from_millis
 from aggpipe.values.encoding import to_bson
 from aggpipe.values.order import BINARY
 from aggpipe.values.types import Document, Value, brief, wrong_type
 
-IMMUTABLE_FIELD: Final = 66
 DOLLAR_FIELD: Final = 52
 
 
@@ -70,8 +69,10 @@ class Operators(Update):
         position = self._positions.find(document) if positional else None
         occasion = Occasion(document, self._now, inserting, position)
         new = self._tree.apply(occasion)
-        for name in new.keys() - document.keys():
-            _refuse_dollar(name)
+        for name, is_target in () if inserting else self._tree.dollar_fields:
+            is_new = name in new and name not in document
+            if is_new or (is_target and name in new and not identical(document[name], new[name])):
+                _refuse_dollar(name)
         if "_id" in document and ("_id" not in new or not identical(document["_id"], new["_id"])):
             raise _id_changed(document)
         return Updated(new, occasion.counts)
@@ -110,9 +111,12 @@ class Replacement(Whole):
         self._new = new
 
     def proposal(self, document: Document, ctx: Context) -> Document:
-        for name in self._new:
-            _refuse_dollar(name)
         return self._new
+
+    def apply(self, document: Document, ctx: Context, inserting: bool = False) -> Updated:
+        for name in () if inserting else self._new:
+            _refuse_dollar(name)
+        return super().apply(document, ctx)
 
 
 class Stages(Whole):

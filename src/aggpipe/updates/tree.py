@@ -26,6 +26,7 @@ from aggpipe.values.types import MISSING, Document, Value, brief, describe, wron
 
 PATH_NOT_VIABLE: Final = 28
 CONFLICT: Final = 40
+IMMUTABLE_FIELD: Final = 66
 MAX_PADDING: Final = 1_500_000  # nulls that setting an element beyond an array's end may add
 _NEED_A_WAY: Final = ("$pop", "$pull", "$pullAll")  # though they never create the field
 
@@ -132,6 +133,8 @@ def _parse_rename(source: Path, name: Value, scope: Scope) -> list[tuple[Path, C
         if (value := _outside_arrays(occasion.document, source, is_source=True)) is MISSING:
             return old
         _outside_arrays(occasion.document, target, is_source=False)
+        if target[0] == "_id" and old is not MISSING:  # even for an equal value
+            raise AggregationError(IMMUTABLE_FIELD, "the immutable field '_id' may not be replaced")
         return value
 
     return [(target, move), (source, parse_unset(None, scope))]
@@ -182,6 +185,8 @@ class Tree:
         if self._unused:
             reason = f"the update does not use the array filter for {min(self._unused)!r}"
             raise AggregationError(FAILED_TO_PARSE, reason)
+        # The top-level names that start with "$", and whether each is written as a whole.
+        self.dollar_fields = [(k, type(v) is Leaf) for k, v in self._root.items() if k[0] == "$"]
 
     def _add(self, operator: str, path: Path, argument: Value, scope: Scope) -> None:
         if path.count("$") > 1 or _is_dynamic(path[0]):
