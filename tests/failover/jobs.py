@@ -17,6 +17,7 @@ from aggpipe.views import commits
 from tests.support import mongod
 from tests.support.faults import HANG_UP, STEP_DOWN, Saboteur
 from tests.views.comparing import assert_fresh, assert_same
+from tests.views.test_pre_images import are_on
 from tests.views.test_results import TOTALS, sales
 
 # The command takes effect, and the client hears only that the primary has stepped down.
@@ -57,6 +58,7 @@ def maintain(db, sabotage):
     with sabotage():
         view.drop()
     assert sorted(db.list_collection_names()) == ["aggpipe.views", "sales"]
+    assert not are_on(db.sales)
 
 
 JOBS = read, write, maintain

@@ -173,8 +173,8 @@ class Refresher(Publisher):
             return
         if note:
             self._note(note)
-            survey = self._backend.survey(self.head)
-            self._turned_on = survey.source
+            self._turned_on = survey.source  # in case the next survey fails
+            self._turned_on = (survey := self._backend.survey(self.head)).source
         if cause := self._reason_to_rebuild(survey):
             self._begin(cause, survey, history)
         elif survey.into not in self.head.made and not self.head.stale:
