@@ -56,3 +56,8 @@ def test_a_locale_has_its_own_defaults_in_an_index_but_not_in_a_collection(mongo
         return collations, [d["s"] for d in c.find().sort("s")]
 
     assert facts(aggpipe.Database()) == facts(mongo_db)
+
+
+def test_the_version_of_icu_that_a_server_reports_does_not_count():
+    assert same_collation(ENGLISH, ENGLISH | {"version": "75.1"})
+    assert not same_collation(None, ENGLISH | {"version": "75.1"})

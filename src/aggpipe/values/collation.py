@@ -116,7 +116,11 @@ def full_collation(spec: Document | None) -> Document | None:
 
 def same_collation(one: Document | None, other: Document | None) -> bool:
     """Whether two valid collations are one, however many of its settings each spells out."""
-    return one is other or full_collation(one) == full_collation(other)
+    if one is other:
+        return True
+    # Some builds of the server report another version of ICU.
+    full = [(full_collation(spec) or {}) | {"version": None} for spec in (one, other)]
+    return full[0] == full[1]
 
 
 def collection_order(spec: Document) -> Order:

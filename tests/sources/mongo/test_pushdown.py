@@ -274,6 +274,9 @@ def test_clauses_that_fit_in_a_command_only_one_by_one(make, wire):
         ({"$set": {"x": {"$convert": {"input": "$qty", "to": "string", "onError": 0}}}}, (7, 0)),
         ({"$set": {"x": {"$dateFromString": {"dateString": "$no", "format": "%Y %j"}}}}, (6, 0)),
         ({"$setWindowFields": {"sortBy": {"qty": 1}, "output": {"x": {"$rank": {}}}}}, (7, 0)),
+        ({"$set": {"x": {"$dateToString": {"date": "$no", "timezone": "+02"}}}}, (7, 0)),
+        ({"$set": {"x": {"y": {}}}}, (6, 0)),
+        ({"$match": {"qty": {"$mod": [2.5, 0]}}}, (5, 0)),
     ],
     ids=str,
 )

@@ -9,18 +9,26 @@ from aggpipe.expressions.env import METADATA
 from aggpipe.expressions.registry import Version
 from aggpipe.runtime.stage import Stage
 from aggpipe.sources.mongo.remote import Remote
-from aggpipe.sources.mongo.specs import parts
+from aggpipe.sources.mongo.specs import parts, variable_names
 from aggpipe.stages.group import Group
 from aggpipe.stages.match import Match
-from aggpipe.values.types import Value
+from aggpipe.stages.sort import Sample
+from aggpipe.values.types import MISSING, Value
 
 
 class _Change(NamedTuple):
-    """An operator whose answers have changed in a release."""
+    """A use of an operator that servers before a release answer otherwise.
+
+    `python -m tests.sources.mongo.recorded --version` finds these.
+    """
 
     release: Version
     what: str  # that an earlier server does
     applies: Callable[[Value], bool] = lambda argument: True
+
+
+def _option(argument: Value, name: str) -> Value:
+    return argument.get(name, MISSING) if type(argument) is dict else MISSING
 
 
 def _is_computed(spec: Value) -> bool:
@@ -28,29 +36,85 @@ def _is_computed(spec: Value) -> bool:
 
 
 def _may_convert_to_string(argument: Value) -> bool:
-    to = argument.get("to") if type(argument) is dict else None
-    return to in ("string", 2) or _is_computed(to)
+    return (to := _option(argument, "to")) in ("string", 2) or _is_computed(to)
 
 
 def _may_read_day_of_year(argument: Value) -> bool:
-    form = argument.get("format") if type(argument) is dict else None
-    return _is_computed(form) or "%j" in str(form)
+    return _is_computed(form := _option(argument, "format")) or "%j" in str(form)
 
 
-_UUID_AS_TEXT: Final = _Change((8, 0), "cannot convert a UUID to a string")
+def _has_zone_but_no_format(argument: Value) -> bool:
+    return _option(argument, "timezone") is not MISSING and _option(argument, "format") is MISSING
+
+
+def _may_have_null_start(argument: Value) -> bool:
+    return (start := _option(argument, "startOfWeek")) is None or _is_computed(start)
+
+
+def _has_fraction(argument: Value) -> bool:
+    return type(argument) is list and any(type(n) is float and n % 1 for n in argument)
+
+
+def _sets_empty_object(argument: Value) -> bool:
+    return any(value == {} and name[:1] not in ("", "$") for name, value in parts([argument]))
+
+
+def _names_an_element(argument: Value) -> bool:
+    return any(map(str.isdigit, str(_option(argument, "localField")).split(".")[1:]))
+
+
+def _passes_variables_to(*stages: str) -> Callable[[Value], bool]:
+    return lambda argument: (
+        _option(argument, "let") is not MISSING and any(n in stages for n, _ in parts([argument]))
+    )
+
+
+def _has_variable_point(argument: Value) -> bool:
+    return bool(variable_names([_option(argument, "near")]))
+
+
+def _sorts_by_distance(argument: Value) -> bool:
+    return ("$meta", "geoNearDistance") in parts([argument])
+
+
+_UUID: Final = _Change((8, 0), "cannot convert a UUID to a string")
 _RANK: Final = _Change((8, 0), "ranks null and missing values apart")
-_CHANGES: Final = {
-    "$toString": _UUID_AS_TEXT,
-    "$convert": _UUID_AS_TEXT._replace(applies=_may_convert_to_string),
-    "$dateFromString": _Change((7, 0), "does not read %j", _may_read_day_of_year),
-    "$rank": _RANK,
-    "$denseRank": _RANK,
+_WEEK: Final = _Change((7, 0), "ignores a startOfWeek that is null", _may_have_null_start)
+_EMPTY: Final = _Change((6, 1), "cannot set an empty object", _sets_empty_object)
+_STALE: Final = "may reuse a variable's value for another document"
+_CHANGES: Final[dict[str, list[_Change]]] = {
+    "$addFields": [_EMPTY],
+    "$bucketAuto": [_Change((8, 0), "fills buckets in another order")],
+    "$convert": [_UUID._replace(applies=_may_convert_to_string)],
+    "$dateDiff": [_WEEK],
+    "$dateFromString": [_Change((7, 0), "does not read %j", _may_read_day_of_year)],
+    "$dateToString": [_Change((8, 0), "ends a local time with Z", _has_zone_but_no_format)],
+    "$dateTrunc": [_WEEK],
+    "$denseRank": [_RANK],
+    "$densify": [_Change((8, 0), "treats the bounds of $densify otherwise")],
+    "$function": [_Change((6, 0), "loses longs and decimals in JavaScript")],
+    "$geoNear": [_Change((5, 3), "takes no variable for 'near'", _has_variable_point)],
+    "$graphLookup": [_Change((6, 0), "matches null with a missing field in $graphLookup")],
+    "$log": [_Change((7, 0), "gets the logarithm of a decimal wrong")],
+    "$lookup": [
+        _Change((6, 0), _STALE, _passes_variables_to("$unionWith", "$geoNear")),
+        _Change((7, 0), "does not join by an element's position", _names_an_element),
+        _Change((8, 0), _STALE, _passes_variables_to("$setWindowFields")),
+    ],
+    "$mod": [_Change((6, 0), "rounds a divisor otherwise", _has_fraction)],
+    "$rank": [_RANK],
+    "$set": [_EMPTY],
+    "$setWindowFields": [_Change((6, 0), "treats missing values in a window otherwise")],
+    "$sort": [_Change((6, 0), "cannot sort by distance", _sorts_by_distance)],
+    "$toString": [_UUID],
 }
 
 
 def _of_every_server(stage: Stage) -> str:
     if isinstance(stage, Match) and METADATA in stage.summary().variables:
         return "a server's $match cannot always read $meta"
+    if isinstance(stage, Sample) and not stage.size:
+        return "a later server refuses a sample of no documents"
     if isinstance(stage, Group) and stage.may_fail_in_vain:
         return "a server may compute the argument of $first, which can fail, for later documents"
     return ""
@@ -59,7 +123,7 @@ def _of_every_server(stage: Stage) -> str:
 def quirk(stage: Stage, remote: Remote) -> str:
     """Why a stage had better stay here, or nothing if the server would agree."""
     for name, argument in parts(stage.specs()):
-        change = _CHANGES.get(name)
-        if change and change.applies(argument) and remote.version < change.release:
-            return f"MongoDB {'.'.join(map(str, remote.version))} {change.what}"
+        for change in _CHANGES.get(name, ()):
+            if change.applies(argument) and remote.version < change.release:
+                return f"MongoDB {'.'.join(map(str, remote.version))} {change.what}"
     return next(filter(None, map(_of_every_server, stage.nested())), "")
