@@ -24,7 +24,7 @@ from aggpipe.runtime.stage import (
     StreamStage,
     required_fields_of,
 )
-from aggpipe.stages.parser import parse_pipeline, stage
+from aggpipe.stages.parser import as_fetched, parse_pipeline, stage
 from aggpipe.values.paths import check_name
 from aggpipe.values.size import deep_size
 from aggpipe.values.types import Document, Value, wrong_type
@@ -111,6 +111,7 @@ def parse_facet(spec: Value, scope: Scope) -> Stage:
         if type(specs) is not list or any(type(item) is not dict for item in specs):
             code = 40171 if type(specs) is list else 40170
             raise wrong_type(code, "an array of stages", specs, repr(name))
-        branches[name] = parse_pipeline(specs, scope, f"$facet {name!r}")
+        branches[name] = parse_pipeline(specs, scope, f"$facet {name!r}", is_branch=True)
         _check_branch(branches[name])
-    return Facet(branches=branches)
+    fetched = Facet(branches=branches).needs(EVERYTHING)
+    return Facet(branches={n: as_fetched(stages, scope, fetched) for n, stages in branches.items()})

@@ -20,9 +20,9 @@ def keeping_places(stages: Pipeline) -> Pipeline:
         return stages
     planned, is_changed = list(stages), False
     stages = tuple(stage.as_projection() for stage in stages)
-    later = {path for stage in stages[1:] for path in stage.sets()}
+    later = {path[0] for stage in stages[1:] for path in stage.sets()}
     for position, stage in enumerate(stages if later else ()):
-        vacated = (path for path in stage.vacates(is_changed) if path in later)
+        vacated = (path for path in stage.vacates(is_changed) if path[0] in later)
         if places := {path for path in vacated if _is_set_again(path, stages[position + 1 :])}:
             planned[position] = stage.changed(places=frozenset(places))
         # The server drops fields from an untouched document by another way, which keeps no places.
@@ -36,24 +36,27 @@ def _is_set_again(path: Path, stages: Sequence[Stage]) -> bool:
     for stage in stages:
         if any(len(read) < len(path) and read == path[: len(read)] for read in stage.reads):
             return False
-        if path in stage.sets():
+        if any(written[: len(path)] == path for written in stage.sets()):
             return True
-        if not stage.passes_fields or path[:1] not in stage.needs(alone).paths:
+        if not stage.passes_fields or not stage.needs(alone).touches(path[0]):
             return False
     return False
 
 
-def without_overwritten(stages: Pipeline, unset: Callable[[list[str]], Stage]) -> Pipeline:
+def without_overwritten(
+    stages: Pipeline, unset: Callable[[list[str]], Stage], fetched: RequiredFields
+) -> Pipeline:
     """The server does not fetch a field that is set before a projection ever reads it.
 
     That shows, because the field then goes to the end instead of keeping its place.
+    `fetched` is what it fetches in any case.
     """
     if len(stages) < 2 or not any(stage.sets() for stage in stages):
         return stages
     end = next((n for n, s in enumerate(stages) if not s.needs(EVERYTHING).everything), 0)
     if not end or len(kept := top_names(stages[end].keeps())) < 2:
         return stages
-    needs = required_fields_of(stages[: end + 1])
+    needs = required_fields_of(stages[: end + 1]).plus(fetched.paths)
     if not (unread := [name for name in kept if not needs.touches(name)]):
         return stages
     if stages[0].generates or stages[0].leads:

@@ -9,7 +9,7 @@ from typing import Final, TypeAlias
 from aggpipe.errors import TYPE_MISMATCH, AggregationError
 from aggpipe.expressions.registry import Registry
 from aggpipe.expressions.scope import Scope, UnboundError
-from aggpipe.runtime.stage import Pipeline, Stage, StreamStage
+from aggpipe.runtime.stage import Pipeline, RequiredFields, Stage, StreamStage
 from aggpipe.stages.field_order import keeping_places, without_overwritten
 from aggpipe.values.types import Value, brief, wrong_type
 
@@ -47,7 +47,9 @@ def expand(scope: Scope, *specs: Value) -> Pipeline:
     return tuple(stages)
 
 
-def parse_pipeline(specs: Value, scope: Scope, within: str = "") -> Pipeline:
+def parse_pipeline(
+    specs: Value, scope: Scope, within: str = "", is_branch: bool = False
+) -> Pipeline:
     """`within` names the stage that holds this pipeline, if one does."""
     if type(specs) is not list:
         raise wrong_type(TYPE_MISMATCH, "an array of stages", specs, "a pipeline")
@@ -58,7 +60,12 @@ def parse_pipeline(specs: Value, scope: Scope, within: str = "") -> Pipeline:
         reason = f"at most {MAX_OPERATORS} stages may be ones that sort, group or count"
         raise AggregationError(7749501, reason)
     stages = keeping_places(stages)
-    return without_overwritten(stages, lambda names: expand(scope, {"$unset": names})[0])
+    return stages if is_branch else as_fetched(stages, scope, RequiredFields())
+
+
+def as_fetched(stages: Pipeline, scope: Scope, fetched: RequiredFields) -> Pipeline:
+    """The stages, for documents with only the fields that a server would fetch for them."""
+    return without_overwritten(stages, lambda names: expand(scope, {"$unset": names})[0], fetched)
 
 
 def _parse_each(specs: list[Value], scope: Scope, where: str) -> Iterator[Stage]:

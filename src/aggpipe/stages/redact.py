@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from typing import Final
 
 from aggpipe.expressions.env import Env
-from aggpipe.expressions.nodes import Expression, Node
+from aggpipe.expressions.nodes import Expression, Node, Variable
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.runtime.context import Context
 from aggpipe.runtime.stage import Stage, Transform
 from aggpipe.stages.parser import stage
+from aggpipe.values.paths import Fields
 from aggpipe.values.types import MISSING, Document, Value, wrong_type
 
 _VERDICTS: Final = {"KEEP": "keep", "PRUNE": "prune", "DESCEND": "descend"}
@@ -27,6 +28,17 @@ class Redact(Transform):
 
     def nodes(self) -> Sequence[Node]:
         return (Node(self.verdict, binds=[self.current]),)
+
+    @property
+    def reads(self) -> Fields:
+        variables = (node for node in self.verdict.walk() if isinstance(node, Variable))
+        return self.verdict.reads.union(
+            each.path for each in variables if each.slot == self.current
+        )
+
+    @property
+    def passes_fields(self) -> bool:
+        return True
 
     def rows(self, documents: Iterable[Document], ctx: Context) -> Iterator[Document]:
         results = (self._redact(root, root, ctx.env) for root in documents)
