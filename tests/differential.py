@@ -58,6 +58,42 @@ def _same(got, want):
     return corpus.same_outcome(got, want) and got.get("error") == want.get("error")
 
 
+def _names(value, keys_only=False):
+    """Each step of every field path that a specification spells."""
+    if type(value) is list:
+        return {name for item in value for name in _names(item)}
+    if type(value) is dict:
+        return _names([*value] if keys_only else [*value, *value.values()])
+    return set(value.lstrip("$").split(".")) if type(value) is str else set()
+
+
+def _set_again(pipeline):
+    """The fields that one stage may remove and a later one sets, in inner pipelines too."""
+    removed, found = set(), set()
+    for ((name, spec),) in (stage.items() for stage in pipeline):
+        options = spec if type(spec) is dict else {}
+        for inner in options.values() if name == "$facet" else [options.get("pipeline", [])]:
+            found |= _set_again(inner)
+        written = [options.get(key) for key in ("as", "includeArrayIndex")]
+        fields = options if name in ("$set", "$addFields") else options.get("output", {})
+        written += [*fields, options.get("$setField", {}).get("field")]
+        found |= removed & _names(written)
+        if name in ("$set", "$addFields"):
+            removed |= _names(spec, keys_only=True)
+        elif name in ("$project", "$unset", "$unwind", "$replaceWith", "$documents"):
+            removed |= _names(spec)
+    return found
+
+
+def _moved_last(value, names):
+    if type(value) is list:
+        return [_moved_last(item, names) for item in value]
+    if type(value) is not dict:
+        return value
+    in_order = sorted(value, key=lambda name: name if name in names else "")
+    return {name: _moved_last(value[name], names) for name in in_order}
+
+
 def _documented(case, ours, theirs):
     """The known kind of difference that these outcomes show, if there is one."""
     if "Failed to optimize" in theirs.get("why", ""):
@@ -66,6 +102,10 @@ def _documented(case, ours, theirs):
         return "an earlier filter avoids an error"
     if "__internal_setWindowFields" in repr(theirs):
         return "the server shows a field of its own"
+    if "result" in ours and "result" in theirs and (names := _set_again(case["pipeline"])):
+        got, want = ({"result": _moved_last(each["result"], names)} for each in (ours, theirs))
+        if corpus.same_outcome(got, theirs | want):
+            return "a field that is removed and set again takes another place"
     return None
 
 

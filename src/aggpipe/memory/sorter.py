@@ -14,12 +14,13 @@ from aggpipe.columns.documents import Record
 from aggpipe.columns.sorting import SortKey
 from aggpipe.memory.batching import by_key_bytes, key_bytes
 from aggpipe.memory.budget import WORKING_ROOM, Reservation
-from aggpipe.memory.spill import Extent, SpillFile, pickled, portable
+from aggpipe.memory.spill import Extent, SpillFile, portable
 
 ROWS: Final = "rows"  # the field of a keyed batch that holds what is being sorted
 _WORK_BYTES: Final = 24  # for each row: the ranks and the permutation
 _FAN_IN: Final = 24  # runs merged at once
-_BLOCK_SHARE: Final = 1 / 256  # of the limit; a merge holds up to two blocks of each run
+_BLOCK_SHARE: Final = 1 / 256  # of the limit
+_MERGE_SHARE: Final = 1 / 5  # of the limit, for one block of each run; a merge holds up to two
 
 
 def keyed(rows: Column, keys: Sequence[Column]) -> Record:
@@ -44,6 +45,7 @@ class Sorter:
         self._file: SpillFile | None = None
         self._runs: list[list[Extent]] = []
         self._block_rows = 1
+        self._longest = self._heaviest = 0  # of the blocks: on the disk, and in memory
         self._block_bytes = max(reservation.budget.limit, WORKING_ROOM) * _BLOCK_SHARE
         # With a limit: the keys of a row that `limit` rows are known to come before or equal.
         self.cutoff: list[Column] | None = None
@@ -108,18 +110,27 @@ class Sorter:
     def _write_run(self, batches: Iterator[Column] | list[Column]) -> None:
         file = self._file = self._file or SpillFile()
         blocks = (block for batch in batches for block in slices(batch, self._block_rows))
-        self._runs.append([file.append(data) for block in blocks for data in self._pickles(block)])
+        self._runs.append([extent for block in blocks for extent in self._written(block, file)])
 
-    def _pickles(self, block: Column) -> Iterator[bytes]:
+    def _written(self, block: Column, file: SpillFile) -> Iterator[Extent]:
         """Sorting may bring large rows together, so a block may have to be cut further."""
-        data = pickled(portable(block))
-        if block.size == 1 or len(data) <= 2 * self._block_bytes:
-            yield data
+        extent = file.write(own := portable(block))
+        if block.size == 1 or extent.length <= 2 * self._block_bytes:
+            if extent.length > self._longest * 9 // 8:
+                self._longest, self._heaviest = extent.length, max(self._heaviest, own.nbytes())
+            yield extent
             return
-        rows = max(1, int(block.size * self._block_bytes / len(data)))
-        del data
+        file.discard(extent)
+        rows = max(1, int(block.size * self._block_bytes / extent.length))
         for part in slices(block, rows):
-            yield from self._pickles(part)
+            yield from self._written(part, file)
+
+    def _fan_in(self) -> int:
+        """How many runs can be merged at once. If not even two can, the sort fails."""
+        budget, most = self._reservation.budget, min(2, len(self._runs))
+        if self._heaviest * most > WORKING_ROOM:
+            self._reservation.resize(self._heaviest * most)
+        return min(max(2, int(budget.ceiling * _MERGE_SHARE / (self._heaviest + 1))), _FAN_IN)
 
     def rows(self, batch_rows: int) -> Iterator[Column]:
         """Like `finish`, without the keys."""
@@ -133,10 +144,10 @@ class Sorter:
             return
         if self._pending:
             self._spill()
-        while len(self._runs) > _FAN_IN:
+        while len(self._runs) > (fan_in := self._fan_in()):
             runs, self._runs = self._runs, []
-            for start in range(0, len(runs), _FAN_IN):
-                self._write_run(self._merged(runs[start : start + _FAN_IN]))
+            for start in range(0, len(runs), fan_in):
+                self._write_run(self._merged(runs[start : start + fan_in]))
         for batch in self._merged(self._runs):
             yield from slices(batch, batch_rows)
 

@@ -7,13 +7,14 @@ import os
 import pickle
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple, Self
+from contextlib import contextmanager
+from typing import IO, Any, NamedTuple, Self
 
 from aggpipe.columns.base import Column, ObjectColumn, Provenance
 from aggpipe.columns.documents import Record, annotated
 from aggpipe.columns.typed import Booleans, Tagged
 from aggpipe.errors import NOT_SUPPORTED, TYPE_MISMATCH, AggregationError
+from aggpipe.memory.budget import WORKING_ROOM, Reservation
 from aggpipe.values.canonical import recognise
 
 _OUT_OF_DISK_SPACE = 14031
@@ -67,28 +68,28 @@ class SpillFile:
         self._file.close()
 
     def write(self, value: object) -> Extent:
-        return self.append(pickled(value))
-
-    def append(self, data: bytes) -> Extent:
-        """Like `write`, for a value that is pickled already."""
+        """The pickle goes straight to the disk, since the value may be as large as the budget."""
         check_owner(self._owner)
         with _disk_errors():
-            self._file.seek(self.nbytes)
-            rest = memoryview(data)
-            while rest:
-                rest = rest[self._file.write(rest) :]
-        self.nbytes += len(data)
-        return Extent(self.nbytes - len(data), len(data))
+            _dump(value, self._file, start := self.nbytes)
+            self.nbytes = self._file.tell()
+        return Extent(start, self.nbytes - start)
 
-    def read(self, blocks: Iterable[Extent]) -> Iterator[Any]:
+    def discard(self, last: Extent) -> None:
+        """Takes back the latest write."""
+        self.nbytes = last.start
+
+    def read(self, blocks: Iterable[Extent], unused: Reservation | None = None) -> Iterator[Any]:
+        """With a reservation, a large block that would not fit is refused before it is read."""
         for start, length in blocks:
+            if unused and length > WORKING_ROOM:
+                with unused:
+                    unused.resize(length)
             check_owner(self._owner)
             with _disk_errors():
                 self._file.seek(start)
-                data = self._file.read(length)
-                while len(data) < length and (more := self._file.read(length - len(data))):
-                    data += more  # one read gives at most 2 GB
-            yield pickle.loads(data)
+                loaded = [pickle.load(self._file)]
+            yield loaded.pop()
 
 
 @contextmanager
@@ -116,12 +117,27 @@ class _Recognising(pickle.Pickler):
         return (type(plain), (plain,)) if changed else NotImplemented
 
 
+class _WholeWrites(NamedTuple):
+    """A file without a buffer may take only part of what it is given, which pickle overlooks."""
+
+    file: IO[bytes]
+
+    def write(self, data: bytes) -> None:
+        rest = memoryview(data).cast("B")
+        while rest:
+            rest = rest[self.file.write(rest) :]
+
+
+def _dump(value: object, file: IO[bytes], start: int) -> None:
+    for pickler in pickle.Pickler, _Recognising:
+        file.seek(start)
+        try:
+            return pickler(_WholeWrites(file), pickle.HIGHEST_PROTOCOL).dump(value)
+        except _UNPICKLABLE as error:
+            reason = f"a Python object in a document cannot be spilled to disk: {error}"
+    raise AggregationError(TYPE_MISMATCH, reason)
+
+
 def pickled(value: object) -> bytes:
-    with suppress(*_UNPICKLABLE):
-        return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-    try:
-        _Recognising(data := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(value)
-    except _UNPICKLABLE as error:
-        reason = f"a Python object in a document cannot be spilled to disk: {error}"
-        raise AggregationError(TYPE_MISMATCH, reason) from error
+    _dump(value, data := io.BytesIO(), 0)
     return data.getvalue()

@@ -224,6 +224,7 @@ class Group(Accumulating):
                     )
                 else:
                     yield from slices(table.finish(), ctx.tuning.column_rows)
+                del table  # or it would outlive its reservation
             yield from sorter.rows(ctx.tuning.column_rows)
 
     def on_list(self, documents: list[Document], ctx: Context) -> list[Document] | None:

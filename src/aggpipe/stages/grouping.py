@@ -107,7 +107,8 @@ class GroupTable:
             for pieces, piece in zip(self._keys, new):
                 pieces.append(piece)
                 # The table's own keys are the same objects, if they are objects at all.
-                self._key_bytes += 8 * piece.size if piece.types <= {str} else piece.nbytes()
+                is_shared = piece.types <= {str} and self._grouping.order.is_binary
+                self._key_bytes += 8 * piece.size if is_shared else piece.nbytes()
             self._start(new)
         return Groups(ids, len(self._table))
 
@@ -177,6 +178,7 @@ def complete_tables(
 
         for more in inputs:
             table.take_in(more)
+            del more
             if held.fits(nbytes := table.nbytes()):
                 continue
             if level and (len(table) == 1 or level == _MAX_LEVELS or nbytes < WORKING_ROOM // 4):
@@ -191,4 +193,4 @@ def complete_tables(
             spill(table, file)
         del table
         for blocks in filter(None, spilled):
-            yield from complete_tables(file.read(blocks), grouping, ctx, level + 1)
+            yield from complete_tables(file.read(blocks, held), grouping, ctx, level + 1)

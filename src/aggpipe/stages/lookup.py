@@ -28,7 +28,7 @@ from aggpipe.runtime.context import Context, Run
 from aggpipe.runtime.execute import HELD, execute_on_list
 from aggpipe.runtime.interpreter import interpret
 from aggpipe.runtime.programs import emit_stages
-from aggpipe.runtime.segment import without_kernel
+from aggpipe.runtime.segment import suits_kernels, without_kernel
 from aggpipe.runtime.source import EmptySource, Source, catalog_of
 from aggpipe.runtime.stage import (
     EVERYTHING,
@@ -218,7 +218,7 @@ class Lookup(Join):
 
     def apply(self, batch: Column, ctx: Context) -> Iterable[Column]:
         foreign, local, frame = self._state(ctx).foreign, self.join.local, ctx.frame(batch)
-        if local is None:
+        if local is None or (foreign.is_whole and not suits_kernels(batch, ctx.run)):
             return without_kernel(self, batch, ctx)
         frame = frame.bind({slot: value.evaluate(frame) for slot, value in self.bindings.items()})
         if not foreign.is_whole:

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 _ENTRY_BYTES: Final = 240  # for each key of each document, in both of a table's dicts
 _RANGE_BYTES: Final = 120  # for each bound of each document
 _FEW_TO_FILTER: Final = 24
+_FETCH_BATCHES: Final = 3  # the matches of several documents may be as large as so many batches
 
 
 def each_of(keys: Identities) -> Sequence[Hashable]:
@@ -112,6 +113,7 @@ class Foreign:
         self._may_spill = key is not None and not whole
         self._held = ctx.reserve(can_spill=self._may_spill)
         self._spilled: DiskIndex | None = None
+        self._fetched = 0  # bytes of the last batch's matches, which later stages may still hold
         self._ranges: dict[Hashable, RangeIndex] = {}
         self.table = JoinTable(key, ctx)
         ctx.run.on_close.append(self._release)
@@ -149,13 +151,14 @@ class Foreign:
     def fetch(self, local: JoinKey, frame: Frame) -> None:
         """Makes `table` one that has at least the matches of a batch. It may refuse a large one."""
         self._release()
+        budget = self._held.budget
         with closing(self._candidates(local, frame)) as batches:
             for batch in batches:
                 self.table.add(batch)
-                if frame.size == 1:
-                    self._held.resize(self.table.nbytes)
-                elif not self._held.fits(self.table.nbytes):
-                    raise self._held.budget.refusal("this stage", self.table.nbytes)
+                if frame.size > 1 and self.table.nbytes > _FETCH_BATCHES * budget.batch_bytes:
+                    raise budget.refusal("this stage", self.table.nbytes)
+                self._held.resize(self._fetched + self.table.nbytes)
+        self._fetched = self.table.nbytes
 
     def _candidates(self, local: JoinKey, frame: Frame) -> Batches:
         run = self._ctx.run
