@@ -18,6 +18,8 @@ from aggpipe.memory.spill import SpillFile
 from aggpipe.plan import execution
 from aggpipe.runtime import segment
 from aggpipe.runtime.config import Tuning
+from aggpipe.values import canonical
+from aggpipe.values.canonical import export, fully_converted
 from tests.conformance import corpus
 from tests.generating import pipelines, python_values, values
 
@@ -35,13 +37,13 @@ def case_of(rng, size):
     return data | next(case for case in cases if "$sample" not in repr(case["pipeline"]))
 
 
-def outcome(case, tuning, source=list, **options):
+def outcome(case, tuning, source=list, read=dict, **options):
     """The bytes of each result, or the code of the error."""
     others = {"docs": case["docs"], **case["collections"]}
     options.update(case.get("options", {}), collections=others, tuning=tuning)
     try:
         results = aggpipe.aggregate(source(case["docs"]), case["pipeline"], **options)
-        return list(map(python_values.as_bson, results))
+        return list(map(python_values.as_bson, map(read, results)))
     except OperationFailure as error:
         return error.code
 
@@ -148,3 +150,18 @@ def test_other_spellings_of_the_same_values():
         assert_same(case, outcome(spelt, tuning, source), want)
 
     check(500, 24, compare, (segment.Segment, "into"), 0.5)
+
+
+def test_stand_ins_mean_what_they_stand_for():
+    def compare(case, want, rng):
+        def spelt(documents):
+            return [python_values.with_stand_ins(rng, each, share) for each in documents]
+
+        share = rng.choice([0.05, 0.3, 0.7])
+        given = case | {"docs": spelt(case["docs"])}
+        given["collections"] = {"other": spelt(case["collections"]["other"])}
+        tuning, source = rng.choice([REFERENCE, COMPILED, COLUMNS]), rng.choice([list, iter])
+        got = outcome(given, tuning, source, lambda result: export(fully_converted(result)))
+        assert_same(case, got, want)
+
+    check(400, 24, compare, (canonical, "_stood_for"), 0.5)

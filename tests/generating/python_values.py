@@ -3,16 +3,21 @@
 import re
 from collections import OrderedDict, UserDict, defaultdict, namedtuple
 from collections.abc import Mapping
+from dataclasses import make_dataclass
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from enum import Enum, IntEnum, StrEnum
 from fractions import Fraction
 from functools import lru_cache
+from keyword import iskeyword
 from types import MappingProxyType
+from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import bson
 import numpy as np
+import pandas as pd
+import pydantic
 from bson import SON, Binary, Decimal128, Int64, ObjectId, Regex
 from bson.binary import UuidRepresentation
 from bson.codec_options import CodecOptions
@@ -42,7 +47,7 @@ class Fields(Mapping):
         return len(self._fields)
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=4096, typed=True)
 def _member(base, value, mixin=None):
     """An enum's member, whose name and `str()` are not its value."""
     return base("Choice", {"MEMBER": value}, type=mixin).MEMBER
@@ -109,6 +114,59 @@ def respelled(rng, value, share=0.3):
     return perhaps(value)
 
 
+@lru_cache(maxsize=4096)
+def _dataclass(names):
+    return make_dataclass("Item", names, slots=len(names) % 2 == 1)
+
+
+@lru_cache(maxsize=256)
+def _model(names):
+    fields = {f"field{n}": (Any, pydantic.Field(alias=name)) for n, name in enumerate(names)}
+    return pydantic.create_model("Model", **fields)
+
+
+def _as_object(rng, document):
+    names = tuple(document)
+    if all(name.isidentifier() and not iskeyword(name) for name in names):
+        return _dataclass(names)(**document) if rng.random() < 0.9 else _as_model(document)
+    return document
+
+
+def _as_model(document):
+    """pydantic would write the values of other types in its own way."""
+    is_plain = {*map(type, document.values())} <= {int, float, str, bool, type(None), datetime}
+    return _model(tuple(document))(**document) if is_plain else document
+
+
+def _stand_ins(rng, value):
+    kind = type(value)
+    if kind is dict:
+        return [_as_object(rng, value)]
+    if kind is list:
+        cells = np.empty(len(value), object)
+        for place, item in enumerate(value):
+            cells[place] = item
+        kinds = set(map(type, value))
+        is_set = kinds in ({str}, {int}) and value == sorted(set(value))
+        typed = [np.array(value)] if kinds == {float} else []
+        return [cells, *typed, *([set(value), frozenset(value)] if is_set else [])]
+    if kind is datetime:
+        day = [value.date()] * 3 if value.time() == time() else []
+        return [np.datetime64(value, "us"), _member(Enum, value), *day]
+    if value is None:
+        return [pd.NaT, pd.NA, np.datetime64("NaT")]
+    return [_member(Enum, value)] if kind in (int, str, bool) else [value]
+
+
+def with_stand_ins(rng, value, share=0.3):
+    """A copy in which about a share of the values are dataclasses, dates, enums, sets and so on."""
+    if type(value) is dict:
+        value = {name: with_stand_ins(rng, item, share) for name, item in value.items()}
+    elif type(value) is list:
+        value = [with_stand_ins(rng, item, share) for item in value]
+    return rng.choice(_stand_ins(rng, value)) if rng.random() < share else value
+
+
 def as_bson(documents):
     """The bytes of results, in which a `UUID` is the same as the binary data that it stands for."""
     return bson.encode({"": documents}, codec_options=_CODEC)
@@ -117,9 +175,8 @@ def as_bson(documents):
 # These pass through a pipeline untouched, and an operator that needs one of them fails.
 REFUSED_VALUES = [
     *(2**63, -(2**63) - 1, 10**400, _SUBCLASS[int](2**64), np.uint64(2**63)),
-    *(object(), {1}, frozenset("a"), range(2), 1j, Fraction(1, 3), bytearray(b"ab"), len),
-    *(date(2024, 1, 1), time(12), timedelta(1), Enum("Plain", "ONE").ONE),
-    *(np.datetime64("2024-01-01"), np.timedelta64(1, "s"), np.array([1, 2]), np.complex64(1)),
+    *(object(), range(2), 1j, Fraction(1, 3), bytearray(b"ab"), len),
+    *(time(12), timedelta(1), np.timedelta64(1, "s"), np.complex64(1)),
 ]
 # A document with one of these for a key is no document. Some are spelt like a step of a path.
 REFUSED_KEYS = [0, 2024, 1.5, True, None, b"p", ("p",), date(2024, 1, 1)]

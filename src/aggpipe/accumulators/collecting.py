@@ -28,8 +28,9 @@ from aggpipe.expressions.operators.objects import document
 from aggpipe.expressions.operators.sets import distinct_values
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
+from aggpipe.values.canonical import without_stand_ins
 from aggpipe.values.order import BINARY, Order
-from aggpipe.values.types import MISSING, Document, Value, is_nullish
+from aggpipe.values.types import MISSING, Document, Value, converted, is_nullish
 
 _PRUNING_BYTES: Final = 100  # for each value, to find the distinct ones again
 
@@ -51,6 +52,9 @@ class AddToSet(Push):
         super().__init__()
         self._order = order
 
+    def update(self, values: Column, groups: Groups) -> None:
+        super().update(values.converted(), groups)
+
     def prune(self, values: Column, groups: Groups) -> Rows:
         keys = [groups.ids, Interner(self._order).ids(values)]
         rows = sorted_rows(keys)
@@ -67,7 +71,7 @@ def _slide_push(values: Column, frames: Frames, env: Env) -> Column:
 
 
 def _slide_set(order: Order, values: Column, frames: Frames, env: Env) -> Column:
-    items = values.values()
+    items = values.converted().values()
     keys = list(map(order.key, items))
     inside: dict[Hashable, deque[int]] = {}
     results = []
@@ -103,7 +107,7 @@ def parse_add_to_set(spec: Value, scope: Scope) -> Aggregate:
     order = scope.order
 
     def distinct(values: list[Value], _: Value = None) -> list[Value]:
-        return list(distinct_values(order, _present(values)).values())
+        return list(map(without_stand_ins, distinct_values(order, _present(values)).values()))
 
     return Aggregate(
         parse_expression(spec, scope),
@@ -118,7 +122,7 @@ def merged(order: Order, values: list[Value]) -> Document:
     """One document with the fields of all; later ones win."""
     result: Document = {}
     for value in values:
-        if not is_nullish(value):
+        if not is_nullish(value := converted(value)):
             result.update(document(value, 40400, "each value to merge"))
     return result
 

@@ -12,7 +12,7 @@ from aggpipe.columns.thresholds import MAX_MEAN_LENGTH
 from aggpipe.expressions.declare import ANY_NUMBER, function
 from aggpipe.expressions.registry import summary_of
 from aggpipe.values.order import Order
-from aggpipe.values.types import Value
+from aggpipe.values.types import Opaque, Value, require_bson
 
 
 def declare_over_array(
@@ -26,7 +26,7 @@ def declare_over_array(
     def kernel(order: Order, *columns: Column) -> Column | None:
         assert make is not None
         arrays = columns[0].view(Arrays) if len(columns) == 1 else None
-        if arrays is None or isinstance(columns[0], Constant):
+        if arrays is None or isinstance(columns[0], Constant) or Opaque in columns[0].types:
             return None
         if not 0 < arrays.lengths.sum() <= MAX_MEAN_LENGTH * arrays.size:
             return None
@@ -43,5 +43,5 @@ def declare_over_array(
         **traits,
     )
     def body(order: Order, *values: Value) -> Value:
-        one_array = len(values) == 1 and type(values[0]) is list
+        one_array = len(values) == 1 and type(require_bson(values[0])) is list
         return reduce(order, values[0] if one_array else list(values))

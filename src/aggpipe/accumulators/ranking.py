@@ -25,6 +25,7 @@ from aggpipe.values.numbers import as_long, coerce_long
 from aggpipe.values.types import (
     LONG_MAX,
     Value,
+    converted,
     is_number,
     wrong_type,
 )
@@ -55,7 +56,7 @@ FIRST = Ranking()
 
 
 def check_n(value: Value) -> int:
-    if (n := as_long(value)) is None:
+    if (n := as_long(value := converted(value))) is None:
         if type(value) is float:
             coerce_long(value)
         raise wrong_type(5787903 if is_number(value) else 5787902, "a whole number", value, "'n'")

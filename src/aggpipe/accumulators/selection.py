@@ -25,6 +25,7 @@ from aggpipe.expressions.operators.arrays import array
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.expressions.sort_values import check_sort_metadata, sort_values
+from aggpipe.values.canonical import without_stand_ins
 from aggpipe.values.order import Order
 from aggpipe.values.specs import Options
 from aggpipe.values.types import (
@@ -43,7 +44,10 @@ def _extreme(order: Order, largest: bool) -> Ranking:
     def by_value(column: Column) -> list[Array]:
         return [~ranks(column, order) if largest else ranks(column, order)]
 
-    return Ranking(by_value, skips=nullish, sign=-1 if largest else 1)
+    def output(column: Column) -> Column:
+        return missing_as_null(column).converted()
+
+    return Ranking(by_value, skips=nullish, output=output, sign=-1 if largest else 1)
 
 
 def _present(values: list[Value]) -> list[Value]:
@@ -54,14 +58,14 @@ def smallest(order: Order, values: list[Value]) -> Value:
     """The smallest value that is not null or missing."""
     if order.is_native(values):
         return min(values, default=None)
-    return min(_present(values), key=order.key, default=None)
+    return without_stand_ins(min(_present(values), key=order.key, default=None))
 
 
 def largest(order: Order, values: list[Value]) -> Value:
     """The largest value that is not null or missing."""
     if order.is_native(values):
         return max(values, default=None)
-    return max(_present(values), key=order.key, default=None)
+    return without_stand_ins(max(_present(values), key=order.key, default=None))
 
 
 declare_over_array(
@@ -139,7 +143,7 @@ def _declare(
 def _sorted(order: Order, values: list[Value], n: int, reverse: bool = False) -> list[Value]:
     if n == 1:
         return _present([(largest if reverse else smallest)(order, values)])
-    return order.sorted(_present(values), reverse)[:n]
+    return list(map(without_stand_ins, order.sorted(_present(values), reverse)[:n]))
 
 
 _declare("$first", "first", lambda _: FIRST, lambda _, items, n: items[:n], 5787801)

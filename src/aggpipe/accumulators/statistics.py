@@ -29,7 +29,7 @@ from aggpipe.expressions.scope import Scope
 from aggpipe.values.numbers import DOUBLE, doubles_in, to_float
 from aggpipe.values.order import BINARY, Order
 from aggpipe.values.specs import Options
-from aggpipe.values.types import Value, is_number, require_bson, wrong_type
+from aggpipe.values.types import Value, converted, is_number, wrong_type
 
 Moments: TypeAlias = tuple[int, float, float]  # count, mean, and sum of squared deviations
 
@@ -83,7 +83,7 @@ def _frame_deviation(sample: bool, values: list[Value], left: list[Value] | None
 
 
 def _slide_deviation(sample: bool, values: Column, frames: Frames, env: Env) -> Column:
-    numbers = [to_float(v) if is_number(require_bson(v)) else None for v in values.values()]
+    numbers = [to_float(v) if is_number(v) else None for v in map(converted, values.values())]
     variances = frame_covariances([None if n is None else (n, n) for n in numbers], frames, sample)
     counts = frames.sums(np.array([number is not None for number in numbers])).tolist()
     return ObjectColumn([_from_variance(*pair, frames.slide) for pair in zip(variances, counts)])
@@ -126,7 +126,7 @@ def as_doubles(values: Column) -> Array:
     """Each number as a double, and NaN for anything else."""
     if (numbers := values.view(Numbers)) is None:
         return np.array(
-            [to_float(v) if is_number(require_bson(v)) else math.nan for v in values.values()]
+            [to_float(v) if is_number(v) else math.nan for v in map(converted, values.values())]
         )
     doubles = numbers.data.astype(np.float64)
     return doubles if numbers.gaps is None else np.where(numbers.gaps, math.nan, doubles)
@@ -152,7 +152,7 @@ class Percentiles(Buffered):
 
 
 def _summarise(summary: Summary, values: Value) -> Value:
-    doubles = doubles_in(values if type(values) is list else [values])
+    doubles = doubles_in(values if type(values := converted(values)) is list else [values])
     return summary(sorted(double for double in doubles if double == double))
 
 

@@ -13,7 +13,7 @@ from typing import Any, Final, Self
 from bson import Int64, ObjectId
 
 from aggpipe.errors import AggregationError
-from aggpipe.values import canonical, size, types
+from aggpipe.values import canonical, size, stand_ins, types
 from aggpipe.values.paths import follow
 from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 
@@ -21,6 +21,7 @@ from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 NAMESPACE: Final[dict[str, Any]] = {
     "AggregationError": AggregationError,
     "ATOMS": canonical.ATOM_TYPES,
+    "CANONICAL": canonical.CANONICAL_TYPES,
     "FIXED": size.FIXED_SIZE_TYPES,
     "INTEGERS": types.INTEGER_TYPES,
     "Int64": Int64,
@@ -28,10 +29,12 @@ NAMESPACE: Final[dict[str, Any]] = {
     "ObjectId": ObjectId,
     "PRESENT_ATOMS": canonical.ATOM_TYPES - {types.Missing},
     "SETTLED": canonical.SETTLED_TYPES,
+    "UnconvertedError": types.UnconvertedError,
     "check_names": canonical.check_names,
     "datetime": datetime,
     "export": canonical.export,
     "follow": follow,
+    "is_missing_mark": stand_ins.is_missing_mark,
     "is_true": types.is_true,
     "settled": canonical.settled,
     "weigh": size.weigh,

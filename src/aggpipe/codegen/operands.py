@@ -91,7 +91,9 @@ class Operand:
         """Code for whether the value is null or missing."""
         if self.constant is not VARYING:
             return str(self.constant is None or self.constant is MISSING)
-        return f"{self.code(b)} is None or {self.code(b)} is MISSING"
+        code = self.code(b)
+        is_mark = f" or type({code}) not in CANONICAL and is_missing_mark({code})"
+        return f"{code} is None or {code} is MISSING{'' if self.is_canonical else is_mark}"
 
     def truth(self, b: Builder) -> str:
         """Code for whether the value counts as true."""

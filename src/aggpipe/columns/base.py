@@ -22,10 +22,11 @@ from aggpipe.values.canonical import (
     are_canonical,
     canonical,
     check_names,
+    fully_converted,
     recognise,
 )
 from aggpipe.values.size import POINTER, deep_size
-from aggpipe.values.types import MISSING, Missing, Opaque, Value
+from aggpipe.values.types import MISSING, Missing, Opaque, Value, converted
 
 Array: TypeAlias = NDArray[Any]
 Rows: TypeAlias = NDArray[np.intp]
@@ -131,6 +132,12 @@ class Column(ABC):
                 raw if fine else [canonical(value, self.provenance.name) for value in raw]
             )
         return self._cache[Column]  # type: ignore[no-any-return]
+
+    def converted(self) -> Column:
+        """The same with each stand-in replaced by the value that it stands for."""
+        if self.types.isdisjoint((Opaque, dict, list)) or are_canonical(self.raw(), self.types):
+            return self
+        return ObjectColumn([fully_converted(value, self.provenance.name) for value in self.raw()])
 
     def canonical_rows(self) -> Iterable[Value]:
         """Like `values`, but any copy is made only when it is asked for."""
@@ -283,7 +290,7 @@ class ObjectColumn(Column):
         if self.types == DOCUMENTS_ONLY:
             return self._child(self._values_of(name), name)
         if Opaque in self.types:
-            next(item for item in self._items if type(item) is Opaque).refuse()
+            return ObjectColumn(list(map(converted, self._items)), self.provenance).field(name)
         found = [item.get(name, MISSING) if type(item) is dict else MISSING for item in self._items]
         return self._child(found, name)
 

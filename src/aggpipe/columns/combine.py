@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Final
 
 import numpy as np
 
@@ -15,7 +16,9 @@ from aggpipe.columns.mixed import MixedNumbers
 from aggpipe.columns.thresholds import KERNEL_ROWS, MAX_MEAN_LENGTH
 from aggpipe.columns.typed import ABSENT, NULL, Booleans, Dates, Numbers, Tagged, mask_of
 from aggpipe.values.paths import Path, follow, follow_documents, with_value
-from aggpipe.values.types import MISSING, NULLISH_TYPES, Missing, is_true, or_null
+from aggpipe.values.types import MISSING, NULLISH_TYPES, Missing, Opaque, is_true, or_null
+
+_MAY_BE_ARRAYS: Final = frozenset({list, Opaque})
 
 
 def _join_records(records: Sequence[Record]) -> Record | None:
@@ -72,7 +75,7 @@ def interleave(pieces: Sequence[tuple[Rows, Column]], size: int) -> Column:
 def plain_path(documents: Column, path: Path) -> Column | None:
     """The values at a path, or None if an array may lie on the way."""
     for name in path:
-        if list in documents.types:
+        if not _MAY_BE_ARRAYS.isdisjoint(documents.types):
             return None
         documents = documents.field(name)
     return documents
@@ -81,7 +84,7 @@ def plain_path(documents: Column, path: Path) -> Column | None:
 def read_path(documents: Column, path: Path, through_arrays: bool = True) -> Column:
     """The values of `$a.b`. With `through_arrays=False` an array on the way gives missing."""
     for depth, name in enumerate(path):
-        if list in documents.types:
+        if not _MAY_BE_ARRAYS.isdisjoint(documents.types):
             if through_arrays and (inside := _through_arrays(documents, path[depth:])) is not None:
                 return inside
             step = follow if through_arrays else follow_documents
@@ -98,7 +101,7 @@ def _through_arrays(column: Column, path: Path) -> Column | None:
     )
     if arrays is None or not 0 < arrays.lengths.sum() <= MAX_MEAN_LENGTH * arrays.size:
         return None
-    if list in arrays.elements.types:
+    if not _MAY_BE_ARRAYS.isdisjoint(arrays.elements.types):
         return None
     found = read_path(arrays.elements, path)
     if arrays.loose is not None and list in found.types:

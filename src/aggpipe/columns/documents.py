@@ -75,6 +75,9 @@ class Record(_Documents):
     def values(self) -> list[Value]:
         return list(self.each([column.values() for column in self.fields.values()]))
 
+    def converted(self) -> Column:
+        return Record({name: column.converted() for name, column in self.fields.items()}, self.size)
+
     def take(self, rows: Rows) -> Column:
         return Record({name: column.take(rows) for name, column in self.fields.items()}, len(rows))
 

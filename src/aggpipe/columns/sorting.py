@@ -32,6 +32,7 @@ from aggpipe.values.size import FIXED_SIZE_TYPES
 from aggpipe.values.types import (
     MISSING,
     Document,
+    Opaque,
     Value,
     brief,
     is_number,
@@ -115,7 +116,8 @@ class SortKey:
             )
             return missing_as_null(metadata.field(field.meta))
         column = plain_path(documents, field.path)
-        return None if column is None or list in column.types else missing_as_null(column)
+        is_plain = column is not None and column.types.isdisjoint((list, Opaque))
+        return missing_as_null(column) if column is not None and is_plain else None
 
     def values_of(self, document: Document, metadata: Value = None) -> Sequence[Value]:
         """The reference for `columns`: what one canonical document sorts by."""

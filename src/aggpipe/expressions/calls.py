@@ -24,9 +24,10 @@ from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.env import Env, Frame
 from aggpipe.expressions.nodes import Expression, Literal, over_lists
 from aggpipe.lazy import lazy
+from aggpipe.values.canonical import fully_converted
 from aggpipe.values.order import Order
 from aggpipe.values.size import POINTER
-from aggpipe.values.types import MISSING, Document, Value
+from aggpipe.values.types import MISSING, Document, UnconvertedError, Value, is_nullish
 
 Body: TypeAlias = Callable[..., Value]
 Kernel: TypeAlias = Callable[..., Column | None]
@@ -94,9 +95,16 @@ class Call(Expression):
         """What the body gives for canonical arguments."""
         try:
             return self._body(env, *values) if self.traits.spends else self._body(*values)
+        except UnconvertedError:
+            return self._result_of_converted(values, env)
         except AggregationError as error:
             error.locate(operator=self.name)
             raise
+
+    def _result_of_converted(self, values: Sequence[Value], env: Env) -> Value:
+        values = [fully_converted(value) for value in values]
+        is_null = self.traits.null_gives_null and any(map(is_nullish, values))
+        return None if is_null else self.result(values, env)
 
     @property
     def constants(self) -> list[Value]:
@@ -130,10 +138,13 @@ class Call(Expression):
         code = f"{b.bind(self._body)}({', '.join(arguments)})"
         if traits.null_gives_null and operands:
             code = f"None if {' or '.join([each.is_nullish(b) for each in operands])} else {code}"
-        forms = self._forms if inline else ()
+        forms, codes = self._forms if inline else (), [each.code(b) for each in operands]
         code, place = choose(b, forms, operands, code), b.place
         b.place = place and place._replace(operator=self.name)
-        name, b.place = b.assign(code), place
+        b.line(f"try: {(name := b.local())} = {code}")
+        again = f"{b.bind(self._result_of_converted)}([{', '.join(codes)}], env)"
+        b.line(f"except UnconvertedError: {name} = {again}")
+        b.place = place
         if traits.gives_bool:
             return Truth(name)
         is_raw = any(form.passes_on for form in forms) and not all(o.is_canonical for o in operands)

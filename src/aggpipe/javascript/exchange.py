@@ -15,7 +15,17 @@ from aggpipe.errors import BAD_VALUE, AggregationError
 from aggpipe.values.dates import from_millis, to_millis
 from aggpipe.values.decimals import pack
 from aggpipe.values.regex import flag_letters
-from aggpipe.values.types import INT_MAX, INT_MIN, Document, Value, binary_parts, brief, type_name
+from aggpipe.values.types import (
+    INT_MAX,
+    INT_MIN,
+    Document,
+    Opaque,
+    Value,
+    binary_parts,
+    brief,
+    converted,
+    type_name,
+)
 
 # No BSON field name holds a NUL, so these cannot be taken for a user's.
 _TAGGED: Final = "\0"  # {_TAGGED: [type, ...parts]} is a value that JSON lacks
@@ -103,7 +113,9 @@ class ValueTable:
             self.nbytes += nbytes  # the usual values of a reduce, which JSON holds as they are
             return place
         for key, child in enumerate(value) if kind is list else value.items():
-            child_kind = type(child)
+            if (child_kind := type(child)) is Opaque:
+                child_kind = type(child := converted(child))
+                copy[key] = child
             if child_kind is str:
                 nbytes += len(child)
             elif not (

@@ -16,7 +16,7 @@ from aggpipe.terminal import visible
 from aggpipe.values.canonical import recognise
 from aggpipe.values.dates import DAY, civil, from_millis, to_millis
 from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
-from aggpipe.values.types import DATE_TYPES, Document, Value, require_bson
+from aggpipe.values.types import DATE_TYPES, Document, Value, converted
 
 # Relaxed mode by itself would write a small long as it writes an int.
 _OPTIONS: Final = json_util.RELAXED_JSON_OPTIONS.with_options(
@@ -29,7 +29,7 @@ _ENCODER: Final = json.JSONEncoder(ensure_ascii=False, check_circular=False, sep
 
 def known(value: Value) -> Value:
     """A result in its canonical type. A pymongo source's codec may have given it another."""
-    return require_bson(recognise(value))
+    return converted(recognise(value))
 
 
 def _extended(value: Value) -> Value:

@@ -20,6 +20,7 @@ from aggpipe.stages.parser import parse_pipeline
 from aggpipe.values.canonical import canonical
 from aggpipe.values.collation import order_for
 from aggpipe.values.dates import from_millis
+from aggpipe.values.paths import if_stand_in
 from aggpipe.values.types import Document, Value, wrong_type
 
 
@@ -42,6 +43,15 @@ def current_time() -> Value:
     return from_millis(time.time_ns() // 1_000_000)
 
 
+def _with_stand_ins_converted(spec: Value) -> Value:
+    """A `$literal` may carry any object into the results, so it is left as it is."""
+    if type(spec) is list:
+        return list(map(_with_stand_ins_converted, spec))
+    if type(spec) is dict and "$literal" not in spec:
+        return {name: _with_stand_ins_converted(item) for name, item in spec.items()}
+    return if_stand_in(spec)
+
+
 def scope_for(
     let: Mapping[str, Value] | None = None,
     collation: object = None,
@@ -57,7 +67,7 @@ def evaluate_let(let: Mapping[str, Value] | None, collation: object, now: Value)
     if let is None:
         return {}
     scope = Scope(order_for(collation))
-    if type(specs := canonical(let)) is not dict:
+    if type(specs := _with_stand_ins_converted(canonical(let))) is not dict:
         raise wrong_type(14, "an object", specs, "'let'")
     for name, spec in specs.items():
         try:
@@ -83,7 +93,7 @@ class ParsedPipeline:
     def of(cls, specs: Value, scope: Scope) -> ParsedPipeline:
         """`specs` must be canonical. It is rewritten unless the scope forbids folding."""
         with bounded_nesting():
-            stages = parse_pipeline(specs, scope)
+            stages = parse_pipeline(specs := _with_stand_ins_converted(specs), scope)
             return cls(specs, scope, optimise(stages) if scope.fold else stages)
 
     @lazy

@@ -10,13 +10,14 @@ from typing import Any, Final, NamedTuple, TypeAlias
 
 from aggpipe.errors import FAILED_TO_PARSE, TYPE_MISMATCH, AggregationError
 from aggpipe.expressions.scope import Scope
+from aggpipe.lazy import lazy
 from aggpipe.plan.cache import RecentCache, cache_key
 from aggpipe.plan.parsed import ParsedPipeline
-from aggpipe.values.canonical import canonical, too_deep
+from aggpipe.values.canonical import canonical, strictly_canonical, too_deep
 from aggpipe.values.collation import order_for
 from aggpipe.values.extended_json import converted_spec
 from aggpipe.values.specs import Options
-from aggpipe.values.types import Document, Value, wrong_type
+from aggpipe.values.types import Document, UnconvertedError, Value, wrong_type
 
 PipelineLike: TypeAlias = Sequence[Mapping[str, Any]] | str
 
@@ -34,6 +35,15 @@ class PipelineText:
     _parsed: RecentCache[ParsedPipeline] = field(
         default_factory=lambda: RecentCache(8), compare=False, repr=False
     )
+
+    @lazy
+    def has_stand_ins(self) -> bool:
+        """Whether it holds a `date`, a set or the like."""
+        try:
+            strictly_canonical(self.specs)
+        except UnconvertedError:
+            return True
+        return False
 
     def parsed(self, variables: Document, collation: object, fold: bool) -> ParsedPipeline:
         """Parsed only once for the same variables and collation."""
@@ -119,6 +129,8 @@ def read_pipeline_text(text: str) -> PipelineText:
 
 def read_pipeline(pipeline: object) -> PipelineText:
     """A canonical copy of a list or of text, so that later changes to the original do not show."""
+    if isinstance(pipeline, PipelineText):
+        return pipeline
     if isinstance(pipeline, str):
         text = read_pipeline_text(pipeline)  # anew each time, since it may read the clock
     elif text := _recent.get(key := cache_key(pipeline)):  # type: ignore[assignment]

@@ -26,7 +26,7 @@ from aggpipe.geometry.shapes import Cap, Polygon, Shape
 from aggpipe.geometry.sphere import on_globe, to_points
 from aggpipe.query.parser import Subject, field_operator
 from aggpipe.query.predicates import Condition, Predicate
-from aggpipe.values.canonical import canonical
+from aggpipe.values.canonical import fully_converted
 from aggpipe.values.numbers import to_float
 from aggpipe.values.specs import Options
 from aggpipe.values.types import Opaque, Value, is_number, wrong_type
@@ -48,7 +48,7 @@ def split_points(column: Column) -> tuple[Floats, Iterator[tuple[int, Value]]]:
     rows = np.flatnonzero(np.isnan(positions[:, 0]))
     values = zip(rows.tolist(), column.take(rows).raw() if len(rows) else ())
     return positions, (
-        (row, canonical(value, column.provenance.name))
+        (row, fully_converted(value, column.provenance.name))
         for row, value in values
         if type(value) in _MAY_BE_LOCATIONS
     )

@@ -12,6 +12,7 @@ from aggpipe.expressions.scope import Scope
 from aggpipe.query.operators import comparison, regex_test, type_names
 from aggpipe.query.parser import top_operator
 from aggpipe.query.predicates import Predicate
+from aggpipe.values.canonical import fully_converted
 from aggpipe.values.decimals import EXACT, to_decimal
 from aggpipe.values.numbers import as_long
 from aggpipe.values.order import BINARY
@@ -22,6 +23,7 @@ from aggpipe.values.types import (
     MISSING,
     NUMBER_TYPES,
     Document,
+    UnconvertedError,
     Value,
     brief,
     require_bson,
@@ -314,7 +316,10 @@ class Conforms(Predicate):
         self.schema, self.reads = schema, schema.reads
 
     def value(self, document: Document, env: Env) -> bool:
-        return self.schema.accepts(document)
+        try:
+            return self.schema.accepts(document)
+        except UnconvertedError:
+            return self.schema.accepts(fully_converted(document))
 
 
 @top_operator("$jsonSchema")

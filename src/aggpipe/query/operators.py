@@ -82,6 +82,7 @@ from aggpipe.values.types import (
     Opaque,
     Value,
     brief,
+    converted,
     is_nullish,
     is_number,
     is_true,
@@ -375,7 +376,7 @@ class ElementTest:
     def __call__(self, element: Value) -> bool:
         if self._itself:
             element = {_ELEMENT: element}
-        elif type(require_bson(element)) is list:
+        elif type(element := converted(element)) is list:
             element = {str(position): item for position, item in enumerate(element)}
         return type(element) is dict and self._query.value(element, _NO_ENV)
 

@@ -28,7 +28,7 @@ from aggpipe.expressions.env import Env, Frame
 from aggpipe.expressions.nodes import Computation, Expression, over_lists
 from aggpipe.lazy import OnDemand, lazy
 from aggpipe.values.canonical import settled
-from aggpipe.values.paths import Path, as_position, dotted, query_path_values
+from aggpipe.values.paths import Path, as_position, dotted, if_stand_in, query_path_values
 from aggpipe.values.types import MISSING, Document, Opaque, Value, is_true
 
 _MAX_INLINE_STEPS: Final = 4
@@ -234,9 +234,8 @@ class FieldTest(Predicate):
                             )
                         b.line(f"else: {found} = {b.bind(reference)}([{item}])")
                     else:
-                        found = choose(
-                            b, self._forms, [element], f"{accepts}({element.settled(b)})"
-                        )
+                        otherwise = f"{accepts}({b.bind(if_stand_in)}({element.settled(b)}))"
+                        found = choose(b, self._forms, [element], otherwise)
                     b.line(f"if {found}: return True")
                 whole = f"{accepts}(settled(value, {field}))"
                 b.line(f"return {whole if condition.accepts_arrays and not rest else False}")
@@ -252,6 +251,8 @@ class FieldTest(Predicate):
         return self._mask_by_rows(frame) if found is None else found
 
     def _along(self, column: Column, path: Path, env: Env) -> Mask | None:
+        if Opaque in column.types:
+            return None
         if not path:
             return self._at_end(column, env)
         if list not in column.types:
@@ -261,21 +262,25 @@ class FieldTest(Predicate):
             return None
         arrays = column.view(Arrays)
         assert arrays is not None
+        if Opaque in arrays.elements.types:
+            return None
         hits = self._along(arrays.elements.field(path[0]), path[1:], env)
         return None if hits is None else arrays.any(hits)
 
-    def _at_end(self, column: Column, env: Env) -> Mask:
+    def _at_end(self, column: Column, env: Env) -> Mask | None:
         condition = self.condition
         if list not in column.types or not condition.opens_arrays:
             return self._each(column, env)
         arrays = column.view(Arrays)
         assert arrays is not None
+        if Opaque in arrays.elements.types:
+            return None
         found = arrays.any(self._each(arrays.elements, env))
         return found | self._each(column, env) if condition.accepts_arrays else found
 
     def _each(self, column: Column, env: Env) -> Mask:
         condition = self.condition
-        if Opaque not in column.types and (coded := dictionary_encoded(column)) is not None:
+        if (coded := dictionary_encoded(column)) is not None:
             env.vector_rows += column.size
             return mask_of(map(condition.accepts, coded.dictionary.values())).take(coded.codes)
         kernel = condition.kernel

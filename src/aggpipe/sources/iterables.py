@@ -1,27 +1,69 @@
-"""Lists, generators and other iterables of mappings."""
+"""Lists, generators and other iterables of mappings, or of objects with named fields."""
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from itertools import compress, count
-from typing import Any
+from typing import Any, Final
 
 from aggpipe.columns.base import DECODED
 from aggpipe.errors import TYPE_MISMATCH, AggregationError
+from aggpipe.lazy import OnDemand, lazy
 from aggpipe.runtime.context import Batches, Context
 from aggpipe.runtime.execute import HELD
 from aggpipe.runtime.programs import RawDocuments
 from aggpipe.runtime.segment import Segment
 from aggpipe.runtime.source import Source
 from aggpipe.runtime.stage import RequiredFields
-from aggpipe.values.canonical import recognise
+from aggpipe.values.canonical import ATOM_TYPES, fully_converted, recognise
 from aggpipe.values.paths import top_names
-from aggpipe.values.types import Document, brief
+from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
+from aggpipe.values.stand_ins import Reader, record_reader
+from aggpipe.values.types import Document, Value, brief
+
+_NEVER_STAND_INS: Final = ATOM_TYPES | {datetime}
 
 
 def _not_a_document(item: object, position: int) -> AggregationError:
     reason = f"item {position} is not a document: {type(item).__name__} {brief(item)}"
     return AggregationError(TYPE_MISMATCH, reason).locate(stage="the source")
+
+
+def _converting(read: Reader) -> Reader:
+    """An object's document is made for this run, so it has no stand-in to pass on untouched."""
+
+    def read_converted(item: object) -> Value:
+        if type(document := read(item)) is dict:
+            for name, value in document.items():
+                if type(value) not in _NEVER_STAND_INS:
+                    document[name] = fully_converted(value, name)
+        return document
+
+    return read_converted
+
+
+def _document_reader(
+    names: Collection[str] | None, position_of: Callable[[object], int]
+) -> Callable[[Any], Document]:
+    """What makes a dict, with at least the named fields, of an item that is none."""
+
+    def reader_of(kind: type) -> Reader:
+        read = None if issubclass(kind, Mapping) else record_reader(kind, names)
+        return _converting(read) if read else recognise
+
+    readers = OnDemand(reader_of)
+
+    def document(item: object) -> Document:
+        if type(found := readers[item.__class__](item)) is not dict:
+            raise _not_a_document(item, position_of(item))
+        return found
+
+    return document
+
+
+def _names_in(needs: RequiredFields) -> tuple[str, ...] | None:
+    """Errors name the `_id`, so that is always among them."""
+    return None if needs.everything else tuple({"_id": 0} | dict.fromkeys(top_names(needs.paths)))
 
 
 class SequenceSource(Source):
@@ -37,22 +79,27 @@ class SequenceSource(Source):
         return f"a {type(self.documents).__name__} of {len(self.documents):,} documents"
 
     def read(self, needs: RequiredFields, ctx: Context) -> Batches:
-        return Segment(self._slices(4 * ctx.tuning.batch_rows), ctx.run)
+        return Segment(self._slices(4 * ctx.tuning.batch_rows, needs), ctx.run)
 
-    def _slices(self, rows: int) -> Generator[RawDocuments, None, None]:
+    def _slices(self, rows: int, needs: RequiredFields) -> Generator[RawDocuments, None, None]:
         documents, count = self.documents, len(self.documents)  # the caller may append results
         for start in range(0, count, rows):
             part = documents[start : min(start + rows, count)]
-            yield RawDocuments(part if type(part) is list else list(part), HELD, self._document)
+            if type(part[0]) is dict or isinstance(part[0], Mapping):
+                provenance, read = HELD, self._whole_reader
+            else:  # the run makes these documents, and pays for those that it keeps
+                provenance, read = DECODED, _document_reader(_names_in(needs), self._position)
+            yield RawDocuments(part if type(part) is list else list(part), provenance, read)
 
     def few(self, limit: int) -> list[Any] | None:
         return list(self.documents) if len(self.documents) <= limit else None
 
-    def _document(self, item: object) -> Document:
-        if type(document := recognise(item)) is not dict:
-            position = next(n for n, each in enumerate(self.documents) if each is item)
-            raise _not_a_document(item, position)
-        return document
+    @lazy
+    def _whole_reader(self) -> Callable[[Any], Document]:
+        return _document_reader(None, self._position)
+
+    def _position(self, item: object) -> int:
+        return next(n for n, each in enumerate(self.documents) if each is item)
 
 
 class StreamSource(Source):
@@ -64,17 +111,8 @@ class StreamSource(Source):
         self.description = f"a {type(documents).__name__}"
 
     def read(self, needs: RequiredFields, ctx: Context) -> Batches:
-        taken = count(1)
-
-        def document(item: object) -> Document:
-            if type(found := recognise(item)) is not dict:
-                raise _not_a_document(item, next(taken) - 2)
-            return found
-
-        # Errors name the _id.
-        names = (
-            None if needs.everything else tuple({"_id": 0} | dict.fromkeys(top_names(needs.paths)))
-        )
+        taken, names = count(1), _names_in(needs)
+        document = _document_reader(names, lambda _: next(taken) - 2)
         items = compress(self.documents, taken)
         raw = RawDocuments(items, DECODED, document, True, names)
         return Segment((each for each in [raw]), ctx.run, is_fleeting=True)

@@ -26,6 +26,7 @@ from aggpipe.stages.group import Accumulating, arguments_of, is_computed, parse_
 from aggpipe.stages.grouping import Grouping, Inputs, complete_tables
 from aggpipe.stages.parser import expand, stage
 from aggpipe.stages.sort import ASCENDING
+from aggpipe.values.canonical import without_stand_ins
 from aggpipe.values.granularity import Rounder, rounder
 from aggpipe.values.numbers import as_int, is_nan, to_python
 from aggpipe.values.order import rank
@@ -98,7 +99,8 @@ class BucketAuto(Accumulating):
 
     def rows(self, documents: Iterable[Document], ctx: Context) -> Iterator[Document]:
         pairs = [
-            (self._checked(or_null(self.key.value(each, ctx.env))), each) for each in documents
+            (self._checked(or_null(without_stand_ins(self.key.value(each, ctx.env)))), each)
+            for each in documents
         ]
         keys = sorted((key for key, _ in pairs), key=self.order.key)
         buckets = list(self._buckets(iter(keys), len(keys)))
@@ -127,7 +129,7 @@ class BucketAuto(Accumulating):
             yield from self._accumulate(inputs, buckets, ctx)
 
     def _evaluate(self, batch: Column, ctx: Context) -> Column:
-        keys = missing_as_null(self.key.evaluate(ctx.frame(batch)))
+        keys = missing_as_null(self.key.evaluate(ctx.frame(batch)).converted())
         for key in keys.values() if self.rounder else ():
             self._checked(key)
         arguments = dict(zip(self.aggregates, arguments_of(self.aggregates, batch, ctx)))

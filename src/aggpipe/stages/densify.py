@@ -23,6 +23,7 @@ from aggpipe.values.specs import Options
 from aggpipe.values.types import (
     Document,
     Value,
+    converted,
     is_date,
     is_nullish,
     is_number,
@@ -87,7 +88,7 @@ class _Densifier:
     def densified(self, documents: Iterable[Document]) -> Iterator[Document]:
         stage, highest = self._stage, None
         for document in documents:
-            if not is_nullish(value := follow_documents(document, stage.field)):
+            if not is_nullish(value := converted(follow_documents(document, stage.field))):
                 self._check(value)
                 partition, highest = self._partition_of(document, value), value
                 yield from self._fill(partition, value, document)

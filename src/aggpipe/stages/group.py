@@ -32,6 +32,7 @@ from aggpipe.stages.group_sink import GroupSink
 from aggpipe.stages.grouping import Grouping, Inputs, complete_tables
 from aggpipe.stages.parser import expand, stage
 from aggpipe.stages.sort import ASCENDING
+from aggpipe.values.canonical import without_stand_ins
 from aggpipe.values.numbers import LONG
 from aggpipe.values.order import Order
 from aggpipe.values.paths import check_name, top_names
@@ -104,7 +105,7 @@ class Accumulating(StreamStage):
         name, env = None, ctx.env
         try:
             for identity, key, document in keyed:
-                states = groups.setdefault(identity, (key, {}))[1]
+                states = groups.setdefault(identity, (without_stand_ins(key), {}))[1]
                 for name, each in self.aggregates.items():
                     if name not in states:
                         holder = key if type(key) is dict else {}
@@ -139,6 +140,7 @@ class Group(Accumulating):
         names = list(self.key_fields)
 
         def identify(parts: Sequence[Column]) -> Column:
+            parts = [part.converted() for part in parts]
             return Record(dict(zip(names, parts)), parts[0].size) if names else parts[0]
 
         return Grouping(len(names) or 1, identify, self.aggregates, self.order)

@@ -38,6 +38,7 @@ from aggpipe.values.types import (
     Document,
     Value,
     brief,
+    converted,
     is_number,
     is_true,
     wrong_type,
@@ -393,7 +394,7 @@ class ReplaceRoot(Transform):
 
     @staticmethod
     def _checked(root: Value) -> Document:
-        if type(root := recognise(root)) is not dict:
+        if type(root := converted(recognise(root))) is not dict:
             raise wrong_type(40228, "an object", root, "the new root")
         return root
 

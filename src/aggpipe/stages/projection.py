@@ -11,8 +11,8 @@ from aggpipe.columns.documents import Record, select, with_fields
 from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.nodes import Expression
 from aggpipe.values.canonical import recognise
-from aggpipe.values.paths import Path, with_value
-from aggpipe.values.types import MISSING, Document, Missing, Value, or_null, require_bson
+from aggpipe.values.paths import Path, if_stand_in, with_value
+from aggpipe.values.types import MISSING, Document, Missing, Value, converted, or_null
 
 # A leaf is an expression, or None for a field that is simply named.
 Tree: TypeAlias = dict[str, "Tree | Expression | None"]
@@ -36,12 +36,12 @@ def computed_part(tree: Tree) -> Tree:
 
 def pick_from(value: Value, tree: Tree, keep: bool, places: Places = ()) -> Value:
     """The reference: a value with only the named fields or, with `keep=False`, without them."""
-    if type(value) is list:
+    if type(value := converted(value)) is list:
         picked = [pick_from(element, tree, keep, places) for element in value]
         if keep and computed_part(tree):  # each will become a document of computed fields
             return list(map(or_null, picked))
         return [element for element in picked if element is not MISSING]
-    if type(require_bson(value)) is not dict:
+    if type(value) is not dict:
         return MISSING if keep else value
     result = {}
     for name, item in value.items():
@@ -65,9 +65,9 @@ def assign_to(
     value: Value, tree: Tree, computed: Mapping[Expression, Value], places: Places = ()
 ) -> Value:
     """The reference: a value with the tree's fields set. Every element of an array gets them."""
-    if type(value) is list:
+    if type(value := converted(value)) is list:
         return [assign_to(element, tree, computed, places) for element in value]
-    result = value.copy() if type(require_bson(value)) is dict else {}
+    result = value.copy() if type(value) is dict else {}
     for name, node in tree.items():
         if isinstance(node, dict):
             result[name] = assign_to(result.get(name), node, computed, _inside(places, name))
@@ -120,7 +120,7 @@ def _assign_inside(inner: Column, tree: Tree, evaluate: Callable[[Expression], C
 
 
 def _is_hollow(value: Value) -> bool:
-    return type(value) is list and all(map(_is_hollow, value))
+    return type(value := if_stand_in(value)) is list and all(map(_is_hollow, value))
 
 
 def emit_write(
@@ -140,4 +140,4 @@ def emit_write(
 
 
 def _as_document(value: Value) -> Document:
-    return found if type(found := recognise(value)) is dict else {}
+    return found if type(found := if_stand_in(recognise(value))) is dict else {}

@@ -13,10 +13,14 @@ from aggpipe.expressions.scope import Scope
 from aggpipe.runtime.context import Context
 from aggpipe.runtime.stage import Stage, Transform
 from aggpipe.stages.parser import stage
-from aggpipe.values.paths import Fields
-from aggpipe.values.types import MISSING, Document, Value, wrong_type
+from aggpipe.values.paths import Fields, if_stand_in
+from aggpipe.values.types import MISSING, Document, Opaque, Value, wrong_type
 
 _VERDICTS: Final = {"KEEP": "keep", "PRUNE": "prune", "DESCEND": "descend"}
+
+
+def _holds_documents(value: Value) -> bool:
+    return type(value) is dict or (type(value) is list and any(map(_holds_documents, value)))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -45,6 +49,8 @@ class Redact(Transform):
         return (result for result in results if result is not MISSING)
 
     def _redact(self, value: Value, root: Document, env: Env) -> Value:
+        if type(value) is Opaque and _holds_documents(found := if_stand_in(value)):
+            value = found
         if type(value) is list:
             elements = [self._redact(element, root, env) for element in value]
             return [element for element in elements if element is not MISSING]

@@ -20,6 +20,7 @@ from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
 from aggpipe.runtime.context import Context
+from aggpipe.runtime.segment import without_kernel
 from aggpipe.runtime.stage import RequiredFields, Stage, Then, Transform
 from aggpipe.stages.parser import stage
 from aggpipe.stages.projection import emit_write
@@ -34,8 +35,8 @@ from aggpipe.values.types import (
     Opaque,
     Value,
     brief,
+    converted,
     is_nullish,
-    require_bson,
     wrong_type,
 )
 
@@ -44,7 +45,7 @@ _SECOND: Final = itemgetter(1)
 
 
 def _through_documents(value: Value, field: str) -> Document:
-    return found if type(found := require_bson(recognise(value, field))) is dict else {}
+    return found if type(found := converted(recognise(value, field))) is dict else {}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -87,7 +88,7 @@ class Unwind(Transform):
 
     def _elements(self, value: Value) -> Iterable[tuple[Value, Value]]:
         """The index and the value of each result, given what is at the path."""
-        if type(value := require_bson(recognise(value, self.path[-1]))) is list and value:
+        if type(value := converted(recognise(value, self.path[-1]))) is list and value:
             return zip(map(Int64, range(len(value))), value)
         if type(value) is list or is_nullish(value):
             return [(None, None if value is None else MISSING)] if self.preserve else []
@@ -139,7 +140,7 @@ class Unwind(Transform):
     def apply(self, batch: Column, ctx: Context) -> Iterable[Column]:
         column = read_path(batch, self.path, through_arrays=False)
         if Opaque in column.types:
-            list(map(require_bson, column.raw()))
+            return without_kernel(self, batch, ctx)
         return self._unwound(batch, column, ctx)
 
     def _unwound(self, batch: Column, column: Column, ctx: Context) -> Iterator[Column]:

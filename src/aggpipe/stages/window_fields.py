@@ -36,7 +36,7 @@ from aggpipe.stages.windows.sequence import RANKS
 from aggpipe.values.order import Order
 from aggpipe.values.paths import Path, dotted, overlap, parse_path, top_names
 from aggpipe.values.specs import Options
-from aggpipe.values.types import MISSING, Document, Value, brief, or_null, wrong_type
+from aggpipe.values.types import MISSING, Document, Value, brief, converted, or_null, wrong_type
 
 _WORK_BYTES: Final = 48  # for each row and output: frames, running sums and the result
 
@@ -73,7 +73,7 @@ class SetWindowFields(StreamStage):
     def rows(self, documents: Iterable[Document], ctx: Context) -> Iterator[Document]:
         partitions: dict[Hashable, list[Document]] = {}
         for document in documents:
-            if type(key := self.partition.value(document, ctx.env)) is list:
+            if type(key := converted(self.partition.value(document, ctx.env))) is list:
                 raise _array_partition()
             partitions.setdefault(self.order.key(or_null(key)), []).append(document)
         for key in sorted(partitions):  # type: ignore[type-var]
@@ -111,7 +111,7 @@ class SetWindowFields(StreamStage):
 
     def _keyed(self, batch: Column, ctx: Context) -> Column:
         batch.prefetch(top_names(self.reads | (self.key.reads if self.key else frozenset())))
-        partitions = missing_as_null(self.partition.evaluate(ctx.frame(batch)))
+        partitions = missing_as_null(self.partition.evaluate(ctx.frame(batch)).converted())
         if list in partitions.types and list in map(type, partitions.raw()):
             raise _array_partition()
         return keyed(batch, [partitions, *(self.key.columns(batch) if self.key else ())])

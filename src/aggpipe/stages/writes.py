@@ -14,12 +14,12 @@ from aggpipe.expressions.registry import Feature
 from aggpipe.expressions.scope import Scope
 from aggpipe.runtime.context import Batches, Context
 from aggpipe.runtime.execute import execute
-from aggpipe.runtime.source import MergeRule, catalog_of
+from aggpipe.runtime.source import MergeRule, Target, catalog_of
 from aggpipe.runtime.stage import Pipeline, Stage, StreamStage
 from aggpipe.stages.parser import parse_pipeline, stage
 from aggpipe.stages.project import Project, ReplaceRoot
 from aggpipe.stages.union import collection_name
-from aggpipe.values.canonical import canonical
+from aggpipe.values.canonical import canonical, fully_converted
 from aggpipe.values.paths import Path, parse_path
 from aggpipe.values.specs import Options
 from aggpipe.values.types import MISSING, Document, Value, brief, wrong_type
@@ -30,10 +30,11 @@ _WHEN_NOT_MATCHED: Final = {
 }
 
 
-def _pages(batches: Batches, ctx: Context) -> Iterator[list[Document]]:
-    """Copies that the target may keep."""
+def _pages(batches: Batches, target: Target, ctx: Context) -> Iterator[list[Document]]:
+    """Copies that the target may keep. A codec of its own has the first say on stand-ins."""
+    copy = canonical if getattr(target, "has_codec", False) else fully_converted
     for batch in batches:
-        yield from ctx.compute(lambda rows: [canonical(document) for document in rows.raw()], batch)
+        yield from ctx.compute(lambda rows: [copy(document) for document in rows.raw()], batch)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -43,9 +44,8 @@ class Out(StreamStage):
     writes, runs_in_transactions = True, False
 
     def run(self, batches: Batches, ctx: Context) -> Batches:
-        catalog_of(ctx.run).target(self.collection, self.database).replace_all(
-            _pages(batches, ctx), ctx
-        )
+        target = catalog_of(ctx.run).target(self.collection, self.database)
+        target.replace_all(_pages(batches, target, ctx), ctx)
         yield from ()
 
 
@@ -138,9 +138,8 @@ class Merge(StreamStage):
             self.scope,
             self._combine,
         )
-        catalog_of(ctx.run).target(self.collection, self.database).merge(
-            _pages(batches, ctx), rule, ctx
-        )
+        target = catalog_of(ctx.run).target(self.collection, self.database)
+        target.merge(_pages(batches, target, ctx), rule, ctx)
         yield from ()
 
 

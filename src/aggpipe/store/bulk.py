@@ -9,12 +9,12 @@ from pymongo.errors import BulkWriteError
 
 from aggpipe.errors import BAD_VALUE, AggregationError
 from aggpipe.plan.parsed import current_time
-from aggpipe.store.documents import document_of
+from aggpipe.store.documents import document_of, encodable
 from aggpipe.store.methods.keywords import Filter, search_options
 from aggpipe.store.source import Stored
 from aggpipe.store.writing import Delete, Insert, Modify, Outcome, Statement
 from aggpipe.updates.forms import is_replacement
-from aggpipe.values.canonical import canonical, exported
+from aggpipe.values.canonical import exported
 from aggpipe.values.types import Document, brief
 
 
@@ -37,7 +37,7 @@ class Statements(list[Statement]):
         array_filters: Iterable[Filter] | None = None,
         **options: Any,
     ) -> Modify:
-        if not (spec := canonical(update)) or is_replacement(spec):
+        if not (spec := encodable(update)) or is_replacement(spec):
             reason = f"an update must be operators, such as $set, or a pipeline: {brief(spec)}"
             raise AggregationError(BAD_VALUE, reason)
         return self._modify(query, spec, multi, upsert, array_filters, **options)
@@ -65,7 +65,7 @@ class Statements(list[Statement]):
             now=self._now,
             update=update,
             upsert=bool(upsert),
-            array_filters=canonical(list(array_filters or ())),
+            array_filters=encodable(list(array_filters or ())),
             **search_options({"let": self._let, **options}),
         )
         self.append(statement)

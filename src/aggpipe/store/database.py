@@ -9,10 +9,11 @@ from pymongo.errors import CollectionInvalid
 
 from aggpipe.engine import start_call
 from aggpipe.plan.cursor import Cursor
-from aggpipe.plan.text import PipelineLike
+from aggpipe.plan.text import PipelineLike, read_pipeline
 from aggpipe.runtime.config import RunOptions
 from aggpipe.runtime.source import Nothing, Source
 from aggpipe.store import admin
+from aggpipe.store.documents import encodable
 from aggpipe.store.methods.find_and_modify import FindAndModifyMethods
 from aggpipe.store.methods.indexes import IndexMethods
 from aggpipe.store.methods.keywords import (
@@ -28,7 +29,13 @@ from aggpipe.store.methods.reads import ReadMethods
 from aggpipe.store.methods.writes import WriteMethods
 from aggpipe.store.source import Stored, StoredNamespace
 from aggpipe.store.storage import Storage
-from aggpipe.values.canonical import canonical
+
+
+def _aggregate(source: object, pipeline: PipelineLike, options: RunOptions) -> Cursor:
+    """Unlike `aggpipe.aggregate`, it refuses the values that pymongo cannot send."""
+    if (text := read_pipeline(pipeline)).has_stand_ins or options.get("let"):
+        encodable([text.specs, options.get("let")])
+    return start_call(source, text, options).cursor()
 
 
 class Collection(ReadMethods, WriteMethods, FindAndModifyMethods, IndexMethods):
@@ -82,7 +89,7 @@ class Collection(ReadMethods, WriteMethods, FindAndModifyMethods, IndexMethods):
         >>> sales.aggregate([{"$count": "n"}]).to_list()
         [{'n': 2}]
         """
-        return start_call(self, pipeline, options).cursor()
+        return _aggregate(self, pipeline, options)
 
     def rename(
         self, new_name: str, *, dropTarget: bool = False, **options: Unpack[CommandOptions]
@@ -181,7 +188,7 @@ class Database:
         [{'_id': 2}]
         """
         given = without_keywords(options, HandleOptions, CommandOptions)
-        spec = canonical({key: getattr(value, "document", value) for key, value in given.items()})
+        spec = encodable({key: getattr(value, "document", value) for key, value in given.items()})
         with self._storage.lock:
             if check_exists and name in self._storage.tables:
                 raise CollectionInvalid(f"collection {name} already exists")
@@ -281,4 +288,4 @@ class Database:
         >>> Database().aggregate([{"$documents": [{"n": 1}]}]).to_list()
         [{'n': 1}]
         """
-        return start_call(self, pipeline, options).cursor()
+        return _aggregate(self, pipeline, options)

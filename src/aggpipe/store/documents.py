@@ -12,9 +12,9 @@ from aggpipe.errors import OVERFLOW, TYPE_MISMATCH, AggregationError
 from aggpipe.store.errors import TOO_LARGE, InvalidDocumentError, WriteError
 from aggpipe.store.measuring import measured_copy
 from aggpipe.updates.operators import next_timestamp
-from aggpipe.values.canonical import canonical
+from aggpipe.values.canonical import strictly_canonical
 from aggpipe.values.encoding import MAX_DOCUMENT_BYTES, to_bson
-from aggpipe.values.types import Document, Value, brief, describe
+from aggpipe.values.types import Document, UnconvertedError, Value, brief, describe
 
 MAX_STORED_DEPTH: Final = 180
 _SHALLOW_BYTES: Final = MAX_STORED_DEPTH * 7  # a level of nesting takes seven bytes or more
@@ -26,11 +26,19 @@ _DOUBTFUL_IDS: Final = frozenset({list, Regex, dict})
 Prepared: TypeAlias = tuple[Document, int]  # a document as it is stored, and its size as BSON
 
 
+def encodable(value: object) -> Value:
+    """A canonical copy of a caller's argument. Like pymongo, it refuses a `date` or a set."""
+    try:
+        return strictly_canonical(value)
+    except UnconvertedError as error:
+        raise InvalidDocumentError(error.code or 0, error.reason) from None
+
+
 def document_of(value: object, what: str) -> Document:
     """A canonical copy of a caller's mapping."""
     if type(value) is not dict and not isinstance(value, Mapping):
         raise AggregationError(TYPE_MISMATCH, f"{what} must be a mapping, not {brief(value)}")
-    return canonical(value)  # type: ignore[no-any-return]
+    return encodable(value)  # type: ignore[no-any-return]
 
 
 def _check_id(identifier: Value) -> None:

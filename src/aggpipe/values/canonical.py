@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
 from decimal import Decimal
+from functools import lru_cache
 from itertools import chain
 from typing import Any, Final
 from uuid import UUID
@@ -19,6 +20,7 @@ from aggpipe.errors import BAD_VALUE, OVERFLOW, AggregationError
 from aggpipe.values.dates import from_millis, to_millis
 from aggpipe.values.decimals import pack
 from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
+from aggpipe.values.stand_ins import Reader, has_missing_mark, is_missing_mark, stand_in_reader
 from aggpipe.values.types import LONG_MAX, LONG_MIN, TYPE_NAMES, Opaque, Value, brief
 
 MAX_DEPTH: Final = 200
@@ -28,14 +30,15 @@ CANONICAL_TYPES: Final = frozenset({*TYPE_NAMES, Opaque}) - {DatetimeMS}
 # These cannot be changed, so they need no copy and no second look on the way out.
 ATOM_TYPES: Final = CANONICAL_TYPES - {dict, list, datetime, Regex, Code, Opaque}
 # Every value of these types is canonical.
-SETTLED_TYPES: Final = (ATOM_TYPES | {Opaque}) - {int, Int64}
+SETTLED_TYPES: Final = ATOM_TYPES - {int, Int64}
+_MAY_HOLD_STAND_INS: Final = frozenset({dict, list, Opaque})
 
 # Copying counts the values it meets. Past this many it checks the whole shape, once.
 _UNCHECKED_VALUES: Final = 100_000
 _VALUES_TOGETHER: Final = 1_000_000  # that are listed at once, to be checked at C speed
 _STRAY_MICROSECONDS: Final = [timedelta(microseconds=count) for count in range(1000)]
 
-_READERS: Final[tuple[tuple[type | tuple[type, ...], Callable[[Value], Value]], ...]] = (
+_READERS: Final[tuple[tuple[type | tuple[type, ...], Reader], ...]] = (
     (Mapping, dict),
     ((list, tuple), list),
     (DBRef, lambda ref: dict(ref.as_doc())),
@@ -57,15 +60,37 @@ _READERS: Final[tuple[tuple[type | tuple[type, ...], Callable[[Value], Value]], 
 )
 
 
+def _find_readers(kind: type) -> tuple[Reader | None, Reader | None, bool]:
+    """How a type is read as pymongo would, or else as a stand-in; and whether it may mean null."""
+    read = next((read for kinds, read in _READERS if issubclass(kind, kinds)), None)
+    if issubclass(kind, np.timedelta64):  # which numpy counts among its integers
+        read = None
+    may_be_null = has_missing_mark(kind)
+    return read, None if read or kind in CANONICAL_TYPES else stand_in_reader(kind), may_be_null
+
+
+_readers: Final[Callable[[type], tuple[Reader | None, Reader | None, bool]]] = lru_cache(256)(
+    _find_readers
+)
+
+
 def recognise(value: object, field: str = "") -> Value:
     """Gives a value its canonical type, but leaves what it contains alone."""
     if type(value) in CANONICAL_TYPES:
         return value
-    if not isinstance(value, np.timedelta64):  # which numpy counts among its integers
-        for kinds, read in _READERS:
-            if isinstance(value, kinds):
-                return read(value)
-    return Opaque(value, field)
+    read, stands_for, may_be_null = _readers(value.__class__)  # a proxy gives its object's class
+    if may_be_null and is_missing_mark(value):
+        return None
+    return read(value) if read else Opaque(value, field, stands_for and fully_converted)
+
+
+def _stood_for(value: Value) -> Value:
+    """What a stand-in stands for, with its contents as they are. Any other value is itself."""
+    value = value.value if type(value) is Opaque else value
+    _, stands_for, may_be_null = _readers(value.__class__)
+    if may_be_null and is_missing_mark(value):
+        return None
+    return stands_for(value) if stands_for else value
 
 
 def _whole_millis(date: datetime) -> Value:
@@ -80,23 +105,29 @@ def too_deep() -> AggregationError:
     )
 
 
-def check_shape(root: Value) -> int:
+def check_shape(root: Value, converts: bool = False) -> int:
     """Counts a value's parts, visiting shared ones once, and refuses too many or too deep."""
     measured: dict[int, tuple[int, int, Value]] = {}
+
+    def may_have_parts(value: Value) -> bool:
+        is_container = isinstance(value, (Mapping, list, tuple))
+        return is_container or (converts and type(recognise(value)) is Opaque)
 
     def measure(value: Value, depth: int) -> tuple[int, int]:
         if id(value) not in measured:
             if depth > MAX_DEPTH:
                 raise too_deep()
-            count, height = len(value), 0
-            for child in value.values() if isinstance(value, Mapping) else value:
-                if type(child) not in ATOM_TYPES and isinstance(child, (Mapping, list, tuple)):
+            parts = _stood_for(value) if converts else value
+            parts = parts if isinstance(parts, (Mapping, list, tuple)) else ()
+            count, height = len(parts), 0
+            for child in parts.values() if isinstance(parts, Mapping) else parts:
+                if type(child) not in ATOM_TYPES and may_have_parts(child):
                     below, levels = measure(child, depth + 1)
                     count, height = count + below, max(height, levels)
             measured[id(value)] = count, height + 1, value
         return measured[id(value)][:2]
 
-    if not isinstance(root, (Mapping, list, tuple)):
+    if not may_have_parts(root):
         return 0
     count, height = measure(root, 1)
     if height > MAX_DEPTH:
@@ -125,13 +156,18 @@ class _Walk:
     __slots__ = ("allowance", "root")
     allowance: int
     root: Value
+    converts = False  # it replaces stand-ins
+
+    def opaque(self, value: Opaque, depth: int) -> Value:
+        """What takes the place of a value with no BSON type."""
+        return value
 
     def shallow(self, container: Value, depth: int) -> Value:
         """A copy of one dict or list, for the rare cases that the copiers do not settle inline."""
         if self.allowance < 0:
             if self.root is None:
                 raise TooManyValues
-            check_shape(self.root)
+            check_shape(self.root, self.converts)
             self.allowance = LONG_MAX
         if depth > MAX_DEPTH:
             raise too_deep()
@@ -139,6 +175,21 @@ class _Walk:
             return container.copy()
         check_names(container)
         return {str.__str__(name): value for name, value in container.items()}
+
+
+class _ConvertingWalk(_Walk):
+    __slots__ = ()
+    converts = True
+
+    def opaque(self, value: Opaque, depth: int) -> Value:
+        return _inward(_stood_for(value), value.field, depth, self) if value.convert else value
+
+
+class _StrictWalk(_Walk):
+    __slots__ = ()
+
+    def opaque(self, value: Opaque, depth: int) -> Value:
+        return value.refuse() if value.convert else value
 
 
 def _unshared(value: Value) -> Value:
@@ -173,7 +224,7 @@ def _inward(value: Value, field: str, depth: int, walk: _Walk) -> Value:
     if kind is Regex or kind is Code:
         return _unshared(value)
     if kind in CANONICAL_TYPES:
-        return value
+        return walk.opaque(value, depth) if kind is Opaque else value
     value = recognise(value, field)
     return value if type(value) is DatetimeMS else _inward(value, field, depth, walk)
 
@@ -226,6 +277,29 @@ def canonical(value: object, field: str = "", most: int | None = None) -> Value:
     return _inward(value, field, 1, walk)
 
 
+def fully_converted(value: object, field: str = "") -> Value:
+    """Like `canonical`, with each stand-in replaced by the value that it stands for."""
+    if type(found := _stood_for(value)) in SETTLED_TYPES:
+        return found
+    if type(found) is datetime:
+        return _whole_millis(found)
+    walk = _ConvertingWalk()
+    walk.root, walk.allowance = value, _UNCHECKED_VALUES
+    return _inward(found, field, 1, walk)
+
+
+def without_stand_ins(value: Value) -> Value:
+    """`fully_converted` for a canonical value, which it may give itself."""
+    return fully_converted(value) if type(value) in _MAY_HOLD_STAND_INS else value
+
+
+def strictly_canonical(value: object) -> Value:
+    """Like `canonical`, but it refuses a stand-in, as pymongo does."""
+    walk = _StrictWalk()
+    walk.root, walk.allowance = value, _UNCHECKED_VALUES
+    return _inward(value, "", 1, walk)
+
+
 def settled(value: Value, field: str = "") -> Value:
     """Like `canonical`, but it may give the value itself."""
     kind = type(value)
@@ -259,10 +333,10 @@ def _have_whole_millis(dates: Sequence[datetime]) -> bool:
 
 
 def are_canonical(values: Sequence[Value], types: frozenset[type], levels: int = 5) -> bool:
-    """A check at C speed, a level at a time. It may wrongly say no, but never yes."""
+    """A check at C speed, a level at a time. It may wrongly say no, and does for an `Opaque`."""
     if types <= SETTLED_TYPES:
         return True
-    if not types <= CANONICAL_TYPES or not levels:
+    if not types <= CANONICAL_TYPES or Opaque in types or not levels:
         return False
 
     def of_type(kind: type) -> Sequence[Value]:

@@ -22,8 +22,8 @@ from aggpipe.values.types import (
     MISSING,
     NUMBER_TYPES,
     Value,
+    converted,
     describe,
-    require_bson,
     wrong_type,
 )
 
@@ -231,6 +231,6 @@ def doubles_in(values: Iterable[Value]) -> list[float]:
     """The numbers among some values."""
     return [
         v if type(v) is float else to_float(v)
-        for v in values
-        if type(require_bson(v)) in NUMBER_TYPES
+        for each in values
+        if type(v := each) in NUMBER_TYPES or type(v := converted(each)) in NUMBER_TYPES
     ]

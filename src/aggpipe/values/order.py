@@ -18,9 +18,10 @@ from aggpipe.values.types import (
     Document,
     Missing,
     NoneType,
+    Opaque,
     Value,
     binary_parts,
-    require_bson,
+    converted,
 )
 
 Key: TypeAlias = tuple[Any, ...]
@@ -50,7 +51,7 @@ _SELF_IDENTIFYING: Final = frozenset({int, Int64, NoneType, Missing, datetime})
 
 
 def rank(value: Value) -> int:
-    return RANKS[type(require_bson(value))]
+    return RANKS[type(converted(value))]
 
 
 class Order:
@@ -73,6 +74,8 @@ class Order:
         if kind in NUMBER_TYPES:
             number = to_python(value) if kind is Decimal128 else value
             return (_NUMBER, number) if number == number else (_NUMBER,)
+        if kind is Opaque:
+            return self.key(converted(value))
         position = rank(value)
         if kind is dict:
             keys = map(self.key, value.values())
@@ -88,6 +91,8 @@ class Order:
             return value  # type: ignore[no-any-return]
         if kind is ObjectId:
             return value.binary  # type: ignore[no-any-return]
+        if kind is Opaque:
+            return self.identity(converted(value))
         key = self.key(value)
         return key[1] if key[0] == _NUMBER and len(key) == 2 else key
 

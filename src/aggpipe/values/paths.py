@@ -7,7 +7,7 @@ from typing import Final, NamedTuple, TypeAlias
 
 from aggpipe.errors import BAD_VALUE, OVERFLOW, AggregationError
 from aggpipe.values.canonical import MAX_DEPTH, check_names, recognise
-from aggpipe.values.types import MISSING, Document, Value, brief, require_bson
+from aggpipe.values.types import MISSING, Document, Opaque, Value, brief, converted
 
 Path: TypeAlias = tuple[str, ...]
 # The parts of a document that something reads. The empty path stands for all of it.
@@ -68,10 +68,10 @@ def follow(value: Value, path: Path, holder: str = "") -> Value:
     if not path:
         return value
     if type(value) is not dict and type(value) is not list:
-        value = require_bson(recognise(value, holder))
+        value = converted(recognise(value, holder))
     name, rest, found = path[0], path[1:], []
     for item in value if type(value) is list else (value,):
-        if type(item) is dict or type(item := require_bson(recognise(item, holder))) is dict:
+        if type(item) is dict or type(item := converted(recognise(item, holder))) is dict:
             if (inner := item.get(name, MISSING)) is MISSING:
                 check_names(item)
             elif not rest or (inner := follow(inner, rest, name)) is not MISSING:
@@ -82,23 +82,24 @@ def follow(value: Value, path: Path, holder: str = "") -> Value:
 def follow_documents(value: Value, path: Path) -> Value:
     """The value at a path that leads through documents only."""
     for name in path:
-        value = value.get(name, MISSING) if type(require_bson(value)) is dict else MISSING
+        value = value.get(name, MISSING) if type(value := converted(value)) is dict else MISSING
     return value
 
 
 def values_at(value: Value, path: Path) -> Iterator[Value]:
     """Every value at a path, with a final array opened. A number as a step picks an element."""
+    value = converted(value)
     if not path:
         if type(value) is list:
-            yield from value
+            yield from map(converted, value)
         elif value is not MISSING:
             yield value
-    elif type(require_bson(value)) is dict:
+    elif type(value) is dict:
         yield from values_at(value.get(path[0], MISSING), path[1:])
     elif type(value) is list:
         if (position := as_position(path[0])) is None:
             for item in value:
-                if type(item) is dict:
+                if type(item := converted(item)) is dict:
                     yield from values_at(item, path)
         elif position < len(value):
             yield from values_at(value[position], path[1:])
@@ -107,20 +108,28 @@ def values_at(value: Value, path: Path) -> Iterator[Value]:
 def query_path_values(value: Value, path: Path, opens_arrays: bool = True) -> Iterator[Value]:
     """Each value that a query's path leads to, `MISSING` included."""
     for depth, name in enumerate(path):
-        if type(value) is list:
+        if type(value) is not dict and type(value := converted(value)) is list:
             return _through_array(value, path[depth:], opens_arrays)
-        value = value.get(name, MISSING) if type(require_bson(value)) is dict else MISSING
-    return iter((*value, value) if opens_arrays and type(value) is list else (value,))
+        value = value.get(name, MISSING) if type(value) is dict else MISSING
+    value = if_stand_in(value)
+    if opens_arrays and type(value) is list:
+        return map(if_stand_in, (*value, value))
+    return iter((value,))
+
+
+def if_stand_in(value: Value) -> Value:
+    """`converted`, but any other object is left for its reader to refuse, or to pass over."""
+    return converted(value) if type(value) is Opaque and value.convert else value
 
 
 def _through_array(array: list[Value], path: Path, opens_arrays: bool) -> Iterator[Value]:
     for element in array:
-        if type(require_bson(element)) is dict:
+        if type(element := converted(element)) is dict:
             yield from query_path_values(element, path, opens_arrays)
     position = as_position(path[0])
     if position is None or position >= len(array):
         return
-    element, rest = array[position], path[1:]
+    element, rest = if_stand_in(array[position]), path[1:]
     if not rest:
         yield element
     elif type(element) is dict:
@@ -131,7 +140,7 @@ def _through_array(array: list[Value], path: Path, opens_arrays: bool) -> Iterat
 
 def with_value(document: Value, path: Path, value: Value) -> Document:
     """A copy with a value set, or removed if missing. A non-document on the way is replaced."""
-    copy: Document = document.copy() if type(document) is dict else {}
+    copy: Document = document.copy() if type(document := if_stand_in(document)) is dict else {}
     if len(path) > 1:
         copy[path[0]] = with_value(copy.get(path[0]), path[1:], value)
     elif value is MISSING:
@@ -155,11 +164,12 @@ def _descend(cursor: _Cursor) -> _Cursor:
     value, path, depth, final = cursor
     while depth < len(path) and not final:
         name = path[depth]
-        if type(require_bson(value)) is dict:
-            value = value.get(name)
+        if type(value := converted(value)) is dict:
+            value = if_stand_in(value.get(name))
         elif type(value) is not list:
             return _Cursor(None, path, depth, True)
         elif (position := as_position(name)) is not None and position < len(value):
+            value = list(map(if_stand_in, value))
             if any(type(item) is dict and name in item for item in value):
                 raise AggregationError(16746, f"{name!r} names both an element and a field")
             value = value[position]
@@ -184,7 +194,7 @@ def _index_keys(cursors: list[_Cursor]) -> Iterator[list[Value]]:
     if not arrays:
         yield [cursor.value for cursor in cursors]
         return
-    for element in arrays.popitem()[1] or [MISSING]:
+    for element in map(if_stand_in, arrays.popitem()[1] or [MISSING]):
         yield from _index_keys([c if c.final else _enter(c, element) for c in cursors])
 
 

@@ -13,7 +13,7 @@ from bson import Decimal128
 from aggpipe._compat import decimal_words
 from aggpipe.values.decimals import CONTEXT, EXACT, pack, to_precise_decimal, unpack
 from aggpipe.values.numbers import DECIMAL, DOUBLE, INT, LONG, integer, width_of
-from aggpipe.values.types import NUMBER_TYPES, Value, require_bson
+from aggpipe.values.types import NUMBER_TYPES, Value, converted
 
 _SCALE: Final = 1074  # every finite double is a whole multiple of 2 ** -1074
 
@@ -68,8 +68,7 @@ class Total:
 
     def add(self, value: Value, times: int = 1) -> None:
         """Adds a number, or with `times=-1` takes it back. Other types are ignored."""
-        if type(value) not in NUMBER_TYPES:
-            require_bson(value)
+        if type(value) not in NUMBER_TYPES and type(value := converted(value)) not in NUMBER_TYPES:
             return
         width = width_of(value)
         self.counts[width] += times

@@ -6,6 +6,7 @@ Operators see canonical values only, so they may dispatch on `type(value)`.
 from __future__ import annotations
 
 import reprlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Final, NoReturn, TypeAlias
 from uuid import UUID
@@ -37,17 +38,26 @@ MISSING: Final = Missing()
 NoneType: Final = type(None)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+class UnconvertedError(AggregationError):
+    """An operator has met a stand-in, so it should be called again with converted arguments."""
+
+
+@dataclass(eq=False, repr=False, slots=True)
 class Opaque:
-    """A Python object with no BSON type. It may pass through a pipeline, but not be looked at."""
+    """A Python object with no BSON type, which passes through a pipeline untouched.
+
+    A *stand-in*, such as a `date` or a set, is converted by whatever needs its value.
+    """
 
     value: object
     field: str
+    convert: Callable[[object, str], Value] | None = None  # only a stand-in has this
 
     def refuse(self) -> NoReturn:
         kind = "int beyond 64 bits" if isinstance(self.value, int) else type(self.value).__name__
         holder = f"field {self.field!r} holds" if self.field else "found"
-        raise AggregationError(TYPE_MISMATCH, f"{holder} a Python {kind}, which has no BSON type")
+        error = UnconvertedError if self.convert else AggregationError
+        raise error(TYPE_MISMATCH, f"{holder} a Python {kind}, which has no BSON type")
 
     def __repr__(self) -> str:
         return f"<{type(self.value).__name__}>"
@@ -125,6 +135,13 @@ def require_bson(value: Value) -> Value:
     return value
 
 
+def converted(value: Value) -> Value:
+    """Like `require_bson`, but a stand-in gives the canonical value that it stands for."""
+    if type(value) is not Opaque:
+        return value
+    return value.convert(value.value, value.field) if value.convert else value.refuse()
+
+
 def is_nullish(value: Value) -> bool:
     return value is None or value is MISSING
 
@@ -149,7 +166,9 @@ def is_true(value: Value) -> bool:
         return False
     if type(value) is Decimal128:
         return not value.to_decimal().is_zero()
-    return type(require_bson(value)) not in NUMBER_TYPES or bool(value != 0)
+    if type(value) is Opaque:
+        return is_true(converted(value))
+    return type(value) not in NUMBER_TYPES or bool(value != 0)
 
 
 def binary_parts(value: bytes | UUID) -> tuple[bytes, int]:

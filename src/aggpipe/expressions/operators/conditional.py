@@ -196,7 +196,7 @@ class IfNull(Expression):
         choices = [self.choices[0].emitted(b)]
         name = b.assign(choices[0].code(b))
         for choice in (*self.choices[1:], self.last):
-            with b.block(f"if {name} is None or {name} is MISSING:"):
+            with b.block(f"if {Operand.any_of(name, choices).is_nullish(b)}:"):
                 choices.append(choice.emitted(b))
                 b.line(f"{name} = {choices[-1].code(b)}")
         result = Operand.any_of(name, choices)

@@ -24,7 +24,15 @@ from aggpipe.expressions.scope import Scope, check_variable_name
 from aggpipe.values.canonical import check_shape, recognise
 from aggpipe.values.numbers import as_int
 from aggpipe.values.specs import Options
-from aggpipe.values.types import Document, Value, is_nullish, is_true, or_null, wrong_type
+from aggpipe.values.types import (
+    Document,
+    Value,
+    converted,
+    is_nullish,
+    is_true,
+    or_null,
+    wrong_type,
+)
 
 _ELEMENT_BYTES: Final = 48  # a pointer, and the small object that it usually points to
 
@@ -102,7 +110,7 @@ class Loop(Expression):
         return f"env.spent = {b.assign('env.spent')}" if spends else ""
 
     def _checked(self, elements: Value) -> list[Value] | None:
-        if type(elements) is list:
+        if type(elements := converted(elements)) is list:
             return elements
         if is_nullish(elements):
             return None
@@ -149,7 +157,7 @@ class Filter(Loop):
     name, not_array = "$filter", 28651
 
     def _limit(self, limit: Value) -> int | None:
-        if is_nullish(limit):
+        if is_nullish(limit := converted(limit)):
             return None
         if (count := as_int(limit)) is None or count < 1:
             error = wrong_type(

@@ -23,8 +23,8 @@ from aggpipe.values.types import (
     Document,
     Value,
     brief,
+    converted,
     is_nullish,
-    require_bson,
     wrong_type,
 )
 
@@ -79,7 +79,7 @@ def bson_size(value: Value) -> int:
 
 def _get_field(name: Value, value: Value) -> Value:
     text(name, 3041704, "'field'")
-    if type(require_bson(value)) is dict:
+    if type(value := converted(value)) is dict:
         return value.get(name, MISSING)
     return None if value is None else MISSING
 

@@ -22,7 +22,7 @@ from aggpipe.runtime.source import Source, Target
 from aggpipe.runtime.stage import RequiredFields
 from aggpipe.values.canonical import canonical
 from aggpipe.values.encoding import DECODING, to_bson
-from aggpipe.values.types import Document, Opaque, Value
+from aggpipe.values.types import Document, Opaque, Value, converted
 
 _SUBTYPE_4: Final = (UuidRepresentation.UNSPECIFIED, UuidRepresentation.STANDARD)
 _PLAIN: Final[tuple[CodecOptions[Any], ...]] = (CodecOptions(), DECODING)
@@ -64,7 +64,7 @@ class Codec:
             with suppress(InvalidDocument, OverflowError):
                 stored = bson.encode({"": value.value}, codec_options=self.writing)
                 return canonical(bson.decode(stored, DECODING)[""])
-        return value
+        return self.encode(converted(value)) if type(value) is Opaque and value.convert else value
 
     def decode(self, documents: Iterable[Document]) -> Iterable[Document]:
         """Results as pymongo would have decoded them."""

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from aggpipe.runtime.context import Context
 from aggpipe.runtime.source import MergeRule
+from aggpipe.sources.mongo.codec import Codec
 from aggpipe.sources.mongo.merging import merge_into
 from aggpipe.sources.mongo.remote import Remote
 from aggpipe.sources.mongo.replacing import replace_all
@@ -17,7 +18,7 @@ class ServerTarget:
     """Writes in bulk."""
 
     def __init__(self, remote: Remote) -> None:
-        self.remote = remote
+        self.remote, self.has_codec = remote, Codec(remote.handle.codec_options).changes_values
 
     def replace_all(self, pages: Iterable[list[Document]], ctx: Context) -> None:
         replace_all(Writer(self.remote, ctx), pages)

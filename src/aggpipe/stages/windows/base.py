@@ -52,7 +52,7 @@ class Partitions:
     def positions(self) -> Column:
         """The values of the one field that the rows are sorted by."""
         assert self.key is not None
-        return read_path(self.documents, self.key.fields[0].path)
+        return read_path(self.documents, self.key.fields[0].path).converted()
 
     def evaluate(self, expression: Expression, documents: Column | None = None) -> Column:
         rows = self.documents if documents is None else documents

@@ -60,7 +60,7 @@ def parse_derivative(call: WindowCall) -> WindowFunction:
         return multiply([divide(rise, run), unit]) if unit else divide(rise, run)
 
     def compute(partitions: Partitions) -> Column:
-        xs, ys = partitions.positions.values(), partitions.evaluate(argument).values()
+        xs, ys = partitions.positions.values(), partitions.evaluate(argument).converted().values()
         frames = bounds.frames(partitions)
         starts, ends = frames.starts.tolist(), frames.ends.tolist()
         return ObjectColumn(
@@ -79,7 +79,7 @@ def parse_integral(call: WindowCall) -> WindowFunction:
     (argument, unit), bounds = _parse(call, 5490710), parse_bounds(call)
 
     def compute(partitions: Partitions) -> Column:
-        xs, ys = partitions.positions.values(), partitions.evaluate(argument).values()
+        xs, ys = partitions.positions.values(), partitions.evaluate(argument).converted().values()
         frames = bounds.frames(partitions)
         areas: dict[int, Value] = {}  # of the trapezoid that ends at a row
 

@@ -30,7 +30,7 @@ def _declare_covariance(name: str, sample: bool) -> None:
                 and len(value) == 2
                 and all(is_number(require_bson(v)) for v in value)
                 else None
-                for value in partitions.evaluate(argument).values()
+                for value in partitions.evaluate(argument).converted().values()
             ]
             decimal = frames.sums(np.array(list(map(_counts_as_decimal, pairs))))
             finite = frames.sums(np.array(list(map(is_finite, pairs))))

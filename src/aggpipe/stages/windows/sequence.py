@@ -136,7 +136,7 @@ def parse_linear_fill(call: WindowCall) -> WindowFunction:
     argument = parse_expression(call.argument, call.scope)
 
     def compute(partitions: Partitions) -> Column:
-        values = missing_as_null(partitions.evaluate(argument))
+        values = missing_as_null(partitions.evaluate(argument).converted())
         xs, ys, gaps = partitions.positions.values(), values.values().copy(), nullish(values)
         _check_points(xs, ys, partitions.is_first.tolist())
         before = _last_present(values, partitions)
@@ -176,7 +176,7 @@ def parse_exponential_average(call: WindowCall) -> WindowFunction:
         results: list[Value] = []
         average, is_decimal = None, False
         for value, is_first in zip(
-            partitions.evaluate(argument).values(), partitions.is_first.tolist()
+            partitions.evaluate(argument).converted().values(), partitions.is_first.tolist()
         ):
             if is_first:
                 average, is_decimal = None, False

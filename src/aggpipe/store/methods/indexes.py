@@ -9,6 +9,7 @@ from pymongo import IndexModel
 
 from aggpipe.errors import NOT_SUPPORTED, AggregationError
 from aggpipe.store import admin
+from aggpipe.store.documents import encodable
 from aggpipe.store.methods.keywords import (
     CallOptions,
     CommandOptions,
@@ -21,7 +22,7 @@ from aggpipe.store.methods.keywords import (
     without_keywords,
 )
 from aggpipe.store.source import Stored
-from aggpipe.values.canonical import canonical, exported
+from aggpipe.values.canonical import exported
 from aggpipe.values.types import Document
 
 
@@ -62,7 +63,7 @@ class IndexMethods:
         ['qty_1', 'by item']
         """
         check_keywords(options, CreateIndexesOptions)
-        specs = [canonical(index.document) for index in indexes]
+        specs = [encodable(index.document) for index in indexes]
         if any("expireAfterSeconds" in spec for spec in specs):
             reason = "documents never expire here; aggpipe.testing.Server has TTL indexes"
             raise AggregationError(NOT_SUPPORTED, reason)

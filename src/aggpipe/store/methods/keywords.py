@@ -10,6 +10,7 @@ from pymongo.read_concern import ReadConcern
 
 from aggpipe.errors import NOT_SUPPORTED, AggregationError, did_you_mean
 from aggpipe.runtime.config import CollationLike
+from aggpipe.store.documents import encodable
 from aggpipe.store.source import Stored
 from aggpipe.values.canonical import canonical
 from aggpipe.values.types import Document, Value
@@ -188,7 +189,7 @@ def projection_document(projection: Projection | None) -> Document | None:
     """A projection, or a list of the fields to keep, as a canonical document."""
     if projection is not None and not isinstance(projection, Mapping):
         projection = dict.fromkeys(projection, 1)
-    return canonical(projection)  # type: ignore[no-any-return]
+    return encodable(projection)  # type: ignore[no-any-return]
 
 
 def search_options(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -197,5 +198,5 @@ def search_options(options: Mapping[str, Any]) -> dict[str, Any]:
         "sort": canonical(key_document(sort)) if (sort := options.get("sort")) else None,
         "hint": name_or_key(options.get("hint")),
         "collation": options.get("collation"),
-        "let": options.get("let"),
+        "let": (let := options.get("let")) and encodable(let),
     }
