@@ -35,6 +35,7 @@ def start(
         if hasattr(primary, "leave_collation") and not (config.collation or config.cluster):
             primary.leave_collation(pipeline.specs)
         pipeline = _parsed(pipeline, primary, config, now)
+    primary = primary.hinted(config.hint) if config.hint else primary
     catalog = catalog_for(primary, source, config, pipeline.collections)
     execution = Execution(pipeline, catalog, config, now)
     if config.cluster is not None:
@@ -105,7 +106,8 @@ def catalog_for(
     if type(named) is not dict and not isinstance(named, Mapping):
         return Collections(primary, home=_database(named, config).home)
     # A hint is for the pipeline's own source, and not for the same collection in a join.
-    made = {} if isinstance(given, _ON_A_SERVER) else {id(given): primary}
+    is_hinted = isinstance(given, _ON_A_SERVER) or (config.hint and primary.indexes())
+    made = {} if is_hinted else {id(given): primary}
 
     def make(other: object) -> Source:
         if id(other) not in made:

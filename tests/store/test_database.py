@@ -21,8 +21,7 @@ from pymongo import (
 from pymongo.collation import Collation
 
 import aggpipe
-from aggpipe.query.predicates import FieldTest
-from aggpipe.store.chunks import CHUNK_ROWS
+from aggpipe.store.chunks import CHUNK_ROWS, Chunk
 from aggpipe.store.searching import Search
 from aggpipe.store.table import DocumentChange
 
@@ -216,17 +215,10 @@ def test_a_failed_out_leaves_its_target(c):
 def test_a_unique_key_is_looked_up_without_a_scan(c, monkeypatch, options, query):
     c.create_index(**{"keys": "k", "unique": True} | options)
     c.insert_many({"_id": n, "k": str(n), "o": {"k": n}, "on": True} for n in range(100))
-    sizes, matching_rows = [], FieldTest.matching_rows
-
-    def noted(self, frame):
-        sizes.append(frame.size)
-        return matching_rows(self, frame)
-
-    monkeypatch.setattr(FieldTest.__base__, "matching_rows", noted)
+    monkeypatch.delattr(Chunk, "in_order")
     assert c.update_one(query, {"$set": {"x": 1}}).modified_count == 1
     assert (c.find_one(query)["x"], c.count_documents(query)) == (1, 1)
     assert Search(c._source, {}).aggregate([{"$match": query}]).next()["x"] == 1
-    assert set(sizes) == {1}
 
 
 def test_threads_lose_no_write_and_see_none_half_done(c):

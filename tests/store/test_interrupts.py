@@ -21,6 +21,7 @@ from aggpipe.values.encoding import to_bson
 
 # The modules that change a database. To these, an interrupt in any other is a call that raises.
 WRITERS = {"admin", "atomic", "capped", "chunks", "memory", "storage", "table", "transactions"}
+WRITERS |= {"indexes", "sorted_index", "sorted_list", "splices"}
 # Python discards an interrupt that comes while it closes a dropped generator.
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 
@@ -60,6 +61,8 @@ def check_table(table):
     for index in table.indexes.values():
         held = documents.items() if index.unique else ()
         assert index.rows == {key: row for row, d in held for key in index.entries(d)}
+        keys = index.sorted_over(documents.items()).keys
+        assert list(table.sorted_keys(index).keys) == list(keys)
     assert table._unique == [index for index in table.indexes.values() if index.unique]
     for chunk in table.chunks.values():
         sizes = [len(to_bson(document)) for document in chunk.documents.values()]

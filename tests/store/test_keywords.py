@@ -46,7 +46,7 @@ def test_every_public_name_is_one_of_pymongo(db):
     with MongoClient(connect=False) as client:
         assert public(db.c.find()) <= public(client.d.c.find())
     assert public(db.c) == {*COLLECTION_CALLS, "database", "name", "full_name"}
-    assert public(db) == {*DATABASE_CALLS, "get_collection", "name"}
+    assert public(db) == {*DATABASE_CALLS, "get_collection", "name", "load", "dump"}
     assert db.storage == db["storage"]
 
 

@@ -93,6 +93,7 @@ from aggpipe.values.types import (
 
 _NUMBER_NAMES: Final = frozenset({"int", "long", "double", "decimal"})
 _ELEMENT: Final = ""  # the field name under which $elemMatch tests an element
+ITSELF: Final = (_ELEMENT,)
 
 
 def _never() -> Predicate:
@@ -133,7 +134,11 @@ def comparison(name: str, bound: Value, order: Order) -> Condition:
     key, bound_rank, bound_is_nan = order.key(bound), rank(bound), is_nan(bound)
     any_kind = type(bound) in (MinKey, MaxKey)
 
+    native = type(bound) if type(bound) in order.self_identifying else None
+
     def accepts(value: Value) -> bool:
+        if type(value) is native:
+            return relation(value, bound)  # type: ignore[no-any-return]
         if not any_kind and rank(value) != bound_rank:
             return False
         return (any_kind or is_nan(value) == bound_is_nan) and bool(relation(order.key(value), key))
@@ -200,7 +205,8 @@ def parse_regex(pattern: Value, subject: Subject) -> Predicate:
     test = regex_test(pattern, options)
     compiled = compile_pattern(pattern, options, 51091)
     kernel = partial(matching_texts, compiled.simple) if compiled.simple else None
-    return subject.must(Condition(test, kernel, forms=partial(matching_forms, compiled)))
+    condition = Condition(test, kernel, forms=partial(matching_forms, compiled))
+    return subject.must(condition, details=(pattern, options))
 
 
 @field_operator("$options")
@@ -367,32 +373,37 @@ class ElementTest:
             raise wrong_type(BAD_VALUE, "an object", spec, "the argument of $elemMatch")
         first = next(iter(spec), "")
         # It tests either the element itself, or the element's fields.
-        self._itself = has_operators(spec) and first not in (*TOP_OPERATORS, "$ref", "$id", "$db")
-        if self._itself:
-            self._query = _all_operators(spec, Subject((_ELEMENT,), scope, spec, is_element=True))
+        self.is_about_itself = has_operators(spec) and first not in (
+            *TOP_OPERATORS,
+            "$ref",
+            "$id",
+            "$db",
+        )
+        if self.is_about_itself:
+            self.query = _all_operators(spec, Subject(ITSELF, scope, spec, is_element=True))
         else:
-            self._query = parse_query(spec, replace(scope, in_element=True))
+            self.query = parse_query(spec, replace(scope, in_element=True))
 
     def __call__(self, element: Value) -> bool:
-        if self._itself:
+        if self.is_about_itself:
             element = {_ELEMENT: element}
         elif type(element := converted(element)) is list:
             element = {str(position): item for position, item in enumerate(element)}
-        return type(element) is dict and self._query.value(element, _NO_ENV)
+        return type(element) is dict and self.query.value(element, _NO_ENV)
 
     def forms(self) -> Iterator[Form]:
         b = Emitter("array")
         element, env = Operand(b.local()), b.bind(_NO_ENV)
         b.line(f"env = {env}")
         with b.block(f"for {element.code(b)} in array:"):
-            if self._itself:
+            if self.is_about_itself:
                 b.document = DocumentOperand(None, {_ELEMENT: element})
             else:
                 b.document = DocumentOperand(element)
                 with b.block(f"if type({element.code(b)}) is not dict:"):
                     b.line(f"if {b.bind(self)}({element.settled(b)}): return True")
                     b.line("continue")
-            self._query.guard(b, lambda: b.line("return True"))
+            self.query.guard(b, lambda: b.line("return True"))
         b.line("return False")
         yield Form([ARRAY], "{has_match}({0})", has_match=b.build())
 
@@ -401,10 +412,10 @@ class ElementTest:
         if arrays is None or not 0 < arrays.lengths.sum() <= MAX_MEAN_LENGTH * arrays.size:
             return None
         elements = arrays.elements
-        if self._itself:
+        if self.is_about_itself:
             elements = Record({_ELEMENT: elements}, elements.size)
         return (
-            arrays.any(self._query.mask(Frame(elements, Env())))
+            arrays.any(self.query.mask(Frame(elements, Env())))
             if elements.types == {dict}
             else None
         )
@@ -423,7 +434,7 @@ def parse_element_match(spec: Value, subject: Subject) -> Predicate:
         opens_arrays=False,
         forms=test.forms,
     )
-    return subject.must(has_match)
+    return subject.must(has_match, details=test)
 
 
 @top_operator("$and")

@@ -36,11 +36,15 @@ class Subject(NamedTuple):
     operator: str = ""  # the one being parsed
 
     def must(
-        self, condition: Condition, kind: type[FieldTest] = FieldTest, name: str = ""
+        self,
+        condition: Condition,
+        kind: type[FieldTest] = FieldTest,
+        name: str = "",
+        details: Value = None,
     ) -> FieldTest:
         """The test of a condition. `name` is its operator, if not the one that was written."""
         closed = replace(condition, opens_arrays=False) if self.is_element else condition
-        return kind(self.path, name or self.operator, self.siblings[self.operator], closed)
+        return kind(self.path, name or self.operator, self.siblings[self.operator], closed, details)
 
 
 # Either returns None for a condition that is always true.

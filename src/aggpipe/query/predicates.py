@@ -173,20 +173,24 @@ class Condition:
 class FieldTest(Predicate):
     """Some value at a path satisfies the condition that `{name: operand}` stands for."""
 
-    def __init__(self, path: Path, name: str, operand: Value, condition: Condition) -> None:
+    def __init__(
+        self, path: Path, name: str, operand: Value, condition: Condition, details: Value = None
+    ) -> None:
+        """`details` are for planners: a `$regex`'s text and options, or an `$elemMatch`'s test."""
         super().__init__()
+        self.details = details
         self.path, self.condition, self.reads = path, condition, frozenset({path})
         self.name, self.operand, self.is_cheap = name, operand, condition.kernel is not None
 
     def _at(self, path: Path) -> Predicate:
-        return type(self)(path, self.name, self.operand, self.condition)
+        return type(self)(path, self.name, self.operand, self.condition, self.details)
 
     def value(self, document: Document, env: Env) -> bool:
+        path, condition = self.path, self.condition
+        if len(path) == 1 and type(value := document.get(path[0], MISSING)) is not list:
+            return condition.accepts(value)
         return any(
-            map(
-                self.condition.accepts,
-                query_path_values(document, self.path, self.condition.opens_arrays),
-            )
+            map(condition.accepts, query_path_values(document, path, condition.opens_arrays))
         )
 
     def emit(self, b: Emitter) -> Operand:

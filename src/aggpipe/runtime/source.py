@@ -65,6 +65,10 @@ class Source(ABC):
         """Whether a join should ask it for batches of values at a path, and not read it whole."""
         return False
 
+    def hinted(self, hint: Value) -> Source:
+        """The same source, read by the index that a caller names, if it plans its own reads."""
+        return self
+
     def as_target(self) -> Target | None:
         """The same collection for writing, if it can be written."""
         return None

@@ -169,6 +169,7 @@ def alter_index(collection: Stored, name_or_key: Value, options: Document) -> Do
         table = existing(collection, storage.exclusively(name)).not_a_view()
         old = _find(table, name_or_key)
         new = Index(old.spec | options).with_rows(old.rows)
+        new.sorted = old.sorted and old.sorted.copy()
         indexes = [new if index is old else index for index in table.indexes.values()]
         _alter(collection, table, partial(table.set_indexes, indexes))
     return old.spec

@@ -50,6 +50,7 @@ class Chunk:
         self._largest: int | None = 0
         self._last_row, self._holes, self._is_sorted = -1, 0, True
         self._frozen: FrozenChunk | None = None
+        self._is_read = False  # since the last write
 
     @property
     def total_bytes(self) -> int:
@@ -67,6 +68,7 @@ class Chunk:
         """Inserts or replaces a document or, for None and the size 0, deletes one."""
         total, largest, before = self._total, self._largest, self.sizes.get(row, 0)
         self._frozen = self._total = self._largest = None
+        self._is_read = False
         if document is None:
             self.documents.pop(row, None)
             self.sizes.pop(row, None)
@@ -107,9 +109,10 @@ class Chunk:
             self.documents, self._holes = dict(self.documents), 0
         return self.documents
 
-    @property
-    def is_frozen(self) -> bool:
-        return self._frozen is not None
+    def is_read_again(self) -> bool:
+        """Notes a scan, and says whether columns would be used more than once between writes."""
+        was_read, self._is_read = self._is_read, True
+        return was_read or self._frozen is not None
 
     def frozen(self) -> FrozenChunk:
         """The chunk as it is now. Later writes do not change the result."""

@@ -10,14 +10,16 @@ from bson import ObjectId, Regex, Timestamp
 
 from aggpipe.errors import OVERFLOW, TYPE_MISMATCH, AggregationError
 from aggpipe.store.errors import TOO_LARGE, InvalidDocumentError, WriteError
-from aggpipe.store.measuring import measured_copy
+from aggpipe.store.measuring import measured_copy, names_bytes
 from aggpipe.updates.operators import next_timestamp
+from aggpipe.updates.splices import Splices
 from aggpipe.values.canonical import strictly_canonical
 from aggpipe.values.encoding import MAX_DOCUMENT_BYTES, to_bson
-from aggpipe.values.types import Document, UnconvertedError, Value, brief, describe
+from aggpipe.values.types import MISSING, Document, UnconvertedError, Value, brief, describe
 
 MAX_STORED_DEPTH: Final = 180
 _SHALLOW_BYTES: Final = MAX_STORED_DEPTH * 7  # a level of nesting takes seven bytes or more
+_SMALL_BYTES: Final = 256  # encoding so many takes no longer than finding what has changed
 _NO_TIME: Final = Timestamp(0, 0)
 _NO_TIME_BYTES: Final = bytes(9)  # the end of its name, and its value
 _NEW_ID_BYTES: Final = 17  # a type, the name and an ObjectId
@@ -78,6 +80,33 @@ def storable(document: Document) -> tuple[Document, bytes]:
     if len(data) > _SHALLOW_BYTES:
         _check_large(document, data)
     return document, data
+
+
+def _unshared(old: Value, new: Value, splices: Splices) -> tuple[Value, Value, int]:
+    """Two values without the parts that they share, and the growth that those hide, in bytes."""
+    if splice := splices.between(old, new):
+        counted = names_bytes(len(splice.added)) - names_bytes(len(splice.removed))
+        return splice.removed, splice.added, names_bytes(len(new)) - names_bytes(len(old)) - counted
+    if type(old) is not dict or type(new) is not dict:
+        return old, new, 0
+    before = {name: value for name, value in old.items() if new.get(name, MISSING) is not value}
+    after = {name: value for name, value in new.items() if old.get(name, MISSING) is not value}
+    hidden = 0
+    for name in before.keys() & after.keys():
+        before[name], after[name], more = _unshared(before[name], after[name], splices)
+        hidden += more
+    return before, after, hidden
+
+
+def revised(old: Document, size: int, new: Document, splices: Splices) -> Prepared | None:
+    """A stored document's new version as it is stored, or None if its bytes are the same."""
+    if size > _SMALL_BYTES:
+        before, after, hidden = _unshared(old, new, splices)
+        was, now = to_bson({"_id": old["_id"]} | before), storable({"_id": new["_id"]} | after)[1]
+        if was != now and (grown := size + hidden + len(now) - len(was)) <= MAX_DOCUMENT_BYTES:
+            return _id_first(new), grown
+    new, data = storable(new)
+    return None if len(data) == size and data == to_bson(old) else (new, len(data))
 
 
 def _check_large(document: Document, data: bytes) -> None:

@@ -8,8 +8,9 @@ from bson import Code
 
 from aggpipe.errors import BAD_VALUE, AggregationError
 from aggpipe.expressions.scope import Scope
-from aggpipe.javascript import Limits, Script
+from aggpipe.javascript import Script
 from aggpipe.query.parser import conjuncts, has_operators
+from aggpipe.runtime.config import DEFAULT_CONFIG
 from aggpipe.runtime.stage import Pipeline
 from aggpipe.stages.parser import expand
 from aggpipe.values.canonical import canonical
@@ -27,28 +28,36 @@ def _are_queries(value: Value) -> bool:
     return type(value) is list and bool(value) and all(type(item) is dict for item in value)
 
 
-def _where(source: Value, limits: Limits) -> Document:
+def is_unusual(query: Document) -> bool:
+    """Whether a query may have `$where` or `$near`."""
+    for name, value in query.items():
+        if name[:1] == "$" or (type(value) is dict and not _NEAR.isdisjoint(value)):
+            return True
+    return False
+
+
+def _where(source: Value) -> Document:
     if type(source) is not str and (type(source) is not Code or source.scope is not None):
         raise wrong_type(
             4649201 if type(source) is Code else BAD_VALUE, "JavaScript", source, "$where"
         )
     from aggpipe.javascript.engine import Engine
 
-    engine, script = Engine(limits), Script(str(source))
+    engine, script = Engine(DEFAULT_CONFIG.js_limits), Script(str(source))
     body = Opaque(lambda document: engine.test(script, [canonical(document)])[0], "$where")
     return {"$expr": {"$function": {"body": body, "args": ["$$ROOT"]}}}
 
 
-def without_where(query: Document, limits: Limits) -> Document:
+def without_where(query: Document) -> Document:
     """The same query, with each `$where` as a `$function`."""
     plain = {
-        name: [without_where(inner, limits) for inner in value]
+        name: [without_where(inner) for inner in value]
         if name in ("$and", "$or", "$nor") and _are_queries(value)
         else value
         for name, value in query.items()
         if name != "$where"
     }
-    return {"$and": [plain, _where(query["$where"], limits)]} if "$where" in query else plain
+    return {"$and": [plain, _where(query["$where"])]} if "$where" in query else plain
 
 
 def _geo_near(field: str, operators: Document) -> Document:

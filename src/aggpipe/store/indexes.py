@@ -1,15 +1,12 @@
-"""Indexes. A unique one is a hash table; the others only refuse what the server's would."""
+"""Indexes. Each keeps its keys in order, and a unique one also has them in a hash table."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, MutableMapping, Sequence
 from copy import copy
-from itertools import product
-from math import prod
 from typing import Final
 
 import numpy as np
-from bson import Regex
 
 from aggpipe.errors import BAD_VALUE, AggregationError
 from aggpipe.expressions.env import Env
@@ -17,10 +14,15 @@ from aggpipe.expressions.scope import Scope
 from aggpipe.geometry.reading import stored_location
 from aggpipe.geometry.shapes import Shape
 from aggpipe.geometry.sphere import on_globe
+from aggpipe.plan.parsed import current_time
 from aggpipe.query.parser import parse_query
 from aggpipe.query.predicates import FieldTest, Logical, Predicate
+from aggpipe.store.atomic import Arguments
 from aggpipe.store.errors import DuplicateKeyError, WriteError
+from aggpipe.store.indexing.keys import HASHED
+from aggpipe.store.indexing.sorted_index import SortedIndex
 from aggpipe.store.options import switch
+from aggpipe.updates.splices import Splices
 from aggpipe.values.collation import full_collation, order_for, same_collation
 from aggpipe.values.numbers import is_nan, to_float
 from aggpipe.values.order import BINARY, Order
@@ -28,14 +30,14 @@ from aggpipe.values.paths import (
     Path,
     as_position,
     dotted,
+    follow_documents,
     index_keys,
     query_path_values,
-    with_value,
+    top_names,
 )
 from aggpipe.values.specs import Options
 from aggpipe.values.types import (
     MISSING,
-    NUMBER_TYPES,
     Document,
     Value,
     brief,
@@ -62,7 +64,13 @@ _FILTER_OPERATORS: Final = (
     *("$eq", "$gt", "$gte", "$lt", "$lte"),
     *("$in", "$type", "$geoWithin", "$exists", "$and", "$or"),
 )
-_MAX_LOOKUPS: Final = 10_000
+
+
+class Usage:
+    """How many searches have chosen an index, since a time."""
+
+    def __init__(self) -> None:
+        self.count, self.since = 0, current_time()
 
 
 class Index:
@@ -102,15 +110,59 @@ class Index:
             _check_expiry(options["expireAfterSeconds"], self.key)
         self.spec = _described(self.name, options, self.order)
         self.is_ordered = all(map(is_number, self.key.values()))
+        self.has_positions = any(as_position(n) is not None for p in self.paths for n in p[1:])
         # Whether it can refuse a document that is no duplicate.
-        self.is_choosy = len(self.key) > 1 or not self.is_ordered
+        self.is_choosy = len(self.key) > 1 or not self.is_ordered or self.has_positions
+        self.directions = _directions(self.key, self.order)
+        self._names = top_names([*self.paths, *(self.filter.reads if self.filter else ())])
+        self.usage = Usage()
         self.rows: MutableMapping[Hashable, int] = {}
+        self.sorted: SortedIndex | None = None  # None until it is needed, and while it changes
 
     def with_rows(self, rows: MutableMapping[Hashable, int]) -> Index:
         """The same index over other documents."""
         index = copy(self)
-        index.rows = rows
+        index.rows, index.sorted = rows, None
         return index
+
+    def emptied(self) -> Index:
+        """The same index, new, over no documents."""
+        index = self.with_rows({})
+        index.usage = Usage()
+        index.sorted = index.sorted_over(()) if self.directions and not self.is_id else None
+        return index
+
+    def sorted_over(self, items: Iterable[tuple[int, Document]]) -> SortedIndex:
+        """Its keys for some rows and their documents. The index must have `directions`."""
+        covers = self.covers if self.sparse or self.filter else None
+        return SortedIndex(self.paths, self.directions, self.order, covers, items)
+
+    def edit_sorted(
+        self, edit: Callable[[SortedIndex, *Arguments], None], *arguments: *Arguments
+    ) -> None:
+        """If this is interrupted, the keys are sorted anew when they are next needed."""
+        keys, self.sorted = self.sorted, None
+        if keys is not None:
+            edit(keys, *arguments)
+            self.sorted = keys
+
+    def difference(
+        self, old: Document | None, new: Document | None, splices: Splices
+    ) -> tuple[Document | None, Document | None]:
+        """The documents whose keys a write removes and adds; with None or less, where it can."""
+        if old is None or new is None or not self.directions:
+            return old, new
+        changed = [n for n in self._names if old.get(n, MISSING) is not new.get(n, MISSING)]
+        if not changed or self.is_id:  # an `_id` keeps its value
+            return None, None
+        name, is_plain = changed[0], not (self.filter or self.sparse or self.has_positions)
+        if (
+            is_plain
+            and not changed[1:]
+            and (added := splices.appended(old.get(name), new.get(name)))
+        ):
+            return None, new | {name: added}
+        return old, new
 
     def sorts_as(self, order: Order) -> bool:
         return same_collation(order.spec, self.order.spec)
@@ -171,9 +223,13 @@ class Index:
     def check(self, document: Document) -> None:
         """Refuses a document that the server's index could not hold."""
         if self.is_ordered:  # its fields may not lie in two different arrays
-            if sum(type(document.get(path[0])) in (list, dict) for path in self.paths) > 1:
+            nested = sum(type(document.get(path[0])) in (list, dict) for path in self.paths)
+            if nested > 1 or (nested and self.has_positions):
                 self.entries(document)
         elif self.covers(document):
+            if "hashed" in self.key.values():  # then no field of the index may be in an array
+                for path in self.paths:
+                    _refuse_arrays(document, path)
             for path, kind in zip(self.paths, self.key.values()):
                 for value in query_path_values(document, path, opens_arrays=False):
                     _check_value(value, path, kind)
@@ -189,42 +245,21 @@ class Index:
             keys = sorted(keys, key=lambda values: self.order.key(values[place]), reverse=descends)
         return DuplicateKeyError.of(namespace, self.name, self.key, dict(zip(self.key, keys[0])))
 
-    def candidates(self, choices: Mapping[str, list[Value]], order: Order) -> list[int] | None:
-        """The rows that may have one of the given values in each field, if this index can tell."""
-        if not self.key.keys() <= choices.keys() or not self.sorts_as(order):
-            return None
-        if not self.is_ordered or not self._holds_all(choices):
-            return None
-        if any(as_position(name) is not None for path in self.paths for name in path):
-            return None
-        combinations = [choices[name] for name in self.key]
-        if prod(map(len, combinations)) > _MAX_LOOKUPS:
-            return None
-        if len({path[0] for path in self.paths}) < len(self.paths):
-            return None  # the fields may match in different elements of one array
-        rows = (self.rows.get(self._identity(values)) for values in product(*combinations))
-        return sorted({row for row in rows if row is not None})
 
-    def _holds_all(self, choices: Mapping[str, list[Value]]) -> bool:
-        """Whether a document with these values must pass the filter of a partial index."""
-        if self.filter is None:
-            return True
-        # Equal numbers may differ in type, which a filter can see.
-        sees_types = any(node.name == "$type" for node in self.filter.walk())
-        witness: Document = {}
-        for path in self.filter.reads:
-            values = choices.get(dotted(path), [])
-            if len(values) != 1 or (sees_types and type(values[0]) in (dict, *NUMBER_TYPES)):
-                return False
-            if path[0] in witness:  # the fields may match in different elements of one array
-                return False
-            witness = with_value(witness, path, values[0])
-        return self.filter.value(witness, Env())
+def _directions(key: Document, order: Order) -> list[int]:
+    """For each field 1, -1 or `HASHED`. There are none if the planner cannot search the index."""
+    kinds = {way for way in key.values() if not is_number(way)}
+    if kinds - {"hashed"} or (kinds and not order.is_binary) or any("$**" in name for name in key):
+        return []
+    return [HASHED if way == "hashed" else BINARY.compare(way, 0) for way in key.values()]
+
+
+def _refuse_arrays(document: Document, path: Path) -> None:
+    if any(type(follow_documents(document, path[: n + 1])) is list for n in range(len(path))):
+        raise WriteError(16766, f"a hashed index cannot hold the array on {dotted(path)!r}")
 
 
 def _check_value(value: Value, path: Path, kind: Value) -> None:
-    if kind == "hashed" and type(value) is list:
-        raise WriteError(16766, f"the hashed field {dotted(path)!r} may not hold an array")
     if kind == "2dsphere" and not is_nullish(value) and value not in ([], {}):
         place = stored_location(value)
         if place is None or not (isinstance(place, Shape) or on_globe(np.array([place]))[0]):
@@ -283,17 +318,3 @@ def _described(name: str, options: Options, order: Order) -> Document:
         spec["language_override"] = options.text("language_override", "language")
         spec["textIndexVersion"] = 3
     return spec
-
-
-def equalities(clauses: Iterable[Predicate]) -> dict[str, list[Value]]:
-    """For each field that a query pins to a few plain values, those values."""
-    found = {}
-    for clause in clauses:
-        if not isinstance(clause, FieldTest) or clause.name not in ("$eq", "$in"):
-            continue
-        values = clause.operand if clause.name == "$in" else [clause.operand]
-        if len(values) <= _MAX_LOOKUPS and not any(
-            v is None or type(v) in (list, Regex) for v in values
-        ):
-            found[dotted(clause.path)] = values
-    return found

@@ -145,12 +145,18 @@ def _measure(value: Value, levels: int) -> tuple[Value, int]:
     return value, len(to_bson({"": value})) - 7  # the bytes around a field with no name
 
 
+def names_bytes(count: int) -> int:
+    """What the types and the names of an array's elements take."""
+    size, power = 3 * count, 10
+    while power < count:  # the name of each position from here on has another digit
+        size, power = size + count - power, power * 10
+    return size
+
+
 def _measure_array(array: list[Value], levels: int) -> tuple[list[Value], int]:
-    count, power = len(array), 10
-    size = 5 + 3 * count
-    if count > power:
-        while power < count:  # the name of each position from here on has another digit
-            size, power = size + count - power, power * 10
+    size = 5 + 3 * (count := len(array))
+    if count > 10:
+        size = 5 + names_bytes(count)
         kinds = set(map(type, array))
         if kinds == {float}:
             return array.copy(), size + 8 * count

@@ -63,7 +63,9 @@ class Merger:
         row = None if rule.when_matched == "fail" else _matching_row(table, index, new)
         operator = _OPERATORS.get(rule.when_matched)
         update = (
-            parse_update({operator: new}, [], parse_clauses(key, rule.scope), rule.scope)
+            parse_update(
+                {operator: new}, [], parse_clauses(key, rule.scope), rule.scope, table.splices
+            )
             if operator
             else None
         )

@@ -2,82 +2,69 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import islice
-from typing import Final
 
 from aggpipe.columns.base import Column
 from aggpipe.engine import start
 from aggpipe.errors import BAD_VALUE, AggregationError
-from aggpipe.expressions.env import NOW, Env
+from aggpipe.expressions.env import NOW
 from aggpipe.expressions.operators.sets import distinct_values
-from aggpipe.plan.cursor import Cursor
+from aggpipe.expressions.scope import Scope
+from aggpipe.lazy import lazy
+from aggpipe.plan.cursor import Cursor, Pages
 from aggpipe.plan.optimiser import optimise
 from aggpipe.plan.parsed import ParsedPipeline, current_time, scope_for
 from aggpipe.query.geo import NEAR_NOT_ALLOWED
 from aggpipe.query.parser import parse_clauses
-from aggpipe.query.predicates import Predicate
+from aggpipe.query.predicates import Predicate, all_of
 from aggpipe.runtime.config import DEFAULT_CONFIG
 from aggpipe.runtime.context import Context, Run
 from aggpipe.runtime.execute import execute
+from aggpipe.runtime.interpreter import interpret
 from aggpipe.runtime.source import Source
 from aggpipe.runtime.stage import EVERYTHING, Pipeline, Transform
 from aggpipe.sources.catalog import Collections
 from aggpipe.stages.match import Match
+from aggpipe.stages.paging import Limit, Skip
 from aggpipe.stages.parser import expand
 from aggpipe.stages.union import UnionWith
 from aggpipe.store.errors import NOT_IN_TRANSACTION
-from aggpipe.store.find_only import nearest_first, split_near, without_where
-from aggpipe.store.indexes import Index
+from aggpipe.store.filtering import FEW_ROWS, is_plain
+from aggpipe.store.find_only import is_unusual, nearest_first, split_near, without_where
+from aggpipe.store.finding import all_rows, find
+from aggpipe.store.indexing.hints import NATURAL, parse_hint
+from aggpipe.store.indexing.planner import Query
 from aggpipe.store.projecting import parse_projection
-from aggpipe.store.source import Snapshot, Stored
-from aggpipe.values.canonical import exported
-from aggpipe.values.numbers import as_long
-from aggpipe.values.order import BINARY
-from aggpipe.values.paths import ALL_FIELDS, parse_path, values_at
-from aggpipe.values.types import Document, Value, brief, wrong_type
-
-_NATURAL: Final = "$natural"
+from aggpipe.store.source import Stored
+from aggpipe.store.table import Table
+from aggpipe.values.canonical import export, exported
+from aggpipe.values.paths import parse_path, values_at
+from aggpipe.values.types import Document, Value
 
 
-class _Covered(Predicate):
-    """A sparse or partial index holds the document."""
-
-    def __init__(self, index: Index) -> None:
-        super().__init__()
-        self._index, self.reads, self.spec = index, ALL_FIELDS, {"$comment": index.name}
-
-    def value(self, document: Document, env: Env) -> bool:
-        return self._index.covers(document)
+@lru_cache(maxsize=256)
+def _plain_sort(*fields: tuple[str, int]) -> Pipeline:
+    return expand(Scope(), {"$sort": dict(fields)})
 
 
-def hinted_index(collection: Stored, hint: Value) -> Index | None:
-    """The index that a hint names. It is refused if the collection exists and has no such index."""
-    if hint is not None and type(hint) not in (str, dict):
-        raise wrong_type(9, "the name or the key of an index", hint, "'hint'")
-    if hint in (None, {}) or (type(hint) is dict and _NATURAL in hint):
-        return None
-    with collection.storage.lock:
-        if (table := collection.storage.get(collection.name)) is None:
-            return None
-        found = [i for i in table.indexes.values() if i.is_named_by(hint) and not i.is_hidden]
-    if len(found) != 1:
-        reason = f"the hint {brief(hint)} must name one index, but names {len(found)}"
-        raise AggregationError(27 if found else BAD_VALUE, reason)
-    return found[0]
+@lru_cache(maxsize=256)
+def _plain_projection(*fields: tuple[str, int]) -> Transform:
+    return parse_projection(dict(fields), (), Scope())
 
 
-def is_backwards(spec: Value) -> bool:
-    """Whether a sort or a hint asks for the reverse of the order of insertion."""
-    if type(spec) is not dict or _NATURAL not in spec:
-        return False
-    if len(spec) > 1 or as_long(spec[_NATURAL]) not in (1, -1):
-        raise AggregationError(BAD_VALUE, "$natural takes 1 or -1, and no other field beside it")
-    return as_long(spec[_NATURAL]) == -1
+def _paging(skip: int, limit: int) -> Pipeline:
+    if skip < 0 or limit < 0:
+        return expand(Scope(), {"$skip": skip}, {"$limit": limit})  # which refuses them
+    return (*([Skip(count=skip)] if skip else ()), *([Limit(count=limit)] if limit else ()))
 
 
 class Search:
-    """A parsed query over one collection. Its arguments are canonical."""
+    """A parsed query over one collection. Its arguments are canonical.
+
+    The store finds the matches itself. Only what is left to do for many of them is a pipeline.
+    """
 
     def __init__(
         self,
@@ -89,74 +76,138 @@ class Search:
         collation: object = None,
         let: Document | None = None,
         now: Value = None,
+        least: Document | None = None,
+        beyond: Document | None = None,
     ) -> None:
-        now = now or current_time()
-        self.collection = collection
-        self.scope = scope_for(let, collation or collection.default_collation(), now)
+        """`least` and `beyond` are a find's `min` and `max`."""
+        if now:
+            self.now = now
+        self.scope = scope_for(let, collation or collection.default_collation(), let and self.now)
         if collation:
             collection.check_collation(self.scope.order)
-        run = Run(DEFAULT_CONFIG, Collections(collection), {NOW: now})
-        self.ctx = Context(run)
-        near, rest = split_near(without_where(query, run.config.js_limits))
+        near, rest = split_near(without_where(query)) if is_unusual(query) else (None, query)
         try:
             self.query = parse_clauses(rest, self.scope)
         except AggregationError as error:
             if error.code == NEAR_NOT_ALLOWED:
                 raise AggregationError(BAD_VALUE, "$near must be a top-level condition") from None
             raise
-        self._clauses = self.query.copy()
         self._nearest = nearest_first(near, rest, self.scope) if near else ()
-        self._backwards = is_backwards(sort) or is_backwards(hint)
-        if (index := hinted_index(collection, hint)) is not None:
-            if index.sparse or index.filter:
-                self._clauses.append(_Covered(index))
-            if not sort and index.is_ordered:
-                sort = {name: BINARY.compare(way, 0) for name, way in index.key.items()}
-        self._sort = expand(self.scope, {"$sort": sort}) if sort and _NATURAL not in sort else ()
+        if hint is not None or sort or least or beyond:
+            collection = collection.following(parse_hint(hint, sort, least, beyond))
+        self.collection = collection
+        self._sort = self._parse_sort(sort) if sort and NATURAL not in sort else ()
 
-    def _source(self, enough: int = 0) -> Source:
-        """The source need have no more than the first `enough` matches, unless that is 0."""
-        collection = self.collection
-        if not self._backwards and (not enough or self._sort or self._nearest or collection.view()):
-            return collection
-        with collection.storage.lock:
-            table = collection.storage.for_reading(collection.name).not_a_view()
-            found = table.snapshot(
-                self._clauses, self.scope.order, 0 if self._backwards else enough
-            )
-            if self._backwards:
-                found = [chunk.reversed() for chunk in reversed(found)]
-            snapshot = Snapshot(found, collection.description, collection.indexes())
-        snapshot.home = collection.home
-        return snapshot
+    def _parse_sort(self, spec: Document) -> Pipeline:
+        if self.scope.order.is_binary and {int}.issuperset(map(type, spec.values())):
+            return _plain_sort(*spec.items())
+        return expand(self.scope, {"$sort": spec})
+
+    def projection(self, spec: Document | None) -> tuple[Transform, ...]:
+        if not spec:
+            return ()
+        if {int, bool}.issuperset(map(type, spec.values())) and "$" not in "".join(spec):
+            return (_plain_projection(*spec.items()),)
+        return (parse_projection(spec, self.query, self.scope),)
+
+    @lazy
+    def now(self) -> Value:
+        return current_time()
+
+    @lazy
+    def ctx(self) -> Context:
+        return Context(Run(DEFAULT_CONFIG, Collections(self.collection), {NOW: self.now}))
 
     def stages(self, skip: int = 0, limit: int = 0) -> Pipeline:
-        """The search as a pipeline."""
-        match: Pipeline = Match(clauses=(), scope=self.scope).only(self._clauses)
-        if self._nearest and self.collection.exists():
-            match = self._nearest
-        paging = [{name: n} for name, n in (("$skip", skip), ("$limit", limit)) if n]
-        return (*match, *self._sort, *expand(self.scope, *paging))
+        """The whole search as a pipeline."""
+        match = self._nearest if self._nearest and self.collection.exists() else None
+        return (*(match or self._match(self.query)), *self._sort, *_paging(skip, limit))
 
-    def _batches(self, stages: Pipeline, enough: int = 0) -> Iterator[Column]:
-        return execute(self._source(enough).plan(optimise(stages), EVERYTHING), self.ctx.run)
+    def _match(self, clauses: Sequence[Predicate]) -> Pipeline:
+        return (Match(clauses=tuple(clauses), scope=self.scope),) if clauses else ()
+
+    def as_query(self, limit: int, order_shows: bool = True, is_counted: bool = False) -> Query:
+        sort = self._sort[0].key if self._sort else None  # type: ignore[attr-defined]
+        hint = self.collection.hint
+        return Query(self.query, self.scope.order, sort, limit, hint, order_shows, is_counted)
+
+    def _is_pipeline(self, table: Table) -> bool:
+        """Whether the search runs as a pipeline from its start."""
+        return bool(self._nearest or table.settings.view_on)
+
+    def _narrowed(
+        self, skip: int, limit: int, order_shows: bool = True, is_counted: bool = False
+    ) -> tuple[Table, Sequence[int] | None, Pipeline | None]:
+        """The table, its rows that may match or None for all, and what they must still pass."""
+        table = self.collection.storage.for_reading(self.collection.name)
+        if self._is_pipeline(table) or skip < 0 or limit < 0:
+            return table, None, None
+        query = self.as_query(limit and skip + limit, order_shows, is_counted)
+        rows, is_sorted, _ = find(table, query)
+        untested = self.query if rows is None else [c for c in self.query if not is_plain(c)]
+        if rows is not None and is_sorted and not untested:
+            return table, rows[skip : query.limit or None], ()
+        sort = () if is_sorted else self._sort
+        return table, rows, (*self._match(untested), *sort, *_paging(skip, limit))
+
+    def _input(
+        self, skip: int, limit: int, order_shows: bool = True
+    ) -> tuple[list[Document] | Source, Pipeline]:
+        """A few documents or a source of many, and the stages that make the result of them."""
+        with self.collection.storage.lock:
+            return self._source(skip, limit, *self._narrowed(skip, limit, order_shows))
+
+    def _source(
+        self,
+        skip: int,
+        limit: int,
+        table: Table,
+        rows: Sequence[int] | None,
+        stages: Pipeline | None,
+    ) -> tuple[list[Document] | Source, Pipeline]:
+        if stages is None:
+            return self.collection, optimise(self.stages(skip, limit))
+        if rows is not None and len(rows) <= FEW_ROWS:
+            return [table[row] for row in rows], stages
+        return self.collection.snapshot(table, rows), optimise(stages)
+
+    def _documents(self, given: list[Document] | Source, stages: Pipeline) -> Iterable[Document]:
+        """The results themselves, which may not be changed."""
+        if isinstance(given, list):
+            return interpret(stages, given, self.ctx.run) if stages else given
+        return (document for batch in self._batches(given, stages) for document in batch.values())
+
+    def _batches(self, source: Source, stages: Pipeline) -> Iterator[Column]:
+        return execute(source.plan(stages, EVERYTHING), self.ctx.run)
 
     def rows(self, limit: int = 0) -> Iterable[int]:
         """The rows that match, in order. The lock must be held while they are used."""
-        table = self.collection.storage.for_reading(self.collection.name)
-        if not (self._sort or self._backwards or self._nearest):
-            found = table.find(self._clauses, self.scope.order, self.ctx.env, limit)
-            return islice(found, limit or None)
-        batches = self._batches(self.stages(0, limit))
-        return [table.row_of(key) for batch in batches for key in batch.field("_id").raw()]
-
-    def projection(self, spec: Document | None) -> tuple[Transform, ...]:
-        return (parse_projection(spec, self.query, self.scope),) if spec else ()
+        table, rows, stages = self._narrowed(0, limit)
+        if stages == () and rows is not None:
+            return rows
+        if stages is None or self._sort:
+            documents = self._documents(*self._source(0, limit, table, rows, stages))
+            return [table.row_of(document["_id"]) for document in documents]
+        # One at a time, since a later document's error must not stop an earlier write.
+        untested = [clause for clause in self.query if not is_plain(clause)]
+        matches, env = all_of(untested).value, self.ctx.env
+        rows = all_rows(table, self.as_query(limit)) if rows is None else rows
+        return islice((row for row in rows if matches(table[row], env)), limit or None)
 
     def find(self, projection: Document | None = None, skip: int = 0, limit: int = 0) -> Cursor:
         """Copies of the documents that match now."""
-        stages = (*optimise(self.stages(skip, limit)), *self.projection(projection))
-        return self._cursor(stages, limit and skip + limit)
+        reshape = self.projection(projection)
+        given, stages = self._input(skip, limit)
+        if isinstance(given, list):
+            return Cursor(self._pages(given, stages + reshape))
+        return self._cursor(given, stages + reshape)
+
+    def _pages(self, documents: list[Document], stages: Pipeline) -> Pages:
+        try:
+            yield map(export, self._documents(documents, stages))
+        finally:
+            if stages:
+                self.ctx.run.close()
 
     def aggregate(self, pipeline: Value) -> Cursor:
         """Runs a canonical pipeline over the documents that match now."""
@@ -166,22 +217,25 @@ class Search:
         ):
             raise AggregationError(NOT_IN_TRANSACTION, "cannot run $unionWith in a transaction")
         leads = bool(stages) and (stages[0].leads or stages[0].generates)
-        return self._cursor(stages if leads else self.stages() + stages)
+        return self._cursor(self.collection, stages if leads else self.stages() + stages)
 
-    def _cursor(self, stages: Pipeline, enough: int = 0) -> Cursor:
-        run, parsed = self.ctx.run, ParsedPipeline([], self.scope, stages)
-        return start(self._source(enough), parsed, run.config, run.variables[NOW]).cursor()
+    def _cursor(self, source: Source, stages: Pipeline) -> Cursor:
+        parsed = ParsedPipeline([], self.scope, stages)
+        return start(source, parsed, DEFAULT_CONFIG, self.now).cursor()
 
     def count(self, skip: int = 0, limit: int = 0) -> int:
-        if not (self._clauses or self._nearest or skip or limit or self.collection.view()):
-            with self.collection.storage.lock:
-                return len(self.collection.storage.for_reading(self.collection.name))
-        batches = self._batches(self.stages(skip, limit), limit and skip + limit)
-        return sum(batch.size for batch in batches)
+        with self.collection.storage.lock:
+            table, rows, stages = self._narrowed(skip, limit, order_shows=False, is_counted=True)
+            if stages == () and rows is not None:
+                return len(rows)
+            given, stages = self._source(skip, limit, table, rows, stages)
+        if isinstance(given, list):
+            return sum(1 for _ in self._documents(given, stages))
+        return sum(batch.size for batch in self._batches(given, stages))
 
     def distinct(self, key: str) -> list[Value]:
         """The distinct values of a field, in BSON's order. An array counts as its elements."""
         path, order = parse_path(key), self.scope.order
-        documents = (d for batch in self._batches(self.stages()) for d in batch.values())
+        documents = self._documents(*self._input(0, 0, order_shows=False))
         found = distinct_values(order, (v for d in documents for v in values_at(d, path)))
         return exported(sorted(found.values(), key=order.key), depth=2)

@@ -15,16 +15,19 @@ from aggpipe.runtime.context import Batches, Context, Run
 from aggpipe.runtime.execute import execute
 from aggpipe.runtime.source import MergeRule, Source, Target
 from aggpipe.runtime.stage import Pipeline, RequiredFields
-from aggpipe.stages.match import Match
 from aggpipe.store.chunks import FrozenChunk
 from aggpipe.store.errors import NOT_IN_TRANSACTION, OPTION_NOT_ON_VIEW
+from aggpipe.store.finding import find
+from aggpipe.store.indexing.hints import Hint, parse_hint
+from aggpipe.store.indexing.pipelines import leading_query, without_sort
 from aggpipe.store.merging import Merger
 from aggpipe.store.settings import Settings
 from aggpipe.store.storage import Storage, check_collection_name
-from aggpipe.store.table import retry_when_unblocked
+from aggpipe.store.table import Table, retry_when_unblocked
+from aggpipe.values.canonical import canonical
 from aggpipe.values.collation import same_collation
 from aggpipe.values.order import Order
-from aggpipe.values.types import Document
+from aggpipe.values.types import Document, Value
 
 _BATCH_SHARE: Final = 8  # of the memory limit, as BSON
 
@@ -81,8 +84,10 @@ class Stored(Source):
 
     is_in_memory = True
 
-    def __init__(self, storage: Storage, name: str, validate: bool = True) -> None:
-        self.storage, self.name = storage, check_collection_name(name)
+    def __init__(
+        self, storage: Storage, name: str, validate: bool = True, hint: Hint | None = None
+    ) -> None:
+        self.storage, self.name, self.hint = storage, check_collection_name(name), hint
         self.validate = validate  # whether what is written to it must satisfy its validator
         self.home = StoredNamespace(storage, validate)
         self.description = f"the collection {name!r}"
@@ -106,25 +111,49 @@ class Stored(Source):
             reason = f"cannot override the default collation of the view {self.name!r}"
             raise AggregationError(OPTION_NOT_ON_VIEW, reason)
 
-    def _snapshot(self, first: object = None) -> Snapshot:
-        filtered = (first.clauses, first.scope.order) if isinstance(first, Match) else ()
-        with self.storage.lock:
-            found = self.storage.for_reading(self.name).snapshot(*filtered)
-            return Snapshot(found, self.description, self.indexes())
+    def hinted(self, hint: Value) -> Stored:
+        return self.following(parse_hint(canonical(hint)))
+
+    def following(self, hint: Hint | None) -> Stored:
+        """The same collection, read as a hint says."""
+        return Stored(self.storage, self.name, self.validate, hint) if hint else self
+
+    def snapshot(self, table: Table, rows: Sequence[int] | None) -> Snapshot:
+        """Some rows of its table, or all. The lock must be held."""
+        chunks = table.snapshot() if rows is None else [table.picked(list(rows))]
+        if rows is None and self.hint and self.hint.step < 0:
+            chunks = [chunk.reversed() for chunk in reversed(chunks)]
+        snapshot = Snapshot(chunks, self.description, [i.spec for i in table.indexes.values()])
+        snapshot.home = self.home
+        return snapshot
+
+    def _planned(self, table: Table, stages: Pipeline, later: RequiredFields) -> Pipeline:
+        query, sort = leading_query(stages, self.hint)
+        if not (query.hint or query.limit or query.sort or query.clauses):
+            return self.snapshot(table, None).plan(stages, later)
+        found = find(table, query, leaves_scans=True)
+        snapshot = self.snapshot(table, found.rows)
+        if found.plan and found.rows is not None:
+            names = dict.fromkeys(repr(scan.index.name) for scan in found.plan.scans())
+            snapshot.description += f" by the index {' and '.join(names)}"
+        return snapshot.plan(
+            without_sort(stages, sort) if sort and found.is_sorted else stages, later
+        )
 
     def read(self, needs: RequiredFields, ctx: Context) -> Batches:
-        if self.view():
-            return execute(self.plan((), needs), ctx.run)
-        return self._snapshot().read(needs, ctx)
+        return execute(self.plan((), needs), ctx.run)
 
     def plan(self, stages: Pipeline, later: RequiredFields) -> Pipeline:
-        if (view := self.view()) is None:
-            return self._snapshot(*stages[:1]).plan(stages, later)
+        with self.storage.lock:
+            table = self.storage.for_reading(self.name)
+            if not (view := table.settings).view_on:
+                return self._planned(table, stages, later)
         own = view.view_stages()
         if own and stages and (stages[0].leads or stages[0].generates):
             reason = "must come first, but the view's own stages come before it"
             raise AggregationError(40602, reason).locate(stage=stages[0].label)
-        return Stored(self.storage, view.view_on or "").plan(optimise(own + stages, later), later)
+        source = Stored(self.storage, view.view_on, hint=self.hint)
+        return source.plan(optimise(own + stages, later), later)
 
     def indexes(self) -> Sequence[Document]:
         with self.storage.lock:

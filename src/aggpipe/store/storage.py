@@ -34,6 +34,12 @@ def check_database_name(name: Value) -> str:
     return name
 
 
+class AbsentTable(Table):
+    """Stands in for a collection that does not exist."""
+
+    exists = False
+
+
 class Instance:
     """Databases behind one lock, so that a pipeline or a transaction can span them."""
 
@@ -91,7 +97,7 @@ class Storage:
     def for_reading(self, name: str) -> Table:
         """A collection that does not exist is empty."""
         table = self.get(name)
-        return Table(self.name, name) if table is None else table
+        return AbsentTable(self.name, name) if table is None else table
 
     def for_writing(self, name: str) -> Table:
         """A collection that does not exist is created."""

@@ -4,27 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import chain, count, islice
+from itertools import count, islice
 from typing import Final, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 from uuid import UUID, uuid4
 
 from aggpipe.errors import AggregationError
-from aggpipe.expressions.env import Env, Frame
 from aggpipe.lazy import lazy
-from aggpipe.query.predicates import Predicate, all_of
 from aggpipe.store.atomic import all_atomically, atomically
 from aggpipe.store.chunks import CHUNK_ROWS, Chunk, FrozenChunk, stored_batch
-from aggpipe.store.documents import prepared, storable
+from aggpipe.store.documents import prepared, revised
 from aggpipe.store.errors import WriteError
-from aggpipe.store.indexes import CANNOT_CREATE_INDEX, ID_INDEX, Index, equalities
+from aggpipe.store.indexes import CANNOT_CREATE_INDEX, ID_INDEX, Index
+from aggpipe.store.indexing.sorted_index import SortedIndex
 from aggpipe.store.settings import DEFAULTS, Settings
-from aggpipe.values.encoding import to_bson
-from aggpipe.values.order import BINARY, Order
+from aggpipe.updates.splices import Splices
 from aggpipe.values.types import Document, Value
 
 MAX_INDEXES: Final = 64
-_LEADING_ROWS: Final = 32  # tried one by one, before a search for a few scans whole chunks
-_MANY_ROWS: Final = 512  # fewer are scanned in no more time than that takes
 
 T = TypeVar("T")
 # The keys that a unique index holds for a document, before and after a write.
@@ -72,10 +68,12 @@ class Table:
     Its database's lock must be held to use it.
     """
 
+    exists = True
+
     def __init__(self, database: str, name: str, settings: Settings = DEFAULTS) -> None:
         self.database, self.name, self.settings = database, name, settings
         self.chunks: dict[int, Chunk] = {}
-        self.row_numbers = count()
+        self.row_numbers, self.splices = count(), Splices()
         # None until the table is part of a database.
         self.listeners: Sequence[Callable[[DocumentChange], None]] = ()
         self.users: set[Holder] = set()  # the open transactions that have read or written it
@@ -119,10 +117,14 @@ class Table:
         for chunk in self.snapshot():
             yield from zip(chunk.rows, chunk.batch.raw())
 
+    def items_at(self, rows: Iterable[int]) -> Iterator[tuple[int, Document]]:
+        chunks = self.chunks
+        return ((row, chunks[row // CHUNK_ROWS].documents[row]) for row in rows)
+
     def emptied(self) -> Table:
         """A new table with the same options and indexes."""
         table = Table(self.database, self.name, self.settings)
-        table.set_indexes(index.with_rows({}) for index in self.indexes.values())
+        table.set_indexes(index.emptied() for index in self.indexes.values())
         return table
 
     def insert(self, document: Document, validate: bool = True) -> Document:
@@ -155,6 +157,10 @@ class Table:
             return False
         steps = [partial(index.rows.update, entries), partial(self._extend, rows, documents, sizes)]
         steps += [
+            partial(each.edit_sorted, SortedIndex.extend, rows, documents)
+            for each in self._sortable
+        ]
+        steps += [
             partial(self._notify, DocumentChange(self.database, self.name, row, None, new, size))
             for row, new, size in (zip(rows, documents, sizes) if self.listeners else ())
         ]
@@ -171,12 +177,12 @@ class Table:
 
     def replace(self, row: int, document: Document, validate: bool = True) -> bool:
         """Says whether anything changed. The document must have an `_id` equal to the old one."""
-        old, (document, data) = self[row], storable(document)
-        if changed := len(data) != self.size_of(row) or data != to_bson(old):
+        old = self[row]
+        if new := revised(old, self.size_of(row), document, self.splices):
             if validate:
-                self.settings.validate(old, document)
-            self._write(row, old, document, len(data))
-        return changed
+                self.settings.validate(old, new[0])
+            self._write(row, old, *new)
+        return new is not None
 
     def delete(self, row: int) -> None:
         self._write(row, self[row], None, 0)
@@ -190,10 +196,11 @@ class Table:
             self._claim([row])
         moves: list[Move] = []
         for index in self._demanding:  # in order, which decides among several errors
-            if new and index.is_choosy:
-                index.check(new)
-            if index.unique and not (index.is_id and old and new):  # an `_id` never changes
-                moves.append(move := move_in(index, old, new))
+            before, after = index.difference(old, new, self.splices)
+            if after and index.is_choosy:
+                index.check(after)
+            if index.unique and (before or after):
+                moves.append(move := move_in(index, before, after))
                 for key in move[2]:
                     if index.rows.get(key) not in (None, row):
                         raise self._duplicate(move, row)
@@ -214,6 +221,10 @@ class Table:
                 index.rows.pop(key, None)
             for key in entries:
                 index.rows[key] = change.row
+        for index in self._sortable:
+            if index.sorted:
+                versions = index.difference(change.old, change.new, self.splices)
+                index.edit_sorted(SortedIndex.move, change.row, *versions)
         self._store(change)
         if self.listeners:
             self._notify(change)
@@ -239,6 +250,8 @@ class Table:
         self.indexes = {index.name: index for index in indexes}
         self._unique = [index for index in self.indexes.values() if index.unique]
         self._demanding = [i for i in self.indexes.values() if i.unique or i.is_choosy]
+        self._sortable = [index for index in self.indexes.values() if index.directions]
+        self.searchable_indexes = [index for index in self._sortable if not index.is_hidden]
 
     def lacks(self, indexes: Iterable[Index]) -> list[Index]:
         """Those of the indexes that it does not have. Refuses any that clash."""
@@ -267,49 +280,27 @@ class Table:
                     duplicates.append(values)
         if duplicates:
             raise index.duplicate(self.namespace, duplicates)
+        index.sorted = index.sorted_over(self.items()) if index.directions else None
 
-    def snapshot(
-        self, clauses: Sequence[Predicate] = (), order: Order = BINARY, enough: int = 0
-    ) -> list[FrozenChunk]:
-        """All documents, or fewer if an index rules some out or `enough` of the first match."""
-        choices = equalities(clauses)
-        for index in self._unique if choices else ():
-            if (rows := index.candidates(choices, order)) is not None:
-                return [self._picked(rows)]
-        if 0 < enough <= _LEADING_ROWS and (rows := self._leading(all_of(clauses), enough)):
-            return [self._picked(rows)]
-        return self._everything()
+    def sorted_keys(self, index: Index) -> SortedIndex:
+        """The keys of one of its indexes, in order. They are sorted now if they have not been."""
+        if index.sorted is None:
+            index.sorted = self._sorted_anew(index)
+        return index.sorted
 
-    def _leading(self, predicate: Predicate, enough: int) -> list[int] | None:
-        """The first matches, if they come early. Taking from a queue then rebuilds no columns."""
-        if len(self) < _MANY_ROWS or all(chunk.is_frozen for chunk in self.chunks.values()):
-            return None
-        if predicate.can_raise or predicate.variables or not predicate.pure:
-            return None
-        chunks = (self.chunks[number].in_order().items() for number in sorted(self.chunks))
-        leading, env = islice(chain.from_iterable(chunks), _LEADING_ROWS), Env()
-        rows = list(islice((row for row, d in leading if predicate.value(d, env)), enough))
-        return rows if len(rows) == enough else None
+    def _sorted_anew(self, index: Index) -> SortedIndex:
+        return index.sorted_over(self.items())
 
-    def _picked(self, rows: list[int]) -> FrozenChunk:
+    def chunks_in_order(self) -> list[Chunk]:
+        return [self.chunks[number] for number in sorted(self.chunks)]
+
+    def snapshot(self) -> list[FrozenChunk]:
+        """All documents, as they are now."""
+        return [chunk.frozen() for chunk in self.chunks_in_order()]
+
+    def picked(self, rows: list[int]) -> FrozenChunk:
         batch, sizes = stored_batch([self[row] for row in rows]), list(map(self.size_of, rows))
         return FrozenChunk(rows, batch, sum(sizes), max(sizes) if sizes else 0)
-
-    def _everything(self) -> list[FrozenChunk]:
-        return [self.chunks[number].frozen() for number in sorted(self.chunks)]
-
-    def find(
-        self, clauses: Sequence[Predicate], order: Order, env: Env, enough: int = 0
-    ) -> Iterator[int]:
-        """The rows that matched when the search began: all, or at least `enough` if there are."""
-        predicate = all_of(clauses)
-        for rows, batch, *_ in self.snapshot(clauses, order, enough):
-            if predicate.can_raise:  # a later document's error must not stop an earlier write
-                yield from (row for row, d in zip(rows, batch.raw()) if predicate.value(d, env))
-            else:
-                yield from map(
-                    rows.__getitem__, predicate.matching_rows(Frame(batch, env)).tolist()
-                )
 
 
 def move_in(index: Index, old: Document | None, new: Document | None) -> Move:

@@ -11,17 +11,16 @@ import sys
 import threading
 import time
 from collections import ChainMap, defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, Final, Literal
 
 from aggpipe.errors import AggregationError
-from aggpipe.query.predicates import Predicate
 from aggpipe.store.atomic import Step, all_atomically, atomically
 from aggpipe.store.changes import Change
-from aggpipe.store.chunks import CHUNK_ROWS, Chunk, FrozenChunk
+from aggpipe.store.chunks import CHUNK_ROWS, Chunk
 from aggpipe.store.errors import (
     NO_SUCH_TRANSACTION,
     NOT_IN_TRANSACTION,
@@ -29,6 +28,8 @@ from aggpipe.store.errors import (
     WRITE_CONFLICT,
     WriteError,
 )
+from aggpipe.store.indexes import Index
+from aggpipe.store.indexing.sorted_index import SortedIndex
 from aggpipe.store.storage import Instance, Storage, check_new_name
 from aggpipe.store.table import DocumentChange, Table, keys_of
 from aggpipe.values.encoding import to_bson
@@ -79,12 +80,22 @@ class Draft(Table):
         self._overtaken: set[Hashable] = set()  # the rows and keys that others have written
         self._claimed: set[Hashable] = set()
         self._log: list[DocumentChange] = []
+        # The last change that was counted, and how many more documents it has than the base.
+        self._surplus: tuple[DocumentChange | None, int] = None, 0
 
     def __len__(self) -> int:
-        return sum(len(chunk.rows) for chunk in self._everything())
+        return len(self.base) + self._surplus[1]
+
+    def _count(self, change: DocumentChange, sign: int) -> None:
+        """Counts a change of its own, or takes back one of the base's; but each only once."""
+        if (last := self._surplus)[0] is not change:
+            self._surplus = change, last[1] + sign * ((change.old is None) - (change.new is None))
 
     def __getitem__(self, row: int) -> Document:
         return self._difference(row)[0] or self.base[row]
+
+    def items_at(self, rows: Iterable[int]) -> Iterator[tuple[int, Document]]:
+        return ((row, self[row]) for row in rows)
 
     def size_of(self, row: int) -> int:
         return self._difference(row)[1] or self.base.size_of(row)
@@ -92,22 +103,32 @@ class Draft(Table):
     def _difference(self, row: int) -> tuple[Document | None, int]:
         return self._differences.get(row // CHUNK_ROWS, {}).get(row, (None, 0))
 
-    def _leading(self, predicate: Predicate, enough: int) -> None:
-        """A draft has no chunks of its own to look through."""
-
-    def _everything(self) -> list[FrozenChunk]:
-        return list(map(self._chunk, sorted(self.base.chunks.keys() | self._differences.keys())))
-
-    def _chunk(self, number: int) -> FrozenChunk:
-        chunk = self.base.chunks.get(number, Chunk())
-        if differences := self._differences.get(number):
-            chunk = chunk.copy()
-            for row, (document, size) in differences.items():
+    def chunks_in_order(self) -> list[Chunk]:
+        """A chunk that differs is copied when it is first scanned, and then kept up to date."""
+        for number in self._differences.keys() - self.chunks.keys():
+            chunk = self.base.chunks.get(number, Chunk()).copy()
+            for row, (document, size) in self._differences[number].items():
                 chunk.set(row, document, size)
-        return chunk.frozen()
+            self.chunks[number] = chunk
+        return [chunk for _, chunk in sorted((self.base.chunks | self.chunks).items())]
+
+    def _sorted_anew(self, index: Index) -> SortedIndex:
+        """A copy of the base's keys, which shares their blocks, with the differences."""
+        shared = self.base.indexes.get(index.name)
+        if shared is None or shared.spec is not index.spec:
+            return super()._sorted_anew(index)
+        keys = self.base.sorted_keys(shared).copy()
+        for number, differences in self._differences.items():
+            committed = self.base.chunks.get(number, Chunk()).documents
+            for row, (document, _) in differences.items():
+                keys.move(row, committed.get(row), document)
+        return keys
 
     def _store(self, change: DocumentChange) -> None:
-        self._differences[change.row // CHUNK_ROWS][change.row] = change.new, change.size
+        self._differences[number := change.row // CHUNK_ROWS][change.row] = change.new, change.size
+        if number in self.chunks:
+            self.chunks[number].set(change.row, change.new, change.size)
+        self._count(change, 1)
         if not self._log or self._log[-1] is not change:
             self._log.append(change)
 
@@ -127,6 +148,7 @@ class Draft(Table):
         """Keeps what another writer has just replaced in view."""
         if change.row not in (differences := self._differences[change.row // CHUNK_ROWS]):
             differences[change.row] = change.old, len(to_bson(change.old)) if change.old else 0
+        self._count(change, -1)
         moves = self.base.moves(change.old, change.new)
         self._overtaken.update([change.row], *map(keys_of, moves))
         for index, old, new in moves:

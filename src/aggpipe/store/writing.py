@@ -120,8 +120,9 @@ class Modify(Selection):
         if self.upsert and "$expr" in clause_names(self.query):
             raise AggregationError(FEATURE_NOT_ALLOWED, "the query of an upsert cannot use $expr")
         spec = stamped(self.update) if replaces else self.update
-        update = parse_update(spec, self.array_filters, search.query, search.scope)
-        table = collection.storage.for_reading(collection.name).not_a_view()
+        table = collection.storage.for_reading(collection.name)
+        update = parse_update(spec, self.array_filters, search.query, search.scope, table.splices)
+        table.not_a_view()
         for row in search.rows(0 if self.many else 1):
             if row not in done:
                 old = table[row]

@@ -15,6 +15,7 @@ from aggpipe.runtime.context import Context
 from aggpipe.stages.writes import parse_update_pipeline, update_with
 from aggpipe.updates.matching import Positions, upsert_seed
 from aggpipe.updates.operators import Occasion
+from aggpipe.updates.splices import Splices
 from aggpipe.updates.tree import IMMUTABLE_FIELD, Tree, parse_array_filters
 from aggpipe.values.dates import from_millis
 from aggpipe.values.encoding import to_bson
@@ -56,8 +57,11 @@ def _refuse_dollar(name: str) -> None:
 
 
 class Operators(Update):
-    def __init__(self, tree: Tree, query: Sequence[Predicate], scope: Scope) -> None:
+    def __init__(
+        self, tree: Tree, query: Sequence[Predicate], scope: Scope, splices: Splices
+    ) -> None:
         super().__init__(query, scope)
+        self._splices = splices
         self._tree, self._now = tree, from_millis(time.time_ns() // 1_000_000)
 
     @lazy
@@ -67,7 +71,7 @@ class Operators(Update):
     def apply(self, document: Document, ctx: Context, inserting: bool = False) -> Updated:
         positional = self._tree.is_positional and not inserting
         position = self._positions.find(document) if positional else None
-        occasion = Occasion(document, self._now, inserting, position)
+        occasion = Occasion(document, self._now, self._splices, inserting, position)
         new = self._tree.apply(occasion)
         for name, is_target in () if inserting else self._tree.dollar_fields:
             is_new = name in new and name not in document
@@ -133,7 +137,11 @@ def is_replacement(spec: Value) -> bool:
 
 
 def parse_update(
-    spec: Value, array_filters: list[Value], query: Sequence[Predicate], scope: Scope
+    spec: Value,
+    array_filters: list[Value],
+    query: Sequence[Predicate],
+    scope: Scope,
+    splices: Splices,
 ) -> Update:
     """`query` gives `$` its meaning, and an upsert its first fields."""
     filters = parse_array_filters(array_filters, scope)
@@ -145,4 +153,4 @@ def parse_update(
         raise wrong_type(FAILED_TO_PARSE, "an object or a pipeline", spec, "an update")
     if is_replacement(spec):
         return Replacement(spec, query, scope)
-    return Operators(Tree(spec, filters, scope), query, scope)
+    return Operators(Tree(spec, filters, scope), query, scope, splices)

@@ -13,10 +13,12 @@ from bson import Regex, Timestamp
 
 from aggpipe.errors import BAD_VALUE, FAILED_TO_PARSE, TYPE_MISMATCH, AggregationError
 from aggpipe.expressions.env import Env
+from aggpipe.expressions.operators.sets import distinct_values
 from aggpipe.expressions.scope import Scope
 from aggpipe.locks import fork_safe_lock
 from aggpipe.query.parser import FIELD_OPERATORS, parse_query
 from aggpipe.query.predicates import Predicate
+from aggpipe.updates.splices import Splices
 from aggpipe.values import numbers
 from aggpipe.values.order import BINARY, Order
 from aggpipe.values.paths import Path, as_position
@@ -40,6 +42,7 @@ class Occasion:
 
     document: Document  # as it was before
     now: Value  # for `$currentDate`, which unlike `$$NOW` moves on within a command
+    splices: Splices
     inserting: bool = False
     position: int | None = None  # of the array element that the query matched
     counts: bool = False  # as a modification, even if the document comes out the same
@@ -166,14 +169,16 @@ def parse_bit(spec: Value, scope: Scope) -> Change:
 
 
 def _on_array(
-    edit: Callable[[list[Value]], list[Value]], creates: bool = False, code: int = BAD_VALUE
+    edit: Callable[[list[Value], Splices], list[Value]],
+    creates: bool = False,
+    code: int = BAD_VALUE,
 ) -> Change:
     def change(old: Value, occasion: Occasion) -> Value:
         if old is MISSING:
-            return edit([]) if creates else MISSING
+            return edit([], occasion.splices) if creates else MISSING
         if type(old) is not list:
             raise wrong_type(code, "an array", old, "the field")
-        return edit(old)
+        return edit(old, occasion.splices)
 
     return change
 
@@ -186,13 +191,13 @@ def parse_add_to_set(spec: Value, scope: Scope) -> Change:
             raise wrong_type(TYPE_MISMATCH, "an array", values, "$each")
         Options(spec, "$addToSet", ["$each"], unknown=BAD_VALUE)
 
-    def edit(array: list[Value]) -> list[Value]:
-        present, extended = set(map(identity, array)), array.copy()
-        for value in values:
-            if (key := identity(value)) not in present:
-                present.add(key)
-                extended.append(value)
-        return extended
+    candidates = distinct_values(scope.order, values)
+
+    def edit(array: list[Value], splices: Splices) -> list[Value]:
+        is_plain = scope.order.self_identifying.issuperset(map(type, array))
+        present = set(array if is_plain else map(identity, array))
+        added = [value for key, value in candidates.items() if key not in present]
+        return splices.spliced(array, len(array), len(array), added) if added else array
 
     return _on_array(edit, creates=True)
 
@@ -238,8 +243,10 @@ def parse_push(spec: Value, scope: Scope) -> Change:
     keep, position = _whole(options, "$slice"), _whole(options, "$position")
     sort = _sorter(options["$sort"], scope.order) if "$sort" in options else None
 
-    def edit(array: list[Value]) -> list[Value]:
+    def edit(array: list[Value], splices: Splices) -> list[Value]:
         at = len(array) if position is None else position
+        if not sort and (keep is None or abs(keep) >= len(array) + len(values)):
+            return splices.spliced(array, at, at, values)
         array = [*array[:at], *values, *array[at:]]
         if sort:
             sort(array)
@@ -253,7 +260,12 @@ def parse_push(spec: Value, scope: Scope) -> Change:
 def parse_pop(end: Value, scope: Scope) -> Change:
     if (side := numbers.as_long(end)) not in (1, -1):
         raise wrong_type(FAILED_TO_PARSE, "1 or -1", end)
-    return _on_array(lambda array: array[:-1] if side == 1 else array[1:], code=TYPE_MISMATCH)
+
+    def edit(array: list[Value], splices: Splices) -> list[Value]:
+        at = len(array) - 1 if side == 1 else 0
+        return splices.spliced(array, at, at + 1, [])
+
+    return _on_array(edit, code=TYPE_MISMATCH)
 
 
 def clause_names(query: Document) -> Iterator[str]:
@@ -280,11 +292,13 @@ def parse_pull(spec: Value, scope: Scope) -> Change:
     env = Env()
     if type(spec) is dict and next(iter(spec), "") not in FIELD_OPERATORS:
         test = parse_element_query(spec, scope).value
-        return _on_array(lambda array: [v for v in array if not (type(v) is dict and test(v, env))])
+        return _on_array(
+            lambda array, _: [v for v in array if not (type(v) is dict and test(v, env))]
+        )
     if type(spec) not in (dict, Regex):
         return parse_pull_all([spec], scope)
     test = parse_element_query({"element": spec}, scope).value
-    return _on_array(lambda array: [v for v in array if not test({"element": v}, env)])
+    return _on_array(lambda array, _: [v for v in array if not test({"element": v}, env)])
 
 
 @update_operator("$pullAll")
@@ -293,4 +307,4 @@ def parse_pull_all(values: Value, scope: Scope) -> Change:
         raise AggregationError(BAD_VALUE, f"takes an array, not {brief(values)}")
     identity = scope.order.identity
     unwanted = set(map(identity, values))
-    return _on_array(lambda array: [v for v in array if identity(v) not in unwanted])
+    return _on_array(lambda array, _: [v for v in array if identity(v) not in unwanted])

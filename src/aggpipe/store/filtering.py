@@ -1,0 +1,68 @@
+"""Which stored documents pass a filter: by its reference, by compiled code or by its kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import Final, TypeAlias
+
+from aggpipe.codegen.operands import DocumentOperand, Operand
+from aggpipe.expressions.emitter import Emitter
+from aggpipe.expressions.env import Env, Frame
+from aggpipe.query.predicates import Predicate, all_of
+from aggpipe.store.table import Table
+from aggpipe.values.types import Document
+
+FEW_ROWS: Final = 128  # the reference tests so many in the time that writing code would take
+MANY_ROWS: Final = 1024  # from here on, it pays to keep columns for kernels
+_LEADING_ROWS: Final = 32  # of a large chunk, tried one by one in case the caller needs no more
+
+Items: TypeAlias = Iterable[tuple[int, Document]]
+
+
+def is_plain(clause: Predicate) -> bool:
+    """Whether a clause can be tested at any time: it neither fails nor needs a run."""
+    return clause.pure and not (clause.can_raise or clause.variables)
+
+
+def _compiled(predicate: Predicate) -> Callable[[Items, Env], Iterator[int]]:
+    b = Emitter("items, env")
+    document = Operand(b.local(), is_canonical=True, is_present=True)
+    b.document = DocumentOperand(document)
+    with b.block(f"for row, {document.code(b)} in items:"):
+        predicate.guard(b, lambda: b.line("yield row"))
+    return b.build()
+
+
+def _passing(predicate: Predicate, items: Items) -> Iterator[int]:
+    items, passes, env = iter(items), predicate.value, Env()
+    for row, document in islice(items, FEW_ROWS):
+        if passes(document, env):
+            yield row
+    if following := next(items, None):
+        yield from _compiled(predicate)(chain([following], items), env)
+
+
+def filtered(table: Table, clauses: Sequence[Predicate], rows: Iterator[int]) -> Iterator[int]:
+    """Those of the rows that pass some plain clauses."""
+    return _passing(all_of(clauses), table.items_at(rows)) if clauses else rows
+
+
+def scanned(table: Table, clauses: Sequence[Predicate], step: int = 1) -> Iterator[int]:
+    """All the rows that pass some plain clauses, forwards or backwards, until the next write."""
+    predicate = all_of(clauses) if clauses else None
+    for chunk in table.chunks_in_order()[::step]:
+        documents = chunk.in_order()
+        if predicate is None:
+            yield from documents if step > 0 else reversed(documents)
+            continue
+        items = iter(documents.items()) if step > 0 else reversed(documents.items())
+        if len(documents) > MANY_ROWS:
+            yield from _passing(predicate, islice(items, _LEADING_ROWS))
+            if chunk.is_read_again():
+                rows, batch, *_ = chunk.frozen()
+                found = predicate.matching_rows(Frame(batch, Env()))[::step]
+                places = found if step > 0 else len(rows) - 1 - found
+                yield from map(rows.__getitem__, found[places >= _LEADING_ROWS].tolist())
+                continue
+        yield from _passing(predicate, items)

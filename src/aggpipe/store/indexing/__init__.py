@@ -1,0 +1,1 @@
+"""Sorted indexes, and the planner that chooses among them as the server's does."""

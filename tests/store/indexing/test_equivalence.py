@@ -1,0 +1,118 @@
+"""An index finds what a scan finds, and the ways for large tables give the small table's order."""
+
+import random
+from collections import Counter
+
+import pytest
+
+from aggpipe.columns.sorting import parse_sort
+from aggpipe.store import admin, filtering, finding, searching
+from aggpipe.store.indexing import planner, sorted_list
+from aggpipe.store.searching import Search
+from aggpipe.store.source import Stored
+from aggpipe.store.storage import Instance
+from aggpipe.store.transactions import Transaction
+from aggpipe.store.writing import Delete, Insert, Modify, perform
+from aggpipe.values.canonical import canonical
+from tests.store.indexing import cases
+
+SCAN = {"$natural": 1}
+SEEDS = range(20)
+
+
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(sorted_list, "BLOCK_ITEMS", 2)
+
+
+def write(c, rng, arrays, count, identifiers=range(40)):
+    for key in rng.choices(identifiers, k=count):
+        body = canonical(cases.document(rng, arrays))
+        replace = Modify(c, {"_id": key}, update=body, upsert=True)
+        update = Modify(c, {"_id": key}, update={"$set": {"b": cases.value(rng, 0)}})
+        statement = rng.choice([replace, replace, update, Delete(c, {"_id": key})])
+        assert perform(statement).error is None
+
+
+def filled(rng, indexes=3):
+    instance, arrays = Instance(), rng.choice(["", "", "a", "c", "k"])
+    c = Stored(instance.database("d"), "c")
+    for key in rng.sample(range(40), 25):
+        perform(Insert(c, canonical({"_id": key, **cases.document(rng, arrays)})))
+    specs = {repr((spec := cases.index(rng, arrays))["key"]): spec for _ in range(indexes)}
+    admin.create_indexes(c, specs.values())
+    return instance, c, arrays
+
+
+def identifiers(search, limit=0):
+    return [document["_id"] for document in search.find(limit=limit)]
+
+
+def check_against_scans(c, rng, count, tally):
+    for _ in range(count):
+        query, sort = canonical(cases.query(rng)), cases.sort(rng)
+        options = {"sort": sort, "collation": cases.NO_CASE if rng.random() < 0.15 else None}
+        search, scan = Search(c, query, **options), Search(c, query, hint=SCAN, **options)
+        found, expected = search.find().to_list(), scan.find().to_list()
+        assert sorted(d["_id"] for d in found) == sorted(d["_id"] for d in expected), query
+        assert search.count() == len(expected), query
+        if sort:
+            key, order = parse_sort(sort, search.scope.order), search.scope.order
+            ours, theirs = (
+                [order.key([*key.values_of(d)]) for d in each] for each in (found, expected)
+            )
+            assert ours == theirs, (query, sort)
+        plans = planner.ranked_plans(c.storage.get("c"), search.as_query(0))
+        tally[type(plans[0]).__name__ if plans else None] += bool(found)
+
+
+def pretend_large(monkeypatch, few):
+    for module in filtering, finding, planner, searching:
+        monkeypatch.setattr(module, "MANY_ROWS", 4, raising=False)
+        monkeypatch.setattr(module, "FEW_ROWS", few)
+    monkeypatch.setattr(filtering, "_LEADING_ROWS", 2)
+    monkeypatch.setattr(finding, "_KEYS_PER_SORTED_ROW", 3)
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_an_index_finds_what_a_scan_finds(is_large, monkeypatch):
+    tally = Counter()
+    if is_large:
+        pretend_large(monkeypatch, few=2)
+    for rng in map(random.Random, SEEDS):
+        _, c, arrays = filled(rng)
+        for _ in range(3):
+            check_against_scans(c, rng, 12, tally)
+            write(c, rng, arrays, 15)
+    assert tally["IndexScan"] > 100 and tally["ScanUnion"] > 1
+
+
+def test_each_transaction_has_indexes_of_its_own():
+    tally = Counter()
+    for rng in map(random.Random, SEEDS):
+        instance, c, arrays = filled(rng)
+        before, transaction = repr(Search(c, {}).find().to_list()), Transaction(instance)
+        reader, draft = (Stored(t.database("d"), "c") for t in (Transaction(instance), transaction))
+        for _ in range(3):
+            write(c, rng, arrays, 5, range(20))
+            write(draft, rng, arrays, 5, range(20, 40))
+            for each in draft, reader, c:
+                check_against_scans(each, rng, 3, tally)
+                assert Search(each, {}).count() == len(identifiers(Search(each, {})))
+        transaction.commit()
+        for each in reader, c:
+            check_against_scans(each, rng, 5, tally)
+        assert repr(Search(reader, {}).find().to_list()) == before
+    assert tally["IndexScan"] > 100
+
+
+def test_a_large_table_gives_the_same_order_by_other_ways(monkeypatch):
+    for rng in map(random.Random, SEEDS):
+        _, c, _ = filled(rng, indexes=1)
+        name = c.indexes()[1]["name"]
+        queries = [canonical(cases.query(rng)) for _ in range(20)]
+        searches = [(Search(c, query, hint=name), rng.choice([0, 1, 3])) for query in queries]
+        small = [identifiers(*each) for each in searches]
+        with monkeypatch.context() as patch:
+            pretend_large(patch, few=1)
+            assert [identifiers(*each) for each in searches] == small
