@@ -46,8 +46,8 @@ def free_port():
 class Process:
     """One mongod or mongos, with its own folder. It can be killed and started again."""
 
-    def __init__(self, *options, program="mongod"):
-        self.port = free_port()
+    def __init__(self, *options, program="mongod", port=None):
+        self.port = port or free_port()
         self.address = f"127.0.0.1:{self.port}"
         self.uri = f"mongodb://{self.address}/?directConnection=true"
         # For tests that restart it: a direct connection made while it starts never gets sessions.
