@@ -15,9 +15,10 @@ from collections import Counter
 import bson
 from bson import Binary, Code, Decimal128, Int64, MaxKey, Regex, Timestamp
 
-from aggpipe.testing.dispatch import INTERNAL_ERROR, answer
+from aggpipe.store.storage import Instance
+from aggpipe.testing.dispatch import INTERNAL_ERROR, answers
 from aggpipe.testing.protocol import HEADER, OP_MSG, OP_QUERY, MalformedError, messages
-from aggpipe.testing.state import State
+from aggpipe.testing.state import Connection, State
 from tests.conformance import corpus
 from tests.testing.scripts import SCRIPTS
 from tests.testing.twins import ON_ADMIN
@@ -86,7 +87,7 @@ def inputs(seed):
     """Endless pairs of a server's state and bytes to send it."""
     chance = random.Random(seed)
     while True:
-        state = State()
+        state = State(Instance())
         for command in SCRIPTS[chance.choice(list(SCRIPTS))]:
             yield from ((state, data) for data in _variants(command, chance))
 
@@ -96,7 +97,7 @@ def outcome(state, data):
     try:
         for received in messages(io.BytesIO(data).read):
             start = HEADER.size + (20 if received.is_legacy else 5)
-            reply = bson.decode(answer(state, received, 1)[start:], corpus.CODEC)
+            reply = bson.decode(next(answers(state, received, Connection(1)))[start:], corpus.CODEC)
             assert reply.get("code") != INTERNAL_ERROR, (received.command, reply["errmsg"])
             kind = "done" if reply["ok"] else "refused"
     except MalformedError:

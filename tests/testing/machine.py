@@ -1,4 +1,4 @@
-"""Generated histories of writes, reads and transactions, on the test server and on a real one.
+"""Generated writes, reads, transactions and change streams, on the test server and on a real one.
 
     python -m tests.testing.machine URI [HISTORIES [SEED]]
 
@@ -110,6 +110,17 @@ projections = st.one_of(
     one(paths, st.sampled_from([0, 1, {"$slice": 1}, {"$slice": [-2, 1]}])),
     one(st.sampled_from("ab"), one("$elemMatch", one(st.sampled_from(["k", "$gte"]), numbers))),
 )
+stream_options = st.fixed_dictionaries(
+    {},
+    optional={
+        "full_document": st.sampled_from(["required", "updateLookup"]),
+        "full_document_before_change": st.just("required"),
+        "batch_size": st.integers(1, 3),
+        "pipeline": st.sampled_from(
+            [[{"$match": {"operationType": {"$ne": "delete"}}}], [{"$unset": "fullDocument.a"}]]
+        ),
+    },
+)
 sessions = st.sampled_from([None, "one", "two"])
 
 
@@ -145,7 +156,10 @@ class BothServers(RuleBasedStateMachine):
 
     @initialize(bodies=st.lists(bodies, min_size=3, max_size=5), index=st.none() | indexes)
     def fill(self, bodies, index):
-        self.send(index or {"create": "c"})
+        self.send({"create": "c", "changeStreamPreAndPostImages": {"enabled": True}})
+        if index:
+            self.send(index)
+        self.twins.watch()
         self.send(scripts.insert(*({"_id": n, **b} for n, b in enumerate(bodies)), ordered=False))
 
     @rule(batch=st.lists(documents, min_size=1, max_size=3), ordered=st.booleans(), s=sessions)
@@ -196,9 +210,18 @@ class BothServers(RuleBasedStateMachine):
             self.twins.check(scripts.begin(scripts.find(**IN_ORDER), session))
         self.open ^= {session}
 
+    @rule(options=stream_options)
+    def resume_stream(self, options):
+        self.twins.watch(**options)
+
+    @rule()
+    def read_stream(self):
+        self.tally["change events"] += self.twins.check_events()
+
     def teardown(self):
         try:
-            if sys.exception() is None:
+            if sys.exception() is None and self.twins.streams:
+                self.read_stream()
                 self.twins.check(scripts.find(**IN_ORDER))
         finally:
             self.twins.clear()
@@ -216,7 +239,7 @@ def main(uri, histories=50, number=0):
     with MongoClient(uri) as client, twins_of(client) as twins:
         machine = seed(number)(lambda: BothServers(twins, tally))
         run_state_machine_as_test(machine, settings=many)
-    print(f"{tally.total():,} commands, each with the same reply from both: {dict(tally)}")
+    print(f"{tally.total():,} commands and events, the same from both: {dict(tally)}")
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from pathlib import Path
 import bson
 import pytest
 from freezegun import freeze_time
-from pymongo import CursorType, MongoClient, WriteConcern
+from pymongo import MongoClient, WriteConcern
 from pymongo.errors import (
     ConnectionFailure,
     CursorNotFound,
@@ -92,7 +92,7 @@ def test_without_unix_sockets_it_uses_loopback(monkeypatch):
     monkeypatch.delattr(socket, "AF_UNIX")
     with Server() as server, MongoClient(server.uri) as client:
         assert server.address[0] == "127.0.0.1"
-        assert client.admin.command("ping") == {"ok": 1.0}
+        assert client.admin.command("ping")["ok"] == 1
 
 
 @pytest.mark.parametrize("name", ["x" * 120, "Ü 5%"])
@@ -100,7 +100,7 @@ def test_any_temporary_folder_will_do(monkeypatch, name):
     with tempfile.TemporaryDirectory(name) as folder:
         monkeypatch.setattr(tempfile, "tempdir", folder)
         with Server() as server, MongoClient(server.uri) as client:
-            assert client.admin.command("ping") == {"ok": 1.0}
+            assert client.admin.command("ping")["ok"] == 1
 
 
 def nested(depth):
@@ -134,7 +134,7 @@ def test_a_malformed_message_closes_only_its_connection(server, db, data):
 def test_a_client_that_stalls_holds_up_nobody(server, db):
     with connect(server) as stalled:
         stalled.sendall(fuzz.message(PING)[:-3])
-        assert db.command("ping") == {"ok": 1.0}
+        assert db.command("ping")["ok"] == 1
 
 
 def test_forms_of_message(server, db):
@@ -142,7 +142,7 @@ def test_forms_of_message(server, db):
     assert reply_to(server, fuzz.legacy({"find": "c"}), skip=20)["code"] == 352
     assert reply_to(server, fuzz.message({"ping": 1}))["code"] == 40571
     with_checksum = fuzz.message(PING, flags=1)[HEADER.size :] + bytes(4)
-    assert reply_to(server, fuzz.framed(with_checksum)) == {"ok": 1.0}
+    assert reply_to(server, fuzz.framed(with_checksum))["ok"] == 1
     unacknowledged = db.get_collection("c", write_concern=WriteConcern(w=0))
     for _ in range(2):
         unacknowledged.insert_one({"_id": 1})
@@ -175,11 +175,8 @@ def test_documents_and_batches_stay_under_16_mb(db):
         (lambda db: db.command("fnd", "c"), 59, "did you mean find"),
         (lambda db: db.c.find().explain(), 59, "explain"),
         (lambda db: db.c.find_one(return_key=True), 115, "returnKey"),
-        (lambda db: db.c.find_one(cursor_type=CursorType.TAILABLE), 115, "tailable"),
         (lambda db: db.c.find_one({"$text": {"$search": "a"}}), 115, "text"),
-        (lambda db: db.c.watch(), 115, "changeStream"),
         (lambda db: db.create_collection("t", timeseries={"timeField": "t"}), 115, "timeseries"),
-        (lambda db: db.c.find_one(session=db.client.start_session(snapshot=True)), 115, "snapshot"),
     ],
 )
 def test_what_is_not_built_fails_clearly(db, attempt, code, words):
@@ -290,7 +287,7 @@ def test_a_forked_child_leaves_the_server_running(server):
         server.close()
         os._exit(0)
     os.waitpid(child, 0)
-    assert reply_to(server, fuzz.message(PING)) == {"ok": 1.0}
+    assert reply_to(server, fuzz.message(PING))["ok"] == 1
 
 
 @pytest.mark.parametrize("name", judging.FILES)

@@ -2,6 +2,7 @@
 
 import uuid
 from contextlib import contextmanager
+from itertools import takewhile, zip_longest
 
 from bson import ObjectId
 from pymongo import MongoClient
@@ -12,7 +13,8 @@ from tests.conformance import corpus
 
 # What is about the deployment, or is worded as we see fit.
 UNCOMPARED = {"$clusterTime", "operationTime", "electionId", "opTime", "commitQuorum"}
-UNCOMPARED |= {"writeConcernError"}
+MADE_UP = {"collectionUUID", "dropTarget", "userId", "atClusterTime", "_data"}
+MADE_UP |= {"clusterTime", "wallTime", "lsid", "txnNumber", "localTime", "host"}
 ON_ADMIN = {"renameCollection", "bulkWrite", "listDatabases"}
 ON_ADMIN |= {"commitTransaction", "abortTransaction"}
 BUSY = (24, 246)  # a real server may refuse to begin a transaction just after an index build
@@ -24,7 +26,7 @@ def comparable(value):
 
     def settled(value):
         if isinstance(value, dict):
-            return {k: settled(v) for k, v in value.items() if k != "uuid"}
+            return {k: k in MADE_UP or settled(v) for k, v in value.items() if k != "uuid"}
         if isinstance(value, list):
             return list(map(settled, value))
         return "an ObjectId" if type(value) is ObjectId and value != GIVEN_ID else value
@@ -35,6 +37,17 @@ def comparable(value):
 def _error(reply):
     message = reply.pop("errmsg", "")
     return dict(sorted(reply.items())) | ({"E11000": True} if "E11000" in message else {})
+
+
+def _in_order(event):
+    """The server gives the parts of an event, and the paths of an update, in its own order."""
+    if found := event.get("updateDescription"):
+        found["truncatedArrays"].sort(key=lambda array: array["field"])
+        found["removedFields"].sort()
+        found |= {
+            key: dict(sorted(part.items())) for key, part in found.items() if type(part) is dict
+        }
+    return dict(sorted(event.items()))
 
 
 class Side:
@@ -90,10 +103,18 @@ class Side:
             reply["cursor"] = dict(sorted(cursor.items()))
         for name in reply.keys() & {"cursorsKilled", "cursorsNotFound"}:
             reply[name] = len(reply[name])
+        if "writeConcernError" in reply:
+            reply["writeConcernError"] = _error(reply["writeConcernError"])
         reply["ok"] = float(reply["ok"])
         if "writeErrors" in reply:
             reply["writeErrors"] = list(map(_error, reply["writeErrors"]))
         return _error(reply)
+
+    def events(self, stream):
+        """Those that a stream of the database has yet to give, up to a mark that this writes."""
+        mark = self.database.marks.insert_one({}).inserted_id
+        found = takewhile(lambda event: event.get("documentKey") != {"_id": mark}, stream)
+        return list(map(_in_order, found))
 
     def end_sessions(self):
         if identifiers := [session.session_id for session, n in self.sessions.values() if n]:
@@ -110,6 +131,7 @@ class Twins:
     def __init__(self, ours, real):
         name = f"twins_{uuid.uuid4().hex[:12]}"
         self.ours, self.real = Side(ours, name), Side(real, name)
+        self.streams = []
 
     def difference(self, command):
         """Text that shows both replies, if they differ."""
@@ -120,7 +142,28 @@ class Twins:
         found = self.difference(command)
         assert not found, found
 
+    def watch(self, **options):
+        """Opens a change stream on each database, or opens it again where it was."""
+        sides, tokens = (self.ours, self.real), [stream.resume_token for stream in self.streams]
+        self.close_streams()
+        self.streams = [
+            side.database.watch(resume_after=token, **options)
+            for side, token in zip_longest(sides, tokens)
+        ]
+
+    def check_events(self):
+        """Returns how many there were."""
+        found = list(map(Side.events, (self.ours, self.real), self.streams))
+        for ours, real in zip_longest(*(map(comparable, events) for events in found)):
+            assert ours == real, f"\n  ours {ours}\n  real {real}"
+        return len(found[1])
+
+    def close_streams(self):
+        while self.streams:
+            self.streams.pop().close()
+
     def clear(self):
+        self.close_streams()
         for side in self.ours, self.real:
             side.end_sessions()
             side.client.drop_database(side.database.name)

@@ -127,7 +127,7 @@ class Aggregate(Node):
 
 AggregateParser: TypeAlias = Callable[[Value, Scope], Aggregate]
 
-ACCUMULATORS: Final = Registry[AggregateParser]("accumulator")
+ACCUMULATORS: Final = Registry[AggregateParser]("unknown group operator '{}'")
 accumulator = ACCUMULATORS.declare
 
 

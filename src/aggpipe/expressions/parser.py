@@ -16,7 +16,7 @@ from aggpipe.values.types import MISSING, Document, Value, brief, require_bson
 Parser: TypeAlias = Callable[[Value, Scope], Expression]
 
 
-OPERATORS: Final = Registry[Parser]("expression operator")
+OPERATORS: Final = Registry[Parser]("Unrecognized expression '{}'")
 _SYSTEM_VARIABLES: Final = {"NOW": Slot(NOW), "REMOVE": MISSING}
 _SERVER_VARIABLES: Final = {"CLUSTER_TIME": 51144, "SEARCH_META": 6347902}
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Final, Generic, NamedTuple, TypeAlias, TypeVar
 
 from aggpipe.errors import AggregationError, did_you_mean
-from aggpipe.values.types import brief
 
 P = TypeVar("P")
 Version: TypeAlias = tuple[int, ...]
@@ -40,10 +39,10 @@ class Declaration(Generic[P]):
 
 
 class Registry(dict[str, Declaration[P]]):
-    """Declarations by name. `kind` is what messages call them."""
+    """Declarations by name. `unknown` refuses any other name, in the server's words."""
 
-    def __init__(self, kind: str) -> None:
-        self._kind = kind
+    def __init__(self, unknown: str) -> None:
+        self._unknown = unknown
 
     def declare(
         self, name: str, summary: str = "", *, since: Version = OLDEST, **facts: bool
@@ -61,5 +60,5 @@ class Registry(dict[str, Declaration[P]]):
         """A name's declaration. `code` is that of the error for an unknown name."""
         if name not in self:
             hint = did_you_mean(name, self)
-            raise AggregationError(code, f"unknown {self._kind} {brief(name)}{hint}")
+            raise AggregationError(code, self._unknown.format(name[:100]) + hint)
         return self[name]

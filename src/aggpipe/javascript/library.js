@@ -77,6 +77,11 @@ Object.assign(globalThis, {
   isNumber: (value) => typeof value === "number",
   isObject: (value) => typeof value === "object",
   assert: (holds, message) => check(holds, `assert failed${message ? ` : ${message}` : ""}`, 139),
+  // A script cannot wait, so this keeps busy, and counts against the time limit.
+  sleep(millis) {
+    check(typeof millis === "number", "sleep takes a single numeric argument", 139);
+    for (const end = now() + millis; now() < end; );
+  },
   // These write to the server's log, which a client never sees.
   print() {},
   printjson() {},

@@ -12,6 +12,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, Final, TypeAlias
 
+from aggpipe.deadline import check_deadline, seconds_left, timed_out
 from aggpipe.errors import import_extra
 from aggpipe.javascript.script import Limits
 
@@ -21,7 +22,7 @@ _THREAD_STACK: Final = 16 << 20  # twice what scripts may use; a platform's defa
 _STARTING: Final[dict[int, threading.Lock]] = {}
 
 _Replies: TypeAlias = "SimpleQueue[str | Exception]"
-_Requests: TypeAlias = "SimpleQueue[tuple[str, _Replies] | None]"
+_Requests: TypeAlias = "SimpleQueue[tuple[str, float, _Replies] | None]"
 
 
 @cache
@@ -41,19 +42,21 @@ class _Interpreter:
         self._answer = self._context.eval(program)
         self._context.set_memory_limit(limits.nbytes)
 
-    def reply_to(self, request: str) -> str | Exception:
+    def reply_to(self, request: str, left: float) -> str | Exception:
         # QuickJS counts the CPU time of the whole process. So a script that is stopped before it
         # has had its own share starts again, with an allowance for the other threads.
         seconds = allowance = self._limits.seconds
         most = seconds * (os.cpu_count() or 1)
         while True:
-            self._context.set_time_limit(allowance)
+            self._context.set_time_limit(max(min(allowance, left), 0.001))
             started = time.thread_time()
             try:
                 return self._answer(request) or self._limits.out_of_memory()
             except self._failure as error:
                 if "interrupted" not in str(error):  # the program catches all that it can
                     return self._limits.out_of_memory()
+            if left <= allowance:  # the seconds until the caller's deadline
+                return timed_out()
             share = (time.thread_time() - started) / seconds
             if share > 0.9 or allowance >= most:
                 return self._limits.out_of_time()
@@ -62,10 +65,10 @@ class _Interpreter:
 
 def _serve(quickjs: Any, program: str, limits: Limits, requests: _Requests) -> None:
     interpreter = None
-    for request, replies in iter(requests.get, None):
+    for request, left, replies in iter(requests.get, None):
         try:
             interpreter = interpreter or _Interpreter(quickjs, program, limits)
-            replies.put(interpreter.reply_to(request))
+            replies.put(interpreter.reply_to(request, left))
         except Exception as error:  # the caller must not be left waiting
             replies.put(error.with_traceback(None))
 
@@ -88,7 +91,8 @@ class Sandbox:
 
     def ask(self, request: str) -> str:
         replies: _Replies = SimpleQueue()
-        self._requests.put((request, replies))
+        self._requests.put((request, seconds_left(), replies))
         if isinstance(reply := replies.get(), Exception):
             raise reply
+        check_deadline()
         return reply

@@ -51,8 +51,8 @@ class Subject(NamedTuple):
 FieldParser: TypeAlias = Callable[[Value, Subject], Predicate | None]
 TopParser: TypeAlias = Callable[[Value, Scope], Predicate | None]
 
-FIELD_OPERATORS: Final = Registry[FieldParser]("query operator")  # as in `{field: {$gt: 1}}`
-TOP_OPERATORS: Final = Registry[TopParser]("query operator")  # such as `$or`
+FIELD_OPERATORS: Final = Registry[FieldParser]("unknown operator: {}")  # `{field: {$gt: 1}}`
+TOP_OPERATORS: Final = Registry[TopParser]("unknown top level operator: {}")  # such as `$or`
 field_operator, top_operator = FIELD_OPERATORS.declare, TOP_OPERATORS.declare
 _DBREF_FIELDS: Final = ("$ref", "$id", "$db")
 

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Final, TypeAlias
 
 from aggpipe.columns.base import DOCUMENTS_ONLY, ObjectColumn, Provenance
+from aggpipe.deadline import check_deadline
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.env import Env
 from aggpipe.runtime.context import Batches, Context, Run
@@ -92,6 +93,7 @@ def _streamed(stage: StreamStage, batches: Batches, ctx: Context) -> Batches:
 def _located(stage: StreamStage, inputs: Batches, outputs: Batches) -> Batches:
     try:
         for batch in outputs:
+            check_deadline()
             if batch.size:
                 yield batch
     except AggregationError as error:

@@ -10,6 +10,7 @@ import numpy as np
 
 from aggpipe.columns.base import DECODED, DOCUMENTS_ONLY, Column, ObjectColumn
 from aggpipe.columns.documents import annotated
+from aggpipe.deadline import check_deadline
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.env import METADATA
 from aggpipe.runtime.context import Batches, Context, Run
@@ -72,6 +73,7 @@ class Segment:
         ctx = ctx or (contexts[0] if stages else run.context(None))
         try:
             for batch in inputs:
+                check_deadline()
                 if isinstance(batch, RawDocuments):
                     ctx.is_compiled = True
                     yield from sink.drive(program_for(stages, sink, batch, run), batch, ctx)

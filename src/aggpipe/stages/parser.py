@@ -19,7 +19,7 @@ MAX_OPERATORS: Final = 200  # stages that see the whole stream each take Python 
 StageParser: TypeAlias = Callable[[Value, Scope], Stage | Pipeline]
 
 
-STAGES: Final = Registry[StageParser]("stage")
+STAGES: Final = Registry[StageParser]("Unrecognized pipeline stage name: '{}'")
 # Declares a stage by its parser, which gives the stage or the stages that it is shorthand for.
 stage = STAGES.declare
 

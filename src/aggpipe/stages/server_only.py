@@ -25,8 +25,8 @@ class ServerOnly(StreamStage):
 
     def refusal(self) -> AggregationError:
         reason = (
-            f"{self.feature} is valid, but only a MongoDB server can run it: "
-            "use it at the start of a pipeline over a pymongo collection"
+            f"{self.feature} is valid, but only a MongoDB server can run it, "
+            "at the start of a pipeline over one of its collections"
         )
         return AggregationError(NOT_SUPPORTED, reason).locate(stage=self.label)
 

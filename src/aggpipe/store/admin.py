@@ -20,7 +20,8 @@ from aggpipe.values.types import Document, Value, brief
 
 def existing(collection: Stored, table: Table | None) -> Table:
     if table is None:
-        reason = f"there is no collection {collection.storage.name}.{collection.name}"
+        name = f"{collection.storage.name}.{collection.name}"
+        reason = f"ns not found: the collection {name} does not exist"
         raise AggregationError(NAMESPACE_NOT_FOUND, reason)
     return table
 
@@ -179,7 +180,8 @@ def _find(table: Table, name_or_key: Value) -> Index:
     found = [index for index in table.indexes.values() if index.is_named_by(name_or_key)]
     if not found:
         hint = did_you_mean(name_or_key, table.indexes) if type(name_or_key) is str else ""
-        raise AggregationError(INDEX_NOT_FOUND, f"index not found: {brief(name_or_key)}{hint}")
+        which = f"name [{name_or_key[:100]}]" if type(name_or_key) is str else brief(name_or_key)
+        raise AggregationError(INDEX_NOT_FOUND, f"index not found with {which}{hint}")
     if len(found) > 1:
         raise AggregationError(181, f"several indexes have the key {brief(name_or_key)}")
     if found[0].is_id:

@@ -16,7 +16,7 @@ from aggpipe.store import admin
 from aggpipe.store.indexes import ID_INDEX
 from aggpipe.store.settings import OPTIONS
 from aggpipe.store.source import Stored
-from aggpipe.store.storage import Storage, check_database_name
+from aggpipe.store.storage import Instance, Storage, check_database_name
 from aggpipe.store.writing import insert_all
 from aggpipe.values.canonical import canonical
 from aggpipe.values.types import Document, brief
@@ -72,6 +72,17 @@ def load(
     chosen = backup.database(
         database or (storage.name if storage.name in backup.databases else None)
     )
+    _load_database(storage, chosen, drop)
+
+
+def load_all(instance: Instance, path: str | os.PathLike[str]) -> None:
+    """Every database of a backup, under its own name."""
+    backup = open_backup(path)
+    for name in backup.databases:
+        _load_database(instance.database(name), backup.database(name), drop=False)
+
+
+def _load_database(storage: Storage, chosen: FileDatabase, drop: bool) -> None:
     names = [n for n in chosen.names() if n == "system.js" or not n.startswith("system.")]
     contents = {name: _contents(chosen, name) for name in names}
     for name in names:

@@ -13,7 +13,6 @@ from aggpipe.values.canonical import exported
 from aggpipe.values.types import MISSING, Document, Value, brief
 
 NAMESPACE_EXISTS: Final = 48
-TIME_LIMIT_EXCEEDED: Final = 50
 WRITE_CONFLICT: Final = 112
 OPTION_NOT_ON_VIEW: Final = 167
 NO_SUCH_TRANSACTION: Final = 251

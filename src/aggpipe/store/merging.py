@@ -15,7 +15,7 @@ from aggpipe.store.storage import Storage
 from aggpipe.store.table import Table
 from aggpipe.updates.forms import in_place_of, parse_update
 from aggpipe.values.paths import dotted, follow
-from aggpipe.values.types import Document, brief
+from aggpipe.values.types import Document, Value, brief
 
 _OPERATORS: Final = {"merge": "$set", "keepExisting": "$setOnInsert"}
 
@@ -72,10 +72,12 @@ class Merger:
         if row is not None:
             old = table[row]
             if update:
+                cause: Value = {operator: new}
                 new = update.apply(old, ctx).document
             else:
+                cause = [] if rule.when_matched == "pipeline" else None  # only its kind counts
                 new = in_place_of(old, rule.combine(old, new, ctx))
-            table.replace(row, new, self._validate)
+            table.replace(row, new, self._validate, cause)
         elif rule.when_not_matched == "insert":
             new = update.upserted(ctx) if update else new
             storage.for_writing(self._name).insert(new, self._validate)

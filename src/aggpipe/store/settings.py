@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Final
 
 from aggpipe.errors import BAD_VALUE, INVALID_OPTIONS, NOT_SUPPORTED, AggregationError
@@ -12,6 +13,7 @@ from aggpipe.query.parser import parse_query
 from aggpipe.runtime.stage import Pipeline
 from aggpipe.stages.parser import parse_pipeline
 from aggpipe.store.errors import OPTION_NOT_ON_VIEW, WriteError
+from aggpipe.store.indexes import Index
 from aggpipe.store.violations import details, first_violation
 from aggpipe.values.collation import collection_order, full_collation
 from aggpipe.values.encoding import to_bson
@@ -19,10 +21,11 @@ from aggpipe.values.specs import Options
 from aggpipe.values.types import LONG_MAX, Document, brief, is_true
 
 VALIDATION_OPTIONS: Final = ("validator", "validationLevel", "validationAction")
-_NO_EFFECT: Final = ("storageEngine", "indexOptionDefaults", "changeStreamPreAndPostImages")
+_NO_EFFECT: Final = ("storageEngine", "indexOptionDefaults")
+IMAGES: Final = "changeStreamPreAndPostImages"
 _NOT_BUILT: Final = ("timeseries", "clusteredIndex", "expireAfterSeconds", "encryptedFields")
 _KINDS: Final = ("capped", "size", "max", "viewOn", "pipeline")
-OPTIONS: Final = (*VALIDATION_OPTIONS, "collation", *_KINDS, *_NO_EFFECT, *_NOT_BUILT)
+OPTIONS: Final = (*VALIDATION_OPTIONS, "collation", *_KINDS, IMAGES, *_NO_EFFECT, *_NOT_BUILT)
 _MAX_DETAILS_BYTES: Final = 1 << 16  # they quote the document, and a reply may hold many
 
 
@@ -56,6 +59,10 @@ class Settings:
                 raise AggregationError(INVALID_OPTIONS, "a view cannot be capped or validated")
         elif "pipeline" in options:
             raise AggregationError(INVALID_OPTIONS, "'pipeline' needs 'viewOn'")
+        self.kind = "view" if self.view_on else "collection"  # as listCollections names it
+        self.has_id_index = self.kind == "collection"
+        images = Options(options.get(IMAGES, {"enabled": False}), repr(IMAGES), ["enabled"])
+        self.keeps_images = images.flag("enabled")
         self._level = options.choice("validationLevel", ("strict", "moderate", "off"), "strict")
         action = options.choice("validationAction", ("error", "warn"), "error")
         try:
@@ -74,15 +81,19 @@ class Settings:
         given = {name: value for name, value in options.items() if value}
         return given | {"pipeline": given.get("pipeline", [])} if self.view_on else given
 
+    def listed(self, indexes: Iterable[Index]) -> list[Document]:
+        """A collection's indexes as listIndexes gives them."""
+        return [index.spec for index in indexes]
+
     def view_stages(self) -> Pipeline:
         """Parsed anew for each use, since a run keeps its state by stage."""
         return parse_pipeline(self.spec.get("pipeline", []), Scope(self.order), "a view")
 
     def validate(self, old: Document | None, new: Document) -> None:
         """Refuses a document that the validator does not match."""
-        if self._validator is None or self._is_valid(new):
+        if self.is_valid(new):
             return
-        if old is None or self._level == "strict" or self._is_valid(old):
+        if old is None or self._level == "strict" or self.is_valid(old):
             raise self._refusal(new)
 
     def _refusal(self, document: Document) -> WriteError:
@@ -96,8 +107,9 @@ class Settings:
         reason = f"Document failed validation: _id {brief(document['_id'])}: {why}"
         return WriteError(121, reason, errInfo=info)
 
-    def _is_valid(self, document: Document) -> bool:
-        assert self._validator is not None
+    def is_valid(self, document: Document) -> bool:
+        if self._validator is None:
+            return True
         try:
             return self._validator.value(document, Env(variables={NOW: current_time()}))
         except AggregationError:

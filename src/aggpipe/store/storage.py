@@ -13,6 +13,8 @@ from aggpipe.store.table import Table
 from aggpipe.values.types import Value, brief
 
 MAX_NAMESPACE_BYTES: Final = 255
+PROFILE: Final = "system.profile"
+INTERNAL_DATABASES: Final = ("admin", "config", "local")
 
 
 def check_collection_name(name: Value) -> str:
@@ -22,7 +24,7 @@ def check_collection_name(name: Value) -> str:
 
 
 def check_new_name(database: str, name: str) -> None:
-    is_reserved = name.startswith("system.") and name not in ("system.js", "system.users")
+    is_reserved = name.startswith("system.") and name not in ("system.js", "system.users", PROFILE)
     if is_reserved or len(f"{database}.{name}".encode()) > MAX_NAMESPACE_BYTES:
         why = "is reserved" if is_reserved else "is too long"
         raise AggregationError(INVALID_NAMESPACE, f"the collection name {brief(name)} {why}")

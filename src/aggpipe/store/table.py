@@ -36,6 +36,7 @@ class DocumentChange(NamedTuple):
     old: Document | None
     new: Document | None
     size: int  # of `new` as BSON, or 0
+    update: Value = None  # the operators or the pipeline that made `new`
 
 
 class Holder(Protocol):
@@ -175,13 +176,15 @@ class Table:
             chunk = self.chunks.setdefault(number, Chunk())
             chunk.extend(rows[part], documents[part], sizes[part])
 
-    def replace(self, row: int, document: Document, validate: bool = True) -> bool:
+    def replace(
+        self, row: int, document: Document, validate: bool = True, update: Value = None
+    ) -> bool:
         """Says whether anything changed. The document must have an `_id` equal to the old one."""
         old = self[row]
         if new := revised(old, self.size_of(row), document, self.splices):
             if validate:
                 self.settings.validate(old, new[0])
-            self._write(row, old, *new)
+            self._write(row, old, *new, update)
         return new is not None
 
     def delete(self, row: int) -> None:
@@ -190,7 +193,9 @@ class Table:
     def moves(self, old: Document | None, new: Document | None) -> list[Move]:
         return [move_in(index, old, new) for index in self._unique]
 
-    def _write(self, row: int, old: Document | None, new: Document | None, size: int) -> None:
+    def _write(
+        self, row: int, old: Document | None, new: Document | None, size: int, update: Value = None
+    ) -> None:
         """Checks a change of one document, and applies it. If it is refused, nothing changes."""
         if self.users:
             self._claim([row])
@@ -206,7 +211,7 @@ class Table:
                         raise self._duplicate(move, row)
                 if self.users:
                     self._claim(keys_of(move))
-        change = DocumentChange(self.database, self.name, row, old, new, size)
+        change = DocumentChange(self.database, self.name, row, old, new, size, update)
         atomically(self.apply, change, moves)
 
     def _duplicate(self, move: Move, row: int) -> WriteError:

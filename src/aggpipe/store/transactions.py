@@ -6,17 +6,13 @@ the differences: its own writes, and the old versions of what others have change
 
 from __future__ import annotations
 
-import math
-import sys
 import threading
-import time
 from collections import ChainMap, defaultdict
 from collections.abc import Hashable, Iterable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import partial
-from typing import Any, Final, Literal
+from typing import Any, Literal
 
+from aggpipe.deadline import check_deadline, seconds_left, steady_seconds
 from aggpipe.errors import AggregationError
 from aggpipe.store.atomic import Step, all_atomically, atomically
 from aggpipe.store.changes import Change
@@ -24,7 +20,6 @@ from aggpipe.store.chunks import CHUNK_ROWS, Chunk
 from aggpipe.store.errors import (
     NO_SUCH_TRANSACTION,
     NOT_IN_TRANSACTION,
-    TIME_LIMIT_EXCEEDED,
     WRITE_CONFLICT,
     WriteError,
 )
@@ -36,22 +31,6 @@ from aggpipe.values.encoding import to_bson
 from aggpipe.values.types import Document
 
 LIFETIME_SECONDS = 60.0
-_deadline: Final = ContextVar("deadline", default=math.inf)
-
-
-def steady_seconds() -> float:
-    """The clock of timeouts. An app's tests may freeze or move `time.monotonic`, but not this."""
-    return time.monotonic() if sys.platform == "win32" else time.clock_gettime(time.CLOCK_MONOTONIC)
-
-
-@contextmanager
-def waiting_at_most(seconds: float) -> Iterator[None]:
-    """Limits how long this thread's writes wait for transactions to end."""
-    token = _deadline.set(steady_seconds() + seconds)
-    try:
-        yield
-    finally:
-        _deadline.reset(token)
 
 
 def _conflict(namespace: str) -> AggregationError:
@@ -224,10 +203,8 @@ class Transaction:
     def wait_until_ended(self) -> None:
         """Waits for it to end. The lock must be held, and is let go meanwhile."""
         while self.is_open():
-            if steady_seconds() >= _deadline.get():
-                reason = "the operation exceeded its time limit, waiting for a transaction to end"
-                raise AggregationError(TIME_LIMIT_EXCEEDED, reason)
-            self._ended.wait(min(self._expires, _deadline.get()) - steady_seconds())
+            check_deadline()
+            self._ended.wait(min(self._expires - steady_seconds(), seconds_left()))
 
     def abort(self) -> None:
         """Does nothing to one that has ended."""

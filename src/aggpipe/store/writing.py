@@ -8,6 +8,7 @@ from functools import partial
 from typing import Final, NamedTuple, Protocol
 
 from aggpipe.columns.base import Column, ObjectColumn
+from aggpipe.deadline import TIME_LIMIT_EXCEEDED, check_deadline
 from aggpipe.errors import BAD_VALUE, FAILED_TO_PARSE, AggregationError
 from aggpipe.plan.parsed import current_time
 from aggpipe.store.documents import (
@@ -17,7 +18,6 @@ from aggpipe.store.documents import (
 )
 from aggpipe.store.errors import (
     NO_SUCH_TRANSACTION,
-    TIME_LIMIT_EXCEEDED,
     WRITE_CONFLICT,
     InvalidDocumentError,
     WriteError,
@@ -125,9 +125,10 @@ class Modify(Selection):
         table.not_a_view()
         for row in search.rows(0 if self.many else 1):
             if row not in done:
+                check_deadline()
                 old = table[row]
                 new, counts = update.apply(old, search.ctx)
-                outcome.modified += table.replace(row, new, collection.validate) or counts
+                outcome.modified += table.replace(row, new, collection.validate, spec) or counts
                 outcome.matched, outcome.old, outcome.new = outcome.matched + 1, old, table[row]
                 done.add(row)
         if self.upsert and not outcome.matched:

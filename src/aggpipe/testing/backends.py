@@ -12,9 +12,10 @@ from uuid import uuid4
 from pymongo import MongoClient, monitoring
 from pymongo.errors import InvalidOperation, OperationFailure
 
+from aggpipe.store.storage import INTERNAL_DATABASES
 from aggpipe.testing.server import Server
 
-_BUILT_IN: Final = frozenset({"admin", "config", "local"})
+_BUILT_IN: Final = frozenset(INTERNAL_DATABASES)
 
 
 class TestBackend(ABC):

@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+import math
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
+from contextlib import nullcontext
 from itertools import count
 from typing import Final
 
 from bson import Int64
 from bson.raw_bson import RawBSONDocument
 
-from aggpipe.errors import AggregationError
+from aggpipe.deadline import seconds_left, steady_seconds
+from aggpipe.errors import BAD_VALUE, AggregationError
+from aggpipe.store.change_feed import ChangeFeed
 from aggpipe.store.errors import TOO_LARGE
+from aggpipe.store.tailing import CURSOR_NOT_FOUND, Feed
 from aggpipe.store.transactions import Transaction
+from aggpipe.testing.fail_points import GET_MORE, FailPoints
 from aggpipe.values.encoding import MAX_DOCUMENT_BYTES, to_bson
 from aggpipe.values.types import LONG_MAX, Document
 
 FIRST_BATCH: Final = 101
+IDLE_SECONDS: Final = 600
 _ELEMENT_BYTES: Final = 10  # a type, and a position as text
+_AWAIT_SECONDS: Final = 1.0
 # Shared, so that a cursor from before a reset is never taken for another.
 _numbers: Final = count(1)
 
@@ -26,65 +34,95 @@ def encoded(document: Document) -> RawBSONDocument:
     """A result, which like any document may take 16 MB at most."""
     data = to_bson(document)
     if len(data) > MAX_DOCUMENT_BYTES:
-        raise AggregationError(TOO_LARGE, f"a result takes {len(data):,} bytes; the limit is 16 MB")
+        reason = f"BSONObj size: {len(data)} is invalid: a result may take 16 MB at most"
+        raise AggregationError(TOO_LARGE, reason)
     return RawBSONDocument(data)
 
 
-class _Results:
-    """It reads one document ahead, to know when it has ended."""
+class Results:
+    """What a cursor has yet to give. As on the server, it does not look past a full batch."""
 
-    def __init__(
-        self, documents: Iterable[Document], namespace: str, transaction: Transaction | None
-    ) -> None:
-        self.namespace, self.transaction, self.lock = namespace, transaction, threading.Lock()
-        self._documents = map(encoded, documents)
-        self._next: RawBSONDocument | None = None
+    awaits = False  # a getMore waits for a result
+    times_out = True
+    session: object = None
+    transaction: Transaction | None = None
+    seconds = math.inf  # that are left of its `maxTimeMS`
+    used_at = 0.0
+
+    def __init__(self, documents: Iterable[Document], namespace: str, most: int = -1) -> None:
+        """It is known to end after the `most` results, as after all of a list."""
+        self.namespace, self.lock = namespace, threading.Lock()
+        self._documents, self._most = (
+            iter(documents),
+            len(documents) if isinstance(documents, Sized) else most,
+        )
+        self._held: RawBSONDocument | None = None  # it did not fit in the last batch
         self.has_ended = False
+        self.facts: Document = {}  # for the reply's `cursor`
 
-    def take(self, most: int) -> list[RawBSONDocument]:
+    def _next(self, patience: float) -> Document | None:
+        found = next(self._documents, None)
+        self.has_ended = found is None
+        return found
+
+    def take(self, most: int, patience: float = 0) -> list[RawBSONDocument]:
         batch: list[RawBSONDocument] = []
         nbytes = 0
-        while most:
-            if self._next is None:
-                self._next = next(self._documents, None)
-            if self._next is None:
-                self.has_ended = True
+        while len(batch) < most:
+            if self._held is None:
+                if (found := self._next(0 if batch else patience)) is None:
+                    break
+                self._held = encoded(found)
+            nbytes += len(self._held.raw) + _ELEMENT_BYTES
+            if batch and nbytes > MAX_DOCUMENT_BYTES:
                 break
-            nbytes += len(self._next.raw) + _ELEMENT_BYTES
-            if len(batch) == most or (batch and nbytes > MAX_DOCUMENT_BYTES):
-                break
-            batch.append(self._next)
-            self._next = None
+            batch.append(self._held)
+            self._held = None
+        self._most -= len(batch)
+        self.has_ended |= self._most == 0
+        return batch
+
+
+class FeedResults(Results):
+    """Those of a tailable cursor or a change stream."""
+
+    def __init__(self, feed: Feed, namespace: str, awaits: bool) -> None:
+        super().__init__(iter(()), namespace)
+        self.feed, self.awaits = feed, awaits
+
+    def _next(self, patience: float) -> Document | None:
+        found = self.feed.next_within(patience)
+        self.has_ended = found is None and not self.feed.is_alive
+        return found
+
+    def take(self, most: int, patience: float = 0) -> list[RawBSONDocument]:
+        batch = super().take(most, patience)
+        if isinstance(self.feed, ChangeFeed):
+            token = self.feed.resume_token if self._held is None else batch[-1]["_id"]
+            self.facts = {"postBatchResumeToken": token}
         return batch
 
 
 class Cursors:
     """The open cursors. Forgetting one closes the pipeline behind it."""
 
-    def __init__(self) -> None:
-        self._open: dict[int, _Results] = {}
+    def __init__(self, fail_points: FailPoints) -> None:
+        self.open: dict[int, Results] = {}
+        self._fail_points = fail_points
 
-    def first(
-        self,
-        documents: Iterable[Document],
-        namespace: str,
-        transaction: Transaction | None,
-        most: int,
-        only: bool = False,
-    ) -> Document:
+    def first(self, results: Results, most: int, only: bool = False) -> Document:
         """The reply with a first batch. Unless it is the `only` one, the rest is kept."""
-        results, number = _Results(documents, namespace, transaction), 0
-        batch = results.take(most)
+        batch, number = results.take(most), 0
         if not (only or results.has_ended):
-            self._open[number := next(_numbers)] = results
-        return {"cursor": {"firstBatch": batch, "id": Int64(number), "ns": namespace}}
+            results.seconds = math.inf if isinstance(results, FeedResults) else seconds_left()
+            results.used_at = steady_seconds()
+            self.open[number := next(_numbers)] = results
+        place = {"id": Int64(number), "ns": results.namespace}
+        return {"cursor": {"firstBatch": batch, **results.facts, **place}}
 
-    def more(
-        self, number: int, namespace: str, transaction: Transaction | None, most: int
-    ) -> Document:
-        """The reply with a later batch. If `most` is 0, that is as large as a reply may be."""
-        if (results := self._open.get(number)) is None:
-            raise AggregationError(43, f"cursor id {number} not found")
+    def _checked_out(self, number: int, namespace: str, transaction: Transaction | None) -> Results:
+        if (results := self.open.get(number)) is None:
+            raise AggregationError(CURSOR_NOT_FOUND, f"cursor id {number} not found")
         if namespace != results.namespace:
             raise AggregationError(13, f"the cursor belongs to {results.namespace}")
         if transaction is not results.transaction:
@@ -95,17 +133,49 @@ class Cursors:
                 else "outside transactions"
             )
             raise AggregationError(code, f"cursor id {number} can only be read {where}")
-        with results.lock:
-            try:
-                batch = results.take(most or LONG_MAX)
-            except AggregationError:
-                self.kill(number)
-                raise
+        return results
+
+    def more(
+        self,
+        number: int,
+        namespace: str,
+        transaction: Transaction | None,
+        most: int,
+        patience: float | None,
+    ) -> Document:
+        """The reply with a later batch. If `most` is 0, that is as large as a reply may be."""
+        results, points = self._checked_out(number, namespace, transaction), self._fail_points
+        if patience is not None and not results.awaits:
+            reason = "cannot set maxTimeMS on getMore command for a non-awaitData cursor"
+            raise AggregationError(BAD_VALUE, reason)
+        patience = results.awaits * (_AWAIT_SECONDS if patience is None else patience)
+        limit = points.time_limit(results.seconds) if results.seconds < math.inf else nullcontext()
+        try:
+            with results.lock, limit:
+                if data := points.fired(GET_MORE):
+                    points.inflict(data, GET_MORE)
+                batch = results.take(most or LONG_MAX, patience)
+                results.seconds, results.used_at = seconds_left(), steady_seconds()
+        except AggregationError:
+            self.kill(number)
+            raise
         if results.has_ended:
             self.kill(number)
             number = 0
-        return {"cursor": {"nextBatch": batch, "id": Int64(number), "ns": namespace}}
+        return {
+            "cursor": {"nextBatch": batch, **results.facts, "id": Int64(number), "ns": namespace}
+        }
+
+    def is_change_stream(self, number: object) -> bool:
+        results = self.open.get(number) if type(number) is Int64 else None
+        return isinstance(results, FeedResults) and isinstance(results.feed, ChangeFeed)
 
     def kill(self, number: int) -> bool:
         """Says whether it was open."""
-        return self._open.pop(number, None) is not None
+        return self.open.pop(number, None) is not None
+
+    def kill_idle(self) -> None:
+        for number, results in self.open.copy().items():
+            is_idle = steady_seconds() - results.used_at > IDLE_SECONDS
+            if is_idle and results.times_out and not results.lock.locked():
+                self.kill(number)

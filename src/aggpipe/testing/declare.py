@@ -8,12 +8,15 @@ from typing import Final, TypeAlias
 
 from aggpipe.errors import INVALID_NAMESPACE, AggregationError
 from aggpipe.plan.parsed import current_time
+from aggpipe.store.oplog import as_timestamp
 from aggpipe.store.options import count_in, switch
+from aggpipe.store.past import PastStorage
 from aggpipe.store.source import Stored
 from aggpipe.store.storage import Storage
 from aggpipe.store.transactions import Transaction
-from aggpipe.testing.cursors import FIRST_BATCH
-from aggpipe.testing.state import State
+from aggpipe.testing.cursors import FIRST_BATCH, Results
+from aggpipe.testing.sessions import Session
+from aggpipe.testing.state import Connection, State
 from aggpipe.values.specs import Options
 from aggpipe.values.types import Document, Value, brief
 
@@ -24,8 +27,10 @@ class Request:
 
     options: Options
     state: State
+    connection: Connection
+    session: Session | None
     transaction: Transaction | None
-    connection: int
+    snapshot: int | None  # the cluster time that it reads at, unless that is the present
     now: Value = field(default_factory=current_time)  # `$$NOW`, in each of its statements
 
     @property
@@ -35,8 +40,10 @@ class Request:
 
     def database(self, name: str | None = None) -> Storage:
         """A database as this command sees it; by default its own."""
-        owner = self.transaction or self.state.instance
-        return owner.database(self.options["$db"] if name is None else name)
+        name, state = self.options["$db"] if name is None else name, self.state
+        if self.snapshot is not None:
+            return PastStorage(name, state.instance, state.oplog, self.snapshot)
+        return (self.transaction or state.instance).database(name)
 
     def collection(self, namespace: Value = None) -> Stored:
         """The collection "database.name"; by default the command's subject."""
@@ -48,12 +55,28 @@ class Request:
         database, _, name = namespace.partition(".")
         return Stored(self.database(database), name, validate)
 
+    def namespace(self, name: str) -> str:
+        return f"{self.options['$db']}.{name}"
+
+    @property
+    def read_time(self) -> Document:
+        """What the reply to a snapshot read says of it."""
+        return {} if self.snapshot is None else {"atClusterTime": as_timestamp(self.snapshot)}
+
+    def first_batch(
+        self, results: Results, most: int | None = None, only: bool = False
+    ) -> Document:
+        """The reply that opens a cursor. By default, the option `cursor` gives its size."""
+        if most is None:
+            options = Options(self.options.document("cursor"), "'cursor'", (), ["batchSize"])
+            most = count_in(options, "batchSize", FIRST_BATCH)
+        results.session, results.transaction = self.session, self.transaction
+        results.facts = self.read_time
+        return self.state.cursors.first(results, most, only)
+
     def cursor(self, documents: Iterable[Document], name: str) -> Document:
-        """The reply of a command that has the option `cursor`."""
-        options = Options(self.options.document("cursor"), "'cursor'", (), ["batchSize"])
-        most = count_in(options, "batchSize", FIRST_BATCH)
-        namespace = f"{self.options['$db']}.{name}"
-        return self.state.cursors.first(documents, namespace, self.transaction, most)
+        """The same for plain results."""
+        return self.first_batch(Results(documents, self.namespace(name)))
 
 
 Handler: TypeAlias = Callable[[Request], Document]
@@ -69,6 +92,9 @@ class Command:
     unbuilt: Collection[str]
     in_transactions: bool
     admin_only: bool
+    writes: bool  # it takes a write concern
+    read_levels: Collection[str]
+    stable: bool  # it is in the Stable API
 
 
 COMMANDS: Final[dict[str, Command]] = {}
@@ -81,11 +107,24 @@ def command(
     unbuilt: Collection[str] = (),
     in_transactions: bool = False,
     admin_only: bool = False,
+    writes: bool = False,
+    read_levels: Collection[str] = ("local",),
+    stable: bool = False,
 ) -> Callable[[Handler], Handler]:
     """Declares a command by the function that gives its reply, without the "ok"."""
 
     def declare(run: Handler) -> Handler:
-        declared = Command(run, required, optional, unbuilt, in_transactions, admin_only)
+        declared = Command(
+            run,
+            required,
+            optional,
+            unbuilt,
+            in_transactions,
+            admin_only,
+            writes,
+            read_levels,
+            stable,
+        )
         COMMANDS.update(dict.fromkeys(names, declared))
         return run
 

@@ -1,90 +1,230 @@
-"""Checks a command, runs it in its transaction, and turns what happens into a reply."""
+"""Checks a command, runs it in its session, and turns what happens into a reply."""
 
 from __future__ import annotations
 
 import logging
-import math
+from collections.abc import Iterator
+from functools import lru_cache, partial
 from typing import Final
 
-from aggpipe.errors import INVALID_OPTIONS, NOT_SUPPORTED, AggregationError, did_you_mean
+from bson import Int64
+from bson.raw_bson import RawBSONDocument
+
+from aggpipe.deadline import steady_seconds
+from aggpipe.errors import BAD_VALUE, INVALID_OPTIONS, NOT_SUPPORTED, AggregationError, did_you_mean
 from aggpipe.plan.parsed import bounded_nesting
-from aggpipe.store.errors import NO_SUCH_TRANSACTION, NOT_IN_TRANSACTION, WRITE_CONFLICT
-from aggpipe.store.options import count_in
-from aggpipe.store.transactions import Transaction, waiting_at_most
-from aggpipe.testing import commands  # noqa: F401  (it fills COMMANDS)
+from aggpipe.store.change_feed import is_change_stream
+from aggpipe.store.errors import NO_SUCH_TRANSACTION, NOT_IN_TRANSACTION
+from aggpipe.store.oplog import as_timestamp
+from aggpipe.store.transactions import Transaction
+from aggpipe.testing import commands, fail_points  # noqa: F401  (the first fills COMMANDS)
 from aggpipe.testing.code_names import CODE_NAMES
+from aggpipe.testing.concerns import snapshot_time, write_concern_error
 from aggpipe.testing.declare import COMMANDS, Command, Request
+from aggpipe.testing.labels import error_labels
 from aggpipe.testing.protocol import Message
 from aggpipe.testing.sessions import ALREADY_COMMITTED
-from aggpipe.testing.state import State
+from aggpipe.testing.state import Connection, State
 from aggpipe.values.canonical import canonical
+from aggpipe.values.encoding import to_bson
 from aggpipe.values.specs import Options
-from aggpipe.values.types import Document, brief
+from aggpipe.values.types import INT_MAX, Document, brief
 
 INTERNAL_ERROR: Final = 1
 _LOG: Final = logging.getLogger("aggpipe.testing")
 _HANDSHAKE: Final = ("hello", "isMaster", "ismaster")
-_FOR_ANY_COMMAND: Final = (
-    *("$db", "$clusterTime", "$readPreference", "readConcern", "writeConcern", "comment"),
-    *("lsid", "txnNumber", "autocommit", "startTransaction", "maxTimeMS"),
-    *("apiVersion", "apiStrict", "apiDeprecationErrors"),
+_UNREAD: Final = frozenset({"$clusterTime", "$readPreference", "lsid"})  # by the commands
+_FOR_ANY_COMMAND: Final = frozenset(
+    {"$db", "readConcern", "writeConcern", "comment", "maxTimeMS"}
+    | {"txnNumber", "autocommit", "startTransaction"}
+    | {"apiVersion", "apiStrict", "apiDeprecationErrors"}
 )
-_READ_LEVELS: Final = ("local", "majority", "snapshot", "available", "linearizable")
 
 
-def answer(state: State, message: Message, connection: int) -> bytes:
-    """The reply to a message, whatever happens."""
-    try:
-        with bounded_nesting():
-            return message.reply(_run(state, message, connection) | {"ok": 1.0})
-    except AggregationError as error:
-        return message.reply(_failure(error))
-    except Exception as error:  # the client must hear of it, and others must go on
-        _LOG.exception("a fault in aggpipe")
-        reason = f"a fault in aggpipe: {error!a}"
-        return message.reply(_failure(AggregationError(INTERNAL_ERROR, reason)))
+def answers(state: State, message: Message, connection: Connection) -> Iterator[bytes]:
+    """The reply to a message; or, for a cursor that is read to exhaustion, all its batches.
+
+    Raises ConnectionAbortedError if a fail point says to close the connection.
+    """
+    while True:
+        reply = _Exchange(state, message, connection).reply()
+        goes_on = message.allows_more and "getMore" in message.command
+        goes_on = goes_on and bool(reply["ok"] and reply.get("cursor", {}).get("id"))
+        yield message.reply(reply, goes_on)
+        if not goes_on:
+            return
+
+
+@lru_cache(maxsize=8)
+def _times(now: int) -> Document:
+    """What ends every reply of a replica set. Drivers keep sessions causal by it."""
+    moment, signature = as_timestamp(now), {"hash": bytes(20), "keyId": Int64(0)}
+    gossip = to_bson({"clusterTime": moment, "signature": signature})
+    return {"$clusterTime": RawBSONDocument(gossip), "operationTime": moment}
 
 
 def _failure(error: AggregationError) -> Document:
-    reply = error.details | {"codeName": CODE_NAMES.get(error.code or 0, f"Location{error.code}")}
-    if error.code in (WRITE_CONFLICT, NO_SUCH_TRANSACTION):
-        reply["errorLabels"] = ["TransientTransactionError"]
-    return reply
+    return error.details | {"codeName": CODE_NAMES.get(error.code or 0, f"Location{error.code}")}
 
 
-def _run(state: State, message: Message, connection: int) -> Document:
-    name = next(iter(message.command), "")
-    if message.is_legacy and name not in _HANDSHAKE:
-        raise AggregationError(352, "OP_QUERY is for the handshake only; use a newer driver")
-    if name not in COMMANDS:
-        reason = f"no such command: {brief(name)} in aggpipe's test server"
-        raise AggregationError(59, reason + did_you_mean(name, COMMANDS))
-    command = COMMANDS[name]
-    # A null option is an absent one.
-    fields = {k: v for k, v in canonical(message.command).items() if v is not None or k == name}
-    generic = {key: fields[key] for key in _FOR_ANY_COMMAND if key in fields}
-    common = Options(generic, name, {"$db": 40571}, _FOR_ANY_COMMAND)
-    if common.text("$db") != "admin" and command.admin_only:
-        raise AggregationError(13, f"{name} may only be run against the admin database")
-    state.expire()
-    transaction = state.sessions.transaction_of(common)
-    if transaction and not command.in_transactions:
-        raise AggregationError(NOT_IN_TRANSACTION, f"cannot run {name} in a transaction")
-    failed = True
-    try:
-        if transaction and name != "commitTransaction":
-            _check_open(transaction)
-        if transaction and "writeConcern" in common and not name.endswith("Transaction"):
-            raise AggregationError(INVALID_OPTIONS, "only a transaction's end has a writeConcern")
-        _check_read_concern(common, transaction)
-        request = Request(_options(name, command, fields), state, transaction, connection)
-        with waiting_at_most(count_in(common, "maxTimeMS") / 1000 or math.inf):
-            reply = command.run(request)
-        failed = "writeErrors" in reply or bool(reply.get("nErrors"))
-        return reply
-    finally:
-        if transaction and failed:
-            transaction.abort()
+class _Exchange:
+    """One command on its way to a reply."""
+
+    _unmet: Document | None = None  # its write concern's error
+    _fault: Options | None = None  # the data of the fail point that it has met
+    _is_change_stream = False
+
+    def __init__(self, state: State, message: Message, connection: Connection) -> None:
+        self._state, self._message, self._connection = state, message, connection
+        self._name = next(iter(message.command), "")
+
+    def reply(self) -> Document:
+        state, given = self._state, self._message.command
+        started = steady_seconds() if state.profiler.levels else None
+        try:
+            with bounded_nesting():
+                reply = self._run() | {"ok": 1.0}
+        except AggregationError as error:
+            reply = _failure(error) | (
+                self._fault.document("errorExtraInfo") if self._fault else {}
+            )
+        except ConnectionAbortedError:
+            raise
+        except Exception as error:  # the client must hear of it, and others must go on
+            _LOG.exception("a fault in aggpipe")
+            reply = _failure(AggregationError(INTERNAL_ERROR, f"a fault in aggpipe: {error!a}"))
+        if self._unmet is not None:
+            reply["writeConcernError"] = self._unmet
+        if self._unmet is not None or not reply["ok"]:
+            labels = error_labels(
+                given, reply, self._is_change_stream or is_change_stream(given.get("pipeline"))
+            )
+            if labels := self._fault.get("errorLabels", labels) if self._fault else labels:
+                reply["errorLabels"] = labels
+        if started is not None and self._name not in _HANDSHAKE:
+            millis = int(1000 * (steady_seconds() - started))
+            state.profiler.record(given, reply, millis, self._connection.described())
+        return reply | _times(state.oplog.time)
+
+    def _command(self) -> Command:
+        name = self._name
+        if self._message.is_legacy and name not in _HANDSHAKE:
+            raise AggregationError(352, "OP_QUERY is for the handshake only; use a newer driver")
+        if name not in COMMANDS:
+            reason = f"no such command: {brief(name)} in aggpipe's test server"
+            raise AggregationError(59, reason + did_you_mean(name, COMMANDS))
+        return COMMANDS[name]
+
+    def _run(self) -> Document:
+        state, name, given, command = (
+            self._state,
+            self._name,
+            self._message.command,
+            self._command(),
+        )
+        # A null option is an absent one.
+        fields = canonical(
+            {k: v for k, v in given.items() if k not in _UNREAD and (v is not None or k == name)}
+        )
+        generic = {key: value for key, value in fields.items() if key in _FOR_ANY_COMMAND}
+        common = Options(generic, name, {"$db": 40571}, generic)
+        if common.text("$db") != "admin" and command.admin_only:
+            raise AggregationError(13, f"{name} may only be run against the admin database")
+        if "apiVersion" in common:
+            _check_api(common, name, command)
+        self._meet_fail_point(fields, after=False)
+        state.expire()
+        session = None if given.get("lsid") is None else state.sessions.named(given["lsid"])
+        transaction = state.sessions.transaction_of(common, session)
+        if transaction and not command.in_transactions:
+            raise AggregationError(NOT_IN_TRANSACTION, f"cannot run {name} in a transaction")
+        retried = session if command.writes and "txnNumber" in common and not transaction else None
+        failed = True
+        try:
+            moment = self._check_concerns(command, common, transaction)
+            if transaction and name != "commitTransaction":
+                _check_open(transaction)
+            options = _options(name, command, fields)
+            request = Request(options, state, self._connection, session, transaction, moment)
+            reply = (
+                retried.reply if retried and retried.reply else self._within_limit(command, request)
+            )
+            if retried:
+                retried.reply = reply
+            failed = "writeErrors" in reply or bool(reply.get("nErrors"))
+            return reply
+        finally:
+            if transaction and failed:
+                transaction.abort()
+            self._meet_fail_point(fields, after=True)
+
+    def _within_limit(self, command: Command, request: Request) -> Document:
+        options = request.options
+        millis = options.whole("maxTimeMS")
+        if not 0 <= millis <= INT_MAX or (
+            type(options.get("maxTimeMS")) is float and options["maxTimeMS"] != millis
+        ):
+            reason = f"maxTimeMS must be a whole number from 0 to {INT_MAX}"
+            raise AggregationError(BAD_VALUE, reason)
+        if self._name == "getMore":  # for which it says how long to wait
+            self._is_change_stream = self._state.cursors.is_change_stream(request.subject)
+        elif millis:
+            with self._state.fail_points.time_limit(millis / 1000):
+                return command.run(request)
+        return command.run(request)
+
+    def _check_concerns(
+        self, command: Command, common: Options, transaction: Transaction | None
+    ) -> int | None:
+        """Returns the time of a snapshot read."""
+        if "writeConcern" in common:
+            if transaction and not self._name.endswith("Transaction"):
+                reason = "writeConcern is not allowed within a multi-statement transaction"
+                raise AggregationError(INVALID_OPTIONS, reason)
+            if not command.writes:
+                raise AggregationError(INVALID_OPTIONS, "Command does not support writeConcern")
+            unmet = write_concern_error(common["writeConcern"])
+            self._unmet = None if _only_reads(self._message.command) else unmet
+        if "readConcern" not in common:
+            return None
+        if transaction and "startTransaction" not in common:
+            reason = "Only the first command in a transaction may specify a readConcern"
+            raise AggregationError(INVALID_OPTIONS, reason)
+        levels = None if transaction else command.read_levels
+        return snapshot_time(common["readConcern"], levels, self._state.oplog.time)
+
+    def _meet_fail_point(self, fields: Document, after: bool) -> None:
+        """A write concern error comes after the command has run, and any other fault before."""
+        points = self._state.fail_points
+        if data := points.fired(fail_points.COMMAND, partial(self._is_target, fields, after)):
+            self._fault = data
+            if after:
+                self._unmet = data["writeConcernError"]
+            else:
+                points.inflict(data, fail_points.COMMAND)
+
+    def _is_target(self, fields: Document, after: bool, data: Options) -> bool:
+        name, application = self._name, self._connection.application_in(fields)
+        namespace = f"{fields['$db']}.{fields.get('collection' if name == 'getMore' else name)}"
+        effects = {"errorCode", "closeConnection", "blockConnection"}
+        has_effect = "writeConcernError" in data if after else any(map(data.get, effects))
+        aliases = [each for each, command in COMMANDS.items() if command is COMMANDS[name]]
+        return (
+            has_effect
+            and (COMMANDS[name].writes or not after)
+            and name != "configureFailPoint"
+            and any(each in aliases for each in data.array("failCommands"))
+            and data.get("appName", application) == application
+            and data.get("namespace", namespace) == namespace
+        )
+
+
+def _only_reads(command: Document) -> bool:
+    """Whether it is a pipeline that has no write to wait for."""
+    match command:
+        case {"aggregate": _, "pipeline": [*_, {"$out": _} | {"$merge": _}]}:
+            return False
+    return "aggregate" in command
 
 
 def _options(name: str, command: Command, fields: Document) -> Options:
@@ -105,19 +245,9 @@ def _check_open(transaction: Transaction) -> None:
         raise AggregationError(NO_SUCH_TRANSACTION, "the transaction has been aborted")
 
 
-def _check_read_concern(common: Options, transaction: Transaction | None) -> None:
-    """With one copy of the data, every level is met; but the past is not kept."""
-    if "readConcern" not in common:
-        return
-    if transaction and "startTransaction" not in common:
-        raise AggregationError(
-            INVALID_OPTIONS, "only a transaction's first command has a readConcern"
-        )
-    times = ("afterClusterTime", "atClusterTime")
-    concern = Options(common["readConcern"], "'readConcern'", (), ("level", *times))
-    level = concern.choice("level", _READ_LEVELS, "local")
-    if transaction and level in ("available", "linearizable"):
-        raise AggregationError(INVALID_OPTIONS, f"a transaction cannot read at the level {level!r}")
-    if "atClusterTime" in concern or (level == "snapshot" and not transaction):
-        reason = "aggpipe's test server has snapshot reads only in transactions"
-        raise AggregationError(NOT_SUPPORTED, reason)
+def _check_api(common: Options, name: str, command: Command) -> None:
+    if common.text("apiVersion") != "1":
+        raise AggregationError(322, 'API version must be "1"')
+    if common.flag("apiStrict") and not command.stable:
+        reason = f"Provided apiStrict:true, but the command {name} is not in API Version 1"
+        raise AggregationError(323, reason)

@@ -16,7 +16,12 @@ MAX_MESSAGE_BYTES: Final = 48_000_000
 OP_REPLY, OP_QUERY, OP_MSG = 1, 2004, 2013
 HEADER: Final = struct.Struct("<iiii")  # length, id, the id that it answers, operation
 
-_CHECKSUM, _MORE_TO_COME, _MUST_UNDERSTAND = 1, 2, 0xFFFF  # flags of OP_MSG
+_CHECKSUM, _MORE_TO_COME, _MUST_UNDERSTAND, _EXHAUST_ALLOWED = (
+    1,
+    2,
+    0xFFFF,
+    1 << 16,
+)  # flags of OP_MSG
 _BODY, _SEQUENCE = 0, 1  # kinds of section
 _ONE_DOCUMENT: Final = struct.pack("<iqii", 0, 0, 0, 1)  # the fields of an OP_REPLY
 
@@ -32,12 +37,15 @@ class Message(NamedTuple):
     identifier: int
     is_legacy: bool = False  # an OP_QUERY, which drivers use for their handshake
     wants_reply: bool = True
+    allows_more: bool = False  # replies may follow the first without being asked for
 
-    def reply(self, document: Document) -> bytes:
+    def reply(self, document: Document, more_to_come: bool = False) -> bytes:
         """The message that answers it."""
-        operation, fields = (OP_REPLY, _ONE_DOCUMENT) if self.is_legacy else (OP_MSG, bytes(5))
+        flags = struct.pack("<IB", _MORE_TO_COME * more_to_come, _BODY)
+        operation, fields = (OP_REPLY, _ONE_DOCUMENT) if self.is_legacy else (OP_MSG, flags)
         body = fields + to_bson(document)
-        return HEADER.pack(HEADER.size + len(body), 0, self.identifier, operation) + body
+        # In a stream each reply answers the one before, so all have the identifier of the request.
+        return HEADER.pack(HEADER.size + len(body), *[self.identifier] * 2, operation) + body
 
 
 def messages(read: Callable[[int], bytes]) -> Iterator[Message]:
@@ -82,7 +90,9 @@ def _parse_message(body: bytes, identifier: int) -> Message:
         sequences[name.decode()] = bson.decode_all(documents, DECODING)
     if command is None or not sequences.keys().isdisjoint(command):
         raise MalformedError("a message must have one body, and each field once")
-    return Message(command | sequences, identifier, wants_reply=not flags & _MORE_TO_COME)
+    wants_reply = not flags & _MORE_TO_COME
+    allows_more = wants_reply and bool(flags & _EXHAUST_ALLOWED)
+    return Message(command | sequences, identifier, False, wants_reply, allows_more)
 
 
 def _parse_query(body: bytes, identifier: int) -> Message:

@@ -1,60 +1,105 @@
-"""Which transaction a command belongs to."""
+"""Sessions: which transaction a command belongs to, and which write has been done already."""
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Hashable
+from dataclasses import dataclass
 from typing import Final
 
-from aggpipe.errors import INVALID_OPTIONS, AggregationError
+from bson import Int64
+
+from aggpipe.deadline import steady_seconds
+from aggpipe.errors import INVALID_OPTIONS, TYPE_MISMATCH, AggregationError
 from aggpipe.store.errors import NO_SUCH_TRANSACTION
 from aggpipe.store.storage import Instance
 from aggpipe.store.transactions import Transaction
-from aggpipe.values.order import BINARY
 from aggpipe.values.specs import Options
-from aggpipe.values.types import Value
+from aggpipe.values.types import Document, Value, wrong_type
 
 ALREADY_COMMITTED: Final = 256
+SESSION_MINUTES: Final = 30
+_NO_USER: Final = hashlib.sha256().digest()
+
+
+@dataclass
+class Session:
+    """Its latest number is that of a transaction, or of a write that may be retried."""
+
+    identifier: Value
+    used_at: float = 0
+    number: int = -1
+    transaction: Transaction | None = None
+    reply: Document | None = None  # to the write
+
+    @property
+    def described(self) -> Document:
+        return {"id": self.identifier, "uid": _NO_USER}
+
+    @property
+    def origin(self) -> Document:
+        """As the change events of its transaction name it."""
+        return {"txnNumber": Int64(self.number), "lsid": self.described}
+
+
+def _key(identifier: Value) -> Hashable:
+    key = identifier.get("id") if type(identifier) is dict else None
+    if not isinstance(key, Hashable) or key is None:
+        raise wrong_type(
+            TYPE_MISMATCH, "an object with a UUID as its 'id'", identifier, "a session"
+        )
+    return key
 
 
 class Sessions:
-    """The latest transaction of each session. A session holds nothing else."""
+    """Those that have been used and have not ended."""
 
     def __init__(self, instance: Instance) -> None:
         self._instance = instance
-        self._latest: dict[Hashable, tuple[int, Transaction]] = {}
+        self.active: dict[Hashable, Session] = {}
 
-    def transaction_of(self, command: Options) -> Transaction | None:
-        """Starts one if the command says so. An earlier one of that session is then aborted."""
-        if not command.keys() & {"autocommit", "startTransaction"}:
+    def named(self, identifier: Value) -> Session:
+        key = _key(identifier)
+        session = self.active.get(key) or self.active.setdefault(key, Session(key))
+        session.used_at = steady_seconds()
+        return session
+
+    def transaction_of(self, command: Options, session: Session | None) -> Transaction | None:
+        """Starts one if the command says so. A later number aborts the session's earlier one."""
+        is_inside = "autocommit" in command or "startTransaction" in command
+        if not (is_inside or "txnNumber" in command):
             return None
-        complete = command.keys() >= {"lsid", "txnNumber"} and command.get("autocommit") is False
-        if not complete or not command.flag("startTransaction", True):
+        complete = "txnNumber" in command and (not is_inside or command.get("autocommit") is False)
+        if session is None or not complete or not command.flag("startTransaction", True):
             reason = "a command in a transaction needs lsid, txnNumber and autocommit: false"
             raise AggregationError(INVALID_OPTIONS, reason)
-        session, number = BINARY.key(command.document("lsid")), command.whole("txnNumber")
+        number = command.whole("txnNumber")
         with self._instance.lock:
-            latest, transaction = self._latest.get(session, (-1, None))
-            if number < latest:
-                raise AggregationError(225, f"the session has gone on to transaction {latest}")
-            if "startTransaction" not in command:
-                if transaction is None or number != latest:
+            transaction, is_latest = session.transaction, number == session.number
+            if number < session.number:
+                reason = f"the session has gone on to transaction {session.number}"
+                raise AggregationError(225, reason)
+            if is_inside and "startTransaction" not in command:
+                if transaction is None or not is_latest:
                     raise AggregationError(NO_SUCH_TRANSACTION, f"no transaction {number} began")
                 return transaction
             if transaction is not None:
-                if number == latest and transaction.state != "aborted":
+                if is_latest and transaction.state != "aborted":
                     raise AggregationError(50911, f"transaction {number} has begun already")
                 transaction.abort()
-            self._latest[session] = number, (transaction := Transaction(self._instance))
-            return transaction
+            session.number, session.reply = number, session.reply if is_latest else None
+            session.transaction = Transaction(self._instance) if is_inside else None
+            return session.transaction
 
-    def end(self, identifier: Value) -> None:
+    def end(self, identifier: Value) -> Session | None:
         """Forgets a session, and aborts its open transaction."""
         with self._instance.lock:
-            if latest := self._latest.pop(BINARY.key(identifier), None):
-                latest[1].abort()
+            if (session := self.active.pop(_key(identifier), None)) and session.transaction:
+                session.transaction.abort()
+            return session
 
-    def end_all(self) -> None:
-        """The same for every session."""
-        with self._instance.lock:
-            while self._latest:
-                self._latest.popitem()[1][1].abort()
+    def end_all(self, idle_minutes: int = 0) -> None:
+        """The same for every session, or for those that have been idle for so long."""
+        for session in self.active.copy().values():
+            if steady_seconds() - session.used_at >= 60 * idle_minutes:
+                self.end(session.described)

@@ -2,27 +2,72 @@
 
 from __future__ import annotations
 
+from collections.abc import Generator
+from dataclasses import dataclass
 from typing import Final
 
+from aggpipe.deadline import steady_seconds
 from aggpipe.store.expiry import delete_expired
+from aggpipe.store.oplog import Oplog
 from aggpipe.store.storage import Instance
-from aggpipe.store.transactions import steady_seconds
 from aggpipe.testing.cursors import Cursors
-from aggpipe.testing.sessions import Sessions
+from aggpipe.testing.fail_points import FailPoints
+from aggpipe.testing.profiler import Profiler
+from aggpipe.testing.sessions import SESSION_MINUTES, Sessions
+from aggpipe.values.types import Document
 
 EXPIRY_SECONDS: Final = 60.0  # as often as MongoDB looks for expired documents
 
 
-class State:
-    """Databases, open cursors and sessions."""
+@dataclass
+class Connection:
+    """What lasts as long as one socket."""
 
-    def __init__(self) -> None:
-        self.instance = Instance()
-        self.cursors, self.sessions = Cursors(), Sessions(self.instance)
-        self.expiry_seconds, self._expired_at = EXPIRY_SECONDS, steady_seconds()
+    number: int
+    host: str = "localhost:27017"  # the name of the server that it reaches
+    replica_set: str = "rs0"
+    application: str | None = None
+    user: Document | None = None  # who has logged in
+    # One that is under way: its conversation, its user, and whether it skips the empty exchange.
+    log_in: tuple[Generator[bytes, bytes, None], Document, bool] | None = None
+
+    def application_in(self, command: Document) -> str | None:
+        """The client's `appName`, which comes with its handshake."""
+        match command:
+            case {"client": {"application": {"name": str(name)}}}:
+                return name
+        return self.application
+
+    def described(self) -> Document:
+        """As the profiler names a client."""
+        user = "{user}@{db}".format_map(self.user) if self.user else ""
+        application = {"appName": self.application} if self.application else {}
+        return {"client": "127.0.0.1", **application, "user": user}
+
+
+class State:
+    """Databases and their history, open cursors, sessions, and the settings for tests."""
+
+    def __init__(self, instance: Instance, after: int = 0) -> None:
+        """Its cluster time goes on from `after`."""
+        self.instance = instance
+        self.oplog = Oplog(instance.databases, instance.lock, after)
+        instance.listeners.append(self.oplog.record)
+        self.fail_points, self.profiler = FailPoints(), Profiler(instance)
+        self.cursors, self.sessions = Cursors(self.fail_points), Sessions(instance)
+        self.expiry_seconds = EXPIRY_SECONDS
+        self.started_at = self._expired_at = steady_seconds()
 
     def expire(self) -> None:
-        """Applies TTL indexes, if that is due."""
+        """Applies TTL indexes, and forgets idle cursors and sessions, if that is due."""
         if steady_seconds() - self._expired_at >= self.expiry_seconds:
             self._expired_at = steady_seconds()
             delete_expired(self.instance)
+            self.cursors.kill_idle()
+            self.sessions.end_all(SESSION_MINUTES)
+
+    def close(self) -> None:
+        """Ends every wait."""
+        self.sessions.end_all()
+        self.oplog.close()
+        self.fail_points.ended.set()

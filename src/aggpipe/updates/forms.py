@@ -47,7 +47,8 @@ class Update(ABC):
 
 
 def _id_changed(old: Document) -> AggregationError:
-    return AggregationError(IMMUTABLE_FIELD, f"the _id {brief(old['_id'])} may not be changed")
+    reason = f"the update would modify the immutable field '_id', which is {brief(old['_id'])}"
+    return AggregationError(IMMUTABLE_FIELD, reason)
 
 
 def _refuse_dollar(name: str) -> None:

@@ -59,7 +59,8 @@ def _leaves(node: Branch | Leaf) -> Iterator[Leaf]:
 
 def _conflict(one: Branch | Leaf, other: Branch | Leaf) -> AggregationError:
     first, second = next(_leaves(one)).field, next(_leaves(other)).field
-    return AggregationError(CONFLICT, f"the changes to {first!r} and {second!r} conflict")
+    reason = f"Updating the path {second!r} would create a conflict at {first!r}"
+    return AggregationError(CONFLICT, reason)
 
 
 def _merged(one: Branch | Leaf, other: Branch | Leaf, in_place: bool = False) -> Branch:
@@ -97,7 +98,7 @@ def _index(step: str) -> int | None:
 
 
 def _no_way(step: str, value: Value) -> AggregationError:
-    return AggregationError(PATH_NOT_VIABLE, f"{describe(value)} cannot have the field {step!r}")
+    return AggregationError(PATH_NOT_VIABLE, f"Cannot create field {step!r} in {describe(value)}")
 
 
 def _outside_arrays(document: Document, path: Path, is_source: bool) -> Value:
@@ -170,7 +171,7 @@ class Tree:
         for operator, fields in spec.items():
             if operator not in OPERATORS and operator != "$rename":
                 hint = did_you_mean(operator, [*OPERATORS, "$rename"])
-                reason = f"unknown update operator {brief(operator)}{hint}"
+                reason = f"Unknown modifier: {operator[:100]}{hint}"
                 raise AggregationError(FAILED_TO_PARSE, reason)
             if type(fields) is not dict:
                 raise wrong_type(

@@ -40,11 +40,13 @@ class Options(dict[str, Value]):
         for name in spec:
             if name not in required and name not in optional:
                 hint = did_you_mean(name, [*required, *optional])
-                raise AggregationError(unknown, f"{owner} has no option {brief(name)}{hint}")
+                reason = f"{owner} has no option {brief(name)}, which is an unknown field{hint}"
+                raise AggregationError(unknown, reason)
         for name in required:
             if name not in spec:
                 code = required[name] if isinstance(required, Mapping) else missing
-                raise AggregationError(code, f"{owner} needs the option {name!r}")
+                reason = f"{owner} needs the option {name!r}, which is missing but a required field"
+                raise AggregationError(code, reason)
         generated = unknown == UNKNOWN_FIELD
         absent = {name for name in optional if generated and spec.get(name) is None}
         super().__init__({name: value for name, value in spec.items() if name not in absent})

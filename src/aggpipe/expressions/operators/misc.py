@@ -120,7 +120,7 @@ def check_metadata(kind: str, scope: Scope) -> None:
 
 
 def _refuse_metadata(kind: str) -> NoReturn:
-    reason = f"only a real MongoDB server has {kind}; pushdown='all' leaves a stage to one"
+    reason = f"only a real MongoDB server has {kind}; over one, pass pushdown='all'"
     raise AggregationError(NOT_SUPPORTED, reason)
 
 

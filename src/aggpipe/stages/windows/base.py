@@ -89,5 +89,5 @@ class WindowCall:
 
 WindowParser: TypeAlias = Callable[[WindowCall], WindowFunction]
 
-WINDOW_FUNCTIONS: Final = Registry[WindowParser]("window function")
+WINDOW_FUNCTIONS: Final = Registry[WindowParser]("Unrecognized window function, {}")
 window_function = WINDOW_FUNCTIONS.declare

@@ -15,7 +15,7 @@ from aggpipe.store import admin
 from aggpipe.store.options import switch
 from aggpipe.store.settings import OPTIONS, VALIDATION_OPTIONS
 from aggpipe.store.source import Stored
-from aggpipe.store.table import Table
+from aggpipe.store.storage import PROFILE
 from aggpipe.testing.declare import Request, command
 from aggpipe.values.specs import Options
 from aggpipe.values.types import Document, wrong_type
@@ -33,13 +33,17 @@ def _filtered(request: Request, entries: list[Document]) -> list[Document]:
     return [entry for entry in entries if wanted.value(entry, Env())]
 
 
-def _data_bytes(tables: Iterable[Table]) -> int:
-    return sum(table.total_bytes for table in tables)
-
-
-@command("create", optional=OPTIONS, in_transactions=True)
+@command(
+    "create",
+    optional=(*OPTIONS, "idIndex", "flags"),
+    in_transactions=True,
+    writes=True,
+    stable=True,
+)
 def create(request: Request) -> Document:
     """Makes a collection or a view."""
+    if request.options.document("idIndex").get("key", {"_id": 1}) != {"_id": 1}:
+        raise AggregationError(BAD_VALUE, "the key of an _id index must be {_id: 1}")
     admin.create(request.collection(), _given(request.options, OPTIONS))
     return {}
 
@@ -48,6 +52,8 @@ def create(request: Request) -> Document:
     "collMod",
     optional=(*_ALTERABLE, "index"),
     unbuilt=("cappedSize", "cappedMax", "expireAfterSeconds", "timeseries"),
+    writes=True,
+    stable=True,
 )
 def modify_collection(request: Request) -> Document:
     """Changes a validator, a view, or whether an index is hidden and when its documents expire."""
@@ -73,26 +79,37 @@ def modify_collection(request: Request) -> Document:
     return reply
 
 
-@command("drop")
+@command("drop", writes=True, stable=True)
 def drop(request: Request) -> Document:
     """Deletes a collection, if it exists."""
+    if request.subject == PROFILE and request.options["$db"] in request.state.profiler.levels:
+        raise AggregationError(20, f"turn off profiling before dropping {PROFILE} collection")
     if (table := admin.drop(request.collection())) is None:
         return {}
     indexes = {} if table.settings.view_on else {"nIndexesWas": len(table.indexes)}
     return indexes | {"ns": table.namespace}
 
 
-@command("dropDatabase")
+@command("dropDatabase", writes=True, stable=True)
 def drop_database(request: Request) -> Document:
     """Deletes every collection of a database."""
     database = request.database()
     with database.lock:
-        for name in database.names():
+        request.state.profiler.set_level(database.name, 0)
+        for name in (names := database.names()):
             admin.drop(Stored(database, name))
+        if names:
+            request.state.oplog.record_drop(database.name)
     return {}
 
 
-@command("renameCollection", required=["to"], optional=("dropTarget", "stayTemp"), admin_only=True)
+@command(
+    "renameCollection",
+    required=["to"],
+    optional=("dropTarget", "stayTemp"),
+    admin_only=True,
+    writes=True,
+)
 def rename_collection(request: Request) -> Document:
     """Moves a collection to another name, in any database."""
     options = request.options
@@ -101,7 +118,11 @@ def rename_collection(request: Request) -> Document:
     return {}
 
 
-@command("listCollections", optional=("filter", "nameOnly", "authorizedCollections", "cursor"))
+@command(
+    "listCollections",
+    optional=("filter", "nameOnly", "authorizedCollections", "cursor"),
+    stable=True,
+)
 def list_collections(request: Request) -> Document:
     """The collections and views of a database."""
     entries = admin.listing(request.database())
@@ -110,7 +131,12 @@ def list_collections(request: Request) -> Document:
     return request.cursor(_filtered(request, entries), "$cmd.listCollections")
 
 
-@command("listDatabases", optional=("filter", "nameOnly", "authorizedDatabases"), admin_only=True)
+@command(
+    "listDatabases",
+    optional=("filter", "nameOnly", "authorizedDatabases"),
+    admin_only=True,
+    stable=True,
+)
 def list_databases(request: Request) -> Document:
     """The databases that have a collection. A size is that of the documents as BSON."""
     instance, names_only = request.state.instance, switch(request.options, "nameOnly")
@@ -120,7 +146,7 @@ def list_databases(request: Request) -> Document:
             if database.tables and names_only:
                 entries.append({"name": name})
             elif database.tables:
-                size = Int64(_data_bytes(database.tables.values()))
+                size = Int64(sum(table.total_bytes for table in database.tables.values()))
                 entries.append({"name": name, "sizeOnDisk": size, "empty": False})
     entries = _filtered(request, entries)
     total = sum(entry.get("sizeOnDisk", 0) for entry in entries)
@@ -128,44 +154,14 @@ def list_databases(request: Request) -> Document:
     return {"databases": entries, **totals}
 
 
-@command("dbStats", "dbstats", unbuilt=("scale", "freeStorage"))
-def database_statistics(request: Request) -> Document:
-    """Counts, and the size of the documents as BSON. Indexes take no room."""
-    database = request.database()
-    with database.lock:
-        tables = [table for table in database.tables.values() if not table.settings.view_on]
-        documents, size = sum(map(len, tables)), float(_data_bytes(tables))
-        return {
-            "db": database.name,
-            "collections": Int64(len(tables)),
-            "views": Int64(len(database.tables) - len(tables)),
-            "objects": Int64(documents),
-            "avgObjSize": size / (documents or 1),
-            **dict.fromkeys(("dataSize", "storageSize", "totalSize"), size),
-            "indexes": Int64(sum(len(table.indexes) for table in tables)),
-            "indexSize": 0.0,
-        }
-
-
-@command("collStats", "collstats", unbuilt=["scale"])
-def collection_statistics(request: Request) -> Document:
-    """The same for one collection."""
-    collection = request.collection()
-    with collection.storage.lock:
-        table = collection.storage.for_reading(collection.name).not_a_view()
-        size = _data_bytes([table])
-        return {
-            "ns": table.namespace,
-            "count": len(table),
-            **dict.fromkeys(("size", "storageSize", "totalSize"), size),
-            **({"avgObjSize": size // len(table)} if size else {}),
-            "capped": table.settings.cap is not None,
-            "nindexes": len(table.indexes) if collection.exists() else 0,
-            "totalIndexSize": 0,
-        }
-
-
-@command("createIndexes", required=["indexes"], optional=["commitQuorum"], in_transactions=True)
+@command(
+    "createIndexes",
+    required=["indexes"],
+    optional=("commitQuorum", "ignoreUnknownIndexOptions"),
+    in_transactions=True,
+    writes=True,
+    stable=True,
+)
 def create_indexes(request: Request) -> Document:
     """Builds indexes: all of them, or none."""
     collection, specs = request.collection(), request.options.array("indexes")
@@ -186,7 +182,7 @@ def create_indexes(request: Request) -> Document:
     return reply | ({"note": "all indexes already exist"} if before == after else {})
 
 
-@command("listIndexes", optional=["cursor"])
+@command("listIndexes", optional=["cursor"], stable=True)
 def list_indexes(request: Request) -> Document:
     """The indexes of a collection."""
     collection = request.collection()
@@ -195,7 +191,7 @@ def list_indexes(request: Request) -> Document:
         return request.cursor(collection.indexes(), collection.name)
 
 
-@command("dropIndexes", "deleteIndexes", required=["index"])
+@command("dropIndexes", "deleteIndexes", required=["index"], writes=True, stable=True)
 def drop_indexes(request: Request) -> Document:
     """Deletes indexes by name or key, or all but the one on `_id` for "*"."""
     which = request.options["index"]

@@ -1,47 +1,79 @@
-"""The handshake, facts about the server, sessions and transactions."""
+"""The handshake, facts about the server, and its settings."""
 
 from __future__ import annotations
 
 import os
 from typing import Final
-from uuid import uuid4
 
-from aggpipe.errors import INVALID_OPTIONS, AggregationError
+from bson import Int64, ObjectId
+
+from aggpipe.deadline import steady_seconds
+from aggpipe.errors import BAD_VALUE, INVALID_OPTIONS, AggregationError
 from aggpipe.plan.parsed import current_time
+from aggpipe.store.oplog import as_timestamp
 from aggpipe.store.options import count_in
-from aggpipe.store.transactions import Transaction
+from aggpipe.testing.commands.users import user_with_id
 from aggpipe.testing.commands.writes import MAX_BATCH
 from aggpipe.testing.declare import COMMANDS, Request, command
 from aggpipe.testing.protocol import MAX_MESSAGE_BYTES
+from aggpipe.testing.reports import current_operations
+from aggpipe.testing.scram import MECHANISMS
+from aggpipe.testing.sessions import SESSION_MINUTES
+from aggpipe.values.dates import from_millis
 from aggpipe.values.encoding import MAX_DOCUMENT_BYTES
-from aggpipe.values.types import Document, brief, wrong_type
+from aggpipe.values.numbers import to_float
+from aggpipe.values.types import Document, brief
 
 _VERSION: Final = "8.0.0"
 _WIRE_VERSION: Final = 25
-_SESSION_MINUTES: Final = 30
+_ELECTION: Final = ObjectId("7fffffff0000000000000001")
 
 
-@command("hello", "isMaster", "ismaster", optional=None)
+def _last_write(request: Request) -> Document:
+    return {"ts": as_timestamp(request.state.oplog.time), "t": Int64(1)}
+
+
+@command("hello", stable=True, optional=None)
+@command("isMaster", "ismaster", optional=None)
 def hello(request: Request) -> Document:
-    """A single server, so that drivers go looking for no other."""
+    """The primary of a replica set that has no other member."""
+    connection, last = request.connection, _last_write(request)
+    connection.application = connection.application_in(request.options)
+    asked = request.options.get("saslSupportedMechs")
+    user = user_with_id(request, asked) if asked else None
+    date = from_millis(1000 * last["ts"].time)
     return {
+        "hosts": [connection.host],
+        "setName": connection.replica_set,
+        "setVersion": 1,
         "isWritablePrimary" if "hello" in request.options else "ismaster": True,
+        "secondary": False,
+        "primary": connection.host,
+        "me": connection.host,
+        "electionId": _ELECTION,
+        "lastWrite": {
+            "opTime": last,
+            "lastWriteDate": date,
+            "majorityOpTime": last,
+            "majorityWriteDate": date,
+        },
+        **({"saslSupportedMechs": list(user.get("credentials", ()))} if user else {}),
         **({"helloOk": True} if request.options.get("helloOk") else {}),
         "maxBsonObjectSize": MAX_DOCUMENT_BYTES,
         "maxMessageSizeBytes": MAX_MESSAGE_BYTES,
         "maxWriteBatchSize": MAX_BATCH,
         "localTime": current_time(),
-        "logicalSessionTimeoutMinutes": _SESSION_MINUTES,
-        "connectionId": request.connection,
+        "logicalSessionTimeoutMinutes": SESSION_MINUTES,
+        "connectionId": connection.number,
         "minWireVersion": 0,
         "maxWireVersion": _WIRE_VERSION,
         "readOnly": False,
     }
 
 
-@command("ping", "refreshSessions", optional=None)
+@command("ping", optional=None, stable=True)
 def ping(request: Request) -> Document:
-    """Nothing to do: sessions never time out."""
+    """Nothing to do."""
     return {}
 
 
@@ -64,18 +96,59 @@ def build_info(request: Request) -> Document:
 def server_status(request: Request) -> Document:
     """What health checks read. It keeps no statistics."""
     return {
-        "host": "localhost",
+        "host": request.connection.host,
         "version": _VERSION,
         "process": "aggpipe",
-        "pid": os.getpid(),
+        "pid": Int64(os.getpid()),
+        "uptime": float(int(steady_seconds() - request.state.started_at)),
         "localTime": current_time(),
+        "repl": {"setName": request.connection.replica_set, "isWritablePrimary": True},
+        "storageEngine": {"name": "aggpipe", "persistent": False},
+        "metrics": {"cursor": {"open": {"total": Int64(len(request.state.cursors.open))}}},
     }
 
 
-@command("connectionStatus", optional=["showPrivileges"])
-def connection_status(request: Request) -> Document:
-    """There are no users."""
-    return {"authInfo": {"authenticatedUsers": [], "authenticatedUserRoles": []}}
+@command("getCmdLineOpts", admin_only=True)
+def command_line(request: Request) -> Document:
+    """The options with which a mongod would behave like it."""
+    name = request.connection.replica_set
+    parsed = {"replication": {"replSet": name}, "setParameter": {"enableTestCommands": "1"}}
+    argv = ["aggpipe", f"--replSet={name}", "--setParameter=enableTestCommands=1"]
+    return {"argv": argv, "parsed": parsed}
+
+
+@command("getLog", admin_only=True)
+def get_log(request: Request) -> Document:
+    """It keeps none."""
+    return {"totalLinesWritten": 0, "log": []}
+
+
+@command("currentOp", optional=None, admin_only=True)
+def current_operation(request: Request) -> Document:
+    """Nothing else is known to be under way."""
+    return {"inprog": current_operations(request, {})}
+
+
+@command("replSetGetStatus", optional=None, admin_only=True)
+def replica_set_status(request: Request) -> Document:
+    """Its one member is always the primary."""
+    connection = request.connection
+    member = {"_id": 0, "name": connection.host, "health": 1.0, "state": 1, "stateStr": "PRIMARY"}
+    member |= {"optime": _last_write(request), "self": True}
+    return {"set": connection.replica_set, "date": request.now, "myState": 1, "members": [member]}
+
+
+@command("replSetGetConfig", optional=None, admin_only=True)
+def replica_set_config(request: Request) -> Document:
+    """The name of the set and of its member."""
+    members = [{"_id": 0, "host": request.connection.host, "priority": 1.0, "tags": {}, "votes": 1}]
+    return {"config": {"_id": request.connection.replica_set, "version": 1, "members": members}}
+
+
+@command("replSetInitiate", optional=None, admin_only=True)
+def initiate_replica_set(request: Request) -> Document:
+    """Refused as set-up scripts expect it to be."""
+    raise AggregationError(23, "already initialized")
 
 
 @command("listCommands")
@@ -86,9 +159,11 @@ def list_commands(request: Request) -> Document:
 
 @command("getParameter", optional=None, admin_only=True)
 def get_parameter(request: Request) -> Document:
-    """Those of its two parameters that are asked for."""
+    """Those of its few parameters that are asked for."""
     known = {
         "featureCompatibilityVersion": {"version": "8.0"},
+        "enableTestCommands": True,
+        "authenticationMechanisms": list(MECHANISMS),
         "ttlMonitorSleepSecs": int(request.state.expiry_seconds),
     }
     asked = known if request.subject == "*" else request.options
@@ -108,39 +183,23 @@ def set_parameter(request: Request) -> Document:
     return {"was": int(was)}
 
 
-@command("startSession")
-def start_session(request: Request) -> Document:
-    """A new identifier. Drivers usually make their own."""
-    return {"id": {"id": uuid4()}, "timeoutMinutes": _SESSION_MINUTES}
+@command("configureFailPoint", required=["mode"], optional=["data"], admin_only=True)
+def configure_fail_point(request: Request) -> Document:
+    """Makes later commands fail, so that an application can test how it recovers."""
+    options, points = request.options, request.state.fail_points
+    name = options.text("configureFailPoint")
+    return {"count": points.configure(name, options["mode"], options.document("data"))}
 
 
-@command("endSessions", "killSessions", "killAllSessions")
-def end_sessions(request: Request) -> Document:
-    """Aborts the transactions of some sessions, or of all."""
-    if type(request.subject) is not list:
-        raise wrong_type(14, "an array", request.subject, "the sessions")
-    if "endSessions" not in request.options and not request.subject:
-        request.state.sessions.end_all()
-    for identifier in request.subject:
-        request.state.sessions.end(identifier)
-    return {}
-
-
-def _transaction(request: Request) -> Transaction:
-    if request.transaction is None:
-        raise AggregationError(125, "this command must be run in a transaction")
-    return request.transaction
-
-
-@command("commitTransaction", optional=["recoveryToken"], in_transactions=True, admin_only=True)
-def commit_transaction(request: Request) -> Document:
-    """Shows its writes to everyone, all at once."""
-    _transaction(request).commit()
-    return {}
-
-
-@command("abortTransaction", optional=["recoveryToken"], in_transactions=True, admin_only=True)
-def abort_transaction(request: Request) -> Document:
-    """Forgets its writes."""
-    _transaction(request).abort()
-    return {}
+@command("profile", optional=("slowms", "sampleRate"))
+def profile(request: Request) -> Document:
+    """Sets a database's level: 0 is off, 1 records slow operations, and 2 records all."""
+    options, profiler, name = request.options, request.state.profiler, request.database().name
+    was = profiler.levels.get(name, 0)
+    reply = {"was": was, "slowms": profiler.slow_millis, "sampleRate": profiler.sample_rate}
+    if not 0 <= (rate := to_float(options.number("sampleRate", profiler.sample_rate))) <= 1:
+        raise AggregationError(BAD_VALUE, "'sampleRate' must be between 0.0 and 1.0 inclusive")
+    profiler.slow_millis, profiler.sample_rate = options.whole("slowms", profiler.slow_millis), rate
+    if (level := options.whole("profile")) in (0, 1, 2):
+        profiler.set_level(name, level)
+    return reply

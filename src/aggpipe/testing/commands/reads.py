@@ -4,28 +4,34 @@ from __future__ import annotations
 
 from typing import Final
 
-from bson import Int64
+from bson import Int64, Regex
 
 from aggpipe.engine import start_call
 from aggpipe.errors import (
     BAD_VALUE,
     FAILED_TO_PARSE,
     INVALID_NAMESPACE,
+    INVALID_OPTIONS,
     TYPE_MISMATCH,
     AggregationError,
 )
 from aggpipe.runtime.source import Nothing
 from aggpipe.stages.parser import STAGES, stage_name
-from aggpipe.store.errors import TOO_LARGE
+from aggpipe.store.change_feed import ChangeFeed, is_change_stream
+from aggpipe.store.errors import NOT_IN_TRANSACTION, TOO_LARGE
 from aggpipe.store.options import count_in, switch
 from aggpipe.store.searching import Search
 from aggpipe.store.source import StoredNamespace
-from aggpipe.testing.cursors import FIRST_BATCH
+from aggpipe.store.tailing import Tail
+from aggpipe.testing.concerns import ALL_LEVELS, COMMITTED_LEVELS
+from aggpipe.testing.cursors import FIRST_BATCH, FeedResults, Results
 from aggpipe.testing.declare import Request, command
+from aggpipe.testing.reports import REPORTS
 from aggpipe.values.encoding import MAX_DOCUMENT_BYTES, to_bson
 from aggpipe.values.numbers import as_long
-from aggpipe.values.types import Document, is_number, wrong_type
+from aggpipe.values.types import Document, Value, is_number, wrong_type
 
+_NO_COLLECTION: Final = "$cmd.aggregate"
 _OF_A_JOB: Final = ("finalize", "query", "sort", "limit", "scope", "jsMode")
 
 
@@ -47,23 +53,62 @@ def _search(request: Request, query_option: str = "filter") -> Search:
     optional=(
         *("filter", "projection", "sort", "skip", "limit", "hint", "collation", "let"),
         *("batchSize", "singleBatch", "allowDiskUse", "noCursorTimeout", "allowPartialResults"),
-        "oplogReplay",
+        *("oplogReplay", "tailable", "awaitData"),
     ),
-    unbuilt=("min", "max", "returnKey", "showRecordId", "tailable", "awaitData"),
+    unbuilt=("min", "max", "returnKey", "showRecordId"),
     in_transactions=True,
+    read_levels=ALL_LEVELS,
+    stable=True,
 )
 def find(request: Request) -> Document:
     """The documents that match a query."""
     options = request.options
     skip, limit = count_in(options, "skip"), count_in(options, "limit")
-    found = _search(request).find(options.document("projection"), skip, limit)
-    return request.state.cursors.first(
-        found,
-        f"{options['$db']}.{request.subject}",
-        request.transaction,
-        count_in(options, "batchSize", FIRST_BATCH),
-        only=options.flag("singleBatch"),
-    )
+    search, namespace = _search(request), request.namespace(request.subject)
+    if options.flag("tailable") or options.flag("awaitData"):
+        results = _tailed(request, search, skip, limit)
+    else:
+        is_counted = limit and not options.document("sort")  # the server's sort knows no end
+        found = search.find(options.document("projection"), skip, limit)
+        results = Results(
+            found, namespace, limit if is_counted else 1 if _is_by_id(options) else -1
+        )
+    results.times_out = not options.flag("noCursorTimeout")
+    most = count_in(options, "batchSize", FIRST_BATCH)
+    only = options.flag("singleBatch") or not (most or search.collection.exists())
+    return request.first_batch(results, most, only)
+
+
+def _is_by_id(options: Document) -> bool:
+    """Whether the server knows that there is no more than one match."""
+    query = options.get("filter", {})
+    return list(query) == ["_id"] and type(query["_id"]) not in (dict, Regex)
+
+
+def _tailed(request: Request, search: Search, skip: int, limit: int) -> Results:
+    options = request.options
+    if not options.flag("tailable"):
+        raise AggregationError(FAILED_TO_PARSE, "Cannot set 'awaitData' without 'tailable'")
+    if options.flag("singleBatch") or options.document("sort") not in ({}, {"$natural": 1}):
+        reason = "cannot use tailable option with 'singleBatch', or a sort other than {$natural: 1}"
+        raise AggregationError(BAD_VALUE, reason)
+    if request.transaction:
+        raise AggregationError(NOT_IN_TRANSACTION, "cannot tail a collection in a transaction")
+    tail = Tail(request.state.oplog, search, options.document("projection"), skip, limit)
+    return FeedResults(tail, request.namespace(request.subject), options.flag("awaitData"))
+
+
+def _change_stream(request: Request, pipeline: list[Value]) -> Document:
+    options = request.options
+    if request.transaction or request.snapshot:
+        reason = "$changeStream cannot run in a transaction, or read a snapshot"
+        raise AggregationError(
+            NOT_IN_TRANSACTION if request.transaction else INVALID_OPTIONS, reason
+        )
+    name = None if is_number(request.subject) else request.collection().name
+    collation, let = options.document("collation"), options.document("let")
+    feed = ChangeFeed(request.state.oplog, request.database().name, name, pipeline, collation, let)
+    return request.first_batch(FeedResults(feed, request.namespace(name or _NO_COLLECTION), True))
 
 
 @command(
@@ -72,6 +117,9 @@ def find(request: Request) -> Document:
     optional=("cursor", "let", "collation", "hint", "allowDiskUse", "bypassDocumentValidation"),
     unbuilt=["explain"],
     in_transactions=True,
+    read_levels=ALL_LEVELS,
+    stable=True,
+    writes=True,
 )
 def aggregate(request: Request) -> Document:
     """Runs a pipeline over a collection or, for the subject 1, over none."""
@@ -79,19 +127,29 @@ def aggregate(request: Request) -> Document:
     if "cursor" not in options:
         raise AggregationError(FAILED_TO_PARSE, "aggregate needs the option 'cursor'")
     pipeline = options.array("pipeline")
+    if is_change_stream(pipeline):
+        return _change_stream(request, pipeline)
+    first = STAGES[stage_name(pipeline[0])] if pipeline else None
+    report = REPORTS.get(first.name) if first else None
     if not is_number(request.subject):
+        if report:
+            reason = (
+                f"{stage_name(pipeline[0])} must be run against a database, with {{aggregate: 1}}"
+            )
+            raise AggregationError(INVALID_NAMESPACE, reason)
         return request.cursor(_search(request).aggregate(pipeline), request.subject)
     if as_long(request.subject) != 1:
         raise wrong_type(BAD_VALUE, "a collection's name, or 1", request.subject)
-    first = STAGES[stage_name(pipeline[0])] if pipeline else None
     if first is None or (first.local and first.name != "$documents"):
-        reason = "a pipeline on a database must start with $documents"
+        reason = "{aggregate: 1} is not valid for this pipeline; start it with $documents"
         raise AggregationError(INVALID_NAMESPACE, reason)
+    if report:
+        pipeline[0] = {"$documents": {"$literal": report(request, pipeline[0][first.name])}}
     validate = not switch(options, "bypassDocumentValidation")
     source = Nothing(StoredNamespace(request.database(), validate))
     let, collation = options.document("let"), options.document("collation")
     results = start_call(source, pipeline, {"let": let, "collation": collation}).cursor()
-    return request.cursor(results, "$cmd.aggregate")
+    return request.cursor(results, _NO_COLLECTION)
 
 
 @command(
@@ -99,6 +157,8 @@ def aggregate(request: Request) -> Document:
     "mapreduce",
     required=("map", "reduce", "out"),
     optional=(*_OF_A_JOB, "collation", "verbose", "bypassDocumentValidation"),
+    writes=True,
+    read_levels=("local", "available"),
 )
 def map_reduce_collection(request: Request) -> Document:
     """Runs a map-reduce job, and gives its results or says where they went."""
@@ -119,7 +179,12 @@ def map_reduce_collection(request: Request) -> Document:
     return {"result": place if output.database else output.name}
 
 
-@command("count", optional=("query", "skip", "limit", "hint", "collation", "fields"))
+@command(
+    "count",
+    optional=("query", "skip", "limit", "hint", "collation", "fields"),
+    read_levels=COMMITTED_LEVELS,
+    stable=True,
+)
 def count(request: Request) -> Document:
     """How many documents match a query."""
     skip, limit = count_in(request.options, "skip"), abs(request.options.whole("limit"))
@@ -127,28 +192,35 @@ def count(request: Request) -> Document:
 
 
 @command(
-    "distinct", required=["key"], optional=("query", "hint", "collation"), in_transactions=True
+    "distinct",
+    required=["key"],
+    optional=("query", "hint", "collation"),
+    in_transactions=True,
+    read_levels=ALL_LEVELS,
 )
 def distinct(request: Request) -> Document:
     """The distinct values of a field."""
     reply = {"values": _search(request, "query").distinct(request.options.text("key"))}
     if len(to_bson(reply)) > MAX_DOCUMENT_BYTES:
         raise AggregationError(17217, "the distinct values take more than 16 MB")
-    return reply
+    return reply | request.read_time
 
 
-@command("getMore", required=["collection"], optional=["batchSize"], in_transactions=True)
+@command(
+    "getMore", required=["collection"], optional=["batchSize"], in_transactions=True, stable=True
+)
 def get_more(request: Request) -> Document:
     """The next batch of a cursor."""
     options = request.options
     if type(request.subject) is not Int64:
         raise wrong_type(TYPE_MISMATCH, "a long", request.subject, "a cursor's id")
-    namespace = f"{options['$db']}.{options.text('collection')}"
-    most = count_in(options, "batchSize")
-    return request.state.cursors.more(request.subject, namespace, request.transaction, most)
+    namespace, most = request.namespace(options.text("collection")), count_in(options, "batchSize")
+    patience = options.whole("maxTimeMS") / 1000 if "maxTimeMS" in options else None
+    cursors = request.state.cursors
+    return cursors.more(request.subject, namespace, request.transaction, most, patience)
 
 
-@command("killCursors", required=["cursors"], in_transactions=True)
+@command("killCursors", required=["cursors"], in_transactions=True, stable=True)
 def kill_cursors(request: Request) -> Document:
     """Closes cursors."""
     killed: list[int] = []

@@ -71,7 +71,14 @@ def _write_errors(outcomes: list[Outcome]) -> Document:
     return {"writeErrors": errors} if errors else {}
 
 
-@command("insert", required=["documents"], optional=_FOR_ANY_WRITE[:2], in_transactions=True)
+@command(
+    "insert",
+    required=["documents"],
+    optional=_FOR_ANY_WRITE[:2],
+    in_transactions=True,
+    writes=True,
+    stable=True,
+)
 def insert(request: Request) -> Document:
     """Stores documents."""
     documents, ordered = _batch(request.options, "documents"), request.options.flag("ordered", True)
@@ -80,7 +87,14 @@ def insert(request: Request) -> Document:
     return {"n": len(ids)} | ({"writeErrors": errors} if errors else {})
 
 
-@command("update", required=["updates"], optional=_FOR_ANY_WRITE, in_transactions=True)
+@command(
+    "update",
+    required=["updates"],
+    optional=_FOR_ANY_WRITE,
+    in_transactions=True,
+    writes=True,
+    stable=True,
+)
 def update(request: Request) -> Document:
     """Updates, replaces or upserts."""
     collection = request.collection()
@@ -97,7 +111,14 @@ def update(request: Request) -> Document:
     }
 
 
-@command("delete", required=["deletes"], optional=_FOR_ANY_WRITE, in_transactions=True)
+@command(
+    "delete",
+    required=["deletes"],
+    optional=_FOR_ANY_WRITE,
+    in_transactions=True,
+    writes=True,
+    stable=True,
+)
 def delete(request: Request) -> Document:
     """Deletes the first match of each query, or all its matches."""
     collection = request.collection()
@@ -120,6 +141,8 @@ def delete(request: Request) -> Document:
         *_FOR_ANY_WRITE[1:],
     ),
     in_transactions=True,
+    writes=True,
+    stable=True,
 )
 def find_and_modify_one(request: Request) -> Document:
     """Updates or deletes one document, and gives it."""
@@ -177,6 +200,8 @@ def _bulk_entry(position: int, statement: Statement, outcome: Outcome) -> Docume
     optional=(*_FOR_ANY_WRITE, "errorsOnly", "cursor"),
     in_transactions=True,
     admin_only=True,
+    writes=True,
+    stable=True,
 )
 def bulk_write(request: Request) -> Document:
     """Writes of every kind, to any collections."""

@@ -1,0 +1,130 @@
+"""The `updateDescription` of a change event: which paths an update wrote, as the server logs it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import zip_longest
+from typing import Final, NamedTuple, TypeAlias
+
+from aggpipe.updates.forms import identical, is_replacement
+from aggpipe.values.encoding import to_bson
+from aggpipe.values.paths import Path
+from aggpipe.values.types import MISSING, Document, Value
+
+Steps: TypeAlias = tuple[str | int, ...]  # a number is a position in an array
+_Targets: TypeAlias = list[tuple[Path, bool]]  # the rest of a path, and whether it is pushed to
+
+# The bytes that the server counts for the parts of a difference.
+_OF_OBJECT, _OF_ARRAY, _OF_SECTION, _OF_RESIZE, _OF_ENTRY = 5, 9, 8, 7, 15
+_AROUND_VALUE: Final = 7  # in a document of one field with no name
+
+
+class _Edit(NamedTuple):
+    steps: Steps
+    value: Value  # MISSING for a removal
+    is_truncation: bool = False  # to the length in `value`
+
+
+def _targets(update: Document) -> _Targets:
+    """The paths that the operators name."""
+    paths = [
+        (path, operator == "$push") for operator, fields in update.items() for path in fields
+    ] + [(path, False) for path in update.get("$rename", {}).values()]
+    return [(tuple(path.split(".")), pushes) for path, pushes in paths]
+
+
+def _leads_to(step: str, key: str | int) -> bool:
+    if type(key) is str:
+        return step == key
+    return step.startswith("$") or (step.lstrip("0") or "0") == str(key)
+
+
+def _by_operators(old: Value, new: Value, at: Steps, targets: _Targets) -> Iterator[_Edit]:
+    """An operator writes all of the value at its path; but `$push` may only add to its end."""
+    if old is new or not targets:
+        return
+    if old is MISSING or new is MISSING:
+        yield _Edit(at, new)
+    elif ((), True) in targets and old and len(old) < len(new) and identical(old, new[: len(old)]):
+        yield from (_Edit((*at, n), new[n]) for n in range(len(old), len(new)))
+    elif type(old) not in (dict, list) or any(not path for path, _ in targets):
+        if not identical(old, new):
+            yield _Edit(at, new)
+    else:
+        pairs = (
+            ((name, (old.get(name, MISSING), new.get(name, MISSING))) for name in old | new)
+            if type(old) is dict
+            else enumerate(zip_longest(old, new, fillvalue=MISSING))
+        )
+        for key, (before, after) in pairs:
+            if before is not after:
+                inner = [(path[1:], pushes) for path, pushes in targets if _leads_to(path[0], key)]
+                yield from _by_operators(before, after, (*at, key), inner)
+
+
+def _size(value: Value) -> int:
+    return len(to_bson({"": value})) - _AROUND_VALUE
+
+
+def _aligned(old: Document, new: Document) -> Iterator[tuple[str, Value, Value]]:
+    """Fields with their values before and after. One that is out of its old order counts as new."""
+    earlier = iter(old)
+    for name, value in new.items():
+        yield name, old[name] if name in earlier else MISSING, value
+    yield from ((name, value, MISSING) for name, value in old.items() if name not in new)
+
+
+def _difference(old: Value, new: Value, at: Steps, spare: int = 0) -> tuple[list[_Edit], int]:
+    """The edits between two documents or arrays, and their size; no edits if none is saved."""
+    is_array = type(new) is list
+    edits: list[_Edit] = []
+    size, sections = _OF_ARRAY if is_array else _OF_OBJECT, set()
+    if is_array and len(new) < len(old):
+        edits, size = [_Edit(at, len(new), is_truncation=True)], size + _OF_RESIZE
+    triples = (
+        ((n, old[n] if n < len(old) else MISSING, item) for n, item in enumerate(new))
+        if is_array
+        else _aligned(old, new)
+    )
+    for key, before, after in triples:
+        if MISSING not in (before, after) and identical(before, after):
+            continue
+        is_nested = type(before) is type(after) and type(after) in (dict, list)
+        inner, nbytes = _difference(before, after, (*at, key)) if is_nested else ([], 0)
+        if not inner:
+            nbytes = 1 if after is MISSING else _size(after)
+            sections.add((before is MISSING, after is MISSING))
+        size += len(str(key).encode()) + 2 + (is_array or bool(inner)) + nbytes
+        edits += inner or [_Edit((*at, key), after)]
+    size += 0 if is_array else _OF_SECTION * len(sections)
+    return edits if size + spare < _size(new) else [], size
+
+
+def _is_ambiguous(steps: Steps) -> bool:
+    names = [step for step in steps[1:] if type(step) is str]
+    return any("." in str(step) for step in steps) or any(map(str.isdecimal, names))
+
+
+def update_description(
+    old: Document, new: Document, update: Value, disambiguates: bool
+) -> Document | None:
+    """None if the server reports a replacement, as when a pipeline changes most of a document."""
+    if update is None or is_replacement(update):
+        return None
+    if type(update) is dict:
+        edits = list(_by_operators(old, new, (), _targets(update)))
+    elif not (edits := _difference(old, new, (), _OF_ENTRY)[0]):
+        return None
+    found: Document = {"updatedFields": {}, "removedFields": [], "truncatedArrays": []}
+    ambiguous = {}
+    for steps, value, is_truncation in edits:
+        path = ".".join(map(str, steps))
+        if is_truncation:
+            found["truncatedArrays"].append({"field": path, "newSize": value})
+        elif value is MISSING:
+            found["removedFields"].append(path)
+        else:
+            found["updatedFields"][path] = value
+        if _is_ambiguous(steps):
+            ambiguous[path] = list(steps)
+    return found | {"disambiguatedPaths": ambiguous} if disambiguates else found

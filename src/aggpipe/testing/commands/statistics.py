@@ -1,0 +1,52 @@
+"""Reports on databases and collections. A size is that of the documents as BSON."""
+
+from __future__ import annotations
+
+from bson import Int64
+
+from aggpipe.store import admin
+from aggpipe.store.options import switch
+from aggpipe.store.statistics import scale_in, storage_statistics, validation
+from aggpipe.testing.declare import Request, command
+from aggpipe.values.types import Document
+
+
+@command("dbStats", "dbstats", optional=("scale", "freeStorage"))
+def database_statistics(request: Request) -> Document:
+    """Counts and sizes. Indexes take no room."""
+    database, scale = request.database(), scale_in(request.options)
+    with database.lock:
+        tables = [table for table in database.tables.values() if not table.settings.view_on]
+        documents, size = sum(map(len, tables)), sum(table.total_bytes for table in tables)
+        free = ("freeStorageSize", "indexFreeStorageSize", "totalFreeStorageSize")
+        return {
+            "db": database.name,
+            "collections": Int64(len(tables)),
+            "views": Int64(len(database.tables) - len(tables)),
+            "objects": Int64(documents),
+            "avgObjSize": size / (documents or 1),
+            **dict.fromkeys(("dataSize", "storageSize"), size / scale),
+            "indexes": Int64(sum(len(table.indexes) for table in tables)),
+            "indexSize": 0.0,
+            "totalSize": size / scale,
+            **dict.fromkeys(free if switch(request.options, "freeStorage") else (), 0.0),
+            "scaleFactor": Int64(scale),
+        }
+
+
+@command("collStats", "collstats", optional=["scale"])
+def collection_statistics(request: Request) -> Document:
+    """The same for one collection."""
+    collection, scale = request.collection(), scale_in(request.options)
+    with collection.storage.lock:
+        table = collection.storage.for_reading(collection.name).not_a_view()
+        facts = {"ns": table.namespace} | storage_statistics(table, scale)
+        return facts if collection.exists() else facts | {"nindexes": 0, "indexSizes": {}}
+
+
+@command("validate", optional=None)
+def validate(request: Request) -> Document:
+    """Counts a collection's documents, and those that its validator would refuse."""
+    collection = request.collection()
+    with collection.storage.lock:
+        return validation(admin.existing(collection, collection.storage.get(collection.name)))

@@ -1,0 +1,33 @@
+"""The `errorLabels` by which a driver decides what to try again."""
+
+from __future__ import annotations
+
+from typing import Final
+
+from aggpipe.store.change_feed import FATAL, HISTORY_LOST
+from aggpipe.store.errors import NO_SUCH_TRANSACTION, WRITE_CONFLICT
+from aggpipe.values.types import Document
+
+# A member is unreachable, shutting down or no longer the primary.
+_RETRIABLE: Final = frozenset(
+    {6, 7, 89, 91, 134, 189, 262, 9001, 10107, 11600, 11602, 13435, 13436}
+)
+_TRANSIENT: Final = frozenset({WRITE_CONFLICT, 24, 239, 246, 250, 267})
+_RESUMABLE: Final = _RETRIABLE | {63, 133, 150, 234, 13388}
+
+
+def error_labels(command: Document, reply: Document, is_change_stream: bool) -> list[str]:
+    """Those of a reply that has an error, or a write concern error."""
+    code, unmet = reply.get("code"), reply.get("writeConcernError")
+    is_ending = "commitTransaction" in command or "abortTransaction" in command
+    is_lost = code == NO_SUCH_TRANSACTION and not unmet
+    if "autocommit" in command and (
+        is_lost or code in _TRANSIENT or (code in _RETRIABLE and not is_ending)
+    ):
+        return ["TransientTransactionError"]
+    may_retry = is_ending or ("txnNumber" in command and "autocommit" not in command)
+    if may_retry and (code in _RETRIABLE or (unmet and unmet.get("code") in tuple(_RETRIABLE))):
+        return ["RetryableWriteError"]
+    if code in (FATAL, HISTORY_LOST):
+        return ["NonResumableChangeStreamError"]
+    return ["ResumableChangeStreamError"] if is_change_stream and code in _RESUMABLE else []
