@@ -22,13 +22,14 @@ from tests.conformance import corpus, judging
 from tests.conformance.record import Server
 from tests.conformance.shrinking import shrunk
 from tests.generating import pipelines
+from tests.generating.text import text_case
 from tests.support import mongod
 
 CASES_PER_DATASET = 100
 
 
 def on_aggpipe(case, **options):
-    if judging.needs_database(case):
+    if judging.needs_database(case) or "indexes" in case:
         return judging.on_database(case)
     docs, others = case["docs"], case.get("collections", {})
     options |= {"collections": {"docs": docs, **others}, **case.get("options", {})}
@@ -184,7 +185,7 @@ def describe(case, ours, theirs):
 
 
 def main():
-    makers = {make.__name__: make for make in pipelines.MAKERS}
+    makers = {make.__name__: make for make in [*pipelines.MAKERS, text_case]}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=int, default=10_000)
     parser.add_argument("--seed", default="1")

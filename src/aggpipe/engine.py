@@ -59,7 +59,7 @@ def _parsed(text: PipelineText, source: Source, config: RunConfig, now: Value) -
         text = PipelineText(specs)
     collation = config.collation or source.default_collation()
     variables = evaluate_let(source.encode(config.let), collation, now)
-    return text.parsed(variables, collation, config.tuning.rewrites)
+    return text.parsed(variables, collation, config)
 
 
 def source_for(given: object, config: RunConfig = DEFAULT_CONFIG) -> Source:

@@ -6,6 +6,7 @@ from functools import cache
 from pymongo.errors import OperationFailure
 
 import aggpipe
+from aggpipe.text.fields import TEXT_OPTIONS
 from tests.conformance import corpus
 from tests.conformance.corpus import FOLDER
 
@@ -26,9 +27,19 @@ def cases(name):
     return list(corpus.read(FOLDER / f"{name}.jsonl"))
 
 
+def text_index(case):
+    """The `text_index=` that stands for a case's only index, if that is all that it needs."""
+    (index, *others), text = case.get("indexes", [{}]), corpus.dumps(case.get("pipeline"))
+    keys, options = index.get("keys", {}), index.get("options", {})
+    is_plain = {*keys.values()} == {"text"} and options.keys() <= {*TEXT_OPTIONS}
+    if others or not is_plain or "error" in case or '"$or":' in text:
+        return None
+    return options | {"weights": dict.fromkeys(keys, 1) | options.get("weights", {})}
+
+
 def needs_database(case):
     writes = re.search(r'"\$(out|merge|geoNear)":', corpus.dumps(case.get("pipeline")))
-    return bool(writes or {"indexes", "map_reduce"} & case.keys())
+    return bool(writes or "map_reduce" in case or ("indexes" in case and not text_index(case)))
 
 
 def _map_reduce(collection, **options):
@@ -51,6 +62,7 @@ def on_list(case, wrap=list, **options):
     pipeline = corpus.fresh(case["pipeline"])
     before = repr((others, pipeline))
     options |= {"collections": {name: wrap(d) for name, d in others.items()}}
+    options |= {"text_index": text_index(case)}
     result = list(aggpipe.aggregate(wrap(docs), pipeline, **options, **case.get("options", {})))
     assert repr((others, pipeline)) == before, "an input was modified"
     return {"result": result}

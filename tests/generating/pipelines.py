@@ -7,6 +7,7 @@ from tests.generating.field_order import removed_and_set_again
 from tests.generating.geo import geo_case, schema_case
 from tests.generating.queries import query
 from tests.generating.stages import ENDINGS, middles
+from tests.generating.text import text_case
 
 FUNCTIONS = ["function (a, b) { return [b, a] }", "function (a, b) { return typeof a + typeof b }"]
 
@@ -80,4 +81,6 @@ def cases(rng, count, makers=MAKERS):
     made = [{**data, **rng.choice(makers)(rng)} for _ in range(count * 97 // 100)]
     # These need data of their own, or write, which costs a server far more.
     made += [{**data, **write_case(rng)} for _ in range(count // 100)]
-    return made + [rng.choice([geo_case, schema_case])(rng) for _ in range(count - len(made))]
+    return made + [
+        rng.choice([geo_case, schema_case, text_case])(rng) for _ in range(count - len(made))
+    ]

@@ -805,4 +805,69 @@ SCRIPTS["compound_look_ups"] = [
     find({"l.x": 1, "l.y": 4}),
 ]
 
+CAT, SCORE = {"$text": {"$search": "cats"}}, {"s": {"$meta": "textScore"}}
+BY_ID = {"sort": {"_id": 1}}
+
+SCRIPTS["text_search"] = [
+    find(CAT),
+    insert(*({"_id": n, "k": n, "t": t} for n, t in enumerate(["cat", "dog cat", "dog", "bird"]))),
+    find(CAT),
+    index({"t": "text"}),
+    index({"k": 1}, "k"),
+    *(find(CAT, **BY_ID, projection=p) for p in (SCORE, SCORE | {"k": 1}, SCORE | {"k": 0})),
+    find(CAT, sort=SCORE, limit=1, skip=1),
+    find(CAT | {"$where": "this.k == 1"}),
+    find({"$or": [CAT, {"k": 3}]}, projection=SCORE, **BY_ID),
+    *(find(CAT, **how) for how in ({"hint": "k"}, {"sort": {"$natural": 1}})),
+    aggregate({"$match": CAT}, hint="k"),
+    find(CAT | {"at": {"$near": [0, 0]}}),
+    {"count": "c", "query": CAT},
+    {"distinct": "c", "key": "k", "query": CAT},
+    modify(query=CAT, sort=SCORE, update={"$set": {"t": "cat cat"}}, fields=SCORE, new=True),
+    update({"$or": [CAT, {"k": 3}]}, [{"$set": SCORE}], multi=True),
+    update({"$text": {"$search": "dog -cat"}}, {"$set": {"t": "a cat"}}, multi=True),
+    update({"$text": {"$search": "fish"}, "_id": 4}, {"$set": {"t": "cat fish"}}, upsert=True),
+    find(CAT, projection=SCORE, **BY_ID),
+    begin(insert({"_id": 5, "t": "cats and cats"})),
+    inside(delete({"$text": {"$search": "fish"}})),
+    inside(find(CAT, projection=SCORE, **BY_ID)),
+    find(CAT, **BY_ID),
+    inside(COMMIT),
+    modify(query={"$text": {"$search": "dog"}}, remove=True, fields=SCORE),
+    insert(*({"_id": 6, "language": name} for name in ("xx", 1, None, "FR")), ordered=False),
+    update({"_id": 0}, {"$set": {"language": "klingon"}}),
+    aggregate({"$out": "c"}),
+    find(CAT, projection=SCORE, **BY_ID),
+    *(
+        command
+        for hidden in (True, False)
+        for command in ({"collMod": "c", "index": {"name": "i", "hidden": hidden}}, delete(CAT))
+    ),
+    {"dropIndexes": "c", "index": "i"},
+    find(CAT),
+    index({"k": 1, "t": "text", "z": -1}),
+    insert(
+        {"_id": 7, "k": [1]}, {"_id": 8, "z": [1]}, {"_id": 9, "k": 1, "t": "cat"}, ordered=False
+    ),
+    *(find(CAT | beside) for beside in ({}, {"k": 1}, {"k": {"$gt": 0}})),
+    {"create": "checked", "validator": CAT},
+    index({"z": 1}, "partial", partialFilterExpression=CAT),
+    *(
+        index(key, on="other", **options)
+        for key, options in [
+            *(({"t": "text"}, {"weights": w}) for w in ({"t": 0}, {"t": "1"}, {"$a": 2}, "t", 5)),
+            *(({"t": "text"}, {"default_language": name}) for name in ("xx", "", 1)),
+            *(({"t": "text"}, {"language_override": name}) for name in ("a.b", "")),
+            *(
+                ({"t": "text"}, option)
+                for option in ({"textIndexVersion": 4}, {"collation": NO_CASE})
+            ),
+            *(({"t": "text", "k": way, "u": "text"}, {}) for way in (1, 2, "2dsphere")),
+            ({"_fts": "text", "_ftsx": 1}, {}),
+            ({"t": "text"}, {"weights": "$**", "default_language": "FR"}),
+        ]
+    ),
+    {"listIndexes": "other"},
+]
+
 SCRIPTS = {name: list(commands) for name, commands in SCRIPTS.items()}

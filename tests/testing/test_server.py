@@ -175,7 +175,6 @@ def test_documents_and_batches_stay_under_16_mb(db):
         (lambda db: db.command("fnd", "c"), 59, "did you mean find"),
         (lambda db: db.c.find().explain(), 59, "explain"),
         (lambda db: db.c.find_one(return_key=True), 115, "returnKey"),
-        (lambda db: db.c.find_one({"$text": {"$search": "a"}}), 115, "text"),
         (lambda db: db.create_collection("t", timeseries={"timeField": "t"}), 115, "timeseries"),
     ],
 )

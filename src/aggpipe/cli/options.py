@@ -38,6 +38,12 @@ def document(_context: click.Context, _option: click.Parameter, text: str | None
     return value
 
 
+def _text_index(context: click.Context, option: click.Parameter, text: str | None) -> Any:
+    if text is None or text.lstrip().startswith("{"):
+        return document(context, option, text)
+    return [name.strip() for name in text.split(",")]
+
+
 # An option here reaches the library as the keyword argument of the same name, if it is given.
 engine_options: Final = together(
     click.option(
@@ -96,6 +102,12 @@ pipeline_options: Final = together(
     ),
     click.option("--let", metavar="JSON", callback=document, help="Variables, read as $$name."),
     click.option("--collation", metavar="JSON", callback=document, help="How strings compare."),
+    click.option(
+        "--text-index",
+        metavar="FIELDS",
+        callback=_text_index,
+        help="What $text searches in a file: title,body or weights, as in '{title: 5, body: 1}'.",
+    ),
     click.option(
         "--pushdown",
         type=click.Choice(["none", "early", "all"]),

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError
+from aggpipe.text.fields import TextFields
 from aggpipe.values.order import BINARY, Order
 from aggpipe.values.types import Value, brief
 
@@ -29,6 +30,7 @@ class Scope:
     order: Order = BINARY
     variables: Mapping[str, Value] = field(default_factory=dict)  # each a constant, or a Slot
     metadata: frozenset[str] = frozenset()  # the kinds of `$meta` that earlier stages provide
+    text_fields: TextFields | None = None  # what `$text` searches if a source has no text index
     in_element: bool = False  # inside a query's `$elemMatch`
     depth: int = 0  # how many pipelines this one lies in
     fold: bool = True

@@ -15,6 +15,7 @@ from aggpipe.stages.match import Match
 from aggpipe.stages.paging import Limit, Skip
 from aggpipe.stages.sort import Sort
 from aggpipe.stages.sorted_group import SortedGroup, needs_no_sort
+from aggpipe.stages.text_match import TextMatch, is_indexable
 from aggpipe.values.types import LONG_MAX
 
 Rule: TypeAlias = Callable[[Stage, Stage], Pipeline | None]
@@ -26,6 +27,15 @@ def merge_matches(first: Stage, second: Stage) -> Pipeline | None:
         case Match(), Match() if not (first.predicate.can_raise and second.predicate.can_raise):
             merged = first if first.predicate.can_raise else second
             return merged.only(first.clauses + second.clauses)
+    return None
+
+
+def filter_with_search(first: Stage, second: Stage) -> Pipeline | None:
+    """A text search takes in the plain conditions after it, which a compound index may need."""
+    match first, second:
+        case TextMatch(), Match() if plain := tuple(filter(is_indexable, second.clauses)):
+            rest = second.only(clause for clause in second.clauses if clause not in plain)
+            return first.changed(clauses=first.clauses + plain), *rest
     return None
 
 
@@ -99,6 +109,7 @@ def pick_without_sorting(first: Stage, second: Stage) -> Pipeline | None:
 
 RULES: Final[tuple[Rule, ...]] = (
     merge_matches,
+    filter_with_search,
     filter_early,
     page_early,
     merge_paging,

@@ -13,6 +13,7 @@ from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
 from aggpipe.plan.cache import RecentCache, cache_key
 from aggpipe.plan.parsed import ParsedPipeline
+from aggpipe.runtime.config import RunConfig
 from aggpipe.values.canonical import canonical, strictly_canonical, too_deep
 from aggpipe.values.collation import order_for
 from aggpipe.values.extended_json import converted_spec
@@ -45,14 +46,16 @@ class PipelineText:
             return True
         return False
 
-    def parsed(self, variables: Document, collation: object, fold: bool) -> ParsedPipeline:
-        """Parsed only once for the same variables and collation."""
-        collation = getattr(collation, "document", collation)
-        is_plain = fold and not variables and collation is None
-        key = b"" if is_plain else cache_key([variables, collation, fold])
-        return self._parsed.get(key) or self._parsed.keep(
-            key, ParsedPipeline.of(self.specs, Scope(order_for(collation), variables, fold=fold))
-        )
+    def parsed(self, variables: Document, collation: object, config: RunConfig) -> ParsedPipeline:
+        """Parsed only once for the same variables, collation and options."""
+        collation, fold = getattr(collation, "document", collation), config.tuning.rewrites
+        fields = config.text_fields
+        is_plain = fold and not (variables or fields) and collation is None
+        key = b"" if is_plain else cache_key([variables, collation, fold, repr(fields)])
+        if found := self._parsed.get(key):
+            return found
+        scope = Scope(order_for(collation), variables, text_fields=fields, fold=fold)
+        return self._parsed.keep(key, ParsedPipeline.of(self.specs, scope))
 
 
 _recent: Final = RecentCache[PipelineText](256)

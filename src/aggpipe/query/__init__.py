@@ -1,3 +1,3 @@
 """The query language of `$match` and `find`."""
 
-from aggpipe.query import bits, geo, json_schema, operators  # noqa: F401
+from aggpipe.query import bits, geo, json_schema, operators, text  # noqa: F401

@@ -51,7 +51,6 @@ from aggpipe.expressions.scope import Scope
 from aggpipe.query.parser import (
     FIELD_OPERATORS,
     TOP_OPERATORS,
-    NeedsTextIndexError,
     Subject,
     field_operator,
     has_operators,
@@ -492,12 +491,6 @@ def _declare_always(name: str, result: bool) -> None:
 
 _declare_always("$alwaysTrue", True)
 _declare_always("$alwaysFalse", False)
-
-
-@top_operator("$text")
-def parse_text(spec: Value, scope: Scope) -> Predicate:
-    """Searches a text index; only on a server."""
-    raise NeedsTextIndexError
 
 
 @top_operator("$where")

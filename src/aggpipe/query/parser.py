@@ -2,28 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Final, NamedTuple, TypeAlias
 
 from bson import Regex
 
-from aggpipe.errors import BAD_VALUE, NOT_SUPPORTED, AggregationError
+from aggpipe.errors import BAD_VALUE, AggregationError
 from aggpipe.expressions.registry import Registry
 from aggpipe.expressions.scope import Scope
 from aggpipe.query.predicates import Condition, FieldTest, Predicate, all_of
 from aggpipe.values.canonical import MAX_DEPTH
 from aggpipe.values.paths import Path
 from aggpipe.values.types import Document, Value
-
-
-class NeedsTextIndexError(AggregationError):
-    """The query has `$text`, which only a server can answer."""
-
-    def __init__(
-        self, code: int = NOT_SUPPORTED, reason: str = "$text runs only on a server"
-    ) -> None:
-        super().__init__(code, reason)
 
 
 class Subject(NamedTuple):
@@ -59,6 +50,13 @@ _DBREF_FIELDS: Final = ("$ref", "$id", "$db")
 
 def parse_query(spec: Document, scope: Scope) -> Predicate:
     return all_of(parse_clauses(spec, scope))
+
+
+def query_of(clauses: Iterable[Predicate]) -> Document:
+    """The query that parses to some clauses."""
+    specs = [clause.spec for clause in clauses]
+    merged = {name: value for spec in specs for name, value in spec.items()}
+    return merged if len(merged) == len(specs) else {"$and": specs}
 
 
 def conjuncts(query: Document) -> Iterator[tuple[str, Value]]:

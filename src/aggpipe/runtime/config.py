@@ -26,6 +26,9 @@ from pymongo.collation import Collation
 from aggpipe.errors import BAD_VALUE, INVALID_OPTIONS, AggregationError, did_you_mean
 from aggpipe.javascript import Limits
 from aggpipe.memory.budget import parse_limit
+from aggpipe.text.fields import TEXT_OPTIONS, TextFields
+from aggpipe.values.canonical import canonical
+from aggpipe.values.specs import Options
 from aggpipe.values.types import INT_MAX, brief
 
 if TYPE_CHECKING:
@@ -56,6 +59,7 @@ SourceLike: TypeAlias = (
 )
 CollationLike: TypeAlias = Mapping[str, Any] | Collation
 Hint: TypeAlias = str | Mapping[str, Any] | Sequence[str | tuple[str, Any]]
+TextIndex: TypeAlias = str | Sequence[str] | Mapping[str, Any]
 Pushdown: TypeAlias = Literal["none", "early", "all"]
 
 _LEAST_JS_HEAP: Final = 16 << 20
@@ -103,6 +107,8 @@ class RunOptions(LocalOptions, total=False):
 
     collections: Mapping[str, SourceLike] | DatabaseLike | None
     """The sources that `$lookup`, `$graphLookup` and `$unionWith` may name, by name."""
+    text_index: TextIndex | None
+    """What `$text` searches in a source with no text index: fields, or their weights by name."""
     pushdown: Pushdown
     """What a MongoDB server runs: "early" filters and sorts (the default), "all" or "none"."""
     session: ClientSession | None
@@ -131,6 +137,7 @@ class RunConfig(NamedTuple):
     js_time_limit: float = Limits.seconds
     js_memory_limit: int | None = None
     collections: object = None
+    text_fields: TextFields | None = None
     pushdown: Pushdown = "early"
     session: ClientSession | None = None
     hint: str | Mapping[str, Any] | None = None
@@ -218,6 +225,18 @@ def _hint(value: Any, name: str) -> Any:
         raise _refusal(name, "an index's name or its keys", value) from None
 
 
+def _text_index(value: Any, name: str) -> TextFields:
+    given = [value] if isinstance(value, str) else canonical(value)
+    if type(given) is list and all(type(field) is str for field in given):
+        given = dict.fromkeys(given, 1)
+    if type(given) is not dict:
+        raise _refusal(name, "the names of fields, or their weights", value)
+    is_described = type(given.get("weights")) is dict
+    return TextFields.of(
+        Options(given, name, (), TEXT_OPTIONS) if is_described else {"weights": given}
+    )
+
+
 _DISK_USE: Final = ("allow_disk_use", "allowDiskUse")
 # For each keyword: the field that it sets, and what checks its value.
 _OPTIONS: Final[dict[str, tuple[str, Callable[[Any, str], object] | None]]] = {
@@ -226,6 +245,7 @@ _OPTIONS: Final[dict[str, tuple[str, Callable[[Any, str], object] | None]]] = {
     "memory_limit": ("memory_limit", _size),
     "js_time_limit": ("js_time_limit", _seconds),
     "js_memory_limit": ("js_memory_limit", _size),
+    "text_index": ("text_fields", _text_index),
     "pushdown": ("pushdown", _pushdown),
     "session": ("session", _session),
     "hint": ("hint", _hint),

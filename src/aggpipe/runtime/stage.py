@@ -76,6 +76,7 @@ class Stage:
     runs_in_transactions: ClassVar[bool] = True
     is_simple: ClassVar[bool] = False  # over a few documents, its reference is as quick as any
     leads: ClassVar[bool] = False  # it must come first for another reason
+    misplaced_code: ClassVar[int] = 40602  # of the error if it must come first, and does not
     writes: ClassVar[bool] = False  # so it must come last
     uses_indexes: ClassVar[bool] = False  # so a server should run it, if it comes early
     buffers_documents: ClassVar[bool] = False  # so unused fields are worth dropping before it

@@ -25,6 +25,7 @@ from aggpipe.runtime.stage import (
     required_fields_of,
 )
 from aggpipe.stages.parser import as_fetched, parse_pipeline, stage
+from aggpipe.stages.text_match import TextMatch
 from aggpipe.values.paths import check_name
 from aggpipe.values.size import deep_size
 from aggpipe.values.types import Document, Value, wrong_type
@@ -90,7 +91,7 @@ def _check_branch(stages: Pipeline) -> None:
     for inner in stages:
         if (
             inner.generates
-            or inner.leads
+            or (inner.leads and not isinstance(inner, TextMatch))
             or inner.writes
             or inner.is_server_only
             or isinstance(inner, Facet)
@@ -113,5 +114,7 @@ def parse_facet(spec: Value, scope: Scope) -> Stage:
             raise wrong_type(code, "an array of stages", specs, repr(name))
         branches[name] = parse_pipeline(specs, scope, f"$facet {name!r}", is_branch=True)
         _check_branch(branches[name])
+        if branches[name] and isinstance(first := branches[name][0], TextMatch):
+            raise AggregationError(40218, "$text must come before $facet").locate(stage=first.label)
     fetched = Facet(branches=branches).needs(EVERYTHING)
     return Facet(branches={n: as_fetched(stages, scope, fetched) for n, stages in branches.items()})

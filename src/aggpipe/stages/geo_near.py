@@ -33,8 +33,9 @@ from aggpipe.geometry.shapes import Shape
 from aggpipe.geometry.sphere import EARTH_RADIUS
 from aggpipe.memory.sorter import ROWS, Sorter, keyed, keys_of
 from aggpipe.query.geo import NEAR_NOT_ALLOWED, split_points
-from aggpipe.query.parser import NeedsTextIndexError, parse_query
+from aggpipe.query.parser import parse_query
 from aggpipe.query.predicates import Predicate
+from aggpipe.query.text import without_text
 from aggpipe.runtime.context import Batches, Context
 from aggpipe.runtime.stage import (
     EVERYTHING,
@@ -170,7 +171,7 @@ class GeoNear(StreamStage):
     indexes: Sequence[Document] | None = None  # of the source, if it can have any
     limit: int | None = None  # makes it a top-k
     wanted: RequiredFields = EVERYTHING
-    leads = True
+    leads, misplaced_code = True, 40603
 
     def specs(self) -> list[Document]:
         return [self.spec, *([{"$limit": self.limit}] if self.limit else [])]
@@ -269,9 +270,8 @@ def _doubles(data: Floats) -> Numbers:
 
 def _parse_filter(query: Document, scope: Scope) -> Predicate | None:
     try:
-        return parse_query(query, scope) if query else None
-    except NeedsTextIndexError:
-        raise AggregationError(_INDEX_NOT_FOUND, "'query' may not have $text") from None
+        parsed = parse_query(query, scope)
+        return without_text(parsed, "'query'", _INDEX_NOT_FOUND) if query else None
     except AggregationError as error:
         if error.code == NEAR_NOT_ALLOWED:
             raise AggregationError(BAD_VALUE, "'query' may not sort by distance as well") from None

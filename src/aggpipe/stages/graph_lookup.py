@@ -17,6 +17,7 @@ from aggpipe.expressions.nodes import Expression, Node
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
+from aggpipe.query.text import without_text
 from aggpipe.runtime.context import Context
 from aggpipe.runtime.source import catalog_of
 from aggpipe.runtime.stage import EVERYTHING, Stage
@@ -148,7 +149,7 @@ def parse_graph_lookup(spec: Value, scope: Scope) -> Stage:
     def path(name: str) -> Path:
         return parse_path(options.text(name, code=40103))
 
-    return GraphLookup(
+    parsed = GraphLookup(
         collection=collection_name(options["from"], FAILED_TO_PARSE),
         target=path("as"),
         start_with=parse_expression(options["startWith"], scope),
@@ -158,3 +159,5 @@ def parse_graph_lookup(spec: Value, scope: Scope) -> Stage:
         depth_field=path("depthField") if "depthField" in options else None,
         restriction=match_stage(options.document("restrictSearchWithMatch", 40185), scope, ""),
     )
+    without_text(parsed.restriction.predicate, "'restrictSearchWithMatch'")
+    return parsed

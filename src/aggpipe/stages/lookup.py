@@ -39,7 +39,6 @@ from aggpipe.runtime.stage import (
     Transform,
     required_fields_of,
 )
-from aggpipe.stages.geo_near import GeoNear
 from aggpipe.stages.joining.base import Join
 from aggpipe.stages.joining.correlation import JoinPlan, is_correlated, plan_join
 from aggpipe.stages.joining.keys import Identities, SpreadKey
@@ -131,7 +130,7 @@ class Lookup(Join):
         )
         if self.fields and local:
             query = any_of(self.fields[1], local.first_parts(document, env), self.scope.order)
-            place = 1 if stages and (stages[0].generates or stages[0].leads) else 0
+            place = 1 if stages and stages[0].generates else 0
             stages.insert(place, match_stage(query, self.scope, self.label))
         return list(interpret(self._source(ctx.run).plan(tuple(stages), EVERYTHING), (), ctx.run))
 
@@ -283,8 +282,9 @@ def parse_lookup(spec: Value, scope: Scope) -> Stage:
     pipeline = parse_inner_pipeline(
         options.get("pipeline", []), collection, inner, "$lookup", 51047
     )
-    if local and pipeline and isinstance(pipeline[0], GeoNear):
-        raise AggregationError(40603, "$geoNear must come first, so it cannot follow 'localField'")
+    if local and pipeline and pipeline[0].leads:
+        reason = "must come first, so it cannot follow 'localField'"
+        raise AggregationError(pipeline[0].misplaced_code, reason).locate(stage=pipeline[0].label)
     return Lookup(
         collection=collection,
         target=parse_path(target),

@@ -11,12 +11,13 @@ from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.nodes import Node
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
-from aggpipe.query.parser import NeedsTextIndexError, parse_clauses
+from aggpipe.query.parser import parse_clauses, query_of
 from aggpipe.query.predicates import Predicate, all_of
+from aggpipe.query.text import text_search_in
 from aggpipe.runtime.context import Context
-from aggpipe.runtime.stage import RequiredFields, Stage, Then, Transform
+from aggpipe.runtime.stage import Pipeline, RequiredFields, Stage, Then, Transform
 from aggpipe.stages.parser import stage
-from aggpipe.stages.server_only import ServerOnly
+from aggpipe.stages.text_match import TextMatch, is_indexable
 from aggpipe.values.types import Document, Value, wrong_type
 
 
@@ -33,9 +34,7 @@ class Match(Transform):
 
     @property
     def query(self) -> Document:
-        specs = [clause.spec for clause in self.clauses]
-        merged = {name: value for spec in specs for name, value in spec.items()}
-        return merged if len(merged) == len(specs) else {"$and": specs}
+        return query_of(self.clauses)
 
     def only(self, clauses: Iterable[Predicate]) -> tuple[Match, ...]:
         """A stage for just these clauses, or none if there are none."""
@@ -63,15 +62,23 @@ class Match(Transform):
         return (batch if len(rows) == batch.size else batch.take(rows),)
 
 
+def filter_stages(clauses: Sequence[Predicate], scope: Scope) -> Pipeline:
+    """The stages for a query. A text search must run where its index is, but the rest need not."""
+    match = Match(clauses=tuple(clauses), scope=scope)
+    if (search := text_search_in(clauses)) is None:
+        return (match,)
+    indexed = tuple(clause for clause in clauses if is_indexable(clause) or search in clause.walk())
+    first = TextMatch(clauses=indexed, search=search, fields=scope.text_fields, scope=scope)
+    return first, *match.only(clause for clause in clauses if clause not in indexed)
+
+
 @stage("$match")
-def parse_match(spec: Value, scope: Scope) -> Stage:
+def parse_match(spec: Value, scope: Scope) -> Stage | Pipeline:
     """Keeps the documents that match a query."""
     if type(spec) is not dict:
         raise wrong_type(15959, "an object", spec, "a query")
-    try:
-        return Match(clauses=tuple(parse_clauses(spec, scope)), scope=scope)
-    except NeedsTextIndexError:
-        return ServerOnly(feature="$text", metadata=frozenset({"textScore"}))
+    stages = filter_stages(parse_clauses(spec, scope), scope)
+    return stages if stages[1:] else stages[0]
 
 
 def match_stage(query: Document, scope: Scope, label: str) -> Match:

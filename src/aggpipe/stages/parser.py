@@ -76,9 +76,7 @@ def _parse_each(specs: list[Value], scope: Scope, where: str) -> Iterator[Stage]
             label = f"stage {number} ({name}){where}"
             for parsed in expand(scope, spec):
                 if (parsed.generates or parsed.leads) and number > 1:
-                    raise AggregationError(
-                        40603 if name == "$geoNear" else 40602, "must come first"
-                    )
+                    raise AggregationError(parsed.misplaced_code, "must come first")
                 if parsed.writes and number < len(specs) and not where:
                     raise AggregationError(40601, "must come last")
                 if (metadata := parsed.provides(scope.metadata)) != scope.metadata:

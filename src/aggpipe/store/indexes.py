@@ -17,11 +17,14 @@ from aggpipe.geometry.sphere import on_globe
 from aggpipe.plan.parsed import current_time
 from aggpipe.query.parser import parse_query
 from aggpipe.query.predicates import FieldTest, Logical, Predicate
+from aggpipe.query.text import without_text
 from aggpipe.store.atomic import Arguments
 from aggpipe.store.errors import DuplicateKeyError, WriteError
 from aggpipe.store.indexing.keys import HASHED
 from aggpipe.store.indexing.sorted_index import SortedIndex
+from aggpipe.store.indexing.text_keys import check_text_entry, described_text_index
 from aggpipe.store.options import switch
+from aggpipe.text.fields import Passage, TextFields
 from aggpipe.updates.splices import Splices
 from aggpipe.values.collation import full_collation, order_for, same_collation
 from aggpipe.values.numbers import is_nan, to_float
@@ -104,11 +107,12 @@ class Index:
             if self.sparse:
                 raise AggregationError(CANNOT_CREATE_INDEX, "an index cannot be sparse and partial")
             query = options.document("partialFilterExpression")
-            self.filter = parse_query(query, Scope(self.order))
+            self.filter = without_text(parse_query(query, Scope(self.order)), "a partial index")
             _check_filter(self.filter)
         if "expireAfterSeconds" in options:
             _check_expiry(options["expireAfterSeconds"], self.key)
         self.spec = _described(self.name, options, self.order)
+        self.text = TextFields.of(self.spec) if "weights" in self.spec else None
         self.is_ordered = all(map(is_number, self.key.values()))
         self.has_positions = any(as_position(n) is not None for p in self.paths for n in p[1:])
         # Whether it can refuse a document that is no duplicate.
@@ -197,10 +201,14 @@ class Index:
         """Whether a sparse or partial index holds the document."""
         if self.filter:
             return self.filter.value(document, Env())
-        return not self.sparse or any(
-            value is not MISSING
-            for path in self.paths
-            for value in query_path_values(document, path)
+        return (
+            not self.sparse
+            or self.text is not None
+            or any(
+                value is not MISSING
+                for path in self.paths
+                for value in query_path_values(document, path)
+            )
         )
 
     def entries(self, document: Document) -> dict[Hashable, Sequence[Value]]:
@@ -220,12 +228,18 @@ class Index:
             keys = [values for values in keys if any(value is not None for value in values)]
         return {self._identity(values): values for values in reversed(keys)}
 
+    def passages(self, document: Document) -> list[Passage]:
+        """The strings that a text index holds for a document."""
+        return self.text.passages(document) if self.text and self.covers(document) else []
+
     def check(self, document: Document) -> None:
         """Refuses a document that the server's index could not hold."""
         if self.is_ordered:  # its fields may not lie in two different arrays
             nested = sum(type(document.get(path[0])) in (list, dict) for path in self.paths)
             if nested > 1 or (nested and self.has_positions):
                 self.entries(document)
+        elif self.text and self.covers(document):
+            check_text_entry(self.spec["key"], self.text, document)
         elif self.covers(document):
             if "hashed" in self.key.values():  # then no field of the index may be in an array
                 for path in self.paths:
@@ -309,12 +323,5 @@ def _described(name: str, options: Options, order: Order) -> Document:
     if "2dsphere" in key.values():
         spec["2dsphereIndexVersion"] = options.whole("2dsphereIndexVersion", 3)
     if "text" in key.values():
-        spec["key"] = {}
-        for field, way in key.items():
-            spec["key"] |= {"_fts": "text", "_ftsx": 1} if way == "text" else {field: way}
-        weights = {field: 1 for field, way in key.items() if way == "text" and field != "_fts"}
-        spec["weights"] = dict(sorted((weights | options.document("weights")).items()))
-        spec["default_language"] = options.text("default_language", "english")
-        spec["language_override"] = options.text("language_override", "language")
-        spec["textIndexVersion"] = 3
+        spec |= described_text_index(options, bool(order.spec))
     return spec

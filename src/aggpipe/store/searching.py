@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
 
 from aggpipe.columns.base import Column
 from aggpipe.engine import start
 from aggpipe.errors import BAD_VALUE, AggregationError
-from aggpipe.expressions.env import NOW
+from aggpipe.expressions.env import METADATA, NOW
 from aggpipe.expressions.operators.sets import distinct_values
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
@@ -19,6 +20,7 @@ from aggpipe.plan.parsed import ParsedPipeline, current_time, scope_for
 from aggpipe.query.geo import NEAR_NOT_ALLOWED
 from aggpipe.query.parser import parse_clauses
 from aggpipe.query.predicates import Predicate, all_of
+from aggpipe.query.text import TEXT_SCORE, text_search_in
 from aggpipe.runtime.config import DEFAULT_CONFIG
 from aggpipe.runtime.context import Context, Run
 from aggpipe.runtime.execute import execute
@@ -26,7 +28,7 @@ from aggpipe.runtime.interpreter import interpret
 from aggpipe.runtime.source import Source
 from aggpipe.runtime.stage import EVERYTHING, Pipeline, Transform
 from aggpipe.sources.catalog import Collections
-from aggpipe.stages.match import Match
+from aggpipe.stages.match import filter_stages
 from aggpipe.stages.paging import Limit, Skip
 from aggpipe.stages.parser import expand
 from aggpipe.stages.union import UnionWith
@@ -66,6 +68,8 @@ class Search:
     The store finds the matches itself. Only what is left to do for many of them is a pipeline.
     """
 
+    metadata: Column | None = None  # the text scores of the first rows that `rows` last gave
+
     def __init__(
         self,
         collection: Stored,
@@ -92,6 +96,11 @@ class Search:
             if error.code == NEAR_NOT_ALLOWED:
                 raise AggregationError(BAD_VALUE, "$near must be a top-level condition") from None
             raise
+        self._has_text = text_search_in(self.query) is not None
+        if self._has_text:
+            if near:
+                raise AggregationError(BAD_VALUE, "a query cannot have both $text and $near")
+            self.scope = replace(self.scope, metadata=frozenset({TEXT_SCORE}))
         self._nearest = nearest_first(near, rest, self.scope) if near else ()
         if hint is not None or sort or least or beyond:
             collection = collection.following(parse_hint(hint, sort, least, beyond))
@@ -124,7 +133,7 @@ class Search:
         return (*(match or self._match(self.query)), *self._sort, *_paging(skip, limit))
 
     def _match(self, clauses: Sequence[Predicate]) -> Pipeline:
-        return (Match(clauses=tuple(clauses), scope=self.scope),) if clauses else ()
+        return filter_stages(clauses, self.scope) if clauses else ()
 
     def as_query(self, limit: int, order_shows: bool = True, is_counted: bool = False) -> Query:
         sort = self._sort[0].key if self._sort else None  # type: ignore[attr-defined]
@@ -133,7 +142,7 @@ class Search:
 
     def _is_pipeline(self, table: Table) -> bool:
         """Whether the search runs as a pipeline from its start."""
-        return bool(self._nearest or table.settings.view_on)
+        return bool(self._nearest or self._has_text or table.settings.view_on)
 
     def _narrowed(
         self, skip: int, limit: int, order_shows: bool = True, is_counted: bool = False
@@ -185,6 +194,8 @@ class Search:
         table, rows, stages = self._narrowed(0, limit)
         if stages == () and rows is not None:
             return rows
+        if self._has_text:
+            return self._rows_by_text(table, limit)
         if stages is None or self._sort:
             documents = self._documents(*self._source(0, limit, table, rows, stages))
             return [table.row_of(document["_id"]) for document in documents]
@@ -193,6 +204,12 @@ class Search:
         matches, env = all_of(untested).value, self.ctx.env
         rows = all_rows(table, self.as_query(limit)) if rows is None else rows
         return islice((row for row in rows if matches(table[row], env)), limit or None)
+
+    def _rows_by_text(self, table: Table, limit: int) -> list[int]:
+        batches = list(self._batches(self.collection, optimise(self.stages(0, limit))))
+        self.metadata = batches[0].metadata if batches else None
+        self.ctx.env.variables.pop(METADATA, None)  # which an update does not see
+        return [table.row_of(key) for batch in batches for key in batch.field("_id").raw()]
 
     def find(self, projection: Document | None = None, skip: int = 0, limit: int = 0) -> Cursor:
         """Copies of the documents that match now."""

@@ -10,6 +10,7 @@ from aggpipe.expressions.env import NOW, Env
 from aggpipe.expressions.scope import Scope
 from aggpipe.plan.parsed import current_time
 from aggpipe.query.parser import parse_query
+from aggpipe.query.text import without_text
 from aggpipe.runtime.stage import Pipeline
 from aggpipe.stages.parser import parse_pipeline
 from aggpipe.store.errors import OPTION_NOT_ON_VIEW, WriteError
@@ -65,12 +66,8 @@ class Settings:
         self.keeps_images = images.flag("enabled")
         self._level = options.choice("validationLevel", ("strict", "moderate", "off"), "strict")
         action = options.choice("validationAction", ("error", "warn"), "error")
-        try:
-            validator = parse_query(options.document("validator"), Scope(self.order))
-        except AggregationError as error:
-            if error.code == NOT_SUPPORTED:
-                raise AggregationError(BAD_VALUE, "a validator cannot use $text") from None
-            raise
+        validator = parse_query(options.document("validator"), Scope(self.order))
+        without_text(validator, "a validator")
         enforced = options.get("validator") and self._level != "off" and action == "error"
         self._validator = validator if enforced else None
         self.checks_writes = bool(enforced or self.cap)

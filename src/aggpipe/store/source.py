@@ -8,13 +8,14 @@ from functools import partial
 from typing import Final
 
 from aggpipe.columns.base import slices
-from aggpipe.errors import AggregationError
+from aggpipe.errors import BAD_VALUE, AggregationError
 from aggpipe.expressions.scope import Scope
 from aggpipe.plan.optimiser import optimise
 from aggpipe.runtime.context import Batches, Context, Run
 from aggpipe.runtime.execute import execute
 from aggpipe.runtime.source import MergeRule, Source, Target
 from aggpipe.runtime.stage import Pipeline, RequiredFields
+from aggpipe.stages.text_match import TextMatch
 from aggpipe.store.chunks import FrozenChunk
 from aggpipe.store.errors import NOT_IN_TRANSACTION, OPTION_NOT_ON_VIEW
 from aggpipe.store.finding import find
@@ -24,6 +25,7 @@ from aggpipe.store.merging import Merger
 from aggpipe.store.settings import Settings
 from aggpipe.store.storage import Storage, check_collection_name
 from aggpipe.store.table import Table, retry_when_unblocked
+from aggpipe.store.text_search import scored_snapshot
 from aggpipe.values.canonical import canonical
 from aggpipe.values.collation import same_collation
 from aggpipe.values.order import Order
@@ -127,7 +129,18 @@ class Stored(Source):
         snapshot.home = self.home
         return snapshot
 
+    def _searched(self, table: Table, stage: TextMatch) -> Snapshot:
+        """In a transaction, whose view no inverted index holds, the stage reads every document."""
+        if self.hint:
+            reason = "$text chooses its own index, so it takes no hint and no $natural sort"
+            raise AggregationError(BAD_VALUE, reason)
+        if self.storage.in_transaction:
+            return self.snapshot(table, None)
+        return Snapshot(scored_snapshot(table, stage.over(self)), self.description, self.indexes())
+
     def _planned(self, table: Table, stages: Pipeline, later: RequiredFields) -> Pipeline:
+        if stages and isinstance(first := stages[0], TextMatch):
+            return self._searched(table, first).plan(stages, later)
         query, sort = leading_query(stages, self.hint)
         if not (query.hint or query.limit or query.sort or query.clauses):
             return self.snapshot(table, None).plan(stages, later)
@@ -151,7 +164,7 @@ class Stored(Source):
         own = view.view_stages()
         if own and stages and (stages[0].leads or stages[0].generates):
             reason = "must come first, but the view's own stages come before it"
-            raise AggregationError(40602, reason).locate(stage=stages[0].label)
+            raise AggregationError(stages[0].misplaced_code, reason).locate(stage=stages[0].label)
         source = Stored(self.storage, view.view_on, hint=self.hint)
         return source.plan(optimise(own + stages, later), later)
 

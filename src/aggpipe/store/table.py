@@ -15,6 +15,7 @@ from aggpipe.store.chunks import CHUNK_ROWS, Chunk, FrozenChunk, stored_batch
 from aggpipe.store.documents import prepared, revised
 from aggpipe.store.errors import WriteError
 from aggpipe.store.indexes import CANNOT_CREATE_INDEX, ID_INDEX, Index
+from aggpipe.store.indexing.inverted_index import InvertedIndex
 from aggpipe.store.indexing.sorted_index import SortedIndex
 from aggpipe.store.settings import DEFAULTS, Settings
 from aggpipe.updates.splices import Splices
@@ -70,6 +71,7 @@ class Table:
     """
 
     exists = True
+    inverted: InvertedIndex | None = None  # of its text index; `text_search` builds it
 
     def __init__(self, database: str, name: str, settings: Settings = DEFAULTS) -> None:
         self.database, self.name, self.settings = database, name, settings
@@ -230,6 +232,8 @@ class Table:
             if index.sorted:
                 versions = index.difference(change.old, change.new, self.splices)
                 index.edit_sorted(SortedIndex.move, change.row, *versions)
+        if self.inverted:
+            self.inverted.apply(change.row, change.old, change.new)
         self._store(change)
         if self.listeners:
             self._notify(change)
@@ -253,6 +257,8 @@ class Table:
     def set_indexes(self, indexes: Iterable[Index]) -> None:
         """They must be built already."""
         self.indexes = {index.name: index for index in indexes}
+        if self.inverted and not any(index.text for index in self.indexes.values()):
+            self.inverted = None
         self._unique = [index for index in self.indexes.values() if index.unique]
         self._demanding = [i for i in self.indexes.values() if i.unique or i.is_choosy]
         self._sortable = [index for index in self.indexes.values() if index.directions]

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Final, NamedTuple, Protocol
 
 from aggpipe.columns.base import Column, ObjectColumn
+from aggpipe.columns.documents import annotated
 from aggpipe.deadline import TIME_LIMIT_EXCEEDED, check_deadline
 from aggpipe.errors import BAD_VALUE, FAILED_TO_PARSE, AggregationError
 from aggpipe.plan.parsed import current_time
@@ -45,6 +46,7 @@ class Outcome:
     upserted: bool = False
     old: Document | None = None  # the last document that it was about, before and after
     new: Document | None = None
+    metadata: Column | None = None  # what the search found out about a single document
     error: AggregationError | None = None
 
 
@@ -102,7 +104,7 @@ class Delete(Selection):
         search = self.search()
         table = self.collection.storage.for_reading(self.collection.name).not_a_view()
         for row in search.rows(0 if self.many else 1):
-            outcome.old = table[row]
+            outcome.old, outcome.metadata = table[row], search.metadata
             table.delete(row)
             outcome.deleted += 1
 
@@ -131,6 +133,7 @@ class Modify(Selection):
                 outcome.modified += table.replace(row, new, collection.validate, spec) or counts
                 outcome.matched, outcome.old, outcome.new = outcome.matched + 1, old, table[row]
                 done.add(row)
+        outcome.metadata = search.metadata
         if self.upsert and not outcome.matched:
             table = collection.storage.for_writing(collection.name)
             outcome.new = table.insert(update.upserted(search.ctx), collection.validate)
@@ -223,7 +226,7 @@ def find_and_modify(
         raise outcome.error
     if (document := outcome.new if after else outcome.old) is None:
         return outcome, None
-    batch: Column = ObjectColumn([document])
+    batch = annotated(ObjectColumn([document]), outcome.metadata)
     for stage in stages:
         (batch,) = stage.apply(batch, search.ctx)
     return outcome, export(batch.raw()[0])

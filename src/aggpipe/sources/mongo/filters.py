@@ -3,19 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
 from typing import Final
 
 from bson import Int64, ObjectId
 
-from aggpipe.expressions.scope import Scope
-from aggpipe.query.parser import NeedsTextIndexError, conjuncts
 from aggpipe.query.predicates import FieldTest
-from aggpipe.runtime.stage import Pipeline, Stage
 from aggpipe.sources.mongo.specs import parts
 from aggpipe.stages.match import Match, match_stage
-from aggpipe.stages.server_only import ServerOnly
 from aggpipe.values.paths import dotted
 from aggpipe.values.types import MISSING, Document, Value
 
@@ -49,21 +44,3 @@ def _has_inner_array(clause: FieldTest) -> Document:
         return {"$and": [{name: {"$elemMatch": is_array}}, lacks_field]}
     lowest = next((_LOWEST[type(v)] for _, v in parts(clause.spec) if type(v) in _LOWEST), "")
     return {name: {"$elemMatch": {**is_array, "$ne": None, "$not": {"$gte": lowest}}}}
-
-
-def without_obstacles(
-    search: ServerOnly, obstacle: Callable[[Stage], str], scope: Scope
-) -> Pipeline:
-    """A `$match` with `$text` as two: what a server can run, and then the rest."""
-    going: list[Document] = []
-    staying: list[Document] = []
-    for query in ({name: value} for name, value in conjuncts(search.spec["$match"])):
-        try:
-            stays = bool(obstacle(match_stage(query, scope, search.label)))
-        except NeedsTextIndexError:
-            stays = False
-        (staying if stays else going).append(query)
-    if not staying:
-        return (search,)
-    sendable = replace(search, spec={"$match": {"$and": going}})
-    return sendable, match_stage({"$and": staying}, scope, search.label)

@@ -10,11 +10,10 @@ from aggpipe.expressions.scope import Scope
 from aggpipe.query.predicates import Predicate
 from aggpipe.runtime.stage import Pipeline, Stage
 from aggpipe.sources.mongo.eligibility import MAX_PIPELINE_BYTES, TOO_LARGE, bytes_to_send
-from aggpipe.sources.mongo.filters import before_unwinding, without_obstacles
+from aggpipe.sources.mongo.filters import before_unwinding
 from aggpipe.sources.mongo.specs import parts
 from aggpipe.stages.match import Match
 from aggpipe.stages.project import Project
-from aggpipe.stages.server_only import ServerOnly
 from aggpipe.stages.sort import Sort
 from aggpipe.stages.unwind import Unwind
 from aggpipe.values.paths import Path
@@ -77,7 +76,6 @@ class PushdownSplit:
         self._pruning: list[Stage] = []  # goes with the next stage, if that stays
         self._barrier: Stage | None = None  # the first local stage that nothing may pass
         self._room = MAX_PIPELINE_BYTES
-        stages = tuple(part for stage in stages for part in self._sendable_parts(stage, scope))
         required = max((n + 1 for n, stage in enumerate(stages) if must_go(stage)), default=0)
         self._null_test = _last_null_test(stages[required:]) if pushdown == "none" else None
         for position, stage in enumerate(stages):
@@ -102,12 +100,6 @@ class PushdownSplit:
             return f"{TOO_LARGE} with the rest"
         self._room -= size
         return ""
-
-    def _sendable_parts(self, stage: Stage, scope: Scope) -> Pipeline:
-        """A text search must go, so it leaves behind the conditions beside it that cannot."""
-        if isinstance(stage, ServerOnly) and "$match" in stage.spec and self._obstacle(stage):
-            return without_obstacles(stage, self._obstacle, scope)
-        return (stage,)
 
     def _keep(self, stage: Stage, reason: str = "") -> None:
         self.local += [*self._pruning, stage]

@@ -32,7 +32,7 @@ def is_plain_query(specs: Value) -> bool:
     return (
         type(specs) is list
         and all(type(spec) is dict and spec.keys() <= _PLAIN_STAGES for spec in specs)
-        and not any(name == "$expr" for name, _ in parts(specs))
+        and not any(name in ("$expr", "$meta") for name, _ in parts(specs))
     )
 
 

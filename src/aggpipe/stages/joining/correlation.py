@@ -15,6 +15,7 @@ from aggpipe.runtime.stage import Pipeline
 from aggpipe.stages.geo_near import GeoNear
 from aggpipe.stages.joining.geo_join import GeoJoinBuild, GeoJoinProbe
 from aggpipe.stages.joining.keys import JoinKey, elements, foreign_field, local_field
+from aggpipe.stages.joining.metadata import carrying_metadata
 from aggpipe.stages.joining.ranges import Inequality
 from aggpipe.stages.match import Match
 from aggpipe.values.order import Order
@@ -43,15 +44,16 @@ def plan_join(stages: Pipeline, fields: tuple[Path, Path] | None, order: Order) 
         search = GeoJoinProbe(survey=survey, spec=near.spec, label=near.label)
         return JoinPlan((survey,), None, None, (search, *stages[1:]))
     if fields:
-        shared = 1 if stages and (stages[0].generates or stages[0].leads) else 0
+        shared = 1 if stages and stages[0].generates else 0
     else:
         shared = next((n for n, s in enumerate(stages) if is_correlated(s.summary())), len(stages))
-    once, each = _hoist_filters(stages[shared:])
+    hoisted, each = _hoist_filters(stages[shared:])
+    once, each = carrying_metadata((*stages[:shared], *hoisted), each)
     keys: tuple[JoinKey | None, JoinKey | None] = (
         (local_field(fields[0], order), foreign_field(fields[1], order)) if fields else (None, None)
     )
     if not (each and isinstance(first := each[0], Match)):
-        return JoinPlan((*stages[:shared], *once), *keys, each)
+        return JoinPlan(once, *keys, each)
     clauses = list(_conjuncts(first))
     sides = {c: found for c in clauses if (found := _sides(c, is_first=c is clauses[0]))}
     used = [] if fields else [clause for clause in sides if sides[clause][0] == "$eq"]
@@ -70,7 +72,7 @@ def plan_join(stages: Pipeline, fields: tuple[Path, Path] | None, order: Order) 
         if name in _INEQUALITIES
     )
     rest = (*first.only(clause for clause in clauses if clause not in used), *each[1:])
-    return JoinPlan((*stages[:shared], *once), *keys, rest, ranges)
+    return JoinPlan(once, *keys, rest, ranges)
 
 
 def _hoist_filters(stages: Pipeline) -> tuple[Pipeline, Pipeline]:

@@ -51,7 +51,7 @@ class DumpedView(Source):
         own = self._stages()
         if own and stages and (stages[0].leads or stages[0].generates):
             reason = "must come first, but the view's own stages come before it"
-            raise AggregationError(40602, reason).locate(stage=stages[0].label)
+            raise AggregationError(stages[0].misplaced_code, reason).locate(stage=stages[0].label)
         if self.joined:
             return super().plan(stages, later)
         return self.on.plan(optimise(own + stages, later), later)

@@ -1,0 +1,1 @@
+"""Text search as MongoDB's text indexes (version 3) do it: words, stems, phrases and scores."""
