@@ -234,6 +234,7 @@ def _narrows(clause: Predicate, order: Order, wanted: FieldTest, own: Order) -> 
     if clause.name == wanted.name and BINARY.equal(clause.operand, wanted.operand):
         return True
     held = next(Bounder([wanted.path], own, own).bounds([wanted]), None)
-    if not (held and given.exact and (held.exact or wanted.operand == "string")):
+    is_text = wanted.operand == "string" and clause.name == "$eq"  # which the server would scan for
+    if not (held and given.exact and (held.exact or is_text)):
         return False
     return not intersection(given.intervals, complement(held.intervals))

@@ -13,18 +13,19 @@ from aggpipe.store.filtering import FEW_ROWS, MANY_ROWS, filtered, is_plain
 from aggpipe.store.indexes import Index
 from aggpipe.store.indexing.bounds import Bound, Bounder, go_together, implies
 from aggpipe.store.indexing.hints import Hint
-from aggpipe.store.indexing.keys import EVERY_VALUE, HASHED, Interval, Key, intersection
+from aggpipe.store.indexing.keys import EVERY_VALUE, HASHED, Interval, Key, intersection, of_rank
 from aggpipe.store.indexing.plans import IndexScan, Plan, ScanUnion
 from aggpipe.store.indexing.sorted_index import SortedIndex
 from aggpipe.store.table import Table
 from aggpipe.updates.matching import TESTED_IN_ORDER
-from aggpipe.values.order import BINARY, Order
+from aggpipe.values.order import BINARY, RANKS, Order
 from aggpipe.values.paths import Path
 
 _TRIAL_RESULTS: Final = 101  # the first plan to find so many wins
 _TRIAL_KEYS: Final = 1000  # after so many, a plan is judged by its pace
 _MAX_MERGED_SCANS: Final = 200
 _UNBOUNDED: Final = [EVERY_VALUE]
+_COLLATED: Final = [of_rank(RANKS[kind]) for kind in (str, dict, list)]
 
 
 class Query(NamedTuple):
@@ -54,7 +55,11 @@ def ranked_plans(table: Table, query: Query) -> list[Plan]:
         else:
             patience = int(min([_TRIAL_KEYS, *costs.values()])) + 1
             costs[plan] = min(plan.size + 1, _keys_to_find(table, plan, target, patience))
-    return sorted(costs, key=costs.__getitem__)
+    return sorted(costs, key=lambda plan: (costs[plan], _unbounded_fields(plan)))
+
+
+def _unbounded_fields(plan: Plan) -> int:
+    return sum(scan.bounds.count(_UNBOUNDED) for scan in plan.scans())
 
 
 def _keys_to_find(table: Table, plan: Plan, target: int, patience: int) -> float:
@@ -135,7 +140,9 @@ class _Planner:
             bounds = [
                 bound._replace(exact=None)
                 for bound in bounds
-                if bound.path != hashed or all(each.is_point for each in bound.intervals)
+                if bound.path != hashed
+                or bound.intervals == _UNBOUNDED
+                or all(each.is_point for each in bound.intervals)
             ]
         if index.sparse:
             bounds = [bound for bound in bounds if not bound.finds_missing]
@@ -198,7 +205,14 @@ class _Planner:
             scan.step = -1
         scan.is_sorted = (
             [(path, direction * scan.step) for path, direction in free[: len(wanted)]] == wanted
-            and index.sorts_as(sort.order)
+            and (
+                index.sorts_as(sort.order)
+                or not any(
+                    intersection(intervals, _COLLATED)
+                    for path, intervals in zip(index.paths, scan.bounds)
+                    if path in sort.reads
+                )
+            )
             # An array sorts by its least element, which bounds may leave out.
             and not any(
                 intervals != _UNBOUNDED and _is_multikey(path, {array})

@@ -107,7 +107,9 @@ class ScanUnion:
         return [scan for part in self.parts for scan in part.scans()]
 
     def rows(self, read: Reader | None = None) -> Iterator[int]:
-        streams = [self._passes(part, part.rows(read)) for part in self.parts]
+        return self.combined([self._passes(part, part.rows(read)) for part in self.parts])
+
+    def combined(self, streams: list[Iterator[int]]) -> Iterator[int]:
         key = self.merge_key
         return _distinct(heapq.merge(*streams, key=key) if key else chain(*streams))
 
