@@ -68,8 +68,8 @@ from aggpipe.query.predicates import (
     Predicate,
     all_of,
 )
-from aggpipe.values.numbers import as_int, as_long, is_nan, to_float, truncated
-from aggpipe.values.order import Order, rank
+from aggpipe.values.numbers import as_int, as_long, to_float, truncated
+from aggpipe.values.order import BINARY, Order, rank
 from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.regex import MatchLimitError, compile_pattern, flag_letters
 from aggpipe.values.types import (
@@ -91,6 +91,8 @@ from aggpipe.values.types import (
 )
 
 _NUMBER_NAMES: Final = frozenset({"int", "long", "double", "decimal"})
+_REALS: Final = frozenset({int, Int64, float})
+_NAN: Final = BINARY.key(float("nan"))
 _ELEMENT: Final = ""  # the field name under which $elemMatch tests an element
 ITSELF: Final = (_ELEMENT,)
 
@@ -130,17 +132,18 @@ def comparison(name: str, bound: Value, order: Order) -> Condition:
             _nullish if inclusive else None,
             forms=forms.copy,
         )
-    key, bound_rank, bound_is_nan = order.key(bound), rank(bound), is_nan(bound)
-    any_kind = type(bound) in (MinKey, MaxKey)
+    key, any_kind = order.key(bound), (kind := type(bound)) in (MinKey, MaxKey)
 
-    native = type(bound) if type(bound) in order.self_identifying else None
+    # The types that Python compares with the bound as BSON does.
+    native = _REALS if kind in _REALS and bound == bound else order.self_identifying & {kind}
 
     def accepts(value: Value) -> bool:
-        if type(value) is native:
+        if type(value) in native:
             return relation(value, bound)  # type: ignore[no-any-return]
-        if not any_kind and rank(value) != bound_rank:
+        if not any_kind and rank(value) != key[0]:
             return False
-        return (any_kind or is_nan(value) == bound_is_nan) and bool(relation(order.key(value), key))
+        own = order.key(value)
+        return (any_kind or (own == _NAN) == (key == _NAN)) and bool(relation(own, key))
 
     def kernel(column: Column) -> Mask | None:
         return compare(relation, column, Constant(bound, column.size), order, same_type=True)
@@ -148,7 +151,7 @@ def comparison(name: str, bound: Value, order: Order) -> Condition:
     return Condition(
         accepts,
         kernel,
-        accepts_arrays=any_kind or type(bound) is list,
+        accepts_arrays=any_kind or kind is list,
         forms=partial(_comparison_forms, name, bound, order),
     )
 

@@ -104,12 +104,15 @@ def has_operators(value: Value) -> bool:
 def _parse_field(name: str, value: Value, scope: Scope) -> list[Predicate]:
     if name.count(".") >= MAX_DEPTH:
         raise AggregationError(5729100, f"a field path may have at most {MAX_DEPTH} steps")
-    subject = Subject(tuple(name.split(".")), scope, {})
-    if has_operators(value):
-        parsed = parse_operators(value, subject)
-    else:
+    path = tuple(name.split("."))
+    if not has_operators(value):
         implied = "$regex" if type(value) is Regex else "$eq"
-        parsed = [(value, clause) for _, clause in parse_operators({implied: value}, subject)]
+        about = Subject(path, scope, {implied: value}, False, implied)
+        only = FIELD_OPERATORS[implied].parse(value, about)
+        assert only is not None
+        only.spec = {name: value}
+        return [only]
+    parsed = parse_operators(value, Subject(path, scope, {}))
     for spec, clause in parsed:
         clause.spec = {name: spec}
     return [clause for _, clause in parsed]

@@ -159,7 +159,7 @@ class ExprPredicate(Predicate):
         return truths(self.expression.column(frame))
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Condition:
     """What a field's value must satisfy."""
 
@@ -177,8 +177,7 @@ class FieldTest(Predicate):
         self, path: Path, name: str, operand: Value, condition: Condition, details: Value = None
     ) -> None:
         """`details` are for planners: a `$regex`'s text and options, or an `$elemMatch`'s test."""
-        super().__init__()
-        self.details = details
+        self.children, self.details = (), details
         self.path, self.condition, self.reads = path, condition, frozenset({path})
         self.name, self.operand, self.is_cheap = name, operand, condition.kernel is not None
 

@@ -8,21 +8,22 @@ from typing import Any
 from pymongo.errors import BulkWriteError
 
 from aggpipe.errors import BAD_VALUE, AggregationError
-from aggpipe.plan.parsed import current_time
 from aggpipe.store.documents import document_of, encodable
 from aggpipe.store.methods.keywords import Filter, search_options
 from aggpipe.store.source import Stored
 from aggpipe.store.writing import Delete, Insert, Modify, Outcome, Statement
 from aggpipe.updates.forms import is_replacement
 from aggpipe.values.canonical import exported
-from aggpipe.values.types import Document, brief
+from aggpipe.values.types import Document, Value, brief
 
 
 class Statements(list[Statement]):
     """Collects statements, through the methods by which pymongo's requests describe themselves."""
 
-    def __init__(self, collection: Stored, let: Mapping[str, Any] | None = None) -> None:
-        self._collection, self._let, self._now = collection, let, current_time()
+    def __init__(
+        self, collection: Stored, let: Mapping[str, Any] | None = None, now: Value = None
+    ) -> None:
+        self._collection, self._let, self._now = collection, let, now
 
     def add_insert(self, document: object) -> Insert:
         self.append(statement := Insert(self._collection, document_of(document, "a document")))
@@ -65,7 +66,7 @@ class Statements(list[Statement]):
             now=self._now,
             update=update,
             upsert=bool(upsert),
-            array_filters=encodable(list(array_filters or ())),
+            array_filters=encodable(list(array_filters)) if array_filters else [],
             **search_options({"let": self._let, **options}),
         )
         self.append(statement)

@@ -35,7 +35,9 @@ def id_clause(table: Table, query: Query) -> Comparison | None:
     """The clause that gives the `_id`, if a look-up in its hash table will do."""
     for clause in () if query.hint else query.clauses:
         is_id = type(clause) is Comparison and clause.path == ("_id",) and clause.name == "$eq"
-        if is_id and table.indexes[ID_INDEX].sorts_as(query.order):
+        if is_id and (
+            query.order is table.settings.order or table.indexes[ID_INDEX].sorts_as(query.order)
+        ):
             return clause  # type: ignore[return-value]
     return None
 

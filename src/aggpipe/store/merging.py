@@ -13,7 +13,8 @@ from aggpipe.runtime.source import MergeRule
 from aggpipe.store.indexes import ID_INDEX, Index
 from aggpipe.store.storage import Storage
 from aggpipe.store.table import Table
-from aggpipe.updates.forms import in_place_of, parse_update
+from aggpipe.updates.forms import Operators, in_place_of
+from aggpipe.updates.tree import Tree
 from aggpipe.values.paths import dotted, follow
 from aggpipe.values.types import Document, Value, brief
 
@@ -61,25 +62,21 @@ class Merger:
         rule.check_key(new, index.paths)
         key = {dotted(path): {"$eq": follow(new, path)} for path in index.paths}
         row = None if rule.when_matched == "fail" else _matching_row(table, index, new)
-        operator = _OPERATORS.get(rule.when_matched)
-        update = (
-            parse_update(
-                {operator: new}, [], parse_clauses(key, rule.scope), rule.scope, table.splices
-            )
-            if operator
-            else None
-        )
+        update = None
+        if operator := _OPERATORS.get(rule.when_matched):
+            tree = Tree({operator: new}, {}, rule.scope)
+            update = Operators(tree, parse_clauses(key, rule.scope), rule.scope, table.splices)
         if row is not None:
             old = table[row]
             if update:
                 cause: Value = {operator: new}
-                new = update.apply(old, ctx).document
+                new = update.apply(old).document
             else:
                 cause = [] if rule.when_matched == "pipeline" else None  # only its kind counts
                 new = in_place_of(old, rule.combine(old, new, ctx))
             table.replace(row, new, self._validate, cause)
         elif rule.when_not_matched == "insert":
-            new = update.upserted(ctx) if update else new
+            new = update.upserted() if update else new
             storage.for_writing(self._name).insert(new, self._validate)
         elif rule.when_not_matched == "fail":
             raise AggregationError(13113, f"the target has no document that matches {brief(key)}")

@@ -263,6 +263,7 @@ class Table:
         self._demanding = [i for i in self.indexes.values() if i.unique or i.is_choosy]
         self._sortable = [index for index in self.indexes.values() if index.directions]
         self.searchable_indexes = [index for index in self._sortable if not index.is_hidden]
+        self.leading_fields = {index.paths[0][0] for index in self.searchable_indexes}
 
     def lacks(self, indexes: Iterable[Index]) -> list[Index]:
         """Those of the indexes that it does not have. Refuses any that clash."""

@@ -11,7 +11,7 @@ from aggpipe.columns.base import Column, ObjectColumn
 from aggpipe.columns.documents import annotated
 from aggpipe.deadline import TIME_LIMIT_EXCEEDED, check_deadline
 from aggpipe.errors import BAD_VALUE, FAILED_TO_PARSE, AggregationError
-from aggpipe.plan.parsed import current_time
+from aggpipe.lazy import lazy
 from aggpipe.store.documents import (
     document_of,
     prepared_copy,
@@ -69,7 +69,7 @@ class Insert(NamedTuple):
         outcome.new, outcome.inserted = table.insert(self.document, self.collection.validate), 1
 
 
-@dataclass(frozen=True)
+@dataclass
 class Selection:
     """The documents that an update or a delete is about."""
 
@@ -80,12 +80,13 @@ class Selection:
     hint: Value = None
     collation: object = None
     let: Document | None = None
-    now: Value = field(default_factory=current_time)  # `$$NOW`, which a whole command shares
+    now: Value = None  # `$$NOW`, if a whole command shares it
 
     def __post_init__(self) -> None:
         if self.many and self.sort:
             raise AggregationError(FAILED_TO_PARSE, "a write to many documents takes no sort")
 
+    @lazy
     def search(self) -> Search:
         return Search(
             self.collection,
@@ -98,10 +99,9 @@ class Selection:
         )
 
 
-@dataclass(frozen=True)
 class Delete(Selection):
     def attempt(self, outcome: Outcome, done: set[int]) -> None:
-        search = self.search()
+        search = self.search
         table = self.collection.storage.for_reading(self.collection.name).not_a_view()
         for row in search.rows(0 if self.many else 1):
             outcome.old, outcome.metadata = table[row], search.metadata
@@ -109,34 +109,34 @@ class Delete(Selection):
             outcome.deleted += 1
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Modify(Selection):
     update: Value  # operators, a replacement or a pipeline
     upsert: bool = False
     array_filters: list[Value] = field(default_factory=list)
 
     def attempt(self, outcome: Outcome, done: set[int]) -> None:
-        collection, search, replaces = self.collection, self.search(), is_replacement(self.update)
+        collection, search, replaces = self.collection, self.search, is_replacement(self.update)
         if self.many and replaces:
             raise AggregationError(FAILED_TO_PARSE, "a replacement is for one document, not many")
         if self.upsert and "$expr" in clause_names(self.query):
             raise AggregationError(FEATURE_NOT_ALLOWED, "the query of an upsert cannot use $expr")
         spec = stamped(self.update) if replaces else self.update
         table = collection.storage.for_reading(collection.name)
-        update = parse_update(spec, self.array_filters, search.query, search.scope, table.splices)
+        update = parse_update(spec, self.array_filters, search, table.splices)
         table.not_a_view()
         for row in search.rows(0 if self.many else 1):
             if row not in done:
                 check_deadline()
                 old = table[row]
-                new, counts = update.apply(old, search.ctx)
+                new, counts = update.apply(old)
                 outcome.modified += table.replace(row, new, collection.validate, spec) or counts
                 outcome.matched, outcome.old, outcome.new = outcome.matched + 1, old, table[row]
                 done.add(row)
         outcome.metadata = search.metadata
         if self.upsert and not outcome.matched:
             table = collection.storage.for_writing(collection.name)
-            outcome.new = table.insert(update.upserted(search.ctx), collection.validate)
+            outcome.new = table.insert(update.upserted(), collection.validate)
             outcome.upserted = True
 
 
@@ -216,7 +216,7 @@ def find_and_modify(
     statement: Delete | Modify, projection: Document | None, after: bool
 ) -> tuple[Outcome, Document | None]:
     """Does a statement, and gives a copy of its document from before or after."""
-    search = statement.search()
+    search = statement.search
     stages = search.projection(projection)
     if after and any(name.endswith(".$") for name in projection or ()):
         reason = "a positional projection cannot be applied to the new document"

@@ -20,6 +20,7 @@ from aggpipe.query.parser import FIELD_OPERATORS, parse_query
 from aggpipe.query.predicates import Predicate
 from aggpipe.updates.splices import Splices
 from aggpipe.values import numbers
+from aggpipe.values.dates import from_millis
 from aggpipe.values.order import BINARY, Order
 from aggpipe.values.paths import Path, as_position
 from aggpipe.values.specs import Options
@@ -34,14 +35,15 @@ from aggpipe.values.types import (
 )
 
 FEATURE_NOT_ALLOWED: Final = 224
+_SMALL: Final = 1 << 16  # ints that add up to less have a sum and a product that are ints too
 
 
-@dataclass
+@dataclass(slots=True)
 class Occasion:
     """One application of an update."""
 
     document: Document  # as it was before
-    now: Value  # for `$currentDate`, which unlike `$$NOW` moves on within a command
+    millis: int  # for `$currentDate`, which unlike `$$NOW` moves on within a command
     splices: Splices
     inserting: bool = False
     position: int | None = None  # of the array element that the query matched
@@ -111,13 +113,20 @@ def parse_current_date(spec: Value, scope: Scope) -> Change:
         return lambda old, occasion: next_timestamp()
     if type(spec) is not bool and spec != {"$type": "date"}:
         raise wrong_type(BAD_VALUE, "true, or a $type of 'date' or 'timestamp'", spec)
-    return lambda old, occasion: occasion.counted(occasion.now)
+    return lambda old, occasion: occasion.counted(from_millis(occasion.millis))
 
 
-def _arithmetic(combine: Callable[[list[Value]], Value], operand: Value, initial: Value) -> Change:
+def _arithmetic(
+    combine: Callable[[list[Value]], Value],
+    plain: Callable[[int, int], int],
+    operand: Value,
+    initial: Value,
+) -> Change:
     def change(old: Value, occasion: Occasion) -> Value:
         if old is MISSING:
             return initial
+        if type(old) is type(operand) is int and abs(old) + abs(operand) < _SMALL:
+            return plain(old, operand)
         if not is_number(old):
             raise wrong_type(TYPE_MISMATCH, "a number", old, "the field")
         new = combine([old, operand])
@@ -139,12 +148,14 @@ def _number(value: Value) -> Value:
 
 @update_operator("$inc")
 def parse_increment(step: Value, scope: Scope) -> Change:
-    return _arithmetic(numbers.add, _number(step), step)
+    return _arithmetic(numbers.add, operator.add, _number(step), step)
 
 
 @update_operator("$mul")
 def parse_multiply(factor: Value, scope: Scope) -> Change:
-    return _arithmetic(numbers.multiply, _number(factor), numbers.multiply([factor, 0]))
+    return _arithmetic(
+        numbers.multiply, operator.mul, _number(factor), numbers.multiply([factor, 0])
+    )
 
 
 _BITWISE: Final = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}

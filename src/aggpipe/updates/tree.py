@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import cmp_to_key, reduce
-from typing import Final, TypeAlias
+from typing import Final, NamedTuple, TypeAlias
 
 from aggpipe.errors import BAD_VALUE, FAILED_TO_PARSE, OVERFLOW, AggregationError, did_you_mean
 from aggpipe.expressions.env import Env
@@ -28,6 +28,7 @@ PATH_NOT_VIABLE: Final = 28
 CONFLICT: Final = 40
 IMMUTABLE_FIELD: Final = 66
 MAX_PADDING: Final = 1_500_000  # nulls that setting an element beyond an array's end may add
+_MAX_LAYOUTS, _MAX_REMEMBERED_PATHS = 256, 64
 _NEED_A_WAY: Final = ("$pop", "$pull", "$pullAll")  # though they never create the field
 
 
@@ -35,14 +36,14 @@ _NEED_A_WAY: Final = ("$pop", "$pull", "$pullAll")  # though they never create t
 class Leaf:
     operator: str
     field: str
-    change: Change
+    number: int  # of its change, among those of the tree
 
 
 Branch: TypeAlias = dict[str, "Branch | Leaf"]
 
 
 def _is_elements(step: str) -> bool:
-    return step.startswith("$[") and step.endswith("]")
+    return step[:2] == "$[" and step.endswith("]")
 
 
 def _is_dynamic(step: str) -> bool:
@@ -161,13 +162,26 @@ def parse_array_filters(specs: list[Value], scope: Scope) -> dict[str, Predicate
     return filters
 
 
+class _Layout(NamedTuple):
+    """What the operators and paths of an update decide, whatever their arguments."""
+
+    root: Branch
+    is_positional: bool
+    dollar_fields: list[tuple[str, bool]]  # top-level names, and whether each is written whole
+
+
+_layouts: Final[dict[Hashable, _Layout]] = {}  # applications repeat a few, with other arguments
+
+
 class Tree:
     """A parsed document of update operators."""
 
     def __init__(self, spec: Document, filters: dict[str, Predicate], scope: Scope) -> None:
-        self._root: Branch = {}
-        self._filters, self._unused = filters, set(filters)
-        self.is_positional = False
+        self._filters, self._changes = filters, list[Change]()
+        shape = (*filters, *[(name, *v) if type(v) is dict else None for name, v in spec.items()])
+        layout = _layouts.get(shape)
+        self._root: Branch = layout.root if layout else {}
+        self._unused, self.is_positional = set(() if layout else filters), False
         for operator, fields in spec.items():
             if operator not in OPERATORS and operator != "$rename":
                 hint = did_you_mean(operator, [*OPERATORS, "$rename"])
@@ -179,15 +193,24 @@ class Tree:
                 )
             for field, argument in fields.items():
                 try:
-                    self._add(operator, _parse_path(field), argument, scope)
+                    if layout:
+                        self._changes.append(OPERATORS[operator](argument, scope))
+                    else:
+                        self._add(operator, _parse_path(field), argument, scope)
                 except AggregationError as error:
                     error.locate(field=field, operator=operator)
                     raise
         if self._unused:
             reason = f"the update does not use the array filter for {min(self._unused)!r}"
             raise AggregationError(FAILED_TO_PARSE, reason)
-        # The top-level names that start with "$", and whether each is written as a whole.
-        self.dollar_fields = [(k, type(v) is Leaf) for k, v in self._root.items() if k[0] == "$"]
+        if layout is None:
+            dollar = [(name, type(v) is Leaf) for name, v in self._root.items() if name[0] == "$"]
+            layout = _Layout(self._root, self.is_positional, dollar)
+            if len(_layouts) >= _MAX_LAYOUTS:
+                _layouts.clear()
+            if "$rename" not in spec and len(self._changes) <= _MAX_REMEMBERED_PATHS:
+                _layouts[shape] = layout
+        _, self.is_positional, self.dollar_fields = layout
 
     def _add(self, operator: str, path: Path, argument: Value, scope: Scope) -> None:
         if path.count("$") > 1 or _is_dynamic(path[0]):
@@ -202,7 +225,8 @@ class Tree:
         else:
             changes = [(path, OPERATORS[operator](argument, scope))]
         for steps, change in changes:
-            node: Branch | Leaf = Leaf(operator, dotted(steps), change)
+            node: Branch | Leaf = Leaf(operator, dotted(steps), len(self._changes))
+            self._changes.append(change)
             for step in reversed(steps):
                 node = {step: node}
             _merged(self._root, node, in_place=True)
@@ -214,7 +238,7 @@ class Tree:
     def _apply(self, node: Branch | Leaf, value: Value, occasion: Occasion) -> Value:
         try:
             if isinstance(node, Leaf):
-                return node.change(value, occasion)
+                return self._changes[node.number](value, occasion)
             if node and _is_elements(next(iter(node))):
                 return self._to_elements(node, value, occasion)
             return self._to_fields(node, value, occasion)
@@ -248,7 +272,7 @@ class Tree:
             matched = {str(occasion.position): branch.pop("$")}
             branch = _merged(branch, matched)
         result = {} if value is MISSING else value.copy() if type(value) in (dict, list) else value
-        for step in sorted(branch, key=_IN_ORDER):
+        for step in sorted(branch, key=_IN_ORDER) if len(branch) > 1 else branch:
             node = branch[step]
             if type(result) is dict:
                 if (new := self._apply(node, result.get(step, MISSING), occasion)) is MISSING:

@@ -56,7 +56,7 @@ _ATTRIBUTES: Final = {**_SWITCHES, "caseFirst": "CASE_FIRST", "alternate": "ALTE
 
 def order_for(collation: object) -> Order:
     """The order for None, a collation document or a `pymongo.collation.Collation`."""
-    spec = canonical(getattr(collation, "document", collation))
+    spec = None if collation is None else canonical(getattr(collation, "document", collation))
     if spec is None or spec == {}:
         return BINARY
     options = Options(spec, "collation", ["locale"], ["strength", "version", *_SWITCHES, *_CHOICES])

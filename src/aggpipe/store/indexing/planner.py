@@ -42,6 +42,10 @@ class Query(NamedTuple):
 
 def ranked_plans(table: Table, query: Query) -> list[Plan]:
     """The best first. If there is none, the whole table is scanned."""
+    if not (query.hint or query.sort):
+        fields = table.leading_fields
+        if not any(path and path[0] in fields for clause in query.clauses for path in clause.reads):
+            return []
     plans = _Planner(table, query).plans()
     if len(plans) < 2:
         return plans

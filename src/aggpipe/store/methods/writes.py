@@ -17,6 +17,7 @@ from pymongo.results import (
 
 from aggpipe._compat import add_to_bulk
 from aggpipe.errors import TYPE_MISMATCH, AggregationError
+from aggpipe.plan.parsed import current_time
 from aggpipe.store.bulk import Statements, bulk_result, write_error
 from aggpipe.store.documents import prepared_copy
 from aggpipe.store.methods.keywords import (
@@ -273,7 +274,7 @@ class WriteMethods:
         (1, 1)
         """
         statements = Statements(
-            write_target(self._source, options, BulkOptions), options.get("let")
+            write_target(self._source, options, BulkOptions), options.get("let"), current_time()
         )
         for request in requests:
             if not add_to_bulk(request, statements):
