@@ -4,9 +4,11 @@ import pytest
 from hypothesis import settings
 from hypothesis.stateful import run_state_machine_as_test
 
+from tests.testing import scripts, server_scripts
 from tests.testing.machine import BothServers
-from tests.testing.scripts import SCRIPTS
 from tests.testing.twins import twins_of
+
+SCRIPTS = scripts.SCRIPTS | server_scripts.SCRIPTS
 
 
 @pytest.fixture

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from itertools import chain, count, repeat
 from typing import Final, NamedTuple
+
+from bson import ObjectId
 
 from aggpipe.formats import bson_elements as types
 from aggpipe.formats.bson_column import Values, column_values
 from aggpipe.formats.bson_elements import Element, document_of, elements
+from aggpipe.values.dates import from_millis, to_millis
+from aggpipe.values.encoding import to_bson
+from aggpipe.values.order import Order
+from aggpipe.values.types import Document, Value
 
 _COLUMN_SUBTYPE: Final = b"\x07"
-_MOST_ROWS: Final = 100_000  # a server puts 1,000 in a bucket, unless it is told otherwise
+_ROWS, _BYTES = 1000, 125 << 10  # that a server puts in a bucket, unless it is told otherwise
+_MOST_ROWS: Final = 100_000
 
 
 def _document(element: Element | None) -> dict[bytes, Element]:
@@ -28,11 +35,56 @@ def _values(column: Element, rows: Collection[bytes] | None) -> Values:
     return chain(map(_document(column).get, rows or (b"%d\0" % n for n in count())), repeat(None))
 
 
+def _shape(value: Value) -> Hashable:
+    """Values of one shape can share a bucket, whose bounds then have that shape too."""
+    if type(value) is dict:
+        return tuple((name, _shape(part)) for name, part in value.items())
+    return (list, *map(_shape, value)) if type(value) is list else type(value)
+
+
+def _bound(values: Sequence[Value], pick: Callable[..., Value], order: Order) -> Value:
+    """The least or the greatest of each part of some values of one shape."""
+    if type(first := values[0]) is dict:
+        return {name: _bound([value[name] for value in values], pick, order) for name in first}
+    if type(first) is list:
+        return [_bound(parts, pick, order) for parts in zip(*values)]
+    return pick(values, key=order.key)
+
+
 class TimeSeries(NamedTuple):
     """The options of a time series that its buckets leave out."""
 
     time_field: str
     meta_field: str | None = None
+
+    def buckets(self, documents: Iterable[Document], span: int, order: Order) -> Iterator[Document]:
+        """Uncompressed buckets of measurements, each within a period of `span` seconds."""
+        groups: dict[tuple[int, bytes, Hashable], list[Document]] = {}
+        for document in documents:
+            start = to_millis(document[self.time_field]) // 1000 // span * span
+            meta = to_bson({name: v for name, v in document.items() if name == self.meta_field})
+            groups.setdefault((start, meta, _shape(document)), []).append(document)
+        for (start, *_), group in groups.items():
+            rows = min(_ROWS, _BYTES // max(len(to_bson(document)) for document in group) or 1)
+            for first in range(0, len(group), rows):
+                yield self._bucket(group[first : first + rows], start, order)
+
+    def _bucket(self, documents: list[Document], start: int, order: Order) -> Document:
+        first = documents[0]
+        columns = {name: [d[name] for d in documents] for name in first if name != self.meta_field}
+        least, greatest = (
+            {name: _bound(values, pick, order) for name, values in columns.items()}
+            for pick in (min, max)
+        )
+        least[self.time_field] = from_millis(1000 * start)
+        return {  # the server searches by the time in a bucket's `_id`
+            "_id": ObjectId((start % 2**32).to_bytes(4) + ObjectId().binary[4:]),
+            "control": {"version": 1, "min": least, "max": greatest},
+            **({"meta": first[self.meta_field]} if self.meta_field in first else {}),
+            "data": {
+                name: dict(zip(map(str, count()), values)) for name, values in columns.items()
+            },
+        }
 
     def measurements(self, bucket: bytes, wanted: Collection[str] | None) -> Iterator[bytes]:
         """The documents in a bucket as BSON, with at least the wanted fields, or None for all.

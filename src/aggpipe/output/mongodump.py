@@ -19,6 +19,7 @@ from aggpipe.errors import BAD_VALUE, ArgumentError
 from aggpipe.formats.compression import compression_by_name
 from aggpipe.formats.mongodump import (
     ARCHIVE_MARK,
+    BUCKETS_PREFIX,
     METADATA_SUFFIX,
     TERMINATOR,
     Metadata,
@@ -49,6 +50,11 @@ class SavedCollection(NamedTuple):
     metadata: Metadata
     documents: Iterable[Document]
 
+    @property
+    def data_name(self) -> str:
+        """That of its documents, which for a time series are buckets."""
+        return BUCKETS_PREFIX * (self.metadata.kind == "timeseries") + self.name
+
     def description(self) -> str:
         options, indexes, _ = self.metadata
         fields = {"options": options, "indexes": indexes or [], "collectionName": self.name}
@@ -59,7 +65,7 @@ def _files(collections: Sequence[SavedCollection]) -> Iterator[tuple[str, Iterab
     for each in collections:
         yield file_stem(each.name) + METADATA_SUFFIX, [each.description().encode()]
         if each.metadata.kind != "view":
-            yield f"{file_stem(each.name)}.bson", map(encoded, each.documents)
+            yield f"{file_stem(each.data_name)}.bson", map(encoded, each.documents)
 
 
 def _write_archive(file: IO[bytes], database: str, collections: Sequence[SavedCollection]) -> None:
@@ -69,7 +75,7 @@ def _write_archive(file: IO[bytes], database: str, collections: Sequence[SavedCo
         file.write(encoded(entry | {"size": 0, "type": each.metadata.kind}))
     file.write(TERMINATOR)
     for each in collections:
-        header, so_far = {"db": database, "collection": each.name}, 0
+        header, so_far = {"db": database, "collection": each.data_name}, 0
         file.write(encoded(header | {"EOF": False, "CRC": Int64(0)}))
         for data in map(encoded, each.documents):
             so_far = checksum(data, so_far)

@@ -9,6 +9,7 @@ from aggpipe.errors import INVALID_OPTIONS, NAMESPACE_NOT_FOUND, AggregationErro
 from aggpipe.stages.union import MAX_NESTED_PIPELINES
 from aggpipe.store.atomic import Step, all_atomically
 from aggpipe.store.capped import CappedTable
+from aggpipe.store.clustered import ClusteredTable
 from aggpipe.store.errors import NAMESPACE_EXISTS, NOT_IN_TRANSACTION
 from aggpipe.store.indexes import ID_INDEX, INDEX_NOT_FOUND, Index
 from aggpipe.store.settings import Settings
@@ -16,6 +17,7 @@ from aggpipe.store.source import Stored
 from aggpipe.store.storage import Storage, check_new_name
 from aggpipe.store.table import Table
 from aggpipe.store.text_search import inverted_index
+from aggpipe.store.time_series import TimeSeriesTable
 from aggpipe.values.types import Document, Value, brief
 
 
@@ -29,15 +31,10 @@ def existing(collection: Stored, table: Table | None) -> Table:
 
 def _described(table: Table) -> Document:
     options = table.settings.described()
-    if table.settings.view_on:
-        return {"name": table.name, "type": "view", "options": options, "info": {"readOnly": True}}
-    return {
-        "name": table.name,
-        "type": "collection",
-        "options": options,
-        "info": {"readOnly": False, "uuid": table.uuid},
-        "idIndex": table.indexes[ID_INDEX].spec,
-    }
+    entry = {"name": table.name, "type": (kind := table.settings.kind), "options": options}
+    info = {"readOnly": kind == "view"} | ({"uuid": table.uuid} if kind == "collection" else {})
+    own = {"idIndex": table.indexes[ID_INDEX].spec} if table.settings.has_id_index else {}
+    return entry | {"info": info} | own
 
 
 def listing(storage: Storage) -> list[Document]:
@@ -73,6 +70,12 @@ def _alter(collection: Stored, table: Table, edit: Step) -> None:
     all_atomically([edit, partial(collection.storage.put, collection.name, table, "alter")])
 
 
+def _table_class(settings: Settings) -> type[Table]:
+    if settings.series:
+        return TimeSeriesTable
+    return CappedTable if settings.cap else ClusteredTable if settings.cluster else Table
+
+
 def create(collection: Stored, options: Document) -> None:
     """Does nothing if the collection exists with the same options, except in a transaction."""
     storage, name, settings = collection.storage, collection.name, Settings(options)
@@ -81,7 +84,7 @@ def create(collection: Stored, options: Document) -> None:
             raise AggregationError(NOT_IN_TRANSACTION, "cannot create a view in a transaction")
         if (table := storage.get(name)) is None:
             _check_view(collection, settings)
-            kind = CappedTable if settings.cap else Table
+            kind = _table_class(settings)
             storage.put(name, kind(storage.name, name, settings), "create")
         elif storage.in_transaction or table.settings.described() != settings.described():
             how = "" if storage.in_transaction else ", with other options"
@@ -90,16 +93,23 @@ def create(collection: Stored, options: Document) -> None:
 
 
 def alter(collection: Stored, options: Document) -> None:
-    """Changes how a collection validates, or what a view shows. No document is checked again."""
+    """Changes the options of a collection or a view. No document is checked again."""
     storage, name = collection.storage, collection.name
     with storage.lock:
         table = existing(collection, storage.exclusively(name))
         defaults = {"validationLevel": "strict", "validationAction": "error"}
         if "viewOn" in options and not table.settings.view_on:
             raise AggregationError(INVALID_OPTIONS, f"{table.namespace} is not a view")
-        settings = Settings(
-            (defaults if "validator" in options else {}) | table.settings.spec | options
-        )
+        spec = (defaults if "validator" in options else {}) | table.settings.spec | options
+        if options.keys() & {"size", "max"} and not table.settings.cap:
+            raise AggregationError(INVALID_OPTIONS, "Collection must be capped.")
+        if "timeseries" in options:
+            if not (series := table.settings.series):
+                raise AggregationError(INVALID_OPTIONS, f"{table.namespace} is not a time series")
+            spec["timeseries"] = series.rebucketed(options["timeseries"])
+        if spec.get("expireAfterSeconds") == "off":
+            del spec["expireAfterSeconds"]
+        settings = Settings(spec)
         _check_view(collection, settings)
         _alter(collection, table, partial(setattr, table, "settings", settings))
 
@@ -121,6 +131,8 @@ def rename(source: Stored, target: Stored, drop_target: bool) -> None:
             table = existing(source, source.storage.exclusively(source.name)).not_a_view()
             if taken is target.storage.get(target.name) and (taken is None or not taken.users):
                 break
+        if table.settings.series:
+            raise AggregationError(166, f"cannot rename the time series {table.namespace}")
         if taken is table:
             raise AggregationError(20, "cannot rename a collection to itself")
         if taken is not None and not drop_target:
@@ -130,6 +142,13 @@ def rename(source: Stored, target: Stored, drop_target: bool) -> None:
             partial(end.storage.apply, end.storage.change_to(end.name, new, "rename"))
             for end, new in ((source, None), (target, table))
         )
+
+
+def list_indexes(collection: Stored) -> list[Document]:
+    """As listIndexes describes them."""
+    with collection.storage.lock:
+        table = collection.storage.for_reading(collection.name)
+        return table.settings.listed(table.indexes.values())
 
 
 def create_indexes(collection: Stored, specs: Iterable[Document]) -> list[str]:

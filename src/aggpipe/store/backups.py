@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import warnings
-from typing import BinaryIO, Final
+from collections.abc import Iterable
+from typing import BinaryIO
 
 from aggpipe.engine import start_call
-from aggpipe.errors import NOT_SUPPORTED, AggregationError
+from aggpipe.errors import AggregationError
 from aggpipe.formats.mongodump import Metadata
 from aggpipe.output.mongodump import SavedCollection, write_dump
 from aggpipe.sources.files.dumps.database import FileDatabase
@@ -17,23 +18,17 @@ from aggpipe.store.indexes import ID_INDEX
 from aggpipe.store.settings import OPTIONS
 from aggpipe.store.source import Stored
 from aggpipe.store.storage import Instance, Storage, check_database_name
+from aggpipe.store.time_series import TimeSeriesTable
 from aggpipe.store.writing import insert_all
 from aggpipe.values.canonical import canonical
+from aggpipe.values.encoding import to_bson
 from aggpipe.values.types import Document, brief
-
-# They say how a server lays out or expires documents. The documents are the same without them.
-_STORAGE_OPTIONS: Final = ("timeseries", "clusteredIndex", "expireAfterSeconds", "encryptedFields")
 
 
 def _create(collection: Stored, metadata: Metadata) -> None:
-    options = {name: value for name, value in metadata.options.items() if name in OPTIONS}
-    try:
-        admin.create(collection, canonical(options))
-    except AggregationError as error:
-        if error.code != NOT_SUPPORTED:
-            raise
-        others = {name: value for name, value in options.items() if name not in _STORAGE_OPTIONS}
-        admin.create(collection, canonical(others))
+    """Encrypted fields are restored as the bytes that they are."""
+    known = set(OPTIONS) - {"encryptedFields"}
+    admin.create(collection, canonical({k: v for k, v in metadata.options.items() if k in known}))
 
 
 def _create_index(collection: Stored, spec: Document) -> None:
@@ -52,7 +47,11 @@ def _create_index(collection: Stored, spec: Document) -> None:
 def _restore(collection: Stored, metadata: Metadata, documents: list[Document]) -> None:
     if metadata.kind == "view" or not collection.exists():
         _create(collection, metadata)
-    if documents and (refusals := insert_all(collection, documents, ordered=True)[1]):
+    if isinstance(series := collection.storage.get(collection.name), TimeSeriesTable):
+        with collection.storage.lock:
+            for document in map(canonical, documents):  # each with the `_id` that it has, or none
+                series.add(document, len(to_bson(document)), validate=False)
+    elif documents and (refusals := insert_all(collection, documents, ordered=True)[1]):
         raise next(iter(refusals.values())).error
     for spec in metadata.indexes or ():
         _create_index(collection, spec)
@@ -98,7 +97,11 @@ def dump(storage: Storage, path: str | os.PathLike[str], gzip: bool) -> None:
     with storage.lock:
         for entry in admin.listing(storage):
             stored, is_view = Stored(storage, entry["name"]), entry["type"] == "view"
-            metadata = Metadata(entry["options"], [] if is_view else list(stored.indexes()))
-            documents = () if is_view else start_call(stored, [], {}).cursor()
+            metadata = Metadata(entry["options"], [] if is_view else admin.list_indexes(stored))
+            documents: Iterable[Document] = ()
+            if isinstance(series := storage.get(stored.name), TimeSeriesTable):
+                documents = series.buckets()
+            elif not is_view:
+                documents = start_call(stored, [], {}).cursor()
             collections.append(SavedCollection(entry["name"], metadata, documents))
     write_dump(path, check_database_name(storage.name), collections, gzip)

@@ -91,7 +91,7 @@ class ChangeFeed(Feed):
         database: str,
         name: str | None,
         pipeline: list[Value],
-        collation: Document | None = None,
+        collation: object = None,
         let: Document | None = None,
     ) -> None:
         super().__init__(oplog)
@@ -128,7 +128,7 @@ class ChangeFeed(Feed):
             raise AggregationError(166, f"{table.namespace} is a {kind}, not a collection")
         self._scope = {} if is_global else {"db": database} | ({"coll": name} if name else {})
 
-    def _parse(self, specs: list[Value], collation: Document | None, let: Document | None) -> None:
+    def _parse(self, specs: list[Value], collation: object, let: Document | None) -> None:
         self._splits = specs[-1:] == [{_SPLIT: {}}]
         specs = specs[: len(specs) - self._splits]
         for name in map(stage_name, specs):
@@ -218,7 +218,7 @@ class ChangeFeed(Feed):
                 self._pending.extend(outputs)
                 continue
             self._token, result = self._pending.popleft()
-            self.is_alive = self._token != _token(self._position, _INVALIDATION)
+            self.is_alive &= self._token != _token(self._position, _INVALIDATION)
             if result is not None:
                 return result
         return None

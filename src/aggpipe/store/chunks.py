@@ -7,6 +7,7 @@ from typing import Final, NamedTuple
 
 from aggpipe.columns.base import DOCUMENTS_ONLY, STORED, ObjectColumn
 from aggpipe.columns.thresholds import BULK_ROWS
+from aggpipe.values.order import Order
 from aggpipe.values.types import Document
 
 CHUNK_ROWS: Final = 32768
@@ -121,3 +122,14 @@ class Chunk:
             batch = stored_batch(list(documents.values()), is_cached=True)
             self._frozen = FrozenChunk(list(documents), batch, self.total_bytes, self.largest_bytes)
         return self._frozen
+
+
+def by_identifier(chunks: Sequence[Chunk], order: Order) -> list[Chunk]:
+    """The same documents for reading only, in the order of their `_id`s."""
+    triples = [(row, d, chunk.sizes[row]) for chunk in chunks for row, d in chunk.documents.items()]
+    triples.sort(key=lambda triple: order.key(triple[1]["_id"]))
+    ordered = []
+    for start in range(0, len(triples), CHUNK_ROWS):
+        ordered.append(Chunk())
+        ordered[-1].extend(*map(list, zip(*triples[start : start + CHUNK_ROWS])))
+    return ordered

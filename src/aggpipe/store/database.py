@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
-from typing import BinaryIO, Unpack
+from collections.abc import Mapping, Sequence
+from typing import Any, BinaryIO, Unpack
 
 from pymongo.errors import CollectionInvalid
 
 from aggpipe.engine import start_call
+from aggpipe.errors import NOT_SUPPORTED, AggregationError
 from aggpipe.plan.cursor import Cursor
 from aggpipe.plan.text import PipelineLike, read_pipeline
 from aggpipe.runtime.config import RunOptions
@@ -26,7 +28,9 @@ from aggpipe.store.methods.keywords import (
     without_keywords,
 )
 from aggpipe.store.methods.reads import ReadMethods
+from aggpipe.store.methods.watching import ChangeStream, WatchOptions
 from aggpipe.store.methods.writes import WriteMethods
+from aggpipe.store.oplog import Oplog
 from aggpipe.store.source import Stored, StoredNamespace
 from aggpipe.store.storage import Storage
 
@@ -91,6 +95,21 @@ class Collection(ReadMethods, WriteMethods, FindAndModifyMethods, IndexMethods):
         """
         return _aggregate(self, pipeline, options)
 
+    def watch(
+        self, pipeline: Sequence[Mapping[str, Any]] | None = None, **options: Unpack[WatchOptions]
+    ) -> ChangeStream:
+        """The changes to this collection from now on. See `Database.watch`.
+
+        >>> stock = Database()["stock"]
+        >>> stream = stock.watch([{"$match": {"operationType": "update"}}])
+        >>> _ = stock.insert_one({"_id": "tea"}), stock.update_one({}, {"$set": {"qty": 2}})
+        >>> stream.next()["updateDescription"]["updatedFields"]
+        {'qty': 2}
+        """
+        return ChangeStream(
+            self.database._history(), self.database.name, self.name, pipeline, options
+        )
+
     def rename(
         self, new_name: str, *, dropTarget: bool = False, **options: Unpack[CommandOptions]
     ) -> None:
@@ -140,6 +159,7 @@ class Database:
 
     def __init__(self, name: str = "db") -> None:
         self.name, self._storage = name, Storage(name)
+        self._oplog: Oplog | None = None
 
     def __repr__(self) -> str:
         return f"<aggpipe.Database {self.name!r}>"
@@ -189,6 +209,9 @@ class Database:
         """
         given = without_keywords(options, HandleOptions, CommandOptions)
         spec = encodable({key: getattr(value, "document", value) for key, value in given.items()})
+        if "expireAfterSeconds" in spec:
+            reason = "nothing expires in the in-memory database; aggpipe.testing.Server has that"
+            raise AggregationError(NOT_SUPPORTED, reason)
         with self._storage.lock:
             if check_exists and name in self._storage.tables:
                 raise CollectionInvalid(f"collection {name} already exists")
@@ -227,6 +250,36 @@ class Database:
         []
         """
         self[name if isinstance(name, str) else name.name].drop(**options)
+
+    def _history(self) -> Oplog:
+        with self._storage.lock:
+            if self._oplog is None:
+                oplog = Oplog({self.name: self._storage}, self._storage.lock)
+                self._storage.subscribe(oplog.record)
+                self._oplog = oplog
+            return self._oplog
+
+    def watch(
+        self, pipeline: Sequence[Mapping[str, Any]] | None = None, **options: Unpack[WatchOptions]
+    ) -> ChangeStream:
+        """The changes to all its collections from now on, as MongoDB's change events.
+
+        From its first `watch`, a database keeps its latest 128 MB of changes, to resume from.
+
+        Args:
+            pipeline: Stages that filter or reshape each event.
+            options: Such as `full_document` and `resume_after`; see `WatchOptions`.
+
+        Raises:
+            AggregationError: For a stage or an option that a server would refuse.
+
+        >>> db = Database()
+        >>> stream = db.watch()
+        >>> db.create_collection("draft").drop()
+        >>> stream.next()["operationType"]
+        'drop'
+        """
+        return ChangeStream(self._history(), self.name, None, pipeline, options)
 
     def load(
         self,

@@ -33,7 +33,7 @@ def _first(rows: Iterator[int], enough: int) -> list[int]:
 
 def id_clause(table: Table, query: Query) -> Comparison | None:
     """The clause that gives the `_id`, if a look-up in its hash table will do."""
-    for clause in () if query.hint else query.clauses:
+    for clause in () if query.hint or table.settings.series else query.clauses:
         is_id = type(clause) is Comparison and clause.path == ("_id",) and clause.name == "$eq"
         if is_id and (
             query.order is table.settings.order or table.indexes[ID_INDEX].sorts_as(query.order)

@@ -22,6 +22,8 @@ _OPERATORS: Final = {"merge": "$set", "keepExisting": "$setOnInsert"}
 
 
 def _index_for(table: Table, rule: MergeRule) -> Index:
+    if table.settings.series:
+        raise AggregationError(166, f"{table.namespace} is a time series, not a collection")
     if rule.on in (None, (("_id",),)):
         return table.indexes[ID_INDEX]
     for index in table.indexes.values():

@@ -69,12 +69,13 @@ class Oplog:
         self.databases, self.lock, self._grown = databases, lock, threading.Condition(lock)
         self.time = after
         self.began = self._tick(time.time())
-        self.lost: Position = (0, 0)  # that of the latest entry that has gone
+        tables = [table for storage in databases.values() for table in storage.tables.values()]
+        # That of the latest entry that has gone, or was never made.
+        self.lost: Position = (self.began if tables else 0, 0)
         self.is_closed = False
         self._entries: list[Entry] = []
         self._nbytes = 0
         self._shared: tuple[int, Document] | None = None  # the time and origin of a commit
-        tables = (table for storage in databases.values() for table in storage.tables.values())
         self._shapes = WeakKeyDictionary({table: Shape.of(table) for table in tables})
 
     def _tick(self, seconds: float) -> int:

@@ -8,6 +8,7 @@ from aggpipe.store.indexes import Index
 from aggpipe.store.oplog import LAST, Oplog, Shape
 from aggpipe.store.storage import Instance, Storage
 from aggpipe.store.table import DocumentChange, Table
+from aggpipe.values.encoding import to_bson
 from aggpipe.values.types import Document
 
 _SNAPSHOT_TOO_OLD = 239
@@ -39,7 +40,7 @@ class PastStorage(Storage):
         settings, specs = shape or Shape.of(table)
         copy = type(table)(self.name, name, settings)
         for document in filter(None, map(documents.get, sorted(documents))):
-            copy.insert(document, validate=False)
+            copy.add(document, len(to_bson(document)), validate=False)
         copy.set_indexes(copy.built(Index(spec) for spec in specs))
         return self.tables.setdefault(name, copy)
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Final
 
+from bson import Int64
+
 from aggpipe.errors import BAD_VALUE, INVALID_OPTIONS, NOT_SUPPORTED, AggregationError
 from aggpipe.expressions.env import NOW, Env
 from aggpipe.expressions.scope import Scope
@@ -14,7 +16,9 @@ from aggpipe.query.text import without_text
 from aggpipe.runtime.stage import Pipeline
 from aggpipe.stages.parser import parse_pipeline
 from aggpipe.store.errors import OPTION_NOT_ON_VIEW, WriteError
-from aggpipe.store.indexes import Index
+from aggpipe.store.indexes import ID_INDEX, Index
+from aggpipe.store.options import count_in
+from aggpipe.store.series import Series
 from aggpipe.store.violations import details, first_violation
 from aggpipe.values.collation import collection_order, full_collation
 from aggpipe.values.encoding import to_bson
@@ -24,9 +28,11 @@ from aggpipe.values.types import LONG_MAX, Document, brief, is_true
 VALIDATION_OPTIONS: Final = ("validator", "validationLevel", "validationAction")
 _NO_EFFECT: Final = ("storageEngine", "indexOptionDefaults")
 IMAGES: Final = "changeStreamPreAndPostImages"
-_NOT_BUILT: Final = ("timeseries", "clusteredIndex", "expireAfterSeconds", "encryptedFields")
-_KINDS: Final = ("capped", "size", "max", "viewOn", "pipeline")
-OPTIONS: Final = (*VALIDATION_OPTIONS, "collation", *_KINDS, IMAGES, *_NO_EFFECT, *_NOT_BUILT)
+_KINDS: Final = ("capped", "size", "max", "viewOn", "pipeline", "timeseries", "clusteredIndex")
+OPTIONS: Final = (
+    *(*VALIDATION_OPTIONS, "collation", *_KINDS, *_NO_EFFECT),
+    *(IMAGES, "expireAfterSeconds", "encryptedFields"),
+)
 _MAX_DETAILS_BYTES: Final = 1 << 16  # they quote the document, and a reply may hold many
 
 
@@ -41,16 +47,43 @@ def _cap(options: Options) -> tuple[int, int] | None:
     return size, most if (most := options.whole("max")) > 0 else LONG_MAX
 
 
+def _clustered_index(options: Options) -> Document | None:
+    """The option as listCollections gives it."""
+    if options.get("clusteredIndex", False) is False:
+        return None
+    spec = Options(options["clusteredIndex"], "'clusteredIndex'", ("key", "unique"), ("name", "v"))
+    if spec["key"] != {"_id": 1}:
+        raise AggregationError(197, "The clusteredIndex option is only supported for key: {_id: 1}")
+    if not spec.flag("unique"):
+        raise AggregationError(5979700, "The clusteredIndex option requires unique: true")
+    return {"v": 2, "key": {"_id": 1}, "name": spec.text("name", ID_INDEX), "unique": True}
+
+
 class Settings:
     def __init__(self, spec: Document) -> None:
         """`spec` holds the options of the create command."""
         options = Options(spec, "a collection", (), OPTIONS)
-        for name in _NOT_BUILT:
-            if options.get(name, False) is not False:
-                reason = f"the in-memory database has no collections with the option {name!r}"
-                raise AggregationError(NOT_SUPPORTED, reason)
+        if "encryptedFields" in options:
+            reason = "the in-memory database has no collections with the option 'encryptedFields'"
+            raise AggregationError(NOT_SUPPORTED, reason)
         self.spec, self.order = spec, collection_order(options.document("collation"))
         self.cap = _cap(options)
+        self.series = Series(options["timeseries"]) if "timeseries" in options else None
+        self.cluster = None if self.series else _clustered_index(options)
+        others = {"viewOn", "size", *([*VALIDATION_OPTIONS, IMAGES] if self.series else ())}
+        if (self.series or self.cluster) and (clashing := options.keys() & others):
+            reason = (
+                f"a time series or a clustered collection is not allowed with {min(clashing)!r}"
+            )
+            raise AggregationError(INVALID_OPTIONS if self.series else 6049200, reason)
+        self.lifetime = (
+            count_in(options, "expireAfterSeconds") if "expireAfterSeconds" in options else None
+        )
+        if self.lifetime is not None and not (self.series or self.cluster):
+            reason = (
+                "'expireAfterSeconds' is only supported on time series and clustered collections"
+            )
+            raise AggregationError(INVALID_OPTIONS, reason)
         self.view_on: str | None = None
         if "viewOn" in options:
             self.view_on = options.text("viewOn")
@@ -60,8 +93,8 @@ class Settings:
                 raise AggregationError(INVALID_OPTIONS, "a view cannot be capped or validated")
         elif "pipeline" in options:
             raise AggregationError(INVALID_OPTIONS, "'pipeline' needs 'viewOn'")
-        self.kind = "view" if self.view_on else "collection"  # as listCollections names it
-        self.has_id_index = self.kind == "collection"
+        self.kind = "view" if self.view_on else "timeseries" if self.series else "collection"
+        self.has_id_index = self.kind == "collection" and not self.cluster
         images = Options(options.get(IMAGES, {"enabled": False}), repr(IMAGES), ["enabled"])
         self.keeps_images = images.flag("enabled")
         self._level = options.choice("validationLevel", ("strict", "moderate", "off"), "strict")
@@ -70,17 +103,23 @@ class Settings:
         without_text(validator, "a validator")
         enforced = options.get("validator") and self._level != "off" and action == "error"
         self._validator = validator if enforced else None
-        self.checks_writes = bool(enforced or self.cap)
+        self.checks_writes = bool(enforced or self.cap or self.series or self.cluster)
 
     def described(self) -> Document:
         """The options as listCollections gives them."""
         options = self.spec | {"collation": full_collation(self.order.spec)}
+        options |= {"clusteredIndex": self.cluster, "timeseries": self.series and self.series.spec}
         given = {name: value for name, value in options.items() if value}
+        if self.lifetime is not None:
+            given = (
+                {"expireAfterSeconds": None} | given | {"expireAfterSeconds": Int64(self.lifetime)}
+            )
         return given | {"pipeline": given.get("pipeline", [])} if self.view_on else given
 
     def listed(self, indexes: Iterable[Index]) -> list[Document]:
         """A collection's indexes as listIndexes gives them."""
-        return [index.spec for index in indexes]
+        own = self.cluster and self.cluster | {"clustered": True}
+        return [own if own and index.is_id else index.spec for index in indexes]
 
     def view_stages(self) -> Pipeline:
         """Parsed anew for each use, since a run keeps its state by stage."""

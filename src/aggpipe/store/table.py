@@ -126,7 +126,7 @@ class Table:
 
     def emptied(self) -> Table:
         """A new table with the same options and indexes."""
-        table = Table(self.database, self.name, self.settings)
+        table = type(self)(self.database, self.name, self.settings)
         table.set_indexes(index.emptied() for index in self.indexes.values())
         return table
 

@@ -16,7 +16,7 @@ from aggpipe.deadline import check_deadline, seconds_left, steady_seconds
 from aggpipe.errors import AggregationError
 from aggpipe.store.atomic import Step, all_atomically, atomically
 from aggpipe.store.changes import Change
-from aggpipe.store.chunks import CHUNK_ROWS, Chunk
+from aggpipe.store.chunks import CHUNK_ROWS, Chunk, by_identifier
 from aggpipe.store.errors import (
     NO_SUCH_TRANSACTION,
     NOT_IN_TRANSACTION,
@@ -89,7 +89,8 @@ class Draft(Table):
             for row, (document, size) in self._differences[number].items():
                 chunk.set(row, document, size)
             self.chunks[number] = chunk
-        return [chunk for _, chunk in sorted((self.base.chunks | self.chunks).items())]
+        chunks = [chunk for _, chunk in sorted((self.base.chunks | self.chunks).items())]
+        return by_identifier(chunks, self.settings.order) if self.settings.cluster else chunks
 
     def _sorted_anew(self, index: Index) -> SortedIndex:
         """A copy of the base's keys, which shares their blocks, with the differences."""
@@ -112,8 +113,9 @@ class Draft(Table):
             self._log.append(change)
 
     def _claim(self, claims: list[Hashable]) -> None:
-        if self.settings.cap:
-            raise WriteError(NOT_IN_TRANSACTION, "a transaction cannot write a capped collection")
+        if self.settings.cap or self.settings.series:
+            reason = "a transaction cannot write a capped collection or a time series"
+            raise WriteError(NOT_IN_TRANSACTION, reason)
         ours, holders = self._transaction, self.base.claims
         for claim in claims:
             if claim in holders:

@@ -125,6 +125,8 @@ class Modify(Selection):
         table = collection.storage.for_reading(collection.name)
         update = parse_update(spec, self.array_filters, search, table.splices)
         table.not_a_view()
+        if series := table.settings.series:
+            series.check_update(search.query, spec, self.many and not self.upsert)
         for row in search.rows(0 if self.many else 1):
             if row not in done:
                 check_deadline()

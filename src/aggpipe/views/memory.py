@@ -104,7 +104,8 @@ class LoggedHistory(History):
                     _net(held, change)
                 vars(log).update(held=held, later={}, moment=moment)  # no interrupt parts these
             if to_scan:
-                self._snapshot = self._storage.for_reading(self._source).snapshot()
+                chunks = self._storage.for_reading(self._source).chunks  # by row, even if clustered
+                self._snapshot = [chunks[number].frozen() for number in sorted(chunks)]
             return log.moment
 
     def start(self) -> Document:

@@ -79,7 +79,7 @@ class IndexMethods:
         [{'v': 2, 'key': {'_id': 1}, 'name': '_id_'}]
         """
         check_keywords(options, CallOptions)
-        return iter(exported(list(self._source.indexes())) if self._source.exists() else [])
+        return iter(exported(admin.list_indexes(self._source)) if self._source.exists() else [])
 
     def index_information(self, **options: Unpack[CallOptions]) -> dict[str, Document]:
         """The options of each index by its name, with "key" as a list of pairs.

@@ -138,6 +138,8 @@ class CollectionOptions(HandleOptions, CommandOptions, total=False):
     max: int
     viewOn: str
     pipeline: Sequence[Mapping[str, Any]]
+    timeseries: Mapping[str, Any]
+    clusteredIndex: Mapping[str, Any]
     changeStreamPreAndPostImages: Mapping[str, bool]
     storageEngine: Mapping[str, Any]
     indexOptionDefaults: Mapping[str, Any]

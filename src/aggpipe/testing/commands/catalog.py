@@ -13,14 +13,22 @@ from aggpipe.expressions.scope import Scope
 from aggpipe.query.parser import parse_query
 from aggpipe.store import admin
 from aggpipe.store.options import switch
-from aggpipe.store.settings import OPTIONS, VALIDATION_OPTIONS
+from aggpipe.store.settings import IMAGES, OPTIONS, VALIDATION_OPTIONS
 from aggpipe.store.source import Stored
 from aggpipe.store.storage import PROFILE
 from aggpipe.testing.declare import Request, command
 from aggpipe.values.specs import Options
 from aggpipe.values.types import Document, wrong_type
 
-_ALTERABLE: Final = (*VALIDATION_OPTIONS, "viewOn", "pipeline", "changeStreamPreAndPostImages")
+_ALTERABLE: Final = (
+    *VALIDATION_OPTIONS,
+    "viewOn",
+    "pipeline",
+    IMAGES,
+    "expireAfterSeconds",
+    "timeseries",
+)
+_OF_A_CAP: Final = {"cappedSize": "size", "cappedMax": "max"}
 _ALTERABLE_IN_INDEX: Final = ("expireAfterSeconds", "hidden")
 
 
@@ -50,13 +58,12 @@ def create(request: Request) -> Document:
 
 @command(
     "collMod",
-    optional=(*_ALTERABLE, "index"),
-    unbuilt=("cappedSize", "cappedMax", "expireAfterSeconds", "timeseries"),
+    optional=(*_ALTERABLE, *_OF_A_CAP, "index", "timeseriesBucketsMayHaveMixedSchemaData"),
     writes=True,
     stable=True,
 )
 def modify_collection(request: Request) -> Document:
-    """Changes a validator, a view, or whether an index is hidden and when its documents expire."""
+    """Changes a collection's options, or whether an index is hidden and when documents expire."""
     collection = request.collection()
     reply: Document = {}
     if "index" in request.options:
@@ -75,7 +82,8 @@ def modify_collection(request: Request) -> Document:
                 kind = bool if name == "hidden" else Int64
                 reply |= {f"{name}_old": kind(old[name])} if name in old else {}
                 reply[f"{name}_new"] = kind(value if name == "hidden" else spec.whole(name))
-    admin.alter(collection, _given(request.options, _ALTERABLE))
+    cap = {_OF_A_CAP[name]: value for name, value in _given(request.options, _OF_A_CAP).items()}
+    admin.alter(collection, _given(request.options, _ALTERABLE) | cap)
     return reply
 
 
@@ -86,7 +94,11 @@ def drop(request: Request) -> Document:
         raise AggregationError(20, f"turn off profiling before dropping {PROFILE} collection")
     if (table := admin.drop(request.collection())) is None:
         return {}
-    indexes = {} if table.settings.view_on else {"nIndexesWas": len(table.indexes)}
+    indexes = (
+        {}
+        if table.settings.view_on
+        else {"nIndexesWas": len(table.indexes) - bool(table.settings.cluster)}
+    )
     return indexes | {"ns": table.namespace}
 
 
@@ -188,7 +200,7 @@ def list_indexes(request: Request) -> Document:
     collection = request.collection()
     with collection.storage.lock:
         admin.existing(collection, collection.storage.get(collection.name)).not_a_view()
-        return request.cursor(collection.indexes(), collection.name)
+        return request.cursor(admin.list_indexes(collection), collection.name)
 
 
 @command("dropIndexes", "deleteIndexes", required=["index"], writes=True, stable=True)

@@ -23,6 +23,7 @@ from aggpipe.store.options import count_in, switch
 from aggpipe.store.searching import Search
 from aggpipe.store.source import StoredNamespace
 from aggpipe.store.tailing import Tail
+from aggpipe.testing.buckets import readable
 from aggpipe.testing.concerns import ALL_LEVELS, COMMITTED_LEVELS
 from aggpipe.testing.cursors import FIRST_BATCH, FeedResults, Results
 from aggpipe.testing.declare import Request, command
@@ -38,7 +39,7 @@ _OF_A_JOB: Final = ("finalize", "query", "sort", "limit", "scope", "jsMode")
 def _search(request: Request, query_option: str = "filter") -> Search:
     options = request.options
     return Search(
-        request.collection(),
+        readable(request.collection()),
         options.document(query_option),
         sort=options.document("sort"),
         hint=options.get("hint"),

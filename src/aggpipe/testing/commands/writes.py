@@ -18,6 +18,7 @@ from aggpipe.store.writing import (
     insert_all,
     perform_all,
 )
+from aggpipe.testing.buckets import insert_buckets, series_behind
 from aggpipe.testing.declare import Request, command
 from aggpipe.values.specs import Options
 from aggpipe.values.types import Document, wrong_type
@@ -82,7 +83,10 @@ def _write_errors(outcomes: list[Outcome]) -> Document:
 def insert(request: Request) -> Document:
     """Stores documents."""
     documents, ordered = _batch(request.options, "documents"), request.options.flag("ordered", True)
-    ids, refusals = insert_all(request.collection(), documents, ordered)
+    if (series := series_behind(collection := request.collection())) is not None:
+        insert_buckets(collection, series, documents)
+        return {"n": len(documents)}
+    ids, refusals = insert_all(collection, documents, ordered)
     errors = [write_error(position, error) for position, (error, _) in refusals.items()]
     return {"n": len(ids)} | ({"writeErrors": errors} if errors else {})
 
