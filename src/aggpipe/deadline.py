@@ -32,6 +32,10 @@ def time_limit(seconds: float) -> Iterator[None]:
         _deadline.reset(token)
 
 
+def has_deadline() -> bool:
+    return _deadline.get() is not None
+
+
 def seconds_left() -> float:
     return math.inf if (deadline := _deadline.get()) is None else deadline - steady_seconds()
 

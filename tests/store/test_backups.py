@@ -2,6 +2,7 @@
 
 import io
 import os
+from datetime import datetime, timedelta
 
 import pytest
 from pymongo.errors import DuplicateKeyError
@@ -78,12 +79,36 @@ def test_we_load_what_mongodump_writes(mongo_uri, mongo_db, tmp_path):
     assert state(loaded) == state(mongo_db)
 
 
-def test_a_time_series_is_loaded_and_saved_as_its_measurements(tmp_path):
+def test_a_time_series_is_loaded_and_saved_as_one(tmp_path):
     (db := aggpipe.Database()).load(io.BytesIO(ARCHIVE))
     assert sorted(db.list_collection_names()) == NAMES
     db.dump(tmp_path)
     expected = list(aggpipe.open_dump(io.BytesIO(ARCHIVE)).weather)
     assert db.weather.find().to_list() == list(aggpipe.open_dump(tmp_path).weather) == expected
+    (again := aggpipe.Database()).load(tmp_path)
+    assert again.list_collection_names(filter={"type": "timeseries"}) == ["weather"]
+
+
+@pytest.mark.parametrize("name", ["dump", "dump.archive"])
+def test_a_server_can_search_the_buckets_and_clusters_that_are_saved(mongo_db, tmp_path, name):
+    db, start = aggpipe.Database(mongo_db.name), datetime(2024, 1, 1)
+    db.create_collection("sorted", clusteredIndex={"key": {"_id": 1}, "unique": True})
+    db.sorted.insert_many([{"_id": 2}, {"_id": 1}])
+    db.create_collection("series", timeseries={"timeField": "t", "metaField": "m"})
+    values = [lambda n: n, str, lambda n: {"a": -n, "b": [n, 1]}]
+    db.series.insert_many(
+        {"_id": n % 7, "t": start + timedelta(seconds=7 * n), "m": n % 2, "v": values[n % 3](n)}
+        for n in range(1200)
+    )
+    db.dump(path := tmp_path / name)
+    uri = "mongodb://{}:{}".format(*mongo_db.client.address)
+    run_tool("mongorestore", uri, f"--archive={path}" if path.suffix else f"--dir={path}")
+    assert mongo_db.sorted.options()["clusteredIndex"]["unique"]
+    assert mongo_db.sorted.find().to_list() == [{"_id": 1}, {"_id": 2}]
+    late = {"t": {"$gte": start + timedelta(minutes=70)}}
+    for query in {}, late, {"v": {"$gt": 1000}}, {"v.a": {"$lt": -900}}, {"m": 1, "_id": 3}:
+        ours, real = (each.series.find(query, sort=[("t", 1)]).to_list() for each in (db, mongo_db))
+        assert ours == real != []
 
 
 def test_loading_adds_to_what_is_there_unless_it_drops():

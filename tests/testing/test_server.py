@@ -38,18 +38,6 @@ from tests.testing.recorded import through_the_wire
 PING = {"ping": 1, "$db": "admin"}
 
 
-@pytest.fixture
-def server():
-    with Server() as server:
-        yield server
-
-
-@pytest.fixture
-def db(server):
-    with MongoClient(server.uri + "/shop") as client:
-        yield client.get_default_database()
-
-
 def connect(server):
     connection = socket.socket(socket.AF_UNIX)
     connection.settimeout(60)

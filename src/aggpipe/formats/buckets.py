@@ -39,7 +39,7 @@ def _shape(value: Value) -> Hashable:
     """Values of one shape can share a bucket, whose bounds then have that shape too."""
     if type(value) is dict:
         return tuple((name, _shape(part)) for name, part in value.items())
-    return (list, *map(_shape, value)) if type(value) is list else type(value)
+    return (list, *map(_shape, value)) if type(value) is list else type(value).__name__
 
 
 def _bound(values: Sequence[Value], pick: Callable[..., Value], order: Order) -> Value:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from contextlib import closing
 from typing import Any, Final
 
+from aggpipe.deadline import has_deadline
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.env import NOW
 from aggpipe.plan.cursor import Cursor, Pages
@@ -64,7 +65,7 @@ class Execution:
     def _to_interpret(self) -> Iterable[Document] | None:
         """The input in canonical form, if the stages are to run by their references."""
         scan, parsed, tuning = self.stages[0], self.parsed, self.run.tuning
-        if type(scan) is not Scan:
+        if type(scan) is not Scan or has_deadline():
             return None
         if tuning.reference and not parsed.reads_metadata:
             return scan.rows((), self.run.context(scan))

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Final, TypeAlias
 
 from aggpipe.columns.base import DOCUMENTS_ONLY, ObjectColumn, Provenance
-from aggpipe.deadline import check_deadline
+from aggpipe.deadline import check_deadline, has_deadline
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.env import Env
 from aggpipe.runtime.context import Batches, Context, Run
@@ -51,7 +51,9 @@ def steps_of(stages: Sequence[Stage], fused: bool = True) -> list[Step]:
 def execute(stages: Sequence[Stage], run: Run, batches: Batches | None = None) -> Batches:
     """The output of a pipeline. Closing it closes every stage, and the source."""
     is_profiled = run.config.is_profiled
-    steps = steps_of(stages, fused=not is_profiled)
+    steps = steps_of(
+        stages, fused=not (is_profiled or has_deadline())
+    )  # it is checked between them
     batches = batches or no_batches()
     for position, step in enumerate(steps):
         must_flow = isinstance(batches, Segment) and batches.is_fleeting
@@ -134,6 +136,7 @@ def execute_on_list(
 
     The output counts as a value that has been computed in `env`.
     """
+    check_deadline()
     position = 0
     for stage in stages:
         if len(documents) > run.list_rows:

@@ -15,6 +15,8 @@ from aggpipe.runtime.context import Batches, Context, Run
 from aggpipe.runtime.execute import execute
 from aggpipe.runtime.source import MergeRule, Source, Target
 from aggpipe.runtime.stage import Pipeline, RequiredFields
+from aggpipe.sources.iterables import SequenceSource
+from aggpipe.stages.server_only import ServerOnly
 from aggpipe.stages.text_match import TextMatch
 from aggpipe.store.chunks import FrozenChunk
 from aggpipe.store.errors import NOT_IN_TRANSACTION, OPTION_NOT_ON_VIEW
@@ -23,6 +25,7 @@ from aggpipe.store.indexing.hints import Hint, parse_hint
 from aggpipe.store.indexing.pipelines import leading_query, without_sort
 from aggpipe.store.merging import Merger
 from aggpipe.store.settings import Settings
+from aggpipe.store.statistics import collection_report
 from aggpipe.store.storage import Storage, check_collection_name
 from aggpipe.store.table import Table, retry_when_unblocked
 from aggpipe.store.text_search import scored_snapshot
@@ -159,6 +162,13 @@ class Stored(Source):
     def plan(self, stages: Pipeline, later: RequiredFields) -> Pipeline:
         with self.storage.lock:
             table = self.storage.for_reading(self.name)
+            if (
+                stages
+                and isinstance(first := stages[0], ServerOnly)
+                and first.feature == "$collStats"
+            ):
+                report = collection_report(table, first.specs()[0][first.feature])
+                return SequenceSource([report]).plan(stages[1:], later)
             if not (view := table.settings).view_on:
                 return self._planned(table, stages, later)
         own = view.view_stages()

@@ -43,18 +43,18 @@ def storage_statistics(table: Table, scale: int) -> Document:
     }
 
 
-def collection_report(table: Table | None, namespace: str, spec: Value) -> Document:
+def collection_report(table: Table, spec: Value) -> Document:
     """The one document of `$collStats`."""
     parts = ("latencyStats", "storageStats", "count", "queryExecStats")
     options = Options(spec, "$collStats", (), parts, not_object=5447000)
-    report: Document = {"ns": namespace, "host": "localhost", "localTime": current_time()}
+    report: Document = {"ns": table.namespace, "host": "localhost", "localTime": current_time()}
     if "latencyStats" in options:
         kinds = ("commands", "reads", "writes", "transactions")
         report["latencyStats"] = {kind: {"latency": Int64(0), "ops": Int64(0)} for kind in kinds}
     if not options.keys() & parts[1:]:
         return report
-    if table is None:
-        raise AggregationError(NAMESPACE_NOT_FOUND, f"Collection [{namespace}] not found")
+    if not table.exists:
+        raise AggregationError(NAMESPACE_NOT_FOUND, f"Collection [{table.namespace}] not found")
     table.not_a_view()
     if "storageStats" in options:
         wanted = options.document("storageStats")

@@ -43,9 +43,8 @@ class TimeSeriesTable(Table):
     def replace(
         self, row: int, document: Document, validate: bool = True, update: Value = None
     ) -> bool:
-        new = self._series.measurement(document)
-        if changed := (data := to_bson(new)) != to_bson(self[row]):
-            self._write(row, self[row], new, len(data), update)
+        if changed := (data := to_bson(document)) != to_bson(self[row]):
+            self._write(row, self[row], document, len(data), update)
         return changed
 
     def lacks(self, indexes: Iterable[Index]) -> list[Index]:

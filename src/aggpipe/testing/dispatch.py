@@ -10,7 +10,7 @@ from typing import Final
 from bson import Int64
 from bson.raw_bson import RawBSONDocument
 
-from aggpipe.deadline import steady_seconds
+from aggpipe.deadline import check_deadline, steady_seconds
 from aggpipe.errors import BAD_VALUE, INVALID_OPTIONS, NOT_SUPPORTED, AggregationError, did_you_mean
 from aggpipe.plan.parsed import bounded_nesting
 from aggpipe.store.change_feed import is_change_stream
@@ -170,7 +170,10 @@ class _Exchange:
             self._is_change_stream = self._state.cursors.is_change_stream(request.subject)
         elif millis:
             with self._state.fail_points.time_limit(millis / 1000):
-                return command.run(request)
+                reply = command.run(request)
+                if not command.writes:  # a write that is done must not look failed
+                    check_deadline()
+                return reply
         return command.run(request)
 
     def _check_concerns(
