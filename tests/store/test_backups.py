@@ -4,6 +4,7 @@ import io
 import os
 from datetime import datetime, timedelta
 
+import bson
 import pytest
 from pymongo.errors import DuplicateKeyError
 
@@ -109,6 +110,12 @@ def test_a_server_can_search_the_buckets_and_clusters_that_are_saved(mongo_db, t
     for query in {}, late, {"v": {"$gt": 1000}}, {"v.a": {"$lt": -900}}, {"m": 1, "_id": 3}:
         ours, real = (each.series.find(query, sort=[("t", 1)]).to_list() for each in (db, mongo_db))
         assert ours == real != []
+
+
+def test_an_empty_timestamp_is_loaded_as_it_is(tmp_path):
+    saved(tmp_path, "c.bson", bson.encode(document := {"_id": 1, "at": bson.Timestamp(0, 0)}))
+    (db := aggpipe.Database()).load(tmp_path)
+    assert db.c.find_one() == document
 
 
 def test_loading_adds_to_what_is_there_unless_it_drops():

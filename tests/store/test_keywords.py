@@ -12,7 +12,7 @@ SET = {"$set": {"n": "bad"}}
 # The arguments with which each method of a collection works.
 COLLECTION_CALLS = {
     **dict.fromkeys(["find", "find_one", "estimated_document_count", "list_indexes"], ()),
-    **dict.fromkeys(["index_information", "drop_indexes", "drop"], ()),
+    **dict.fromkeys(["index_information", "drop_indexes", "drop", "watch"], ()),
     **dict.fromkeys(["count_documents", "insert_one", "delete_one", "delete_many"], ({},)),
     **dict.fromkeys(["update_one", "update_many", "find_one_and_update"], ({}, SET)),
     **dict.fromkeys(["replace_one", "find_one_and_replace"], ({}, {"n": "bad"})),
@@ -29,6 +29,7 @@ DATABASE_CALLS = {
     "create_collection": ("new",),
     "drop_collection": ("c",),
     "list_collection_names": (),
+    "watch": (),
 }
 
 

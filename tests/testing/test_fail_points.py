@@ -95,6 +95,6 @@ def many(name):
     ],
 )
 def test_max_time_stops_a_pipeline_that_would_take_hours(db, stages):
-    db.c.insert_many([{"_id": n} for n in range(2000)])
+    db.c.insert_many([{"_id": n} for n in range(300)])
     with pytest.raises(ExecutionTimeout):
         db.c.aggregate(stages, maxTimeMS=50)

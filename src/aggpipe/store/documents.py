@@ -145,3 +145,9 @@ def prepared_copy(given: object) -> Prepared:
         if type(document["_id"]) not in _DOUBTFUL_IDS:
             return _id_first(document), size
     return prepared(document_of(given, "a document"))
+
+
+def restored_copy(given: object) -> Prepared:
+    """The same for a document from a backup, in which an empty timestamp stays empty."""
+    document, data = storable(document_of(given, "a document"))
+    return document, len(data)

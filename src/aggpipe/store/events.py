@@ -121,7 +121,8 @@ def events_of(entry: Entry, detail: Detail) -> Iterator[Document]:
     if isinstance(change, DocumentChange):
         table, session, found = entry.table, entry.origin, [_of_document(change, detail)]
     else:
-        table, session = change.old if change.new is None else change.new, {}
+        table = change.old if change.new is None else change.new
+        session = {} if change.kind == "rename" else entry.origin
         found = list(_of_collection(change, entry, detail.is_expanded))
     for operation, facts in found:
         event = session | stamped_event(entry, operation)

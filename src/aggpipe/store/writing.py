@@ -15,6 +15,7 @@ from aggpipe.lazy import lazy
 from aggpipe.store.documents import (
     document_of,
     prepared_copy,
+    restored_copy,
     stamped,
 )
 from aggpipe.store.errors import (
@@ -181,7 +182,7 @@ class Refusal(NamedTuple):
 
 
 def insert_all(
-    collection: Stored, given: Iterable[object], ordered: bool
+    collection: Stored, given: Iterable[object], ordered: bool, restores: bool = False
 ) -> tuple[list[Value], dict[int, Refusal]]:
     """Stores copies of mappings, faster than `perform_all`: each `_id`, and refusals by position.
 
@@ -190,7 +191,7 @@ def insert_all(
     storage, documents, sizes, unfit = collection.storage, [], list[int](), {}
     for mapping in given:
         try:
-            document, size = prepared_copy(mapping)
+            document, size = restored_copy(mapping) if restores else prepared_copy(mapping)
         except WriteError as error:
             document, size, unfit[len(sizes)] = document_of(mapping, "a document"), 0, error
         documents.append(document)

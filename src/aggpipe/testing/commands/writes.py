@@ -25,6 +25,7 @@ from aggpipe.values.types import Document, wrong_type
 
 MAX_BATCH: Final = 100_000
 _FOR_ANY_WRITE: Final = ("ordered", "bypassDocumentValidation", "let")
+_AS_GIVEN: Final = "bypassEmptyTsReplacement"  # which mongorestore sets
 _FOR_SELECTING: Final = ("hint", "collation")
 _FOR_UPDATING: Final = (*_FOR_SELECTING, "upsert", "multi", "arrayFilters", "sort")
 
@@ -75,7 +76,7 @@ def _write_errors(outcomes: list[Outcome]) -> Document:
 @command(
     "insert",
     required=["documents"],
-    optional=_FOR_ANY_WRITE[:2],
+    optional=(*_FOR_ANY_WRITE[:2], _AS_GIVEN),
     in_transactions=True,
     writes=True,
     stable=True,
@@ -86,7 +87,7 @@ def insert(request: Request) -> Document:
     if (series := series_behind(collection := request.collection())) is not None:
         insert_buckets(collection, series, documents)
         return {"n": len(documents)}
-    ids, refusals = insert_all(collection, documents, ordered)
+    ids, refusals = insert_all(collection, documents, ordered, switch(request.options, _AS_GIVEN))
     errors = [write_error(position, error) for position, (error, _) in refusals.items()]
     return {"n": len(ids)} | ({"writeErrors": errors} if errors else {})
 
