@@ -18,9 +18,9 @@ def aggregate(source: SourceLike, pipeline: PipelineLike, **options: Unpack[RunO
     """Runs a MongoDB aggregation pipeline, and returns a lazy iterator of its results.
 
     Args:
-        source: An iterable of mappings, a path, a glob or a list of those, an open file, or a
-            collection of aggpipe, pymongo or a dump. A database serves if the pipeline's text
-            names the collection.
+        source: An iterable of mappings, dataclasses or the like; a table of pandas, Polars, Arrow
+            or DuckDB; a path, a glob, a list of those or an open file; or a collection of aggpipe,
+            pymongo or a dump. A database serves if the pipeline's text names the collection.
         pipeline: A list of stages, or its text.
         options: See `RunOptions`. They override any options in the text.
 

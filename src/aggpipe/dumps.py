@@ -114,7 +114,8 @@ def open_file(
 
     Args:
         path: A path, a glob, a list of those, or a file opened with "rb".
-        format: "bson", "json", "csv" or "tsv". By default the name or the first bytes decide.
+        format: "bson", "json", "csv", "tsv" or "parquet". By default the name or the first bytes
+            decide.
         column_types: For columns of a CSV file, each as a typed header has it: "zip.string()".
 
     Raises:

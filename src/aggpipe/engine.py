@@ -18,6 +18,7 @@ from aggpipe.runtime.source import Source
 from aggpipe.sources.catalog import Collections
 from aggpipe.sources.iterables import SequenceSource, StreamSource
 from aggpipe.sources.mongo.options import ServerOptions
+from aggpipe.sources.tables import table_source
 from aggpipe.values.types import Value, brief
 
 _ON_A_SERVER: Final = (collection.Collection, database.Database)
@@ -76,6 +77,8 @@ def source_for(given: object, config: RunConfig = DEFAULT_CONFIG) -> Source:
         from aggpipe.sources.mongo.source import ServerSource
 
         return ServerSource(given, ServerOptions.of(config))
+    if not isinstance(given, _PATH) and (table := table_source(given)):
+        return table
     if isinstance(given, _PATH) or hasattr(given, "read"):
         from aggpipe.sources.files import is_open_file, open_file_source, path_source
 
@@ -87,7 +90,7 @@ def source_for(given: object, config: RunConfig = DEFAULT_CONFIG) -> Source:
         return StreamSource(given)
     raise AggregationError(
         TYPE_MISMATCH,
-        "a source is an iterable of documents, a path or a collection, "
+        "a source is an iterable of documents, a table, a path or a collection, "
         f"not {type(given).__name__} {brief(given)}",
     )
 

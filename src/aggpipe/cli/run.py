@@ -29,8 +29,8 @@ def run(
     """Run a pipeline, and print or save its results.
 
     \b
-    SOURCE    a BSON, JSON or CSV file, a glob, a dump (a folder, or an archive,
-              zip or tar file), - for standard input,
+    SOURCE    a BSON, JSON, CSV or Parquet file, a glob, a dump (a folder, or an
+              archive, zip or tar file), - for standard input,
               mongodb://host/database.collection, or env:NAME for such a URI
     PIPELINE  JSON or mongosh text, or a file that holds it
 

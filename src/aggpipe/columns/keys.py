@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import zlib
 from collections import defaultdict
@@ -27,6 +28,7 @@ from aggpipe.values.size import deep_size
 UNKNOWN: Final = -1
 _ID_BYTES: Final = 32  # each id is an int object
 _SLOTS_PER_ROW: Final = 8  # how sparse integer keys may be and still index an array
+_LEADING_ROWS: Final = 2048
 _MAX_SLOTS: Final = 1 << 22
 _MIXER: Final = np.uint64(0x9E3779B97F4A7C15)
 
@@ -160,6 +162,8 @@ class KeyTable:
         return sum(interner.nbytes() for interner in (*self._parts, *self._pairs))
 
     def ids(self, parts: Sequence[Column], add: bool = True) -> Rows:
+        if add and parts[1:] and (ids := self._of_few_combinations(parts)) is not None:
+            return ids
         ids = self._parts[0].ids(parts[0], add)
         for interner, pairs, part in zip(self._parts[1:], self._pairs, parts[1:]):
             more = interner.ids(part, add)
@@ -170,6 +174,21 @@ class KeyTable:
                 cells[np.minimum(ids, more) == UNKNOWN] = UNKNOWN
             ids = pairs.ids(Numbers(cells), add)
         return ids
+
+    def _of_few_combinations(self, parts: Sequence[Column]) -> Rows | None:
+        """The ids by way of codes, if the first rows show every combination of those."""
+        if parts[0].size < 8 * _LEADING_ROWS:
+            return None
+        coded = [found for part in parts if (found := dictionary_encoded(part)) is not None]
+        count = math.prod(len(each.dictionary) for each in coded)
+        if len(coded) < len(parts) or count > _LEADING_ROWS // 8:
+            return None
+        cells = coded[0].codes
+        for each in coded[1:]:
+            cells = cells * len(each.dictionary) + each.codes
+        known, leading = np.full(count, UNKNOWN), np.arange(_LEADING_ROWS)
+        known[cells[leading]] = self.ids([each.take(leading) for each in coded])
+        return ids if (ids := known.take(cells)).min() != UNKNOWN else None
 
 
 def stable_hashes(parts: Sequence[Column], order: Order, salt: int = 0) -> Array:

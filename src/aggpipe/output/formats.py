@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import IO, Final, NamedTuple
 
-from aggpipe.errors import BAD_VALUE, ArgumentError, did_you_mean
+from aggpipe.errors import BAD_VALUE, ArgumentError, did_you_mean, import_extra
 from aggpipe.formats.compression import compression_by_name
 from aggpipe.output.bson_writer import write_bson
 from aggpipe.output.csv_writer import write_csv
@@ -24,6 +24,13 @@ class OutputFormat(NamedTuple):
     is_text: bool = True  # so it suits a terminal, and has a plain form
 
 
+def _write_parquet(documents: Iterable[Document], file: IO[bytes], plain: bool) -> None:
+    import_extra("pyarrow", "arrow", "writing Parquet")
+    from aggpipe.output.tables import write_parquet
+
+    write_parquet(documents, file)
+
+
 OUTPUT_FORMATS: Final = {
     each.name: each
     for each in [
@@ -32,6 +39,7 @@ OUTPUT_FORMATS: Final = {
         OutputFormat("bson", (".bson",), write_bson, is_text=False),
         OutputFormat("csv", (".csv",), partial(write_csv, ",")),
         OutputFormat("tsv", (".tsv", ".tab"), partial(write_csv, "\t")),
+        OutputFormat("parquet", (".parquet", ".pq"), _write_parquet, is_text=False),
     ]
 }
 

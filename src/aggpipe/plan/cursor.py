@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from importlib.util import find_spec
 from itertools import islice
 from os import PathLike
-from typing import IO, Final, Self, TypeAlias
+from typing import IO, TYPE_CHECKING, Final, Self, TypeAlias
 
-from aggpipe.errors import AggregationError
+from aggpipe.errors import AggregationError, import_extra
+from aggpipe.lazy import lazy
 from aggpipe.plan.parsed import too_deep_together
 from aggpipe.values.types import Document
+
+if TYPE_CHECKING:
+    import pandas
+    import polars
+    import pyarrow
 
 _INTERRUPTED: Final = 11601
 
@@ -81,7 +88,7 @@ class Cursor(Iterator[Document]):
 
         Args:
             path: A name such as "out.csv" or "out.jsonl.gz", or a file opened with "wb".
-            format: "jsonl", "json", "bson", "csv" or "tsv". By default the name decides.
+            format: "jsonl", "json", "bson", "csv", "tsv" or "parquet". By default the name decides.
             plain: Whether to write ObjectIds, dates and the like without `$oid` or `$date`.
 
         Raises:
@@ -98,6 +105,62 @@ class Cursor(Iterator[Document]):
         from aggpipe.output.saving import save
 
         return save(self, path, format, plain)
+
+    def to_arrow(self) -> pyarrow.Table:
+        """The remaining documents as an Arrow table, with a column for each field that any has.
+
+        A document becomes a struct, and an ObjectId its text. A field of mixed types becomes text
+        too, with a warning.
+
+        Raises:
+            AggregationError: If the run fails, or the `arrow` extra is missing.
+
+        >>> import aggpipe
+        >>> aggpipe.aggregate([{"a": 1}, {"b": {"c": "x"}}], []).to_arrow().to_pydict()
+        {'a': [1, None], 'b': [None, {'c': 'x'}]}
+        """
+        import_extra("pyarrow", "arrow", "making a table")
+        from aggpipe.output.tables import to_arrow
+
+        return to_arrow(self)
+
+    def to_polars(self) -> polars.DataFrame:
+        """The same as `to_arrow` gives, as a frame of Polars.
+
+        >>> import aggpipe
+        >>> aggpipe.aggregate([{"a": 1}, {"a": 2.5}], []).to_polars()["a"].sum()
+        3.5
+        """
+        import polars
+
+        return polars.DataFrame(self.to_arrow())
+
+    def to_pandas(self, *, flatten: bool = False) -> pandas.DataFrame:
+        """Like `to_arrow`, but documents, arrays and fields of mixed types stay Python objects.
+
+        Args:
+            flatten: Whether to give the fields of documents columns of their own, as `a.b`.
+
+        >>> import aggpipe
+        >>> aggpipe.aggregate([{"a": {"b": 1}}], []).to_pandas(flatten=True).to_dict("list")
+        {'a.b': [1]}
+        """
+        import_extra("pyarrow", "arrow", "making a DataFrame")
+        from aggpipe.output.tables import to_pandas
+
+        return to_pandas(self, flatten)
+
+    @property
+    def __arrow_c_stream__(self) -> Callable[..., object]:
+        """For DuckDB, Polars and others. Without pyarrow they see a plain iterator."""
+        if find_spec("pyarrow") is None:
+            raise AttributeError("Arrow's stream interface needs the arrow extra")
+        return lambda requested_schema=None: self._table.__arrow_c_stream__(requested_schema)
+
+    @lazy
+    def _table(self) -> pyarrow.Table:
+        """DuckDB asks for a stream once for its types, and again for its rows."""
+        return self.to_arrow()
 
     def close(self) -> None:
         """Stops the run. Its reservations, spill files and server cursors are released."""

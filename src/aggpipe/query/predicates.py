@@ -109,8 +109,9 @@ class Logical(Predicate):
     def mask(self, frame: Frame) -> Mask:
         undecided = np.ones(frame.size, np.bool_)
         for clause in self.clauses:
-            # Stored columns are cheaper to test whole than to pick rows from.
-            if (frame.documents.is_cached and clause.is_cheap) or undecided.all():
+            # Columns in arrays are cheaper to test whole than to pick rows from.
+            is_in_arrays = frame.documents.is_cached or not frame.documents.has_objects
+            if (is_in_arrays and clause.is_cheap) or undecided.all():
                 undecided &= clause.mask(frame) != self.decisive
             elif len(rows := undecided.nonzero()[0]):
                 undecided[rows] = clause.mask(frame.take(rows)) != self.decisive

@@ -48,11 +48,24 @@ class OffersClient(Protocol):
     def client(self) -> Client: ...
 
 
+class ArrowLike(Protocol):
+    """A table of Arrow, Polars, DuckDB or any library with Arrow's stream interface."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
+
+
+class LazyFrameLike(Protocol):
+    """A `polars.LazyFrame`."""
+
+    def collect_schema(self) -> object: ...
+
+
 PathName: TypeAlias = str | PathLike[str]
 DatabaseLike: TypeAlias = OffersSource | database.Database[Any] | PathName
 SourceLike: TypeAlias = (
-    Iterable[Mapping[str, Any]]
-    | Sequence[PathName]
+    Iterable[Any]  # of documents, or of paths
+    | ArrowLike
+    | LazyFrameLike
     | BinaryIO
     | collection.Collection[Any]
     | DatabaseLike
@@ -76,6 +89,7 @@ class Tuning:
 
     batch_rows: int = 2048  # Python objects are read while they are still in the CPU's cache
     column_rows: int = 32768  # columns that are already arrays go faster in larger batches
+    table_rows: int = 131072  # frames and files of columns cost more for each batch
     few_rows: int = 32  # a new pipeline is interpreted for so many documents, and then compiled
     list_rows: int = 1024  # up to so many go faster in Python lists than in numpy arrays
     kernels: bool = True

@@ -14,6 +14,7 @@ from aggpipe.codegen.operands import DocumentOperand, Operand
 from aggpipe.columns.arrays import Arrays, stretches
 from aggpipe.columns.base import Column, Constant, Mask, slices
 from aggpipe.columns.combine import interleave, nullish, read_path, write_path
+from aggpipe.columns.documents import Record
 from aggpipe.columns.typed import NULL, Numbers
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.emitter import Emitter
@@ -141,6 +142,8 @@ class Unwind(Transform):
         column = read_path(batch, self.path, through_arrays=False)
         if Opaque in column.types:
             return without_kernel(self, batch, ctx)
+        if isinstance(batch, Record) and column.types == {list} and not self.path[1:]:
+            batch = write_path(batch, self.path, Constant(None, batch.size))  # quick to repeat
         return self._unwound(batch, column, ctx)
 
     def _unwound(self, batch: Column, column: Column, ctx: Context) -> Iterator[Column]:
@@ -148,7 +151,9 @@ class Unwind(Transform):
         assert arrays is not None
         ctx.env.vector_rows += batch.size
         nothing = nullish(column) if column.types & NULLISH_TYPES else None
-        most = min(ctx.tuning.column_rows * 4, ctx.run.budget.batch_bytes // _ROW_BYTES)
+        most = min(
+            max(ctx.tuning.column_rows, batch.size) * 4, ctx.run.budget.batch_bytes // _ROW_BYTES
+        )
         for start, end in stretches(arrays.lengths, most):
             whole, rows = end - start == batch.size, np.arange(start, end)
             parts = (batch, arrays) if whole else (batch.take(rows), arrays.take(rows))

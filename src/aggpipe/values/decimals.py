@@ -41,8 +41,13 @@ def pack(number: Decimal) -> Decimal128:
     if not isinstance(exponent, int):
         return Decimal128(number)
     coefficient = int(number.copy_abs().scaleb(-exponent, EXACT))
-    bits = sign << 127 | (exponent + _BIAS) << _COEFFICIENT_BITS | coefficient
+    bits = sign_and_exponent(sign, exponent) << 64 | coefficient
     return Decimal128((bits >> 64, bits & (1 << 64) - 1))  # type: ignore[arg-type]
+
+
+def sign_and_exponent(sign: int, exponent: int) -> int:
+    """The high word of a `Decimal128` whose digits all fit the low one."""
+    return sign << 63 | (exponent + _BIAS) << _COEFFICIENT_BITS - 64
 
 
 def to_decimal(number: Value) -> Decimal:

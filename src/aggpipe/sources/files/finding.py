@@ -50,10 +50,20 @@ def _refuse_url(name: str) -> None:
         raise AggregationError(BAD_VALUE, reason)
 
 
+def _parquet_parts(folder: str) -> list[str]:
+    """The files of a folder that is one table, as Spark, pandas and DuckDB write it."""
+    root = glob.escape(folder)
+    marks = ("*=*/", "_SUCCESS", "part[-.]*.parquet") if os.path.isdir(folder) else ()
+    is_table = any(glob.glob(os.path.join(root, mark)) for mark in marks)
+    if not (is_table or (marks and os.path.normpath(folder).endswith(".parquet"))):
+        return []
+    return sorted(glob.glob(os.path.join(root, "**", "*.parquet"), recursive=True))
+
+
 def _matches(pattern: str) -> list[str]:
     """A file whose name has the characters of a glob comes before the glob."""
     if os.path.lexists(pattern):
-        return [pattern]
+        return _parquet_parts(pattern) or [pattern]
     _refuse_url(pattern)
     if "\0" in pattern:
         raise AggregationError(BAD_VALUE, f"{brief(pattern)} cannot name a file")

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Final, NamedTuple, TypeAlias
 
 from aggpipe.columns.base import Column
-from aggpipe.errors import NOT_SUPPORTED, AggregationError
+from aggpipe.errors import NOT_SUPPORTED, AggregationError, import_extra
 from aggpipe.formats.compression import MARK_BYTES, compression_by_name
 from aggpipe.formats.mongodump import ARCHIVE_MARK
 from aggpipe.sources.files.bson_reader import BsonReader
@@ -48,12 +48,20 @@ def _read_tables(separator: str | None, parts: Sequence[FileRange], reading: Rea
     return read_tables(separator, parts, reading)
 
 
+def _read_parquet(parts: Sequence[FileRange], reading: Reading) -> Blocks:
+    import_extra("pyarrow", "arrow", "reading Parquet")
+    from aggpipe.sources.files.parquet_reader import read_parquet
+
+    return read_parquet(parts, reading)
+
+
 # A line with a separator, which does not start as JSON does, after any comment or fence.
 _TABLE_START: Final = re.compile(rb"(\xef\xbb\xbf)?+(\s|[#`].*\n)*+[^\[{/#`][^\r\n{]*[,;\t]")
 # The first that recognises a file reads it.
 INPUT_FORMATS: Final = {
     each.name: each
     for each in [
+        InputFormat("parquet", (".parquet", ".pq"), re.compile(b"PAR1\x15").match, _read_parquet),
         InputFormat("bson", (".bson",), BsonReader.recognises, _read_bson, BsonReader.boundaries),
         InputFormat("csv", (".csv",), _TABLE_START.match, partial(_read_tables, None)),
         InputFormat("tsv", (".tsv", ".tab"), lambda _: False, partial(_read_tables, "\t")),
@@ -89,7 +97,8 @@ _FOREIGN: Final = {
     rb"age-encryption|Salted__|-----BEGIN (PGP|AGE)": ("encrypted", "decrypt it first"),
     rb"\xd0\xcf\x11\xe0": ("an Excel or Office file", 'save the sheet as "CSV UTF-8"'),
     rb"SQLite format 3\0": ("an SQLite database", "pass the rows of a query, or export CSV"),
-    rb"PAR1": ("a Parquet file", "export CSV or JSON Lines"),
+    rb"ARROW1\0": ("an Arrow or Feather file", "read it with pyarrow, and pass the table"),
+    rb"(?s).{8}DUCK.\0": ("a DuckDB database", "pass a relation, or export Parquet"),
     rb"A\xd8\x01\0\x01\0\0\0|WiredTiger\n": (
         "one of a server's own data files",
         "start mongod on its folder, and read from that or run mongodump",

@@ -7,8 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Final, Generic, NamedTuple, TypeVar
 
 from aggpipe.memory.budget import WORKING_ROOM, Budget
+from aggpipe.runtime.config import Tuning
 from aggpipe.sources.files.fields import Extracted, Wanted
 from aggpipe.sources.files.supply import Supply
+from aggpipe.values.paths import NO_FIELDS, Fields
 from aggpipe.values.types import Document
 
 T = TypeVar("T")
@@ -49,6 +51,8 @@ class Reading(NamedTuple):
     fields: Wanted | None = None  # those that will be used, or None for all
     report: Callable[[int], object] = int  # is told of each count of bytes taken from a file
     block_bytes: int = BLOCK_BYTES
+    paths: Fields = NO_FIELDS  # the `fields` to their full depth, for a format of columns
+    table_rows: int = Tuning.table_rows
 
 
 class Reader(ABC, Generic[T]):

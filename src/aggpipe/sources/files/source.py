@@ -71,13 +71,16 @@ class FileSource(Source):
     def read(self, needs: RequiredFields, ctx: Context) -> Batches:
         rows = ctx.tuning.batch_rows
         fields = None if needs.everything else wanted_fields(path[:1] for path in needs.paths)
-        with closing(self._blocks(Reading(ctx.run.budget, fields))) as blocks:
+        reading = Reading(
+            ctx.run.budget, fields, paths=needs.paths, table_rows=ctx.tuning.table_rows
+        )
+        with closing(self._blocks(reading)) as blocks:
             for block in blocks:
                 if isinstance(block, Block):
                     for start in range(0, len(block.documents), rows):
                         yield decoded_column(block.documents[start : start + rows])
                 else:
-                    yield from slices(block, ctx.tuning.column_rows)
+                    yield from slices(block, ctx.tuning.table_rows)
 
     def _count(self, nbytes: int) -> None:
         self.bytes_read += nbytes

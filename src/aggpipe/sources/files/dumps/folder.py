@@ -20,7 +20,7 @@ from aggpipe.values.types import brief
 
 _PRELUDE: Final = "prelude.json"
 _LONGEST_METADATA: Final = 64 << 20
-_TEXT_TABLES: Final = ("csv", "tsv")
+_TABLES: Final = ("csv", "tsv", "parquet")
 
 
 def is_bson(name: str) -> bool:
@@ -109,7 +109,7 @@ class Folder(FileDatabase):
 
     @lazy
     def _data(self) -> dict[str, list[str]]:
-        """The files that each collection could be. A CSV file gives way to one that has types."""
+        """The files that each collection could be. A table gives way to a file of documents."""
         buckets = [BUCKETS_PREFIX + name for name in self._described]
         known = {file_stem(name): name for name in buckets}
         typed: dict[str, list[str]] = {}
@@ -119,7 +119,7 @@ class Folder(FileDatabase):
             if format and not (self.is_dump and is_description(name)):
                 if is_bson(name):
                     stem = known.get(stem) or self._collection_of(stem)
-                (tables if format.name in _TEXT_TABLES else typed).setdefault(stem, []).append(name)
+                (tables if format.name in _TABLES else typed).setdefault(stem, []).append(name)
         return tables | typed
 
     @lazy
