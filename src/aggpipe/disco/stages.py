@@ -24,8 +24,8 @@ from aggpipe.runtime.context import Context
 from aggpipe.runtime.stage import Pipeline
 from aggpipe.sources.mongo.codec import Codec
 from aggpipe.stages.calling import Calling
+from aggpipe.stages.find_projection import parse_projection
 from aggpipe.stages.parser import expand, stage
-from aggpipe.store.projecting import parse_projection
 from aggpipe.values.canonical import ATOM_TYPES, canonical, export
 from aggpipe.values.order import BINARY
 from aggpipe.values.types import Document, Value, brief

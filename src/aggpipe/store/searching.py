@@ -28,17 +28,17 @@ from aggpipe.runtime.interpreter import interpret
 from aggpipe.runtime.source import Source
 from aggpipe.runtime.stage import EVERYTHING, Pipeline, Transform
 from aggpipe.sources.catalog import Collections
+from aggpipe.stages.find_projection import parse_projection
+from aggpipe.stages.find_query import is_unusual, nearest_first, split_near, without_where
 from aggpipe.stages.match import filter_stages
 from aggpipe.stages.paging import Limit, Skip
 from aggpipe.stages.parser import expand
 from aggpipe.stages.union import UnionWith
 from aggpipe.store.errors import NOT_IN_TRANSACTION
 from aggpipe.store.filtering import FEW_ROWS, is_plain
-from aggpipe.store.find_only import is_unusual, nearest_first, split_near, without_where
 from aggpipe.store.finding import all_rows, find
 from aggpipe.store.indexing.hints import NATURAL, parse_hint
 from aggpipe.store.indexing.planner import Query
-from aggpipe.store.projecting import parse_projection
 from aggpipe.store.source import Stored
 from aggpipe.store.table import Table
 from aggpipe.values.canonical import export, exported

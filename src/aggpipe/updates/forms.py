@@ -10,10 +10,10 @@ from typing import Final, NamedTuple, Protocol
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
+from aggpipe.query.matching import Positions, upsert_seed
 from aggpipe.query.predicates import Predicate
 from aggpipe.runtime.context import Context
 from aggpipe.stages.writes import parse_update_pipeline, update_with
-from aggpipe.updates.matching import Positions, upsert_seed
 from aggpipe.updates.operators import Occasion
 from aggpipe.updates.splices import Splices
 from aggpipe.updates.tree import IMMUTABLE_FIELD, Tree, parse_array_filters

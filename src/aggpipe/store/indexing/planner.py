@@ -8,6 +8,7 @@ from math import prod
 from typing import Final, NamedTuple
 
 from aggpipe.columns.sorting import SortKey
+from aggpipe.query.matching import TESTED_IN_ORDER
 from aggpipe.query.predicates import Comparison, FieldTest, Logical, Predicate
 from aggpipe.store.filtering import FEW_ROWS, MANY_ROWS, filtered, is_plain
 from aggpipe.store.indexes import Index
@@ -17,7 +18,6 @@ from aggpipe.store.indexing.keys import EVERY_VALUE, HASHED, Interval, Key, inte
 from aggpipe.store.indexing.plans import IndexScan, Plan, ScanUnion
 from aggpipe.store.indexing.sorted_index import SortedIndex
 from aggpipe.store.table import Table
-from aggpipe.updates.matching import TESTED_IN_ORDER
 from aggpipe.values.order import BINARY, RANKS, Order
 from aggpipe.values.paths import Path
 

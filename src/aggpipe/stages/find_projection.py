@@ -10,12 +10,12 @@ from typing import Final, TypeAlias
 from aggpipe.columns.base import Column, ObjectColumn
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.scope import Scope
+from aggpipe.query.matching import Positions
 from aggpipe.query.operators import ElementTest
 from aggpipe.query.predicates import Predicate
 from aggpipe.runtime.context import Context
 from aggpipe.runtime.stage import BatchTransform, Transform
 from aggpipe.stages.project import Project, parse_project
-from aggpipe.updates.matching import Positions
 from aggpipe.values.numbers import clamp_long
 from aggpipe.values.paths import Path, dotted, parse_path, with_value
 from aggpipe.values.types import MISSING, Document, Value, brief, is_number, is_true, wrong_type

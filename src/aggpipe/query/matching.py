@@ -1,4 +1,4 @@
-"""What an update learns from its query: the element that matched, and an upsert's first fields."""
+"""What follows from a query: the element that matched, and the first fields of an upsert."""
 
 from __future__ import annotations
 
