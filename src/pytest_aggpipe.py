@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    """Adds `--aggpipe-uri`."""
+    """Adds `--aggpipe-uri` and the setting `aggpipe_mongodb_version`."""
+    parser.addini(
+        "aggpipe_mongodb_version", "the version of aggpipe's in-memory server", default="8.0"
+    )
     parser.getgroup("aggpipe").addoption(
         "--aggpipe-uri",
         metavar="URI",
@@ -37,7 +40,8 @@ def _aggpipe_backend(pytestconfig: pytest.Config) -> Iterator[TestBackend]:
         from aggpipe.testing.backends import InMemory, Real
 
     uri = pytestconfig.getoption("aggpipe_uri")
-    with closing(Real(uri) if uri else InMemory()) as backend:
+    version = str(pytestconfig.getini("aggpipe_mongodb_version"))
+    with closing(Real(uri) if uri else InMemory(version)) as backend:
         yield backend
 
 

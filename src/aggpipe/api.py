@@ -12,6 +12,7 @@ from aggpipe.plan.execution import Execution
 from aggpipe.plan.parsed import ParsedPipeline, scope_for
 from aggpipe.plan.text import PipelineLike, read_pipeline
 from aggpipe.runtime.config import CollationLike, RunConfig, RunOptions, SourceLike
+from aggpipe.versions import DEFAULT_VERSION
 
 
 def aggregate(source: SourceLike, pipeline: PipelineLike, **options: Unpack[RunOptions]) -> Cursor:
@@ -65,6 +66,7 @@ class Plan:
         pipeline: A list of stages, or its text. Any options in the text are defaults for its runs.
         let: Variables for every run. A run's own `let` may add others, or override these.
         collation: The default for its runs.
+        mongodb_version: Whose language the pipeline is checked in, and the default for its runs.
 
     Raises:
         AggregationError: If a server would refuse the pipeline.
@@ -80,14 +82,16 @@ class Plan:
         *,
         let: Mapping[str, Any] | None = None,
         collation: CollationLike | None = None,
+        mongodb_version: str | None = None,
     ) -> None:
         self._text = read_pipeline(pipeline)
-        self._defaults = self._text.options, {"let": let, "collation": collation}
+        given = {"let": let, "collation": collation, "mongodb_version": mongodb_version}
+        self._defaults = self._text.options, given
         config = RunConfig.of(*self._defaults)
         self._let = config.let
         # A variable that is not defined yet is left to `run`.
-        scope = replace(scope_for(config.let, config.collation), unbound=set())
-        ParsedPipeline.of(self._text.specs, scope)
+        scope = scope_for(config.let, config.collation, None, config.version or DEFAULT_VERSION)
+        ParsedPipeline.of(self._text.specs, replace(scope, unbound=set()))
 
     def run(self, source: SourceLike, **options: Unpack[RunOptions]) -> Cursor:
         """Runs the pipeline over a source. The arguments and errors are those of `aggregate`."""
@@ -111,10 +115,11 @@ def compile(
     *,
     let: Mapping[str, Any] | None = None,
     collation: CollationLike | None = None,
+    mongodb_version: str | None = None,
 ) -> Plan:
     """Validates a pipeline once, to run many times. The arguments and errors are those of `Plan`.
 
     >>> compile([{"$count": "n"}]).run([{}, {}]).to_list()
     [{'n': 2}]
     """
-    return Plan(pipeline, let=let, collation=collation)
+    return Plan(pipeline, let=let, collation=collation, mongodb_version=mongodb_version)

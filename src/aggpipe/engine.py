@@ -59,8 +59,9 @@ def _parsed(text: PipelineText, source: Source, config: RunConfig, now: Value) -
     if (specs := source.encode(text.specs)) is not text.specs:
         text = PipelineText(specs)
     collation = config.collation or source.default_collation()
-    variables = evaluate_let(source.encode(config.let), collation, now)
-    return text.parsed(variables, collation, config)
+    version = config.version or source.version
+    variables = evaluate_let(source.encode(config.let), collation, now, version)
+    return text.parsed(variables, collation, version, config)
 
 
 def source_for(given: object, config: RunConfig = DEFAULT_CONFIG) -> Source:

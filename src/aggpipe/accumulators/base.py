@@ -132,7 +132,7 @@ accumulator = ACCUMULATORS.declare
 
 
 def parse_aggregate(name: str, spec: Value, scope: Scope) -> Aggregate:
-    declared = ACCUMULATORS.find(name, 15952)
+    declared = ACCUMULATORS.find(name, 15952, scope.version)
     try:
         aggregate = declared.parse(spec, scope)
     except AggregationError as error:

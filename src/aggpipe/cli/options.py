@@ -44,8 +44,13 @@ def _text_index(context: click.Context, option: click.Parameter, text: str | Non
     return [name.strip() for name in text.split(",")]
 
 
+version_option: Final = click.option(
+    "--mongodb-version", metavar="VERSION", help="Whose language: 6.0 to 8.3.  [default: 8.0]"
+)
+
 # An option here reaches the library as the keyword argument of the same name, if it is given.
 engine_options: Final = together(
+    version_option,
     click.option(
         "--memory-limit", metavar="SIZE", help="Such as 512MB or 25%.  [default: 10% of memory]"
     ),

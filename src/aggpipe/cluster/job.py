@@ -25,6 +25,7 @@ from aggpipe.stages.match import Match
 from aggpipe.stages.parser import STAGES, StageParser, stage_name
 from aggpipe.values.collation import order_for
 from aggpipe.values.types import Document, Value
+from aggpipe.versions import Version
 
 _SHARE_OF_A_WORKER: Final = 0.4  # Dask pauses a worker at 0.8 of its memory
 
@@ -62,6 +63,7 @@ class SerializedPlan:
     specs: list[Document]
     variables: Mapping[str, Value]  # already evaluated, so that all workers have the same
     collation: Document | None
+    version: Version
     fold: bool
     parsers: list[StageParser]  # unpickling imports their modules, which declare the stages
 
@@ -69,11 +71,13 @@ class SerializedPlan:
     def of(cls, parsed: ParsedPipeline) -> SerializedPlan:
         """What it was made from."""
         scope, parsers = parsed.scope, [STAGES[stage_name(spec)].parse for spec in parsed.specs]
-        return cls(parsed.specs, scope.variables, scope.order.spec, scope.fold, parsers)
+        return cls(
+            parsed.specs, scope.variables, scope.order.spec, scope.version, scope.fold, parsers
+        )
 
     def parsed(self) -> ParsedPipeline:
         """The same stages, in the same places."""
-        scope = Scope(order_for(self.collation), self.variables, fold=self.fold)
+        scope = Scope(order_for(self.collation), self.variables, self.version, fold=self.fold)
         return ParsedPipeline.of(self.specs, scope)
 
 

@@ -10,10 +10,11 @@ from aggpipe.errors import AggregationError
 from aggpipe.expressions.calls import Body, Call, Traits
 from aggpipe.expressions.nodes import Expression, Literal
 from aggpipe.expressions.parser import OPERATORS, parse_expression
-from aggpipe.expressions.registry import OLDEST, Version, summary_of
+from aggpipe.expressions.registry import summary_of
 from aggpipe.expressions.scope import Scope
 from aggpipe.values.specs import Options
 from aggpipe.values.types import Value, is_nullish
+from aggpipe.versions import OLDEST, Version
 
 B = TypeVar("B", bound=Body)
 ANY_NUMBER: Final = range(2**31)

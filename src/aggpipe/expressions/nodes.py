@@ -20,10 +20,10 @@ from aggpipe.columns.documents import Record
 from aggpipe.columns.thresholds import KERNEL_ROWS
 from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.env import Env, Frame
-from aggpipe.expressions.registry import Feature, Version
 from aggpipe.lazy import lazy
 from aggpipe.values.paths import NO_FIELDS, Fields, Path, follow, top_names
 from aggpipe.values.types import MISSING, Document, Value
+from aggpipe.versions import Feature
 
 T = TypeVar("T")
 
@@ -66,9 +66,9 @@ class Node:
             yield (node := pending.pop())
             pending += reversed(node.children)
 
-    def needing(self, since: Version, form: str) -> Self:
-        """The node, marked as a form of its operator that came later than the operator did."""
-        self.features += (Feature(since, form),)
+    def needing(self, *forms: Feature) -> Self:
+        """The node, marked as what may be a form that came later than its operator did."""
+        self.features += forms
         return self
 
     @property

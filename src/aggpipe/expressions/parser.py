@@ -12,12 +12,14 @@ from aggpipe.expressions.registry import Registry
 from aggpipe.expressions.scope import Scope, Slot, UnboundError, check_variable_name
 from aggpipe.values.paths import Path, check_name, follow, parse_path
 from aggpipe.values.types import MISSING, Document, Value, brief, require_bson
+from aggpipe.versions import later_form
 
 Parser: TypeAlias = Callable[[Value, Scope], Expression]
 
 
 OPERATORS: Final = Registry[Parser]("Unrecognized expression '{}'")
 _SYSTEM_VARIABLES: Final = {"NOW": Slot(NOW), "REMOVE": MISSING}
+_USER_ROLES: Final = later_form((7, 0), "$$USER_ROLES")
 _SERVER_VARIABLES: Final = {"CLUSTER_TIME": 51144, "SEARCH_META": 6347902}
 
 
@@ -46,7 +48,7 @@ def _parse_operator(spec: Document, scope: Scope, unknown: int) -> Expression:
     if len(spec) > 1:
         raise AggregationError(15983, f"an operator must be alone in its object: {brief(spec)}")
     ((name, argument),) = spec.items()
-    declared = OPERATORS.find(name, unknown)
+    declared = OPERATORS.find(name, unknown, scope.version)
     try:
         expression = declared.parse(argument, scope)
     except AggregationError as error:
@@ -86,7 +88,7 @@ def variable(name: str, path: Path, scope: Scope) -> Expression:
         found = scope.variables.get(name, _SYSTEM_VARIABLES.get(name))
         return Variable(found.name, path) if type(found) is Slot else Literal(follow(found, path))
     if name == "USER_ROLES":
-        return Literal([]).needing((7, 0), "$$USER_ROLES")
+        return Literal([]).needing(_USER_ROLES.require(scope.version, 17276))
     if name in ("CURRENT", "ROOT"):
         return FieldPath(path)
     if name in _SERVER_VARIABLES:

@@ -4,21 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Final, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Generic, TypeVar
 
 from aggpipe.errors import AggregationError, did_you_mean
+from aggpipe.versions import OLDEST, Feature, Version
 
 P = TypeVar("P")
-Version: TypeAlias = tuple[int, ...]
-
-OLDEST: Final[Version] = (3, 6)  # that any supported pymongo talks to
-
-
-class Feature(NamedTuple):
-    """An operator or a form of one, and the version of MongoDB that introduced it."""
-
-    since: Version
-    name: str
 
 
 def summary_of(declared: object) -> str:
@@ -56,9 +47,12 @@ class Registry(dict[str, Declaration[P]]):
 
         return record
 
-    def find(self, name: str, code: int) -> Declaration[P]:
-        """A name's declaration. `code` is that of the error for an unknown name."""
+    def find(self, name: str, code: int, version: Version) -> Declaration[P]:
+        """A name's declaration. `code` is that of the error for a name that a version lacks."""
         if name not in self:
             hint = did_you_mean(name, self)
             raise AggregationError(code, self._unknown.format(name[:100]) + hint)
-        return self[name]
+        for feature in (declared := self[name]).features:
+            if reason := feature.absence(version):
+                raise AggregationError(code, f"{self._unknown.format(name)}; {reason}")
+        return declared

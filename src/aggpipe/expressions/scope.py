@@ -1,4 +1,4 @@
-"""What a specification is parsed in: the variables in reach, and the collation."""
+"""What a specification is parsed in: the variables in reach, the collation and the version."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from aggpipe.errors import FAILED_TO_PARSE, AggregationError
 from aggpipe.text.fields import TextFields
 from aggpipe.values.order import BINARY, Order
 from aggpipe.values.types import Value, brief
+from aggpipe.versions import DEFAULT_VERSION, Version
 
 _slot_numbers = itertools.count()
 
@@ -29,6 +30,7 @@ class Slot:
 class Scope:
     order: Order = BINARY
     variables: Mapping[str, Value] = field(default_factory=dict)  # each a constant, or a Slot
+    version: Version = DEFAULT_VERSION  # of MongoDB, whose language it is
     metadata: frozenset[str] = frozenset()  # the kinds of `$meta` that earlier stages provide
     text_fields: TextFields | None = None  # what `$text` searches if a source has no text index
     in_element: bool = False  # inside a query's `$elemMatch`

@@ -22,6 +22,7 @@ from aggpipe.values.collation import order_for
 from aggpipe.values.dates import from_millis
 from aggpipe.values.paths import if_stand_in
 from aggpipe.values.types import Document, Value, wrong_type
+from aggpipe.versions import DEFAULT_VERSION, Version
 
 
 def too_deep_together() -> AggregationError:
@@ -56,17 +57,19 @@ def scope_for(
     let: Mapping[str, Value] | None = None,
     collation: object = None,
     now: Value = None,
-    fold: bool = True,
+    version: Version = DEFAULT_VERSION,
 ) -> Scope:
     """The scope of a command, with its `let` variables evaluated."""
-    return Scope(order_for(collation), evaluate_let(let, collation, now), fold=fold)
+    return Scope(order_for(collation), evaluate_let(let, collation, now, version), version)
 
 
-def evaluate_let(let: Mapping[str, Value] | None, collation: object, now: Value) -> Document:
+def evaluate_let(
+    let: Mapping[str, Value] | None, collation: object, now: Value, version: Version
+) -> Document:
     """The value of each of a command's variables. A later one may read an earlier one."""
     if let is None:
         return {}
-    scope = Scope(order_for(collation))
+    scope = Scope(order_for(collation), version=version)
     if type(specs := _with_stand_ins_converted(canonical(let))) is not dict:
         raise wrong_type(14, "an object", specs, "'let'")
     for name, spec in specs.items():

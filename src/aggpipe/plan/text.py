@@ -19,6 +19,7 @@ from aggpipe.values.collation import order_for
 from aggpipe.values.extended_json import converted_spec
 from aggpipe.values.specs import Options
 from aggpipe.values.types import Document, UnconvertedError, Value, wrong_type
+from aggpipe.versions import DEFAULT_VERSION, Version
 
 PipelineLike: TypeAlias = Sequence[Mapping[str, Any]] | str
 
@@ -46,15 +47,19 @@ class PipelineText:
             return True
         return False
 
-    def parsed(self, variables: Document, collation: object, config: RunConfig) -> ParsedPipeline:
+    def parsed(
+        self, variables: Document, collation: object, version: Version, config: RunConfig
+    ) -> ParsedPipeline:
         """Parsed only once for the same variables, collation and options."""
         collation, fold = getattr(collation, "document", collation), config.tuning.rewrites
         fields = config.text_fields
-        is_plain = fold and not (variables or fields) and collation is None
-        key = b"" if is_plain else cache_key([variables, collation, fold, repr(fields)])
+        is_plain = (
+            fold and not (variables or fields) and collation is None and version == DEFAULT_VERSION
+        )
+        key = b"" if is_plain else cache_key([variables, collation, version, fold, repr(fields)])
         if found := self._parsed.get(key):
             return found
-        scope = Scope(order_for(collation), variables, text_fields=fields, fold=fold)
+        scope = Scope(order_for(collation), variables, version, text_fields=fields, fold=fold)
         return self._parsed.keep(key, ParsedPipeline.of(self.specs, scope))
 
 

@@ -89,6 +89,7 @@ from aggpipe.values.types import (
     type_name,
     wrong_type,
 )
+from aggpipe.versions import Feature
 
 _NUMBER_NAMES: Final = frozenset({"int", "long", "double", "decimal"})
 _REALS: Final = frozenset({int, Int64, float})
@@ -274,7 +275,7 @@ def parse_not(spec: Value, subject: Subject) -> Predicate:
         return Not(_all_operators({"$regex": spec}, subject))
     negated = Not(_all_operators(spec, subject))
     return (
-        negated.needing((4, 0, 7), "$not of $regex")
+        negated.needing(Feature((4, 0, 7), "$not of $regex"))
         if negated.negated.name == "$regex"
         else negated
     )

@@ -74,7 +74,7 @@ def parse_clauses(spec: Document, scope: Scope) -> list[Predicate]:
     clauses: list[Predicate] = []
     for name, value in conjuncts(spec):
         if name.startswith("$") and name not in _DBREF_FIELDS:
-            declared = TOP_OPERATORS.find(name, BAD_VALUE)
+            declared = TOP_OPERATORS.find(name, BAD_VALUE, scope.version)
             if clause := declared.parse(value, scope):
                 clause.name, clause.spec = clause.name or name, {name: value}
                 clause.features += declared.features
@@ -123,7 +123,8 @@ def parse_operators(spec: Document, subject: Subject) -> list[tuple[Document, Pr
     parsed = []
     for name, value in spec.items():
         about = Subject(subject.path, subject.scope, spec, subject.is_element, name)
-        if clause := FIELD_OPERATORS.find(name, BAD_VALUE).parse(value, about):
+        declared = FIELD_OPERATORS.find(name, BAD_VALUE, subject.scope.version)
+        if clause := declared.parse(value, about):
             clause.name = clause.name or name
             options = (
                 {"$options": spec["$options"]} if name == "$regex" and "$options" in spec else {}

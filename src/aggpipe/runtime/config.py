@@ -30,6 +30,7 @@ from aggpipe.text.fields import TEXT_OPTIONS, TextFields
 from aggpipe.values.canonical import canonical
 from aggpipe.values.specs import Options
 from aggpipe.values.types import INT_MAX, brief
+from aggpipe.versions import Version, parse_version
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -104,6 +105,8 @@ class LocalOptions(TypedDict, total=False):
     """Variables, read as `$$name`."""
     collation: CollationLike | None
     """How strings compare. The default is the source's own collation."""
+    mongodb_version: str | None
+    """Whose language it is in, from "6.0" to "8.3". The default is a `Database`'s own, or "8.0"."""
     memory_limit: int | str | None
     """Bytes, or text such as "512MB" or "25%". The default is 10% of usable memory."""
     allow_disk_use: bool | None
@@ -146,6 +149,7 @@ class RunConfig(NamedTuple):
 
     let: Mapping[str, Any] | None = None
     collation: CollationLike | None = None
+    version: Version | None = None  # None leaves it to the source
     memory_limit: int | None = None
     allow_disk_use: bool | None = None  # None leaves it to a server
     js_time_limit: float = Limits.seconds
@@ -256,6 +260,7 @@ _DISK_USE: Final = ("allow_disk_use", "allowDiskUse")
 _OPTIONS: Final[dict[str, tuple[str, Callable[[Any, str], object] | None]]] = {
     **{name: (name, None) for name in ("let", "collation", "collections", "comment", "cluster")},
     **dict.fromkeys(_DISK_USE, ("allow_disk_use", _switch)),
+    "mongodb_version": ("version", parse_version),
     "memory_limit": ("memory_limit", _size),
     "js_time_limit": ("js_time_limit", _seconds),
     "js_memory_limit": ("js_memory_limit", _size),

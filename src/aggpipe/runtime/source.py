@@ -21,6 +21,7 @@ from aggpipe.runtime.stage import (
 from aggpipe.values.order import Order
 from aggpipe.values.paths import Path, dotted, follow
 from aggpipe.values.types import Document, Value, brief, is_nullish, wrong_type
+from aggpipe.versions import DEFAULT_VERSION, Version
 
 
 class Source(ABC):
@@ -30,6 +31,7 @@ class Source(ABC):
     is_nothing = False  # it stands in for a source, so that a pipeline can make its own documents
     is_in_memory = False  # its documents are in this process, and reading them costs little
     repeatable = True  # it can be read more than once
+    version = DEFAULT_VERSION  # of the language of a pipeline over it that does not name one
     home: Namespace | None = None
 
     def _as_source(self) -> Source:
@@ -179,8 +181,8 @@ class EmptySource(Source):
 class Nothing(EmptySource):
     """Stands in for the source of a pipeline that makes its own documents, such as a database."""
 
-    def __init__(self, home: Namespace | None = None) -> None:
-        self.home = home
+    def __init__(self, home: Namespace | None = None, version: Version = DEFAULT_VERSION) -> None:
+        self.home, self.version = home, version
 
     def plan(self, stages: Pipeline, later: RequiredFields) -> Pipeline:
         """Reading a database as empty would give no results, and a `$out` would erase data."""

@@ -12,12 +12,12 @@ from aggpipe.columns.base import Column, ObjectColumn
 from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.env import METADATA
 from aggpipe.expressions.nodes import Node
-from aggpipe.expressions.registry import Feature
 from aggpipe.lazy import lazy
 from aggpipe.memory.batching import batched
 from aggpipe.runtime.context import Batches, Context, Run
 from aggpipe.values.paths import ALL_FIELDS, NO_FIELDS, Fields, Path
 from aggpipe.values.types import Document
+from aggpipe.versions import Feature
 
 T = TypeVar("T")
 Then: TypeAlias = Callable[[], None]

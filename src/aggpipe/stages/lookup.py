@@ -21,7 +21,6 @@ from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.env import Env, Frame
 from aggpipe.expressions.nodes import Expression, Node
 from aggpipe.expressions.operators.iteration import parse_bindings
-from aggpipe.expressions.registry import Feature
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
 from aggpipe.runtime.context import Context, Run
@@ -51,6 +50,7 @@ from aggpipe.values.paths import Path, parse_path, top_names
 from aggpipe.values.size import weigh
 from aggpipe.values.specs import Options
 from aggpipe.values.types import Document, Value
+from aggpipe.versions import Feature
 
 _MAX_INLINE_STAGES: Final = 4
 _UNWEIGHED: Final = 64  # results for one document

@@ -12,6 +12,7 @@ from aggpipe.expressions.scope import Scope, UnboundError
 from aggpipe.runtime.stage import Pipeline, RequiredFields, Stage, StreamStage
 from aggpipe.stages.field_order import keeping_places, without_overwritten
 from aggpipe.values.types import Value, brief, wrong_type
+from aggpipe.versions import VERSIONS, Version
 
 MAX_STAGES: Final = 1000
 MAX_OPERATORS: Final = 200  # stages that see the whole stream each take Python stack
@@ -24,7 +25,7 @@ STAGES: Final = Registry[StageParser]("Unrecognized pipeline stage name: '{}'")
 stage = STAGES.declare
 
 
-def stage_name(spec: Value) -> str:
+def stage_name(spec: Value, version: Version = VERSIONS[-1]) -> str:
     if type(spec) is not dict:
         raise wrong_type(TYPE_MISMATCH, "an object", spec, "each stage of a pipeline")
     if len(spec) != 1:
@@ -32,7 +33,7 @@ def stage_name(spec: Value) -> str:
             40323, f"a stage must have exactly one field, not {brief(list(spec))}"
         )
     (name,) = spec
-    return STAGES.find(name, 40324).name
+    return STAGES.find(name, 40324, version).name
 
 
 def expand(scope: Scope, *specs: Value) -> Pipeline:
@@ -72,7 +73,7 @@ def _parse_each(specs: list[Value], scope: Scope, where: str) -> Iterator[Stage]
     for number, spec in enumerate(specs, 1):
         label = f"stage {number}{where}"
         try:
-            name = stage_name(spec)
+            name = stage_name(spec, scope.version)
             label = f"stage {number} ({name}){where}"
             for parsed in expand(scope, spec):
                 if (parsed.generates or parsed.leads) and number > 1:

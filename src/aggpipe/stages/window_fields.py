@@ -186,16 +186,15 @@ def _parse_function(spec: Value, key: SortKey | None, scope: Scope) -> WindowFun
         code = 5371601 if is_rank else FAILED_TO_PARSE
         raise AggregationError(code, f"needs one window function, not {brief(names)}")
     (name,) = names
-    is_accumulator = name in ACCUMULATORS
-    declared = None if is_accumulator else WINDOW_FUNCTIONS.find(name, FAILED_TO_PARSE)
+    registry = ACCUMULATORS if name in ACCUMULATORS else WINDOW_FUNCTIONS
+    features = registry.find(name, FAILED_TO_PARSE, scope.version).features
+    parse = WINDOW_FUNCTIONS[name].parse if name in WINDOW_FUNCTIONS else parse_accumulated
     try:
-        function = (declared.parse if declared else parse_accumulated)(
-            WindowCall(name, spec[name], spec.get("window", MISSING), key, scope)
-        )
+        function = parse(WindowCall(name, spec[name], spec.get("window", MISSING), key, scope))
     except AggregationError as error:
         error.locate(operator=name)
         raise
-    function.name, function.features = name, declared.features if declared else ()
+    function.name, function.features = name, function.features + features
     return function
 
 

@@ -10,7 +10,6 @@ from aggpipe.columns.base import ObjectColumn
 from aggpipe.errors import INVALID_OPTIONS, NOT_SUPPORTED, AggregationError
 from aggpipe.expressions.nodes import Expression, Node
 from aggpipe.expressions.operators.iteration import parse_bindings
-from aggpipe.expressions.registry import Feature
 from aggpipe.expressions.scope import Scope
 from aggpipe.runtime.context import Batches, Context
 from aggpipe.runtime.execute import execute
@@ -23,6 +22,7 @@ from aggpipe.values.canonical import canonical, fully_converted
 from aggpipe.values.paths import Path, parse_path
 from aggpipe.values.specs import Options
 from aggpipe.values.types import MISSING, Document, Value, brief, wrong_type
+from aggpipe.versions import Feature
 
 _WHEN_NOT_MATCHED: Final = {
     **dict.fromkeys(["replace", "merge", "pipeline"], ("insert", "discard", "fail")),

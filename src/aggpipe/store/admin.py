@@ -78,7 +78,8 @@ def _table_class(settings: Settings) -> type[Table]:
 
 def create(collection: Stored, options: Document) -> None:
     """Does nothing if the collection exists with the same options, except in a transaction."""
-    storage, name, settings = collection.storage, collection.name, Settings(options)
+    storage, name = collection.storage, collection.name
+    settings = Settings(options, storage.version)
     with storage.lock:
         if settings.view_on and storage.in_transaction:
             raise AggregationError(NOT_IN_TRANSACTION, "cannot create a view in a transaction")
@@ -109,7 +110,7 @@ def alter(collection: Stored, options: Document) -> None:
             spec["timeseries"] = series.rebucketed(options["timeseries"])
         if spec.get("expireAfterSeconds") == "off":
             del spec["expireAfterSeconds"]
-        settings = Settings(spec)
+        settings = Settings(spec, storage.version)
         _check_view(collection, settings)
         _alter(collection, table, partial(setattr, table, "settings", settings))
 

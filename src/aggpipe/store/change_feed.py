@@ -25,6 +25,7 @@ from aggpipe.values.canonical import export
 from aggpipe.values.encoding import MAX_DOCUMENT_BYTES, to_bson
 from aggpipe.values.specs import Options
 from aggpipe.values.types import Document, Value, brief, wrong_type
+from aggpipe.versions import Version
 
 FATAL, HISTORY_LOST = 280, 286
 _ILLEGAL: Final = 20
@@ -105,7 +106,7 @@ class ChangeFeed(Feed):
             options.flag("showExpandedEvents"),
         )
         self._choose_scope(database, name, options.flag("allChangesForCluster"))
-        self._parse(pipeline[1:], collation, let)
+        self._parse(pipeline[1:], collation, let, oplog.databases[database].version)
         self._pending: deque[tuple[str, Document | None]] = deque()
         self._token, self._position = self._start(options)
         self._next_entry()  # to refuse a start that is too long ago
@@ -128,7 +129,9 @@ class ChangeFeed(Feed):
             raise AggregationError(166, f"{table.namespace} is a {kind}, not a collection")
         self._scope = {} if is_global else {"db": database} | ({"coll": name} if name else {})
 
-    def _parse(self, specs: list[Value], collation: object, let: Document | None) -> None:
+    def _parse(
+        self, specs: list[Value], collation: object, let: Document | None, version: Version
+    ) -> None:
         self._splits = specs[-1:] == [{_SPLIT: {}}]
         specs = specs[: len(specs) - self._splits]
         for name in map(stage_name, specs):
@@ -138,7 +141,7 @@ class ChangeFeed(Feed):
                 reason = f"{name} is not permitted in a $changeStream pipeline"
                 raise AggregationError(_ILLEGAL, reason)
         now = current_time()
-        stages = parse_pipeline(specs, scope_for(let, collation, now))
+        stages = parse_pipeline(specs, scope_for(let, collation, now, version))
         self._stages, self._run = stages, Run(DEFAULT_CONFIG, None, {NOW: now})
 
     def _start(self, options: Options) -> tuple[str, Position]:

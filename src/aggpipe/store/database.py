@@ -33,6 +33,7 @@ from aggpipe.store.methods.writes import WriteMethods
 from aggpipe.store.oplog import Oplog
 from aggpipe.store.source import Stored, StoredNamespace
 from aggpipe.store.storage import Storage
+from aggpipe.versions import parse_version
 
 
 def _aggregate(source: object, pipeline: PipelineLike, options: RunOptions) -> Cursor:
@@ -150,6 +151,10 @@ class Database:
 
     Args:
         name: The database's name, which appears in messages and in `Collection.full_name`.
+        mongodb_version: Whose language its pipelines, queries and updates are in, up to "8.3".
+
+    Raises:
+        ArgumentError: If there is no such version.
 
     >>> db = Database()
     >>> _ = db.sales.insert_one({"qty": 2})
@@ -157,8 +162,8 @@ class Database:
     1
     """
 
-    def __init__(self, name: str = "db") -> None:
-        self.name, self._storage = name, Storage(name)
+    def __init__(self, name: str = "db", *, mongodb_version: str = "8.0") -> None:
+        self.name, self._storage = name, Storage(name, version=parse_version(mongodb_version))
         self._oplog: Oplog | None = None
 
     def __repr__(self) -> str:
@@ -331,7 +336,7 @@ class Database:
         dump(self._storage, path, gzip)
 
     def _as_source(self) -> Source:
-        return Nothing(StoredNamespace(self._storage))
+        return Nothing(StoredNamespace(self._storage), self._storage.version)
 
     def aggregate(self, pipeline: PipelineLike, **options: Unpack[RunOptions]) -> Cursor:
         """Runs a pipeline that starts with `$documents`, or whose text names a collection.

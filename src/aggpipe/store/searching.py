@@ -86,7 +86,8 @@ class Search:
         """`least` and `beyond` are a find's `min` and `max`."""
         if now:
             self.now = now
-        self.scope = scope_for(let, collation or collection.default_collation(), let and self.now)
+        chosen = collation or collection.default_collation()
+        self.scope = scope_for(let, chosen, let and self.now, collection.version)
         if collation:
             collection.check_collation(self.scope.order)
         near, rest = split_near(without_where(query)) if is_unusual(query) else (None, query)

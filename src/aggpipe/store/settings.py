@@ -24,6 +24,7 @@ from aggpipe.values.collation import collection_order, full_collation
 from aggpipe.values.encoding import to_bson
 from aggpipe.values.specs import Options
 from aggpipe.values.types import LONG_MAX, Document, brief, is_true
+from aggpipe.versions import DEFAULT_VERSION, Version
 
 VALIDATION_OPTIONS: Final = ("validator", "validationLevel", "validationAction")
 _NO_EFFECT: Final = ("storageEngine", "indexOptionDefaults")
@@ -60,13 +61,14 @@ def _clustered_index(options: Options) -> Document | None:
 
 
 class Settings:
-    def __init__(self, spec: Document) -> None:
+    def __init__(self, spec: Document, version: Version = DEFAULT_VERSION) -> None:
         """`spec` holds the options of the create command."""
         options = Options(spec, "a collection", (), OPTIONS)
         if "encryptedFields" in options:
             reason = "the in-memory database has no collections with the option 'encryptedFields'"
             raise AggregationError(NOT_SUPPORTED, reason)
         self.spec, self.order = spec, collection_order(options.document("collation"))
+        self._scope = Scope(self.order, version=version)
         self.cap = _cap(options)
         self.series = Series(options["timeseries"]) if "timeseries" in options else None
         self.cluster = None if self.series else _clustered_index(options)
@@ -99,7 +101,7 @@ class Settings:
         self.keeps_images = images.flag("enabled")
         self._level = options.choice("validationLevel", ("strict", "moderate", "off"), "strict")
         action = options.choice("validationAction", ("error", "warn"), "error")
-        validator = parse_query(options.document("validator"), Scope(self.order))
+        validator = parse_query(options.document("validator"), self._scope)
         without_text(validator, "a validator")
         enforced = options.get("validator") and self._level != "off" and action == "error"
         self._validator = validator if enforced else None
@@ -123,7 +125,7 @@ class Settings:
 
     def view_stages(self) -> Pipeline:
         """Parsed anew for each use, since a run keeps its state by stage."""
-        return parse_pipeline(self.spec.get("pipeline", []), Scope(self.order), "a view")
+        return parse_pipeline(self.spec.get("pipeline", []), self._scope, "a view")
 
     def validate(self, old: Document | None, new: Document) -> None:
         """Refuses a document that the validator does not match."""

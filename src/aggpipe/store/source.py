@@ -94,7 +94,7 @@ class Stored(Source):
     ) -> None:
         self.storage, self.name, self.hint = storage, check_collection_name(name), hint
         self.validate = validate  # whether what is written to it must satisfy its validator
-        self.home = StoredNamespace(storage, validate)
+        self.home, self.version = StoredNamespace(storage, validate), storage.version
         self.description = f"the collection {name!r}"
 
     def exists(self) -> bool:

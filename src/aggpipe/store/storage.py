@@ -11,6 +11,7 @@ from aggpipe.store.atomic import atomically
 from aggpipe.store.changes import Change, CollectionChange, CollectionChangeKind, Listener
 from aggpipe.store.table import Table
 from aggpipe.values.types import Value, brief
+from aggpipe.versions import DEFAULT_VERSION, Version
 
 MAX_NAMESPACE_BYTES: Final = 255
 PROFILE: Final = "system.profile"
@@ -45,8 +46,8 @@ class AbsentTable(Table):
 class Instance:
     """Databases behind one lock, so that a pipeline or a transaction can span them."""
 
-    def __init__(self) -> None:
-        self.lock = fork_safe_lock()
+    def __init__(self, version: Version = DEFAULT_VERSION) -> None:
+        self.lock, self.version = fork_safe_lock(), version
         self.listeners: list[Listener] = []
         self.databases: dict[str, Storage] = {}
 
@@ -65,10 +66,13 @@ class Storage:
 
     in_transaction = False
 
-    def __init__(self, name: str, instance: Instance | None = None) -> None:
+    def __init__(
+        self, name: str, instance: Instance | None = None, version: Version = DEFAULT_VERSION
+    ) -> None:
         """Without an instance it stands alone, and cannot write to another database."""
         self.name, self._instance = name, instance
         self.lock = instance.lock if instance else fork_safe_lock()
+        self.version = instance.version if instance else version
         self._listeners = instance.listeners if instance else []
         self.tables: dict[str, Table] = {}
 

@@ -49,8 +49,8 @@ class TestBackend(ABC):
 class InMemory(TestBackend):
     """Each process has a server of its own."""
 
-    def __init__(self) -> None:
-        self._server = Server()
+    def __init__(self, mongodb_version: str = "8.0") -> None:
+        self._server = Server(mongodb_version=mongodb_version)
         super().__init__(self._server.uri)
 
     @contextmanager

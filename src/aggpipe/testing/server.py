@@ -22,6 +22,7 @@ from aggpipe.testing.dispatch import answers
 from aggpipe.testing.protocol import MalformedError, messages
 from aggpipe.testing.state import Connection, State
 from aggpipe.values.types import brief
+from aggpipe.versions import parse_version
 
 _LOG: Final = logging.getLogger("aggpipe.testing")
 _MAX_SOCKET_PATH: Final = 100  # bytes; systems allow 104 or 108
@@ -46,7 +47,7 @@ def _listener(folder: str | None, port: int) -> socket.socket:
 
 
 class Server:
-    """A MongoDB 8.0 for tests, in this process. It serves from creation until `close`.
+    """A MongoDB for tests, in this process. It serves from creation until `close`.
 
     It is the primary of a replica set with no other member. Drivers connect to `uri`.
 
@@ -56,6 +57,7 @@ class Server:
         replica_set: The name of the set, which a URI may give as `replicaSet`.
         dump: A backup to copy every database from, as `aggpipe.open_dump` takes it. The backup is
             never changed. By default the server starts empty.
+        mongodb_version: The version that it reports, and whose language it takes, up to "8.3".
 
     Raises:
         OSError: If the port is in use.
@@ -73,12 +75,13 @@ class Server:
         *,
         replica_set: str = "rs0",
         dump: str | os.PathLike[str] | None = None,
+        mongodb_version: str = "8.0",
     ) -> None:
         if type(replica_set) is not str or not replica_set:
             raise ArgumentError(BAD_VALUE, f"replica_set must be a name, not {brief(replica_set)}")
         if port is not None and (type(port) is not int or not 0 <= port < 1 << 16):
             raise ArgumentError(BAD_VALUE, f"port must be from 0 to 65535, not {brief(port)}")
-        instance = Instance()
+        instance = Instance(parse_version(mongodb_version))
         if dump is not None:
             from aggpipe.store.backups import load_all
 
@@ -111,7 +114,7 @@ class Server:
         """Forgets data, users, cursors, transactions and fail points. Clients stay connected."""
         old = self._state
         with old.instance.lock:
-            self._state = State(Instance(), old.oplog.time)
+            self._state = State(Instance(old.instance.version), old.oplog.time)
         old.close()
 
     def close(self) -> None:

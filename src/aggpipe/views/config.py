@@ -12,6 +12,7 @@ from aggpipe.runtime.source import Nothing
 from aggpipe.sources.catalog import Collections
 from aggpipe.values.canonical import canonical
 from aggpipe.values.types import Document, Value
+from aggpipe.versions import DEFAULT_VERSION, spelt
 from aggpipe.views.backend import History
 from aggpipe.views.definition import (
     AnyDefinition,
@@ -50,10 +51,11 @@ class ViewConfig:
         """`into` is the name of the results, if they are beside the source."""
         if unknown := options.keys() - ViewOptions.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-        check_variables(let)
         self._specs, self._let, self._into = specs, let, into
         shared = LocalOptions.__annotations__
         self.run_config = RunConfig.of({k: v for k, v in options.items() if k in shared})
+        self._language = self.run_config.version or DEFAULT_VERSION
+        check_variables(let, self._language)
         self._collation = canonical(getattr(given := options.get("collation"), "document", given))
         self._definition = self._parse(self._collation)
         self._resolved: tuple[tuple[Any, ...], str] = (), ""
@@ -82,7 +84,8 @@ class ViewConfig:
         return isinstance(self._definition, Recomputed)
 
     def _parse(self, collation: Document | None) -> AnyDefinition:
-        return parse_definition(self._specs, scope_for(self._let, collation), self._into)
+        scope = scope_for(self._let, collation, None, self._language)
+        return parse_definition(self._specs, scope, self._into)
 
     def resolved(
         self, default: Document | None, history: History | None
@@ -95,6 +98,7 @@ class ViewConfig:
             is_binary = self._definition.scope.order.is_binary
             icu = None if is_binary else import_extra("icu", "collation", "a collation").ICU_VERSION
             kind = ["rows"] if isinstance(self._definition, Ungrouped) else []
+            kind += [spelt(self._language)] if self._language != DEFAULT_VERSION else []
             self._resolved = facts, fingerprint([*facts, icu, *kind])
         return self._definition, self._resolved[1]
 

@@ -23,6 +23,7 @@ from aggpipe.stages.parser import parse_pipeline
 from aggpipe.stages.server_only import ServerOnly
 from aggpipe.stages.sort import Sort
 from aggpipe.values.types import Document, Value
+from aggpipe.versions import Version
 from aggpipe.views.tracing import Emit, Finish, NoteSortKey
 
 
@@ -49,9 +50,9 @@ def _volatility(stage: Stage) -> str | None:
     return None
 
 
-def check_variables(let: Value) -> None:
+def check_variables(let: Value, version: Version) -> None:
     """Refuses variables that would have another value in each process."""
-    scope = Scope(unbound=set())
+    scope = Scope(version=version, unbound=set())
     values = Node(
         *(parse_expression(v, scope) for v in (let.values() if type(let) is dict else ()))
     )

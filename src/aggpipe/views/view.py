@@ -32,6 +32,7 @@ from aggpipe.values.canonical import canonical
 from aggpipe.values.paths import parse_path
 from aggpipe.values.specs import Options
 from aggpipe.values.types import brief
+from aggpipe.versions import spelt
 from aggpipe.views.backend import Backend
 from aggpipe.views.config import ViewConfig, ViewOptions
 from aggpipe.views.memory import MemoryBackend
@@ -132,8 +133,9 @@ class View:
         self._source, self._watermark = collection, options.get("watermark")
         self._results: Any = _checked(collection, into, self._watermark)
         self.into: str = self._results.name
-        encode = source_for(collection).encode
-        specs, let = encode(text.specs), encode(canonical(options.get("let")))
+        source = source_for(collection)
+        options["mongodb_version"] = options.get("mongodb_version") or spelt(source.version)
+        specs, let = source.encode(text.specs), source.encode(canonical(options.get("let")))
         is_beside = self._results.database == collection.database
         self._recipe = ViewConfig(specs, let, self.into if is_beside else None, options)
 

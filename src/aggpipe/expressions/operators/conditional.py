@@ -24,6 +24,7 @@ from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.values.specs import Options
 from aggpipe.values.types import MISSING, Document, Value, is_true
+from aggpipe.versions import Feature
 
 
 class Junction(Expression):
@@ -223,4 +224,5 @@ def parse_if_null(spec: Value, scope: Scope) -> Expression:
     if len(choices) < 2:
         raise AggregationError(1257300, f"takes at least 2 arguments, not {len(choices)}")
     parsed = IfNull(choices)
-    return parsed.needing((5, 0), "$ifNull of more than two values") if choices[2:] else parsed
+    several = Feature((5, 0), "$ifNull of more than two values")
+    return parsed.needing(several) if choices[2:] else parsed

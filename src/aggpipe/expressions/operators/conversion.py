@@ -26,7 +26,6 @@ from aggpipe.expressions.declare import ANY_NUMBER, Named, positional, syntax
 from aggpipe.expressions.fallbacks import Use, with_fallbacks
 from aggpipe.expressions.kernels import arithmetic as kernels
 from aggpipe.expressions.nodes import Expression
-from aggpipe.expressions.registry import Version
 from aggpipe.expressions.scope import Scope
 from aggpipe.values.conversions import BINARY_FORMATS, convert
 from aggpipe.values.numbers import as_int
@@ -39,6 +38,7 @@ from aggpipe.values.types import (
     is_nullish,
     wrong_type,
 )
+from aggpipe.versions import Version, later_form
 
 _FITS_INT: Final = FLOAT & "-2e9 < {0} < 2e9"
 _DIGITS: Final = ASCII & "len({0}) < 10 and {0}.isdigit()"
@@ -100,6 +100,7 @@ def _convert(value: Value, to: Value, form: Value) -> Value:
     return convert(value, target, form, subtype)
 
 
+_BINARY = later_form((8, 0), "$convert of binary data")
 _CONVERT = Named({"input": 9, "to": 9}, {"format": None}, not_object=9, unknown=9)
 
 
@@ -111,7 +112,7 @@ def parse_convert(spec: Value, scope: Scope) -> Expression:
         "$convert", _convert, _CONVERT.parse(options, scope), options, scope, inline=_forms
     )
     is_binary = "format" in options or options["to"] in ("binData", 5)
-    return parsed.needing((8, 0), "$convert of binary data") if is_binary else parsed
+    return parsed.needing(_BINARY) if is_binary else parsed
 
 
 def _shorthand(

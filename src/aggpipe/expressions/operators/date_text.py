@@ -31,12 +31,16 @@ from aggpipe.values.dates.formatting import (
 from aggpipe.values.dates.parsing import check_input_format, parse_date
 from aggpipe.values.dates.zones import UTC
 from aggpipe.values.types import Value, is_nullish
+from aggpipe.versions import later_form
+
+_MONTH_NAMES = later_form((7, 0), "%b or %B in the format of a date")
 
 
-def _noting_months(parsed: Expression, name: str, template: Expression) -> Expression:
-    layout = str(template.constant) if isinstance(template, Literal) else "%b"
-    has_names = "%b" in layout or "%B" in layout
-    return parsed.needing((7, 0), f"{name} with the names of months") if has_names else parsed
+def _noting_months(parsed: Expression, template: Expression, scope: Scope) -> Expression:
+    if not isinstance(template, Literal):
+        return parsed.needing(_MONTH_NAMES)
+    has_names = {"%b", "%B"} & {*re.findall("%.", str(template.constant))}
+    return parsed.needing(_MONTH_NAMES.require(scope.version, 18536)) if has_names else parsed
 
 
 def _to_string(has_format: bool, date: Value, template: Value, timezone: Value) -> Value:
@@ -103,7 +107,7 @@ def parse_to_string(spec: Value, scope: Scope) -> Expression:
         kernels.to_string,
         partial(_forms, "format" in options),
     )
-    return _noting_months(parsed, "$dateToString", arguments[1])
+    return _noting_months(parsed, arguments[1], scope)
 
 
 def _from_string(has_format: bool, value: Value, template: Value, timezone: Value) -> Value:
@@ -133,4 +137,4 @@ def parse_from_string(spec: Value, scope: Scope) -> Expression:
     options = _FROM_STRING.options("$dateFromString", spec, "onNull", "onError")
     body, arguments = partial(_from_string, "format" in options), _FROM_STRING.parse(options, scope)
     parsed = with_fallbacks("$dateFromString", body, arguments, options, scope)
-    return _noting_months(parsed, "$dateFromString", arguments[1])
+    return _noting_months(parsed, arguments[1], scope)

@@ -33,6 +33,7 @@ from aggpipe.values.types import (
     or_null,
     wrong_type,
 )
+from aggpipe.versions import Feature
 
 _ELEMENT_BYTES: Final = 48  # a pointer, and the small object that it usually points to
 
@@ -324,7 +325,7 @@ def parse_filter(spec: Value, scope: Scope) -> Expression:
     if "limit" not in spec:
         return Filter(*loop)
     return Filter(*loop, parse_expression(spec["limit"], scope)).needing(
-        (6, 0), "$filter with a limit"
+        Feature((6, 0), "$filter with a limit")
     )
 
 

@@ -11,7 +11,7 @@ from aggpipe.codegen.forms import (
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.calls import Call, Traits
 from aggpipe.expressions.declare import Named, function, syntax
-from aggpipe.expressions.nodes import Expression, FieldPath, Literal
+from aggpipe.expressions.nodes import Expression, FieldPath, Literal, Variable
 from aggpipe.expressions.operators.arrays import array
 from aggpipe.expressions.operators.strings import text
 from aggpipe.expressions.parser import parse_expression, variable
@@ -27,6 +27,7 @@ from aggpipe.values.types import (
     is_nullish,
     wrong_type,
 )
+from aggpipe.versions import later_form
 
 
 def document(value: Value, code: int, what: str = "") -> Document:
@@ -88,6 +89,9 @@ _FOUND = Form([TEXT, DOCUMENT], "{1}.get({0})", IS_GIVEN, passes_on=True)
 _GET_FIELD = Named({"field": 3041702, "input": 3041703}, not_object=0, unknown=3041701)
 
 
+_COMPUTED_NAME = later_form((7, 2), "$getField of a computed name")
+
+
 @syntax("$getField", since=(5, 0))
 def parse_get_field(spec: Value, scope: Scope) -> Expression:
     """One field of a document, whose name may hold '.' or '$'."""
@@ -102,8 +106,10 @@ def parse_get_field(spec: Value, scope: Scope) -> Expression:
         [name, holder],
         scope.order,
     )
-    is_plain = isinstance(name, Literal) and not name.children
-    return call if is_plain else call.needing((7, 2), "$getField of a computed name")
+    if isinstance(name, Literal) and not name.children:
+        return call
+    code = 5654600 if isinstance(name, FieldPath | Variable) else 5654601
+    return call.needing(_COMPUTED_NAME.require(scope.version, code))
 
 
 def _set_field(name: str, holder: Value, value: Value) -> Document | None:

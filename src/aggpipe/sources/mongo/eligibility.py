@@ -6,7 +6,6 @@ from itertools import chain
 from typing import Final
 
 from aggpipe.errors import AggregationError
-from aggpipe.expressions.registry import OLDEST, Feature
 from aggpipe.expressions.scope import Scope
 from aggpipe.runtime.stage import Stage
 from aggpipe.sources.mongo.quirks import quirk
@@ -14,6 +13,7 @@ from aggpipe.sources.mongo.refusals import refusals_of, separable
 from aggpipe.sources.mongo.remote import Remote
 from aggpipe.sources.mongo.specs import let_for
 from aggpipe.values.encoding import MAX_DOCUMENT_BYTES, to_bson
+from aggpipe.versions import OLDEST, Feature, spelt
 
 # A command must fit in one document, also once a router or `explain` has spelled it out.
 MAX_PIPELINE_BYTES: Final = MAX_DOCUMENT_BYTES // 2
@@ -50,7 +50,6 @@ def obstacle(stage: Stage, scope: Scope, remote: Remote, insists: bool = False) 
     since, feature = max(features, default=(OLDEST, ""))
     # A server's patch number is not known. If it is too low, the server's refusal says so.
     if since > OLDEST and since[:2] > remote.version:
-        ours, theirs = (".".join(map(str, version)) for version in (since, remote.version))
-        return f"{feature} needs MongoDB {ours} and the server is {theirs}"
+        return f"{feature} needs MongoDB {spelt(since)} and the server is {spelt(remote.version)}"
     refused = refusals_of(remote.client).reason(separable(stage))
     return refused or ("" if insists else quirk(stage, remote))

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Final, NamedTuple
 
 from aggpipe.expressions.env import METADATA
-from aggpipe.expressions.registry import Version
 from aggpipe.runtime.stage import Stage
 from aggpipe.sources.mongo.remote import Remote
 from aggpipe.sources.mongo.specs import parts, variable_names
@@ -14,6 +13,7 @@ from aggpipe.stages.group import Group
 from aggpipe.stages.match import Match
 from aggpipe.stages.sort import Sample
 from aggpipe.values.types import MISSING, Value
+from aggpipe.versions import Version
 
 
 class _Change(NamedTuple):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Final
+from typing import Any
 
 from bson.codec_options import CodecOptions
 from pymongo import MongoClient
@@ -11,7 +11,6 @@ from pymongo.collection import Collection
 from pymongo.database import Database
 from pymongo.errors import EncryptionError, OperationFailure
 
-from aggpipe.expressions.registry import OLDEST, Version
 from aggpipe.lazy import lazy
 from aggpipe.sources.mongo.encryption import decrypts
 from aggpipe.sources.mongo.failures import is_forbidden, is_unsupported, retried
@@ -19,16 +18,7 @@ from aggpipe.sources.mongo.options import ServerOptions
 from aggpipe.sources.mongo.specs import parts
 from aggpipe.values.encoding import DECODING
 from aggpipe.values.types import Document
-
-# The major releases by their wire versions. Each number in between is one more minor release.
-_RELEASES: Final = {7: (4, 0), 8: (4, 2), 9: (4, 4), 13: (5, 0), 17: (6, 0), 21: (7, 0), 25: (8, 0)}
-
-
-def _release(wire_version: int) -> Version:
-    if (wire := max((w for w in _RELEASES if w <= wire_version), default=None)) is None:
-        return OLDEST
-    major, minor = _RELEASES[wire]
-    return major, minor + wire_version - wire
+from aggpipe.versions import Version, release_of
 
 
 class Remote:
@@ -74,7 +64,7 @@ class Remote:
         # The client has heard from no server yet, or hears from none behind a load balancer.
         if not (wire := min((server.max_wire_version for server in servers), default=0)):
             wire = self.ask({"hello": 1})["maxWireVersion"]
-        return _release(wire)
+        return release_of(wire)
 
     @lazy
     def _entry(self) -> Document:

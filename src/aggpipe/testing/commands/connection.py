@@ -23,10 +23,13 @@ from aggpipe.values.dates import from_millis
 from aggpipe.values.encoding import MAX_DOCUMENT_BYTES
 from aggpipe.values.numbers import to_float
 from aggpipe.values.types import Document, brief
+from aggpipe.versions import spelt, wire_version_of
 
-_VERSION: Final = "8.0.0"
-_WIRE_VERSION: Final = 25
 _ELECTION: Final = ObjectId("7fffffff0000000000000001")
+
+
+def _full_version(request: Request) -> str:
+    return f"{spelt(request.state.instance.version)}.0"
 
 
 def _last_write(request: Request) -> Document:
@@ -66,7 +69,7 @@ def hello(request: Request) -> Document:
         "logicalSessionTimeoutMinutes": SESSION_MINUTES,
         "connectionId": connection.number,
         "minWireVersion": 0,
-        "maxWireVersion": _WIRE_VERSION,
+        "maxWireVersion": wire_version_of(request.state.instance.version),
         "readOnly": False,
     }
 
@@ -81,8 +84,8 @@ def ping(request: Request) -> Document:
 def build_info(request: Request) -> Document:
     """The version that it stands in for."""
     return {
-        "version": _VERSION,
-        "versionArray": [*map(int, _VERSION.split(".")), 0],
+        "version": _full_version(request),
+        "versionArray": [*request.state.instance.version, 0, 0],
         "gitVersion": "aggpipe",
         "modules": [],
         "javascriptEngine": "quickjs",
@@ -97,7 +100,7 @@ def server_status(request: Request) -> Document:
     """What health checks read. It keeps no statistics."""
     return {
         "host": request.connection.host,
-        "version": _VERSION,
+        "version": _full_version(request),
         "process": "aggpipe",
         "pid": Int64(os.getpid()),
         "uptime": float(int(steady_seconds() - request.state.started_at)),
@@ -161,7 +164,7 @@ def list_commands(request: Request) -> Document:
 def get_parameter(request: Request) -> Document:
     """Those of its few parameters that are asked for."""
     known = {
-        "featureCompatibilityVersion": {"version": "8.0"},
+        "featureCompatibilityVersion": {"version": spelt(request.state.instance.version)},
         "enableTestCommands": True,
         "authenticationMechanisms": list(MECHANISMS),
         "ttlMonitorSleepSecs": int(request.state.expiry_seconds),

@@ -147,7 +147,7 @@ def aggregate(request: Request) -> Document:
     if report:
         pipeline[0] = {"$documents": {"$literal": report(request, pipeline[0][first.name])}}
     validate = not switch(options, "bypassDocumentValidation")
-    source = Nothing(StoredNamespace(request.database(), validate))
+    source = Nothing(StoredNamespace(request.database(), validate), request.state.instance.version)
     let, collation = options.document("let"), options.document("collation")
     results = start_call(source, pipeline, {"let": let, "collation": collation}).cursor()
     return request.cursor(results, _NO_COLLECTION)

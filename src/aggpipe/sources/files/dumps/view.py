@@ -19,6 +19,7 @@ from aggpipe.stages.parser import parse_pipeline
 from aggpipe.values.canonical import canonical
 from aggpipe.values.collation import order_for, same_collation
 from aggpipe.values.types import Document
+from aggpipe.versions import VERSIONS
 
 _OPTION_NOT_ON_VIEW: Final = 167
 
@@ -30,6 +31,7 @@ class DumpedView(Source):
         self.home, self.metadata, self.description = home, metadata, f"the view {name!r}"
         self.name, self._order = name, order_for(metadata.options.get("collation"))
         self.on: Source = home.source(metadata.options["viewOn"])
+        self._version = VERSIONS[-1]  # until a run has chosen
         stages = self._stages()
         if any(stage.writes for stage in stages):
             raise AggregationError(_OPTION_NOT_ON_VIEW, "the pipeline of a view cannot write")
@@ -38,12 +40,13 @@ class DumpedView(Source):
     def _stages(self) -> Pipeline:
         """Parsed anew for each use, since a run keeps its state by stage."""
         specs = canonical(self.metadata.options.get("pipeline", []))
-        return parse_pipeline(specs, Scope(self._order), self.description)
+        return parse_pipeline(specs, Scope(self._order, version=self._version), self.description)
 
     def attach(self, scope: Scope, run: Run) -> None:
         if not same_collation(scope.order.spec, self._order.spec):
             reason = f"a pipeline must have the same collation as {self.description}"
             raise AggregationError(_OPTION_NOT_ON_VIEW, reason)
+        self._version = scope.version
         for source in self.on, *self.joined:
             source.attach(scope, run)
 
