@@ -67,6 +67,7 @@ class Plan:
         let: Variables for every run. A run's own `let` may add others, or override these.
         collation: The default for its runs.
         mongodb_version: Whose language the pipeline is checked in, and the default for its runs.
+        pick: Which query, counted from 1, if the text has several.
 
     Raises:
         AggregationError: If a server would refuse the pipeline.
@@ -83,8 +84,9 @@ class Plan:
         let: Mapping[str, Any] | None = None,
         collation: CollationLike | None = None,
         mongodb_version: str | None = None,
+        pick: int | None = None,
     ) -> None:
-        self._text = read_pipeline(pipeline)
+        self._text = read_pipeline(pipeline, pick)
         given = {"let": let, "collation": collation, "mongodb_version": mongodb_version}
         self._defaults = self._text.options, given
         config = RunConfig.of(*self._defaults)
@@ -116,10 +118,11 @@ def compile(
     let: Mapping[str, Any] | None = None,
     collation: CollationLike | None = None,
     mongodb_version: str | None = None,
+    pick: int | None = None,
 ) -> Plan:
     """Validates a pipeline once, to run many times. The arguments and errors are those of `Plan`.
 
     >>> compile([{"$count": "n"}]).run([{}, {}]).to_list()
     [{'n': 2}]
     """
-    return Plan(pipeline, let=let, collation=collation, mongodb_version=mongodb_version)
+    return Plan(pipeline, let=let, collation=collation, mongodb_version=mongodb_version, pick=pick)

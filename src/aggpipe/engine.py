@@ -50,7 +50,9 @@ def start_call(
     source: object, pipeline: object, options: Mapping[str, object], analyze: bool = False
 ) -> Execution:
     """`start`, given a caller's own arguments. Keywords override the options in the text."""
-    text = read_pipeline(pipeline)
+    text = read_pipeline(pipeline, options.get("pick"))
+    if "pick" in options:
+        options = {name: value for name, value in options.items() if name != "pick"}
     config = RunConfig.of(text.options, options)
     return start(source, text, config._replace(is_profiled=True) if analyze else config)
 

@@ -11,7 +11,8 @@ from bson import Binary, Code, Decimal128, Int64, MaxKey, MinKey, ObjectId, Rege
 import aggpipe
 from aggpipe import AggregationError
 from aggpipe.javascript import Limits, shell
-from aggpipe.plan.text import PipelineText, read_pipeline_text, read_value_text
+from aggpipe.plan.scripts import read_value_text
+from aggpipe.plan.text import PipelineText, read_pipeline_text
 from tests.conformance import corpus, judging
 
 STAGES = [{"$match": {"a": 1}}, {"$limit": 2}]
@@ -186,7 +187,7 @@ def test_the_options_of_a_call():
         ('[{"$match": {"a": 1, "\\u0061": 2}}]', "'a' twice"),
         ("[{$match: {$or: [], b: {a: 1},\n\n'$or': []}}]", r"line 3: .*'\$or' twice"),
         ('[{"$match": {"a": {"$oid": "1"}}}]', "not valid Extended JSON"),
-        ("db.sales.find({})", r"line 1: .*not find\(\)"),
+        ("db.sales.drop()", r"line 1: .*not drop\(\)"),
         ("db.sales.aggregate([]).limit(1)", r"not used with \.limit"),
         ("db.sales.aggregate([]).toArray()[0]", r"not used with \.0"),
         ("db.sales.aggregate([]).toArray().length", r"not used with \.length"),
@@ -198,7 +199,7 @@ def test_the_options_of_a_call():
         ("db.a.aggregate([{$skip: 1}])\n{$limit: 1}", "line 2: .*outside the pipeline"),
         ("db.a.aggregate([{$skip: 1}])\n[{$limit: 1}]", "line 2: .*outside the pipeline"),
         ("db.sales.aggregate([]).forEach(d => d)", "can only print"),
-        ("db.a.aggregate([])\ndb.b.aggregate([])", "line 2: .*more than one"),
+        ("db.a.aggregate([])\ndb.b.aggregate([])", "2 queries; choose with pick=N"),
         ("db.a.aggregate([], {colation: {}})", "did you mean collation"),
         ("db.sales", "call of aggregate"),
         ("require('fs')", "require is not defined"),

@@ -150,6 +150,10 @@ def test_marks_for_a_missing_value_are_null(mark, size):
     assert found == [{"v": None, "or": 0, "year": None}] * size
 
 
+def test_a_set_may_be_an_array_of_a_pipeline():
+    assert run([{"v": 1}, {"v": 3}], {"$match": {"v": {"$in": {1, 2}}}}) == [{"v": 1}]
+
+
 def test_only_the_fields_that_are_used_are_read():
     order = Order(1, date.min, Status.OPEN, [])
     order.lines.append(order)

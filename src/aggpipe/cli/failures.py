@@ -32,6 +32,7 @@ _OPTION_NAMES: Final = {
     "in collections=": "with --collection",
     "open_dump(...)[name]": "--from NAME",
     "open_dump(database=...)": "--database NAME",
+    "pick=N": "--pick N",
     "column_types=": "--column-type",
 }
 # As whole words, so that a user's field or file of such a name stays as it is.

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Final
 
 import click
 from pymongo.collection import Collection
@@ -30,6 +31,8 @@ from aggpipe.runtime.source import catalog_of
 from aggpipe.sources.files.dumps.database import FileDatabase
 from aggpipe.sources.files.finding import open_backup
 
+_LOST_NAME: Final = re.compile(r"""[{,]\s*["']*:""")  # what is left of `{$match:` or `{"$match":`
+
 
 def _collections(given: Sequence[str]) -> dict[str, object]:
     homes: dict[str, FileDatabase] = {}
@@ -49,12 +52,12 @@ def _collections(given: Sequence[str]) -> dict[str, object]:
     return {name: DumpCollection(home, name) for name, home in homes.items()} | named
 
 
-def _read_pipeline(given: str) -> PipelineText:
+def _read_pipeline(given: str, pick: int | None) -> PipelineText:
     text = pipeline_text(given)
     try:
-        return read_pipeline_text(text)
+        return read_pipeline_text(text, pick)
     except AggregationError as error:
-        if text is given and "$" not in text:
+        if text is given and "$" not in text and _LOST_NAME.search(text):
             hint = "Put the pipeline in single quotes: otherwise a shell replaces each $name."
             raise click.ClickException(f"{error}\n{hint}") from None
         raise error.locate(stage=None if text is given else given) from None
@@ -80,7 +83,8 @@ class Invocation:
         patterns = [*source, *(text.partition("=")[2] for text in collections)]
         if [*patterns, pipeline].count(STANDARD_INPUT) > 1:
             raise click.UsageError("standard input can be read only once")
-        text, reading = _read_pipeline(pipeline), SourceOptions.taken_from(options)
+        text = _read_pipeline(pipeline, options.pop("pick"))
+        reading = SourceOptions.taken_from(options)
         chosen = {**text.options, **{k: v for k, v in options.items() if v is not None}}
         if collections:
             chosen["collections"] = _collections(collections)

@@ -9,7 +9,7 @@ import click
 
 from aggpipe.errors import AggregationError
 from aggpipe.output.formats import OUTPUT_FORMATS
-from aggpipe.plan.text import read_value_text
+from aggpipe.plan.scripts import read_value_text
 from aggpipe.sources.files.formats import INPUT_FORMATS
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -105,6 +105,7 @@ pipeline_options: Final = together(
         metavar="NAME=SOURCE",
         help="Another collection, for $lookup or $unionWith, or a dump of them. Repeatable.",
     ),
+    click.option("--pick", type=int, metavar="N", help="Which query, if PIPELINE has several."),
     click.option("--let", metavar="JSON", callback=document, help="Variables, read as $$name."),
     click.option("--collation", metavar="JSON", callback=document, help="How strings compare."),
     click.option(

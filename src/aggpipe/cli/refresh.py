@@ -15,7 +15,8 @@ from pymongo.errors import PyMongoError
 from aggpipe.cli.inputs import check_named, pipeline_text
 from aggpipe.cli.options import engine_options
 from aggpipe.cli.servers import is_uri, open_collection
-from aggpipe.plan.text import read_pipeline, read_value_text
+from aggpipe.plan.scripts import read_value_text
+from aggpipe.plan.text import read_pipeline
 from aggpipe.sources.mongo.failures import will_pass
 from aggpipe.terminal import visible
 from aggpipe.values.specs import Options

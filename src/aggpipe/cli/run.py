@@ -32,7 +32,7 @@ def run(
     SOURCE    a BSON, JSON, CSV or Parquet file, a glob, a dump (a folder, or an
               archive, zip or tar file), - for standard input,
               mongodb://host/database.collection, or env:NAME for such a URI
-    PIPELINE  JSON or mongosh text, or a file that holds it
+    PIPELINE  JSON, mongosh or Python text, or a file that holds it
 
     A URI's user takes the password in AGGPIPE_PASSWORD, or is asked for it.
 

@@ -30,7 +30,7 @@ _LONG_DIGITS: Final = re.compile(r"-?[1-9][0-9]{15,18}")
 _DECLARING: Final = ("const", "let", "var")
 _BEFORE_A_VALUE: Final = frozenset({*_DECLARING, "return", "typeof", "case", "in", "of", "else"})
 _OPENING, _CLOSING = frozenset("([{"), frozenset(")]}")
-_USE: Final = re.compile(r"use +[\w-]+;?[ \t]*(//.*)?\r?$", re.MULTILINE)
+_USE: Final = re.compile(r"(use|show) +[\w-]+;?[ \t]*(//.*)?\r?$", re.MULTILINE)
 _LARGEST_EXACT: Final = 2**53 - 1
 
 
@@ -159,6 +159,8 @@ class Outline:
             return
         elif after.text == ":" and before.text in ("{", ",") and inner.token.text == "{":
             self._add_key(inner, token)
+        elif text == "await" and before.text != "." and after.ends_value:  # as Node.js needs
+            self._edits.append((token.start, token.end, ""))
         elif text == "function":
             inner.awaits_body = True
         elif _LONG_DIGITS.fullmatch(text) and _is_inexact_long(int(text)):

@@ -1,7 +1,8 @@
-// Evaluates text as mongosh would, with a `db` that only notes its call. shell.py is the other side.
+// Evaluates text as mongosh would, with a `db` that only notes its calls. shell.py is the other side.
 
 const ORDER = Symbol("order"); // an object literal's keys, as they were written
-let call, lastDeclared;
+const calls = []; // each [collection, method, arguments, line, modifiers]
+let known, lastDeclared;
 
 globalThis.$aggpipe = { order: ORDER, declared: (value) => (lastDeclared = value) };
 
@@ -72,31 +73,45 @@ function parseStrictly(given) {
 }
 NativeDate.parse = parseStrictly;
 
-const refusing = (name) => () => check(false, `only aggregate() can be read, not ${name}()`);
+const RESULT = "\u{10fffd}result"; // what a result is as text, so that a script can print it
+const PRINTS = /^(?:function\s*)?\(?\s*\w+\s*\)?\s*(?:=>)?\s*\{?\s*(?:print|printjson|console\.log)\([^;\n]*\);?\s*\}?$/;
+const isShowing = (each) => [print, printjson].includes(each) || PRINTS.test(String(each));
 
-/** What people add to see the results changes nothing. All else would, so it is refused. */
-const cursor = new Proxy({}, {
-  get(_, name) {
-    if (name === "toArray" || name === "pretty") return () => cursor;
-    check(name === "forEach", `the results of aggregate() can only be shown, not used with .${String(name)}`);
-    return (each) => ([print, printjson].includes(each) ? cursor : check(false, "forEach() can only print"));
-  },
-});
+function argumentsOf(given) {
+  const values = written(given, SHELL);
+  check(!stringify(values).includes(RESULT), "a query cannot use the results of another; join them with $lookup");
+  return values;
+}
 
-/** The database, or with a name one of its collections. */
-function handle(name) {
-  const methods = {
-    __proto__: null,
-    aggregate(...given) {
-      check(!call, "there is more than one aggregate()");
-      call = [name, written(given, SHELL)];
-      return cursor;
+/** What people add to see the results changes nothing. What else a find's cursor lacks is refused. */
+function results(method, modifiers) {
+  const cursor = new Proxy({}, {
+    get(_, name) {
+      if (name === "toArray" || name === "pretty") return () => cursor;
+      if (name === "forEach") return (each) => (isShowing(each) ? cursor : check(false, "forEach() can only print"));
+      if (name === Symbol.toPrimitive) return (hint) => (hint === "number" ? cursor[PARTS] : RESULT);
+      check(typeof name === "string", "a query cannot use the results of another; join them with $lookup");
+      const modifier = name === "project" ? "projection" : name;
+      const remedy = name === "explain" ? "use aggpipe's own explain" : "take that out, or use a stage for it";
+      const reason = `the results of ${method}() can only be shown, not used with .${name}; ${remedy}`;
+      check(method === "find" && known.modifiers.includes(modifier), reason);
+      return (...given) => (modifiers.push([modifier, argumentsOf(given)]), cursor);
     },
-    ...(name === null && { getCollection: (other) => handle(String(other)), getSiblingDB: () => handle(null) }),
-  };
-  const inner = (key) => handle(name === null ? key : `${name}.${key}`);
-  return new Proxy(refusing(name?.split(".").at(-1) ?? "db"), {
-    get: (_, key) => (typeof key === "string" ? (methods[key] ?? inner(key)) : check(false, "expected a call of aggregate()")),
+  });
+  return cursor;
+}
+
+/** The database, or with a name one of its collections. To call it is to call its owner's method. */
+function handle(name, owner = null, method = "db") {
+  function call(...given) {
+    check(known.methods.includes(method), `\0${method}`);
+    calls.push([owner, method, argumentsOf(given), lineOf(new Error()), []]);
+    return results(method, calls.at(-1)[4]);
+  }
+  const methods = { __proto__: null, getCollection: (other) => handle(String(other)), getSiblingDB: () => handle(null) };
+  const inner = (key) => (name === null && methods[key]) || handle(name === null ? key : `${name}.${key}`, name, key);
+  return new Proxy(call, {
+    get: (_, key) => (typeof key === "string" ? inner(key) : check(false, "expected a call of aggregate() or find()")),
   });
 }
 
@@ -120,14 +135,17 @@ Error.stackTraceLimit = 100;
 // The frame of a syntax error, or else that of the text's own statement.
 const LINE = /^\s*at (?:<eval> \()?<input>:(\d+)/m;
 
-/** The reply is [problem, line], or [null, call, value]. */
-function answer(script) {
+const lineOf = (error) => +LINE.exec(error.stack)?.[1] || null;
+
+/** The reply is [problem, line], or [null, calls, value]. */
+function answer(request) {
   try {
-    const value = evaluateGlobally(parse(script)) ?? lastDeclared;
-    check(call || value !== undefined, "the text has no value");
-    return stringify([null, call ?? null, call ? null : written(value, SHELL)]);
+    known = parse(request);
+    const value = evaluateGlobally(known.script) ?? lastDeclared;
+    check(calls.length || value !== undefined, "the text has no value");
+    return stringify([null, calls, calls.length ? null : written(value, SHELL)]);
   } catch (thrown) {
     const [, reason] = failure(thrown);
-    return reason && stringify([reason, +LINE.exec(thrown.stack)?.[1] || null]);
+    return reason && stringify([reason, lineOf(thrown)]);
   }
 }

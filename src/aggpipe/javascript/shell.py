@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable, Sequence
 from typing import Final
 
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError
@@ -14,6 +15,15 @@ from aggpipe.values.types import Document, Value
 
 _FILES: Final = ("types.js", "exchange.js", "library.js", "utc.js", "shell.js")
 _LIMITS: Final = Limits(seconds=5)
+_REMEDIES: Final = {
+    f"ReferenceError: {name} is not defined": f"; write {shell}, or quote every key to write Python"
+    for name, shell in [
+        ("True", "true"),
+        ("False", "false"),
+        ("None", "null"),
+        ("datetime", "ISODate"),
+    ]
+}
 
 
 def _read_object(fields: Document) -> Value:
@@ -21,27 +31,36 @@ def _read_object(fields: Document) -> Value:
     return {name[1:]: item for name, item in fields.items()} if value is fields else value
 
 
-def evaluate(text: str, feature: str) -> tuple[list[Value] | None, Value]:
-    """The collection and arguments of the text's call of `aggregate`, or None and its last value.
+def evaluate(
+    text: str,
+    feature: str,
+    methods: Sequence[str],
+    modifiers: Sequence[str],
+    refusal: Callable[[str], str],
+) -> tuple[list[Value], Value]:
+    """The text's calls of these methods, or if it has none its last value.
 
-    Several bare objects give a list.
+    Several bare objects give a list. `refusal` says why another method cannot be called.
     """
     sandbox, outline = Sandbox(_FILES, _LIMITS, feature), Outline(text)
     try:
-        reply = sandbox.ask(json.dumps(outline.script))
+        reply = sandbox.ask(
+            json.dumps({"script": outline.script, "methods": methods, "modifiers": modifiers})
+        )
     except AggregationError as error:
         most = f"{_LIMITS.seconds:g} s and {_LIMITS.nbytes >> 20} MB"
         raise AggregationError(error.code or 0, f"the text must give its value in {most}") from None
     match json.loads(reply, object_hook=_read_object):
-        case [None, None, [value]] if outline.is_bare:
-            return None, value
-        case [None, [_, _], _] if outline.literal_line:
+        case [None, [], [value]] if outline.is_bare:
+            return [], value
+        case [None, [_, *_], _] if outline.literal_line:
             raise stray_stages(outline.literal_line)
-        case [None, call, value]:
-            return call, value
-        case [reason, None]:
-            raise AggregationError(FAILED_TO_PARSE, reason)
+        case [None, calls, value]:
+            return calls, value
         case [reason, line]:
-            last = text.rstrip().count("\n") + 1
-            raise AggregationError(FAILED_TO_PARSE, f"line {min(line, last)}: {reason}")
+            reason = (
+                refusal(reason[1:]) if reason[:1] == "\0" else reason + _REMEDIES.get(reason, "")
+            )
+            place = line and f"line {min(line, text.rstrip().count(chr(10)) + 1)}: "
+            raise AggregationError(FAILED_TO_PARSE, f"{place or ''}{reason}")
     raise AssertionError(reply)

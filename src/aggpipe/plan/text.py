@@ -1,30 +1,29 @@
-"""Pipelines as callers give them: Python values, or text in JSON or mongosh's syntax."""
+"""Pipelines as callers give them: Python values, or text."""
 
 from __future__ import annotations
 
-import json
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Final, NamedTuple, TypeAlias
+from os import PathLike
+from typing import Any, Final, TypeAlias
 
-from aggpipe.errors import FAILED_TO_PARSE, TYPE_MISMATCH, AggregationError
+from aggpipe.errors import (
+    BAD_VALUE,
+    ArgumentError,
+)
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
 from aggpipe.plan.cache import RecentCache, cache_key
 from aggpipe.plan.parsed import ParsedPipeline
+from aggpipe.plan.queries import picked
+from aggpipe.plan.scripts import queries_in, refuse_path
 from aggpipe.runtime.config import RunConfig
-from aggpipe.values.canonical import canonical, strictly_canonical, too_deep
+from aggpipe.values.canonical import canonical, strictly_canonical
 from aggpipe.values.collation import order_for
-from aggpipe.values.extended_json import converted_spec
-from aggpipe.values.specs import Options
-from aggpipe.values.types import Document, UnconvertedError, Value, wrong_type
+from aggpipe.values.types import Document, UnconvertedError, Value
 from aggpipe.versions import DEFAULT_VERSION, Version
 
 PipelineLike: TypeAlias = Sequence[Mapping[str, Any]] | str
-
-MAX_CHARACTERS: Final = 32 << 20
-_OPTIONS: Final = ("collation", "let", "hint", "comment", "maxTimeMS", "batchSize")
 
 
 @dataclass(frozen=True)
@@ -66,83 +65,25 @@ class PipelineText:
 _recent: Final = RecentCache[PipelineText](256)
 
 
-class ShellCall(NamedTuple):
-    """A call of `aggregate`, on a collection or on the database itself."""
-
-    collection: str | None
-    arguments: list[Value]
-
-
-def _from_json(text: str) -> Value:
-    def document(pairs: list[tuple[str, Value]]) -> Document:
-        if len(fields := dict(pairs)) < len(pairs):
-            from aggpipe.javascript.outline import Outline, repeated_key
-
-            Outline(text)  # which knows the line, unless the two are spelt differently
-            raise repeated_key(Counter(name for name, _ in pairs).most_common(1)[0][0])
-        return fields
-
-    return json.loads(text, object_pairs_hook=document)
+def read_pipeline_text(text: str, pick: object = None) -> PipelineText:
+    """An array of stages, stages without the brackets, or a query. `pick` chooses among several."""
+    query = picked(queries_in(text), pick)
+    specs, options = query.as_pipeline()
+    return PipelineText(specs, query.collection, options)
 
 
-def _read(text: str) -> Value | ShellCall:
-    if len(text) > MAX_CHARACTERS:
-        raise AggregationError(10334, f"the text is longer than {MAX_CHARACTERS >> 20} MB")
-    text = text.removeprefix("\ufeff")
-    try:
-        found = _from_json(text)
-    except RecursionError:
-        raise too_deep() from None
-    except ValueError as error:
-        from aggpipe.javascript.shell import evaluate
-
-        call, found = evaluate(text, f"text that is not JSON ({error})")
-        if call:
-            collection, arguments = call
-            return ShellCall(collection, canonical(converted_spec(arguments)))
-    return canonical(converted_spec(found))
-
-
-def _run_options(given: Value) -> Document:
-    options = Options(given, "aggregate()", (), [*_OPTIONS, "allowDiskUse", "cursor"])
-    chosen = {name: options[name] for name in _OPTIONS if name in options}
-    if "allowDiskUse" in options:
-        chosen["allow_disk_use"] = options.flag("allowDiskUse")
-    return chosen | Options(options.get("cursor", {}), "'cursor'", (), ["batchSize"])
-
-
-def read_value_text(text: str) -> Value:
-    """Any one value, such as a query, in canonical form."""
-    if isinstance(value := _read(text), ShellCall):
-        raise AggregationError(FAILED_TO_PARSE, "expected a value, but found aggregate()")
-    return value
-
-
-def read_pipeline_text(text: str) -> PipelineText:
-    """An array of stages, stages without the brackets, or a call of `aggregate`."""
-    match _read(text):
-        case ShellCall(name, [list(specs)]):
-            return PipelineText(specs, name)
-        case ShellCall(name, [list(specs), options]):
-            return PipelineText(specs, name, _run_options(options))
-        case ShellCall(name, specs):
-            return PipelineText(specs, name)
-        case dict(stage):
-            return PipelineText([stage])
-        case list(specs):
-            return PipelineText(specs)
-        case other:
-            raise wrong_type(TYPE_MISMATCH, "an array of stages", other, "a pipeline")
-
-
-def read_pipeline(pipeline: object) -> PipelineText:
+def read_pipeline(pipeline: object, pick: object = None) -> PipelineText:
     """A canonical copy of a list or of text, so that later changes to the original do not show."""
     if isinstance(pipeline, PipelineText):
         return pipeline
     if isinstance(pipeline, str):
-        text = read_pipeline_text(pipeline)  # anew each time, since it may read the clock
+        text = read_pipeline_text(pipeline, pick)  # anew each time, since it may read the clock
+    elif pick not in (None, 1):
+        raise ArgumentError(BAD_VALUE, "pick chooses among the queries of a pipeline's text")
     elif text := _recent.get(key := cache_key(pipeline)):  # type: ignore[assignment]
         return text
+    elif isinstance(pipeline, PathLike):
+        raise refuse_path(pipeline)
     else:
         text = PipelineText(canonical(pipeline))
         if key:

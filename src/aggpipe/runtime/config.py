@@ -126,6 +126,8 @@ class RunOptions(LocalOptions, total=False):
     """The sources that `$lookup`, `$graphLookup` and `$unionWith` may name, by name."""
     text_index: TextIndex | None
     """What `$text` searches in a source with no text index: fields, or their weights by name."""
+    pick: int | None
+    """Which query to run, counted from 1, if the pipeline's text has several."""
     pushdown: Pushdown
     """What a MongoDB server runs: "early" filters and sorts (the default), "all" or "none"."""
     session: ClientSession | None

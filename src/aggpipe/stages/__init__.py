@@ -4,6 +4,7 @@ from aggpipe.stages import (  # noqa: F401
     buckets,
     densify,
     facet,
+    find_projection,
     geo_near,
     graph_lookup,
     group,

@@ -9,15 +9,20 @@ from typing import Final, TypeAlias
 
 from aggpipe.columns.base import Column, ObjectColumn
 from aggpipe.errors import AggregationError
+from aggpipe.expressions.nodes import Node
 from aggpipe.expressions.scope import Scope
 from aggpipe.query.matching import Positions
 from aggpipe.query.operators import ElementTest
+from aggpipe.query.parser import parse_clauses
 from aggpipe.query.predicates import Predicate
 from aggpipe.runtime.context import Context
 from aggpipe.runtime.stage import BatchTransform, Transform
+from aggpipe.stages.find_query import split_near, without_where
+from aggpipe.stages.parser import stage
 from aggpipe.stages.project import Project, parse_project
 from aggpipe.values.numbers import clamp_long
 from aggpipe.values.paths import Path, dotted, parse_path, with_value
+from aggpipe.values.specs import Options
 from aggpipe.values.types import MISSING, Document, Value, brief, is_number, is_true, wrong_type
 
 # Changes a projected document, given the stored one too.
@@ -25,13 +30,18 @@ Step: TypeAlias = Callable[[Document, Document], Document]
 _PLACE: Final = {"$literal": None}  # keeps a field's place, among the computed ones
 _EXCLUDE_NOTHING: Final = {"\x01absent": 0}  # `$project` needs a field to be an exclusion
 _EITHER_OR: Final = "a projection cannot have both '$' and $elemMatch"
+_LOCAL: Final = Node()  # a server has no such stage
+_LOCAL.portable = False
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FindProjection(BatchTransform):
-    plain: Project
+    plain: Transform
     steps: tuple[Step, ...]
     one_to_one = True
+
+    def nodes(self) -> Sequence[Node]:
+        return *self.plain.nodes(), _LOCAL
 
     def apply(self, batch: Column, ctx: Context) -> Iterable[Column]:
         (projected,) = self.plain.apply(batch, ctx)
@@ -179,3 +189,23 @@ def _reshape(spec: Document, scope: Scope) -> Project:
     stage = parse_project(spec, scope)
     assert isinstance(stage, Project)
     return stage
+
+
+def projection_stages(spec: Document, query: Document) -> list[Document]:
+    """Specifications for a find's projection: a `$project`, if that means the same."""
+    for name, value in _fields(spec):
+        operators = ("$slice", "$elemMatch", "$meta")
+        if name.endswith(".$") or any(_operand(value, each) is not MISSING for each in operators):
+            return [{"$_findProjection": {"fields": spec, "filter": query}}]
+    return [{"$project": spec}] if spec else []
+
+
+@stage("$_findProjection")
+def parse_find_projection(spec: Value, scope: Scope) -> Transform:
+    """The projection of a find, whose filter says which element a positional `$` stands for."""
+    options = Options(spec, "a projection", ["fields", "filter"])
+    fields, query = options.document("fields"), options.document("filter")
+    is_positional = any(name.endswith(".$") for name, _ in _fields(fields))
+    clauses = parse_clauses(split_near(without_where(query))[1], scope) if is_positional else []
+    found = parse_projection(fields, clauses, scope)
+    return found if isinstance(found, FindProjection) else FindProjection(plain=found, steps=())

@@ -97,6 +97,16 @@ def split_near(query: Document) -> tuple[Document | None, Document]:
     return (near[0], {"$and": rest} if rest else {}) if near else (None, query)
 
 
+def _by_distance(options: Document, query: Document) -> list[Document]:
+    return [{"$geoNear": options | {"query": query}}, {"$unset": _DISTANCE}]
+
+
 def nearest_first(options: Document, query: Document, scope: Scope) -> Pipeline:
     """The stages that give the documents which match a query, by distance."""
-    return expand(scope, {"$geoNear": options | {"query": query}}, {"$unset": _DISTANCE})
+    return expand(scope, *_by_distance(options, query))
+
+
+def filter_stages(query: Document) -> list[Document]:
+    """The specifications of stages that give what a find with this query does."""
+    near, rest = split_near(without_where(query))
+    return _by_distance(near, rest) if near else [{"$match": rest}] if rest else []

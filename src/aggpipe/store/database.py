@@ -38,7 +38,7 @@ from aggpipe.versions import parse_version
 
 def _aggregate(source: object, pipeline: PipelineLike, options: RunOptions) -> Cursor:
     """Unlike `aggpipe.aggregate`, it refuses the values that pymongo cannot send."""
-    if (text := read_pipeline(pipeline)).has_stand_ins or options.get("let"):
+    if (text := read_pipeline(pipeline, options.get("pick"))).has_stand_ins or options.get("let"):
         encodable([text.specs, options.get("let")])
     return start_call(source, text, options).cursor()
 
