@@ -112,7 +112,7 @@ class Side:
 
     def events(self, stream):
         """Those that a stream of the database has yet to give, up to a mark that this writes."""
-        mark = self.database.marks.insert_one({}).inserted_id
+        self.database.command("insert", "marks", documents=[{"_id": (mark := ObjectId())}])
         found = takewhile(lambda event: event.get("documentKey") != {"_id": mark}, stream)
         return list(map(_in_order, found))
 

@@ -51,6 +51,7 @@ CODE_NAMES: Final = {
     111: "NotExactValueField",
     112: "WriteConflict",
     115: "CommandNotSupported",
+    117: "ConflictingOperationInProgress",
     121: "DocumentValidationFailure",
     125: "CommandFailed",
     133: "FailedToSatisfyReadPreference",

@@ -83,6 +83,8 @@ class Sessions:
                 if transaction is None or not is_latest:
                     raise AggregationError(NO_SUCH_TRANSACTION, f"no transaction {number} began")
                 return transaction
+            if is_inside and is_latest and transaction is None:
+                raise AggregationError(117, f"the number {number} is that of a retryable write")
             if transaction is not None:
                 if is_latest and transaction.state != "aborted":
                     raise AggregationError(50911, f"transaction {number} has begun already")
