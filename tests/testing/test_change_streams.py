@@ -27,6 +27,8 @@ def test_events_are_those_of_a_real_server(mongo_client, expanded):
             scripts.update({}, change)
             for change in (
                 {"$set": {"n.1": 2, "l.5": 1}, "$rename": {"z": "y"}},
+                {"$addToSet": {"l": 7}},
+                {"$set": {"l.$[]": {"k": "y" * 50}}},
                 [{"$set": {"l": {"$slice": ["$l", 2]}, "n.x": 1}}, {"$unset": "y"}],
                 [{"$replaceWith": {"$setField": {"field": "a.b", "input": "$$ROOT", "value": 2}}}],
                 [{"$set": {"pad": {"$toUpper": "$pad"}}}],
@@ -48,7 +50,7 @@ def test_events_are_those_of_a_real_server(mongo_client, expanded):
         twins.watch(show_expanded_events=expanded, full_document_before_change="whenAvailable")
         for command in commands:
             twins.check(command)
-        assert twins.check_events() == (17 if expanded else 10)
+        assert twins.check_events() == (19 if expanded else 12)
 
 
 @pytest.fixture(params=["server", "database"])

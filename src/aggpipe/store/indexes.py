@@ -94,7 +94,8 @@ class Index:
             raise AggregationError(BAD_VALUE, "an index on _id alone must be {_id: 1}")
         self.is_id = self.key == {"_id": 1}
         if self.is_id and (extra := options.keys() - {"key", "name", "v", "collation"}):
-            raise AggregationError(197, f"the index on _id cannot have the option {min(extra)!r}")
+            reason = f"The field {min(extra)!r} is not valid for an _id index specification"
+            raise AggregationError(197, reason)
         self.unique = self.is_id or is_true(options.get("unique"))
         if self.unique and "hashed" in self.key.values():
             raise AggregationError(16764, "a hashed index cannot be unique")

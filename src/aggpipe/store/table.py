@@ -189,6 +189,10 @@ class Table:
             self._write(row, old, *new, update)
         return new is not None
 
+    def rewrite(self, row: int) -> None:
+        """Replaces a document with itself, which streams report and transactions conflict with."""
+        self._write(row, self[row], self[row], self.size_of(row))
+
     def delete(self, row: int) -> None:
         self._write(row, self[row], None, 0)
 

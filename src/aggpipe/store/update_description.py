@@ -12,7 +12,7 @@ from aggpipe.values.paths import Path
 from aggpipe.values.types import MISSING, Document, Value
 
 Steps: TypeAlias = tuple[str | int, ...]  # a number is a position in an array
-_Targets: TypeAlias = list[tuple[Path, bool]]  # the rest of a path, and whether it is pushed to
+_Targets: TypeAlias = list[tuple[Path, str]]  # the rest of a path, and its operator
 
 # The bytes that the server counts for the parts of a difference.
 _OF_OBJECT, _OF_ARRAY, _OF_SECTION, _OF_RESIZE, _OF_ENTRY = 5, 9, 8, 7, 15
@@ -27,29 +27,39 @@ class _Edit(NamedTuple):
 
 def _targets(update: Document) -> _Targets:
     """The paths that the operators name."""
-    paths = [
-        (path, operator == "$push") for operator, fields in update.items() for path in fields
-    ] + [(path, False) for path in update.get("$rename", {}).values()]
-    return [(tuple(path.split(".")), pushes) for path, pushes in paths]
+    paths = [(path, "") for path in update.get("$rename", {}).values()]
+    for operator, fields in update.items():
+        for path, argument in fields.items():
+            sorts = type(argument) is dict and "$sort" in argument
+            paths.append((path, "" if sorts else operator))
+    return [(tuple(path.split(".")), operator) for path, operator in paths]
+
+
+def _is_extended(old: Value, new: Value, targets: _Targets) -> bool:
+    adds = ((), "$addToSet") in targets or (((), "$push") in targets and old != [])
+    return adds and len(old) < len(new) and identical(old, new[: len(old)])
 
 
 def _leads_to(step: str, key: str | int) -> bool:
     if type(key) is str:
         return step == key
-    return step.startswith("$") or (step.lstrip("0") or "0") == str(key)
+    return step == "$" or (step.lstrip("0") or "0") == str(key)
 
 
 def _by_operators(old: Value, new: Value, at: Steps, targets: _Targets) -> Iterator[_Edit]:
-    """An operator writes all of the value at its path; but `$push` may only add to its end."""
+    """An operator writes all of the value at its path; but some may only add to its end."""
     if old is new or not targets:
         return
     if old is MISSING or new is MISSING:
         yield _Edit(at, new)
-    elif ((), True) in targets and old and len(old) < len(new) and identical(old, new[: len(old)]):
+    elif _is_extended(old, new, targets):
         yield from (_Edit((*at, n), new[n]) for n in range(len(old), len(new)))
     elif type(old) not in (dict, list) or any(not path for path, _ in targets):
         if not identical(old, new):
             yield _Edit(at, new)
+    elif type(old) is list and any(path[0].startswith("$[") for path, _ in targets):
+        changed = [n for n, pair in enumerate(zip(old, new)) if not identical(*pair)]
+        yield from [_Edit(at, new)] if changed[1:] else (_Edit((*at, n), new[n]) for n in changed)
     else:
         pairs = (
             ((name, (old.get(name, MISSING), new.get(name, MISSING))) for name in old | new)
@@ -58,7 +68,7 @@ def _by_operators(old: Value, new: Value, at: Steps, targets: _Targets) -> Itera
         )
         for key, (before, after) in pairs:
             if before is not after:
-                inner = [(path[1:], pushes) for path, pushes in targets if _leads_to(path[0], key)]
+                inner = [(path[1:], name) for path, name in targets if _leads_to(path[0], key)]
                 yield from _by_operators(before, after, (*at, key), inner)
 
 

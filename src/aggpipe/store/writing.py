@@ -133,7 +133,10 @@ class Modify(Selection):
                 check_deadline()
                 old = table[row]
                 new, counts = update.apply(old)
-                outcome.modified += table.replace(row, new, collection.validate, spec) or counts
+                is_changed = table.replace(row, new, collection.validate, spec)
+                if replaces and counts and not is_changed:
+                    table.rewrite(row)
+                outcome.modified += is_changed or counts
                 outcome.matched, outcome.old, outcome.new = outcome.matched + 1, old, table[row]
                 done.add(row)
         outcome.metadata = search.metadata
