@@ -19,6 +19,7 @@ from aggpipe.values.specs import Options
 from aggpipe.values.types import Document, Opaque, Value, is_number, wrong_type
 
 _NEAR: Final = frozenset({"$near", "$nearSphere", "$geoNear"})
+_LOGICAL: Final = ("$and", "$or", "$nor")
 # The code for a limit that is no number. The next is for one that is negative.
 _LIMITS: Final = {"$minDistance": 16893, "$maxDistance": 16895}
 _DISTANCE: Final = "\x01distance"  # `$geoNear` must write it somewhere; it is removed at once
@@ -28,10 +29,12 @@ def _are_queries(value: Value) -> bool:
     return type(value) is list and bool(value) and all(type(item) is dict for item in value)
 
 
-def is_unusual(query: Document) -> bool:
-    """Whether a query may have `$where` or `$near`."""
+def has_find_only(query: Document) -> bool:
+    """Whether a query has `$where` or `$near`."""
     for name, value in query.items():
-        if name[:1] == "$" or (type(value) is dict and not _NEAR.isdisjoint(value)):
+        if name == "$where" or (type(value) is dict and not _NEAR.isdisjoint(value)):
+            return True
+        if name in _LOGICAL and _are_queries(value) and any(map(has_find_only, value)):
             return True
     return False
 
@@ -52,7 +55,7 @@ def without_where(query: Document) -> Document:
     """The same query, with each `$where` as a `$function`."""
     plain = {
         name: [without_where(inner) for inner in value]
-        if name in ("$and", "$or", "$nor") and _are_queries(value)
+        if name in _LOGICAL and _are_queries(value)
         else value
         for name, value in query.items()
         if name != "$where"

@@ -14,7 +14,7 @@ from aggpipe.expressions.env import METADATA, NOW
 from aggpipe.expressions.operators.sets import distinct_values
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
-from aggpipe.plan.cursor import Cursor, Pages
+from aggpipe.plan.cursor import Cursor
 from aggpipe.plan.optimiser import optimise
 from aggpipe.plan.parsed import ParsedPipeline, current_time, scope_for
 from aggpipe.query.geo import NEAR_NOT_ALLOWED
@@ -29,7 +29,7 @@ from aggpipe.runtime.source import Source
 from aggpipe.runtime.stage import EVERYTHING, Pipeline, Transform
 from aggpipe.sources.catalog import Collections
 from aggpipe.stages.find_projection import parse_projection
-from aggpipe.stages.find_query import is_unusual, nearest_first, split_near, without_where
+from aggpipe.stages.find_query import has_find_only, nearest_first, split_near, without_where
 from aggpipe.stages.match import filter_stages
 from aggpipe.stages.paging import Limit, Skip
 from aggpipe.stages.parser import expand
@@ -90,7 +90,7 @@ class Search:
         self.scope = scope_for(let, chosen, let and self.now, collection.version)
         if collation:
             collection.check_collation(self.scope.order)
-        near, rest = split_near(without_where(query)) if is_unusual(query) else (None, query)
+        near, rest = split_near(without_where(query)) if has_find_only(query) else (None, query)
         try:
             self.query = parse_clauses(rest, self.scope)
         except AggregationError as error:
@@ -184,7 +184,7 @@ class Search:
     def _documents(self, given: list[Document] | Source, stages: Pipeline) -> Iterable[Document]:
         """The results themselves, which may not be changed."""
         if isinstance(given, list):
-            return interpret(stages, given, self.ctx.run) if stages else given
+            return self._interpreted(given, stages)
         return (document for batch in self._batches(given, stages) for document in batch.values())
 
     def _batches(self, source: Source, stages: Pipeline) -> Iterator[Column]:
@@ -212,20 +212,23 @@ class Search:
         self.ctx.env.variables.pop(METADATA, None)  # which an update does not see
         return [table.row_of(key) for batch in batches for key in batch.field("_id").raw()]
 
-    def find(self, projection: Document | None = None, skip: int = 0, limit: int = 0) -> Cursor:
-        """Copies of the documents that match now."""
+    def results(self, projection: Document | None, skip: int, limit: int) -> Iterator[Document]:
+        """The documents that match now. They may be the stored ones, which must not be changed."""
         reshape = self.projection(projection)
         given, stages = self._input(skip, limit)
         if isinstance(given, list):
-            return Cursor(self._pages(given, stages + reshape))
+            return self._interpreted(given, stages + reshape)
         return self._cursor(given, stages + reshape)
 
-    def _pages(self, documents: list[Document], stages: Pipeline) -> Pages:
-        try:
-            yield map(export, self._documents(documents, stages))
-        finally:
-            if stages:
-                self.ctx.run.close()
+    def find(self, projection: Document | None = None, skip: int = 0, limit: int = 0) -> Cursor:
+        """Copies of the same."""
+        found = self.results(projection, skip, limit)
+        return found if isinstance(found, Cursor) else Cursor(page for page in [map(export, found)])
+
+    def _interpreted(self, documents: list[Document], stages: Pipeline) -> Iterator[Document]:
+        return (
+            interpret(stages, documents, self.ctx.run) if stages and documents else iter(documents)
+        )
 
     def aggregate(self, pipeline: Value) -> Cursor:
         """Runs a canonical pipeline over the documents that match now."""

@@ -14,7 +14,7 @@ from aggpipe.plan.optimiser import optimise
 from aggpipe.runtime.context import Batches, Context, Run
 from aggpipe.runtime.execute import execute
 from aggpipe.runtime.source import MergeRule, Source, Target
-from aggpipe.runtime.stage import Pipeline, RequiredFields
+from aggpipe.runtime.stage import EVERYTHING, Pipeline, RequiredFields
 from aggpipe.sources.iterables import SequenceSource
 from aggpipe.stages.server_only import ServerOnly
 from aggpipe.stages.text_match import TextMatch
@@ -25,7 +25,7 @@ from aggpipe.store.indexing.hints import Hint, parse_hint
 from aggpipe.store.indexing.pipelines import leading_query, without_sort
 from aggpipe.store.merging import Merger
 from aggpipe.store.settings import Settings
-from aggpipe.store.statistics import collection_report
+from aggpipe.store.statistics import collection_report, index_reports
 from aggpipe.store.storage import Storage, check_collection_name
 from aggpipe.store.table import Table, retry_when_unblocked
 from aggpipe.store.text_search import scored_snapshot
@@ -162,21 +162,37 @@ class Stored(Source):
     def plan(self, stages: Pipeline, later: RequiredFields) -> Pipeline:
         with self.storage.lock:
             table = self.storage.for_reading(self.name)
-            if (
-                stages
-                and isinstance(first := stages[0], ServerOnly)
-                and first.feature == "$collStats"
-            ):
-                report = collection_report(table, first.specs()[0][first.feature])
-                return SequenceSource([report]).plan(stages[1:], later)
-            if not (view := table.settings).view_on:
+            if stages and isinstance(first := stages[0], ServerOnly):
+                reports = self._reports(table, first.feature, first.spec.get(first.feature))
+                if reports is not None:
+                    return SequenceSource(reports).plan(stages[1:], later)
+            if not table.settings.view_on:
                 return self._planned(table, stages, later)
+        source, stages = self.beneath_views(stages, later)
+        return source.plan(stages, later)
+
+    def _reports(self, table: Table, stage: str, spec: Value) -> list[Document] | None:
+        """The output of a stage that reports on the collection, if it is one."""
+        if stage == "$collStats":
+            return [collection_report(table, spec)]
+        if stage != "$indexStats" or table.settings.view_on:
+            return None
+        if self.storage.in_transaction:
+            raise AggregationError(NOT_IN_TRANSACTION, "cannot run $indexStats in a transaction")
+        return index_reports(table, spec)
+
+    def beneath_views(
+        self, stages: Pipeline, later: RequiredFields = EVERYTHING
+    ) -> tuple[Stored, Pipeline]:
+        """The collection that is really read, and the stages with those of any views in front."""
+        if (view := self.view()) is None:
+            return self, stages
         own = view.view_stages()
         if own and stages and (stages[0].leads or stages[0].generates):
             reason = "must come first, but the view's own stages come before it"
             raise AggregationError(stages[0].misplaced_code, reason).locate(stage=stages[0].label)
-        source = Stored(self.storage, view.view_on, hint=self.hint)
-        return source.plan(optimise(own + stages, later), later)
+        source = Stored(self.storage, view.view_on or "", hint=self.hint)
+        return source.beneath_views(optimise(own + stages, later), later)
 
     def indexes(self) -> Sequence[Document]:
         with self.storage.lock:

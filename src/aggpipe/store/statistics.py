@@ -67,6 +67,22 @@ def collection_report(table: Table, spec: Value) -> Document:
     return report
 
 
+def index_reports(table: Table, spec: Value) -> list[Document]:
+    """The documents of `$indexStats`."""
+    if spec != {}:
+        raise AggregationError(28803, "The $indexStats stage specification must be an empty object")
+    return [
+        {
+            "name": index.name,
+            "key": index.spec["key"],
+            "host": "localhost",
+            "accesses": {"ops": Int64(index.usage.count), "since": index.usage.since},
+            "spec": index.spec,
+        }
+        for index in (table.indexes.values() if table.exists else ())
+    ]
+
+
 def validation(table: Table) -> Document:
     """The reply of `validate`. Memory is not corrupted as a disk may be, so it is always valid."""
     names, settings = _index_names(table.not_a_view()), table.settings

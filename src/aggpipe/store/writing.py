@@ -27,8 +27,8 @@ from aggpipe.store.errors import (
 )
 from aggpipe.store.searching import Search
 from aggpipe.store.source import Stored
-from aggpipe.store.table import Blocked, retry_when_unblocked
-from aggpipe.updates.forms import is_replacement, parse_update
+from aggpipe.store.table import Blocked, Table, retry_when_unblocked
+from aggpipe.updates.forms import Update, is_replacement, parse_update
 from aggpipe.updates.operators import FEATURE_NOT_ALLOWED, clause_names
 from aggpipe.values.canonical import export
 from aggpipe.values.types import Document, Value
@@ -116,25 +116,28 @@ class Modify(Selection):
     upsert: bool = False
     array_filters: list[Value] = field(default_factory=list)
 
-    def attempt(self, outcome: Outcome, done: set[int]) -> None:
-        collection, search, replaces = self.collection, self.search, is_replacement(self.update)
+    def parsed(self, table: Table) -> Update:
+        search, replaces = self.search, is_replacement(self.update)
         if self.many and replaces:
             raise AggregationError(FAILED_TO_PARSE, "a replacement is for one document, not many")
         if self.upsert and "$expr" in clause_names(self.query):
             raise AggregationError(FEATURE_NOT_ALLOWED, "the query of an upsert cannot use $expr")
         spec = stamped(self.update) if replaces else self.update
-        table = collection.storage.for_reading(collection.name)
-        update = parse_update(spec, self.array_filters, search, table.splices)
+        return parse_update(spec, self.array_filters, search, table.splices)
+
+    def attempt(self, outcome: Outcome, done: set[int]) -> None:
+        collection, search = self.collection, self.search
+        update = self.parsed(table := collection.storage.for_reading(collection.name))
         table.not_a_view()
         if series := table.settings.series:
-            series.check_update(search.query, spec, self.many and not self.upsert)
+            series.check_update(search.query, self.update, self.many and not self.upsert)
         for row in search.rows(0 if self.many else 1):
             if row not in done:
                 check_deadline()
                 old = table[row]
                 new, counts = update.apply(old)
-                is_changed = table.replace(row, new, collection.validate, spec)
-                if replaces and counts and not is_changed:
+                is_changed = table.replace(row, new, collection.validate, self.update)
+                if counts and not is_changed and is_replacement(self.update):
                     table.rewrite(row)
                 outcome.modified += is_changed or counts
                 outcome.matched, outcome.old, outcome.new = outcome.matched + 1, old, table[row]

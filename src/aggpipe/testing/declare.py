@@ -6,7 +6,8 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Final, TypeAlias
 
-from aggpipe.errors import INVALID_NAMESPACE, AggregationError
+from aggpipe.errors import INVALID_NAMESPACE, NOT_SUPPORTED, AggregationError
+from aggpipe.lazy import lazy
 from aggpipe.plan.parsed import current_time
 from aggpipe.store.oplog import as_timestamp
 from aggpipe.store.options import count_in, switch
@@ -20,8 +21,14 @@ from aggpipe.testing.state import Connection, State
 from aggpipe.values.specs import Options
 from aggpipe.values.types import Document, Value, brief
 
+FOR_ANY_COMMAND: Final = frozenset(
+    {"$db", "readConcern", "writeConcern", "comment", "maxTimeMS"}
+    | {"txnNumber", "autocommit", "startTransaction"}
+    | {"apiVersion", "apiStrict", "apiDeprecationErrors"}
+)
 
-@dataclass(frozen=True)
+
+@dataclass
 class Request:
     """A command whose fields are all known."""
 
@@ -95,6 +102,21 @@ class Command:
     writes: bool  # it takes a write concern
     read_levels: Collection[str]
     stable: bool  # it is in the Stable API
+
+    @lazy
+    def _known(self) -> frozenset[str]:
+        names = (name for name, command in COMMANDS.items() if command is self)
+        return FOR_ANY_COMMAND.union(names, self.optional or (), self.unbuilt)
+
+    def options(self, name: str, fields: Document) -> Options:
+        """The fields of one use of the command, checked."""
+        for option in self.unbuilt:
+            if fields.get(option) not in (None, False, {}):
+                reason = f"aggpipe's test server does not have the option {option!r} of {name}"
+                raise AggregationError(NOT_SUPPORTED, reason)
+        return Options(
+            fields, name, self.required, fields if self.optional is None else self._known
+        )
 
 
 COMMANDS: Final[dict[str, Command]] = {}

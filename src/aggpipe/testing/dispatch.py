@@ -11,7 +11,7 @@ from bson import Int64
 from bson.raw_bson import RawBSONDocument
 
 from aggpipe.deadline import check_deadline, steady_seconds
-from aggpipe.errors import BAD_VALUE, INVALID_OPTIONS, NOT_SUPPORTED, AggregationError, did_you_mean
+from aggpipe.errors import BAD_VALUE, INVALID_OPTIONS, AggregationError, did_you_mean
 from aggpipe.plan.parsed import bounded_nesting
 from aggpipe.store.change_feed import is_change_stream
 from aggpipe.store.errors import NO_SUCH_TRANSACTION, NOT_IN_TRANSACTION
@@ -20,7 +20,7 @@ from aggpipe.store.transactions import Transaction
 from aggpipe.testing import commands, fail_points  # noqa: F401  (the first fills COMMANDS)
 from aggpipe.testing.code_names import CODE_NAMES
 from aggpipe.testing.concerns import snapshot_time, write_concern_error
-from aggpipe.testing.declare import COMMANDS, Command, Request
+from aggpipe.testing.declare import COMMANDS, FOR_ANY_COMMAND, Command, Request
 from aggpipe.testing.labels import error_labels
 from aggpipe.testing.protocol import Message
 from aggpipe.testing.sessions import ALREADY_COMMITTED
@@ -34,11 +34,6 @@ INTERNAL_ERROR: Final = 1
 _LOG: Final = logging.getLogger("aggpipe.testing")
 _HANDSHAKE: Final = ("hello", "isMaster", "ismaster")
 _UNREAD: Final = frozenset({"$clusterTime", "$readPreference", "lsid"})  # by the commands
-_FOR_ANY_COMMAND: Final = frozenset(
-    {"$db", "readConcern", "writeConcern", "comment", "maxTimeMS"}
-    | {"txnNumber", "autocommit", "startTransaction"}
-    | {"apiVersion", "apiStrict", "apiDeprecationErrors"}
-)
 
 
 def answers(state: State, message: Message, connection: Connection) -> Iterator[bytes]:
@@ -126,7 +121,7 @@ class _Exchange:
         fields = canonical(
             {k: v for k, v in given.items() if k not in _UNREAD and (v is not None or k == name)}
         )
-        generic = {key: value for key, value in fields.items() if key in _FOR_ANY_COMMAND}
+        generic = {key: value for key, value in fields.items() if key in FOR_ANY_COMMAND}
         common = Options(generic, name, {"$db": 40571}, generic)
         if common.text("$db") != "admin" and command.admin_only:
             raise AggregationError(13, f"{name} may only be run against the admin database")
@@ -144,7 +139,7 @@ class _Exchange:
             moment = self._check_concerns(command, common, transaction)
             if transaction and name != "commitTransaction":
                 _check_open(transaction)
-            options = _options(name, command, fields)
+            options = command.options(name, fields)
             request = Request(options, state, self._connection, session, transaction, moment)
             reply = (
                 retried.reply if retried and retried.reply else self._within_limit(command, request)
@@ -228,17 +223,6 @@ def _only_reads(command: Document) -> bool:
         case {"aggregate": _, "pipeline": [*_, {"$out": _} | {"$merge": _}]}:
             return False
     return "aggregate" in command
-
-
-def _options(name: str, command: Command, fields: Document) -> Options:
-    for option in command.unbuilt:
-        if fields.get(option) not in (None, False, {}):
-            reason = f"aggpipe's test server does not have the option {option!r} of {name}"
-            raise AggregationError(NOT_SUPPORTED, reason)
-    known = fields if command.optional is None else command.optional
-    return Options(
-        fields, name, command.required, (name, *known, *command.unbuilt, *_FOR_ANY_COMMAND)
-    )
 
 
 def _check_open(transaction: Transaction) -> None:

@@ -47,9 +47,10 @@ class Options(dict[str, Value]):
                 code = required[name] if isinstance(required, Mapping) else missing
                 reason = f"{owner} needs the option {name!r}, which is missing but a required field"
                 raise AggregationError(code, reason)
-        generated = unknown == UNKNOWN_FIELD
-        absent = {name for name in optional if generated and spec.get(name) is None}
-        super().__init__({name: value for name, value in spec.items() if name not in absent})
+        self.update(spec)
+        for name, value in spec.items() if unknown == UNKNOWN_FIELD else ():
+            if value is None and name in optional:
+                del self[name]
 
     def _typed(self, name: str, kind: type, expected: str, default: Value, code: int) -> Any:
         if name not in self:
@@ -62,10 +63,14 @@ class Options(dict[str, Value]):
         return str(self._typed(name, str, "a string", default, code))
 
     def flag(self, name: str, default: bool = False, code: int = TYPE_MISMATCH) -> bool:
-        return bool(self._typed(name, bool, "true or false", default, code))
+        return (
+            bool(self._typed(name, bool, "true or false", default, code))
+            if name in self
+            else default
+        )
 
     def document(self, name: str, code: int = TYPE_MISMATCH) -> Document:
-        return dict(self._typed(name, dict, "an object", {}, code))
+        return dict(self._typed(name, dict, "an object", {}, code)) if name in self else {}
 
     def array(self, name: str, code: int = TYPE_MISMATCH) -> list[Value]:
         return list(self._typed(name, list, "an array", [], code))
@@ -77,7 +82,7 @@ class Options(dict[str, Value]):
 
     def whole(self, name: str, default: int = 0, code: int = TYPE_MISMATCH) -> int:
         """A number, without its fraction."""
-        return clamp_long(self.number(name, default, code))
+        return clamp_long(self.number(name, default, code)) if name in self else default
 
     def choice(self, name: str, choices: Collection[str], default: str = "") -> str:
         chosen = self.text(name, default)

@@ -61,10 +61,10 @@ class SortedIndex:
             elements = document[paths[0][0]] or [MISSING]
             return {(*part, row) for part in map(self._encoders[0], elements)}
         self._note_arrays(document)
-        return {
-            (*chain.from_iterable(map(call, self._encoders, values)), row)
-            for values in index_keys(document, paths)
-        }
+        return {self.encoded(values, row) for values in index_keys(document, paths)}
+
+    def encoded(self, values: Iterable[Value], row: int) -> Key:
+        return *chain.from_iterable(map(call, self._encoders, values)), row
 
     def _note_arrays(self, document: Document) -> None:
         self.arrays.update(array for path in self._paths for array in _arrays_on(path, document, 0))

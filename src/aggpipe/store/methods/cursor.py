@@ -10,7 +10,9 @@ from pymongo.errors import InvalidOperation
 
 from aggpipe.plan.cursor import Cursor
 from aggpipe.runtime.config import CollationLike
-from aggpipe.store.methods.keywords import Direction, Keys, key_document
+from aggpipe.store.explaining import explain_find
+from aggpipe.store.methods.keywords import Direction, Keys, KeyValues, key_document
+from aggpipe.store.searching import Search
 from aggpipe.values.types import Document
 
 
@@ -29,9 +31,12 @@ class FindCursor(Iterator[Document]):
     """
 
     def __init__(
-        self, start: Callable[[Mapping[str, Any]], Cursor], options: Mapping[str, Any]
+        self,
+        search: Callable[[Mapping[str, Any]], Search],
+        projection: Document | None,
+        options: Mapping[str, Any],
     ) -> None:
-        self._start, self._options = start, dict(options)
+        self._search, self._projection, self._options = search, projection, dict(options)
         self._started: list[Cursor] = []  # if threads race to start it, all read the first
         self._closed = False
 
@@ -61,6 +66,30 @@ class FindCursor(Iterator[Document]):
         """Reads only the documents that an index holds, in its order. Takes its name or keys."""
         return self._set("hint", index)
 
+    def min(self, spec: KeyValues) -> Self:
+        """Starts at a key of the hinted index, given as pairs of a field and a value."""
+        return self._set("min", spec)
+
+    def max(self, spec: KeyValues) -> Self:
+        """Stops just before such a key."""
+        return self._set("max", spec)
+
+    def explain(self) -> Document:
+        """The plan in the server's words, and how many keys and documents it reads.
+
+        >>> import aggpipe
+        >>> stock = aggpipe.Database().stock
+        >>> _ = stock.insert_many({"qty": n} for n in range(9)), stock.create_index("qty")
+        >>> stock.find({"qty": {"$lt": 2}}).explain()["executionStats"]["totalDocsExamined"]
+        2
+        """
+        search, skip, limit = (
+            self._search(self._options),
+            self._options["skip"],
+            self._options["limit"],
+        )
+        return explain_find(search, self._projection, skip, limit, "allPlansExecution")
+
     def batch_size(self, batch_size: int) -> Self:
         """Changes nothing, since there are no round trips."""
         return self
@@ -79,7 +108,8 @@ class FindCursor(Iterator[Document]):
 
     def _cursor(self) -> Cursor:
         if not self._started:
-            self._started.append(self._start(self._options))
+            skip, limit = self._options["skip"], self._options["limit"]
+            self._started.append(self._search(self._options).find(self._projection, skip, limit))
         return self._started[0]
 
     def next(self) -> Document:

@@ -19,6 +19,7 @@ Filter: TypeAlias = Mapping[str, Any]
 Changes: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 Direction: TypeAlias = int | str | Mapping[str, Any]
 Keys: TypeAlias = str | Mapping[str, Direction] | Sequence[str | tuple[str, Direction]]
+KeyValues: TypeAlias = Mapping[str, Any] | Sequence[tuple[str, Any]]
 Projection: TypeAlias = Mapping[str, Any] | Iterable[str]
 
 
@@ -54,10 +55,14 @@ class QueryOptions(FilterOptions, CommandOptions, total=False):
 
 
 class FindOptions(FilterOptions, total=False):
-    """The keywords of `find` and `find_one`. Those after `sort` matter only to a server."""
+    """The keywords of `find` and `find_one`. Those after `max` matter only to a server."""
 
     sort: Keys | None
     """A field, or several with their directions."""
+    min: KeyValues | None
+    """The first key to read in the hinted index."""
+    max: KeyValues | None
+    """The key of the hinted index before which to stop."""
     batch_size: int
     max_time_ms: int | None
     allow_disk_use: bool | None

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from operator import index
-from typing import Any, Unpack
+from typing import Any, Final, Unpack
 
-from aggpipe.plan.cursor import Cursor
-from aggpipe.store.documents import document_of
+from aggpipe.store.documents import document_of, encodable
 from aggpipe.store.methods.cursor import FindCursor
 from aggpipe.store.methods.keywords import (
     CommandOptions,
@@ -22,6 +21,8 @@ from aggpipe.store.methods.keywords import (
 from aggpipe.store.searching import Search
 from aggpipe.store.source import Stored
 from aggpipe.values.types import Document, Value
+
+_ENDS: Final = (("min", "least"), ("max", "beyond"))
 
 
 class ReadMethods:
@@ -63,11 +64,12 @@ class ReadMethods:
         query = {} if filter is None else document_of(filter, "a filter")
         fields = projection_document(projection)
 
-        def start(chosen: Mapping[str, Any]) -> Cursor:
-            search = Search(self._source, query, **search_options(chosen))
-            return search.find(fields, chosen["skip"], chosen["limit"])
+        def search(chosen: Mapping[str, Any]) -> Search:
+            ends = {end: encodable(dict(chosen[name])) for name, end in _ENDS if chosen.get(name)}
+            return Search(self._source, query, **search_options(chosen), **ends)
 
-        return FindCursor(start, options).sort(options.get("sort") or {}).skip(skip).limit(limit)
+        cursor = FindCursor(search, fields, options).skip(skip).limit(limit)
+        return cursor.sort(sort) if (sort := options.get("sort")) else cursor
 
     def find_one(
         self,

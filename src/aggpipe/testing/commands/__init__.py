@@ -1,3 +1,12 @@
 """The commands of the test server, one module for each family."""
 
-from aggpipe.testing.commands import catalog, connection, reads, sessions, statistics, users, writes  # noqa: F401
+from aggpipe.testing.commands import (  # noqa: F401
+    catalog,
+    connection,
+    explain,
+    reads,
+    sessions,
+    statistics,
+    users,
+    writes,
+)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Final
 
 from bson import Int64, Regex
@@ -19,7 +20,10 @@ from aggpipe.runtime.source import Nothing
 from aggpipe.stages.parser import STAGES, stage_name
 from aggpipe.store.change_feed import ChangeFeed, is_change_stream
 from aggpipe.store.errors import NOT_IN_TRANSACTION, TOO_LARGE
+from aggpipe.store.explaining import explain_pipeline
+from aggpipe.stages.find_query import has_find_only
 from aggpipe.store.options import count_in, switch
+from aggpipe.store.record_keys import find_with_keys
 from aggpipe.store.searching import Search
 from aggpipe.store.source import StoredNamespace
 from aggpipe.store.tailing import Tail
@@ -33,19 +37,24 @@ from aggpipe.values.numbers import as_long
 from aggpipe.values.types import Document, Value, is_number, wrong_type
 
 _NO_COLLECTION: Final = "$cmd.aggregate"
+_COUNT: Final = repr([{"$group": {"_id": 1, "n": {"$sum": 1}}}])  # as text, which tells 1 from 1.0
 _OF_A_JOB: Final = ("finalize", "query", "sort", "limit", "scope", "jsMode")
 
 
-def _search(request: Request, query_option: str = "filter") -> Search:
+def search_of(
+    request: Request, query_option: str = "filter", query: Document | None = None
+) -> Search:
     options = request.options
     return Search(
         readable(request.collection()),
-        options.document(query_option),
+        query or options.document(query_option),
         sort=options.document("sort"),
         hint=options.get("hint"),
         collation=options.document("collation"),
         let=options.document("let"),
         now=request.now,
+        least=options.document("min"),
+        beyond=options.document("max"),
     )
 
 
@@ -54,9 +63,8 @@ def _search(request: Request, query_option: str = "filter") -> Search:
     optional=(
         *("filter", "projection", "sort", "skip", "limit", "hint", "collation", "let"),
         *("batchSize", "singleBatch", "allowDiskUse", "noCursorTimeout", "allowPartialResults"),
-        *("oplogReplay", "tailable", "awaitData"),
+        *("oplogReplay", "tailable", "awaitData", "min", "max", "returnKey", "showRecordId"),
     ),
-    unbuilt=("min", "max", "returnKey", "showRecordId"),
     in_transactions=True,
     read_levels=ALL_LEVELS,
     stable=True,
@@ -65,12 +73,16 @@ def find(request: Request) -> Document:
     """The documents that match a query."""
     options = request.options
     skip, limit = count_in(options, "skip"), count_in(options, "limit")
-    search, namespace = _search(request), request.namespace(request.subject)
+    search, namespace = search_of(request), request.namespace(request.subject)
     if options.flag("tailable") or options.flag("awaitData"):
         results = _tailed(request, search, skip, limit)
     else:
         is_counted = limit and not options.document("sort")  # the server's sort knows no end
-        found = search.find(options.document("projection"), skip, limit)
+        fields, keys = options.document("projection"), options.flag("returnKey")
+        if keys or options.flag("showRecordId"):
+            found: Iterable[Document] = iter(find_with_keys(search, fields, skip, limit, keys))
+        else:
+            found = search.results(fields, skip, limit)
         results = Results(
             found, namespace, limit if is_counted else 1 if _is_by_id(options) else -1
         )
@@ -112,11 +124,33 @@ def _change_stream(request: Request, pipeline: list[Value]) -> Document:
     return request.first_batch(FeedResults(feed, request.namespace(name or _NO_COLLECTION), True))
 
 
+def _counted_by(pipeline: list[Value]) -> tuple[Document, int, int] | None:
+    """The filter, the skip and the limit, if a pipeline is the drivers' `countDocuments`."""
+    if repr(pipeline[-1:]) != _COUNT or {*map(type, pipeline)} != {dict}:
+        return None
+    given = {name: value for stage in pipeline[:-1] for name, value in stage.items()}
+    names = [name for name in ("$match", "$skip", "$limit") if name in given]
+    query, skip, limit = given.get("$match"), given.get("$skip", 0), given.get("$limit", 1)
+    is_usual = [[*stage] for stage in pipeline[:-1]] == [[name] for name in names]
+    if not (
+        is_usual and type(query) is dict and type(skip) is type(limit) is int and skip >= 0 < limit
+    ):
+        return None
+    return None if has_find_only(query) else (query, skip, given.get("$limit", 0))
+
+
 @command(
     "aggregate",
     required={"pipeline": 40414},
-    optional=("cursor", "let", "collation", "hint", "allowDiskUse", "bypassDocumentValidation"),
-    unbuilt=["explain"],
+    optional=(
+        "cursor",
+        "let",
+        "collation",
+        "hint",
+        "allowDiskUse",
+        "bypassDocumentValidation",
+        "explain",
+    ),
     in_transactions=True,
     read_levels=ALL_LEVELS,
     stable=True,
@@ -125,6 +159,8 @@ def _change_stream(request: Request, pipeline: list[Value]) -> Document:
 def aggregate(request: Request) -> Document:
     """Runs a pipeline over a collection or, for the subject 1, over none."""
     options = request.options
+    if options.flag("explain"):
+        return explain_pipeline(search_of(request), options.array("pipeline"), "queryPlanner")
     if "cursor" not in options:
         raise AggregationError(FAILED_TO_PARSE, "aggregate needs the option 'cursor'")
     pipeline = options.array("pipeline")
@@ -138,7 +174,10 @@ def aggregate(request: Request) -> Document:
                 f"{stage_name(pipeline[0])} must be run against a database, with {{aggregate: 1}}"
             )
             raise AggregationError(INVALID_NAMESPACE, reason)
-        return request.cursor(_search(request).aggregate(pipeline), request.subject)
+        if counted := _counted_by(pipeline):
+            n = search_of(request, query=counted[0]).count(*counted[1:])
+            return request.cursor(iter([{"_id": 1, "n": n}] if n else []), request.subject)
+        return request.cursor(search_of(request).aggregate(pipeline), request.subject)
     if as_long(request.subject) != 1:
         raise wrong_type(BAD_VALUE, "a collection's name, or 1", request.subject)
     if first is None or (first.local and first.name != "$documents"):
@@ -189,7 +228,7 @@ def map_reduce_collection(request: Request) -> Document:
 def count(request: Request) -> Document:
     """How many documents match a query."""
     skip, limit = count_in(request.options, "skip"), abs(request.options.whole("limit"))
-    return {"n": _search(request, "query").count(skip, limit)}
+    return {"n": search_of(request, "query").count(skip, limit)}
 
 
 @command(
@@ -201,7 +240,7 @@ def count(request: Request) -> Document:
 )
 def distinct(request: Request) -> Document:
     """The distinct values of a field."""
-    reply = {"values": _search(request, "query").distinct(request.options.text("key"))}
+    reply = {"values": search_of(request, "query").distinct(request.options.text("key"))}
     if len(to_bson(reply)) > MAX_DOCUMENT_BYTES:
         raise AggregationError(17217, "the distinct values take more than 16 MB")
     return reply | request.read_time

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Final
 
 from aggpipe.errors import BAD_VALUE, FAILED_TO_PARSE, TYPE_MISMATCH, AggregationError
@@ -64,7 +65,44 @@ def _modify(request: Request, collection: Stored, spec: Options, query: str, upd
     )
 
 
-def _perform(request: Request, statements: list[Statement]) -> list[Outcome]:
+def _updates(request: Request) -> list[Modify]:
+    collection = request.collection()
+    specs = [
+        Options(spec, "an update", ("q", "u"), _FOR_UPDATING)
+        for spec in _batch(request.options, "updates")
+    ]
+    return [_modify(request, collection, spec, "q", "u") for spec in specs]
+
+
+def _deletes(request: Request) -> list[Delete]:
+    collection, statements = request.collection(), []
+    for item in _batch(request.options, "deletes"):
+        spec = Options(item, "a delete", ("q", "limit"), _FOR_SELECTING)
+        if (limit := spec.whole("limit")) not in (0, 1):
+            raise AggregationError(FAILED_TO_PARSE, f"a delete's limit is 0 or 1, not {limit}")
+        statements.append(_delete(request, collection, spec, "q", many=not limit))
+    return statements
+
+
+def _find_and_modify(request: Request) -> list[Delete | Modify]:
+    options, collection = request.options, request.collection()
+    if (removes := switch(options, "remove")) == ("update" in options):
+        raise AggregationError(FAILED_TO_PARSE, "findAndModify takes either 'update' or 'remove'")
+    if not removes:
+        return [_modify(request, collection, options, "query", "update")]
+    if switch(options, "new") or switch(options, "upsert") or "arrayFilters" in options:
+        raise AggregationError(FAILED_TO_PARSE, "'remove' takes no new, upsert or arrayFilters")
+    return [_delete(request, collection, options, "query", many=False)]
+
+
+STATEMENTS_OF: Final[dict[str, Callable[[Request], Sequence[Delete | Modify]]]] = {
+    "update": _updates,
+    "delete": _deletes,
+    **dict.fromkeys(("findAndModify", "findandmodify"), _find_and_modify),
+}
+
+
+def _perform(request: Request, statements: Sequence[Statement]) -> list[Outcome]:
     return list(perform_all(statements, request.options.flag("ordered", True)))
 
 
@@ -102,12 +140,7 @@ def insert(request: Request) -> Document:
 )
 def update(request: Request) -> Document:
     """Updates, replaces or upserts."""
-    collection = request.collection()
-    specs = [
-        Options(spec, "an update", ("q", "u"), _FOR_UPDATING)
-        for spec in _batch(request.options, "updates")
-    ]
-    outcomes = _perform(request, [_modify(request, collection, s, "q", "u") for s in specs])
+    outcomes = _perform(request, _updates(request))
     return {
         "n": sum(outcome.matched + outcome.upserted for outcome in outcomes),
         **_write_errors(outcomes),
@@ -126,14 +159,7 @@ def update(request: Request) -> Document:
 )
 def delete(request: Request) -> Document:
     """Deletes the first match of each query, or all its matches."""
-    collection = request.collection()
-    statements: list[Statement] = []
-    for item in _batch(request.options, "deletes"):
-        spec = Options(item, "a delete", ("q", "limit"), _FOR_SELECTING)
-        if (limit := spec.whole("limit")) not in (0, 1):
-            raise AggregationError(FAILED_TO_PARSE, f"a delete's limit is 0 or 1, not {limit}")
-        statements.append(_delete(request, collection, spec, "q", many=not limit))
-    outcomes = _perform(request, statements)
+    outcomes = _perform(request, _deletes(request))
     return {"n": sum(outcome.deleted for outcome in outcomes), **_write_errors(outcomes)}
 
 
@@ -151,20 +177,12 @@ def delete(request: Request) -> Document:
 )
 def find_and_modify_one(request: Request) -> Document:
     """Updates or deletes one document, and gives it."""
-    options, collection = request.options, request.collection()
-    removes, new = switch(options, "remove"), switch(options, "new")
-    if removes == ("update" in options):
-        raise AggregationError(FAILED_TO_PARSE, "findAndModify takes either 'update' or 'remove'")
-    if removes and (new or switch(options, "upsert") or "arrayFilters" in options):
-        raise AggregationError(FAILED_TO_PARSE, "'remove' takes no new, upsert or arrayFilters")
-    statement = (
-        _delete(request, collection, options, "query", many=False)
-        if removes
-        else _modify(request, collection, options, "query", "update")
+    options, (statement,) = request.options, _find_and_modify(request)
+    outcome, document = find_and_modify(
+        statement, options.document("fields"), switch(options, "new")
     )
-    outcome, document = find_and_modify(statement, options.document("fields"), new)
     summary: Document = {"n": outcome.deleted + outcome.matched + outcome.upserted}
-    if not removes:
+    if isinstance(statement, Modify):
         summary["updatedExisting"] = bool(outcome.matched)
     if upserted := upserts([outcome]):
         summary["upserted"] = upserted[0]["_id"]

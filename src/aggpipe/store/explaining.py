@@ -1,0 +1,162 @@
+"""The replies of `explain`. Nothing is written, whatever is explained."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import Final
+
+from aggpipe.deadline import steady_seconds
+from aggpipe.plan.optimiser import optimise
+from aggpipe.plan.parsed import ParsedPipeline
+from aggpipe.runtime.context import Run
+from aggpipe.runtime.execute import execute
+from aggpipe.runtime.stage import EVERYTHING, Pipeline
+from aggpipe.stages.geo_near import GeoNear
+from aggpipe.stages.match import Match
+from aggpipe.stages.text_match import TextMatch
+from aggpipe.store.indexing.explaining import Step, filter_of, paged, plan_steps
+from aggpipe.store.indexing.pipelines import leading_query
+from aggpipe.store.indexing.planner import Query
+from aggpipe.store.searching import Search
+from aggpipe.store.source import Stored
+from aggpipe.store.table import Table
+from aggpipe.store.writing import Delete, Modify
+from aggpipe.updates.forms import identical
+from aggpipe.values.canonical import export
+from aggpipe.values.types import Document, Value
+
+VERBOSITIES: Final = ("queryPlanner", "executionStats", "allPlansExecution")
+
+
+def _statistics(step: Step) -> Document:
+    """Runs a plan."""
+    started = steady_seconds()
+    returned = sum(1 for _ in step.results)
+    return {
+        "nReturned": returned,
+        "executionTimeMillis": int(1000 * (steady_seconds() - started)),
+        "totalKeysExamined": step.total("keysExamined"),
+        "totalDocsExamined": step.total("docsExamined"),
+        "executionStages": step.described(with_counts=True),
+    }
+
+
+def _report(table: Table, query: Query, plans: Sequence[Step], verbosity: str) -> Document:
+    winner, *rejected = (plan.described(with_counts=False) for plan in plans)
+    planner = {"namespace": table.namespace, "parsedQuery": filter_of(query.clauses)}
+    report: Document = {
+        "queryPlanner": planner | {"winningPlan": winner, "rejectedPlans": rejected}
+    }
+    if verbosity != "queryPlanner":
+        best = _statistics(plans[0])
+        report["executionStats"] = {"executionSuccess": True, **best}
+        if verbosity == "allPlansExecution":
+            others = [*map(_statistics, plans[1:])]
+            report["executionStats"]["allPlansExecution"] = [best, *others] if others else []
+    return report
+
+
+def _searching(table: Table, collection: Stored, run: Run, first: TextMatch | GeoNear) -> Step:
+    """The one step of a search by text or by distance, which has its own kind of index."""
+    kinds = ("text",) if isinstance(first, TextMatch) else ("2dsphere", "2d")
+    name, key, kind = next(
+        (
+            (i.name, i.spec["key"], k)
+            for k in kinds
+            for i in table.indexes.values()
+            if k in i.key.values()
+        ),
+        (None, None, kinds[0]),
+    )
+    stage = "TEXT_MATCH" if kind == "text" else f"GEO_NEAR_{kind.upper()}"
+    batches = execute(collection.plan((first,), EVERYTHING), run)
+    rows = (table.row_of(key) for batch in batches for key in batch.field("_id").raw())
+    return Step(stage, keyPattern=key, indexName=name).giving(rows)
+
+
+def _explained(
+    search: Search, stages: Pipeline, verbosity: str, finish: Callable[[Step], Step] | None
+) -> Document:
+    """`finish` adds the steps of a command. Without it, the later stages are listed as such."""
+    with search.collection.storage.lock:
+        collection, stages = search.collection.beneath_views(stages)
+        table = collection.storage.for_reading(collection.name)
+        query, sort = leading_query(stages, collection.hint)
+        rest = [s for s in stages if s is not sort and not getattr(s, "added", False)]
+        if table.exists and rest and isinstance(first := rest[0], TextMatch | GeoNear):
+            plans, rest = [_searching(table, collection, search.ctx.run, first)], rest[1:]
+        else:
+            plans = plan_steps(table, query._replace(order_shows=True), search.ctx.env)
+            del rest[: bool(stages) and isinstance(stages[0], Match)]
+        if finish is None and query.limit:
+            plans = [paged(plan, 0, query.limit) for plan in plans]
+            del rest[: sort is None]
+        is_whole = collection is search.collection if finish else not rest
+        plans = [*map(finish, plans)] if finish and is_whole else plans
+        report = _report(table, query, plans, verbosity)
+    later = [spec for stage in rest for spec in stage.specs() if spec]
+    reply = report if is_whole else {"stages": [{"$cursor": report}, *later]}
+    return export({"explainVersion": "1", **reply})  # type: ignore[no-any-return]
+
+
+def explain_find(
+    search: Search, projection: Document | None, skip: int, limit: int, verbosity: str
+) -> Document:
+    def finish(step: Step) -> Step:
+        step = paged(step, skip, limit)
+        return step.then("PROJECTION_DEFAULT", transformBy=projection) if projection else step
+
+    reshape = search.projection(projection)
+    return _explained(search, optimise(search.stages(skip, limit)) + reshape, verbosity, finish)
+
+
+def explain_pipeline(search: Search, pipeline: Value, verbosity: str) -> Document:
+    return _explained(search, ParsedPipeline.of(pipeline, search.scope).stages, verbosity, None)
+
+
+def _ending(name: str, step: Step, *counts: str, tally: Callable[[int], Sequence[int]]) -> Step:
+    """A step that gives no result, but adds up some numbers for each row."""
+    last = Step(name, step)
+    last.counts |= dict.fromkeys(counts, 0)
+
+    def drained() -> Iterator[int]:
+        for row in step.results:
+            for count, more in zip(counts, tally(row)):
+                last.counts[count] += more
+        if "nWouldUpsert" in counts:
+            last.counts["nWouldUpsert"] = int(not last.counts["nMatched"])
+        yield from ()
+
+    return last.giving(drained())
+
+
+def explain_count(search: Search, skip: int, limit: int, verbosity: str) -> Document:
+    def finish(step: Step) -> Step:
+        return _ending("COUNT", paged(step, skip, limit), "nCounted", tally=lambda row: [1])
+
+    return _explained(search, optimise(search.stages(skip, limit)), verbosity, finish)
+
+
+def explain_write(statement: Delete | Modify, verbosity: str) -> Document:
+    search, limit = statement.search, 0 if statement.many else 1
+
+    def finish(step: Step) -> Step:
+        table = search.collection.storage.for_reading(search.collection.name)
+        step.results = islice(step.results, limit or None)
+        if not isinstance(statement, Modify):
+            return _ending("DELETE", step, "nWouldDelete", tally=lambda row: [1])
+        update = statement.parsed(table)
+
+        def tally(row: int) -> Sequence[int]:
+            new, counts = update.apply(table[row])
+            return 1, counts or not identical(new, table[row])
+
+        upserts = ["nWouldUpsert"] if statement.upsert else []
+        last = _ending("UPDATE", step, "nMatched", "nWouldModify", *upserts, tally=tally)
+        last.counts["nWouldUpsert"] = 0
+        return last
+
+    with search.collection.storage.lock:
+        search.collection.storage.for_reading(search.collection.name).not_a_view()
+        return _explained(search, optimise(search.stages(0, limit)), verbosity, finish)
