@@ -9,7 +9,7 @@ import sys
 from collections import Counter
 
 from bson import Decimal128, Int64
-from hypothesis import HealthCheck, seed, settings
+from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -23,7 +23,7 @@ from pymongo import MongoClient
 from tests.testing import scripts
 from tests.testing.twins import twins_of
 
-# Without this, an index would decide which match comes first.
+# Without a hint, a race between plans would decide which match comes first.
 IN_ORDER = {"hint": {"$natural": 1}}
 
 identifiers = st.integers(0, 7)
@@ -51,6 +51,11 @@ conditions = st.one_of(
     one(st.sampled_from(["$in", "$nin"]), st.lists(atoms, min_size=2, max_size=3)),
     one("$exists", st.booleans()),
     one("$elemMatch", one(st.sampled_from(["k", "$gte"]), numbers)),
+)
+bounded = (
+    atoms
+    | one(st.sampled_from(["$gt", "$lte", "$ne"]), atoms)
+    | one("$in", st.lists(atoms, min_size=1, max_size=3))
 )
 by_id = one("_id", identifiers)
 queries = st.one_of(
@@ -105,6 +110,11 @@ indexes = st.builds(
         ]
     ),
 )
+sorted_indexes = st.builds(
+    lambda key, options: scripts.index(key, "sorted", **options),
+    st.sampled_from([{"a": -1}, {"b": 1}, {"b.k": -1}, {"c": -1, "a": 1}, {"b.v": 1, "b.k": -1}]),
+    st.sampled_from([{}, {}, {"sparse": True}, {"partialFilterExpression": {"c": {"$gt": 0}}}]),
+)
 projections = st.one_of(
     st.just({}),
     one(paths, st.sampled_from([0, 1, {"$slice": 1}, {"$slice": [-2, 1]}])),
@@ -154,11 +164,15 @@ class BothServers(RuleBasedStateMachine):
         else:
             self.twins.check(command)
 
-    @initialize(bodies=st.lists(bodies, min_size=3, max_size=5), index=st.none() | indexes)
-    def fill(self, bodies, index):
+    @initialize(
+        bodies=st.lists(bodies, min_size=3, max_size=5),
+        index=st.none() | indexes,
+        ordered=sorted_indexes,
+    )
+    def fill(self, bodies, index, ordered):
         self.send({"create": "c", "changeStreamPreAndPostImages": {"enabled": True}})
-        if index:
-            self.send(index)
+        self.send(ordered | {"indexes": ordered["indexes"] + (index["indexes"] if index else [])})
+        self.key = ordered["indexes"][0]["key"]
         self.twins.watch()
         self.send(scripts.insert(*({"_id": n, **b} for n, b in enumerate(bodies)), ordered=False))
 
@@ -195,6 +209,28 @@ class BothServers(RuleBasedStateMachine):
         found = scripts.find(query, projection=fields, sort={key: way, "_id": 1}, **IN_ORDER)
         self.send(found, s, writes=False)
         self.send(scripts.aggregate({"$match": query}, {"$count": "n"}), s, writes=False)
+
+    @rule(condition=bounded, way=st.sampled_from([0, 1, -1]), limit=st.integers(0, 2), s=sessions)
+    def read_by_index(self, condition, way, limit, s):
+        (name, direction), *_ = self.key.items()
+        query = {"query": {name: condition}, "hint": "sorted"}
+        self.send(scripts.find(**query, limit=limit), s, writes=False)
+        self.send(
+            scripts.find(hint="sorted", sort={name: way or direction, "_id": 1}), s, writes=False
+        )
+        self.send(
+            scripts.find({"_id": {"$gt": limit}}, sort={"_id": way} if way else {}), s, writes=False
+        )
+        self.send(scripts.aggregate({"$match": query["query"]}, {"$count": "n"}), s, writes=False)
+
+    @rule(
+        condition=bounded,
+        change=operations.filter(lambda change: "$[" not in repr(change)),
+        s=sessions,
+    )
+    def change_first_by_index(self, condition, change, s):
+        query = {next(iter(self.key)): condition}
+        self.send(scripts.modify(query=query, update=change, hint="sorted", new=True), s)
 
     @precondition(lambda self: not (self.open or self.has_built))
     @rule(index=indexes)
@@ -234,6 +270,7 @@ def main(uri, histories=50, number=0):
         stateful_step_count=100,
         database=None,
         deadline=None,
+        phases=[Phase.generate] if "NO_SHRINK" in __import__("os").environ else list(Phase),
         suppress_health_check=list(HealthCheck),
     )
     with MongoClient(uri) as client, twins_of(client) as twins:

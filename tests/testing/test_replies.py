@@ -4,11 +4,11 @@ import pytest
 from hypothesis import settings
 from hypothesis.stateful import run_state_machine_as_test
 
-from tests.testing import scripts, server_scripts
+from tests.testing import index_scripts, scripts, server_scripts
 from tests.testing.machine import BothServers
 from tests.testing.twins import twins_of
 
-SCRIPTS = scripts.SCRIPTS | server_scripts.SCRIPTS
+SCRIPTS = scripts.SCRIPTS | server_scripts.SCRIPTS | index_scripts.SCRIPTS
 
 
 @pytest.fixture

@@ -83,7 +83,9 @@ class Side:
         inside = command.pop("$in", None) or command.get("$begin")
         name = command.pop("$after", inside)
         if name not in self.sessions:
-            self.sessions[name] = [self.client.start_session(causal_consistency=False), 0]
+            session = self.client.start_session(causal_consistency=False)
+            used = session._server_session.transaction_id  # by retryable writes, while in the pool
+            self.sessions[name] = [session, int(used)]
         if command.pop("$begin", None):
             self.sessions[name][1] += 1
             command["startTransaction"] = True

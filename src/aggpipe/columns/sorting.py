@@ -76,7 +76,7 @@ class SortKey:
 
     def sorted_plainly(self, documents: list[Document]) -> list[Document] | None:
         """`sorted` by Python's own sort, for any dicts. None if some key is large or unusual."""
-        rows = self.plain_order(partial(_values_at, documents))
+        rows = self.plain_order(partial(values_of_path, documents))
         return None if rows is None else [documents[row] for row in rows]
 
     def plain_order(self, values_at: Callable[[Path], list[Value]]) -> list[int] | None:
@@ -142,7 +142,7 @@ class SortKey:
         return sorted_rows(self.ranks(columns))
 
 
-def _values_at(documents: list[Document], path: Path) -> list[Value]:
+def values_of_path(documents: list[Document], path: Path) -> list[Value]:
     try:
         values = [document[path[0]] for document in documents]
     except KeyError:

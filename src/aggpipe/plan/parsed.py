@@ -67,7 +67,7 @@ def evaluate_let(
     let: Mapping[str, Value] | None, collation: object, now: Value, version: Version
 ) -> Document:
     """The value of each of a command's variables. A later one may read an earlier one."""
-    if let is None:
+    if let is None or let == {}:
         return {}
     scope = Scope(order_for(collation), version=version)
     if type(specs := _with_stand_ins_converted(canonical(let))) is not dict:

@@ -14,7 +14,7 @@ from aggpipe.values.paths import Path, as_position, dotted, overlap, query_path_
 from aggpipe.values.types import MISSING, Document, Value
 
 # The server tests conditions in this order, and the last that matches an element names it.
-TESTED_IN_ORDER: Final = (
+_TESTED_IN_ORDER: Final = (
     *("$elemMatch", "$eq", "$lte", "$lt", "$gt", "$gte", "$regex", "$mod", "$exists", "$in"),
     *("$bitsAllSet", "$bitsAllClear", "$bitsAnySet", "$bitsAnyClear", "$type"),
     *("$geoWithin", "$geoIntersects"),
@@ -49,8 +49,8 @@ class Positions:
     """Finds the array element that `$` stands for, in an update or a projection."""
 
     def __init__(self, query: Sequence[Predicate], scope: Scope) -> None:
-        tests = [test for test in _tests(query, scope) if test.name in TESTED_IN_ORDER]
-        tests.sort(key=lambda test: (TESTED_IN_ORDER.index(test.name), dotted(test.path)))
+        tests = [test for test in _tests(query, scope) if test.name in _TESTED_IN_ORDER]
+        tests.sort(key=lambda test: (_TESTED_IN_ORDER.index(test.name), dotted(test.path)))
         self._tests = [(t.path, t.name == "$elemMatch", t.condition) for t in reversed(tests)]
 
     def find(self, document: Document) -> int | None:

@@ -164,7 +164,9 @@ def _declare_comparison(name: str, meaning: str) -> None:
             raise AggregationError(BAD_VALUE, f"{name} cannot take a regular expression")
         asked = "$eq" if name == "$ne" else name
         condition = comparison(asked, bound, subject.scope.order)
-        test = subject.must(condition, Comparison, asked)
+        test = subject.must(
+            condition, Comparison, asked, type(bound) in subject.scope.order.self_identifying
+        )
         return Not(test) if name == "$ne" else test
 
 

@@ -177,7 +177,9 @@ class FieldTest(Predicate):
     def __init__(
         self, path: Path, name: str, operand: Value, condition: Condition, details: Value = None
     ) -> None:
-        """`details` are for planners: a `$regex`'s text and options, or an `$elemMatch`'s test."""
+        """`details` are for planners: a `$regex`'s text and options, an `$elemMatch`'s test, or
+        whether Python compares values of the operand's type as a comparison does.
+        """
         self.children, self.details = (), details
         self.path, self.condition, self.reads = path, condition, frozenset({path})
         self.name, self.operand, self.is_cheap = name, operand, condition.kernel is not None

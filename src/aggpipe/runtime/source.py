@@ -32,6 +32,7 @@ class Source(ABC):
     is_in_memory = False  # its documents are in this process, and reading them costs little
     repeatable = True  # it can be read more than once
     version = DEFAULT_VERSION  # of the language of a pipeline over it that does not name one
+    probes_left = 0  # a join should `probe` so many more times, before it reads the source whole
     home: Namespace | None = None
 
     def _as_source(self) -> Source:
@@ -66,6 +67,14 @@ class Source(ABC):
     def prefers_keys(self, path: Path) -> bool:
         """Whether a join should ask it for batches of values at a path, and not read it whole."""
         return False
+
+    def joined_by(self, path: Path, order: Order) -> Source:
+        """The same source as the other side of one join, whose keys are at a path."""
+        return self
+
+    def probe(self, query: Document, scope: Scope) -> list[Document]:
+        """The matches of a query for some keys, in the source's own order; see `probes_left`."""
+        raise NotImplementedError
 
     def hinted(self, hint: Value) -> Source:
         """The same source, read by the index that a caller names, if it plans its own reads."""

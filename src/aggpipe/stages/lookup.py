@@ -40,8 +40,8 @@ from aggpipe.runtime.stage import (
 )
 from aggpipe.stages.joining.base import Join
 from aggpipe.stages.joining.correlation import JoinPlan, is_correlated, plan_join
-from aggpipe.stages.joining.keys import Identities, SpreadKey
-from aggpipe.stages.joining.table import Foreign, any_of, path_to_ask_by
+from aggpipe.stages.joining.keys import Identities, KeyValues, SpreadKey
+from aggpipe.stages.joining.table import Foreign, any_of, key_path, path_to_ask_by
 from aggpipe.stages.match import Match, match_stage
 from aggpipe.stages.paging import Limit
 from aggpipe.stages.parser import stage
@@ -122,6 +122,10 @@ class Lookup(Join):
     def _source(self, run: Run) -> Source:
         return EmptySource() if self.collection is None else catalog_of(run).source(self.collection)
 
+    def _joined(self, run: Run) -> Source:
+        source, path = self._source(run), key_path(self.join.once, self.join.foreign)
+        return source.joined_by(path, self.scope.order) if path else source
+
     def matches(self, document: Document, ctx: Context) -> list[Document]:
         """As on the server: the whole pipeline runs for each document, behind a query."""
         env, stages, local = ctx.env, list(self.pipeline), self.join.local
@@ -132,12 +136,12 @@ class Lookup(Join):
             query = any_of(self.fields[1], local.first_parts(document, env), self.scope.order)
             place = 1 if stages and stages[0].generates else 0
             stages.insert(place, match_stage(query, self.scope, self.label))
-        return list(interpret(self._source(ctx.run).plan(tuple(stages), EVERYTHING), (), ctx.run))
+        return list(interpret(self._joined(ctx.run).plan(tuple(stages), EVERYTHING), (), ctx.run))
 
     def _state(self, ctx: Context) -> _State:
         """Made for the first document, since the other collection is not read without one."""
         if ctx.state is None:
-            join, source = self.join, self._source(ctx.run)
+            join, source = self.join, self._joined(ctx.run)
             foreign = Foreign(source, join.once, join.foreign, self.foreign_needs, self.scope, ctx)
             ctx.state = _State(foreign, ctx)
         return ctx.state  # type: ignore[no-any-return]
@@ -153,11 +157,18 @@ class Lookup(Join):
     def emit_matches(self, b: Emitter, ctx: str) -> Operand:
         join, outer = self.join, b.variables
         b.variables = outer | {slot: value.emitted(b) for slot, value in self.bindings.items()}
-        state, by_key = b.once("None"), b.local()
+        state, by_key, is_probed = b.once("None"), b.local(), b.local()
         with b.block(f"if {state} is None:"):
             b.line(f"{state} = {b.bind(self._state)}({ctx})")
-            b.line(f"{by_key} = {state}.foreign.table.by_key")
+            b.line(
+                f"{by_key}, {is_probed} = {state}.foreign.table.by_key, {state}.foreign.is_probed"
+            )
         key = join.local.emitted(b).code(b) if join.local else "None"
+        if join.local and key_path(join.once, join.foreign):
+            with b.block(f"if {is_probed}:"):
+                values = KeyValues(join.local).emitted(b).code(b)
+                b.line(f"{is_probed} = {state}.foreign.probe({values})")
+                b.line(f"{by_key} = {state}.foreign.table.by_key")
         inline = tuple(
             takewhile(self._is_inline, () if b.is_crowded or b.is_profiled else join.each)
         )
@@ -217,7 +228,12 @@ class Lookup(Join):
 
     def apply(self, batch: Column, ctx: Context) -> Iterable[Column]:
         foreign, local, frame = self._state(ctx).foreign, self.join.local, ctx.frame(batch)
-        if local is None or (foreign.is_whole and not suits_kernels(batch, ctx.run)):
+        foreign.expect(batch.size)
+        if (
+            local is None
+            or foreign.is_probed
+            or (foreign.is_whole and not suits_kernels(batch, ctx.run))
+        ):
             return without_kernel(self, batch, ctx)
         frame = frame.bind({slot: value.evaluate(frame) for slot, value in self.bindings.items()})
         if not foreign.is_whole:

@@ -9,13 +9,14 @@ from typing import Final, TypeAlias
 from aggpipe.codegen.operands import DocumentOperand, Operand
 from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.env import Env, Frame
-from aggpipe.query.predicates import Predicate, all_of
+from aggpipe.query.predicates import Comparison, Logical, Predicate, all_of
 from aggpipe.store.table import Table
 from aggpipe.values.types import Document
 
 FEW_ROWS: Final = 128  # the reference tests so many in the time that writing code would take
 MANY_ROWS: Final = 1024  # from here on, it pays to keep columns for kernels
 _LEADING_ROWS: Final = 32  # of a large chunk, tried one by one in case the caller needs no more
+_NO_RUN: Final = Env()  # no plain clause reads it
 
 Items: TypeAlias = Iterable[tuple[int, Document]]
 
@@ -34,13 +35,26 @@ def _compiled(predicate: Predicate) -> Callable[[Items, Env], Iterator[int]]:
     return b.build()
 
 
+def _likely(predicate: Predicate, items: Items) -> Items:
+    """Without a call for each, drops the documents that hold another value of the type that is wanted."""
+    first = (
+        predicate.clauses[0] if type(predicate) is Logical and not predicate.decisive else predicate
+    )
+    if type(first) is not Comparison or first.name != "$eq" or first.path[1:] or not first.details:
+        return items
+    name, wanted, kind = first.path[0], first.operand, type(first.operand)
+    return (
+        item for item in items if type(found := item[1].get(name)) is not kind or found == wanted
+    )
+
+
 def _passing(predicate: Predicate, items: Items) -> Iterator[int]:
-    items, passes, env = iter(items), predicate.value, Env()
-    for row, document in islice(items, FEW_ROWS):
-        if passes(document, env):
+    items, passes = iter(items), predicate.value
+    for row, document in _likely(predicate, islice(items, FEW_ROWS)):
+        if passes(document, _NO_RUN):
             yield row
     if following := next(items, None):
-        yield from _compiled(predicate)(chain([following], items), env)
+        yield from _compiled(predicate)(chain([following], items), _NO_RUN)
 
 
 def filtered(table: Table, clauses: Sequence[Predicate], rows: Iterator[int]) -> Iterator[int]:

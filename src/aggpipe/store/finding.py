@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import Final, NamedTuple
 
+from aggpipe.columns.sorting import SortKey, values_of_path
 from aggpipe.query.predicates import Comparison, Predicate
 from aggpipe.store.filtering import FEW_ROWS, MANY_ROWS, filtered, is_plain, scanned
 from aggpipe.store.indexes import ID_INDEX
@@ -95,6 +97,16 @@ def _by_plan(
     indexes = {scan.index for scan in plan.scans()}
     keys = {index: index.sorted_over(table.items_at(matches)) for index in indexes}
     return _first(plan.rows(lambda scan: scan.examined(keys[scan.index])), enough)
+
+
+def plainly_sorted(table: Table, rows: Sequence[int], sort: SortKey) -> list[int] | None:
+    """Rows in order, unless they are too many or their keys too unusual for Python's own sort."""
+    if len(rows) > MANY_ROWS:
+        return None
+    places = sort.plain_order(
+        partial(values_of_path, [document for _, document in table.items_at(rows)])
+    )
+    return None if places is None else [rows[place] for place in places]
 
 
 def all_rows(table: Table, query: Query) -> list[int]:

@@ -36,7 +36,7 @@ from aggpipe.stages.parser import expand
 from aggpipe.stages.union import UnionWith
 from aggpipe.store.errors import NOT_IN_TRANSACTION
 from aggpipe.store.filtering import FEW_ROWS, is_plain
-from aggpipe.store.finding import all_rows, find
+from aggpipe.store.finding import all_rows, find, plainly_sorted
 from aggpipe.store.indexing.hints import NATURAL, parse_hint
 from aggpipe.store.indexing.planner import Query
 from aggpipe.store.source import Stored
@@ -155,8 +155,12 @@ class Search:
         query = self.as_query(limit and skip + limit, order_shows, is_counted)
         rows, is_sorted, _ = find(table, query)
         untested = self.query if rows is None else [c for c in self.query if not is_plain(c)]
-        if rows is not None and is_sorted and not untested:
-            return table, rows[skip : query.limit or None], ()
+        if rows is not None and not untested:
+            ordered = (
+                rows if is_sorted or not query.sort else plainly_sorted(table, rows, query.sort)
+            )
+            if ordered is not None:
+                return table, ordered[skip : query.limit or None], ()
         sort = () if is_sorted else self._sort
         return table, rows, (*self._match(untested), *sort, *_paging(skip, limit))
 

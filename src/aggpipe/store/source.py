@@ -11,6 +11,7 @@ from aggpipe.columns.base import slices
 from aggpipe.errors import BAD_VALUE, AggregationError
 from aggpipe.expressions.scope import Scope
 from aggpipe.plan.optimiser import optimise
+from aggpipe.query.parser import parse_clauses
 from aggpipe.runtime.context import Batches, Context, Run
 from aggpipe.runtime.execute import execute
 from aggpipe.runtime.source import MergeRule, Source, Target
@@ -20,9 +21,11 @@ from aggpipe.stages.server_only import ServerOnly
 from aggpipe.stages.text_match import TextMatch
 from aggpipe.store.chunks import FrozenChunk
 from aggpipe.store.errors import NOT_IN_TRANSACTION, OPTION_NOT_ON_VIEW
-from aggpipe.store.finding import find
+from aggpipe.store.filtering import MANY_ROWS
+from aggpipe.store.finding import all_rows, find
 from aggpipe.store.indexing.hints import Hint, parse_hint
 from aggpipe.store.indexing.pipelines import leading_query, without_sort
+from aggpipe.store.indexing.planner import Query
 from aggpipe.store.merging import Merger
 from aggpipe.store.settings import Settings
 from aggpipe.store.statistics import collection_report, index_reports
@@ -32,8 +35,11 @@ from aggpipe.store.text_search import scored_snapshot
 from aggpipe.values.canonical import canonical
 from aggpipe.values.collation import same_collation
 from aggpipe.values.order import Order
+from aggpipe.values.paths import Path
 from aggpipe.values.types import Document, Value
 
+_ROWS_PER_PROBE: Final = 1024  # so that probing in vain adds little to the time of a large join
+_FOUND_PER_PROBE: Final = 64  # documents that take as long to hold as a probe takes
 _BATCH_SHARE: Final = 8  # of the memory limit, as BSON
 
 
@@ -122,6 +128,29 @@ class Stored(Source):
     def following(self, hint: Hint | None) -> Stored:
         """The same collection, read as a hint says."""
         return Stored(self.storage, self.name, self.validate, hint) if hint else self
+
+    def joined_by(self, path: Path, order: Order) -> Stored:
+        """A small collection is read in its index's order, as on the server. Others are probed."""
+        joined = Stored(self.storage, self.name, self.validate, Hint())
+        with self.storage.lock:
+            if (table := self.storage.for_reading(self.name)).settings.view_on:
+                return self
+            led = [i for i in table.searchable_indexes if i.paths[0] == path and i.sorts_as(order)]
+            if len(table) > MANY_ROWS:
+                joined.probes_left = len(table) // _ROWS_PER_PROBE if led else 0
+            elif whole := [i for i in led if i.is_ordered and not (i.sparse or i.filter)]:
+                index = min(whole, key=lambda index: len(index.paths))
+                joined.hint = Hint(None if table.sorted_keys(index).arrays else index.name)
+        return joined
+
+    def probe(self, query: Document, scope: Scope) -> list[Document]:
+        wanted = Query(parse_clauses(query, scope), scope.order)
+        with self.storage.lock:
+            table = self.storage.for_reading(self.name)
+            if (rows := find(table, wanted).rows) is None:
+                rows, self.probes_left = all_rows(table, wanted), 0
+            self.probes_left -= 1 + len(rows) // _FOUND_PER_PROBE
+            return [table[row] for row in sorted(rows)]
 
     def snapshot(self, table: Table, rows: Sequence[int] | None) -> Snapshot:
         """Some rows of its table, or all. The lock must be held."""

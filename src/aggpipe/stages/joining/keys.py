@@ -42,6 +42,17 @@ class JoinKey(Computation):
         return Operand(b.assign(f"({', '.join(parts)})"), is_canonical=True)
 
 
+class KeyValues(Computation):
+    """Its value is the list of values to ask a source for, to find a document's matches."""
+
+    def __init__(self, key: JoinKey) -> None:
+        super().__init__(key)
+        self._key = key
+
+    def value(self, document: Document, env: Env) -> list[Value]:
+        return list(self._key.first_parts(document, env))
+
+
 class SpreadKey(JoinKey):
     """Any number of keys, which a function finds in one value."""
 

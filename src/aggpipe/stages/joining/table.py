@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Final
 
 from bson import Regex
 
-from aggpipe.columns.base import DECODED, Column, ObjectColumn
+from aggpipe.columns.base import DECODED, STORED, Column, ObjectColumn
 from aggpipe.expressions.env import Frame
 from aggpipe.expressions.operators.sets import distinct_values
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
 from aggpipe.memory.batching import batched
 from aggpipe.runtime.context import Batches, Context
-from aggpipe.runtime.execute import execute
+from aggpipe.runtime.execute import execute, execute_on_list
 from aggpipe.runtime.source import Source
 from aggpipe.runtime.stage import Pipeline, RequiredFields
 from aggpipe.stages.joining.keys import Identities, JoinKey
@@ -88,10 +88,14 @@ class JoinTable:
         return [self.documents[row] for row in sorted(rows)]
 
 
+def key_path(stages: Pipeline, key: JoinKey | None) -> Path | None:
+    """The path of a join's keys, if they are in the source's own documents."""
+    return key.path if key and all(isinstance(stage, Match) for stage in stages) else None
+
+
 def path_to_ask_by(source: Source, stages: Pipeline, key: JoinKey | None) -> Path | None:
-    """The path of a join's keys, if the source is asked for batches of them and not read whole."""
-    path = key.path if key and all(isinstance(stage, Match) for stage in stages) else None
-    return path if path and source.prefers_keys(path) else None
+    """The same, if the source is asked for batches of keys and not read whole."""
+    return path if (path := key_path(stages, key)) and source.prefers_keys(path) else None
 
 
 class Foreign:
@@ -118,8 +122,32 @@ class Foreign:
         self.table = JoinTable(key, ctx)
         ctx.run.on_close.append(self._release)
         self.is_whole = whole or not path_to_ask_by(source, stages, key)
-        if self.is_whole:
+        # Whether `probe` must be called for each document, until the whole source is loaded.
+        self.is_probed = not whole and source.probes_left > 0
+        if self.is_whole and not self.is_probed:
             self._load()
+
+    def expect(self, documents: int) -> None:
+        """Loads the whole source now, if so many probes would take longer."""
+        if self.is_probed and documents > self._source.probes_left:
+            self.is_probed = False
+            self._release()
+            self._load()
+
+    def probe(self, values: list[Value]) -> bool:
+        """Makes `table` one that has the matches of one document. Returns `is_probed`."""
+        assert self._key is not None and self._key.path is not None
+        run, scope = self._ctx.run, self._scope
+        if not run.budget.allow_disk_use:  # a table may spill only between batches
+            self.expect(1)
+        if self.is_probed:
+            found = self._source.probe(any_of(self._key.path, values, scope.order), scope)
+            self._release()
+            self.table.add(
+                ObjectColumn(execute_on_list(self._stages, found, run, self._ctx.env), STORED)
+            )
+            self._held.resize(self.table.nbytes)
+        return self.is_probed
 
     def _release(self) -> None:
         self.table, self._ranges = JoinTable(self._key, self._ctx), {}

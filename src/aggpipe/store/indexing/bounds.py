@@ -28,7 +28,7 @@ from aggpipe.values.paths import Path
 from aggpipe.values.regex import flag_letters
 from aggpipe.values.types import MISSING, TYPE_NAMES, Value
 
-_COLLATED: Final = frozenset({str, dict, list})
+_COLLATED: Final = frozenset({str, dict, list, Regex})
 _INEXACT: Final = frozenset({list, Regex, type(None), MinKey, MaxKey})
 _MIRRORED: Final = {"$eq": "$eq", "$gt": "$lt", "$gte": "$lte", "$lt": "$gt", "$lte": "$gte"}
 _NUMBERS: Final = union([of_rank(NAN_RANK), of_rank(RANKS[int])])
@@ -87,7 +87,7 @@ class Bounder:
             if _INEXACT.isdisjoint(types):
                 return Bound(path, intervals, test)
             return Bound(path, intervals, None, test.condition.accepts(MISSING))
-        if name == "$regex":
+        if name == "$regex" and self._compares_text:
             return Bound(path, self._matching(*test.details))
         if name == "$type":
             return Bound(path, _of_types(operand))
@@ -173,7 +173,9 @@ class Bounder:
             if not (isinstance(field, FieldPath) and isinstance(literal, Literal)):
                 continue
             kind = type(value := literal.constant)
-            is_plain = kind not in _INEXACT and value is not MISSING
+            is_plain = (
+                name != "$lt" if value is None else kind not in _INEXACT and value is not MISSING
+            )
             if (
                 field.path in self._paths
                 and is_plain

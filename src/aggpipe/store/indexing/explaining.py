@@ -107,10 +107,11 @@ class _Steps:
             self._filter(step, plan.rows_of(step.counted("keysExamined", plan.examined())), ())
         else:
             step = self._fetch(plan, [*plan.rest, *(c for c in query.clauses if not is_plain(c))])
-        if query.sort is None or (plan and plan.is_sorted):
-            return step
-        top = {"limitAmount": query.limit} if query.limit else {}
-        return step.then("SORT", self._sorted, sortPattern=sort_spec(query.sort), **top)
+        if query.sort and not (plan and plan.is_sorted):
+            top = {"limitAmount": query.limit} if query.limit else {}
+            return step.then("SORT", self._sorted, sortPattern=sort_spec(query.sort), **top)
+        is_choice = [clause.name for clause in query.clauses] == ["$or"]
+        return step.then("SUBPLAN") if plan and is_choice else step
 
     def _is_express(self, scan: IndexScan) -> bool:
         """Whether the query is one look-up of one key, for which the server plans nothing."""

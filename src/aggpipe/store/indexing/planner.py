@@ -8,8 +8,7 @@ from math import prod
 from typing import Final, NamedTuple
 
 from aggpipe.columns.sorting import SortKey
-from aggpipe.query.matching import TESTED_IN_ORDER
-from aggpipe.query.predicates import Comparison, FieldTest, Logical, Predicate
+from aggpipe.query.predicates import Comparison, Logical, Predicate
 from aggpipe.store.filtering import FEW_ROWS, MANY_ROWS, filtered, is_plain
 from aggpipe.store.indexes import Index
 from aggpipe.store.indexing.bounds import Bound, Bounder, go_together, implies
@@ -258,12 +257,14 @@ class _Planner:
 
     def _union(self, choice: Predicate, clauses: Sequence[Predicate]) -> ScanUnion | None:
         """A plan for each clause of an `$or`, if each has one."""
-        parts: list[Plan] = []
+        placed: list[tuple[bool, int, Plan]] = []
         for branch in _branches(choice):
             is_all = isinstance(branch, Logical) and not branch.decisive
             if not (plans := self._narrowing(branch.children if is_all else [branch])):  # type: ignore[arg-type]
                 return None
-            parts.append(min(plans, key=lambda plan: (not plan.is_sorted, plan.size)))
+            best = min(plans, key=lambda plan: (not plan.is_sorted, plan.size))
+            placed.append((not is_all, self._indexes.index(best.scans()[0].index), best))
+        parts = [part for *_, part in sorted(placed, key=lambda each: each[:2])]  # as on the server
         rest = [clause for clause in clauses if clause is not choice and is_plain(clause)]
         is_merged = self._sort is not None and all(part.is_sorted for part in parts)
         return ScanUnion(
@@ -279,19 +280,11 @@ def _is_multikey(path: Path, arrays: set[Path]) -> bool:
     return any(path[: len(array)] == array for array in arrays)
 
 
-def _place(clause: Predicate) -> tuple[object, ...]:
-    """Where the server puts a clause among those of an `$or`."""
-    if isinstance(clause, Logical):
-        return -2 + clause.decisive, sorted(map(_place, clause.clauses))
-    known = isinstance(clause, FieldTest) and clause.name in TESTED_IN_ORDER
-    return TESTED_IN_ORDER.index(clause.name) if known else 0.5, sorted(clause.reads)
-
-
 def _branches(choice: Predicate) -> list[Predicate]:
-    """The clauses of an `$or` in the server's order, with those on one field as one."""
+    """The clauses of an `$or`, with those on one field as one."""
     assert isinstance(choice, Logical)
     groups: dict[object, list[Predicate]] = {}
-    for clause in sorted(choice.clauses, key=_place):
+    for clause in choice.clauses:
         is_simple = isinstance(clause, Comparison) or clause.name == "$in"
         groups.setdefault(clause.reads if is_simple else clause, []).append(clause)
     if len(groups) == 1:

@@ -17,11 +17,11 @@ from aggpipe.errors import (
     AggregationError,
 )
 from aggpipe.runtime.source import Nothing
+from aggpipe.stages.find_query import has_find_only
 from aggpipe.stages.parser import STAGES, stage_name
 from aggpipe.store.change_feed import ChangeFeed, is_change_stream
 from aggpipe.store.errors import NOT_IN_TRANSACTION, TOO_LARGE
 from aggpipe.store.explaining import explain_pipeline
-from aggpipe.stages.find_query import has_find_only
 from aggpipe.store.options import count_in, switch
 from aggpipe.store.record_keys import find_with_keys
 from aggpipe.store.searching import Search

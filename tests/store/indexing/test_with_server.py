@@ -1,0 +1,89 @@
+"""Plans, and the order that they give, against a real server's."""
+
+import random
+from collections import Counter
+
+import pytest
+
+from tests.store.indexing import orders
+from tests.testing.index_scripts import ROWS
+from tests.testing.scripts import aggregate, delete, find, index, insert, modify, update
+from tests.testing.twins import twins_of
+
+FACTS = ("indexName", "keyPattern", "isMultiKey", "multiKeyPaths", "direction", "indexBounds")
+COUNTS = ("nReturned", "nMatched", "nWouldModify", "nWouldUpsert", "nWouldDelete", "nCounted")
+EXPLAINED = [
+    find({"b": 1}),
+    find({"b": 1}, limit=2),
+    find({"a": {"$gt": 0, "$lte": 2}, "s": {"$ne": "B1"}}, skip=1),
+    find({"a": {"$in": [0, 2]}, "b": 2}),
+    find({"a": {"$ne": None}}, sort={"a": -1}, limit=3),
+    find({"a": {"$gt": "x"}}),
+    find({"a": {"$not": {"$gt": 1}}}),
+    find({"a": 1}, sort={"s": 1}, limit=2),
+    find({"tags": {"$lt": 2}}),
+    find({"$or": [{"a": 2}, {"tags": 0}]}),
+    find({"a": {"$in": [0, 1]}}, sort={"b": -1}),
+    find({"_id": {"$gte": 9}}, hint={"$natural": -1}),
+    find({"a": 1}, "absent"),
+    {"count": "c", "query": {"b": 1}},
+    update({"a": 1}, {"$set": {"c": 1}}, multi=True),
+    update({"a": 7}, {"$set": {"b": 1}}, upsert=True),
+    delete({"a": {"$gt": 0}}, limit=1),
+    aggregate({"$match": {"a": 1}}, {"$unwind": "$tags"}),
+    aggregate({"$match": {"a": {"$gt": 0}}}, {"$limit": 2}),
+]
+
+
+@pytest.fixture(scope="module")
+def twins(mongo_client):
+    with twins_of(mongo_client) as both:
+        for command in index({"a": 1, "b": -1}, "ab"), index({"tags": 1}, "tags"), insert(*ROWS):
+            both.check(command)
+        yield both
+
+
+def outline(step):
+    inputs = step.get("inputStages") or filter(None, [step.get("inputStage")])
+    facts = {name: step[name] for name in (*FACTS, *COUNTS) if name in step}
+    return step["stage"], facts, sorted(map(outline, inputs), key=repr)
+
+
+def summary(reply):
+    report = reply["stages"][0]["$cursor"] if "stages" in reply else reply
+    statistics = report["executionStats"]
+    return (
+        outline(statistics["executionStages"]),
+        statistics["totalDocsExamined"],
+        "stages" in reply,
+    )
+
+
+@pytest.mark.parametrize("command", EXPLAINED, ids=lambda command: repr(command)[:60])
+def test_explain_gives_the_servers_plan_and_counts(twins, command):
+    ours, real = (summary(side.run({"explain": command})) for side in (twins.ours, twins.real))
+    assert ours == real
+    twins.check(find())
+
+
+def test_explain_of_a_look_up_by_id_and_of_a_pipelines_option(twins):
+    for side in twins.ours, twins.real:
+        plan = side.run({"explain": find({"_id": 1})})["executionStats"]
+        assert (plan["executionStages"]["stage"], plan["totalKeysExamined"]) == (
+            "EXPRESS_IXSCAN",
+            1,
+        )
+        reply = side.run(aggregate({"$match": {"a": 1}}, explain=True))
+        assert [*orders.stages_of(reply["queryPlanner"]["winningPlan"])] == ["FETCH", "IXSCAN"]
+        reply = side.run(
+            {"explain": modify(query={"a": 1}, remove=True), "verbosity": "queryPlanner"}
+        )
+        assert reply["queryPlanner"]["winningPlan"]["stage"] == "DELETE"
+        assert "executionStats" not in reply
+
+
+def test_generated_queries_come_in_the_servers_order(twins):
+    rng = random.Random(1)
+    found = Counter(case[0] for n in range(5) for case in orders.compare(twins, rng, f"g{n}", 40))
+    assert found.keys() <= {"same", "other ties", "another winner"}
+    assert found["same"] > 170
