@@ -84,8 +84,8 @@ class Side:
         name = command.pop("$after", inside)
         if name not in self.sessions:
             session = self.client.start_session(causal_consistency=False)
-            used = session._server_session.transaction_id  # by retryable writes, while in the pool
-            self.sessions[name] = [session, int(used)]
+            assert session.session_id  # which takes a server session from the pool
+            self.sessions[name] = [session, int(session._server_session.transaction_id)]
         if command.pop("$begin", None):
             self.sessions[name][1] += 1
             command["startTransaction"] = True
