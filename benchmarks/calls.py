@@ -61,7 +61,9 @@ def microseconds(jobs: list[Callable[[int], object]]) -> list[float]:
 
 
 def main() -> None:
-    print("| Call | `Database`, µs | mongomock, µs | Wire, µs | Wire, pings |\n|---|---|---|---|---|")
+    print(
+        "| Call | `Database`, µs | mongomock, µs | Wire, µs | Wire, pings |\n|---|---|---|---|---|"
+    )
     with Server() as server, pymongo.MongoClient(server.uri) as client:
         databases = aggpipe.Database(), mongomock.MongoClient().app, client.app
         collections = [filled(database.users) for database in databases]

@@ -9,7 +9,7 @@ import sys
 from collections import Counter
 
 from bson import Decimal128, Int64
-from hypothesis import HealthCheck, Phase, seed, settings
+from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -270,7 +270,6 @@ def main(uri, histories=50, number=0):
         stateful_step_count=100,
         database=None,
         deadline=None,
-        phases=[Phase.generate] if "NO_SHRINK" in __import__("os").environ else list(Phase),
         suppress_health_check=list(HealthCheck),
     )
     with MongoClient(uri) as client, twins_of(client) as twins:

@@ -36,7 +36,7 @@ def _compiled(predicate: Predicate) -> Callable[[Items, Env], Iterator[int]]:
 
 
 def _likely(predicate: Predicate, items: Items) -> Items:
-    """Without a call for each, drops the documents that hold another value of the type that is wanted."""
+    """Drops, with no call for each, the documents that plainly fail a first test of equality."""
     first = (
         predicate.clauses[0] if type(predicate) is Logical and not predicate.decisive else predicate
     )
