@@ -161,9 +161,7 @@ def test_documents_and_batches_stay_under_16_mb(db):
     ("attempt", "code", "words"),
     [
         (lambda db: db.command("fnd", "c"), 59, "did you mean find"),
-        (lambda db: db.c.find().explain(), 59, "explain"),
-        (lambda db: db.c.find_one(return_key=True), 115, "returnKey"),
-        (lambda db: db.create_collection("t", timeseries={"timeField": "t"}), 115, "timeseries"),
+        (lambda db: db.c.aggregate([{"$planCacheStats": {}}]), 115, "planCacheStats"),
     ],
 )
 def test_what_is_not_built_fails_clearly(db, attempt, code, words):
