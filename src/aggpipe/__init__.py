@@ -8,6 +8,7 @@ _HOMES = {
     **dict.fromkeys(["aggregate", "compile", "explain", "Plan"], "api"),
     **dict.fromkeys(["RunOptions", "Tuning"], "runtime.config"),
     **dict.fromkeys(["AggregationError", "MemoryLimitError", "MissingExtraError"], "errors"),
+    **dict.fromkeys(["aggregate_async", "AsyncCursor"], "asynchronous"),
     "ArgumentError": "errors",
     "Cursor": "plan.cursor",
     **dict.fromkeys(["Collection", "Database"], "store.database"),
@@ -20,6 +21,7 @@ _PACKAGES = ("disco", "olap", "testing")
 if TYPE_CHECKING:
     from aggpipe import disco, olap, testing
     from aggpipe.api import Plan, aggregate, compile, explain
+    from aggpipe.asynchronous import AsyncCursor, aggregate_async
     from aggpipe.dumps import Dump, DumpCollection, open_dump, open_file
     from aggpipe.errors import AggregationError, ArgumentError, MemoryLimitError, MissingExtraError
     from aggpipe.mapreduce.job import Job, map_reduce
@@ -44,6 +46,7 @@ else:
 __all__ = [
     "AggregationError",
     "ArgumentError",
+    "AsyncCursor",
     "Collection",
     "Cursor",
     "Database",
@@ -57,6 +60,7 @@ __all__ = [
     "Tuning",
     "View",
     "aggregate",
+    "aggregate_async",
     "compile",
     "disco",
     "explain",

@@ -1,4 +1,4 @@
-"""The time limit of the work that this thread is doing, as `maxTimeMS` sets it."""
+"""The time limit of the work that this thread is doing, as `maxTimeMS` sets it, or its caller."""
 
 from __future__ import annotations
 
@@ -8,12 +8,14 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from threading import Event
 from typing import Final
 
 from aggpipe.errors import AggregationError
 
 TIME_LIMIT_EXCEEDED: Final = 50
 _deadline: Final[ContextVar[float | None]] = ContextVar("deadline", default=None)
+_is_abandoned: Final[ContextVar[Event | None]] = ContextVar("is abandoned", default=None)
 
 
 def steady_seconds() -> float:
@@ -46,7 +48,25 @@ def timed_out() -> AggregationError:
     return error
 
 
+@contextmanager
+def until_abandoned(is_abandoned: Event) -> Iterator[None]:
+    """Makes `check_deadline` fail in this thread once another has set the event."""
+    token = _is_abandoned.set(is_abandoned)
+    try:
+        yield
+    finally:
+        _is_abandoned.reset(token)
+
+
+def abandoned() -> AggregationError:
+    error = AggregationError(11601, "this run was cancelled")
+    error.final = True
+    return error
+
+
 def check_deadline() -> None:
     """Long work calls this between its steps."""
     if _deadline.get() is not None and seconds_left() <= 0:
         raise timed_out()
+    if (is_abandoned := _is_abandoned.get()) and is_abandoned.is_set():
+        raise abandoned()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import AsyncIterable, Iterable, Mapping, Sequence
 from functools import partial
 from os import PathLike
 from typing import Final
@@ -91,6 +91,10 @@ def source_for(given: object, config: RunConfig = DEFAULT_CONFIG) -> Source:
             return open_file_source(given)
     if isinstance(given, Iterable) and not isinstance(given, Mapping | bytes):
         return StreamSource(given)
+    is_async = type(given).__module__.startswith(("pymongo.asynchronous.", "motor."))
+    if is_async or isinstance(given, AsyncIterable):
+        reason = f"the source is an asynchronous {type(given).__name__}; use aggregate_async"
+        raise AggregationError(TYPE_MISMATCH, reason)
     raise AggregationError(
         TYPE_MISMATCH,
         "a source is an iterable of documents, a table, a path or a collection, "

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from typing import (
@@ -20,6 +20,9 @@ from typing import (
 )
 
 from pymongo import collection, database
+from pymongo.asynchronous.client_session import AsyncClientSession
+from pymongo.asynchronous.collection import AsyncCollection
+from pymongo.asynchronous.database import AsyncDatabase
 from pymongo.client_session import ClientSession
 from pymongo.collation import Collation
 
@@ -71,6 +74,7 @@ SourceLike: TypeAlias = (
     | collection.Collection[Any]
     | DatabaseLike
 )
+AsyncSourceLike: TypeAlias = AsyncIterable[Any] | AsyncCollection[Any] | AsyncDatabase[Any]
 CollationLike: TypeAlias = Mapping[str, Any] | Collation
 Hint: TypeAlias = str | Mapping[str, Any] | Sequence[str | tuple[str, Any]]
 TextIndex: TypeAlias = str | Sequence[str] | Mapping[str, Any]
@@ -122,7 +126,9 @@ class LocalOptions(TypedDict, total=False):
 class RunOptions(LocalOptions, total=False):
     """The keyword arguments of `aggregate`, `explain`, `map_reduce` and `Plan.run`."""
 
-    collections: Mapping[str, SourceLike] | DatabaseLike | None
+    collections: (
+        Mapping[str, SourceLike | AsyncSourceLike] | DatabaseLike | AsyncDatabase[Any] | None
+    )
     """The sources that `$lookup`, `$graphLookup` and `$unionWith` may name, by name."""
     text_index: TextIndex | None
     """What `$text` searches in a source with no text index: fields, or their weights by name."""
@@ -130,7 +136,7 @@ class RunOptions(LocalOptions, total=False):
     """Which query to run, counted from 1, if the pipeline's text has several."""
     pushdown: Pushdown
     """What a MongoDB server runs: "early" filters and sorts (the default), "all" or "none"."""
-    session: ClientSession | None
+    session: ClientSession | AsyncClientSession | None
     """A pymongo session, for every read and write through its client."""
     hint: Hint | None
     """The index by which a server reads the source: its name, or its keys."""
