@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import platform
 from typing import Final
 
 from bson import Int64, ObjectId
@@ -118,6 +119,13 @@ def command_line(request: Request) -> Document:
     parsed = {"replication": {"replSet": name}, "setParameter": {"enableTestCommands": "1"}}
     argv = ["aggpipe", f"--replSet={name}", "--setParameter=enableTestCommands=1"]
     return {"argv": argv, "parsed": parsed}
+
+
+@command("hostInfo")
+def host_info(request: Request) -> Document:
+    """The least that tools ask of the machine."""
+    system = {"currentTime": request.now, "hostname": "localhost", "numCores": os.cpu_count()}
+    return {"system": system, "os": {"type": platform.system()}, "extra": {}}
 
 
 @command("getLog", admin_only=True)
