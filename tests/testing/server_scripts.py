@@ -63,6 +63,7 @@ SCRIPTS["concerns_and_time_limits"] = [
     find(writeConcern={"w": 1}),
     aggregate(writeConcern={"w": 2}),
     aggregate({"$out": "d"}, writeConcern={"w": 2}),
+    aggregate({"$out": "d"}, readConcern={"level": "linearizable"}),
     {"drop": "d", "writeConcern": {"w": 2}},
     *(
         command | {"readConcern": {"level": level}}
@@ -121,6 +122,7 @@ SCRIPTS["refused_change_streams"] = [
     watch({"$changeStreamSplitLargeEvent": {}}, {"$match": {}}),
     aggregate({"$changeStream": 1}),
     begin(watch()),
+    watch() | {"readConcern": {"level": "local"}},
     {"create": "v", "viewOn": "c"},
     watch(on="v"),
 ]

@@ -97,7 +97,8 @@ def _of_collection(
             own = {"idIndex": new[0]} if after.settings.has_id_index else {}
             kind = {"nsType": after.settings.kind}
             yield "create", {"ns": name, "operationDescription": options | own} | kind
-        elif (earlier := before.settings.described()) != options:
+        elif before.settings is not after.settings:
+            earlier = before.settings.described()
             changed = {key: value for key, value in options.items() if earlier.get(key) != value}
             state = {"stateBeforeChange": {"collectionOptions": earlier}}
             yield "modify", {"ns": name, "operationDescription": changed} | state

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from aggpipe.errors import INVALID_OPTIONS, AggregationError
+from aggpipe.errors import AggregationError
 from aggpipe.store.changes import CollectionChange
 from aggpipe.store.indexes import Index
 from aggpipe.store.oplog import LAST, Oplog, Shape
@@ -43,7 +43,3 @@ class PastStorage(Storage):
             copy.add(document, len(to_bson(document)), validate=False)
         copy.set_indexes(copy.built(Index(spec) for spec in specs))
         return self.tables.setdefault(name, copy)
-
-    def sibling(self, database: str | None) -> Storage:
-        """Only `$out` and `$merge` ask for one."""
-        raise AggregationError(INVALID_OPTIONS, "a pipeline that writes cannot read a snapshot")

@@ -27,7 +27,7 @@ def snapshot_time(spec: Value, levels: Collection[str] | None, now: int) -> int 
     """
     concern = Options(spec, "'readConcern'", (), ("level", "provenance", *_TIMES))
     level = concern.choice("level", ALL_LEVELS, "local")
-    if level not in (_IN_TRANSACTIONS if levels is None else levels):
+    if "level" in concern and level not in (_IN_TRANSACTIONS if levels is None else levels):
         who = "a transaction" if levels is None else "this command"
         raise AggregationError(
             INVALID_OPTIONS, f"{who} does not support the read concern {level!r}"

@@ -27,6 +27,7 @@ from aggpipe.testing.sessions import ALREADY_COMMITTED
 from aggpipe.testing.state import Connection, State
 from aggpipe.values.canonical import canonical
 from aggpipe.values.encoding import to_bson
+from aggpipe.values.numbers import as_long
 from aggpipe.values.specs import Options
 from aggpipe.values.types import INT_MAX, Document, brief
 
@@ -80,9 +81,8 @@ class _Exchange:
             with bounded_nesting():
                 reply = self._run() | {"ok": 1.0}
         except AggregationError as error:
-            reply = _failure(error) | (
-                self._fault.document("errorExtraInfo") if self._fault else {}
-            )
+            extra = self._fault.document("errorExtraInfo") if self._fault else {}
+            reply = extra | _failure(error)
         except ConnectionAbortedError:
             raise
         except Exception as error:  # the client must hear of it, and others must go on
@@ -91,9 +91,8 @@ class _Exchange:
         if self._unmet is not None:
             reply["writeConcernError"] = self._unmet
         if self._unmet is not None or not reply["ok"]:
-            labels = error_labels(
-                given, reply, self._is_change_stream or is_change_stream(given.get("pipeline"))
-            )
+            is_stream = self._is_change_stream or is_change_stream(given.get("pipeline"))
+            labels = error_labels(given, reply, is_stream)
             if labels := self._fault.get("errorLabels", labels) if self._fault else labels:
                 reply["errorLabels"] = labels
         if started is not None and self._name not in _HANDSHAKE:
@@ -111,12 +110,8 @@ class _Exchange:
         return COMMANDS[name]
 
     def _run(self) -> Document:
-        state, name, given, command = (
-            self._state,
-            self._name,
-            self._message.command,
-            self._command(),
-        )
+        state, name, given = self._state, self._name, self._message.command
+        command = self._command()
         # A null option is an absent one.
         fields = canonical(
             {k: v for k, v in given.items() if k not in _UNREAD and (v is not None or k == name)}
@@ -141,9 +136,7 @@ class _Exchange:
                 _check_open(transaction)
             options = command.options(name, fields)
             request = Request(options, state, self._connection, session, transaction, moment)
-            reply = (
-                retried.reply if retried and retried.reply else self._within_limit(command, request)
-            )
+            reply = (retried and retried.reply) or self._within_limit(command, request)
             if retried:
                 retried.reply = reply
             failed = "writeErrors" in reply or bool(reply.get("nErrors"))
@@ -154,11 +147,8 @@ class _Exchange:
             self._meet_fail_point(fields, after=True)
 
     def _within_limit(self, command: Command, request: Request) -> Document:
-        options = request.options
-        millis = options.whole("maxTimeMS")
-        if not 0 <= millis <= INT_MAX or (
-            type(options.get("maxTimeMS")) is float and options["maxTimeMS"] != millis
-        ):
+        millis = as_long(request.options.number("maxTimeMS", 0))
+        if millis is None or not 0 <= millis <= INT_MAX:
             reason = f"maxTimeMS must be a whole number from 0 to {INT_MAX}"
             raise AggregationError(BAD_VALUE, reason)
         if self._name == "getMore":  # for which it says how long to wait
@@ -175,6 +165,7 @@ class _Exchange:
         self, command: Command, common: Options, transaction: Transaction | None
     ) -> int | None:
         """Returns the time of a snapshot read."""
+        given = self._message.command
         if "writeConcern" in common:
             if transaction and not self._name.endswith("Transaction"):
                 reason = "writeConcern is not allowed within a multi-statement transaction"
@@ -182,14 +173,20 @@ class _Exchange:
             if not command.writes:
                 raise AggregationError(INVALID_OPTIONS, "Command does not support writeConcern")
             unmet = write_concern_error(common["writeConcern"])
-            self._unmet = None if _only_reads(self._message.command) else unmet
+            self._unmet = None if self._name == "aggregate" and not _has_output(given) else unmet
         if "readConcern" not in common:
             return None
         if transaction and "startTransaction" not in common:
             reason = "Only the first command in a transaction may specify a readConcern"
             raise AggregationError(INVALID_OPTIONS, reason)
-        levels = None if transaction else command.read_levels
-        return snapshot_time(common["readConcern"], levels, self._state.oplog.time)
+        levels = command.read_levels
+        if is_change_stream(given.get("pipeline")):
+            levels = ("majority",)
+        elif _has_output(given):
+            levels = ("local", "available", "majority")
+        return snapshot_time(
+            common["readConcern"], None if transaction else levels, self._state.oplog.time
+        )
 
     def _meet_fail_point(self, fields: Document, after: bool) -> None:
         """A write concern error comes after the command has run, and any other fault before."""
@@ -217,12 +214,11 @@ class _Exchange:
         )
 
 
-def _only_reads(command: Document) -> bool:
-    """Whether it is a pipeline that has no write to wait for."""
-    match command:
-        case {"aggregate": _, "pipeline": [*_, {"$out": _} | {"$merge": _}]}:
-            return False
-    return "aggregate" in command
+def _has_output(command: Document) -> bool:
+    match command.get("pipeline"):
+        case [*_, {"$out": _} | {"$merge": _}]:
+            return True
+    return False
 
 
 def _check_open(transaction: Transaction) -> None:

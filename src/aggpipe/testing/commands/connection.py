@@ -128,6 +128,12 @@ def host_info(request: Request) -> Document:
     return {"system": system, "os": {"type": platform.system()}, "extra": {}}
 
 
+@command("fsync", admin_only=True)
+def flush(request: Request) -> Document:
+    """There is no disk to write to."""
+    return {"numFiles": 1}
+
+
 @command("getLog", admin_only=True)
 def get_log(request: Request) -> Document:
     """It keeps none."""

@@ -12,7 +12,6 @@ from aggpipe.errors import (
     BAD_VALUE,
     FAILED_TO_PARSE,
     INVALID_NAMESPACE,
-    INVALID_OPTIONS,
     TYPE_MISMATCH,
     AggregationError,
 )
@@ -113,11 +112,8 @@ def _tailed(request: Request, search: Search, skip: int, limit: int) -> Results:
 
 def _change_stream(request: Request, pipeline: list[Value]) -> Document:
     options = request.options
-    if request.transaction or request.snapshot:
-        reason = "$changeStream cannot run in a transaction, or read a snapshot"
-        raise AggregationError(
-            NOT_IN_TRANSACTION if request.transaction else INVALID_OPTIONS, reason
-        )
+    if request.transaction:
+        raise AggregationError(NOT_IN_TRANSACTION, "$changeStream cannot run in a transaction")
     name = None if is_number(request.subject) else request.collection().name
     collation, let = options.document("collation"), options.document("let")
     feed = ChangeFeed(request.state.oplog, request.database().name, name, pipeline, collation, let)
@@ -247,7 +243,12 @@ def distinct(request: Request) -> Document:
 
 
 @command(
-    "getMore", required=["collection"], optional=["batchSize"], in_transactions=True, stable=True
+    "getMore",
+    required=["collection"],
+    optional=["batchSize"],
+    in_transactions=True,
+    read_levels=ALL_LEVELS,
+    stable=True,
 )
 def get_more(request: Request) -> Document:
     """The next batch of a cursor."""
