@@ -13,6 +13,7 @@ _HOMES = {
     "Cursor": "plan.cursor",
     **dict.fromkeys(["Collection", "Database"], "store.database"),
     **dict.fromkeys(["Job", "map_reduce"], "mapreduce.job"),
+    "schema": "exploring.schemas",
     "View": "views",
     **dict.fromkeys(["Dump", "DumpCollection", "open_dump", "open_file"], "dumps"),
 }
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from aggpipe.asynchronous import AsyncCursor, aggregate_async
     from aggpipe.dumps import Dump, DumpCollection, open_dump, open_file
     from aggpipe.errors import AggregationError, ArgumentError, MemoryLimitError, MissingExtraError
+    from aggpipe.exploring.schemas import schema
     from aggpipe.mapreduce.job import Job, map_reduce
     from aggpipe.plan.cursor import Cursor
     from aggpipe.runtime.config import RunOptions, Tuning
@@ -68,5 +70,6 @@ __all__ = [
     "olap",
     "open_dump",
     "open_file",
+    "schema",
     "testing",
 ]

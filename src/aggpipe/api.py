@@ -48,6 +48,7 @@ def explain(
         source: As for `aggregate`, like `pipeline` and `options`.
         analyze: Runs the pipeline, without any final write. Each stage then reports its documents
             in and out, its time, its peak memory and the share of its work that was vectorised.
+            An empty result is traced to its condition, with the likely cause.
 
     Raises:
         AggregationError: For whatever `aggregate` would refuse.
@@ -56,7 +57,13 @@ def explain(
     scan a list of 1 documents, whole documents
     $sort {"n": 1}, then $limit 3  [top-k, k=3]
     """
-    return start_call(source, pipeline, options, analyze).explain()
+    return _explained(start_call(source, pipeline, options, analyze))
+
+
+def _explained(execution: Execution) -> str:
+    from aggpipe.exploring.emptiness import explain_in_full
+
+    return explain_in_full(execution)
 
 
 class Plan:
@@ -103,7 +110,7 @@ class Plan:
         self, source: SourceLike, *, analyze: bool = False, **options: Unpack[RunOptions]
     ) -> str:
         """Describes how the pipeline would run. The arguments are those of `aggpipe.explain`."""
-        return self._start(source, options, analyze).explain()
+        return _explained(self._start(source, options, analyze))
 
     def _start(self, source: SourceLike, options: RunOptions, analyze: bool = False) -> Execution:
         if self._let:

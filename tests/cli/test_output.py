@@ -79,17 +79,39 @@ def test_a_table(cli, monkeypatch):
     data = b'{"a": 1, "b": {"c": ["x", null]}} {"a": 22.5, "d": {"$date": 0}}'
     heading, _, *rows = cli("run", "-", "[]", "-f", "table", stdin=data).text.splitlines()
     assert [line.rstrip() for line in (heading, *rows)] == [
-        "   a   b                  d",
-        '   1   {c: ["x", null]}',
-        "22.5                      1970-01-01 00:00:00",
+        "   a   b.c           d",
+        '   1   ["x", null]',
+        "22.5                 1970-01-01 00:00:00",
         "2 documents.",
     ]
 
 
-def test_a_table_says_what_it_leaves_out(cli, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "100")
-    text = cli("run", "sales.jsonl", "[]", "-f", "table", "--rows", "2").text
-    assert "The first 2 documents. No room for 'customer', 'tags'." in text
+def test_documents_too_wide_for_a_table_have_a_line_for_each_field(cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
+    lines = [{"sku": "x" * 15, "note": "y" * 15}, {"sku": "z"}, *[{}] * 10]
+    data = json_util.dumps([{"a": 1, "who": {"id": 2}, "lines": lines}] * 21).encode()
+    shown = [
+        line.rstrip() for line in cli("run", "-", "[]", "-f", "table", stdin=data).text.split("\n")
+    ]
+    assert shown[:8] == [
+        "1 " + "─" * 38,
+        "a         1",
+        "who       {id: 2}",
+        "lines",
+        "  0",
+        "    sku   " + "x" * 15,
+        "    note  " + "y" * 15,
+        '  1       {sku: "z"}',
+    ]
+    assert shown[16:18] == ["  …       2 more", "2 " + "─" * 38]
+    assert "The first 20 documents, with long values cut short. Use" in " ".join(shown)
+
+
+def test_a_table_says_that_there_are_more_rows(cli):
+    text = cli(
+        "run", "sales.jsonl", '[{"$project": {"qty": 1}}]', "-f", "table", "--rows", "2"
+    ).text
+    assert "The first 2 documents. Use --format jsonl or --output" in text
 
 
 def test_a_table_shows_every_type(cli, monkeypatch):

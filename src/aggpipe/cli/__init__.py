@@ -11,7 +11,7 @@ import click
 
 from aggpipe.cli.failures import exit_status
 
-_COMMANDS: Final = ("run", "explain", "map-reduce", "refresh", "olap", "serve")
+_COMMANDS: Final = ("run", "explain", "schema", "map-reduce", "refresh", "olap", "serve")
 
 
 class _Commands(click.Group):

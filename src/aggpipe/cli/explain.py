@@ -10,6 +10,7 @@ from aggpipe.cli.cluster import cluster_options, open_cluster
 from aggpipe.cli.invocation import Invocation
 from aggpipe.cli.options import pipeline_options
 from aggpipe.cli.progress import Progress
+from aggpipe.exploring.emptiness import explain_in_full
 from aggpipe.terminal import visible
 
 
@@ -26,5 +27,5 @@ def explain(analyze: bool, workers: int | None, scheduler: str | None, **given: 
     with open_cluster(workers, scheduler) as cluster:
         execution = job.start(cluster, analyze)
         with Progress(job.source):
-            plan = execution.explain()
+            plan = explain_in_full(execution)
     click.echo(visible(plan))

@@ -14,7 +14,7 @@ from pymongo.collection import Collection
 
 from aggpipe.cli.failures import warn
 from aggpipe.cli.overlap import files_of
-from aggpipe.cli.servers import is_uri, open_collection
+from aggpipe.cli.servers import is_uri, open_collection, open_collection_or_database
 from aggpipe.runtime.config import SourceLike
 from aggpipe.runtime.source import Source
 from aggpipe.sources.files import FileSource, open_file_source, path_source
@@ -78,7 +78,10 @@ def _open_files(given: Sequence[str], options: SourceOptions, named: str | None)
 
 
 def open_source(
-    given: Sequence[str], named: str | None = None, options: SourceOptions | None = None
+    given: Sequence[str],
+    named: str | None = None,
+    options: SourceOptions | None = None,
+    may_be_database: bool = False,
 ) -> SourceLike:
     """A source for the library. `named` is chosen if the options leave a whole database."""
     options = options or SourceOptions()
@@ -89,7 +92,8 @@ def open_source(
         return read_as(source, options.input_format, options.column_types)
     if options.database or options.input_format or options.column_types:
         raise click.UsageError("--database, --input-format and --column-type are for files")
-    collection = open_collection(given[0], options.collection or named)
+    opener = open_collection_or_database if may_be_database else open_collection
+    collection = opener(given[0], options.collection or named)
     check_named(collection, options.collection, "--from")
     return collection
 

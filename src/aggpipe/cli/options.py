@@ -139,8 +139,7 @@ output_options: Final = together(
     click.option(
         "--rows",
         type=click.IntRange(min=1),
-        default=100,
         metavar="COUNT",
-        help="The most rows that a table shows.  [default: 100]",
+        help="The most documents that a table shows.  [default: 100, or 20 wide ones]",
     ),
 )

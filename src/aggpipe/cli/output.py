@@ -50,11 +50,11 @@ class Output:
 
     name: str | None  # None for standard output
     format: str
-    rows: int
+    rows: int | None
     plain: bool
 
     @classmethod
-    def of(cls, name: str | None, format: str | None, rows: int, plain: bool) -> Output:
+    def of(cls, name: str | None, format: str | None, rows: int | None, plain: bool) -> Output:
         """Refuses what cannot be written, before any work is done."""
         name = None if name == "-" else name
         is_shown = name is None and sys.stdout.isatty()
@@ -74,11 +74,12 @@ class Output:
     def write(self, documents: Iterable[Document], progress: Progress) -> None:
         """Reads the documents as it goes. A table reads only as many as it shows, and one more."""
         if self.format == "table":
-            from aggpipe.cli.table import print_table
+            from aggpipe.cli.table import TABLE_ROWS, print_documents
 
-            first = list(islice(documents, min(self.rows, sys.maxsize - 1) + 1))
+            first = list(islice(documents, min(self.rows or TABLE_ROWS, sys.maxsize - 1) + 1))
             progress.stop()
-            print_table(first[: self.rows], more=len(first) > self.rows)
+            progress.written = len(first)
+            print_documents(first, self.rows)
         elif self.name is None:
             out = sys.stdout.buffer
             results = _counted(documents, progress, is_seen=not _is_file(out))

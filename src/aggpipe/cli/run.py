@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import click
@@ -11,6 +12,9 @@ from aggpipe.cli.invocation import Invocation
 from aggpipe.cli.options import output_options, pipeline_options
 from aggpipe.cli.output import Output
 from aggpipe.cli.progress import Progress
+from aggpipe.deadline import steady_seconds
+from aggpipe.plan.execution import Execution
+from aggpipe.terminal import one_line
 
 
 @click.command()
@@ -20,7 +24,7 @@ from aggpipe.cli.progress import Progress
 def run(
     output: str | None,
     format: str | None,
-    rows: int,
+    rows: int | None,
     plain: bool,
     workers: int | None,
     scheduler: str | None,
@@ -44,5 +48,20 @@ def run(
     with open_cluster(workers, scheduler) as cluster:
         execution = job.start(cluster)
         job.files(execution).check_output(destination.name)
+        started = steady_seconds()
         with Progress(job.source) as progress, execution.cursor() as results:
             destination.write(results, progress)
+        if not (progress.written or any(stage.writes for stage in execution.parsed.stages)):
+            _say_why_empty(execution, started, destination)
+
+
+def _say_why_empty(execution: Execution, started: float, destination: Output) -> None:
+    """Only to a person: below a table, or on standard error if that is a terminal."""
+    is_table = destination.format == "table"
+    if is_table or sys.stderr.isatty():
+        from aggpipe.exploring.emptiness import why_empty
+
+        with Progress():
+            lines = why_empty(execution, started)
+        for line in lines if is_table else ["The result is empty.", *lines]:
+            click.echo(one_line(line), err=not is_table)

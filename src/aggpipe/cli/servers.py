@@ -12,6 +12,7 @@ from urllib.parse import unquote
 import click
 from pymongo import MongoClient
 from pymongo.collection import Collection
+from pymongo.database import Database
 from pymongo.errors import ConfigurationError
 
 from aggpipe.errors import did_you_mean
@@ -53,14 +54,19 @@ def _password(user: str, hosts: str) -> str:
 
 def open_collection(text: str, default: str | None = None) -> Collection[Any]:
     """The collection that a URI names or, if the URI ends with its database, `default`."""
+    if not isinstance(found := open_collection_or_database(text, default), Collection):
+        raise click.ClickException("the URI names no collection: end it with /database.collection")
+    return found
+
+
+def open_collection_or_database(text: str, default: str | None) -> Collection[Any] | Database[Any]:
+    """The database, if there is no name of a collection."""
     # Checked here first, because pymongo would quote pieces of a badly escaped password.
     if not (parts := _URI.fullmatch(_uri_in(text))):
         raise click.ClickException(
             "a server is written mongodb://[user:password@]host/database.collection[?options]; "
             "percent-encode any @, /, ? or : in a name or password"
         )
-    if not (name := unquote(parts["collection"] or "") or default):
-        raise click.ClickException("the URI names no collection: end it with /database.collection")
     options, user = parts["options"] or "", parts["user"]
     settings: dict[str, Any] = {"datetime_conversion": "DATETIME_AUTO"}
     if "serverselectiontimeoutms" not in options.lower():
@@ -76,7 +82,8 @@ def open_collection(text: str, default: str | None = None) -> Collection[Any]:
     except (ValueError, UserWarning, ConfigurationError) as error:
         raise click.ClickException(f"the URI is not valid: {error}") from None
     click.get_current_context().call_on_close(client.close)
-    return client[unquote(parts["database"])][name]
+    database, name = client[unquote(parts["database"])], unquote(parts["collection"] or "")
+    return database[chosen] if (chosen := name or default) else database
 
 
 def absence(source: object) -> str | None:

@@ -31,6 +31,8 @@ _MAX_VALUES: Final = 2000  # in all the documents of one
 class Execution:
     """Planned at once, so that what cannot run is refused at once; run when it is read."""
 
+    results: int | None = None  # how many there were, once `explain` has run it
+
     def __init__(
         self, parsed: ParsedPipeline, catalog: Catalog, config: RunConfig, now: Value
     ) -> None:
@@ -89,8 +91,7 @@ class Execution:
         if analyze := self.run.config.is_profiled:
             reading = self.stages[:-1] if self.stages[-1].writes else self.stages
             with bounded_nesting(), closing(self.run):
-                for _ in execute(reading, self.run):
-                    pass
+                self.results = sum(batch.size for batch in execute(reading, self.run))
         folded = self.parsed.scope.folded
         joins = join_lines(self.stages, folded, catalog_of(self.run))
         return "\n".join([render(self.stages, folded, self.run if analyze else None), *joins])

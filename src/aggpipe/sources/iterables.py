@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
-from itertools import compress, count
+from contextlib import suppress
+from itertools import compress, count, islice
 from typing import Any, Final
 
 from aggpipe.columns.base import DECODED
@@ -15,11 +16,14 @@ from aggpipe.runtime.programs import RawDocuments
 from aggpipe.runtime.segment import Segment
 from aggpipe.runtime.source import Source
 from aggpipe.runtime.stage import RequiredFields
-from aggpipe.values.canonical import ATOM_TYPES, fully_converted, recognise
+from aggpipe.values.canonical import ATOM_TYPES, export, fully_converted, recognise
 from aggpipe.values.paths import top_names
 from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
+from aggpipe.values.size import weigh
 from aggpipe.values.stand_ins import Reader, record_reader
 from aggpipe.values.types import Document, Value, brief
+
+KEPT_FOR_EXPLAIN: Final = 1000  # documents of a stream
 
 _NEVER_STAND_INS: Final = ATOM_TYPES | {datetime}
 
@@ -109,10 +113,28 @@ class StreamSource(Source):
         self.documents = documents
         self.repeatable = not isinstance(documents, Iterator)
         self.description = f"a {type(documents).__name__}"
+        self.kept: list[Document] = []  # by a profiled run, to tell why its result is empty
+        self.is_all_kept = False
+
+    def _keeping(self, room: int) -> Iterator[Any]:
+        items, read = iter(self.documents), _document_reader(None, id)
+        for item in islice(items, KEPT_FOR_EXPLAIN):
+            with suppress(AggregationError):  # which the run reports, if it concerns the run
+                self.kept.append(copy := export(read(item)))
+                room -= weigh(copy)
+            yield item
+            if room < 0:
+                break
+        else:
+            self.is_all_kept = len(self.kept) < KEPT_FOR_EXPLAIN
+        yield from islice(items, None)  # which does not close the caller's generator
 
     def read(self, needs: RequiredFields, ctx: Context) -> Batches:
         taken, names = count(1), _names_in(needs)
         document = _document_reader(names, lambda _: next(taken) - 2)
-        items = compress(self.documents, taken)
+        keeps = ctx.run.config.is_profiled and not self.repeatable
+        items = compress(
+            self._keeping(ctx.run.budget.limit // 8) if keeps else self.documents, taken
+        )
         raw = RawDocuments(items, DECODED, document, True, names)
         return Segment((each for each in [raw]), ctx.run, is_fleeting=True)

@@ -22,6 +22,7 @@ from aggpipe.sources.files.supply import Supply
 _FILE_NOT_OPEN: Final = 38
 _FILE_STREAM_FAILED: Final = 39
 _COPY_IN_MEMORY: Final = 1 << 20  # a longer copy goes to a temporary file
+_ALWAYS_COPIED: Final = 1 << 19  # of a pipe, to tell from why a result is empty
 _CHEAP_TO_SEEK: Final = (io.BytesIO, io.BufferedReader, io.BufferedRandom, io.FileIO)
 
 
@@ -119,6 +120,7 @@ class Stream(File):
         self.name, self._given, self._lock = name, file, threading.Lock()
         self.path = file if isinstance(file, Path) else None
         self._taken = self._copied = 0
+        self._has_ended = False
 
     @lazy
     def _file(self) -> IO[bytes]:
@@ -150,7 +152,8 @@ class Stream(File):
             return self._copy.read(count)
         if position != self._taken:
             raise unreadable(self.name, OSError("it has been read already; save it as a file"))
-        data: bytes = getattr(file, "read1", file.read)(count)
+        data: bytes = b"" if self._has_ended else getattr(file, "read1", file.read)(count)
+        self._has_ended = bool(count) and not data  # a terminal would wait for more
         self._taken += len(data)
         if keep and position == self._copied:
             self._copy.seek(position)
@@ -164,7 +167,8 @@ class Stream(File):
         def read(count: int) -> bytes:
             nonlocal position
             with self._lock:
-                data = self._read_at(position, count, keep=not is_last or self.readers > 1)
+                keep = not is_last or self.readers > 1 or position < _ALWAYS_COPIED
+                data = self._read_at(position, count, keep)
             position += len(data)
             return data
 
