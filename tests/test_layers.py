@@ -35,12 +35,6 @@ def test_a_package_imports_only_from_layers_below_it():
     assert sorted(wrong) == []
 
 
-# Each must go from this list when it goes from the source.
-KNOWN_CIRCLES = [
-    "sources.files.columnar sources.files.source",
-]
-
-
 def import_graph():
     """The modules that each module imports: in functions and for type checkers too."""
     paths = {
@@ -77,4 +71,4 @@ def test_circles_of_any_length_are_found():
 
 def test_no_modules_import_each_other():
     found = [" ".join(sorted(circle)).replace("aggpipe.", "") for circle in circles(import_graph())]
-    assert sorted(found) == KNOWN_CIRCLES
+    assert found == []

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import threading
+from collections import deque
 from collections.abc import Callable
+from itertools import repeat
 from operator import attrgetter
 from typing import Any, Final
 
+from bson import ObjectId
 from pymongo import MongoClient
 
 _PCRE2_ALT_BSUX: Final = 2
@@ -83,3 +86,10 @@ OBJECT_ID_BYTES: Final = "_ObjectId__id"  # the attribute behind `binary`, which
 
 # The high and the low 64 bits of a `Decimal128`, far quicker than its `bid`.
 decimal_words: Final = attrgetter("_Decimal128__high", "_Decimal128__low")
+
+
+def object_ids(data: list[bytes]) -> list[Any]:
+    """`ObjectId(each)` for 12 bytes each, with no Python call for any."""
+    ids = list(map(object.__new__, repeat(ObjectId, len(data))))
+    deque(map(getattr(ObjectId, OBJECT_ID_BYTES).__set__, ids, data), 0)
+    return ids

@@ -100,7 +100,7 @@ class Plan:
         self._let = config.let
         # A variable that is not defined yet is left to `run`.
         scope = scope_for(config.let, config.collation, None, config.version or DEFAULT_VERSION)
-        ParsedPipeline.of(self._text.specs, replace(scope, unbound=set()))
+        ParsedPipeline(self._text.specs, replace(scope, unbound=set()))
 
     def run(self, source: SourceLike, **options: Unpack[RunOptions]) -> Cursor:
         """Runs the pipeline over a source. The arguments and errors are those of `aggregate`."""

@@ -20,7 +20,6 @@ from aggpipe.expressions.nodes import Expression, Node
 from aggpipe.expressions.registry import Registry
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
-from aggpipe.values.numbers import as_long
 from aggpipe.values.types import Value
 
 VALUE: Final = "value"
@@ -94,6 +93,8 @@ class Aggregate(Node):
     make: Callable[[Env], Accumulator]  # the state of all groups
     # The reference: one group's result from its values and its setting.
     reduce: Callable[[list[Value], Value], Value] | None = None
+    # The same by one of Python's own functions, if that is right for all the values of a column.
+    builtin: Callable[[Column], Callable[[list[Value]], Value] | None] = lambda _: None
     setting: Expression | None = None  # computed once for each group, from its `_id`
     slide: Callable[[Column, Frames, Env], Column] | None = None  # over the frames of a window
     # The reference for `slide`, if that differs from `reduce`. It is also given the values that
@@ -110,10 +111,6 @@ class Aggregate(Node):
     def __post_init__(self) -> None:
         super().__init__(self.argument, *([self.setting] if self.setting else []))
         self.reads = self.argument.reads
-
-    def wants_more(self, count: int, setting: Value) -> bool:
-        """Whether a group that has so many values needs its argument computed for another."""
-        return not self.reads_first_only or count < (as_long(setting) or 1)
 
     def result(self, values: list[Value], setting: Value, env: Env) -> Value:
         """One group's result."""

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import partial
+from operator import attrgetter
 from typing import Final
 
 import numpy as np
+from bson import ObjectId
 
+from aggpipe._compat import OBJECT_ID_BYTES
 from aggpipe.accumulators.base import Aggregate, Groups, accumulator
 from aggpipe.accumulators.buffered import Buffered
 from aggpipe.accumulators.folding import Folding
@@ -30,7 +33,7 @@ from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.values.canonical import without_stand_ins
 from aggpipe.values.order import BINARY, Order
-from aggpipe.values.types import MISSING, Document, Value, converted, is_nullish
+from aggpipe.values.types import MISSING, Document, Missing, Value, converted, is_nullish
 
 _PRUNING_BYTES: Final = 100  # for each value, to find the distinct ones again
 
@@ -97,7 +100,13 @@ def parse_push(spec: Value, scope: Scope) -> Aggregate:
     """An array of all the values."""
     argument = parse_expression(spec, scope)
     return Aggregate(
-        argument, lambda _: Push(), _present, slide=_slide_push, keeps_all=True, inspects=False
+        argument,
+        lambda _: Push(),
+        _present,
+        lambda column: None if Missing in column.types else list,
+        slide=_slide_push,
+        keeps_all=True,
+        inspects=False,
     )
 
 
@@ -109,10 +118,17 @@ def parse_add_to_set(spec: Value, scope: Scope) -> Aggregate:
     def distinct(values: list[Value], _: Value = None) -> list[Value]:
         return list(map(without_stand_ins, distinct_values(order, _present(values)).values()))
 
+    def builtin(column: Column) -> Callable[[list[Value]], Value] | None:
+        if column.types == {ObjectId}:  # whose own hash is slow
+            return lambda run: [*dict(zip(map(attrgetter(OBJECT_ID_BYTES), run), run)).values()]
+        is_plain = column.types <= order.self_identifying - {Missing}
+        return (lambda run: [*dict.fromkeys(run)]) if is_plain else None
+
     return Aggregate(
         parse_expression(spec, scope),
         lambda _: AddToSet(order),
         distinct,
+        builtin,
         slide=partial(_slide_set, order),
         reduce_frame=lambda values, _: sorted(distinct(values), key=order.key),
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cmp_to_key, partial
+from operator import itemgetter
 from typing import Final
 
 from aggpipe.accumulators.base import Aggregate, accumulator
@@ -30,6 +31,7 @@ from aggpipe.values.order import Order
 from aggpipe.values.specs import Options
 from aggpipe.values.types import (
     MISSING,
+    Missing,
     Value,
     is_nullish,
     or_null,
@@ -86,6 +88,7 @@ declare_over_array(
 
 def _picking(
     argument: Expression,
+    order: Order,
     ranking: Ranking,
     n: Expression | None,
     pick: Callable[[list[Value], int], list[Value]],
@@ -98,11 +101,24 @@ def _picking(
         picked = list(map(or_null, pick(values, 1 if n is None else check_n(setting))))
         return next(iter(picked), None) if n is None else picked
 
+    def builtin(column: Column) -> Callable[[list[Value]], Value] | None:
+        if n is not None or Missing in column.types:
+            return None
+        if by_position:
+            return itemgetter(-1 if ranking.from_end else 0)
+        is_plain = (
+            ranking.sign
+            and column.types.isdisjoint((dict, list))
+            and order.is_native(column.values())
+        )
+        return (min if ranking.sign > 0 else max) if is_plain else None
+
     kind, by_position = PickOne if n is None else PickSeveral, ranking in (FIRST, _LAST)
     return Aggregate(
         argument,
         lambda _: kind(ranking),
         reduce,
+        builtin,
         setting=n,
         slide=partial(slide, ranking, n),
         inspects=not by_position,
@@ -124,13 +140,17 @@ def _declare(
     @accumulator(name, f"The {which} value.")
     def parse_one(spec: Value, scope: Scope) -> Aggregate:
         return _picking(
-            parse_expression(spec, scope), ranking(scope.order), None, partial(pick, scope.order)
+            parse_expression(spec, scope),
+            scope.order,
+            ranking(scope.order),
+            None,
+            partial(pick, scope.order),
         )
 
     @accumulator(f"{name}N", f"The `n` {which} values.", since=(5, 2))
     def parse_several(spec: Value, scope: Scope) -> Aggregate:
         n, argument = arguments.parse(arguments.options(f"{name}N", spec), scope)
-        return _picking(argument, ranking(scope.order), n, partial(pick, scope.order))
+        return _picking(argument, scope.order, ranking(scope.order), n, partial(pick, scope.order))
 
     @function(
         f"{name}N", arguments, summary=f"The `n` {which} elements.", collated=True, since=(5, 2)
@@ -180,7 +200,7 @@ def _declare_sorted(name: str, from_end: bool) -> None:
             return [row.get("output") for row in (rows[-n:] if from_end else rows[:n])]
 
         n = parse_expression(spec["n"], scope) if several else None
-        return _picking(argument, ranking, n, pick)
+        return _picking(argument, scope.order, ranking, n, pick)
 
 
 for _name in "$top", "$topN", "$bottom", "$bottomN":

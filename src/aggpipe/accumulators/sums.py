@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, Final
 
@@ -346,11 +346,25 @@ declare_over_array(
 )
 
 
+def _builtin_sum(column: Column) -> Callable[[list[Value]], Value] | None:
+    if isinstance(column, Constant) and type(column.value) is int and column.value == 1:
+        return len
+    if column.types == {float} and sum(map(abs, column.raw())) < _TAME:
+        return lambda run: math.fsum(run) + 0.0  # the server's sum is never -0.0
+    return sum if column.types == {int} and sum(map(abs, column.raw())) <= INT_MAX else None
+
+
+def _builtin_mean(column: Column) -> Callable[[list[Value]], Value] | None:
+    total = _builtin_sum(column)
+    return None if total is None else lambda run: total(run) / len(run)
+
+
 def _summing(argument: Expression) -> Aggregate:
     return Aggregate(
         argument,
         lambda _: Sum(),
         lambda values, _: total_of(BINARY, values),
+        _builtin_sum,
         slide=_slide,
         reduce_frame=_frame_total,
         retractable=lambda: RetractableSum(Total.sum),
@@ -371,6 +385,7 @@ def parse_avg(spec: Value, scope: Scope) -> Aggregate:
         parse_expression(spec, scope),
         lambda _: Sum(mean=True),
         lambda values, _: mean_of(BINARY, values),
+        _builtin_mean,
         slide=partial(_slide, mean=True),
         reduce_frame=partial(_frame_total, mean=True),
         retractable=lambda: RetractableSum(Total.mean),

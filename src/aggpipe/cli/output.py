@@ -18,6 +18,7 @@ from aggpipe.cli.progress import Progress
 from aggpipe.errors import ArgumentError
 from aggpipe.output.formats import OUTPUT_FORMATS, output_format
 from aggpipe.output.saving import save
+from aggpipe.plan.cursor import allow_undecoded
 from aggpipe.terminal import visible
 from aggpipe.values.types import Document
 
@@ -73,6 +74,8 @@ class Output:
 
     def write(self, documents: Iterable[Document], progress: Progress) -> None:
         """Reads the documents as it goes. A table reads only as many as it shows, and one more."""
+        if self.format != "table" and not self.plain:
+            allow_undecoded(documents, OUTPUT_FORMATS[self.format].takes)
         if self.format == "table":
             from aggpipe.cli.table import TABLE_ROWS, print_documents
 

@@ -78,7 +78,7 @@ class SerializedPlan:
     def parsed(self) -> ParsedPipeline:
         """The same stages, in the same places."""
         scope = Scope(order_for(self.collation), self.variables, self.version, fold=self.fold)
-        return ParsedPipeline.of(self.specs, scope)
+        return ParsedPipeline(self.specs, scope)
 
 
 class Reachable(Protocol):

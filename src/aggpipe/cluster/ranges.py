@@ -21,11 +21,12 @@ from aggpipe.runtime.context import Batches, Context
 from aggpipe.runtime.source import Source
 from aggpipe.runtime.stage import Pipeline, RequiredFields
 from aggpipe.sources.mongo.command import AggregateCommand, fetch_found
-from aggpipe.sources.mongo.projection import projection, reports_id
+from aggpipe.sources.mongo.projection import projection
 from aggpipe.sources.mongo.pushdown import must_go
 from aggpipe.sources.mongo.remote import Remote
 from aggpipe.sources.mongo.replies import transfer_bytes
 from aggpipe.sources.mongo.scan import ServerScan
+from aggpipe.sources.naming import reports_id
 from aggpipe.values.collation import same_collation
 from aggpipe.values.types import Document
 

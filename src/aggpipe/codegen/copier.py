@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
+from functools import lru_cache
 from threading import Lock
 from typing import Final
 
@@ -137,7 +138,17 @@ class Copier:
         self._depth, self._is_own = depth, is_own
         self._shape: _Shape | None = None
         self._misses, self._patience = 0, _PATIENCE
-        self.copy: Callable[[Value], Value] = self._general
+        self.copy: Callable[[Value], Value] = self._first
+
+    def _first(self, value: Value) -> Value:
+        """Takes over all that was learnt of such documents before, by any pipeline."""
+        document = value[0] if type(value) is list and value else value
+        if type(document) is dict and len(document) <= _MAX_FIELDS:
+            self.__dict__ = vars(
+                _copier_for(self._depth, self._is_own, type(value) is list, *document)
+            )
+            return self.copy(value)
+        return self._general(value)
 
     def _general(self, value: Value) -> Value:
         copy = export(value, self._depth)
@@ -161,6 +172,13 @@ class Copier:
                 b.line(f"return {copy}")
             b.line(f"except KeyError: {give_up}")
             self.copy = b.build()
+
+
+@lru_cache(maxsize=256)
+def _copier_for(depth: int, is_own: bool, is_array: bool, *names: object) -> Copier:
+    copier = Copier(depth, is_own)
+    copier.copy = copier._general
+    return copier
 
 
 _learning: Final = Lock()  # never waited for

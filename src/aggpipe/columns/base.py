@@ -91,6 +91,7 @@ class Column(ABC):
     """The interface of every column."""
 
     metadata: Column | None = None  # of a batch: what `$meta` reads
+    is_encoded = False  # its values, or those that it changes, are yet to be decoded
     has_objects = False  # its values exist as Python objects already
 
     def __init__(self, size: int, provenance: Provenance = COMPUTED) -> None:

@@ -97,7 +97,7 @@ class Extended(_Documents):
     def __init__(self, base: Column, changes: Record) -> None:
         is_canonical = base.is_canonical and changes.is_canonical
         super().__init__(base.size, Provenance(is_canonical, is_cached=base.is_cached))
-        self.base, self.changes = base, changes
+        self.base, self.changes, self.is_encoded = base, changes, base.is_encoded
         self.layers = getattr(base, "layers", 0) + 1
 
     def raw(self) -> list[Value]:
@@ -139,7 +139,7 @@ class Projected(_Documents):
 
     def __init__(self, base: Column, names: frozenset[str], keep: bool) -> None:
         super().__init__(base.size, base.provenance.of_part())
-        self.base, self.names, self.keep = base, names, keep
+        self.base, self.names, self.keep, self.is_encoded = base, names, keep, base.is_encoded
         self.layers = getattr(base, "layers", 0) + 1
 
     def has(self, name: str) -> bool:

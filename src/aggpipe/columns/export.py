@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import islice, repeat
+from itertools import chain, islice, repeat
 from typing import Final
 
 from aggpipe.codegen.copier import Copier
 from aggpipe.codegen.stored_copier import Containers, containers_in, stored_copier
 from aggpipe.columns.arrays import Arrays
-from aggpipe.columns.base import Column, SelectionColumn
+from aggpipe.columns.base import Column, SelectionColumn, slices
 from aggpipe.columns.chained import Chained
 from aggpipe.columns.documents import Extended, Projected, annotated, as_record
+from aggpipe.columns.encoded import PIECE_ROWS, Encoded, Late
 from aggpipe.values.canonical import ATOM_TYPES
 from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.types import MISSING, Value
@@ -35,6 +36,10 @@ class Exporter:
     def each(self, column: Column) -> Iterable[Value]:
         """The copies. Only columns that need none are listed at once; the rest come one by one."""
         column = annotated(column, None)
+        if isinstance(column, Encoded) and column.is_encoded and column.format and self._depth == 1:
+            return Late(column)
+        if column.is_encoded and column.size > PIECE_ROWS and self._depth == 1:
+            return chain.from_iterable(map(self.each, slices(column, PIECE_ROWS)))
         if _is_plain(column):
             return column.raw()
         if isinstance(column, Arrays) and column.loose is None and column.is_short:

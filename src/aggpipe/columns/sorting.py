@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cmp_to_key, partial
 from operator import attrgetter
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from bson import ObjectId
 
@@ -16,7 +16,7 @@ from aggpipe.columns.combine import missing_as_null, plain_path
 from aggpipe.columns.documents import Record
 from aggpipe.columns.ranks import ranks, sorted_rows
 from aggpipe.errors import AggregationError
-from aggpipe.values.canonical import SETTLED_TYPES, settled
+from aggpipe.values.canonical import are_canonical, settled
 from aggpipe.values.numbers import clamp_long
 from aggpipe.values.order import Order
 from aggpipe.values.paths import (
@@ -46,8 +46,7 @@ SORTABLE_METADATA: Final = (
 )
 
 
-@dataclass(frozen=True)
-class SortField:
+class SortField(NamedTuple):
     path: Path
     descending: bool
     meta: str | None = None
@@ -156,8 +155,8 @@ def _plain_keys(values: list[Value], order: Order) -> list[Any] | None:
         return list(map(attrgetter(OBJECT_ID_BYTES), values))
     if not (types <= FIXED_SIZE_TYPES or (order.is_binary and types - FIXED_SIZE_TYPES == {str})):
         return None
-    values = values if types <= SETTLED_TYPES else settled(values)
-    if types == {str} or order.is_native(values):
+    values = values if are_canonical(values, frozenset(types)) else settled(values)
+    if types in ({str}, {int}) or order.is_native(values):
         return values
     return [order.key(None if value is MISSING else value) for value in values]
 
@@ -179,9 +178,9 @@ def _parse_field(name: str, how: Value) -> SortField:
         return SortField((name,), descending=True, meta=how["$meta"])
     if not is_number(how):
         raise wrong_type(15974, "1 or -1", how, f"the direction of {name!r}")
-    if clamp_long(how) not in (1, -1):
+    if (direction := clamp_long(how)) not in (1, -1):
         raise wrong_type(15975, "1 or -1", how, f"the direction of {name!r}")
-    return SortField(parse_path(name), clamp_long(how) < 0)
+    return SortField(parse_path(name), direction < 0)
 
 
 def sort_spec(key: SortKey) -> Document:

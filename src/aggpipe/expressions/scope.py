@@ -52,7 +52,7 @@ class Scope:
 
 def check_variable_name(name: str, reading: bool = False) -> str:
     """User variables begin with a lower-case letter; only the system's are in upper case."""
-    if name == "CURRENT":
+    if name == "CURRENT" or (name.isalpha() and name.islower()):
         return name
     first = name[:1]
     if not first or (first.isascii() and not (first.isalpha() if reading else first.islower())):

@@ -9,11 +9,11 @@ Element: TypeAlias = tuple[int, bytes]  # the number of a type, and the bytes of
 
 DOUBLE, STRING, OBJECT, ARRAY, BINARY = range(1, 6)
 OBJECT_ID, BOOLEAN, DATE = range(7, 10)
-REGEX, CODE = 11, 13
+NULL, REGEX, CODE = 10, 11, 13
 INT, TIMESTAMP, LONG, DECIMAL = range(16, 20)
 MAX_KEY, MIN_KEY = 0x7F, 0xFF
 
-_SIZES: Final = {
+SIZES: Final = {
     **dict.fromkeys([6, 10, MIN_KEY, MAX_KEY], 0),  # undefined and null
     **dict.fromkeys([DOUBLE, DATE, TIMESTAMP, LONG], 8),
     BOOLEAN: 1,
@@ -22,15 +22,20 @@ _SIZES: Final = {
     DECIMAL: 16,
 }
 # What a value has beyond the length that it starts with. 12 is a pointer, 14 a symbol, 15 a scope.
-_BEYOND_LENGTH: Final = {STRING: 4, CODE: 4, 14: 4, 12: 16, BINARY: 5, OBJECT: 0, ARRAY: 0, 15: 0}
+BEYOND_LENGTH: Final = {STRING: 4, CODE: 4, 14: 4, 12: 16, BINARY: 5, OBJECT: 0, ARRAY: 0, 15: 0}
+# The least length of each value that ends with a zero.
+SHORTEST: Final = {STRING: 1, CODE: 1, 14: 1, OBJECT: 5, ARRAY: 5, 15: 14}
 
 
 def value_end(data: bytes, kind: int, start: int) -> int:
     """Where a value of a type ends. Raises ValueError if it cannot be all there."""
-    if kind in _SIZES:
-        end = start + _SIZES[kind]
-    elif kind in _BEYOND_LENGTH:
-        end = start + int.from_bytes(data[start : start + 4], "little") + _BEYOND_LENGTH[kind]
+    if kind in SIZES:
+        end = start + SIZES[kind]
+    elif kind in BEYOND_LENGTH:
+        length = int.from_bytes(data[start : start + 4], "little")
+        end = start + length + BEYOND_LENGTH[kind]
+        if kind in SHORTEST and (length < SHORTEST[kind] or data[end - 1 : end] != b"\0"):
+            raise ValueError("a value does not end where its length says")
     elif kind == REGEX:
         end = data.index(0, data.index(0, start) + 1) + 1
     else:

@@ -84,6 +84,7 @@ class CountStage(StreamStage):
 
     def run(self, batches: Batches, ctx: Context) -> Batches:
         ctx.state = counts = Counts(input=0, emit=0, reduce=0, output=0)
+        ctx.is_reported = True
         for batch in batches:
             emits = np.array(batch.field("emit").values())
             results: Column = Record(

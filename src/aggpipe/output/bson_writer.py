@@ -28,5 +28,6 @@ def encoded(document: Document) -> bytes:
     return data
 
 
-def write_bson(documents: Iterable[Document], file: IO[bytes], plain: bool) -> None:
-    file.writelines(map(encoded, documents))
+def write_bson(documents: Iterable[Document | bytes], file: IO[bytes], plain: bool) -> None:
+    """Bytes are a document that is BSON already."""
+    file.writelines(each if isinstance(each, bytes) else encoded(each) for each in documents)

@@ -22,6 +22,7 @@ class OutputFormat(NamedTuple):
     suffixes: tuple[str, ...]
     write: Callable[[Iterable[Document], IO[bytes], bool], None]  # the last is `plain`
     is_text: bool = True  # so it suits a terminal, and has a plain form
+    takes: str = ""  # the format of input files whose documents it can write without decoding
 
 
 def _write_parquet(documents: Iterable[Document], file: IO[bytes], plain: bool) -> None:
@@ -34,9 +35,9 @@ def _write_parquet(documents: Iterable[Document], file: IO[bytes], plain: bool) 
 OUTPUT_FORMATS: Final = {
     each.name: each
     for each in [
-        OutputFormat("jsonl", (".jsonl", ".ndjson"), write_json_lines),
-        OutputFormat("json", (".json",), write_json_array),
-        OutputFormat("bson", (".bson",), write_bson, is_text=False),
+        OutputFormat("jsonl", (".jsonl", ".ndjson"), write_json_lines, takes="json"),
+        OutputFormat("json", (".json",), write_json_array, takes="json"),
+        OutputFormat("bson", (".bson",), write_bson, is_text=False, takes="bson"),
         OutputFormat("csv", (".csv",), partial(write_csv, ",")),
         OutputFormat("tsv", (".tsv", ".tab"), partial(write_csv, "\t")),
         OutputFormat("parquet", (".parquet", ".pq"), _write_parquet, is_text=False),

@@ -9,12 +9,25 @@ from collections.abc import Callable, Iterable
 from typing import IO, Final
 from uuid import UUID
 
-from bson import Binary, Code, Decimal128, MaxKey, MinKey, ObjectId, Regex, Timestamp, json_util
+import msgspec
+from bson import (
+    Binary,
+    Code,
+    Decimal128,
+    Int64,
+    MaxKey,
+    MinKey,
+    ObjectId,
+    Regex,
+    Timestamp,
+    json_util,
+)
 from bson.binary import UuidRepresentation
 
 from aggpipe.terminal import visible
 from aggpipe.values.canonical import recognise
 from aggpipe.values.dates import DAY, civil, from_millis, to_millis
+from aggpipe.values.decimals import unpack
 from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.types import DATE_TYPES, Document, Value, converted
 
@@ -24,6 +37,8 @@ _OPTIONS: Final = json_util.RELAXED_JSON_OPTIONS.with_options(
 )
 _OPTIONS.strict_number_long = True
 _PLAIN: Final = frozenset({str, int, bool, type(None)})
+_DELETE: Final = 0x7F  # the one control character in ASCII that JSON leaves as it is
+_encode: Final = msgspec.json.Encoder().encode
 _ENCODER: Final = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"))
 
 
@@ -32,12 +47,31 @@ def known(value: Value) -> Value:
     return converted(recognise(value))
 
 
+def _extended_date(date: datetime) -> Value:
+    if date.tzinfo or date.year < 1970 or date.microsecond % 1000:
+        return json_util.default(date, _OPTIONS)
+    return {"$date": date.isoformat("T", "milliseconds" if date.microsecond else "seconds") + "Z"}
+
+
+# What `json_util.default` gives for the usual types, several times faster.
+_WRAPPED: Final[dict[type, Callable[[Value], Value]]] = {
+    ObjectId: lambda value: {"$oid": value.binary.hex()},
+    Int64: lambda value: {"$numberLong": int.__repr__(value)},
+    Decimal128: lambda value: {
+        "$numberDecimal": str(d if (d := unpack(value)).is_finite() else value)
+    },
+    datetime: _extended_date,
+}
+
+
 def _extended(value: Value) -> Value:
     kind = type(value)
-    if kind is dict:
-        return {k: v if type(v) in _PLAIN else _extended(v) for k, v in value.items()}
-    if kind is list:
-        return [item if type(item) in _PLAIN else _extended(item) for item in value]
+    if kind is dict or kind is list:
+        copy = value.copy()
+        for key, item in value.items() if kind is dict else enumerate(value):
+            if (kind := type(item)) not in _PLAIN and not (kind is float and item - item == 0):
+                copy[key] = _WRAPPED[kind](item) if kind in _WRAPPED else _extended(item)
+        return copy
     if kind in _PLAIN or (kind is float and math.isfinite(value)):
         return value
     if type(value := known(value)) is not kind:
@@ -47,7 +81,7 @@ def _extended(value: Value) -> Value:
 
 def extended_json(value: Value) -> str:
     """One line of relaxed Extended JSON."""
-    return _ENCODER.encode(_extended(value))
+    return _encode(_extended(value)).decode()
 
 
 def _date_text(date: Value) -> str:
@@ -95,8 +129,12 @@ def plain_json(value: Value) -> str:
     return f'"{text}"' if kind in (float, Decimal128) and not text[-1].isdigit() else text
 
 
-def _lines(documents: Iterable[Document], plain: bool) -> Iterable[bytes]:
-    return map(str.encode, map(visible, map(plain_json if plain else extended_json, documents)))
+def _lines(documents: Iterable[Document | bytes], plain: bool) -> Iterable[bytes]:
+    """Bytes are a document that is JSON already."""
+    for each in documents:
+        if type(each) is not bytes:
+            each = plain_json(each).encode() if plain else _encode(_extended(each))
+        yield each if each.isascii() and _DELETE not in each else visible(each.decode()).encode()
 
 
 def write_json_lines(documents: Iterable[Document], file: IO[bytes], plain: bool) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from itertools import compress, count
@@ -61,8 +61,12 @@ def save(
     target: str | os.PathLike[str] | IO[bytes],
     format: str | None,
     plain: bool,
+    allow: Callable[[str], object] = str,
 ) -> int:
-    """Writes to a path, or to an open file as it is. Returns the number of documents."""
+    """Writes to a path, or to an open file as it is. Returns the number of documents.
+
+    `allow` is told of a format in which the documents may come undecoded.
+    """
     if isinstance(target, str | os.PathLike):
         name = os.path.expanduser(os.fsdecode(target))
         opening: AbstractContextManager[IO[bytes]] = saving(name)
@@ -70,7 +74,8 @@ def save(
         raise ArgumentError(TYPE_MISMATCH, 'a file must be opened in binary mode, with "wb"')
     else:
         name, opening = str(getattr(target, "name", "<stream>")), nullcontext(target)
-    write, counter = output_format(name, format, plain).write, count(1)
+    chosen, counter = output_format(name, format, plain), count(1)
     with opening as file:
-        write(compress(documents, counter), file, plain)
+        allow("" if plain else chosen.takes)
+        chosen.write(compress(documents, counter), file, plain)
     return next(counter) - 1

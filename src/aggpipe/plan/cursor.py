@@ -8,6 +8,7 @@ from itertools import islice
 from os import PathLike
 from typing import IO, TYPE_CHECKING, Final, Self, TypeAlias
 
+from aggpipe.columns.encoded import Late
 from aggpipe.errors import AggregationError, import_extra
 from aggpipe.lazy import lazy
 from aggpipe.plan.parsed import too_deep_together
@@ -23,11 +24,14 @@ _INTERRUPTED: Final = 11601
 Pages: TypeAlias = Generator[Iterable[Document], None, None]
 
 
-def _documents(pages: Pages, failures: list[Exception]) -> Generator[Document, None, None]:
+def _documents(
+    pages: Pages, failures: list[Exception], undecoded: list[str]
+) -> Generator[Document, None, None]:
     """Python refuses a second thread that enters a generator, and leaves the generator whole."""
     try:
         for page in pages:
-            yield from page
+            is_wanted = undecoded and type(page) is Late and page.documents.format == undecoded[0]
+            yield from (is_wanted and page.documents.as_written()) or page  # type: ignore[attr-defined]
     except RecursionError:
         failures.append(too_deep_together())
         raise failures[0] from None
@@ -57,7 +61,8 @@ class Cursor(Iterator[Document]):
 
     def __init__(self, pages: Pages) -> None:
         self._failures: list[Exception] = []
-        self._documents = _documents(pages, self._failures)
+        self._undecoded: list[str] = []
+        self._documents = _documents(pages, self._failures, self._undecoded)
 
     def __iter__(self) -> Iterator[Document]:
         if self._failures:
@@ -104,7 +109,13 @@ class Cursor(Iterator[Document]):
         """
         from aggpipe.output.saving import save
 
-        return save(self, path, format, plain)
+        try:
+            return save(self, path, format, plain, self._undecoded.append)
+        except BaseException:
+            if self._undecoded:  # the rest of a page may be bytes, and so is of no use
+                self._failures.append(AggregationError(_INTERRUPTED, "this run's write failed"))
+                self.close()
+            raise
 
     def to_arrow(self) -> pyarrow.Table:
         """The remaining documents as an Arrow table, with a column for each field that any has.
@@ -171,3 +182,9 @@ class Cursor(Iterator[Document]):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def allow_undecoded(documents: Iterable[Document], format: str) -> None:
+    """Lets a cursor give the documents of a file in that format as their bytes, for a writer."""
+    if isinstance(documents, Cursor):
+        documents._undecoded.append(format)

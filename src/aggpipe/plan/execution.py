@@ -4,28 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from contextlib import closing
-from typing import Any, Final
+from typing import Final
 
 from aggpipe.deadline import has_deadline
 from aggpipe.errors import AggregationError
-from aggpipe.expressions.env import NOW
+from aggpipe.expressions.env import NOW, Env
+from aggpipe.lazy import lazy
 from aggpipe.plan.cursor import Cursor, Pages
 from aggpipe.plan.explain import join_lines, render
 from aggpipe.plan.parsed import ParsedPipeline, bounded_nesting
 from aggpipe.runtime.config import RunConfig
-from aggpipe.runtime.context import Run
-from aggpipe.runtime.execute import execute
-from aggpipe.runtime.interpreter import interpret
+from aggpipe.runtime.context import Batches, Run
+from aggpipe.runtime.execute import HELD, execute, execute_on_list
+from aggpipe.runtime.interpreter import interpret, interpret_few
+from aggpipe.runtime.programs import RawDocuments
 from aggpipe.runtime.segment import Segment
 from aggpipe.runtime.source import Catalog, Scan, catalog_of
-from aggpipe.runtime.stage import EVERYTHING, RequiredFields
+from aggpipe.runtime.stage import EVERYTHING, Pipeline
 from aggpipe.stages.server_only import ServerOnly
-from aggpipe.values.canonical import TooManyValues, canonical, check_names, export
-from aggpipe.values.paths import top_names
+from aggpipe.values.canonical import export
 from aggpipe.values.types import Document, Value
 
 _LEAST_RUN: Final = 4  # documents that one interpreted run counts as
-_MAX_VALUES: Final = 2000  # in all the documents of one
 
 
 class Execution:
@@ -45,44 +45,75 @@ class Execution:
                 except AggregationError as error:
                     error.locate(stage=stage.label)
                     raise
-        self.stages = catalog.primary.plan(parsed.stages, EVERYTHING)
-        for stage in self.stages:
-            if isinstance(stage, ServerOnly):
+        # Nothing can be refused in simple stages over a list, and they may need no plan at all.
+        if not (parsed.is_simple and catalog.primary.plans_late):
+            self.stages  # noqa: B018
+
+    @lazy
+    def stages(self) -> Pipeline:
+        stages = catalog_of(self.run).primary.plan(self.parsed.stages, EVERYTHING)
+        for stage in stages:
+            if stage.is_server_only and isinstance(stage, ServerOnly):
                 raise stage.refusal()
+        return stages
 
     def pages(self) -> Pages:
         """The results, for the caller to keep."""
         run, decode = self.run, catalog_of(self.run).primary.decode
         try:
-            if (documents := self._to_interpret()) is not None:
-                yield decode(map(export, interpret(self.stages[1:], documents, run)))
+            if (documents := self._interpreted()) is not None:
+                yield decode(
+                    export(documents, 0) if type(documents) is list else map(export, documents)
+                )
                 return
-            segment = Segment.of(execute(self.stages, run), run)
-            with closing(segment.into(self.parsed.sink)) as pages:
+            pages = Segment.of(self._executed(), run).into(self.parsed.sink)
+            with closing(pages):
                 for page in pages:
                     yield decode(page)
         finally:
             run.close()
 
-    def _to_interpret(self) -> Iterable[Document] | None:
-        """The input in canonical form, if the stages are to run by their references."""
-        scan, parsed, tuning = self.stages[0], self.parsed, self.run.tuning
-        if type(scan) is not Scan or has_deadline():
+    def _executed(self) -> Batches:
+        """A new filter over a small input runs apart, so the rest need not be compiled again."""
+        parsed, run = self.parsed, self.run
+        if parsed.runs_apart and (found := self._few(self.stages, run.list_rows)):
+            (first, *rest), documents = found
+            if first is parsed.stages[0] and {*map(type, documents)} <= {dict}:
+                parsed.runs_apart = max(0, parsed.runs_apart - 1)
+                kept = RawDocuments(execute_on_list([first], documents, run, Env()), HELD)
+                return execute(rest, run, Segment((each for each in [kept]), run))
+        return execute(self.stages, run)
+
+    @staticmethod
+    def _few(planned: Pipeline, most: int) -> tuple[Pipeline, list[Document]] | None:
+        """The stages after the scan and all that it gives, if that is at hand and no more."""
+        documents = planned[0].source.few(most) if type(planned[0]) is Scan and most else None
+        return None if documents is None else (planned[1:], documents)
+
+    def _interpreted(self) -> Iterable[Document] | None:
+        """The results, if the stages are to run by their references."""
+        parsed, run = self.parsed, self.run
+        if run.tuning.reference:
+            nested = (inner for stage in self.stages for inner in stage.nested())
+            return (
+                None if any(s.reads_metadata for s in nested) else interpret(self.stages, (), run)
+            )
+        most = run.tuning.few_rows - parsed.interpreted
+        if most <= 0 or not (parsed.is_simple and run.list_rows) or has_deadline():
             return None
-        if tuning.reference and not parsed.reads_metadata:
-            return scan.rows((), self.run.context(scan))
-        most = tuning.few_rows - parsed.interpreted[0]
-        if most <= 0 or not self.run.list_rows or (documents := scan.source.few(most)) is None:
+        if "stages" in vars(self):
+            stages, documents = self._few(self.stages, most) or ((), None)
+        else:
+            stages, documents = parsed.written, catalog_of(run).primary.few(most)
+        if documents is None or not parsed.is_pure:
             return None
-        if len(self.stages) > len(parsed.stages) + 1 or not parsed.is_simple:
-            return None
-        parsed.interpreted[0] += max(len(documents), _LEAST_RUN)
-        return _needed_parts(documents, scan.needed)
+        parsed.interpreted += max(len(documents), _LEAST_RUN)
+        return interpret_few(stages, documents, run)
 
     def cursor(self) -> Cursor:
         """A pipeline that writes is run now, as on the server."""
         pages = self.pages()
-        if self.parsed.stages and self.parsed.stages[-1].writes:
+        if self.parsed.written and self.parsed.written[-1].writes:
             next(pages, None)
         return Cursor(pages)
 
@@ -95,18 +126,3 @@ class Execution:
         folded = self.parsed.scope.folded
         joins = join_lines(self.stages, folded, catalog_of(self.run))
         return "\n".join([render(self.stages, folded, self.run if analyze else None), *joins])
-
-
-def _needed_parts(documents: list[Any], needs: RequiredFields) -> list[Document] | None:
-    """None if they are large or unusual, which compiled code is better at."""
-    if not set(map(type, documents)) <= {dict}:
-        return None
-    try:
-        if not needs.everything:
-            names = {"_id", *top_names(needs.paths)}  # errors name the _id
-            for document in documents:
-                check_names(document)
-            documents = [{name: d[name] for name in d if name in names} for d in documents]
-        return canonical(documents, most=_MAX_VALUES)  # type: ignore[no-any-return]
-    except (TooManyValues, AggregationError):
-        return None

@@ -14,7 +14,7 @@ from aggpipe.errors import (
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
 from aggpipe.plan.cache import RecentCache, cache_key
-from aggpipe.plan.parsed import ParsedPipeline
+from aggpipe.plan.parsed import ParsedPipeline, with_stand_ins_converted
 from aggpipe.plan.queries import picked
 from aggpipe.plan.scripts import queries_in, refuse_path
 from aggpipe.runtime.config import RunConfig
@@ -59,9 +59,28 @@ class PipelineText:
         if found := self._parsed.get(key):
             return found
         scope = Scope(order_for(collation), variables, version, text_fields=fields, fold=fold)
-        return self._parsed.keep(key, ParsedPipeline.of(self.specs, scope))
+        specs = with_stand_ins_converted(self.specs) if self.has_stand_ins else self.specs
+        return self._parsed.keep(key, _parse(specs, scope, collation))
 
 
+def _parse(specs: Value, scope: Scope, collation: object) -> ParsedPipeline:
+    """Applications run one pipeline behind ever new filters, so the rest is parsed only once."""
+    first = (
+        specs[0] if type(specs) is list and specs and scope.fold and not scope.text_fields else None
+    )
+    is_filtered = type(first) is dict and len(first) == 1 and type(first.get("$match")) is dict
+    key = (
+        cache_key([[*specs[0]["$match"]], specs[1:], collation, scope.version])
+        if is_filtered
+        else None
+    )
+    if key is None or any(f"$${name}".encode() in key for name in scope.variables):
+        return ParsedPipeline(specs, scope)
+    variant = (earlier := _by_rest.get(key)) and earlier.with_filter(specs[0], scope)
+    return variant or _by_rest.keep(key, ParsedPipeline(specs, scope))
+
+
+_by_rest: Final = RecentCache[ParsedPipeline](256)
 _recent: Final = RecentCache[PipelineText](256)
 
 
@@ -87,6 +106,7 @@ def read_pipeline(pipeline: object, pick: object = None) -> PipelineText:
     else:
         text = PipelineText(canonical(pipeline))
         if key:
+            vars(text)["has_stand_ins"] = False  # or it would have no key
             return _recent.keep(key, text)
     key = cache_key((text.specs, text.collection, text.options, PipelineText.__name__))
     return _recent.get(key) or _recent.keep(key, text)
@@ -95,3 +115,4 @@ def read_pipeline(pipeline: object, pick: object = None) -> PipelineText:
 def forget_recent() -> None:
     """Empties the cache of pipelines, for benchmarks."""
     _recent.clear()
+    _by_rest.clear()

@@ -72,6 +72,9 @@ class Run:
         while self.on_close:
             self.on_close.pop()()
         self.resources.clear()
+        # Each refers back to the run, and would wait for the collector. Some hold a report.
+        if not self.config.is_profiled:
+            self.contexts = {k: ctx for k, ctx in self.contexts.items() if ctx.is_reported}
 
 
 class Context:
@@ -79,7 +82,7 @@ class Context:
 
     rows_in = rows_out = peak_bytes = 0
     seconds = 0.0
-    is_compiled = False
+    is_compiled = is_reported = False
     state: Any = None  # for a stage that keeps something from batch to batch
 
     def __init__(self, run: Run) -> None:

@@ -162,7 +162,10 @@ def execute_on_list(
 
 def _is_light(stage: PipelinedStage, run: Run) -> bool:
     """Whether it computes nothing large, and may be run again if it gives too many documents."""
-    if "is light" not in stage.memory:
-        summary = stage.summary()
-        stage.memory["is light"] = summary.pure and not summary.spends and not stage.collections()
-    return stage.memory["is light"] and not stage.needs_batches(run, False)
+    is_light = stage.memory.get("is light")
+    if is_light is None:
+        nodes = stage.nodes()
+        is_light = stage.memory["is light"] = stage.is_simple and all(
+            n.pure and not n.spends for n in nodes
+        )
+    return is_light and not stage.needs_batches(run, False)

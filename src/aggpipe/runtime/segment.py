@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from aggpipe.columns.base import DECODED, DOCUMENTS_ONLY, Column, ObjectColumn
+from aggpipe.columns.base import DECODED, DOCUMENTS_ONLY, Column, ObjectColumn, slices
 from aggpipe.columns.documents import annotated
+from aggpipe.columns.encoded import PIECE_ROWS
 from aggpipe.deadline import check_deadline
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.env import METADATA
@@ -23,8 +24,8 @@ T = TypeVar("T")
 
 def suits_kernels(batch: Column, run: Run) -> bool:
     """Whether a batch is in arrays already, or will keep those that are made of it."""
-    if batch.metadata is not None:  # which only columns carry along
-        return True
+    if batch.metadata is not None or (batch.is_encoded and run.tuning.kernels):
+        return True  # only columns carry metadata along, and put off decoding
     is_stored = batch.is_cached and batch.is_borrowed and batch.is_canonical
     is_columnar = is_stored or not batch.has_objects
     return is_columnar and batch.size > run.tuning.list_rows and run.tuning.kernels
@@ -116,8 +117,18 @@ class Segment:
 def _compiled(
     stages: tuple[PipelinedStage, ...], batch: Column, sink: Sink[T], ctx: Context
 ) -> Iterable[T]:
-    raw = RawDocuments(batch.raw(), batch.provenance)
-    return sink.drive(program_for(stages, sink, raw, ctx.run), raw, ctx)
+    for piece in _decodable(batch) if batch.is_encoded else [batch]:
+        raw = RawDocuments(piece.raw(), piece.provenance)
+        yield from sink.drive(program_for(stages, sink, raw, ctx.run), raw, ctx)
+
+
+def _decodable(batch: Column) -> Iterator[Column]:
+    """Decoded pieces, so that the documents before a damaged one still come through."""
+    for piece in slices(batch, PIECE_ROWS):
+        try:
+            yield piece.like(piece.raw())
+        except AggregationError:
+            yield from slices(piece, 1)
 
 
 def _applied(stage: PipelinedStage, batch: Column, ctx: Context, spent: int) -> Iterator[Column]:

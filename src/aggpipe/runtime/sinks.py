@@ -46,7 +46,7 @@ class Allowance:
         """Yields for each batch. If the code fails, the rows before the bad one make a last one."""
         try:
             for _ in steps:
-                yield
+                yield from [None] if self.items else []
                 self.room = self.capacity
         except Exception:
             yield from [None] if self.items else []

@@ -30,6 +30,7 @@ class Source(ABC):
     description: str  # for explain
     is_nothing = False  # it stands in for a source, so that a pipeline can make its own documents
     is_in_memory = False  # its documents are in this process, and reading them costs little
+    plans_late = False  # `plan` may be put off until it is read
     repeatable = True  # it can be read more than once
     version = DEFAULT_VERSION  # of the language of a pipeline over it that does not name one
     probes_left = 0  # a join should `probe` so many more times, before it reads the source whole

@@ -135,12 +135,17 @@ class Stage:
 
     def collections(self) -> list[str]:
         """The other collections that it reads. One that it may read again is listed again."""
-        inner = (stage for stages in self.pipelines().values() for stage in stages)
-        return [name for stage in inner for name in stage.collections()]
+        inner = self.pipelines().values()
+        return [name for stages in inner for stage in stages for name in stage.collections()]
 
     @property
     def reads(self) -> Fields:
-        return Node(*self.nodes()).reads
+        return NO_FIELDS.union(*[node.reads for node in self.nodes()])
+
+    @property
+    def inspects(self) -> Fields:
+        """The paths whose values its reference looks at, and does not only pass on."""
+        return self.reads
 
     def needs(self, later: RequiredFields) -> RequiredFields:
         """What it needs of its input, given what is needed of its output."""
@@ -251,12 +256,8 @@ class Transform(PipelinedStage):
 
     @lazy
     def _runs_javascript(self) -> bool:
-        summary = self.summary()
-        return (
-            self.is_vectorised
-            and not summary.pure
-            and any(n.runs_javascript for n in summary.walk())
-        )
+        impure = [node for node in self.nodes() if not node.pure]
+        return self.is_vectorised and any(n.runs_javascript for n in Node(*impure).walk())
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

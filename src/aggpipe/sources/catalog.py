@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 
@@ -44,11 +43,13 @@ class Collections:
     ) -> None:
         """`reads` are the names that the pipeline reads, once for each time it does."""
         self._named, self._home = named, home or primary.home
-        self._found = {name: named[name]() for name in reads if name in named} if named else {}
-        uses = Counter([primary, *(self._found[name] for name in reads if name in self._found)])
-        kept = {s: Replayed(s) for s, count in uses.items() if count > 1 and not s.repeatable}
-        self._found = {name: primary.adopt(kept.get(s, s)) for name, s in self._found.items()}
-        self.primary = kept.get(primary, primary)
+        self.primary, self._found = primary, dict[str, Source]()
+        if named and reads:
+            found = {name: named[name]() for name in reads if name in named}
+            uses = [primary, *(found[name] for name in reads if name in found)]
+            kept = {s: Replayed(s) for s in uses if not s.repeatable and uses.count(s) > 1}
+            self._found = {name: primary.adopt(kept.get(s, s)) for name, s in found.items()}
+            self.primary = kept.get(primary, primary)
 
     def source(self, name: str) -> Source:
         if name not in self._found:

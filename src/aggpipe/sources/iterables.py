@@ -73,7 +73,7 @@ def _names_in(needs: RequiredFields) -> tuple[str, ...] | None:
 class SequenceSource(Source):
     """Documents that the caller holds, so that keeping them costs the run only pointers."""
 
-    is_in_memory = True
+    is_in_memory = plans_late = True
 
     def __init__(self, documents: Sequence[Any]) -> None:
         self.documents, self.is_nothing = documents, not documents

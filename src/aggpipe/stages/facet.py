@@ -13,7 +13,7 @@ from aggpipe.expressions.scope import Scope
 from aggpipe.memory.batching import draining
 from aggpipe.runtime.broadcast import broadcast
 from aggpipe.runtime.context import Batches, Context
-from aggpipe.runtime.execute import execute
+from aggpipe.runtime.execute import execute, execute_on_list
 from aggpipe.runtime.interpreter import interpret
 from aggpipe.runtime.stage import (
     EVERYTHING,
@@ -81,8 +81,14 @@ class Facet(StreamStage):
                     )
                     break
             else:
-                for name in result:
-                    collect(name, (batch for batch in first))
+                is_few = (
+                    len(first) == 1 and first[0].size <= ctx.run.list_rows and not first[0].metadata
+                )
+                for name, stages in self.branches.items():
+                    if is_few:
+                        result[name] = execute_on_list(stages, first[0].raw(), ctx.run, ctx.env)
+                    else:
+                        collect(name, (batch for batch in first))
             yield ObjectColumn([result], DECODED, DOCUMENTS_ONLY)
 
 

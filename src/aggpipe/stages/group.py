@@ -5,13 +5,19 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import accumulate, chain, islice, pairwise
+from itertools import accumulate, chain, islice
 from typing import Final
 
 import numpy as np
 
 from aggpipe.accumulators.base import Aggregate, parse_aggregate
-from aggpipe.columns.base import DECODED, DOCUMENTS_ONLY, Column, ObjectColumn, Rows, slices
+from aggpipe.columns.base import (
+    Column,
+    ObjectColumn,
+    Provenance,
+    Rows,
+    slices,
+)
 from aggpipe.columns.combine import concatenate, missing_as_null
 from aggpipe.columns.documents import Record
 from aggpipe.columns.typed import Numbers
@@ -33,10 +39,10 @@ from aggpipe.stages.grouping import Grouping, Inputs, complete_tables
 from aggpipe.stages.parser import expand, stage
 from aggpipe.stages.sort import ASCENDING
 from aggpipe.values.canonical import without_stand_ins
-from aggpipe.values.numbers import LONG
+from aggpipe.values.numbers import LONG, as_long
 from aggpipe.values.order import Order
 from aggpipe.values.paths import check_name, top_names
-from aggpipe.values.types import MISSING, Document, Value, brief, is_number, or_null, wrong_type
+from aggpipe.values.types import Document, Value, brief, is_number, or_null, wrong_type
 
 _ROWS_PER_CALL: Final = 24  # that a reference takes in the time of one more call
 
@@ -101,34 +107,31 @@ class Accumulating(StreamStage):
         self, keyed: Iterable[tuple[Hashable, Value, Document]], ctx: Context
     ) -> Iterator[Document]:
         """The reference: a result for each group, given each document's group and its `_id`."""
-        groups: dict[Hashable, tuple[Value, dict[str, tuple[Value, list[Value]]]]] = {}
-        name, env = None, ctx.env
-        try:
-            for identity, key, document in keyed:
-                states = groups.setdefault(identity, (without_stand_ins(key), {}))[1]
-                for name, each in self.aggregates.items():
-                    if name not in states:
-                        holder = key if type(key) is dict else {}
-                        states[name] = each.setting and each.setting.value(holder, env), []
-                    setting, values = states[name]
-                    if each.wants_more(len(values), setting):
-                        values.append(each.argument.value(document, env))
-                name = None
-            results = [{"_id": key} for key, _ in groups.values()]
-            for result, (_, states) in zip(results, groups.values()):
-                for name, (setting, values) in states.items():
-                    result[name] = self.aggregates[name].result(values, setting, env)
-        except AggregationError as error:
-            error.locate(field=name)
-            raise
-        yield from results
+        groups: dict[Hashable, tuple[Value, list[tuple[Aggregate, Value, list[Value]]]]] = {}
+        env, aggregates = ctx.env, self.aggregates
+        for identity, key, document in keyed:
+            if identity not in groups:
+                holder = key if type(key) is dict else {}
+                settings = [
+                    each.setting and each.setting.value(holder, env) for each in aggregates.values()
+                ]
+                groups[identity] = (
+                    without_stand_ins(key),
+                    [*zip(aggregates.values(), settings, [[] for _ in settings])],
+                )
+            for each, setting, values in groups[identity][1]:
+                if not each.reads_first_only or len(values) < (as_long(setting) or 1):
+                    values.append(each.argument.value(document, env))
+        for key, states in groups.values():
+            result = {"_id": key}
+            for name, (each, setting, values) in zip(aggregates, states):
+                result[name] = each.result(values, setting, env)
+            yield result
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Group(Accumulating):
-    @property
-    def is_simple(self) -> bool:  # type: ignore[override]
-        return self._reducers is not None
+    is_simple = True
 
     @lazy
     def key_fields(self) -> dict[str, Expression]:
@@ -164,12 +167,15 @@ class Group(Accumulating):
 
     def rows(self, documents: Iterable[Document], ctx: Context) -> Iterator[Document]:
         def with_keys() -> Iterator[tuple[Hashable, Value, Document]]:
+            env, fields, identity = ctx.env, self.key_fields, self.order.identity
             for document in documents:
-                parts = [part.value(document, ctx.env) for part in self.key_parts]
-                parts = parts if parts[1:] else [or_null(parts[0])]
-                named = {n: part for n, part in zip(self.key_fields, parts) if part is not MISSING}
-                key = named if self.key_fields else parts[0]
-                yield tuple(map(self.order.identity, parts)), key, document
+                if len(fields) == 1:  # then a missing part is null, as a missing key is
+                    key = {
+                        name: or_null(part.value(document, env)) for name, part in fields.items()
+                    }
+                else:
+                    key = or_null(self.key.value(document, env))
+                yield identity(key), key, document
 
         return self.accumulated(with_keys(), ctx)
 
@@ -211,11 +217,9 @@ class Group(Accumulating):
     def run(self, batches: Batches, ctx: Context) -> Batches:
         """Blocking. Holds a state for each group, not the documents."""
         inputs = self.inputs(batches, ctx)
-        ahead = list(islice(inputs, 1))
-        few = self._reduced(ahead[0], ctx) if ahead else None
-        ahead += islice(inputs, 1 if few else 0)
-        if few and len(ahead) == 1:
-            yield ObjectColumn(few, DECODED, DOCUMENTS_ONLY)
+        ahead = list(islice(inputs, 2))
+        if len(ahead) == 1 and (groups := self._reduced(ahead[0], ctx)) is not None:
+            yield groups
             return
         tables = complete_tables(chain(draining(ahead), inputs), self.grouping, ctx)
         with closing(tables), Sorter(ASCENDING, ctx.reserve(can_spill=True)) as sorter:
@@ -230,47 +234,50 @@ class Group(Accumulating):
             yield from sorter.rows(ctx.tuning.column_rows)
 
     def on_list(self, documents: list[Document], ctx: Context) -> list[Document] | None:
-        if not (self._is_compilable and self._reducers):
-            return None
+        if not (documents and self._is_compilable and self._settings is not None):
+            return None if documents else []
         raw = RawDocuments(documents, HELD)
-        inputs = list(
-            islice(self._sink.drive(program_for((), self._sink, raw, ctx.run), raw, ctx), 2)
-        )
-        return None if inputs[1:] else self._reduced(inputs[0], ctx) if inputs else []
+        program = program_for((), self._sink, raw, ctx.run)
+        inputs, *more = islice(self._sink.drive(program, raw, ctx), 2)
+        groups = None if more else self._reduced(inputs, ctx)
+        return None if groups is None else groups.raw()
 
     @lazy
-    def _reducers(self) -> dict[str, tuple[Aggregate, Value]] | None:
-        """Each accumulator with its setting, if all have a reference that may be called in vain."""
-        found = {}
-        for name, each in self.aggregates.items():
+    def _settings(self) -> list[Value] | None:
+        """That of each accumulator, if all have a reference that may be called in vain."""
+        for each in self.aggregates.values():
             if not (each.pure and each.reduce) or (each.setting and not each.setting.is_constant):
                 return None
-            found[name] = each, each.setting and each.setting.value({}, Env())
-        return found
+        return [each.setting and each.setting.value({}, Env()) for each in self.aggregates.values()]
 
-    def _reduced(self, inputs: Inputs, ctx: Context) -> list[Document] | None:
-        """The results for these inputs alone, if they are too few for numpy to pay."""
-        lengths, reducers, most = inputs.lengths, self._reducers, ctx.run.list_rows
-        if (
-            reducers is None
-            or not lengths
-            or sum(lengths) + _ROWS_PER_CALL * len(lengths) > 2 * most
-        ):
+    def _reduced(self, inputs: Inputs, ctx: Context) -> Column | None:
+        """The results of the only inputs, if lists are quicker for them than numpy."""
+        lengths, settings, most = inputs.lengths, self._settings, 2 * ctx.run.list_rows
+        if settings is None or not (lengths and most):
             return None
-        results = [{"_id": key} for key in self.grouping.identify(inputs.keys).raw()]
-        ends = list(pairwise(accumulate(lengths, initial=0)))
-        for (name, (aggregate, setting)), column in zip(reducers.items(), inputs.arguments):
-            values, reduce = (
-                column.values() if aggregate.inspects else column.raw(),
-                aggregate.reduce,
-            )
-            assert reduce is not None
+        ends = list(accumulate(lengths))
+        runs, is_few = (
+            list(map(slice, [0, *ends], ends)),
+            ends[-1] + _ROWS_PER_CALL * len(ends) < most,
+        )
+        fields = {"_id": self.grouping.identify(inputs.keys)}
+        for (name, each), setting, column in zip(
+            self.aggregates.items(), settings, inputs.arguments
+        ):
+            builtin, is_small = each.builtin(column), column.types.isdisjoint((dict, list))
+            if not (builtin or (is_few and (is_small or not each.inspects))):
+                return None
+            values = map((column.values() if each.inspects else column.raw()).__getitem__, runs)
             try:
-                for result, (start, end) in zip(results, ends):
-                    result[name] = reduce(values[start:end], setting)
+                results = (
+                    [*map(builtin, values)]
+                    if builtin
+                    else [each.result(v, setting, ctx.env) for v in values]
+                )
             except AggregationError:  # for the general way to locate
                 return None
-        return results
+            fields[name] = ObjectColumn(results, Provenance(each.inspects or column.is_canonical))
+        return Record(fields, len(lengths))
 
 
 def parse_aggregates(specs: Document, scope: Scope) -> dict[str, Aggregate]:

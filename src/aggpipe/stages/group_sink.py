@@ -152,10 +152,13 @@ class GroupSink(Sink[Inputs]):
             _emit_extend(b, bucket, row)
 
     def drive(self, program: Program, raw: RawDocuments, ctx: Context) -> Iterator[Inputs]:
-        out = _Gathered(rows := 4 * ctx.tuning.batch_rows, ctx)
+        out = _Gathered(ctx.tuning.column_rows, ctx)
         for _ in out.filled(program.start(raw, ctx, out)):
             inputs = program.layout.inputs(out, raw.provenance)
-            ctx.state = out.is_flat = out.is_flat or len(out.buckets) * _ROWS_PER_BUCKET > rows
+            is_varied = _ROWS_PER_BUCKET * len(out.buckets) > max(
+                inputs.size, ctx.tuning.batch_rows
+            )
+            ctx.state = out.is_flat = out.is_flat or is_varied
             out.items.clear()
             out.buckets.clear()
             yield from inputs.in_parts(self._order, ctx.run.budget)

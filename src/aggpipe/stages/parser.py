@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import Final, TypeAlias
 
 from aggpipe.errors import TYPE_MISMATCH, AggregationError
-from aggpipe.expressions.registry import Registry
+from aggpipe.expressions.registry import Declaration, Registry
 from aggpipe.expressions.scope import Scope, UnboundError
 from aggpipe.runtime.stage import Pipeline, RequiredFields, Stage, StreamStage
 from aggpipe.stages.field_order import keeping_places, without_overwritten
-from aggpipe.values.types import Value, brief, wrong_type
+from aggpipe.values.types import Document, Value, brief, wrong_type
 from aggpipe.versions import VERSIONS, Version
 
 MAX_STAGES: Final = 1000
@@ -40,12 +40,19 @@ def expand(scope: Scope, *specs: Value) -> Pipeline:
     """The stages for some specifications, not yet labelled."""
     stages: list[Stage] = []
     for spec in specs:
-        declared = STAGES[stage_name(spec)]
-        parsed = declared.parse(spec[declared.name], scope)
-        parts = [parsed.changed(spec=spec)] if isinstance(parsed, Stage) else parsed
-        features = declared.features
-        stages += [p.changed(features=p.features + features) for p in parts] if features else parts
+        stages += _parsed(STAGES[stage_name(spec)], spec, scope, "")
     return tuple(stages)
+
+
+def _parsed(
+    declared: Declaration[StageParser], spec: Document, scope: Scope, label: str
+) -> Pipeline:
+    """The stages are new, and not yet shared, so they are finished in place."""
+    parsed = declared.parse(spec[declared.name], scope)
+    for part in (parts := parsed if isinstance(parsed, tuple) else (parsed,)):
+        own = spec if part is parsed else part.spec
+        vars(part).update(spec=own, label=label, features=part.features + declared.features)
+    return parts
 
 
 def parse_pipeline(
@@ -57,9 +64,11 @@ def parse_pipeline(
     if len(specs) > MAX_STAGES:
         raise AggregationError(7749501, f"a pipeline may have at most {MAX_STAGES} stages")
     stages = tuple(_parse_each(specs, scope, f" in {within}" if within else ""))
-    if sum(isinstance(parsed, StreamStage) for parsed in stages) > MAX_OPERATORS:
+    if stages[MAX_OPERATORS:] and sum(isinstance(s, StreamStage) for s in stages) > MAX_OPERATORS:
         reason = f"at most {MAX_OPERATORS} stages may be ones that sort, group or count"
         raise AggregationError(7749501, reason)
+    if not [stage for stage in stages if stage.as_projection().sets()]:
+        return stages
     stages = keeping_places(stages)
     return stages if is_branch else as_fetched(stages, scope, RequiredFields())
 
@@ -75,14 +84,14 @@ def _parse_each(specs: list[Value], scope: Scope, where: str) -> Iterator[Stage]
         try:
             name = stage_name(spec, scope.version)
             label = f"stage {number} ({name}){where}"
-            for parsed in expand(scope, spec):
+            for parsed in _parsed(STAGES[name], spec, scope, label):
                 if (parsed.generates or parsed.leads) and number > 1:
                     raise AggregationError(parsed.misplaced_code, "must come first")
                 if parsed.writes and number < len(specs) and not where:
                     raise AggregationError(40601, "must come last")
                 if (metadata := parsed.provides(scope.metadata)) != scope.metadata:
                     scope = replace(scope, metadata=metadata)
-                yield parsed.changed(label=label)
+                yield parsed
         except UnboundError:
             continue
         except AggregationError as error:

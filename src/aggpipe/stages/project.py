@@ -17,7 +17,7 @@ from aggpipe.expressions.env import Env
 from aggpipe.expressions.nodes import Expression, FieldPath, Literal, Node, ObjectOf
 from aggpipe.expressions.parser import is_operator, parse_expression
 from aggpipe.expressions.scope import Scope
-from aggpipe.lazy import OnDemand, lazy
+from aggpipe.lazy import lazy
 from aggpipe.runtime.context import Context
 from aggpipe.runtime.stage import Optimiser, Pipeline, RequiredFields, Stage, Then, Transform
 from aggpipe.stages.parser import stage
@@ -31,7 +31,7 @@ from aggpipe.stages.projection import (
     pick_from,
 )
 from aggpipe.values.canonical import recognise
-from aggpipe.values.paths import Path, dotted, parse_path, top_names
+from aggpipe.values.paths import Fields, Path, dotted, parse_path, top_names
 from aggpipe.values.specs import Options
 from aggpipe.values.types import (
     MISSING,
@@ -71,12 +71,16 @@ class Project(Transform):
     @lazy
     def paths(self) -> dict[Expression, str]:
         """Each expression, and the field that it sets."""
-        return {leaf: dotted(path) for path, leaf in leaves(self.tree) if leaf}
+        return {leaf: dotted(path) for path, leaf in leaves(self.computed) if leaf}
 
     @lazy
     def picks(self) -> bool:
         """Whether it keeps or drops fields by name."""
         return self.keep or any(leaf is None for _, leaf in leaves(self.tree))
+
+    @property
+    def inspects(self) -> Fields:
+        return self.reads.union([(name,) for name, node in self.tree.items() if type(node) is dict])
 
     def note(self) -> str:
         return "drops unused fields" if self.added else ""
@@ -152,6 +156,8 @@ class Project(Transform):
     def rows(self, documents: Iterable[Document], ctx: Context) -> Iterator[Document]:
         if self.added:
             return iter(documents)
+        if self.keep and not any(self.tree.values()):
+            return ({name: each[name] for name in each if name in self.tree} for each in documents)
         return (self._projected(self.tree, self.computed, d, d, ctx.env) for d in documents)
 
     def _projected(
@@ -161,10 +167,9 @@ class Project(Transform):
             value = pick_from(value, tree, self.keep, self.places)
         if not computed:
             return value
-        values = OnDemand[Expression, Value](
-            lambda leaf: self._located(leaf, leaf.value, root, env)
+        return assign_to(
+            value, computed, lambda leaf: self._located(leaf, leaf.value, root, env), self.places
         )
-        return assign_to(value, computed, values, self.places)
 
     def _located(self, expression: Expression, compute: Callable[..., T], *arguments: object) -> T:
         try:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from typing import TypeAlias
 
 from aggpipe.codegen.operands import DocumentOperand, Operand
@@ -10,6 +10,7 @@ from aggpipe.columns.base import Column, ObjectColumn
 from aggpipe.columns.documents import Record, select, with_fields
 from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.nodes import Expression
+from aggpipe.lazy import OnDemand
 from aggpipe.values.canonical import recognise
 from aggpipe.values.paths import Path, if_stand_in, with_value
 from aggpipe.values.types import MISSING, Document, Missing, Value, converted, or_null
@@ -62,17 +63,18 @@ def _pick_inside(value: Value, tree: Tree, keep: bool, places: Places = ()) -> V
 
 
 def assign_to(
-    value: Value, tree: Tree, computed: Mapping[Expression, Value], places: Places = ()
+    value: Value, tree: Tree, compute: Callable[[Expression], Value], places: Places = ()
 ) -> Value:
     """The reference: a value with the tree's fields set. Every element of an array gets them."""
     if type(value := converted(value)) is list:
-        return [assign_to(element, tree, computed, places) for element in value]
+        compute = OnDemand(compute).__getitem__  # once for all the elements
+        return [assign_to(element, tree, compute, places) for element in value]
     result = value.copy() if type(value) is dict else {}
     for name, node in tree.items():
         if isinstance(node, dict):
-            result[name] = assign_to(result.get(name), node, computed, _inside(places, name))
-        elif node and (computed[node] is not MISSING or (name,) in places):
-            result[name] = computed[node]
+            result[name] = assign_to(result.get(name), node, compute, _inside(places, name))
+        elif node and ((new := compute(node)) is not MISSING or (name,) in places):
+            result[name] = new
         else:
             result.pop(name, None)
     return result
@@ -116,7 +118,9 @@ def _assign_inside(inner: Column, tree: Tree, evaluate: Callable[[Expression], C
         return inner
     expressions = [leaf for _, leaf in leaves(tree) if leaf]
     rows = zip(inner.values(), *(evaluate(expression).values() for expression in expressions))
-    return ObjectColumn([assign_to(old, tree, dict(zip(expressions, new))) for old, *new in rows])
+    return ObjectColumn(
+        [assign_to(old, tree, dict(zip(expressions, new)).get) for old, *new in rows]
+    )
 
 
 def _is_hollow(value: Value) -> bool:

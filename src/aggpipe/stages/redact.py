@@ -13,7 +13,7 @@ from aggpipe.expressions.scope import Scope
 from aggpipe.runtime.context import Context
 from aggpipe.runtime.stage import Stage, Transform
 from aggpipe.stages.parser import stage
-from aggpipe.values.paths import Fields, if_stand_in
+from aggpipe.values.paths import ALL_FIELDS, Fields, if_stand_in
 from aggpipe.values.types import MISSING, Document, Opaque, Value, wrong_type
 
 _VERDICTS: Final = {"KEEP": "keep", "PRUNE": "prune", "DESCEND": "descend"}
@@ -39,6 +39,10 @@ class Redact(Transform):
         return self.verdict.reads.union(
             each.path for each in variables if each.slot == self.current
         )
+
+    @property
+    def inspects(self) -> Fields:
+        return ALL_FIELDS
 
     @property
     def passes_fields(self) -> bool:

@@ -31,14 +31,11 @@ from aggpipe.runtime.stage import RequiredFields, Stage, StreamStage
 from aggpipe.stages.parser import stage
 from aggpipe.values.numbers import DOUBLE, clamp_long
 from aggpipe.values.order import BINARY
-from aggpipe.values.paths import Path
+from aggpipe.values.paths import Fields, Path
 from aggpipe.values.specs import Options
-from aggpipe.values.types import Document, Missing, Opaque, Value, wrong_type
+from aggpipe.values.types import Document, Missing, Value, wrong_type
 
 ASCENDING: Final = SortKey((SortField((), descending=False),), BINARY)
-
-
-_MAY_FAIL: Final = (list, dict, Opaque)
 
 
 def whole_if_few(batches: Batches, ctx: Context) -> tuple[Column | None, Iterator[Column]]:
@@ -75,22 +72,15 @@ class Sort(StreamStage):
     def needs(self, later: RequiredFields) -> RequiredFields:
         return later.plus(path[:1] for path in self.key.reads)
 
+    @property
+    def inspects(self) -> Fields:
+        return self.key.reads
+
     def origin(self, path: Path) -> Path | None:
         return None if self.limit else path
 
     def rows(self, documents: Iterable[Document], ctx: Context) -> Iterator[Document]:
-        if self.is_deferred:
-            yield from documents
-            return
-        documents = list(map(self._checked, documents))
-        found = self.key.sorted_plainly(documents) if not ctx.tuning.reference else None
-        yield from (self.key.sorted(documents) if found is None else found)[: self.limit]
-
-    def _checked(self, document: Document) -> Document:
-        """So that an error comes while its document is the current one."""
-        if any(type(document.get(f.path[0])) in _MAY_FAIL for f in self.key.fields):
-            self.key.values_of(document)
-        return document
+        yield from documents if self.is_deferred else self.key.sorted(documents)[: self.limit]
 
     def on_list(self, documents: list[Document], ctx: Context) -> list[Document] | None:
         try:

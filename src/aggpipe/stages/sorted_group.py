@@ -24,6 +24,7 @@ from aggpipe.stages.group import Group
 from aggpipe.stages.grouping import complete_tables
 from aggpipe.stages.sort import ASCENDING, Sort, whole_if_few
 from aggpipe.values.numbers import LONG
+from aggpipe.values.paths import Fields
 from aggpipe.values.types import Document
 
 _FIRST: Final = "$first"  # a field for each group's first document, which no accumulator can have
@@ -45,6 +46,10 @@ class SortedGroup(Group):
     """Its input is not sorted: its accumulators break their ties by the sort's keys."""
 
     sort: Sort
+
+    @property
+    def inspects(self) -> Fields:
+        return self.reads | self.sort.inspects
 
     def needs(self, later: RequiredFields) -> RequiredFields:
         return self.sort.needs(super().needs(later))

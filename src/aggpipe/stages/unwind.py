@@ -27,7 +27,7 @@ from aggpipe.stages.parser import stage
 from aggpipe.stages.projection import emit_write
 from aggpipe.values.canonical import recognise
 from aggpipe.values.numbers import LONG
-from aggpipe.values.paths import Path, follow_documents, parse_path, with_value
+from aggpipe.values.paths import Fields, Path, follow_documents, parse_path, with_value
 from aggpipe.values.specs import Options
 from aggpipe.values.types import (
     MISSING,
@@ -80,6 +80,10 @@ class Unwind(Transform):
     @property
     def written(self) -> list[Path]:
         return [self.path, *([self.index] if self.index else [])]
+
+    @property
+    def inspects(self) -> Fields:
+        return frozenset(self.written)
 
     def needs(self, later: RequiredFields) -> RequiredFields:
         return later.before_setting(self.written[1:]).plus([self.path[:1]])

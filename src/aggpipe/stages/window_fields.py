@@ -81,7 +81,7 @@ class SetWindowFields(StreamStage):
             one = Partitions(ObjectColumn(members), np.arange(len(members)) == 0, self.key, ctx)
             results = self._results(lambda function: function.reference(one))  # noqa: B023
             for document, *values in zip(members, *results.values()):
-                yield assign_to(document, self._tree, dict(zip(results, values)))
+                yield assign_to(document, self._tree, dict(zip(results, values)).get)
 
     def run(self, batches: Batches, ctx: Context) -> Batches:
         """Blocking. Sorts its whole input, which may spill; each partition must fit in memory."""

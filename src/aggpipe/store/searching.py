@@ -236,7 +236,7 @@ class Search:
 
     def aggregate(self, pipeline: Value) -> Cursor:
         """Runs a canonical pipeline over the documents that match now."""
-        stages = ParsedPipeline.of(pipeline, self.scope).stages
+        stages = ParsedPipeline(pipeline, self.scope).stages
         if self.collection.storage.in_transaction and any(
             isinstance(each, UnionWith) for s in stages for each in s.nested()
         ):

@@ -33,6 +33,8 @@ ATOM_TYPES: Final = CANONICAL_TYPES - {dict, list, datetime, Regex, Code, Opaque
 SETTLED_TYPES: Final = ATOM_TYPES - {int, Int64}
 _MAY_HOLD_STAND_INS: Final = frozenset({dict, list, Opaque})
 
+_INT: Final = frozenset({int})
+
 # Copying counts the values it meets. Past this many it checks the whole shape, once.
 _UNCHECKED_VALUES: Final = 100_000
 _VALUES_TOGETHER: Final = 1_000_000  # that are listed at once, to be checked at C speed
@@ -339,6 +341,9 @@ def are_canonical(values: Sequence[Value], types: frozenset[type], levels: int =
     if not types <= CANONICAL_TYPES or Opaque in types or not levels:
         return False
 
+    if types == _INT:
+        return bool(min(values, default=0) >= LONG_MIN and max(values, default=0) <= LONG_MAX)
+
     def of_type(kind: type) -> Sequence[Value]:
         if kind not in types:
             return ()
@@ -349,6 +354,8 @@ def are_canonical(values: Sequence[Value], types: frozenset[type], levels: int =
             return False
     if not _have_whole_millis(of_type(datetime)):
         return False
+    if types.isdisjoint((dict, list)):
+        return True
     documents, arrays = of_type(dict), of_type(list)
     if sum(map(len, documents)) + sum(map(len, arrays)) > _VALUES_TOGETHER:
         return False

@@ -64,3 +64,11 @@ def to_precise_decimal(number: Value) -> Decimal:
     if type(number) is Decimal128:
         return unpack(number)
     return CONTEXT.create_decimal(Decimal.from_float(number))
+
+
+def parse_decimal(text: str) -> Decimal128:
+    """The same as `Decimal128(text)`, several times faster for a short, plain number."""
+    whole, _, fraction = text.partition(".")
+    if not (len(text) < 19 and text.isascii() and (digits := whole + fraction).isdigit()):
+        return Decimal128(text)
+    return Decimal128(((_BIAS - len(fraction)) << _COEFFICIENT_BITS - 64, int(digits)))  # type: ignore[arg-type]

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from base64 import b64decode
+from collections import deque
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from datetime import datetime
-from itertools import chain, repeat
-from operator import itemgetter
+from itertools import chain, compress, repeat
+from operator import itemgetter, setitem
 from typing import Final
 from uuid import UUID
 
-from bson import Binary, Code, Decimal128, Int64, ObjectId, Regex, json_util
+from bson import Binary, Code, Int64, ObjectId, Regex, json_util
 from bson.errors import BSONError
 
+from aggpipe._compat import object_ids
 from aggpipe.errors import FAILED_TO_PARSE, OVERFLOW, AggregationError
-from aggpipe.values.canonical import MAX_DEPTH, too_deep
+from aggpipe.values.canonical import MAX_DEPTH, are_canonical, too_deep
 from aggpipe.values.dates import from_millis, to_millis
+from aggpipe.values.decimals import parse_decimal
 from aggpipe.values.types import (
     INT_MAX,
     INT_MIN,
@@ -26,6 +29,9 @@ from aggpipe.values.types import (
     Value,
     brief,
 )
+
+# `convert_many` pays for so many documents, up to so many names and levels.
+_FEW, _MANY_NAMES, _MANY_LEVELS = 8, 256, 8
 
 
 def _text(value: Value) -> str:
@@ -82,7 +88,7 @@ _WRAPPERS: Final[dict[str, Callable[[Value], Value]]] = {
     "$numberInt": lambda value: _integer(value, INT_MIN, INT_MAX),
     "$numberLong": lambda value: Int64(_integer(value)),
     "$numberDouble": lambda value: float(_text(value)),
-    "$numberDecimal": lambda value: Decimal128(_text(value)),
+    "$numberDecimal": lambda value: parse_decimal(_text(value)),
     "$binary": lambda value: _binary(*_pair(value, "base64", "subType")),
     "$uuid": lambda value: Binary.from_uuid(UUID(_text(value))),
     "$regularExpression": lambda value: Regex(*map(_text, _pair(value, "pattern", "options"))),
@@ -91,8 +97,8 @@ _WRAPPERS: Final[dict[str, Callable[[Value], Value]]] = {
     "$dbPointer": _pointer,
     **{name: _by_pymongo(name) for name in ("$timestamp", "$minKey", "$maxKey", "$undefined")},
 }
-_INVALID: Final = (TypeError, ValueError, KeyError, ArithmeticError, BSONError)
-_MARKS: Final = frozenset({*_WRAPPERS, "$regex"})
+INVALID: Final = (TypeError, ValueError, KeyError, ArithmeticError, BSONError)
+MARKS: Final = frozenset({*_WRAPPERS, "$regex"})
 
 
 def _unwrapped(document: Document, depth: int) -> Value:
@@ -128,16 +134,18 @@ def _converted(value: Value, depth: int) -> Value:
             return float(value)
         except OverflowError:
             raise AggregationError(OVERFLOW, f"{brief(value)} is too large a number") from None
-    if type(value) is list or _MARKS.isdisjoint(value):
+    if type(value) is list or MARKS.isdisjoint(value):
         return _with_children(value, depth)
     try:
         return _unwrapped(value, depth)
-    except _INVALID:
+    except INVALID:
         reason = f"{brief(value)} is not valid Extended JSON"
         raise AggregationError(FAILED_TO_PARSE, reason) from None
 
 
-def convert_fields(documents: Iterable[Document], fields: Collection[str] | None = None) -> None:
+def convert_fields(
+    documents: Iterable[Document], fields: Collection[str] | None = None, depth: int = 2
+) -> None:
     """Converts these top-level fields, or all, in place."""
     for document in documents:
         for name in document if fields is None else fields:
@@ -145,31 +153,101 @@ def convert_fields(documents: Iterable[Document], fields: Collection[str] | None
             kind = type(value)
             if kind is dict or kind is list or (kind is int and not LONG_MIN <= value <= LONG_MAX):
                 try:
-                    document[name] = _converted(value, 2)
+                    document[name] = _converted(value, depth)
                 except AggregationError as error:
                     raise error.locate(field=name) from None
 
 
-def are_plain(documents: Iterable[Document]) -> bool:
-    """Whether each of them is surely a document, and stands for no other value."""
-    return _MARKS.isdisjoint(chain.from_iterable(documents))
+def _object_ids(texts: list[Value]) -> list[Value]:
+    if set(map(len, data := list(map(bytes.fromhex, texts)))) != {12}:
+        raise ValueError("not 12 bytes")
+    return object_ids(data)
 
 
-def all_unwrapped(values: list[Document]) -> list[Value] | None:
-    """What documents stand for, if they are all the same wrapper and all valid."""
-    name = next(iter(values[0]), "")
-    if name not in _WRAPPERS or sum(map(len, values)) != len(values):
-        return None
-    inner = itemgetter(name)
-    if name == "$date":
-        with suppress(*_INVALID):  # the engine settles offsets and microseconds as it reads a date
-            texts = map(str.removesuffix, map(inner, values), repeat("Z"))
-            return list(map(datetime.fromisoformat, texts))
-    with suppress(*_INVALID):
-        if name == "$oid":
-            return list(map(ObjectId, map(bytes.fromhex, map(inner, values))))
-        return list(map(_WRAPPERS[name], map(inner, values)))
+def _dates(texts: list[Value]) -> list[Value]:
+    if type(texts[0]) is str:
+        dates = list(map(datetime.fromisoformat, map(str.removesuffix, texts, repeat("Z"))))
+        if are_canonical(dates, frozenset({datetime})):
+            return dates
+    return list(map(_date, texts))
+
+
+def _ints(texts: list[Value]) -> list[Value]:
+    numbers = list(map(int, map(str.__str__, texts)))
+    if min(numbers) < INT_MIN or max(numbers) > INT_MAX:
+        raise ValueError("out of range")
+    return numbers
+
+
+# Quicker than `_WRAPPERS` for many values. If one of these fails, those have the last word.
+_MANY: Final[dict[str, Callable[[list[Value]], list[Value]]]] = {
+    "$oid": _object_ids,
+    "$date": _dates,
+    "$numberInt": _ints,
+    "$numberDouble": lambda texts: list(map(float, map(str.__str__, texts))),
+}
+
+
+def all_unwrapped(mark: str, contents: list[Value]) -> list[Value]:
+    """What one kind of wrapper stands for, given what each holds. Raises one of `INVALID`."""
+    return _MANY[mark](contents) if mark in _MANY else list(map(_WRAPPERS[mark], contents))
+
+
+def _is_within(integers: list[int]) -> bool:
+    return not integers or (min(integers) >= LONG_MIN and max(integers) <= LONG_MAX)
+
+
+def convert_many(
+    documents: list[Document], names: Collection[str] | None = None, depth: int = 2
+) -> None:
+    """`convert_fields` a field at a time, which is far quicker where documents are alike."""
+    names = set().union(*documents) if names is None else names
+    if len(documents) < _FEW or len(names) > _MANY_NAMES or depth > _MANY_LEVELS:
+        return convert_fields(documents, None if len(names) > _MANY_NAMES else names, depth)
+    for name in names:
+        values = list(map(dict.get, documents, repeat(name)))
+        if not (types := set(map(type, values))).isdisjoint((dict, list, int)):
+            with suppress(*INVALID):
+                if _converted_alike(documents, name, values, types, depth):
+                    continue
+            convert_fields(documents, [name], depth)
     return None
+
+
+def _converted_alike(
+    documents: list[Document], name: str, values: list[Value], types: set[type], depth: int
+) -> bool:
+    """Converts one field if it has a single kind of wrapper, or none, at this level."""
+
+    def of_type(kind: type) -> list[Value]:
+        return (
+            values if types == {kind} else [v for v in values if type(v) is kind] * (kind in types)
+        )
+
+    if is_array := list in types:
+        types = set(
+            map(
+                type,
+                values := [
+                    *chain.from_iterable(of_type(list)),
+                    *(v for v in values if type(v) is not list),
+                ],
+            )
+        )
+    if list in types or not _is_within(of_type(int)):
+        return False
+    keys = set().union(*(inner := of_type(dict)))
+    if MARKS.isdisjoint(keys):
+        convert_many(inner, keys, depth + 1 + is_array)
+        return True
+    if is_array or len(keys) > 1 or (mark := keys.pop()) not in _WRAPPERS:
+        return False
+    found = all_unwrapped(mark, list(map(itemgetter(mark), inner)))
+    holders = (
+        documents if inner is values else compress(documents, [type(v) is dict for v in values])
+    )
+    deque(map(setitem, holders, repeat(name), found), 0)
+    return True
 
 
 def converted_spec(spec: Value, depth: int = 1) -> Value:

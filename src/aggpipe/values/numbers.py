@@ -106,7 +106,7 @@ def coerce_long(number: Value) -> int:
 
 def clamp_long(number: Value) -> int:
     """A number forced into 64 bits: too large becomes the largest, and NaN zero."""
-    whole = _coerced(number)
+    whole = number if type(number) is int else _coerced(number)
     if whole is None:
         return 0 if is_nan(number) else LONG_MAX if to_float(number) > 0 else LONG_MIN
     return max(LONG_MIN, min(LONG_MAX, whole))

@@ -32,6 +32,8 @@ def check_name(name: str) -> str:
 
 
 def parse_path(text: str) -> Path:
+    if text.isidentifier():
+        return (text,)
     if not text:
         raise AggregationError(40352, "a field path may not be empty")
     if text[-1] == ".":

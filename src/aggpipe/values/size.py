@@ -21,6 +21,7 @@ TYPICAL_OBJECT: Final = 64
 FIXED_SIZE_TYPES: Final = (ATOM_TYPES | {datetime}) - BINARY_TYPES - {str}
 
 _SAMPLE: Final = 12
+_FEW, _LITTLE = 32, 1 << 15  # values, and bytes, for which a rough size will do
 _MEMBERS: Final = 256  # of one container, that are measured for all
 _HIDDEN_BYTES: Final[dict[type, int]] = {ObjectId: 48, Decimal128: 64}  # behind their slots
 _TEXTS: Final = (str, bytes, bytearray)
@@ -67,6 +68,8 @@ def deep_size(values: Sequence[Value]) -> int:
     A sample is measured object by object. A quick pass over everything scales that up, so a rare
     large value is not missed.
     """
+    if len(values) <= _FEW and (weight := weigh(values, _LITTLE)) <= _LITTLE:
+        return weight
     sample = values[:: len(values) // _SAMPLE or 1]
     measured, shared, is_exact = _measure(sample)
     if is_exact and len(sample) == len(values):

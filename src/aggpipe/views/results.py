@@ -35,7 +35,7 @@ def from_scratch(
     definition: AnyDefinition, source: Source, config: RunConfig
 ) -> Iterator[list[Document]]:
     """By running the whole pipeline."""
-    parsed = ParsedPipeline.of(definition.specs, definition.scope)
+    parsed = ParsedPipeline(definition.specs, definition.scope)
     return _pages(start(source, parsed, config))
 
 

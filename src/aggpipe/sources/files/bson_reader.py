@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import pairwise
 from typing import BinaryIO, Final, NamedTuple, TypeAlias
 
 import bson
 from bson.errors import BSONError
 
+from aggpipe.columns.base import Column, Rows
+from aggpipe.formats.bson_scanner import INVALID_BSON, Block
+from aggpipe.formats.bson_walk import document_bounds
 from aggpipe.formats.mongodump import ARCHIVE_MARK, TERMINATOR
-from aggpipe.sources.files.reader import BLOCK_BYTES, Block, Damage, Reader, Reading
+from aggpipe.sources.files.reader import BLOCK_BYTES, Damage, Reader, Reading
 from aggpipe.sources.files.supply import Supply
 from aggpipe.values.encoding import DECODING, MAX_DOCUMENT_BYTES
 from aggpipe.values.types import Document, brief
-
-INVALID_BSON: Final = 22
 
 _LENGTH: Final = struct.Struct("<I")
 _SMALLEST: Final = 5
@@ -28,22 +30,11 @@ class RawBlock(NamedTuple):
     """Whole documents that are not yet decoded."""
 
     data: bytes
-    bounds: list[int]  # where each starts, and then where the last ends
+    bounds: Rows  # where each starts, and then where the last ends
     offset: int | None  # in the file, if they stand there as they are
 
     def documents(self) -> Iterator[bytes]:
-        return (self.data[start:end] for start, end in pairwise(self.bounds))
-
-
-def _bounds(data: bytes) -> list[int]:
-    """Those of the documents at the start that are all there, going by their lengths."""
-    unpack, size, end, bounds = _LENGTH.unpack_from, len(data), 0, [0]
-    while end + _SMALLEST <= size:
-        (length,) = unpack(data, end)
-        if not _SMALLEST <= length <= _LARGEST or (end := end + length) > size:
-            break
-        bounds.append(end)
-    return bounds
+        return (self.data[start:end] for start, end in pairwise(self.bounds.tolist()))
 
 
 def _declared_length(data: bytes) -> int:
@@ -67,6 +58,10 @@ def decoded(data: bytes) -> Document:
         raise Damage(INVALID_BSON, f"a document is not valid BSON: {brief(str(error))}") from None
 
 
+def _offset(offset: int, skipped: Iterable[bytes]) -> str:
+    return f"offset {sum(map(len, skipped)) + offset}"
+
+
 class RawBsonReader(Reader[RawBlock]):
     """Finds the whole documents in a file. A container of BSON is a subclass or a wrapper."""
 
@@ -80,8 +75,8 @@ class RawBsonReader(Reader[RawBlock]):
         rest, length = b"", 0
         self.offset = self._supply.tell()
         while data := self._more(length, length - len(rest)):
-            bounds = _bounds(data := rest + data)
-            if end := bounds[-1]:
+            bounds = document_bounds(data := rest + data, _LARGEST)
+            if end := int(bounds[-1]):
                 yield RawBlock(data[:end], bounds, self.offset)
             rest, self.offset = data[end:], self._supply.tell() - len(data) + end
             if is_terminated and rest.startswith(TERMINATOR):
@@ -93,15 +88,15 @@ class RawBsonReader(Reader[RawBlock]):
             raise Damage(INVALID_BSON, f"truncated: the file ends {where}")
 
     def place(self, skipped: Iterable[bytes]) -> str:
-        return f"offset {sum(map(len, skipped)) + self.offset}"
+        return _offset(self.offset, skipped)
 
 
 # How documents lie in a file: plainly, in an archive's blocks, or in a time series' buckets.
 Layout: TypeAlias = Callable[[Supply, Reading], RawBsonReader]
 
 
-class BsonReader(Reader[Block]):
-    """Decodes each block of whole documents in one call."""
+class BsonReader(Reader[Column]):
+    """Gives each block of whole documents to the scanner."""
 
     def __init__(self, supply: Supply, reading: Reading, layout: Layout = RawBsonReader) -> None:
         super().__init__(supply, reading)
@@ -114,20 +109,17 @@ class BsonReader(Reader[Block]):
             return False
         return head[3:4] in (b"\0", b"\1") or head.startswith(ARCHIVE_MARK)
 
-    def blocks(self) -> Iterator[Block]:
-        for block in self._raw.blocks():
-            try:
-                documents = bson.decode_all(block.data, DECODING)
-            except (BSONError, RecursionError):
-                yield from self._one_by_one(block)
-            else:
-                yield Block(documents, len(block.data))
+    def blocks(self) -> Iterator[Column]:
+        fields, has_id = self._fields, self._reading.wants_id
+        names = None if fields is None else list({*fields, *["_id"] * has_id})
+        for data, bounds, offset in self._raw.blocks():
+            place = partial(
+                self._place_of, self._raw.offset if offset is None else offset, offset is not None
+            )
+            yield Block(data, bounds, DECODING, place).documents(names)
 
-    def _one_by_one(self, block: RawBlock) -> Iterator[Block]:
-        for start, data in zip(block.bounds, block.documents()):
-            if block.offset is not None:
-                self._raw.offset = block.offset + start
-            yield Block([decoded(data)], len(data))
+    def _place_of(self, offset: int, is_exact: bool, start: int) -> str:
+        return self._reading.place(partial(_offset, offset + start * is_exact))
 
     def place(self, skipped: Iterable[bytes]) -> str:
         return self._raw.place(skipped)
@@ -144,5 +136,5 @@ class BsonReader(Reader[Block]):
                 length = int.from_bytes(data[: _LENGTH.size], "little")
                 if not _SMALLEST <= length <= _LARGEST:
                     return  # the last split will report it
-                offset += _bounds(data)[-1] or length
+                offset += int(document_bounds(data, _LARGEST)[-1]) or length
             yield offset

@@ -41,18 +41,20 @@ class FileRange:
             if self.start or self.stop:
                 supply.seek(self.start)
                 supply = supply.part(self.stop and self.stop - self.start)
-            reader = kind(supply, reading)
+            reader = kind(
+                supply, reading._replace(place=self._place, may_wait=self.size is not None)
+            )
             try:
                 yield from reader.blocks()
             except (Damage, MemoryLimitError) as error:
                 failure = AggregationError if isinstance(error, Damage) else MemoryLimitError
-                reason = f"{self._place(reader)}: {error}"
+                reason = f"{self._place(reader.place)}: {error}"
                 raise failure(error.code or FAILED_TO_PARSE, reason) from None
             except (EOFError, OSError) as error:
-                raise broken(self._place(reader), error) from None
+                raise broken(self._place(reader.place), error) from None
 
-    def _place(self, reader: Reader[T]) -> str:
-        return f"{self.file.name}, {reader.place(self._skipped())}"
+    def _place(self, place: Callable[[Iterable[bytes]], str]) -> str:
+        return f"{self.file.name}, {place(self._skipped())}"
 
     def _skipped(self) -> Iterator[bytes]:
         if self.start:

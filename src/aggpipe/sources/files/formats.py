@@ -17,9 +17,9 @@ from aggpipe.sources.files.bson_reader import BsonReader
 from aggpipe.sources.files.file import File
 from aggpipe.sources.files.file_range import Boundaries, FileRange
 from aggpipe.sources.files.json_reader import JsonReader
-from aggpipe.sources.files.reader import Block, Reading
+from aggpipe.sources.files.reader import Reading
 
-Blocks: TypeAlias = Generator[Block | Column, None, None]  # documents, or a batch of columns
+Blocks: TypeAlias = Generator[Column, None, None]
 
 
 class InputFormat(NamedTuple):

@@ -6,18 +6,24 @@ import codecs
 import json
 import mmap
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Generator, Iterable, Iterator
 from enum import Enum
+from functools import partial
 from typing import BinaryIO, Final, NoReturn
 
-from aggpipe.columns.base import DOCUMENTS_ONLY, types_in
+import numpy as np
+from msgspec import DecodeError, Raw
+from msgspec.json import Decoder
+
+from aggpipe.columns.base import DECODED, DOCUMENTS_ONLY, Column, ObjectColumn
+from aggpipe.columns.encoded import PIECE_ROWS
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError
+from aggpipe.formats.json_scanner import JsonScanner
+from aggpipe.memory.batching import batched
 from aggpipe.memory.budget import format_size
-from aggpipe.sources.files.fields import convert_columns
-from aggpipe.sources.files.reader import TOO_LARGE, Block, Damage, Reader
+from aggpipe.sources.files.reader import TOO_LARGE, Damage, Reader
 from aggpipe.values.canonical import too_deep
-from aggpipe.values.extended_json import convert_fields
+from aggpipe.values.extended_json import INVALID, convert_fields
 from aggpipe.values.types import Document, brief
 
 MAX_DOCUMENT_TEXT: Final = 64 << 20  # 16 MB of BSON can be several times that as text
@@ -35,6 +41,11 @@ _HINTS: Final = {
 }
 _SHELL_NOTATION: Final = re.compile(r"[A-Za-z_]\w*[(:]")  # such as ObjectId( or a bare key
 _DECODER: Final = json.JSONDecoder()
+_SKIPPER: Final = Decoder(Raw)
+_BEFORE_DOCUMENT: Final = re.compile(rb"(?:(?:\xef\xbb\xbf|[\s,\[])+(?=\{))?")
+_OPENING: Final = re.compile(rb'\{\s*"[^"]*"')  # the items of an array mostly start alike
+_TAIL_BYTES: Final = 1 << 13  # in which an item is likely to end
+_MAX_GUESSES: Final = 64
 
 
 class _Expect(Enum):
@@ -68,58 +79,110 @@ def _hint(found: str, after_comma: bool) -> str:
     return _HINTS.get(found, "")
 
 
-class JsonReader(Reader[Block]):
-    """Decodes a block of lines in one call where it can, and otherwise document by document."""
+def _place(line: int, column: int, skipped: Iterable[bytes]) -> str:
+    line += sum(block.count(b"\n") for block in skipped)
+    return f"line {line}" + (f", column {column}" if column > 1 else "")
 
-    _text = ""  # read, but not yet decoded
-    _line = _column = 1  # of the start of that text
+
+def _lines_end(data: bytes) -> int:
+    """Where the last document ends that is followed by a line break, as far as that can be told."""
+    end = data.rfind(b"\n") + 1
+    start = data.rfind(b"\n", 0, max(end - 1, 0)) + 1
+    if data.startswith(b"{", start) and data[start:end].rstrip().endswith(b"}"):
+        return end
+    end = data.rfind(b"\n}")  # of a document that is indented from the margin
+    return end + 2 if end > 0 else 0
+
+
+def _items_end(data: bytes) -> int:
+    """A likely start of one of the last items of an array, given bytes that start with an item."""
+    opening = _OPENING.match(data)
+    end, last = len(data) - _TAIL_BYTES, data.rfind(b"}")  # the array itself may end after that
+    for _ in range(_MAX_GUESSES):
+        if not opening or (end := data.rfind(opening[0], 1, max(end, 0))) < 0:
+            break
+        # A document inside an item is followed by the end of what holds it, and then by more.
+        try:
+            _SKIPPER.decode(b"[" + data[end:last])
+        except DecodeError as error:
+            if "truncated" in str(error) and data[max(0, end - 256) : end].rstrip().endswith(b","):
+                return end
+    return 0
+
+
+class JsonReader(Reader[Column]):
+    """Scans a block of documents in one call where it can, and otherwise reads one at a time."""
+
+    _text = ""  # being read one document at a time
+    _line = _column = 1  # of the start of what is not yet decoded
     _expect = _Expect.ANYTHING
 
-    def blocks(self) -> Iterator[Block]:
-        decode, ended = codecs.getincrementaldecoder("utf-8")().decode, False
+    def blocks(self) -> Iterator[Column]:
+        scanner, rest, ended = JsonScanner(self._reading.paths, self._reading.wants_id), b"", False
         while not ended:
-            if (held := len(self._text)) > MAX_DOCUMENT_TEXT:
+            if (held := len(rest)) > MAX_DOCUMENT_TEXT:
                 limit = format_size(MAX_DOCUMENT_TEXT)
                 raise Damage(TOO_LARGE, f"a document is longer than the limit of {limit}")
             # Doubling keeps the time linear for a long document, which is tried again each time.
-            data = self._more(held, min(held, MAX_DOCUMENT_TEXT - held))
+            rest += (data := self._more(held, min(held, MAX_DOCUMENT_TEXT - held)))
             ended = not data
-            try:
-                self._text += decode(data, ended)
-            except UnicodeDecodeError as error:
-                self._text += error.object[: error.start].decode()
-                self._fail(len(self._text), "not UTF-8 text: damaged, or to be saved as UTF-8")
-            if not ended and (block := self._lines()):
-                yield block
-                continue  # what is left is most likely the start of a line
-            documents: list[Document] = []
-            length = len(self._text)
-            try:
-                documents.extend(self._one_by_one(ended))
-            except Damage:
-                yield Block(documents, length)
-                raise
-            yield Block(documents, length)
+            if opening := _BEFORE_DOCUMENT.match(rest)[0]:  # type: ignore[index]
+                yield from self._plainly(opening, ended=False)
+                rest = self._text.encode() + rest[len(opening) :]
+            if not ended and (scanned := self._scanned(rest, scanner)):
+                rest = rest[scanned[1] :]
+                yield scanned[0]
+                if self._reading.may_wait or b"}" not in rest:
+                    continue  # what is left is most likely the start of a document
+            used = yield from self._plainly(rest, ended)
+            rest = self._text.encode() + rest[used:]
         if self._expect is not _Expect.ANYTHING:
+            self._text = ""
             self._fail(0, "truncated: the file ends inside an array")
 
-    def _lines(self) -> Block | None:
-        """The complete lines, if each is one valid document."""
-        end = self._text.rfind("\n")
-        if end < 0 or self._expect is not _Expect.ANYTHING:
+    def _scanned(self, data: bytes, scanner: JsonScanner) -> tuple[Column, int] | None:
+        """The documents up to a likely boundary, and the bytes used, if all of those are valid."""
+        is_array = self._expect in (_Expect.FIRST_ITEM, _Expect.ITEM)
+        if self._expect is _Expect.SEPARATOR or not (
+            end := (_items_end if is_array else _lines_end)(data)
+        ):
             return None
-        # A 0 for each line break shows that no document spans one, and no two share a line.
-        items = self._text[:end].replace("\n", "\n,0,")
-        lines = (len(items) - end) // 3 + 1
-        with suppress(ValueError, RecursionError, AggregationError):
-            decoded = _DECODER.decode(f"[{items}]")
-            documents: list[Document] = decoded[::2]
-            if decoded[1::2] == [0] * (lines - 1) and types_in(documents) == DOCUMENTS_ONLY:
-                _check_characters(documents, self._text, 0, end)
-                columns = convert_columns(documents, self._fields)
-                self._text, self._line, self._column = self._text[end + 1 :], self._line + lines, 1
-                return Block(documents, end, columns)
-        return None
+        block = memoryview(data)[:end]
+        place = partial(self._place_in, block, is_array, self._line, self._column)
+        try:
+            is_ascii = data.isascii() or not str(block, "utf-8")
+            text = b"".join((b"[", block[: data.rfind(b",", 0, end)], b"]")) if is_array else block
+            documents = scanner.scan(memoryview(text), is_array, place)
+        except (*INVALID, RecursionError, AggregationError):
+            return None
+        breaks = int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+        last = block[data.rfind(b"\n", 0, end) + 1 :]
+        self._column = (1 if breaks else self._column) + len(
+            last if is_ascii else str(last, "utf-8")
+        )
+        self._line, self._expect = self._line + breaks, _Expect.ITEM if is_array else self._expect
+        return documents, end
+
+    def _place_in(
+        self, block: memoryview, is_array: bool, line: int, column: int, start: int
+    ) -> str:
+        *lines, last = str(block[: start - is_array], "utf-8").split("\n")
+        return self._reading.place(
+            partial(_place, line + len(lines), (1 if lines else column) + len(last))
+        )
+
+    def _plainly(self, data: bytes, ended: bool) -> Generator[Column, None, int]:
+        """The complete documents. It leaves the rest in `_text`, and returns the bytes it used."""
+        try:
+            self._text, used = codecs.utf_8_decode(data, "strict", ended)
+        except UnicodeDecodeError as error:
+            self._text, used = data[: error.start].decode(), -1
+        documents = self._one_by_one(ended and used >= 0)
+        for batch in batched(documents, PIECE_ROWS, self._budget):
+            yield ObjectColumn(batch.raw(), DECODED, DOCUMENTS_ONLY)
+        if used < 0:
+            self._fail(len(self._text), "not UTF-8 text: damaged, or to be saved as UTF-8")
+        return used
 
     def _one_by_one(self, ended: bool) -> Iterator[Document]:
         """All that is complete. This is the definition of the format, and finds every error."""
@@ -186,8 +249,7 @@ class JsonReader(Reader[Block]):
         raise Damage(code or FAILED_TO_PARSE, reason) from None
 
     def place(self, skipped: Iterable[bytes]) -> str:
-        line = self._line + sum(block.count(b"\n") for block in skipped)
-        return f"line {line}" + (f", column {self._column}" if self._column > 1 else "")
+        return _place(self._line, self._column, skipped)
 
     @staticmethod
     def boundaries(file: BinaryIO, targets: Iterable[int]) -> Iterator[int]:

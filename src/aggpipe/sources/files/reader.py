@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import Final, Generic, NamedTuple, TypeVar
 
 from aggpipe.memory.budget import WORKING_ROOM, Budget
 from aggpipe.runtime.config import Tuning
-from aggpipe.sources.files.fields import Extracted, Wanted
+from aggpipe.sources.files.fields import Wanted
 from aggpipe.sources.files.supply import Supply
-from aggpipe.values.paths import NO_FIELDS, Fields
-from aggpipe.values.types import Document
+from aggpipe.values.paths import ALL_FIELDS, Fields
 
 T = TypeVar("T")
 
 TOO_LARGE: Final = 10334
 
 BLOCK_BYTES: Final = 1 << 17  # what it decodes to still fits the CPU's cache
+SCAN_BYTES: Final = 1 << 21  # enough documents to share the cost of each step of numpy's
 _SMALLEST_BLOCK: Final = 1 << 12
 _BLOCKS_PER_LIMIT: Final = 128  # decoded, a block is several times larger
 _DECODING_COST: Final = 4  # at least: the bytes, their text, a copy and the values
@@ -26,14 +26,6 @@ _DECODING_COST: Final = 4  # at least: the bytes, their text, a copy and the val
 def affordable(nbytes: int, budget: Budget) -> int:
     """How many bytes of a file to decode at once: these, or fewer under a small limit."""
     return min(nbytes, max(budget.limit // _BLOCKS_PER_LIMIT, _SMALLEST_BLOCK))
-
-
-class Block(NamedTuple):
-    """Documents that were decoded together."""
-
-    documents: list[Document]
-    nbytes: int  # about how much of the file they were
-    columns: Mapping[str, Extracted] = {}  # fields that the reader has already extracted
 
 
 class Damage(Exception):
@@ -51,8 +43,12 @@ class Reading(NamedTuple):
     fields: Wanted | None = None  # those that will be used, or None for all
     report: Callable[[int], object] = int  # is told of each count of bytes taken from a file
     block_bytes: int = BLOCK_BYTES
-    paths: Fields = NO_FIELDS  # the `fields` to their full depth, for a format of columns
+    paths: Fields = ALL_FIELDS  # the same in full; the empty path stands for whole documents
     table_rows: int = Tuning.table_rows
+    wants_id: bool = False  # for errors to name
+    # Names a place in the file, given a function of the bytes that come before the reader's.
+    place: Callable[[Callable[[Iterable[bytes]], str]], str] = lambda place: place(())
+    may_wait: bool = False  # for a full block, as all of the file is there
 
 
 class Reader(ABC, Generic[T]):
@@ -60,7 +56,10 @@ class Reader(ABC, Generic[T]):
 
     def __init__(self, supply: Supply, reading: Reading) -> None:
         self._supply, self._budget, self._fields = supply, reading.budget, reading.fields
+        self._reading = reading
+        self._failure: Exception | None = None
         self._block = affordable(reading.block_bytes, reading.budget)
+        self._next_block = min(self._block, BLOCK_BYTES)  # so that a `$limit` reads little
 
     @abstractmethod
     def blocks(self) -> Iterator[T]:
@@ -77,6 +76,18 @@ class Reader(ABC, Generic[T]):
     def _more(self, held: int, wanted: int) -> bytes:
         """The next bytes, for a document that has `held` so far and may need `wanted` more."""
         self._check_room(held)
-        if wanted > self._block:
-            return self._supply.read(wanted)
-        return self._supply.available(self._block)
+        if self._failure:
+            raise self._failure
+        count, pieces = max(wanted, self._next_block), list[bytes]()
+        self._next_block = min(4 * self._next_block, self._block)
+        try:
+            while count > 0 and (piece := self._supply.available(count)):
+                pieces.append(piece)
+                count -= len(piece)
+                if not (self._reading.may_wait or wanted > self._block):
+                    break
+        except (EOFError, OSError) as error:
+            if not pieces:
+                raise
+            self._failure = error  # what came before the damage is read first
+        return b"".join(pieces)

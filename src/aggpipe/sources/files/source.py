@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from itertools import groupby
 
 from aggpipe.columns.base import slices
 from aggpipe.expressions.scope import Scope
 from aggpipe.formats.mongodump import Metadata
-from aggpipe.memory.budget import Budget
 from aggpipe.runtime.context import Batches, Context, Run
 from aggpipe.runtime.source import Namespace, Scan, Source
 from aggpipe.runtime.stage import Pipeline, RequiredFields
-from aggpipe.sources.files.batches import decoded_column
-from aggpipe.sources.files.columnar import ColumnScan, grouped_fields
-from aggpipe.sources.files.fields import Wanted, wanted_fields
+from aggpipe.sources.files.fields import wanted_fields
 from aggpipe.sources.files.file_range import FileRange
-from aggpipe.sources.files.formats import Blocks, declared_format, format_of
-from aggpipe.sources.files.reader import Block, Reading
+from aggpipe.sources.files.formats import format_of
+from aggpipe.sources.files.reader import SCAN_BYTES, Reading
+from aggpipe.sources.naming import reports_id
 from aggpipe.values.types import Document
 
 
@@ -48,38 +47,24 @@ class FileSource(Source):
 
     def plan(self, stages: Pipeline, later: RequiredFields) -> Pipeline:
         first, *rest = planned = super().plan(stages, later)
-        if any(each and not each.boundaries for each in map(declared_format, self.parts)):
-            return planned  # such a format gives columns by itself
-        if isinstance(first, Scan) and (fields := grouped_fields(rest)) is not None:
-            return ColumnScan(source=self, needed=first.needed, fields=fields), *rest
-        return planned
+        if type(first) is not Scan:
+            return planned
+        return _FileScan(source=self, needed=first.needed, wants_id=reports_id(tuple(rest))), *rest
 
-    def _blocks(self, reading: Reading) -> Blocks:
-        for format, parts in groupby(self.parts, format_of):
-            yield from format.read(list(parts), reading._replace(report=self._count))
-
-    def blocks(
-        self, fields: Wanted | None, budget: Budget, block_bytes: int
-    ) -> Generator[Block, None, None]:
-        """For `ColumnScan`, the documents. Unwanted fields may still be in Extended JSON."""
-        with closing(self._blocks(Reading(budget, fields, int, block_bytes))) as blocks:
-            for block in blocks:
-                found = block if isinstance(block, Block) else Block(block.raw(), block.nbytes())
-                if found.documents:
-                    yield found
-
-    def read(self, needs: RequiredFields, ctx: Context) -> Batches:
-        rows = ctx.tuning.batch_rows
+    def read(self, needs: RequiredFields, ctx: Context, wants_id: bool = True) -> Batches:
         fields = None if needs.everything else wanted_fields(path[:1] for path in needs.paths)
         reading = Reading(
-            ctx.run.budget, fields, paths=needs.paths, table_rows=ctx.tuning.table_rows
+            ctx.run.budget,
+            fields,
+            self._count,
+            SCAN_BYTES,
+            needs.paths,
+            ctx.tuning.table_rows,
+            wants_id,
         )
-        with closing(self._blocks(reading)) as blocks:
-            for block in blocks:
-                if isinstance(block, Block):
-                    for start in range(0, len(block.documents), rows):
-                        yield decoded_column(block.documents[start : start + rows])
-                else:
+        for format, parts in groupby(self.parts, format_of):
+            with closing(format.read(list(parts), reading)) as blocks:
+                for block in blocks:
                     yield from slices(block, ctx.tuning.table_rows)
 
     def _count(self, nbytes: int) -> None:
@@ -118,3 +103,12 @@ class FileSource(Source):
 
     def default_collation(self) -> Document | None:
         return self.metadata.options.get("collation")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _FileScan(Scan):
+    source: FileSource
+    wants_id: bool
+
+    def run(self, batches: Batches, ctx: Context) -> Batches:
+        return self.source.read(self.needed, ctx, self.wants_id)

@@ -9,7 +9,6 @@ from typing import Final
 from aggpipe.runtime.stage import Pipeline, RequiredFields, required_fields_of
 from aggpipe.sources.mongo.remote import Remote
 from aggpipe.sources.mongo.specs import parts
-from aggpipe.stages.project import ReplaceRoot
 from aggpipe.values.paths import Path, dotted
 from aggpipe.values.types import Document
 
@@ -41,16 +40,6 @@ def outermost(paths: Iterable[Path]) -> list[Path]:
 def _fetched(needs: RequiredFields, remote: Remote) -> list[Path]:
     """A server cannot pick fields out of a document that is encrypted as a whole."""
     return outermost(path[:1] if remote.decrypts else path for path in needs.paths)
-
-
-def reports_id(stages: Pipeline) -> bool:
-    """Whether a stage might fail while documents still have the `_id` by which it names them."""
-    for stage in stages:
-        if stage.summary().can_raise or isinstance(stage, ReplaceRoot):
-            return True
-        if not stage.needs(RequiredFields(frozenset({_ID}))).touches("_id"):
-            break
-    return False
 
 
 def _might_be_covered(names: Iterable[str], remote: Remote) -> bool:

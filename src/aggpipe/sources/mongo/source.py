@@ -27,17 +27,14 @@ from aggpipe.sources.mongo.eligibility import obstacle
 from aggpipe.sources.mongo.encryption import has_decrypted, holds_ciphertext, note_client
 from aggpipe.sources.mongo.fallback import Fallback
 from aggpipe.sources.mongo.options import ServerOptions
-from aggpipe.sources.mongo.projection import (
-    metadata_wrapper,
-    projections,
-    reports_id,
-)
+from aggpipe.sources.mongo.projection import metadata_wrapper, projections
 from aggpipe.sources.mongo.pushdown import PushdownSplit, must_go
 from aggpipe.sources.mongo.refusals import Refusal, reason_among, refusals_of, separable
 from aggpipe.sources.mongo.remote import Remote
 from aggpipe.sources.mongo.scan import LocalWrite, ScanResults, ServerScan, ServerWrite
 from aggpipe.sources.mongo.specs import at_time, is_plain_query, let_for, names_unknown_variable
 from aggpipe.sources.mongo.target import ServerTarget
+from aggpipe.sources.naming import reports_id
 from aggpipe.stages.match import Match
 from aggpipe.stages.parser import expand
 from aggpipe.stages.sort import Sort

@@ -8,9 +8,10 @@ from functools import partial
 from itertools import chain
 from typing import TypeAlias
 
+from aggpipe.formats.bson_scanner import INVALID_BSON
 from aggpipe.formats.mongodump import ARCHIVE_MARK, BUCKETS_PREFIX, Metadata, checksum
 from aggpipe.memory.budget import MAX_VALUE, Budget
-from aggpipe.sources.files.bson_reader import INVALID_BSON, RawBlock, RawBsonReader, decoded
+from aggpipe.sources.files.bson_reader import RawBlock, RawBsonReader, decoded
 from aggpipe.sources.files.dumps.database import FileDatabase
 from aggpipe.sources.files.file import File
 from aggpipe.sources.files.file_range import FileRange

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate
 
+import numpy as np
+
+from aggpipe.formats.bson_scanner import INVALID_BSON
 from aggpipe.formats.buckets import TimeSeries
 from aggpipe.formats.mongodump import Metadata
-from aggpipe.sources.files.bson_reader import INVALID_BSON, Layout, RawBlock, RawBsonReader
+from aggpipe.sources.files.bson_reader import Layout, RawBlock, RawBsonReader
 from aggpipe.sources.files.file_range import FileRange
 from aggpipe.sources.files.reader import Damage, Reading
 from aggpipe.sources.files.supply import Supply
@@ -25,7 +27,7 @@ class _Measurements(RawBsonReader):
     def _unpacked(self) -> Iterator[bytes]:
         try:
             for block in self._inner.blocks():
-                for start, bucket in zip(block.bounds, block.documents()):
+                for start, bucket in zip(block.bounds.tolist(), block.documents()):
                     self.offset = (block.offset or 0) + start
                     yield from self._series.measurements(bucket, self._fields)
         except ValueError as error:
@@ -36,7 +38,7 @@ class _Measurements(RawBsonReader):
 
     def blocks(self) -> Iterator[RawBlock]:
         def block() -> RawBlock:
-            return RawBlock(b"".join(held), list(accumulate(map(len, held), initial=0)), None)
+            return RawBlock(b"".join(held), np.cumsum([0, *map(len, held)]), None)
 
         held: list[bytes] = []
         nbytes = 0
