@@ -18,7 +18,7 @@ from aggpipe.columns.base import DECODED, DOCUMENTS_ONLY, Column, ObjectColumn, 
 from aggpipe.columns.combine import interleave
 from aggpipe.columns.dictionary import DictionaryColumn
 from aggpipe.columns.documents import with_fields
-from aggpipe.columns.encoded import DECODED_GROWTH, Encoded
+from aggpipe.columns.encoded import DECODED_GROWTH, PIECE_ROWS, Encoded
 from aggpipe.columns.typed import mask_of
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError
 from aggpipe.lazy import lazy
@@ -177,7 +177,8 @@ class JsonScanner:
                 self._schema, [d for d in whole if type(d) is dict], is_top=True
             )
             documents = _decoder(self._schema, is_array)(data)
-        _convert(self._schema, documents)
+        for start in range(0, len(documents), PIECE_ROWS):
+            _convert(self._schema, documents[start : start + PIECE_ROWS])
         assert not isinstance(self._schema, str)
         columns = {
             n: _unwrapped(s, documents, n)

@@ -89,7 +89,7 @@ def attempt(seed):
     return "refused" if found is None else "read"
 
 
-def main(seconds=30, first_seed=0):
+def main(seconds=30, first_seed=0, attempt=attempt):
     cap = psutil.Process().memory_info().vms + MEMORY_BYTES
     resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
     outcomes, deadline = Counter(), time.monotonic() + seconds
@@ -102,7 +102,7 @@ def main(seconds=30, first_seed=0):
             error.add_note(f"with seed {seed}")
             raise
     faulthandler.cancel_dump_traceback_later()
-    print(f"{outcomes['read']:,} damaged files were read and {outcomes['refused']:,} refused")
+    print(*(f"{count:,} damaged files: {outcome}" for outcome, count in outcomes.items()), sep="\n")
 
 
 if __name__ == "__main__":

@@ -116,7 +116,10 @@ class BsonReader(Reader[Column]):
             place = partial(
                 self._place_of, self._raw.offset if offset is None else offset, offset is not None
             )
-            yield Block(data, bounds, DECODING, place).documents(names)
+            documents = Block(data, bounds, DECODING, place).documents(names)
+            if names == []:  # even a count checks that the elements of each add up
+                documents.field("_id")
+            yield documents
 
     def _place_of(self, offset: int, is_exact: bool, start: int) -> str:
         return self._reading.place(partial(_offset, offset + start * is_exact))

@@ -86,10 +86,8 @@ def _place(line: int, column: int, skipped: Iterable[bytes]) -> str:
 
 def _lines_end(data: bytes) -> int:
     """Where the last document ends that is followed by a line break, as far as that can be told."""
-    end = data.rfind(b"\n") + 1
-    start = data.rfind(b"\n", 0, max(end - 1, 0)) + 1
-    if data.startswith(b"{", start) and data[start:end].rstrip().endswith(b"}"):
-        return end
+    if data[: data.find(b"\n") + 1].rstrip().endswith(b"}"):  # one to a line
+        return data.rfind(b"\n") + 1
     end = data.rfind(b"\n}")  # of a document that is indented from the margin
     return end + 2 if end > 0 else 0
 

@@ -1,0 +1,110 @@
+"""Files that are large enough to be scanned give what the same documents give in a list."""
+
+import io
+import json
+import random
+
+import bson
+import pytest
+from bson import json_util
+
+import aggpipe
+from aggpipe.formats import bson_scanner, json_scanner
+from aggpipe.values.encoding import to_bson
+from tests.sources.files.support import LAYOUTS, read, saved
+from tests.test_equivalence import COMPILED, assert_same, check, outcome
+
+RELAXED = json_util.RELAXED_JSON_OPTIONS.with_options()
+RELAXED.strict_number_long = True
+SCANNED = [
+    "lines.jsonl",
+    "windows.jsonl",
+    "spaced.jsonl",
+    "pretty.json",
+    "array.json",
+    "pretty_array.json",
+]
+
+
+def relaxed(documents):
+    return "".join(
+        json_util.dumps(each, json_options=RELAXED) + "\n" for each in documents
+    ).encode()
+
+
+def test_pipelines_over_bson():
+    def compare(case, want, rng):
+        assert_same(
+            case, outcome(case, COMPILED, lambda d: io.BytesIO(LAYOUTS["dump.bson"](d))), want
+        )
+
+    check(250, 90, compare, (bson_scanner.ScannedDocuments, "__init__"), 0.9)
+
+
+def test_pipelines_over_json():
+    def compare(case, want, rng):
+        write = rng.choice([relaxed, LAYOUTS[rng.choice(SCANNED)]])
+        assert_same(case, outcome(case, COMPILED, lambda d: io.BytesIO(write(d))), want)
+
+    check(200, 60, compare, (json_scanner.JsonScanner, "scan"), 0.8)
+
+
+def orders(count):
+    rng = random.Random(1)
+    return [
+        {"_id": n, "items": [{"_id": k, "note": '},{"_id"'} for k in range(rng.randrange(4))]}
+        for n in range(count)
+    ]
+
+
+@pytest.mark.parametrize("layout", [*SCANNED, "dump.bson"])
+def test_only_the_documents_that_survive_are_built(tmp_path, monkeypatch, layout):
+    kind = bson_scanner.ScannedDocuments if layout == "dump.bson" else json_scanner._LateDocuments
+    decode, built = kind.decode, []
+    monkeypatch.setattr(kind, "decode", lambda self: built.append(self.size) or decode(self))
+    path = saved(tmp_path, layout, LAYOUTS[layout](documents := orders(9000)))
+    first = {"$group": {"_id": {"$mod": ["$_id", 1]}, "d": {"$first": "$$ROOT"}}}
+    assert read(path, [{"$match": {"_id": 5000}}]) == [documents[5000]]
+    assert read(path, [{"$sort": {"_id": -1}}, {"$limit": 1}]) == documents[-1:]
+    assert read(path, [first]) == [{"_id": 0, "d": documents[0]}]
+    assert 3 <= sum(built) < 40
+
+
+@pytest.mark.parametrize(
+    "odd", ["NaN", "1e999", "9" * 25, '{"$numberLong": "1"}', '[{"$minKey": 1}]']
+)
+def test_an_odd_value_late_in_a_file(tmp_path, odd):
+    path = saved(
+        tmp_path, "f.jsonl", b'{"a": {"b": 1}}\n' * 20_000 + b'{"a": {"b": %b}}\n' % odd.encode()
+    )
+    value = json_util.loads(odd)
+    want = to_bson({"a": {"b": float(value) if type(value) is int else value}})
+    for pipeline in [], [{"$project": {"a.b": 1}}], [{"$project": {"a": 1}}]:
+        assert to_bson(read(path, pipeline)[-1]) == want
+
+
+def test_a_document_that_is_built_late_still_fails_with_its_place(tmp_path):
+    path = saved(tmp_path, "f.jsonl", b'{"a": 1}\n' * 5000 + b'{"a": 2, "b": {"$oid": "x"}}\n')
+    assert len(read(path, [{"$match": {"a": 1}}])) == 5000
+    with pytest.raises(aggpipe.AggregationError, match=r"f\.jsonl, line 5001: .*Extended JSON"):
+        read(path, [{"$match": {"a": 2}}])
+
+
+@pytest.mark.parametrize("name", ["f.bson", "f.jsonl"])
+def test_a_filter_to_the_same_format_decodes_nothing(tmp_path, monkeypatch, name):
+    documents, is_bson = orders(3000), name == "f.bson"
+    spell = (
+        bson.encode if is_bson else lambda d: json.dumps(d, separators=(",", ":")).encode() + b"\n"
+    )
+    path = saved(tmp_path, name, b"".join(map(spell, documents)))
+    for kind in bson_scanner.ScannedDocuments, json_scanner._LateDocuments:
+        monkeypatch.setattr(kind, "decode", None)
+    cursor = aggpipe.aggregate(path, [{"$match": {"_id": {"$gte": 1000}}}])
+    assert cursor.write(out := tmp_path / f"out.{name}") == 2000
+    assert out.read_bytes() == b"".join(map(spell, documents[1000:]))
+
+
+def test_canonical_json_is_still_written_as_relaxed(tmp_path):
+    path = saved(tmp_path, "f.jsonl", b'{"a": {"$numberInt": "1"}}\n' * 100)
+    aggpipe.aggregate(path, []).write(out := tmp_path / "out.jsonl")
+    assert out.read_bytes() == b'{"a":1}\n' * 100
