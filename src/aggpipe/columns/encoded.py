@@ -39,6 +39,10 @@ class Encoded(Column):
         """Each document as a writer of its format would give it, if it need not be decoded."""
         return None
 
+    def results(self) -> list[Value]:
+        """Like `decode`, in the form in which a caller gets documents."""
+        return self.decode()
+
     def exported(self) -> Iterator[Value]:
         """Objects for the caller to keep. Those before a damaged one come before its error."""
         for piece in slices(self, PIECE_ROWS):
@@ -60,7 +64,7 @@ class Encoded(Column):
 
 
 def _own(column: Column) -> list[Value]:
-    return column.decode() if isinstance(column, Encoded) else exported(column.raw())
+    return column.results() if isinstance(column, Encoded) else exported(column.raw())
 
 
 class Late(Iterable[Value]):

@@ -22,6 +22,7 @@ from aggpipe.columns.encoded import DECODED_GROWTH, PIECE_ROWS, Encoded
 from aggpipe.columns.typed import mask_of
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError
 from aggpipe.lazy import lazy
+from aggpipe.values.canonical import exported
 from aggpipe.values.extended_json import MARKS, all_unwrapped, convert_fields, convert_many
 from aggpipe.values.paths import Fields, Path, as_position
 from aggpipe.values.types import LONG_MAX, LONG_MIN, MISSING, Document, Value
@@ -245,15 +246,23 @@ class _LateDocuments(Encoded):
     def nbytes(self) -> int:
         return DECODED_GROWTH * len(self._text.data) * self.size // self._text.count
 
+    @lazy
+    def _texts(self) -> list[bytes]:
+        return self._text.documents(self._rows)
+
     def as_written(self) -> Iterable[bytes] | None:
-        texts = self._text.documents(self._rows)
+        texts = self._texts
         joined = b"".join(texts)
         if any(mark in joined for mark in _RESPELT):
             return None
         return (json.format(text, indent=-1) for text in texts)
 
+    def results(self) -> list[Value]:
+        has_references = b"$ref" in b"".join(self._texts)
+        return exported(self.decode()) if has_references else self.decode()
+
     def decode(self) -> list[Value]:
-        texts = self._text.documents(self._rows)
+        texts = self._texts
         with suppress(AggregationError, ValueError):
             convert_many(documents := _ANYTHING.decode_lines(b"".join(texts)))
             return documents
