@@ -72,7 +72,7 @@ class Probe:
     def _run(self) -> Cursor:
         run, parsed = (
             self.original.run,
-            ParsedPipeline.of([*self.specs], self.original.parsed.scope),
+            ParsedPipeline([*self.specs], self.original.parsed.scope),
         )
         others = {name: self.collection(name) for name in parsed.collections}
         if any(other.first_only for other in others.values()):

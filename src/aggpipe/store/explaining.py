@@ -112,7 +112,7 @@ def explain_find(
 
 
 def explain_pipeline(search: Search, pipeline: Value, verbosity: str) -> Document:
-    return _explained(search, ParsedPipeline.of(pipeline, search.scope).stages, verbosity, None)
+    return _explained(search, ParsedPipeline(pipeline, search.scope).stages, verbosity, None)
 
 
 def _ending(name: str, step: Step, *counts: str, tally: Callable[[int], Sequence[int]]) -> Step:
