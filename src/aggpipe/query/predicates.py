@@ -32,6 +32,7 @@ from aggpipe.values.paths import Path, as_position, dotted, if_stand_in, query_p
 from aggpipe.values.types import MISSING, Document, Opaque, Value, is_true
 
 _MAX_INLINE_STEPS: Final = 4
+_TO_OPEN: Final = frozenset({list, Opaque})
 
 
 class Predicate(Computation):
@@ -189,7 +190,7 @@ class FieldTest(Predicate):
 
     def value(self, document: Document, env: Env) -> bool:
         path, condition = self.path, self.condition
-        if len(path) == 1 and type(value := document.get(path[0], MISSING)) is not list:
+        if len(path) == 1 and type(value := document.get(path[0], MISSING)) not in _TO_OPEN:
             return condition.accepts(value)
         return any(
             map(condition.accepts, query_path_values(document, path, condition.opens_arrays))

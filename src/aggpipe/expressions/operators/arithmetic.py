@@ -81,14 +81,13 @@ def _in_python(symbol: str) -> Inline:
         count = len(call.arguments)
         # The server's sum starts from zero, so it is never -0.0.
         code = f" {symbol} ".join([f"{{{n}}}" for n in range(count)] + ["0"] * (symbol == "+"))
-        if symbol != "*" or count < 4:  # three ints would be multiplied more exactly than there
+        in_doubles = f"1.0 * {code} if float in ({_types(count)})"
+        if symbol != "*" or count < 3:
             yield Form([REAL] * count, code, IS_REAL)
-        else:
-            yield Form(
-                [REAL | INTEGER] * count,
-                f"1.0 * {code} if float in ({_types(count)}) else None",
-                IS_GIVEN,
-            )
+        elif count == 3:  # the product of two ints would lose the sign of a zero
+            yield Form([REAL] * count, f"({code} or ({in_doubles} else 0))", IS_REAL)
+        else:  # three ints would be multiplied more exactly than there
+            yield Form([REAL | INTEGER] * count, f"{in_doubles} else None", IS_GIVEN)
         if count == 2:
             yield Form([NUMBER] * 2, f"{{typed}}({code}, {{0}}, {{1}})", IS_GIVEN, typed=_typed)
         if symbol == "-":
