@@ -11,7 +11,7 @@ from aggpipe.plan.cursor import Cursor
 from aggpipe.plan.text import PipelineLike
 from aggpipe.runtime.config import OffersSource, PathName, RunOptions
 from aggpipe.runtime.source import Source
-from aggpipe.sources.files.dumps.database import DatabaseSource, FileDatabase
+from aggpipe.sources.files.dumps.database import DatabaseSource, FileDatabase, listed
 from aggpipe.sources.files.finding import open_backup, read_as
 from aggpipe.values.types import Document
 
@@ -62,7 +62,8 @@ class Dump:
         self.name, self._database = database.name, database
 
     def __repr__(self) -> str:
-        return f"<aggpipe.Dump {self.name!r} in {self._database.place}; {self._database.listing()}>"
+        names = listed(self._database.names())
+        return f"<aggpipe.Dump {self.name!r} in {self._database.place}: {names}>"
 
     def __getitem__(self, name: str) -> DumpCollection:
         return DumpCollection(self._database, name)

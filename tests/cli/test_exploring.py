@@ -20,6 +20,12 @@ def test_the_schema_of_a_folder_as_rows_and_as_tables(cli, monkeypatch):
     assert "one of the files" in cli("schema", "sales.jsonl", "-o", "sales.jsonl").failure
 
 
+def test_a_file_that_cannot_be_read_does_not_hide_the_others(cli, folder):
+    (folder / "a.jsonl").write_text('{"cut": ')
+    outcome = cli("schema", ".", "-f", "table")
+    assert "a.jsonl" in outcome.failure and b"sales_targets: 5 documents" in outcome.data
+
+
 def test_shares_of_types_and_names_that_stay_text(cli, monkeypatch):
     monkeypatch.setenv("COLUMNS", "100")
     data = b'{"v": 1}' * 199 + b'{"v": [1, "a"], "[red]\\u001b": 1}'

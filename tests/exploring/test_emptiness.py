@@ -98,6 +98,19 @@ def test_causes(query, cause):
             [{"$group": {"_id": "$born"}}, {"$sort": {"_id": 1}}, {"$match": {"fee": 1}}],
             "no document has `fee` any more, since stage 1 ($group) does not pass it on",
         ),
+        (
+            [{"$group": {"_id": "$born", "n": {"$sum": "$fe"}}}, {"$match": {"n": {"$gt": 0}}}],
+            "stage 1 ($group) makes `n` from `fe`, but no document has `fe`; did you mean `fee`?",
+        ),
+        (
+            [{"$group": {"_id": {"at": "$home.cty"}}}, {"$match": {"_id.at": "Oslo"}}],
+            "from `home.cty`, but no document has `home.cty`; did you mean `home.city`?",
+        ),
+        (
+            [{"$set": {"all": "$pet"}}, {"$project": {"all": 1}}, {"$unwind": "$all"}],
+            "1 ($set) makes `all` from `pet`, but no document has `pet`; did you mean `pets`?",
+        ),
+        ([{"$set": {"n": {"$literal": "$x"}}}, {"$match": {"n": "a"}}], '`n` is "$x"'),
         ([{"$unwind": "$pet"}], "no document has `pet`; did you mean `pets`?"),
         (
             [{"$unwind": {"path": "$none"}}],

@@ -4,6 +4,7 @@ from dataclasses import make_dataclass
 from datetime import date, timedelta
 
 import polars as pl
+import pytest
 from bson import DBRef, Int64
 
 import aggpipe
@@ -69,3 +70,8 @@ def test_every_kind_of_database(mongo_db, tmp_path):
     ]
     for source in stored, mongo_db, path, aggpipe.open_dump(path):
         assert aggpipe.schema(source) == expected
+
+
+def test_a_limit_must_be_positive():
+    with pytest.raises(aggpipe.ArgumentError, match="limit must be a positive integer, not 0"):
+        aggpipe.schema([{}], limit=0)

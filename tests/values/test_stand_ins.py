@@ -91,6 +91,8 @@ def test_a_named_tuple_is_a_document_in_a_source_and_an_array_in_a_document():
 
 def test_rows_of_sqlite_and_numpy():
     connection = sqlite3.connect(":memory:")
+    with pytest.raises(aggpipe.AggregationError, match=r"row_factory = sqlite3\.Row"):
+        run(connection.execute("select 1 as a"))
     connection.row_factory = sqlite3.Row
     assert run(connection.execute("select 1 as a, 'x' as b")) == [{"a": 1, "b": "x"}]
     with pytest.raises(aggpipe.AggregationError, match="two columns named 'a'"):

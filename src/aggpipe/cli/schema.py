@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from itertools import chain
 from typing import Any
 
 import click
@@ -14,7 +14,7 @@ from aggpipe.cli.output import Output
 from aggpipe.cli.overlap import InputFiles, files_of
 from aggpipe.cli.progress import Progress
 from aggpipe.cli.servers import absence, is_uri
-from aggpipe.exploring.schemas import schema_rows
+from aggpipe.exploring.schemas import schemas
 from aggpipe.values.types import Document
 
 
@@ -31,13 +31,12 @@ def _types(counts: dict[str, int], elements: dict[str, int] | None = None) -> It
         yield f"{kind} {_share(count, sum(counts.values()))}" if len(counts) > 1 else kind
 
 
-def _print_schema(rows: Iterable[Document], limit: int | None, progress: Progress) -> None:
+def _print_schema(found: Iterable[list[Document]], limit: int | None, progress: Progress) -> None:
     from aggpipe.cli.table import print_schema
 
     is_empty = True
-    for name, group in groupby(rows, lambda row: row.get("collection")):
-        paths, is_empty = list(group), False
-        count = paths[0]["documents"]
+    for paths in filter(None, found):
+        name, count, is_empty = paths[0].get("collection"), paths[0]["documents"], False
         documents = f"{'the first ' * (count == limit)}{count:,} document{'s' * (count != 1)}"
         lines = [
             [
@@ -82,9 +81,9 @@ def schema(source: Sequence[str], limit: int | None, **given: Any) -> None:
     InputFiles([text for text in source if not is_uri(text)], None, files_of(opened)).check_output(
         output.name
     )
-    rows = schema_rows(opened, limit, given)  # type: ignore[arg-type]
+    found = schemas(opened, limit, given)  # type: ignore[arg-type]
     with Progress(opened) as progress:
         if output.format == "table":
-            _print_schema(rows, limit, progress)
+            _print_schema(found, limit, progress)
         else:
-            output.write(rows, progress)
+            output.write(chain.from_iterable(found), progress)

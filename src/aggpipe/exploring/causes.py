@@ -16,14 +16,15 @@ from aggpipe.output.json_writer import plain_json
 from aggpipe.query.parser import conjuncts, has_operators
 from aggpipe.values.numbers import is_nan
 from aggpipe.values.order import BINARY
-from aggpipe.values.paths import dotted
-from aggpipe.values.types import Document, Opaque, Value, type_name
+from aggpipe.values.paths import dotted, follow_documents
+from aggpipe.values.types import MISSING, Document, Opaque, Value, is_number, type_name
 
 _MAX_TEXTS: Final = 2000  # distinct strings of a field, among which a near one is looked for
 _MAX_LISTED: Final = 8
 _MAX_SHOWN: Final = 100  # characters of a value
 _COMPARISONS: Final = ("$eq", "$gt", "$gte", "$lt", "$lte")
 _KEEP_FIELDS: Final = ("$match", "$sort", "$skip", "$limit", "$sample", "$lookup")
+_COMPUTE_FIELDS: Final = ("$group", "$project", "$addFields", "$set")
 _A_STRING, _A_NUMBER, _A_DATE, _AN_ARRAY = "a string", "a number", "a date", "an array"
 _KINDS: Final = {
     **dict.fromkeys(["int", "long", "double", "decimal"], _A_NUMBER),
@@ -164,6 +165,8 @@ def _operands(condition: Document) -> Iterator[Value]:
 
 def _of_field(probe: Probe, path: str, condition: Value) -> str | None:
     operators = condition if has_operators(condition) else {"$eq": condition}
+    if cause := _of_origin(probe, path):
+        return cause
     if not (field := FieldValues(probe, path)).documents:
         return _of_join(probe, path) or field.absence()
     if field.kind == _AN_ARRAY and (cause := _of_join(probe, path)):
@@ -185,6 +188,32 @@ def _of_field(probe: Probe, path: str, condition: Value) -> str | None:
 
 def _is_path(value: Value) -> bool:
     return type(value) is str and value[:1] == "$" and value[1:2] not in "$"
+
+
+def _paths_in(spec: Value) -> Iterator[str]:
+    if _is_path(spec):
+        yield spec[1:]
+    elif type(spec) is list or (type(spec) is dict and "$literal" not in spec):
+        for part in spec.values() if type(spec) is dict else spec:
+            yield from _paths_in(part)
+
+
+def _of_origin(probe: Probe, path: str) -> str | None:
+    """For a field that an earlier stage computes from one that no document has."""
+    for number in range(len(probe.specs), 0, -1):
+        ((name, spec),) = probe.specs[number - 1].items()
+        if name not in _COMPUTE_FIELDS:
+            continue
+        made = spec[path] if path in spec else follow_documents(spec, tuple(path.split(".")))
+        if made is MISSING or is_number(made) or made is True:
+            continue
+        earlier = probe.before(number)
+        absent = (each for each in _paths_in(made) if not earlier.has({each: {"$exists": True}}))
+        if (used := next(absent, None)) is None:
+            return None
+        cause = FieldValues(earlier, used).absence()
+        return f"stage {number} ({name}) makes `{path}` from `{used}`, but {cause}"
+    return None
 
 
 def _of_expression(probe: Probe, spec: Value) -> str | None:
@@ -255,5 +284,5 @@ def cause_of(probe: Probe, query: Document) -> str | None:
 
 def cause_of_unwinding(probe: Probe, path: str) -> str:
     """Why no document has anything to unwind."""
-    cause = _of_join(probe, path) or FieldValues(probe, path).absence()
+    cause = _of_origin(probe, path) or _of_join(probe, path) or FieldValues(probe, path).absence()
     return cause or f"`{path}` is always empty or null, or lies inside an array"

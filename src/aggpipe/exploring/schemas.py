@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from typing import Unpack
 
 from aggpipe.engine import source_for, start_call
+from aggpipe.errors import BAD_VALUE, AggregationError, ArgumentError
 from aggpipe.exploring.survey import Survey
 from aggpipe.runtime.config import RunConfig, RunOptions, SourceLike
 from aggpipe.values.paths import dotted
-from aggpipe.values.types import Document
+from aggpipe.values.types import Document, brief
 
 
 def _rows(source: object, limit: int | None, options: RunOptions) -> Iterator[Document]:
@@ -24,17 +25,25 @@ def _rows(source: object, limit: int | None, options: RunOptions) -> Iterator[Do
         yield row | {"present": place.present, "documents": survey.documents}
 
 
-def schema_rows(source: object, limit: int | None, options: RunOptions) -> Iterator[Document]:
-    """`schema`, a collection at a time."""
+def schemas(source: object, limit: int | None, options: RunOptions) -> Iterator[list[Document]]:
+    """`schema`, a collection at a time. One that cannot be read fails after all the others."""
+    if limit is not None and (type(limit) is not int or limit < 1):
+        raise ArgumentError(BAD_VALUE, f"limit must be a positive integer, not {brief(limit)}")
     whole = source_for(source, RunConfig.of(options))
     if not (whole.is_nothing and whole.home):
-        yield from _rows(whole, limit, options)
+        yield list(_rows(whole, limit, options))
         return
-    for name in sorted(whole.home.names()):
-        if not name.startswith("system."):
+    failure = None
+    for name in sorted(each for each in whole.home.names() if not each.startswith("system.")):
+        try:
             rows = list(_rows(whole.home.source(name), limit, options))
-            nothing: Document = {"path": None, "types": {}, "present": 0, "documents": 0}
-            yield from ({"collection": name} | row for row in rows or [nothing])
+        except AggregationError as error:
+            failure = failure or error
+            continue
+        nothing: Document = {"path": None, "types": {}, "present": 0, "documents": 0}
+        yield [{"collection": name} | row for row in rows or [nothing]]
+    if failure:
+        raise failure
 
 
 def schema(
@@ -52,9 +61,9 @@ def schema(
         options: See `RunOptions`.
 
     Raises:
-        AggregationError: If the source cannot be read.
+        AggregationError: If the source cannot be read, or `limit` is not positive.
 
     >>> schema([{"a": {"b": 1}}, {"a": {"b": "x"}}, {}])[1]
     {'path': 'a.b', 'types': {'int': 1, 'string': 1}, 'present': 2, 'documents': 3}
     """
-    return list(schema_rows(source, limit, options))
+    return [row for rows in schemas(source, limit, options) for row in rows]

@@ -30,6 +30,8 @@ _NEVER_STAND_INS: Final = ATOM_TYPES | {datetime}
 
 def _not_a_document(item: object, position: int) -> AggregationError:
     reason = f"item {position} is not a document: {type(item).__name__} {brief(item)}"
+    if type(item) is tuple:
+        reason += "; a row needs names, which sqlite3 gives with row_factory = sqlite3.Row"
     return AggregationError(TYPE_MISMATCH, reason).locate(stage="the source")
 
 
