@@ -20,9 +20,26 @@ from aggpipe.testing.dispatch import INTERNAL_ERROR, answers
 from aggpipe.testing.protocol import HEADER, OP_MSG, OP_QUERY, MalformedError, messages
 from aggpipe.testing.state import Connection, State
 from tests.conformance import corpus
-from tests.testing.scripts import SCRIPTS
+from tests.testing import scripts, server_scripts
 from tests.testing.twins import ON_ADMIN
 
+FAULT = {"failCommands": ["insert"], "errorCode": 91, "writeConcernError": {"code": 91}}
+SCRIPTS = scripts.SCRIPTS | {
+    name: [command for command in script if "$where" not in str(command)]  # which would wait
+    for name, script in server_scripts.SCRIPTS.items()
+}
+SCRIPTS["log_ins_faults_and_streams"] = [
+    {"createUser": "u", "pwd": "p", "roles": []},
+    {"hello": 1, "saslSupportedMechs": "db.u", "client": {"application": {"name": "a"}}},
+    {"saslStart": 1, "mechanism": "SCRAM-SHA-1", "payload": b"n,,n=u,r=abc", "options": {}},
+    {"saslContinue": 1, "conversationId": 1, "payload": b"c=biws,r=abc,p=AAA="},
+    {"configureFailPoint": "failCommand", "mode": {"times": 2}, "data": FAULT},
+    scripts.insert({"a": [1]}, lsid={"id": b"1"}, txnNumber=1),
+    scripts.update({}, {"$push": {"a": 2}}),
+    server_scripts.watch({"$match": {}}, startAtOperationTime=Timestamp(1, 1)),
+    {"killSessions": [{"id": b"1"}]},
+]
+CONNECTION = Connection(1)
 MEMORY_CAP = 2 << 30  # of address space, most of which numpy and threads only reserve
 SLOWEST_SECONDS = 2.0  # of CPU time, for one message
 ODD_VALUES = [
@@ -97,7 +114,7 @@ def outcome(state, data):
     try:
         for received in messages(io.BytesIO(data).read):
             start = HEADER.size + (20 if received.is_legacy else 5)
-            reply = bson.decode(next(answers(state, received, Connection(1)))[start:], corpus.CODEC)
+            reply = bson.decode(next(answers(state, received, CONNECTION))[start:], corpus.CODEC)
             assert reply.get("code") != INTERNAL_ERROR, (received.command, reply["errmsg"])
             kind = "done" if reply["ok"] else "refused"
     except MalformedError:

@@ -15,7 +15,7 @@ from tests.conformance import corpus
 UNCOMPARED = {"$clusterTime", "operationTime", "electionId", "opTime", "commitQuorum"}
 MADE_UP = {"collectionUUID", "dropTarget", "userId", "atClusterTime", "_data"}
 MADE_UP |= {"clusterTime", "wallTime", "lsid", "txnNumber", "localTime", "host"}
-ON_ADMIN = {"renameCollection", "bulkWrite", "listDatabases"}
+ON_ADMIN = {"renameCollection", "bulkWrite", "listDatabases", "configureFailPoint"}
 ON_ADMIN |= {"commitTransaction", "abortTransaction"}
 BUSY = (24, 246)  # a real server may refuse to begin a transaction just after an index build
 GIVEN_ID = ObjectId("0" * 24)
