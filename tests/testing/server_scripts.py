@@ -79,9 +79,42 @@ SCRIPTS["concerns_and_time_limits"] = [
     find({"$where": "sleep(1) || true"}),
     begin(insert({"_id": 10})),
     inside(COMMIT | {"writeConcern": {"w": 2}}),
+    *(index({"a": 1}) | {"commitQuorum": quorum} for quorum in (2, 51, "x", True, "majority")),
     {"distinct": "c", "key": "_id", "apiVersion": "1", "apiStrict": True},
     find(apiVersion="1", apiStrict=True),
     find(apiVersion="2"),
+]
+
+SCRIPTS["strict_clients"] = [
+    FIVE,
+    index({"s": "text"}),
+    *(
+        command | {"apiVersion": "1", "apiStrict": True}
+        for command in (
+            *(find(**{name: False}) for name in ("tailable", "returnKey", "singleBatch")),
+            find({"$text": {"$search": "b"}}),
+            find(sort={"a": {"$meta": "textScore"}}),
+            {"explain": find(min={})},
+            insert({"$meta": "textScore"}),
+            index({"s": "text"}, on="d"),
+            {"create": "d", "capped": True, "size": 4096},
+            {"collMod": "c", "changeStreamPreAndPostImages": {"enabled": True}},
+            aggregate({"$unionWith": {"coll": "c", "pipeline": [{"$indexStats": {}}]}}),
+            aggregate({"$limit": 1}, {"$set": {"a": {"$literal": {"$indexStats": {}}}}}),
+            *(aggregate({"$collStats": {part: {}}}) for part in ("count", "storageStats")),
+            watch(showExpandedEvents=False),
+        )
+    ),
+]
+
+SCRIPTS["refused_in_transactions"] = [
+    FIVE,
+    begin(insert({}, to="system.js")),
+    begin(find(on="system.profile")),
+    begin(aggregate({"$collStats": {}})),
+    begin({"create": "d", "readConcern": {"level": "snapshot"}}),
+    begin(index({"a": 1}, on="d") | {"readConcern": {"level": "majority"}}),
+    begin({"create": "d", "readConcern": {"level": "local"}}),
 ]
 
 SCRIPTS["tailable_cursors"] = [
@@ -204,6 +237,8 @@ SCRIPTS["reports"] = [
     aggregate({"$listLocalSessions": {}}),
     aggregate({"$listLocalSessions": {}}, {"$limit": 1}, {"$count": "n"}, on=1),
     {"dbStats": 1, "scale": 0},
+    {"compact": "d", "force": True},
+    {"planCacheClear": "c"},
     {"profile": 2},
     insert({"_id": 5}, {"_id": 6}),
     find({"a": 1}, batchSize=1),

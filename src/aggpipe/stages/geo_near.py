@@ -221,7 +221,8 @@ class GeoNear(StreamStage):
                     raise AggregationError(16433, f"'near' must lie from {low:g} to {high:g}")
                 return
         code = _NO_PLAN if indexes else NAMESPACE_NOT_FOUND
-        raise AggregationError(code, f"this search needs a {' or '.join(kinds)} index on {name!r}")
+        needs = f"a {' or '.join(kinds)} index on {name!r}"
+        raise AggregationError(code, f"unable to find index for $geoNear query: it needs {needs}")
 
     def matching(self, batch: Column, ctx: Context) -> Column:
         rows = self.query.matching_rows(ctx.frame(batch)) if self.query else None

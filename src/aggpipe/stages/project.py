@@ -276,10 +276,13 @@ def _plant(tree: Tree, path: Path, leaf: Expression | None, codes: tuple[int, in
     for name in path[:-1]:
         branch = tree.setdefault(name, {})
         if not isinstance(branch, dict):
-            raise AggregationError(codes[0], f"{dotted(path)!r} lies inside another of the paths")
+            raise AggregationError(
+                codes[0], f"Path collision: {dotted(path)!r} lies inside another"
+            )
         tree = branch
     if path[-1] in tree:
-        raise AggregationError(codes[1], f"{dotted(path)!r} is given twice, or holds another path")
+        reason = f"Path collision: {dotted(path)!r} is given twice, or holds another path"
+        raise AggregationError(codes[1], reason)
     tree[path[-1]] = leaf
 
 

@@ -24,7 +24,7 @@ from aggpipe.values.types import Document, Value, brief
 def existing(collection: Stored, table: Table | None) -> Table:
     if table is None:
         name = f"{collection.storage.name}.{collection.name}"
-        reason = f"ns not found: the collection {name} does not exist"
+        reason = f"ns does not exist: {name} (ns not found)"
         raise AggregationError(NAMESPACE_NOT_FOUND, reason)
     return table
 

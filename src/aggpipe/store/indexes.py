@@ -183,9 +183,11 @@ class Index:
             return True
         same = self._signature() == other._signature()
         if other.name == self.name and not same:
-            raise AggregationError(86, f"a different index is already named {self.name!r}")
+            reason = f"An existing index has the same name, {self.name!r}, but is different"
+            raise AggregationError(86, reason)
         if same and (other.name != self.name or other._details() != self._details()):
-            reason = f"the index {other.name!r} is the same but for its name or options"
+            how = "different options" if other.name == self.name else "a different name"
+            reason = f"Index already exists with {how}: {other.name}"
             raise AggregationError(85, reason)
         if not same and "textIndexVersion" in self.spec.keys() & other.spec.keys():
             raise AggregationError(85, f"there is already a text index, {other.name!r}")

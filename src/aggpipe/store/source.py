@@ -202,12 +202,12 @@ class Stored(Source):
 
     def _reports(self, table: Table, stage: str, spec: Value) -> list[Document] | None:
         """The output of a stage that reports on the collection, if it is one."""
-        if stage == "$collStats":
-            return [collection_report(table, spec)]
-        if stage != "$indexStats" or table.settings.view_on:
+        if stage != "$collStats" and (stage != "$indexStats" or table.settings.view_on):
             return None
         if self.storage.in_transaction:
-            raise AggregationError(NOT_IN_TRANSACTION, "cannot run $indexStats in a transaction")
+            raise AggregationError(NOT_IN_TRANSACTION, f"cannot run {stage} in a transaction")
+        if stage == "$collStats":
+            return [collection_report(table, spec)]
         return index_reports(table, spec)
 
     def beneath_views(

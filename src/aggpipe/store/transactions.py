@@ -25,7 +25,7 @@ from aggpipe.store.errors import (
 )
 from aggpipe.store.indexes import Index
 from aggpipe.store.indexing.sorted_index import SortedIndex
-from aggpipe.store.storage import Instance, Storage, check_new_name
+from aggpipe.store.storage import PROFILE, Instance, Storage, check_new_name
 from aggpipe.store.table import DocumentChange, Table, keys_of
 from aggpipe.values.encoding import to_bson
 from aggpipe.values.types import Document
@@ -36,6 +36,12 @@ LIFETIME_SECONDS = 60.0
 def _conflict(namespace: str) -> AggregationError:
     reason = f"write conflict in {namespace}: another writer came first; retry the transaction"
     return AggregationError(WRITE_CONFLICT, reason)
+
+
+def _check_writable(table: Table) -> None:
+    if table.name.startswith("system."):
+        reason = f"Cannot write to system collection {table.namespace} within a transaction"
+        raise AggregationError(50791, reason)
 
 
 class _Keys(ChainMap[Hashable, Any]):
@@ -113,6 +119,7 @@ class Draft(Table):
             self._log.append(change)
 
     def _claim(self, claims: list[Hashable]) -> None:
+        _check_writable(self)
         if self.settings.cap or self.settings.series:
             reason = "a transaction cannot write a capped collection or a time series"
             raise WriteError(NOT_IN_TRANSACTION, reason)
@@ -184,6 +191,9 @@ class Transaction:
         """A collection as this transaction sees it."""
         if not self.is_open():
             raise AggregationError(NO_SUCH_TRANSACTION, "the transaction has ended")
+        if storage.name in ("local", "config") or name in (PROFILE, "system.views"):
+            reason = f"Cannot run command against {storage.name}.{name} in a transaction"
+            raise AggregationError(NOT_IN_TRANSACTION, reason)
         if (storage.name, name) in self.created:
             return self.created[storage.name, name]
         if (table := self._earlier.get((storage.name, name), storage.get(name))) is None:
@@ -193,6 +203,7 @@ class Transaction:
 
     def create(self, storage: Storage, name: str, table: Table) -> None:
         check_new_name(storage.name, name)
+        _check_writable(table)
         if (storage.name, name) in self._earlier:
             raise _conflict(table.namespace)
         self.created[storage.name, name] = table

@@ -82,6 +82,7 @@ CODE_NAMES: Final = {
     263: "OperationNotSupportedInTransaction",
     266: "FailPointSetFailed",
     267: "PreparedTransactionInProgress",
+    278: "UnsatisfiableCommitQuorum",
     280: "ChangeStreamFatalError",
     286: "ChangeStreamHistoryLost",
     291: "NoQueryExecutionPlans",

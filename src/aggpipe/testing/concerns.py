@@ -63,3 +63,12 @@ def write_concern_error(spec: Value) -> Document | None:
     }[type(w)]
     shown = concern | {"wtimeout": concern.get("wtimeout", 0), "provenance": "clientSupplied"}
     return {"code": code, "codeName": name, "errmsg": reason, "errInfo": {"writeConcern": shown}}
+
+
+def check_commit_quorum(quorum: Value) -> None:
+    """An index build can wait for this member, and for no other."""
+    if type(quorum) is not str and not is_number(quorum):
+        raise wrong_type(TYPE_MISMATCH, "a number or a name", quorum, "'commitQuorum'")
+    if quorum != "votingMembers" and (unmet := write_concern_error({"w": quorum})):
+        code = unmet["code"] if type(quorum) is str else 278
+        raise AggregationError(code, f"{unmet['errmsg']} to satisfy the commit quorum")

@@ -24,6 +24,7 @@ from aggpipe.testing.declare import COMMANDS, FOR_ANY_COMMAND, Command, Request
 from aggpipe.testing.labels import error_labels
 from aggpipe.testing.protocol import Message
 from aggpipe.testing.sessions import ALREADY_COMMITTED
+from aggpipe.testing.stable_api import check_api
 from aggpipe.testing.state import Connection, State
 from aggpipe.values.canonical import canonical
 from aggpipe.values.encoding import to_bson
@@ -121,7 +122,7 @@ class _Exchange:
         if common.text("$db") != "admin" and command.admin_only:
             raise AggregationError(13, f"{name} may only be run against the admin database")
         if "apiVersion" in common:
-            _check_api(common, name, command)
+            check_api(name, command, fields)
         self._meet_fail_point(fields, after=False)
         state.expire()
         session = None if given.get("lsid") is None else state.sessions.named(given["lsid"])
@@ -184,6 +185,8 @@ class _Exchange:
             levels = ("majority",)
         elif _has_output(given):
             levels = ("local", "available", "majority")
+        if transaction and self._name in ("create", "createIndexes"):
+            snapshot_time(common["readConcern"], ("local",), self._state.oplog.time)
         return snapshot_time(
             common["readConcern"], None if transaction else levels, self._state.oplog.time
         )
@@ -226,11 +229,3 @@ def _check_open(transaction: Transaction) -> None:
         raise AggregationError(ALREADY_COMMITTED, "the transaction has been committed")
     if not transaction.is_open():
         raise AggregationError(NO_SUCH_TRANSACTION, "the transaction has been aborted")
-
-
-def _check_api(common: Options, name: str, command: Command) -> None:
-    if common.text("apiVersion") != "1":
-        raise AggregationError(322, 'API version must be "1"')
-    if common.flag("apiStrict") and not command.stable:
-        reason = f"Provided apiStrict:true, but the command {name} is not in API Version 1"
-        raise AggregationError(323, reason)

@@ -30,6 +30,7 @@ from aggpipe.values.types import (
     Document,
     Value,
     brief,
+    describe,
     is_number,
     wrong_type,
 )
@@ -128,7 +129,9 @@ def _arithmetic(
         if type(old) is type(operand) is int and abs(old) + abs(operand) < _SMALL:
             return plain(old, operand)
         if not is_number(old):
-            raise wrong_type(TYPE_MISMATCH, "a number", old, "the field")
+            raise AggregationError(
+                TYPE_MISMATCH, f"the field is of non-numeric type: {describe(old)}"
+            )
         new = combine([old, operand])
         if type(new) is float and {type(old), type(operand)} <= INTEGER_TYPES:
             raise AggregationError(BAD_VALUE, f"the result for {old} does not fit in 64 bits")

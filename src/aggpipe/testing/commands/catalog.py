@@ -16,6 +16,7 @@ from aggpipe.store.options import switch
 from aggpipe.store.settings import IMAGES, OPTIONS, VALIDATION_OPTIONS
 from aggpipe.store.source import Stored
 from aggpipe.store.storage import PROFILE
+from aggpipe.testing.concerns import check_commit_quorum
 from aggpipe.testing.declare import Request, command
 from aggpipe.values.specs import Options
 from aggpipe.values.types import Document, wrong_type
@@ -179,6 +180,7 @@ def create_indexes(request: Request) -> Document:
     collection, specs = request.collection(), request.options.array("indexes")
     if not specs:
         raise AggregationError(BAD_VALUE, "createIndexes needs at least one index")
+    check_commit_quorum(request.options.get("commitQuorum", 1))
     for spec in specs:
         if type(spec) is not dict:
             raise wrong_type(14, "an object", spec, "each index")
@@ -211,3 +213,17 @@ def drop_indexes(request: Request) -> Document:
         raise wrong_type(14, "a name, names or a key", which, "'index'")
     reply: Document = {"nIndexesWas": admin.drop_indexes(request.collection(), which)}
     return reply | ({"msg": "non-_id indexes dropped for collection"} if which == "*" else {})
+
+
+@command("compact", optional=("force", "freeSpaceTargetMB", "dryRun"))
+def compact(request: Request) -> Document:
+    """There is no room to win back."""
+    collection = request.collection()
+    admin.existing(collection, collection.storage.get(collection.name)).not_a_view()
+    return {"bytesFreed": 0}
+
+
+@command("planCacheClear", optional=("query", "sort", "projection", "collation"))
+def clear_plans(request: Request) -> Document:
+    """Every query is planned anew."""
+    return {}

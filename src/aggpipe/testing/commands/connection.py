@@ -128,6 +128,12 @@ def host_info(request: Request) -> Document:
     return {"system": system, "os": {"type": platform.system()}, "extra": {}}
 
 
+@command("whatsmyuri")
+def client_address(request: Request) -> Document:
+    """What the older `mongo` shell asks first."""
+    return {"you": request.connection.described()["client"]}
+
+
 @command("fsync", admin_only=True)
 def flush(request: Request) -> Document:
     """There is no disk to write to."""
