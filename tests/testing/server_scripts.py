@@ -51,6 +51,7 @@ SCRIPTS["ends_of_cursors"] = [
     find({"_id": 1}, batchSize=1),
     find(batchSize=2, limit=4),
     MORE | {"maxTimeMS": 5},
+    MORE | {"$after": "another"},
     MORE | {"batchSize": 2},
     INDEXES | {"cursor": {"batchSize": 1}},
 ]
@@ -200,6 +201,19 @@ SCRIPTS["time_series"] = [
     MEASUREMENTS,
     aggregate({"$match": {"v": {"$gt": 0}}}, {"$out": "c"}),
     MEASUREMENTS,
+    {"create": "plain"},
+    *(
+        aggregate({"$out": {"db": "DB", "coll": name, "timeseries": options}})
+        for name, options in [
+            *[("d", SERIES)] * 2,
+            ("d", {"timeField": "t"}),
+            ("plain", SERIES),
+            ("e", {"timeField": "v"}),
+            ("e", {}),
+        ]
+    ),
+    MEASUREMENTS | {"aggregate": "d"},
+    {"listIndexes": "d"},
 ]
 
 SCRIPTS["clustered_collections"] = [
@@ -237,6 +251,7 @@ SCRIPTS["reports"] = [
     aggregate({"$listLocalSessions": {}}),
     aggregate({"$listLocalSessions": {}}, {"$limit": 1}, {"$count": "n"}, on=1),
     {"dbStats": 1, "scale": 0},
+    {"validate": "c", "background": True, "full": True},
     {"compact": "d", "force": True},
     {"planCacheClear": "c"},
     {"profile": 2},

@@ -28,7 +28,6 @@ from pymongo.errors import (
     WriteError,
 )
 
-from aggpipe.store import transactions
 from aggpipe.testing import Server
 from aggpipe.testing.protocol import HEADER, OP_MSG
 from tests.conformance import judging
@@ -232,8 +231,8 @@ def test_timers_ignore_a_frozen_clock(db):
     assert db.c.count_documents({}) == 0
 
 
-def test_an_abandoned_transaction_ends(db, monkeypatch):
-    monkeypatch.setattr(transactions, "LIFETIME_SECONDS", 0.2)
+def test_an_abandoned_transaction_ends(db):
+    db.client.admin.command("setParameter", transactionLifetimeLimitSeconds=1)
     session = db.client.start_session()
     session.start_transaction()
     db.c.insert_one({"_id": 0})

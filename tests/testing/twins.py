@@ -1,5 +1,6 @@
 """Sends the same commands to the test server and to a real one, and compares their replies."""
 
+import re
 import uuid
 from contextlib import contextmanager
 from itertools import takewhile, zip_longest
@@ -71,14 +72,14 @@ class Side:
         """The reply. "$in" names a session, and "$begin" starts a transaction in it.
 
         "$after" names a session in which the command runs outside any transaction.
-        "DB." stands for the database in a namespace, and "CURSOR" for the last cursor's id.
+        "DB" stands for the database, also in a namespace, and "CURSOR" for the last cursor's id.
         """
         while (reply := self._attempt(command)).get("code") in BUSY and "$begin" in command:
             pass
         return reply
 
     def _attempt(self, command):
-        text = corpus.dumps(command).replace('"DB.', f'"{self.database.name}.')
+        text = re.sub('"DB(?=[."])', f'"{self.database.name}', corpus.dumps(command))
         command = corpus.loads(text.replace('"CURSOR"', corpus.dumps(self.cursor)))
         inside = command.pop("$in", None) or command.get("$begin")
         name = command.pop("$after", inside)

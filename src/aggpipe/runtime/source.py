@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Protocol, cast
+from typing import Protocol, cast, runtime_checkable
 
 from aggpipe.errors import INVALID_NAMESPACE, AggregationError
 from aggpipe.expressions.scope import Scope
@@ -148,6 +148,14 @@ class Target(Protocol):
 
     def merge(self, pages: Iterable[list[Document]], rule: MergeRule, ctx: Context) -> None:
         """Inserts or updates a document for each one given."""
+
+
+@runtime_checkable
+class SeriesTarget(Protocol):
+    """A target that `$out` can also make a time series of."""
+
+    def replace_series(self, options: Document, pages: Iterable[list[Document]]) -> None:
+        """As `replace_all`. If the collection exists, it must be a series with these options."""
 
 
 class Namespace(Protocol):

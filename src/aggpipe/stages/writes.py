@@ -13,7 +13,7 @@ from aggpipe.expressions.operators.iteration import parse_bindings
 from aggpipe.expressions.scope import Scope
 from aggpipe.runtime.context import Batches, Context
 from aggpipe.runtime.execute import execute
-from aggpipe.runtime.source import MergeRule, Target, catalog_of
+from aggpipe.runtime.source import MergeRule, SeriesTarget, Target, catalog_of
 from aggpipe.runtime.stage import Pipeline, Stage, StreamStage
 from aggpipe.stages.parser import parse_pipeline, stage
 from aggpipe.stages.project import Project, ReplaceRoot
@@ -41,11 +41,18 @@ def _pages(batches: Batches, target: Target, ctx: Context) -> Iterator[list[Docu
 class Out(StreamStage):
     collection: str
     database: str | None
+    series: Document | None = None  # the option `timeseries`
     writes, runs_in_transactions = True, False
 
     def run(self, batches: Batches, ctx: Context) -> Batches:
         target = catalog_of(ctx.run).target(self.collection, self.database)
-        target.replace_all(_pages(batches, target, ctx), ctx)
+        if self.series is None:
+            target.replace_all(_pages(batches, target, ctx), ctx)
+        elif isinstance(target, SeriesTarget):
+            target.replace_series(self.series, _pages(batches, target, ctx))
+        else:
+            reason = "cannot create a time series there; create it first, and leave the option out"
+            raise AggregationError(NOT_SUPPORTED, reason)
         yield from ()
 
 
@@ -67,12 +74,13 @@ def parse_out(spec: Value, scope: Scope) -> Stage:
     if type(spec) is str:
         return Out(collection=_out_name(spec), database=None)
     options = Options(spec, "$out", ["db", "coll"], ["timeseries"], not_object=16990)
-    if "timeseries" in options:
-        raise AggregationError(NOT_SUPPORTED, "only a server can write a time series collection")
+    series = None if options.get("timeseries") is None else options.document("timeseries")
+    since, what = ((4, 4), "a named database") if series is None else ((7, 0), "a time series")
     return Out(
         collection=_out_name(options["coll"]),
         database=options.text("db"),
-        features=(Feature((4, 4), "$out to a named database"),),
+        series=series,
+        features=(Feature(since, f"$out to {what}"),),
     )
 
 

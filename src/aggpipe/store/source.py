@@ -32,6 +32,7 @@ from aggpipe.store.statistics import collection_report, index_reports
 from aggpipe.store.storage import Storage, check_collection_name
 from aggpipe.store.table import Table, retry_when_unblocked
 from aggpipe.store.text_search import scored_snapshot
+from aggpipe.store.time_series import TimeSeriesTable
 from aggpipe.values.canonical import canonical
 from aggpipe.values.collation import same_collation
 from aggpipe.values.order import Order
@@ -238,6 +239,23 @@ class Stored(Source):
     def replace_all(self, pages: Iterable[list[Document]], ctx: Context) -> None:
         with self.storage.lock:
             table = self.storage.for_reading(self.name).not_a_view().emptied()
+        self._replace_with(table, pages)
+
+    def replace_series(self, options: Document, pages: Iterable[list[Document]]) -> None:
+        settings = Settings({"timeseries": options}, self.storage.version)
+        with self.storage.lock:
+            old = self.storage.get(self.name)
+            table = TimeSeriesTable(self.storage.name, self.name, settings)
+            if old is not None and not old.settings.series:
+                reason = f"Cannot create a time-series collection from {old.namespace}"
+                raise AggregationError(7268700, reason)
+            if old is not None and old.settings.described()["timeseries"] != table.series.spec:
+                reason = f"Time-series options must match those of {old.namespace}"
+                raise AggregationError(7406103, reason)
+            replacement = table if old is None else old.emptied()
+        self._replace_with(replacement, pages)
+
+    def _replace_with(self, table: Table, pages: Iterable[list[Document]]) -> None:
         for page in pages:
             for document in page:
                 table.insert(document, self.validate)

@@ -22,12 +22,12 @@ class TimeSeriesTable(Table):
 
     def __init__(self, database: str, name: str, settings: Settings) -> None:
         super().__init__(database, name, settings)
-        series = self._series
+        series = self.series
         keys = [{series.meta: 1, series.time: 1}] if series.meta else []
         self.set_indexes(Index({"key": key}, settings.order).emptied() for key in keys)
 
     @property
-    def _series(self) -> Series:
+    def series(self) -> Series:
         assert self.settings.series
         return self.settings.series
 
@@ -38,7 +38,7 @@ class TimeSeriesTable(Table):
         raise AggregationError(INVALID_OPTIONS, "a write to a time series cannot have a sort")
 
     def add(self, document: Document, size: int, validate: bool) -> None:
-        self._write(next(self.row_numbers), None, self._series.measurement(document), size)
+        self._write(next(self.row_numbers), None, self.series.measurement(document), size)
 
     def replace(
         self, row: int, document: Document, validate: bool = True, update: Value = None
@@ -48,18 +48,18 @@ class TimeSeriesTable(Table):
         return changed
 
     def lacks(self, indexes: Iterable[Index]) -> list[Index]:
-        self._series.check_indexes(wanted := list(indexes))
+        self.series.check_indexes(wanted := list(indexes))
         return super().lacks(wanted)
 
     def buckets(self) -> Iterator[Document]:
         """The measurements that it has now, as `system.buckets` would hold them."""
         documents = [document for _, document in self.items()]
-        return self._series.layout.buckets(documents, self._series.span, self.settings.order)
+        return self.series.layout.buckets(documents, self.series.span, self.settings.order)
 
     def unpacked(self, bucket: Document) -> list[Prepared]:
         """The measurements in a bucket, to `add`."""
         try:
-            found = list(self._series.layout.measurements(to_bson(bucket), None))
+            found = list(self.series.layout.measurements(to_bson(bucket), None))
             return [(canonical(bson.decode(data, DECODING)), len(data)) for data in found]
         except (ValueError, bson.errors.BSONError) as error:
             raise AggregationError(BAD_VALUE, f"a bucket is damaged: {error}") from None

@@ -30,8 +30,6 @@ from aggpipe.store.table import DocumentChange, Table, keys_of
 from aggpipe.values.encoding import to_bson
 from aggpipe.values.types import Document
 
-LIFETIME_SECONDS = 60.0
-
 
 def _conflict(namespace: str) -> AggregationError:
     reason = f"write conflict in {namespace}: another writer came first; retry the transaction"
@@ -160,10 +158,11 @@ class Draft(Table):
 class Transaction:
     """Reads see the databases as they were when it began, and its own writes."""
 
-    def __init__(self, instance: Instance) -> None:
+    def __init__(self, instance: Instance, lifetime: float = 60) -> None:
+        """It is aborted after `lifetime` seconds."""
         self.state: Literal["open", "committed", "aborted"] = "open"
         self._instance, self._ended = instance, threading.Condition(instance.lock)
-        self._expires = steady_seconds() + LIFETIME_SECONDS
+        self._expires = steady_seconds() + lifetime
         self._drafts: dict[Table, Draft] = {}
         self._earlier: dict[tuple[str, str], Table | None] = {}  # what a name stood for
         self.created: dict[tuple[str, str], Table] = {}

@@ -166,6 +166,13 @@ class Cursors:
             "cursor": {"nextBatch": batch, **results.facts, "id": Int64(number), "ns": namespace}
         }
 
+    def check_session(self, number: int, session: object) -> None:
+        """A cursor that was opened in a session can be read in that one alone."""
+        if (results := self.open.get(number)) and results.session is not session:
+            code = 50736 if results.session is None else 50738 if session else 50737
+            reason = f"Cannot run getMore on cursor {number}, which was created in another session"
+            raise AggregationError(code, reason)
+
     def is_change_stream(self, number: object) -> bool:
         results = self.open.get(number) if type(number) is Int64 else None
         return isinstance(results, FeedResults) and isinstance(results.feed, ChangeFeed)

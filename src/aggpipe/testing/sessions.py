@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Final
 
@@ -54,8 +54,8 @@ def _key(identifier: Value) -> Hashable:
 class Sessions:
     """Those that have been used and have not ended."""
 
-    def __init__(self, instance: Instance) -> None:
-        self._instance = instance
+    def __init__(self, instance: Instance, parameters: Mapping[str, int]) -> None:
+        self._instance, self._parameters = instance, parameters
         self.active: dict[Hashable, Session] = {}
 
     def named(self, identifier: Value) -> Session:
@@ -90,7 +90,8 @@ class Sessions:
                     raise AggregationError(50911, f"transaction {number} has begun already")
                 transaction.abort()
             session.number, session.reply = number, session.reply if is_latest else None
-            session.transaction = Transaction(self._instance) if is_inside else None
+            lifetime = self._parameters["transactionLifetimeLimitSeconds"]
+            session.transaction = Transaction(self._instance, lifetime) if is_inside else None
             return session.transaction
 
     def end(self, identifier: Value) -> Session | None:

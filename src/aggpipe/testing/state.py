@@ -16,7 +16,12 @@ from aggpipe.testing.profiler import Profiler
 from aggpipe.testing.sessions import SESSION_MINUTES, Sessions
 from aggpipe.values.types import Document
 
-EXPIRY_SECONDS: Final = 60.0  # as often as MongoDB looks for expired documents
+# Those that `setParameter` takes, with MongoDB's defaults.
+PARAMETERS: Final = {
+    "ttlMonitorSleepSecs": 60,
+    "transactionLifetimeLimitSeconds": 60,
+    "maxTransactionLockRequestTimeoutMillis": 5,  # has no effect: transactions wait for no lock
+}
 
 
 @dataclass
@@ -50,17 +55,16 @@ class State:
 
     def __init__(self, instance: Instance, after: int = 0) -> None:
         """Its cluster time goes on from `after`."""
-        self.instance = instance
+        self.instance, self.parameters = instance, dict(PARAMETERS)
         self.oplog = Oplog(instance.databases, instance.lock, after)
         instance.listeners.append(self.oplog.record)
         self.fail_points, self.profiler = FailPoints(), Profiler(instance)
-        self.cursors, self.sessions = Cursors(self.fail_points), Sessions(instance)
-        self.expiry_seconds = EXPIRY_SECONDS
+        self.cursors, self.sessions = Cursors(self.fail_points), Sessions(instance, self.parameters)
         self.started_at = self._expired_at = steady_seconds()
 
     def expire(self) -> None:
         """Applies TTL indexes, and forgets idle cursors and sessions, if that is due."""
-        if steady_seconds() - self._expired_at >= self.expiry_seconds:
+        if steady_seconds() - self._expired_at >= self.parameters["ttlMonitorSleepSecs"]:
             self._expired_at = steady_seconds()
             delete_expired(self.instance)
             self.cursors.kill_idle()

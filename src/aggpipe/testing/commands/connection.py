@@ -20,6 +20,7 @@ from aggpipe.testing.protocol import MAX_MESSAGE_BYTES
 from aggpipe.testing.reports import current_operations
 from aggpipe.testing.scram import MECHANISMS
 from aggpipe.testing.sessions import SESSION_MINUTES
+from aggpipe.testing.state import PARAMETERS
 from aggpipe.values.dates import from_millis
 from aggpipe.values.encoding import MAX_DOCUMENT_BYTES
 from aggpipe.values.numbers import to_float
@@ -187,7 +188,7 @@ def get_parameter(request: Request) -> Document:
         "featureCompatibilityVersion": {"version": spelt(request.state.instance.version)},
         "enableTestCommands": True,
         "authenticationMechanisms": list(MECHANISMS),
-        "ttlMonitorSleepSecs": int(request.state.expiry_seconds),
+        **request.state.parameters,
     }
     asked = known if request.subject == "*" else request.options
     if not (found := {name: value for name, value in known.items() if name in asked}):
@@ -195,15 +196,15 @@ def get_parameter(request: Request) -> Document:
     return found
 
 
-@command("setParameter", required=["ttlMonitorSleepSecs"], admin_only=True)
+@command("setParameter", optional=PARAMETERS, admin_only=True)
 def set_parameter(request: Request) -> Document:
-    """Lets a test of a TTL index wait for less than a minute."""
-    state = request.state
-    was, state.expiry_seconds = (
-        state.expiry_seconds,
-        count_in(request.options, "ttlMonitorSleepSecs"),
-    )
-    return {"was": int(was)}
+    """Lets a test of a TTL index, or of a transaction's end, wait for less than a minute."""
+    options, parameters = request.options, request.state.parameters
+    if not (changes := {name: count_in(options, name) for name in options if name in PARAMETERS}):
+        raise AggregationError(INVALID_OPTIONS, f"give one of {', '.join(PARAMETERS)}")
+    was = parameters[next(iter(changes))]
+    parameters.update(changes)
+    return {"was": was}
 
 
 @command("configureFailPoint", required=["mode"], optional=["data"], admin_only=True)

@@ -258,6 +258,7 @@ def get_more(request: Request) -> Document:
     namespace, most = request.namespace(options.text("collection")), count_in(options, "batchSize")
     patience = options.whole("maxTimeMS") / 1000 if "maxTimeMS" in options else None
     cursors = request.state.cursors
+    cursors.check_session(request.subject, request.session)
     return cursors.more(request.subject, namespace, request.transaction, most, patience)
 
 

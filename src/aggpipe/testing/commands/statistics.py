@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bson import Int64
 
+from aggpipe.errors import INVALID_OPTIONS, AggregationError
 from aggpipe.store import admin
 from aggpipe.store.options import switch
 from aggpipe.store.statistics import scale_in, storage_statistics, validation
@@ -47,6 +48,11 @@ def collection_statistics(request: Request) -> Document:
 @command("validate", optional=None)
 def validate(request: Request) -> Document:
     """Counts a collection's documents, and those that its validator would refuse."""
-    collection = request.collection()
+    collection, modes = request.collection(), ("background", "full", "metadata")
+    if sum(switch(request.options, mode) for mode in modes) > 1:
+        reason = f"validate with more than one of {', '.join(modes)} is not supported"
+        raise AggregationError(INVALID_OPTIONS, reason)
+    if switch(request.options, "repair"):
+        raise AggregationError(INVALID_OPTIONS, "a repair can only be performed in standalone mode")
     with collection.storage.lock:
         return validation(admin.existing(collection, collection.storage.get(collection.name)))
