@@ -74,7 +74,7 @@ def real_server():
 
 
 def run_tests(suite, home, server, report, only=()):
-    """If `only` has names of tests, it runs just the functions that they name."""
+    """If `only` has names of tests, it runs just the functions or modules that they name."""
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
@@ -85,7 +85,7 @@ def run_tests(suite, home, server, report, only=()):
     environment = {"PATH": os.environ["PATH"], "HOME": str(home), **dict(suite.environment)}
     command = [home / "venv/bin/python", "-m", "pytest", *suite.arguments.split(), "--tb=short"]
     conditions = [f"not {word}" for word in suite.elsewhere]
-    if functions := sorted({re.search(r"::(\w*)", name)[1] for name in only}):
+    if functions := sorted({re.search(r"::(?:\w+\.)*(\w*)", name)[1] for name in only}):
         conditions.append(f"({' or '.join(functions)})")
     command += ["-k", " and ".join(conditions)]
     command += ["--continue-on-collection-errors", f"--timeout={TEST_SECONDS}"]
