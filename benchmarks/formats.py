@@ -6,12 +6,16 @@ python -m benchmarks.formats [DOCUMENTS]
 from __future__ import annotations
 
 import csv
+import json
 import sys
 import tempfile
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from datetime import datetime
 from functools import partial
 from pathlib import Path
+
+from bson import ObjectId
 
 import aggpipe
 from aggpipe.formats.mongodump import Metadata
@@ -34,6 +38,27 @@ def dict_reader(path: Path) -> None:
         deque(csv.DictReader(file), maxlen=0)
 
 
+def by_hand(path: Path) -> Iterator[Doc]:
+    """The same documents from `csv.DictReader`, by a loop that is told the types."""
+    with path.open(newline="", encoding="utf-8") as file:
+        for row in csv.DictReader(file):
+            sale: Doc = row
+            sale["_id"] = ObjectId(row["_id"][9:-1])
+            sale["at"] = datetime.fromisoformat(row["at"][:-1])
+            sale["product"] = ObjectId(row["product"][9:-1])
+            sale["qty"] = int(row["qty"])
+            sale["price"], sale["discount"] = float(row["price"]), float(row["discount"])
+            sale["customer"] = {
+                "id": int(row.pop("customer.id")),
+                "name": row.pop("customer.name"),
+                "since": datetime.fromisoformat(row.pop("customer.since")[:-1]),
+            }
+            sale["tags"] = json.loads(row["tags"])
+            if not row["coupon"]:
+                del sale["coupon"]
+            yield sale
+
+
 def group(path: Path, job: str) -> list[Doc]:
     """Opening counts too."""
     source = path if path.suffix in (".csv", ".bson") else aggpipe.open_dump(path)["sales"]
@@ -48,13 +73,15 @@ def tables(folder: Path, documents: list[Doc], expected: dict[str, list[Doc]]) -
     aggpipe.aggregate(documents, []).write(path := folder / "sales.csv")
     for job in JOBS:
         check(group(path, job), expected[job])
+    assert list(by_hand(path)) == aggpipe.aggregate(path, []).to_list() == documents
     groupings = {job: partial(group, path, job) for job in JOBS}
     others = {"alone": partial(dict_reader, path), "all": partial(every_document, path)}
-    times = least(groupings | others)
+    times = least(groupings | others | {"by hand": lambda: deque(by_hand(path), maxlen=0)})
     print(f"csv.DictReader alone: {times['alone'] / len(documents) * 1e9:,.0f} ns a row")
     for job in JOBS:
         report(f"CSV, {job}", times[job] / times["alone"], CSV_TARGET)
     print(f"CSV, every document with all its types: {times['all'] / times['alone']:.3g}")
+    print(f"the same by DictReader and a loop: {times['by hand'] / times['alone']:.3g}")
 
 
 def backups(folder: Path, documents: list[Doc], expected: list[Doc], job: str) -> None:

@@ -193,8 +193,9 @@ class PolarsSource(TableSource):
 
         if series.dtype != pl.Object:
             try:
-                return series.to_arrow(compat_level=pl.CompatLevel.newest())
-            except pa.ArrowInvalid:  # integers of 128 bits, which Arrow lacks
+                (array := series.to_arrow(compat_level=pl.CompatLevel.newest())).validate()
+                return array
+            except pa.ArrowInvalid:  # integers of 128 bits, or early Polars' slices of structs
                 pass
         return series.to_list()
 

@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 import base64
-import json
+import binascii
 import re
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
+from itertools import count
 from typing import Final, NamedTuple
 
+import numpy as np
 from bson import Decimal128, Int64, ObjectId
 from bson.errors import BSONError
 
-from aggpipe.columns.base import Array, Column
+from aggpipe._compat import object_ids
+from aggpipe.columns.base import DECODED, Column, ObjectColumn
+from aggpipe.columns.dictionary import DictionaryColumn, look_up
 from aggpipe.errors import AggregationError, did_you_mean
 from aggpipe.formats.formulas import unguarded
-from aggpipe.sources.files.batches import array_column, decoded_column
 from aggpipe.sources.files.csv.dates import LAYOUTS, layout_reader
 from aggpipe.sources.files.csv.grid import Cells
+from aggpipe.sources.files.csv.json_cells import read_json
 from aggpipe.sources.files.csv.numbers import read_numbers
-from aggpipe.values.canonical import MAX_DEPTH
-from aggpipe.values.extended_json import convert_fields
+from aggpipe.values.extended_json import all_unwrapped
 from aggpipe.values.types import INT_MAX, LONG_MAX, MISSING, Value, brief
 
 NULLS: Final = ("null", "NULL", "None", "NA", "N/A", "n/a", "#N/A", "NaT", "\\N", "-", "0000-00-00")
@@ -28,7 +32,8 @@ UNREADABLE: Final = (ValueError, LookupError, ArithmeticError, BSONError, Aggreg
 
 _BLANK: Final = {"": MISSING}
 _BLANK_OR_NULL: Final = _BLANK | dict.fromkeys(NULLS)
-_NEEDS_CONVERSION: Final = re.compile(r"[$\\]|[0-9]{19}")
+_SAMPLE: Final = 256  # cells, among which any that repeat much will
+_EXPORTED_ID: Final = np.dtype([("start", "S9"), ("digits", "V24"), ("end", "S2")])
 _AROUND_ID: Final = str.maketrans("", "", "\"')")
 _TRUTHS: Final = {"true": True, "1": True, "false": False, "0": False}
 
@@ -39,16 +44,14 @@ class ColumnType(NamedTuple):
     description: str  # for messages
     read: Callable[[list[str]], list[Value]]  # raises one of `UNREADABLE`
     gaps: Mapping[str, Value] = _BLANK_OR_NULL  # the cells that stand for no value
-    read_array: Callable[[Cells], Array | None] | None = None  # for cells in their plainest form
+    read_plain: Callable[[Cells], Column | None] | None = None  # cells in their plainest form
 
     def column(self, cells: Cells) -> Column:
-        array = self.read_array(cells) if self.read_array else None
-        return decoded_column(self.values(cells)) if array is None else array_column(array)
+        column = self.read_plain(cells) if self.read_plain else None
+        return ObjectColumn.recognised(self.values(cells), DECODED) if column is None else column
 
     def values(self, cells: Cells) -> list[Value]:
         items, gaps = cells.items, self.gaps
-        if self is TEXT and "'" not in cells.lines:
-            return [item or MISSING for item in items] if "" in items else items
         if gaps.keys().isdisjoint(items):
             return self.read(items)
         following = iter(self.read([item for item in items if item not in gaps])).__next__
@@ -59,20 +62,12 @@ def _each(read: Callable[[str], Value]) -> Callable[[list[str]], list[Value]]:
     return lambda cells: list(map(read, cells))
 
 
-def _json(cells: list[str]) -> list[Value]:
-    """All in one call. A 0 between the cells shows that each is one value."""
-    try:
-        found = json.loads(text := "[{}]".format("\n,0,".join(cells)))
-    except RecursionError:
-        raise ValueError from None
-    if cells and (len(found) != 2 * len(cells) - 1 or found[1::2] != [0] * (len(cells) - 1)):
-        raise ValueError
-    if "\\u" in text:
-        json.dumps(found, ensure_ascii=False).encode()  # refuses half of a character
-    holder = {"": found[::2]}
-    if _NEEDS_CONVERSION.search(text) or max(map(len, cells), default=0) > MAX_DEPTH:
-        convert_fields([holder])
-    return list(holder[""])
+def _plain_text(cells: Cells) -> Column | None:
+    if "'" in cells.lines:
+        return None
+    if all(items := cells.items):
+        return ObjectColumn(items, types=frozenset({str}))
+    return ObjectColumn([item or MISSING for item in items])
 
 
 def _within(highest: int, kind: Callable[[int], Value], cell: str) -> Value:
@@ -83,14 +78,28 @@ def _within(highest: int, kind: Callable[[int], Value], cell: str) -> Value:
 
 def _object_ids(cells: list[str]) -> list[Value]:
     digits = "\n".join(distinct := list(dict.fromkeys(cells))).replace("ObjectId(", "")
-    ids = list(map(ObjectId, map(bytes.fromhex, digits.translate(_AROUND_ID).splitlines())))
+    ids = all_unwrapped("$oid", digits.translate(_AROUND_ID).splitlines()) if cells else []
     return list(map(dict(zip(distinct, ids, strict=True)).__getitem__, cells))
 
 
-TEXT: Final = ColumnType("text", _each(unguarded), _BLANK)
+def _plain_object_ids(cells: Cells) -> Column | None:
+    """As mongoexport writes them. Where they repeat, only one of each is made."""
+    if len(data := cells.lines.encode()) % _EXPORTED_ID.itemsize:
+        return None
+    rows = np.frombuffer(data, _EXPORTED_ID)
+    if (rows["start"] != b"ObjectId(").any() or (rows["end"] != b")\n").any():
+        return None
+    keys = np.frombuffer(binascii.unhexlify(rows["digits"].tobytes()), "V12").tolist()
+    if len(set(sample := keys[:_SAMPLE])) == len(sample):
+        return ObjectColumn(object_ids(keys), types=frozenset({ObjectId}))
+    codes = look_up(numbers := defaultdict[Hashable, int](count().__next__), keys)
+    return DictionaryColumn(ObjectColumn(object_ids(list(numbers))), codes)  # type: ignore[arg-type]
+
+
+TEXT: Final = ColumnType("text", _each(unguarded), _BLANK, _plain_text)
 BOOLEAN: Final = ColumnType("true or false", _each(lambda cell: _TRUTHS[cell.lower()]))
-OBJECT_ID: Final = ColumnType("an ObjectId", _object_ids)
-JSON: Final = ColumnType("JSON", _json)
+OBJECT_ID: Final = ColumnType("an ObjectId", _object_ids, read_plain=_plain_object_ids)
+JSON: Final = ColumnType("JSON", read_json)
 
 _NUMBERS: Final[dict[str, Callable[[str], Value]]] = {
     "int32": partial(_within, INT_MAX, int),

@@ -10,7 +10,7 @@ from typing import Final
 
 import numpy as np
 
-from aggpipe.columns.base import Array
+from aggpipe.columns.typed import Dates
 from aggpipe.sources.files.csv.grid import Cells
 from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.types import Value
@@ -48,7 +48,7 @@ SPELLINGS: Final = {
 }
 
 _PLAIN: Final = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?Z?)?\n", re.A)
-_AS_ZEROS, _ENDING = bytes.maketrans(b"123456789", b"0" * 9), "Z\n"
+AS_ZEROS, _ENDING = bytes.maketrans(b"123456789", b"0" * 9), "Z\n"
 _PARTS: Final = re.compile(
     rf"(\d+)[-/.](\d+)[-/.](\d+)(?:\D+(\d+)(:\d\d[:.,\d]*)\s?([AaPp]?)[Mm]?)? ?({_ZONE})?"
 )
@@ -74,19 +74,18 @@ def _each_once(read: Callable[[str], Value], cells: list[str]) -> list[Value]:
     return list(map({cell: read(cell) for cell in set(cells)}.__getitem__, cells))
 
 
-def plain_dates(cells: Cells) -> Array | None:
+def plain_dates(cells: Cells) -> Dates | None:
     """If all are ISO dates of one length, with no offset. Raises ValueError for February 30."""
     first = cells.lines[: cells.lines.index("\n") + 1]
     if not _PLAIN.fullmatch(first):
         return None
-    data, shape = cells.lines.encode(), first.encode().translate(_AS_ZEROS)
-    if data.translate(_AS_ZEROS) != shape * (len(data) // len(shape)):
+    data, shape = cells.lines.encode(), first.encode().translate(AS_ZEROS)
+    if data.translate(AS_ZEROS) != shape * (len(data) // len(shape)):
         return None
     texts = np.ndarray(
         len(data) // len(shape), f"S{len(first.rstrip(_ENDING))}", data, 0, len(shape)
     )
-    dates = texts.astype("datetime64[ms]")
-    return dates if dates.min() >= np.datetime64(datetime.min) else None
+    return Dates(texts.astype("datetime64[ms]").view(np.int64)).settled()
 
 
 def read_dates(is_day_first: bool, cells: list[str]) -> list[Value]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from functools import cache, partial
+from functools import cache, reduce
+from operator import or_
 from typing import Final
 
 import numpy as np
@@ -11,9 +12,13 @@ import numpy as np
 from aggpipe.columns.base import Array, Rows
 from aggpipe.errors import FAILED_TO_PARSE
 from aggpipe.lazy import lazy
+from aggpipe.sources.files.csv import bitmaps
 from aggpipe.sources.files.reader import Damage
 
 _LF, _CR, _SPACE, _QUOTE = b'\n\r "'
+_FILLER: Final = 0xFF  # which UTF-8 never has
+_WIDEST: Final = 96  # of cells that are quicker to gather by numpy than one by one
+_MOST_GROWTH: Final = 4  # of a block's bytes, when each cell of a column is as wide as its widest
 _QUOTED_CELL: Final = re.compile(r'"((?:[^"]++|"")*+)"')
 
 
@@ -50,6 +55,13 @@ def _among(characters: bytes) -> Array:
     return np.isin(np.arange(256), list(characters))
 
 
+@cache
+def _fillers(width: int) -> Array:
+    """For each size of a cell, a row with fillers between its end and the line feed."""
+    places = np.arange(width)
+    return ((places >= places[:, None]) & (places < width - 1)) * np.uint8(_FILLER)
+
+
 def _unquoted(cell: bytes) -> str:
     """As in mongoimport, spaces count only inside quotes."""
     text = cell.strip(b" ").decode()
@@ -79,25 +91,17 @@ class Grid:
 
     def _cell_ends(self, is_last: bool) -> Array:
         """The separators and line breaks that are outside quotes."""
-        raw, special = self._raw, self._separator + b'\n\r"'
-        is_special = raw == _LF
-        for byte in filter(self._data.__contains__, special.replace(b"\n", b"")):
-            is_special |= raw == byte
-        marks = np.flatnonzero(is_special)
+        breaks = filter(self._data.__contains__, self._separator + b"\r")
+        marks = reduce(or_, (bitmaps.where(self._raw, byte) for byte in [_LF, *breaks]))
         if _QUOTE not in self._data:
-            return marks
-        is_quote = raw.take(marks) == _QUOTE
-        quotes = np.compress(is_quote, marks)
+            return bitmaps.positions(marks)
         # Usually each quote opens a cell, closes one or is doubled, so they need only be counted.
-        is_at_edge = partial(is_special.take, mode="clip")
-        is_unclosed = is_last and len(quotes) % 2
-        if (
-            not is_unclosed
-            and is_at_edge(quotes[::2] - 1).all()
-            and is_at_edge(quotes[1::2] + 1).all()
-        ):
-            return np.compress(~(is_quote | np.logical_xor.accumulate(is_quote)), marks)
-        self._is_regular, marks = False, marks[~is_quote]
+        inside = bitmaps.odd_so_far(quotes := bitmaps.where(self._raw, _QUOTE))
+        after_edge, before_edge = bitmaps.neighbours(marks | quotes, len(self._raw))
+        strays = quotes & ~(inside & after_edge | ~inside & before_edge)
+        if not (strays.any() or (is_last and bitmaps.ends_set(inside))):
+            return bitmaps.positions(marks & ~inside)
+        self._is_regular, marks = False, bitmaps.positions(marks)
         return np.compress(np.searchsorted(self._quoted_spans(is_last), marks) % 2 == 0, marks)
 
     def _quoted_spans(self, is_last: bool) -> list[int]:
@@ -194,14 +198,20 @@ class Grid:
 
     def _lines(self, starts: Rows, ends: Rows) -> str:
         """The text of the spans, each with a line feed in place of the byte that follows it."""
-        sizes = ends - starts + 1
-        stops = np.cumsum(sizes)
-        if len(sizes) and (size := sizes.max()) == sizes.min():  # such as dates and ids
-            windows: Array = np.ndarray(len(self._data) - size + 1, f"V{size}", self._data, 0, 1)
-            gathered = windows[starts].view(np.uint8)
-        else:
-            places = np.repeat(starts - stops + sizes, sizes)
-            places += np.arange(len(places))
-            gathered = self._raw.take(places)
-        gathered[stops - 1] = _LF
-        return gathered.tobytes().decode()
+        sizes = ends - starts
+        width = int(sizes.max(initial=0)) + 1
+        if not len(sizes) or width > min(_WIDEST, _MOST_GROWTH * len(self._data) // len(sizes)):
+            pieces = map(self._data.__getitem__, map(slice, starts.tolist(), ends.tolist()))
+            return b"\n".join([*pieces, b""]).decode()
+        # Each is copied at the width of the longest, and what lies past its end is then deleted.
+        windows: Array = np.ndarray(len(self._data), f"V{width}", self._padded, 0, 1)
+        gathered = windows[starts].view(np.uint8).reshape(-1, width)
+        gathered[:, -1] = _LF
+        if sizes.min() == width - 1:  # such as dates and ids
+            return gathered.tobytes().decode()
+        gathered |= _fillers(width).take(sizes, axis=0)
+        return gathered.tobytes().translate(None, bytes([_FILLER])).decode()
+
+    @lazy
+    def _padded(self) -> bytes:
+        return self._data + bytes(_WIDEST)

@@ -14,6 +14,7 @@ from aggpipe.errors import FAILED_TO_PARSE, AggregationError
 from aggpipe.sources.files.csv import column_types, dates, numbers
 from aggpipe.sources.files.csv.column_types import NULLS, TEXT, UNREADABLE, ColumnType
 from aggpipe.sources.files.csv.grid import Cells
+from aggpipe.sources.files.csv.json_cells import check_json
 from aggpipe.values.types import LONG_MAX, LONG_MIN, brief
 
 _SPELLINGS: Final = {
@@ -116,7 +117,7 @@ class Evidence:
             self._units.update(_UNIT.findall(text) if self.seen.keys() & numbers.SPELLINGS else ())
         try:
             if "json" in self.seen:
-                column_types.JSON.values(Cells.of(list(set(cells.items))))
+                check_json(list(set(cells.items).difference(column_types.JSON.gaps)))
         except UNREADABLE:
             return False
         longest = map(int, re.findall(r"(?m)^-?\d{19}$", text) if "long" in self.seen else ())
@@ -174,9 +175,9 @@ class Evidence:
         }
         kind = int if fractions.isdisjoint(seen) else Decimal128 if "long" in seen else float
         is_plain = mark == "." and kind is not Decimal128 and "null" not in seen
-        read_array = partial(numbers.plain_numbers, kind) if is_plain else None
+        read_plain = partial(numbers.plain_numbers, kind) if is_plain else None
         return ColumnType(
-            "a number", partial(numbers.read_numbers, kind, mark), read_array=read_array
+            "a number", partial(numbers.read_numbers, kind, mark), read_plain=read_plain
         )
 
     def _likely_mark(self, separator: str, file_mark: Callable[[], str | None]) -> str:
@@ -205,7 +206,7 @@ class Evidence:
             problem = "is an ambiguous date: the day or the month could be first"
             self._refuse("either first", problem, *self._layouts("either first"))
         read = partial(dates.read_dates, "day first" in orders)
-        return ColumnType("a date", read, read_array=None if "null" in seen else dates.plain_dates)
+        return ColumnType("a date", read, read_plain=None if "null" in seen else dates.plain_dates)
 
     def _layouts(self, spelling: str) -> list[str]:
         """The types that would read the first cell of a spelling, day first and month first."""

@@ -10,7 +10,9 @@ from typing import Final
 import numpy as np
 
 from aggpipe.columns.base import Array
+from aggpipe.columns.typed import Numbers
 from aggpipe.sources.files.csv.grid import Cells
+from aggpipe.values.numbers import DOUBLE, INT
 from aggpipe.values.types import INT_MAX, Value
 
 CURRENCIES: Final = "$€£¥₹₩₽"
@@ -81,7 +83,7 @@ def _plain(mark: str) -> dict[int, int | None]:
     return str.maketrans(f"{mark}\uff0e\u2212\u2013\uff0d", "..---", dropped)
 
 
-def plain_numbers(kind: type, cells: Cells) -> Array | None:
+def plain_numbers(kind: type, cells: Cells) -> Numbers | None:
     """Short numbers with a decimal point, if they are as Python writes them and none is missing."""
     raw = np.frombuffer(data := cells.lines.encode(), np.uint8)
     if data.translate(None, b"0123456789-.\n"):
@@ -92,12 +94,12 @@ def plain_numbers(kind: type, cells: Cells) -> Array | None:
         return None
     digits = np.fromstring(data.replace(b".", b""), np.int64, sep="\n")
     if kind is int:
-        return digits if np.abs(digits).max() <= INT_MAX else None
+        return Numbers(digits, INT) if np.abs(digits).max() <= INT_MAX else None
     points = np.flatnonzero(raw == ord("."))
     rows = slice(None) if len(points) == len(ends) else np.searchsorted(ends, points)
     numbers: Array = np.abs(digits).astype(float)
     numbers[rows] /= _POWERS_OF_TEN.take(ends[rows] - points - 1)  # exact, but for one rounding
-    return np.where(raw.take(ends - sizes + 1) == ord("-"), -numbers, numbers)
+    return Numbers(np.where(raw.take(ends - sizes + 1) == ord("-"), -numbers, numbers), DOUBLE)
 
 
 def read_numbers(

@@ -8,10 +8,9 @@ from contextlib import closing
 from functools import partial
 from typing import Final, NamedTuple
 
-from aggpipe.columns.base import Column
+from aggpipe.columns.base import DECODED, Column, ObjectColumn
 from aggpipe.columns.documents import Record
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError
-from aggpipe.sources.files.batches import decoded_column
 from aggpipe.sources.files.csv.column_types import UNREADABLE, ColumnType
 from aggpipe.sources.files.csv.grid import Cells, Grid
 from aggpipe.sources.files.csv.header import Header, Heading
@@ -83,7 +82,7 @@ def _column(sheet: _Sheet, heading: Heading, kind: ColumnType) -> Column:
             found = f"{brief(cell)} in the column {brief(heading.name)}"
             reason = f"{sheet.place(row)}: {found} cannot be read as {kind.description}"
             raise AggregationError(FAILED_TO_PARSE, reason) from None
-    return decoded_column(values)
+    return ObjectColumn.recognised(values, DECODED)
 
 
 def _fields(sheet: _Sheet, columns: dict[Path, Column], above: Path) -> dict[str, Column]:
@@ -109,7 +108,7 @@ def _field(sheet: _Sheet, columns: dict[Path, Column], path: Path) -> Column:
             reason = f"{sheet.place(row)}: the column {name} has a value, and so does one inside it"
             raise AggregationError(FAILED_TO_PARSE, f"{reason}; rename one of them")
         values.append(parts or MISSING if whole is MISSING else whole)
-    return decoded_column(values)
+    return ObjectColumn.recognised(values, DECODED)
 
 
 def _warn_of_misspelt(sheet: _Sheet, fields: Collection[str]) -> None:
