@@ -19,7 +19,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 
 benchmarks: .venv/installed-benchmarks
-	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.everyday
 
 servers:
 	@{ command -v mongod && command -v mongodump; } >/dev/null \

@@ -10,7 +10,8 @@ from functools import partial
 from bson import Decimal128, Int64, decode, encode
 
 import aggpipe
-from benchmarks.speed import filled, on_collection, on_list
+from benchmarks.beside_loop import filled, on_collection, on_list
+from benchmarks.speed import SALES
 from benchmarks.timing import fastest, report
 from benchmarks.workloads import WORKLOADS, Doc, sales
 
@@ -48,12 +49,12 @@ def main() -> None:
     arguments = parser.parse_args()
     clean = sales(arguments.documents)
     data = {"clean": clean, "dirty": spoil(clean, arguments.decimals)}
-    stored = {kind: filled(aggpipe.Database(), docs) for kind, docs in data.items()}
-    slowdowns = []
+    stored = {kind: filled(aggpipe.Database(), docs, SALES.others) for kind, docs in data.items()}
+    slowdowns, listed = [], partial(on_list, others=SALES.others)
     for name, job in WORKLOADS.items():
-        if on_list(data["dirty"], job.pipeline) != on_collection(stored["dirty"], job.pipeline):
+        if listed(data["dirty"], job.pipeline) != on_collection(stored["dirty"], job.pipeline):
             raise SystemExit(f"{name}: the list and the collection disagree")
-        for run, sources in (on_list, data), (on_collection, stored):
+        for run, sources in (listed, data), (on_collection, stored):
             times = fastest({kind: partial(run, s, job.pipeline) for kind, s in sources.items()})
             slowdowns.append(times["dirty"] / times["clean"])
         print(f"{name:18} list {slowdowns[-2]:.2f}  stored {slowdowns[-1]:.2f}", flush=True)

@@ -1,4 +1,4 @@
-"""Three-stage pipelines over ten documents, parsing included, beside mongomock.
+"""Three-stage pipelines over ten documents, parsing included, in CPU time beside mongomock.
 
 python -m benchmarks.small
 """
@@ -9,8 +9,8 @@ import mongomock
 
 import aggpipe
 from aggpipe.plan import text
-from benchmarks.speed import filled, in_any_order, on_collection
-from benchmarks.timing import fastest, report
+from benchmarks.beside_loop import filled, in_any_order, on_collection
+from benchmarks.timing import cpu_times, report
 from benchmarks.workloads import WORKLOADS, Doc, sales
 
 CALLS = 200
@@ -39,25 +39,20 @@ def repeated(docs: list[Doc], pipeline: list[Doc]) -> list[Doc]:
     return list(aggpipe.aggregate(docs, pipeline))
 
 
-def many_times(run, *arguments) -> None:
-    for _ in range(CALLS):
-        run(*arguments)
-
-
 def main() -> None:
     docs = sales(10)
-    mock = filled(mongomock.MongoClient()["db"], docs)
+    mock = filled(mongomock.MongoClient()["db"], docs, {})
     ways = {"mongomock": (on_collection, mock), "unseen": (unseen, docs), "again": (repeated, docs)}
     ratios: dict[str, list[float]] = {"unseen": [], "again": []}
     for name, pipeline in PIPELINES.items():
         if not in_any_order(repeated(docs, pipeline), on_collection(mock, pipeline)):
             raise SystemExit(f"{name}: the results differ")
-        times = fastest({w: partial(many_times, *way, pipeline) for w, way in ways.items()}, 7)
-        print(f"{name:22}", *(f"{way} {t / CALLS * 1e6:4.0f} µs " for way, t in times.items()))
+        times = cpu_times({w: partial(*way, pipeline) for w, way in ways.items()}, 7, CALLS)
+        print(f"{name:22}", *(f"{way} {t * 1e6:4.0f} µs " for way, t in times.items()))
         for way, found in ratios.items():
             found.append(times[way] / times["mongomock"])
-    report("worst over mongomock, a pipeline never seen before", max(ratios["unseen"]), 1)
-    report("worst over mongomock, the same pipeline again", max(ratios["again"]), 1)
+    report("worst over mongomock, a pipeline never seen before", max(ratios["unseen"]), 0.5)
+    report("worst over mongomock, the same pipeline again", max(ratios["again"]), 0.5)
 
 
 if __name__ == "__main__":

@@ -1,18 +1,36 @@
-"""Timing, and reporting against a target."""
+"""Timing, and reporting a figure beside its bound."""
 
+import gc
 import time
 from collections.abc import Callable, Mapping
 
+Jobs = Mapping[str, Callable[[], object]]
 
-def fastest(jobs: Mapping[str, Callable[[], object]], rounds: int = 3) -> dict[str, float]:
-    """Each job's best time in seconds. They take turns, so a slow spell falls on all alike."""
+
+def fastest(
+    jobs: Jobs, rounds: int = 3, calls: int = 1, clock: Callable[[], float] = time.perf_counter
+) -> dict[str, float]:
+    """Each job's best seconds for a call. They take turns, so a slow spell falls on all alike."""
     best = dict.fromkeys(jobs, float("inf"))
     for _ in range(rounds):
         for name, job in jobs.items():
-            start = time.perf_counter()
-            job()
-            best[name] = min(best[name], time.perf_counter() - start)
+            start = clock()
+            for _ in range(calls):
+                job()
+            best[name] = min(best[name], (clock() - start) / calls)
     return best
+
+
+def cpu_times(jobs: Jobs, rounds: int = 3, calls: int = 1) -> dict[str, float]:
+    """Like `fastest`, in CPU time over all threads.
+
+    The garbage collector is off, as under timeit: it would add the same large cost to every job.
+    """
+    gc.disable()
+    try:
+        return fastest(jobs, rounds, calls, time.process_time)
+    finally:
+        gc.enable()
 
 
 def best_of(rounds: int, job: Callable[[], object]) -> float:
@@ -20,4 +38,4 @@ def best_of(rounds: int, job: Callable[[], object]) -> float:
 
 
 def report(what: str, figure: float, at_most: float) -> None:
-    print(f"{what}: {figure:.3g} (target {at_most:g}, {'met' if figure <= at_most else 'MISSED'})")
+    print(f"{what}: {figure:.3g} (bound {at_most:g})", flush=True)
