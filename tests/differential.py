@@ -3,6 +3,7 @@
     python -m tests.differential [--cases 100000] [--seed 1] [--only nested_case] [--save FILE]
 
 It starts two servers, with different engines. A case counts only if they agree with each other.
+For `--only later_case` they are of the latest version, which it installs.
 Only the same documents, or the same error code, are agreement. Any other verdict but "differ" names
 a kind of difference that docs/compatibility.md lists, or a case with no single right answer.
 """
@@ -22,6 +23,7 @@ from tests.conformance import corpus, judging
 from tests.conformance.record import Server
 from tests.conformance.shrinking import shrunk
 from tests.generating import pipelines
+from tests.generating.later import VERSION, later_case
 from tests.generating.text import text_case
 from tests.support import mongod
 
@@ -33,6 +35,7 @@ def on_aggpipe(case, **options):
         return judging.on_database(case)
     docs, others = case["docs"], case.get("collections", {})
     options |= {"collections": {"docs": docs, **others}, **case.get("options", {})}
+    options["mongodb_version"] = corpus.version_of(case)
     return {"result": aggpipe.aggregate(docs, case["pipeline"], **options).to_list()}
 
 
@@ -185,7 +188,7 @@ def describe(case, ours, theirs):
 
 
 def main():
-    makers = {make.__name__: make for make in [*pipelines.MAKERS, text_case]}
+    makers = {make.__name__: make for make in [*pipelines.MAKERS, text_case, later_case]}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=int, default=10_000)
     parser.add_argument("--seed", default="1")
@@ -194,6 +197,8 @@ def main():
     arguments = parser.parse_args()
     chosen = [makers[arguments.only]] if arguments.only else pipelines.MAKERS
     verdicts, differing = Counter(), []
+    if chosen == [later_case]:
+        mongod.use_version(VERSION["mongodb_version"])
     with mongod.standalone() as default, mongod.standalone(*mongod.PLAIN) as plain:
         judge = Judge(default.uri, plain.uri)
         for number, case in enumerate(generated(arguments.seed, arguments.cases, chosen), 1):

@@ -24,6 +24,7 @@ from aggpipe.values import canonical
 from aggpipe.values.canonical import export, fully_converted
 from tests.conformance import corpus
 from tests.generating import pipelines, python_values, values
+from tests.generating.later import later_case
 
 REFERENCE = Tuning(reference=True, kernels=False)
 COMPILED = Tuning(few_rows=0)
@@ -35,7 +36,7 @@ seeds = st.integers(0, 2**32)
 def case_of(rng, size):
     others = {"other": values.documents(rng, 18)}
     data = {"docs": values.documents(rng, size), "collections": others}
-    cases = iter(lambda: rng.choice(pipelines.MAKERS)(rng), None)
+    cases = iter(lambda: rng.choice([*pipelines.MAKERS, later_case])(rng), None)
     return data | next(case for case in cases if "$sample" not in repr(case["pipeline"]))
 
 
@@ -43,6 +44,7 @@ def outcome(case, tuning, source=list, read=dict, **options):
     """The bytes of each result, or the code of the error."""
     others = {"docs": case["docs"], **case["collections"]}
     options.update(case.get("options", {}), collections=others, tuning=tuning)
+    options["mongodb_version"] = corpus.version_of(case)
     try:
         results = aggpipe.aggregate(source(case["docs"]), case["pipeline"], **options)
         return list(map(python_values.as_bson, map(read, results)))

@@ -11,7 +11,7 @@ from pymongo import collection, database
 
 from aggpipe.errors import TYPE_MISMATCH, AggregationError
 from aggpipe.plan.execution import Execution
-from aggpipe.plan.parsed import ParsedPipeline, current_time, evaluate_let
+from aggpipe.plan.parsed import ParsedPipeline, evaluate_let
 from aggpipe.plan.text import PipelineText, read_pipeline
 from aggpipe.runtime.config import DEFAULT_CONFIG, RunConfig
 from aggpipe.runtime.source import Source
@@ -19,6 +19,7 @@ from aggpipe.sources.catalog import Collections
 from aggpipe.sources.iterables import SequenceSource, StreamSource
 from aggpipe.sources.mongo.options import ServerOptions
 from aggpipe.sources.tables import table_source
+from aggpipe.values.dates import current_time
 from aggpipe.values.types import Value, brief
 
 _ON_A_SERVER: Final = (collection.Collection, database.Database)

@@ -47,7 +47,8 @@ def _map_reduce(collection, **options):
 
 
 def on_database(case):
-    return corpus.run_on_database(aggpipe.Database(), case, FOLDER, _map_reduce)
+    database = aggpipe.Database(mongodb_version=corpus.version_of(case))
+    return corpus.run_on_database(database, case, FOLDER, _map_reduce)
 
 
 def on_list(case, wrap=list, **options):
@@ -63,6 +64,7 @@ def on_list(case, wrap=list, **options):
     before = repr((others, pipeline))
     options |= {"collections": {name: wrap(d) for name, d in others.items()}}
     options |= {"text_index": text_index(case)}
+    options.setdefault("mongodb_version", corpus.version_of(case))
     result = list(aggpipe.aggregate(wrap(docs), pipeline, **options, **case.get("options", {})))
     assert repr((others, pipeline)) == before, "an input was modified"
     return {"result": result}

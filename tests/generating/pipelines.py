@@ -78,6 +78,8 @@ def cases(rng, count, makers=MAKERS):
         "docs": values.documents(rng, rng.choice([20, 36, 70])),
         "collections": {"other": values.documents(rng, 18)},
     }
+    if makers is not MAKERS:
+        return [{**data, **rng.choice(makers)(rng)} for _ in range(count)]
     made = [{**data, **rng.choice(makers)(rng)} for _ in range(count * 97 // 100)]
     # These need data of their own, or write, which costs a server far more.
     made += [{**data, **write_case(rng)} for _ in range(count // 100)]

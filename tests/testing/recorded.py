@@ -15,9 +15,10 @@ from tests.conformance import corpus, judging, record
 
 
 @contextmanager
-def through_the_wire():
-    """An engine for `judging.disagreements`."""
-    with Server() as server, MongoClient(server.uri) as client:
+def through_the_wire(name):
+    """An engine for `judging.disagreements`, for the cases of one file."""
+    version = corpus.version_of(judging.cases(name)[0])
+    with Server(mongodb_version=version) as server, MongoClient(server.uri) as client:
 
         def run(case):
             server.reset()
@@ -29,12 +30,12 @@ def through_the_wire():
 
 def main(*names):
     failed = False
-    with through_the_wire() as engine:
-        for name in names or judging.FILES:
-            cases = judging.cases(name)
+    for name in names or judging.FILES:
+        cases = judging.cases(name)
+        with through_the_wire(name) as engine:
             lines = judging.disagreements(engine, cases)
-            print(*lines, f"{name}: {len(cases) - len(lines)} of {len(cases)} agree", sep="\n")
-            failed |= bool(lines)
+        print(*lines, f"{name}: {len(cases) - len(lines)} of {len(cases)} agree", sep="\n")
+        failed |= bool(lines)
     return failed
 
 

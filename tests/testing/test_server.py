@@ -276,5 +276,5 @@ def test_a_forked_child_leaves_the_server_running(server):
 
 @pytest.mark.parametrize("name", judging.FILES)
 def test_a_sample_of_the_recorded_cases(name):
-    with through_the_wire() as engine:
+    with through_the_wire(name) as engine:
         assert judging.disagreements(engine, random.Random(0).sample(judging.cases(name), 30)) == []

@@ -21,6 +21,7 @@ from aggpipe.expressions.registry import Registry
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
 from aggpipe.values.types import Value
+from aggpipe.versions import Feature
 
 VALUE: Final = "value"
 
@@ -100,6 +101,8 @@ class Aggregate(Node):
     # The reference for `slide`, if that differs from `reduce`. It is also given the values that
     # have left the frame, or None if none ever do.
     reduce_frame: Callable[[list[Value], list[Value] | None], Value] | None = None
+    window_form: Feature | None = None  # if `slide` came later than the accumulator did
+    can_shrink: bool = True  # a server lets values leave its frames
     retractable: Callable[[], Retractable] | None = None  # a state that views can take values from
     keeps_all: bool = False  # its state is never smaller than its values
     inspects: bool = True  # it looks at its values, and does not only pass some on

@@ -34,7 +34,9 @@ from aggpipe.expressions.scope import Scope
 from aggpipe.values.canonical import without_stand_ins
 from aggpipe.values.order import BINARY, Order
 from aggpipe.values.types import MISSING, Document, Missing, Value, converted, is_nullish
+from aggpipe.versions import later_form
 
+_FIELD_BYTES: Final = 40  # in a dict, without its value
 _PRUNING_BYTES: Final = 100  # for each value, to find the distinct ones again
 
 
@@ -166,6 +168,18 @@ declare_over_array(
 )
 
 
+_IN_A_WINDOW: Final = later_form((8, 3), "$mergeObjects as a window function")
+
+
+def _slide_merge(values: Column, frames: Frames, env: Env) -> Column:
+    items, so_far, results = values.values(), Document(), []
+    for entering, leaving in frames.moves():  # rows leave only all at once, with their partition
+        so_far = merged(BINARY, [None if leaving else so_far, *(items[row] for row in entering)])
+        env.spend(_FIELD_BYTES * len(so_far))
+        results.append(so_far)
+    return ObjectColumn(results)
+
+
 @accumulator("$mergeObjects")
 def parse_merge_objects(spec: Value, scope: Scope) -> Aggregate:
     """One document with the fields of all; later ones win."""
@@ -173,4 +187,7 @@ def parse_merge_objects(spec: Value, scope: Scope) -> Aggregate:
         parse_expression(spec, scope),
         lambda _: MergeObjects(),
         lambda values, _: merged(BINARY, values),
+        slide=_slide_merge,
+        window_form=_IN_A_WINDOW,
+        can_shrink=False,
     )

@@ -41,7 +41,7 @@ from aggpipe.values.types import (
 
 MAX_KEYS: Final = 32
 SORTABLE_METADATA: Final = (
-    *("textScore", "randVal", "geoNearDistance"),
+    *("score", "textScore", "randVal", "geoNearDistance"),
     *("searchScore", "vectorSearchScore"),
 )
 

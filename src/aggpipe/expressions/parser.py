@@ -19,6 +19,7 @@ Parser: TypeAlias = Callable[[Value, Scope], Expression]
 
 OPERATORS: Final = Registry[Parser]("Unrecognized expression '{}'")
 _SYSTEM_VARIABLES: Final = {"NOW": Slot(NOW), "REMOVE": MISSING}
+INDEX_VARIABLE: Final = later_form((8, 3), "$$IDX")
 _USER_ROLES: Final = later_form((7, 0), "$$USER_ROLES")
 _SERVER_VARIABLES: Final = {"CLUSTER_TIME": 51144, "SEARCH_META": 6347902}
 
@@ -89,6 +90,8 @@ def variable(name: str, path: Path, scope: Scope) -> Expression:
         return Variable(found.name, path) if type(found) is Slot else Literal(follow(found, path))
     if name == "USER_ROLES":
         return Literal([]).needing(_USER_ROLES.require(scope.version, 17276))
+    if name == "IDX":
+        INDEX_VARIABLE.require(scope.version, 17276)
     if name in ("CURRENT", "ROOT"):
         return FieldPath(path)
     if name in _SERVER_VARIABLES:

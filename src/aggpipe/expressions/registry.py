@@ -27,6 +27,7 @@ class Declaration(Generic[P]):
     features: tuple[Feature, ...]  # none if the oldest server has it
     vectorised: bool = False  # it has a numpy kernel
     local: bool = True  # False if only a server can run it
+    is_backported: bool = False  # some older servers have it, so its parser decides
 
 
 class Registry(dict[str, Declaration[P]]):
@@ -53,6 +54,6 @@ class Registry(dict[str, Declaration[P]]):
             hint = did_you_mean(name, self)
             raise AggregationError(code, self._unknown.format(name[:100]) + hint)
         for feature in (declared := self[name]).features:
-            if reason := feature.absence(version):
+            if (reason := feature.absence(version)) and not declared.is_backported:
                 raise AggregationError(code, f"{self._unknown.format(name)}; {reason}")
         return declared

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from operator import attrgetter
@@ -21,7 +20,7 @@ from aggpipe.stages.match import Match
 from aggpipe.stages.parser import parse_pipeline
 from aggpipe.values.canonical import canonical
 from aggpipe.values.collation import order_for
-from aggpipe.values.dates import from_millis
+from aggpipe.values.dates import current_time
 from aggpipe.values.paths import if_stand_in
 from aggpipe.values.size import FIXED_SIZE_TYPES
 from aggpipe.values.types import Document, Value, wrong_type
@@ -42,11 +41,6 @@ def bounded_nesting() -> Iterator[None]:
         yield
     except RecursionError:
         raise too_deep_together() from None
-
-
-def current_time() -> Value:
-    """The value for `$$NOW`."""
-    return from_millis(time.time_ns() // 1_000_000)
 
 
 def with_stand_ins_converted(spec: Value) -> Value:

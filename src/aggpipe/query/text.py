@@ -7,6 +7,7 @@ from typing import Final
 
 from aggpipe.errors import BAD_VALUE, AggregationError
 from aggpipe.expressions.env import METADATA, Env
+from aggpipe.expressions.operators.misc import META_SCORE
 from aggpipe.expressions.scope import Scope
 from aggpipe.query.operators import check_top_level
 from aggpipe.query.parser import top_operator
@@ -45,6 +46,11 @@ def parse_text(spec: Value, scope: Scope) -> Predicate:
         Language.named(name, BAD_VALUE, "$language") if name else None,
         Sensitivity(options.flag("$caseSensitive"), options.flag("$diacriticSensitive")),
     )
+
+
+def text_metadata(scope: Scope) -> frozenset[str]:
+    """The kinds of `$meta` by which the score of a search is read."""
+    return frozenset([TEXT_SCORE] if META_SCORE.absence(scope.version) else [TEXT_SCORE, "score"])
 
 
 def text_search_in(clauses: Iterable[Predicate]) -> TextSearch | None:

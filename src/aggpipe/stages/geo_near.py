@@ -51,12 +51,14 @@ from aggpipe.values.numbers import DOUBLE, to_float
 from aggpipe.values.paths import Path, dotted, parse_path, query_path_values, top_names
 from aggpipe.values.specs import Options
 from aggpipe.values.types import Document, Value, is_number, is_true, wrong_type
+from aggpipe.versions import later_form
 
 _INDEX_NOT_FOUND: Final = 27
 _NO_PLAN: Final = 291
 _DISTANCE, _POINT = "geoNearDistance", "geoNearPoint"
 # The options that may be expressions, each with the code for one that is not constant.
 _COMPUTED: Final = {"near": 5860402, "minDistance": 7555701, "maxDistance": 7555702}
+_NO_FIELD: Final = later_form((8, 1), "$geoNear without a distanceField")
 _REMOVED: Final = {
     "limit": (50858, "use a $limit stage"),
     "num": (50857, "use a $limit stage"),
@@ -165,7 +167,7 @@ class GeoNear(StreamStage):
     spherical: bool
     query: Predicate | None
     key: Path | None
-    distance_field: Path
+    distance_field: Path | None
     location_field: Path | None
     multiplier: float
     indexes: Sequence[Document] | None = None  # of the source, if it can have any
@@ -258,7 +260,9 @@ class GeoNear(StreamStage):
     def finished(self, rows: Column, distances: Floats) -> Column:
         points = rows.field(_POINT)
         scaled = _doubles(distances * self.multiplier)
-        documents = write_path(rows.field(ROWS), self.distance_field, scaled)
+        documents = rows.field(ROWS)
+        if self.distance_field:
+            documents = write_path(documents, self.distance_field, scaled)
         if self.location_field:
             documents = write_path(documents, self.location_field, points)
         metadata = Record({_DISTANCE: _doubles(distances), _POINT: points}, rows.size)
@@ -285,9 +289,11 @@ def parse_geo_near(spec: Value, scope: Scope) -> Stage:
     for name, (code, advice) in _REMOVED.items():
         if type(spec) is dict and name in spec:
             raise AggregationError(code, f"has no option {name!r}; {advice}")
-    required = {"near": 5860400, "distanceField": 25278}
     spec = {} if type(spec) is list else spec
-    options = Options(spec, "$geoNear", required, _OPTIONS, not_object=10065, unknown=BAD_VALUE)
+    options = Options(
+        spec, "$geoNear", {"near": 5860400}, _OPTIONS, not_object=10065, unknown=BAD_VALUE
+    )
+    later = () if "distanceField" in options else (_NO_FIELD.require(scope.version, 25278),)
     computed = {name: parse_expression(spec[name], scope) for name in _COMPUTED if name in spec}
     for name, option in computed.items():
         if option.reads or not option.pure:
@@ -303,7 +309,8 @@ def parse_geo_near(spec: Value, scope: Scope) -> Stage:
         spherical=is_true(options.get("spherical")),
         query=_parse_filter(options.document("query"), scope),
         key=path("key", TYPE_MISMATCH),
-        distance_field=parse_path(options.text("distanceField", code=16606)),
+        distance_field=path("distanceField", 16606),
+        features=later,
         location_field=path("includeLocs", 16607),
         multiplier=_distance(options.get("distanceMultiplier", 1), "distanceMultiplier"),
     )

@@ -43,6 +43,7 @@ from aggpipe.values.types import (
     is_true,
     wrong_type,
 )
+from aggpipe.versions import later_form
 
 T = TypeVar("T")
 
@@ -350,6 +351,9 @@ def _check_additions(spec: Document, nested: bool = False) -> None:
             _check_additions(value, nested=True)
 
 
+_EMPTY_OBJECT: Final = later_form((6, 1), "setting a field to an empty object")
+
+
 @stage("$set", "The same as `$addFields`.", since=(4, 2))
 @stage("$addFields")
 def parse_add_fields(spec: Value, scope: Scope) -> Stage:
@@ -359,7 +363,10 @@ def parse_add_fields(spec: Value, scope: Scope) -> Stage:
     _check_additions(spec)
     tree: Tree = {}
     for path, value in _flatten(spec, parse_path):
-        _plant(tree, path, _parse_leaf(path, value, scope, 168), (40176, 40176))
+        leaf = _parse_leaf(path, value, scope, 168)
+        if value == {}:
+            leaf.needing(_EMPTY_OBJECT.require(scope.version, 40180))
+        _plant(tree, path, leaf, (40176, 40176))
     return Project(tree=tree, keep=False)
 
 

@@ -12,11 +12,14 @@ from aggpipe.runtime.stage import Stage, StreamStage
 from aggpipe.stages.parser import stage
 from aggpipe.values.types import Value
 
+_NOT_ENABLED: Final = 224
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ServerOnly(StreamStage):
     feature: str
     metadata: frozenset[str] = frozenset()
+    otherwise: str = ""  # why it does not run here, if it could
 
     is_server_only = True
 
@@ -28,7 +31,8 @@ class ServerOnly(StreamStage):
             f"{self.feature} is valid, but only a MongoDB server can run it, "
             "at the start of a pipeline over one of its collections"
         )
-        return AggregationError(NOT_SUPPORTED, reason).locate(stage=self.label)
+        code = _NOT_ENABLED if self.otherwise else NOT_SUPPORTED
+        return AggregationError(code, self.otherwise or reason).locate(stage=self.label)
 
     def run(self, batches: Batches, ctx: Context) -> Batches:
         raise self.refusal()
@@ -50,13 +54,16 @@ _SUMMARIES: Final = {
     "$planCacheStats": "The plan cache of a collection.",
     "$querySettings": "The query settings of a cluster.",
     "$queryStats": "Statistics of recorded queries.",
-    "$rankFusion": "Combines the rankings of several searches.",
     "$search": "Full-text search on a search index.",
     "$searchMeta": "The metadata of a full-text search.",
     "$shardedDataDistribution": "How data is spread over shards.",
     "$vectorSearch": "Nearest neighbours on a vector index.",
 }
-_METADATA: Final = {"$search": _SEARCH, "$vectorSearch": ("vectorSearchScore",)}
+_METADATA: Final = {
+    "$search": (*_SEARCH, "score", "scoreDetails"),
+    "$vectorSearch": ("vectorSearchScore", "score"),
+}
+SEARCH_METADATA: Final = frozenset().union(*_METADATA.values())
 
 
 def _declare(name: str, summary: str) -> None:

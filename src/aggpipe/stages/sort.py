@@ -21,6 +21,7 @@ from aggpipe.columns.sorting import SortField, SortKey, parse_sort, sort_spec
 from aggpipe.columns.typed import Numbers
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.nodes import Node
+from aggpipe.expressions.operators.misc import META_SCORE
 from aggpipe.expressions.scope import Scope
 from aggpipe.expressions.sort_values import check_sort_metadata
 from aggpipe.memory.batching import draining
@@ -148,7 +149,9 @@ def parse_sort_key(spec: Value, scope: Scope) -> SortKey:
 @stage("$sort")
 def parse_sort_stage(spec: Value, scope: Scope) -> Stage:
     """Sorts the documents."""
-    return Sort(key=parse_sort_key(spec, scope))
+    key = parse_sort_key(spec, scope)
+    is_by_score = any(field.meta == "score" for field in key.fields)
+    return Sort(key=key, features=(META_SCORE,) if is_by_score else ())
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

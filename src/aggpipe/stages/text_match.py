@@ -15,7 +15,7 @@ from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
 from aggpipe.query.parser import parse_query, query_of
 from aggpipe.query.predicates import ExprPredicate, FieldTest, Logical, Predicate, all_of
-from aggpipe.query.text import TEXT_SCORE, TextSearch
+from aggpipe.query.text import TEXT_SCORE, TextSearch, text_metadata
 from aggpipe.runtime.context import Batches, Context
 from aggpipe.runtime.stage import EVERYTHING, RequiredFields, SourceFacts, StreamStage
 from aggpipe.text.fields import WILDCARD, TextFields
@@ -34,7 +34,8 @@ def is_indexable(clause: Predicate) -> bool:
 
 def scored(documents: Column, scores: Iterable[Value]) -> Column:
     """The documents with their scores, which are MISSING where the search found nothing."""
-    return annotated(documents, Record({TEXT_SCORE: ObjectColumn(list(scores))}, documents.size))
+    kinds = dict.fromkeys([TEXT_SCORE, "score"], ObjectColumn(list(scores)))
+    return annotated(documents, Record({**kinds}, documents.size))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -79,7 +80,7 @@ class TextMatch(StreamStage):
         return later.plus([*self.reads, *self.fields.reads]) if self.fields else EVERYTHING
 
     def provides(self, metadata: frozenset[str]) -> frozenset[str]:
-        return metadata | {TEXT_SCORE}
+        return metadata | text_metadata(self.scope)
 
     def over(self, source: SourceFacts) -> TextMatch:
         try:

@@ -37,6 +37,7 @@ from aggpipe.values.order import Order
 from aggpipe.values.paths import Path, dotted, overlap, parse_path, top_names
 from aggpipe.values.specs import Options
 from aggpipe.values.types import MISSING, Document, Value, brief, converted, or_null, wrong_type
+from aggpipe.versions import later_form
 
 _WORK_BYTES: Final = 48  # for each row and output: frames, running sums and the result
 
@@ -223,6 +224,7 @@ def parse_set_window_fields(spec: Value, scope: Scope) -> Stage:
     return SetWindowFields(partition=partition, key=key, outputs=outputs, order=scope.order)
 
 
+_BY_A_PATH: Final = later_form((7, 0), "$fill with a string as partitionBy")
 _METHODS: Final = {"locf": "$locf", "linear": "$linearFill"}
 
 
@@ -248,6 +250,8 @@ def parse_fill(spec: Value, scope: Scope) -> Pipeline:
             windows[name] = {_METHODS[how["method"]]: f"${name}"}
         else:
             raise wrong_type(6050202, "locf or linear", how["method"], "'method'")
+    if type(options.get("partitionBy")) is str:
+        _BY_A_PATH.require(scope.version, TYPE_MISMATCH)
     window = {name: options[name] for name in ("partitionBy", "sortBy") if name in options}
     if "partitionByFields" in options:
         if "partitionBy" in options:

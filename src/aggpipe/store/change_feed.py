@@ -12,7 +12,7 @@ from bson import Timestamp
 from aggpipe.deadline import check_deadline
 from aggpipe.errors import FAILED_TO_PARSE, INVALID_NAMESPACE, INVALID_OPTIONS, AggregationError
 from aggpipe.expressions.env import NOW
-from aggpipe.plan.parsed import current_time, scope_for
+from aggpipe.plan.parsed import scope_for
 from aggpipe.runtime.config import DEFAULT_CONFIG
 from aggpipe.runtime.context import Run
 from aggpipe.runtime.interpreter import interpret
@@ -22,6 +22,7 @@ from aggpipe.store.oplog import LAST, Entry, Oplog, Position, as_number
 from aggpipe.store.storage import INTERNAL_DATABASES
 from aggpipe.store.tailing import Feed
 from aggpipe.values.canonical import export
+from aggpipe.values.dates import current_time
 from aggpipe.values.encoding import MAX_DOCUMENT_BYTES, to_bson
 from aggpipe.values.specs import Options
 from aggpipe.values.types import Document, Value, brief, wrong_type

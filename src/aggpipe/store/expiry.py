@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from aggpipe.plan.parsed import current_time
 from aggpipe.store.storage import Instance
 from aggpipe.store.table import Blocked, Table
-from aggpipe.values.dates import to_millis
+from aggpipe.values.dates import current_time, to_millis
 from aggpipe.values.numbers import clamp_long
 from aggpipe.values.paths import Path, query_path_values
 from aggpipe.values.types import Document, is_date

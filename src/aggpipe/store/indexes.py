@@ -14,7 +14,6 @@ from aggpipe.expressions.scope import Scope
 from aggpipe.geometry.reading import stored_location
 from aggpipe.geometry.shapes import Shape
 from aggpipe.geometry.sphere import on_globe
-from aggpipe.plan.parsed import current_time
 from aggpipe.query.parser import parse_query
 from aggpipe.query.predicates import FieldTest, Logical, Predicate
 from aggpipe.query.text import without_text
@@ -27,6 +26,7 @@ from aggpipe.store.options import switch
 from aggpipe.text.fields import Passage, TextFields
 from aggpipe.updates.splices import Splices
 from aggpipe.values.collation import full_collation, order_for, same_collation
+from aggpipe.values.dates import current_time
 from aggpipe.values.numbers import is_nan, to_float
 from aggpipe.values.order import BINARY, Order
 from aggpipe.values.paths import (

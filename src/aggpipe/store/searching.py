@@ -16,11 +16,11 @@ from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
 from aggpipe.plan.cursor import Cursor
 from aggpipe.plan.optimiser import optimise
-from aggpipe.plan.parsed import ParsedPipeline, current_time, scope_for
+from aggpipe.plan.parsed import ParsedPipeline, scope_for
 from aggpipe.query.geo import NEAR_NOT_ALLOWED
 from aggpipe.query.parser import parse_clauses
 from aggpipe.query.predicates import Predicate, all_of
-from aggpipe.query.text import TEXT_SCORE, text_search_in
+from aggpipe.query.text import text_metadata, text_search_in
 from aggpipe.runtime.config import DEFAULT_CONFIG
 from aggpipe.runtime.context import Context, Run
 from aggpipe.runtime.execute import execute
@@ -42,6 +42,7 @@ from aggpipe.store.indexing.planner import Query
 from aggpipe.store.source import Stored
 from aggpipe.store.table import Table
 from aggpipe.values.canonical import export, exported
+from aggpipe.values.dates import current_time
 from aggpipe.values.paths import parse_path, values_at
 from aggpipe.values.types import Document, Value
 
@@ -101,7 +102,7 @@ class Search:
         if self._has_text:
             if near:
                 raise AggregationError(BAD_VALUE, "a query cannot have both $text and $near")
-            self.scope = replace(self.scope, metadata=frozenset({TEXT_SCORE}))
+            self.scope = replace(self.scope, metadata=text_metadata(self.scope))
         self._nearest = nearest_first(near, rest, self.scope) if near else ()
         if hint is not None or sort or least or beyond:
             collection = collection.following(parse_hint(hint, sort, least, beyond))

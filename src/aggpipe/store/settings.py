@@ -10,7 +10,6 @@ from bson import Int64
 from aggpipe.errors import BAD_VALUE, INVALID_OPTIONS, NOT_SUPPORTED, AggregationError
 from aggpipe.expressions.env import NOW, Env
 from aggpipe.expressions.scope import Scope
-from aggpipe.plan.parsed import current_time
 from aggpipe.query.parser import parse_query
 from aggpipe.query.text import without_text
 from aggpipe.runtime.stage import Pipeline
@@ -21,6 +20,7 @@ from aggpipe.store.options import count_in
 from aggpipe.store.series import Series
 from aggpipe.store.violations import details, first_violation
 from aggpipe.values.collation import collection_order, full_collation
+from aggpipe.values.dates import current_time
 from aggpipe.values.encoding import to_bson
 from aggpipe.values.specs import Options
 from aggpipe.values.types import LONG_MAX, Document, brief, is_true

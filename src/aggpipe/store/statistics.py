@@ -5,8 +5,8 @@ from __future__ import annotations
 from bson import Int64
 
 from aggpipe.errors import BAD_VALUE, NAMESPACE_NOT_FOUND, AggregationError
-from aggpipe.plan.parsed import current_time
 from aggpipe.store.table import Table
+from aggpipe.values.dates import current_time
 from aggpipe.values.specs import Options
 from aggpipe.values.types import LONG_MAX, Document, Value
 

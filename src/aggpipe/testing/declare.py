@@ -8,7 +8,6 @@ from typing import Final, TypeAlias
 
 from aggpipe.errors import INVALID_NAMESPACE, NOT_SUPPORTED, AggregationError
 from aggpipe.lazy import lazy
-from aggpipe.plan.parsed import current_time
 from aggpipe.store.oplog import as_timestamp
 from aggpipe.store.options import count_in, switch
 from aggpipe.store.past import PastStorage
@@ -18,6 +17,7 @@ from aggpipe.store.transactions import Transaction
 from aggpipe.testing.cursors import FIRST_BATCH, Results
 from aggpipe.testing.sessions import Session
 from aggpipe.testing.state import Connection, State
+from aggpipe.values.dates import current_time
 from aggpipe.values.specs import Options
 from aggpipe.values.types import Document, Value, brief
 

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from typing import Final
 
 from aggpipe.errors import AggregationError
-from aggpipe.plan.parsed import current_time
 from aggpipe.store import admin
 from aggpipe.store.source import Stored
 from aggpipe.store.storage import PROFILE, Instance
 from aggpipe.store.writing import insert_all
+from aggpipe.values.dates import current_time
 from aggpipe.values.encoding import to_bson
 from aggpipe.values.types import Document, brief
 

@@ -140,19 +140,19 @@ def _subtype(given: Value) -> int:
     return subtype
 
 
-def _binary(data: bytes, subtype: int) -> bytes:
-    return Binary(data, subtype) if subtype else data
+def binary_value(data: bytes, subtype: Value) -> bytes:
+    return Binary(data, number) if (number := _subtype(subtype)) else data
 
 
 def _text_to_binary(text: str, form: str, subtype: int) -> bytes:
     if form == "auto" or (form == "uuid") != (subtype == _UUID_SUBTYPE):
         raise ValueError(f"the format {form} does not go with subtype {subtype}")
     if form == "utf8":
-        return _binary(text.encode(), subtype)
+        return binary_value(text.encode(), subtype)
     _match(_ENCODED[form], text)
     if form in ("hex", "uuid"):
-        return _binary(bytes.fromhex(text.replace("-", "")), subtype)
-    return _binary(base64.urlsafe_b64decode(text + "=="), subtype)
+        return binary_value(bytes.fromhex(text.replace("-", "")), subtype)
+    return binary_value(base64.urlsafe_b64decode(text + "=="), subtype)
 
 
 def _binary_to_text(value: Value, form: str) -> str:
@@ -169,6 +169,11 @@ def _binary_to_text(value: Value, form: str) -> str:
     return base64.b64encode(data).decode()
 
 
+def failed_conversion(value: Value, target: str, why: object) -> AggregationError:
+    reason = f"cannot convert {describe(value)} to {target}: {why}"
+    return AggregationError(CONVERSION_FAILURE, reason)
+
+
 def convert(value: Value, target: str, form: str | None, subtype: Value) -> Value:
     """Converts a value that is not null or missing. `form` and `subtype` are for binary data."""
     source = type_name(value)
@@ -178,7 +183,7 @@ def convert(value: Value, target: str, form: str | None, subtype: Value) -> Valu
         if conversion := _CONVERSIONS.get((source, target)):
             return conversion(value)
         if source == target == "binData":
-            return _binary(binary_parts(value)[0], _subtype(subtype))
+            return binary_value(binary_parts(value)[0], subtype)
         if {source, target} != {"string", "binData"}:
             raise ValueError("there is no such conversion")
         if form is None:
@@ -187,5 +192,4 @@ def convert(value: Value, target: str, form: str | None, subtype: Value) -> Valu
             return _text_to_binary(value, form, _subtype(subtype))
         return _binary_to_text(value, form)
     except (ValueError, OverflowError) as error:
-        reason = f"cannot convert {describe(value)} to {target}: {error}"
-        raise AggregationError(CONVERSION_FAILURE, reason) from None
+        raise failed_conversion(value, target, error) from None

@@ -69,10 +69,10 @@ class Pattern:
         except self._failures as error:
             raise _failed(error) from None
 
-    def find_all(self, text: str) -> Iterator[tuple[int, list[str | None]]]:
+    def find_all(self, text: str, at_end: bool = False) -> Iterator[tuple[int, list[str | None]]]:
         """For each match, its place in characters, and its text followed by its captures.
 
-        Matches do not overlap, and none is sought at the end of a text that is not empty.
+        Matches do not overlap. Only `at_end` seeks one at the end of a text that is not empty.
         """
         start = counted = place = 0
         try:
@@ -83,8 +83,8 @@ class Pattern:
                 place, counted = place + len(data[counted:first].decode()), first
                 yield place, [None if a < 0 else data[a:b].decode() for a, b in spans]
                 if first == start:
-                    start += len(text[place : place + 1].encode())
-                if start >= len(data):
+                    start += len(text[place : place + 1].encode()) or 1
+                if start >= len(data) + at_end:
                     return
         except self._failures as error:
             raise _failed(error) from None

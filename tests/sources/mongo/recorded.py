@@ -62,6 +62,7 @@ class Replay:
             self._load(case)
         self._loaded = None if _writes(case) else data
         pipeline, options = corpus.fresh(case["pipeline"]), corpus.fresh(case.get("options", {}))
+        options["mongodb_version"] = corpus.version_of(case)
         result = list(aggpipe.aggregate(self.database.docs, pipeline, pushdown=pushdown, **options))
         after = {name: list(self.database[name].find()) for name in case.get("after", ())}
         return {"result": result, "after": after}

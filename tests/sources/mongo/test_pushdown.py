@@ -344,3 +344,21 @@ def test_explain_gives_reasons(orders, pipeline, pushdown, line):
 def test_a_bad_option_is_refused(orders, options, message):
     with pytest.raises(OperationFailure, match=message):
         aggpipe.aggregate(orders, [], **options)
+
+
+def test_what_the_server_is_too_old_for_runs_here(db):
+    db.posts.insert_many([{"_id": 1, "t": "cat dog"}, {"_id": 2, "t": "cat"}])
+    db.posts.create_index([("t", "text")])
+    pipeline = [
+        {"$match": {"$text": {"$search": "cat"}}},
+        {"$sort": {"s": {"$meta": "score"}}},
+        {"$project": {"s": {"$toString": [[{"$meta": "score"}]]}}},
+    ]
+    options = {"mongodb_version": "8.3", "pushdown": "all"}
+    assert run(db.posts, pipeline, **options) == [
+        {"_id": 2, "s": "[1.1]"},
+        {"_id": 1, "s": "[0.75]"},
+    ]
+    assert "needs MongoDB 8.1 and the server is 8.0" in aggpipe.explain(
+        db.posts, pipeline, **options
+    )

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import chain
-from typing import Any
 
 from aggpipe.codegen.forms import (
     ANY,
@@ -23,23 +22,19 @@ from aggpipe.codegen.forms import (
 from aggpipe.columns.base import Constant
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.calls import Call, Traits, spend_on
-from aggpipe.expressions.declare import ANY_NUMBER, Named, function, syntax
+from aggpipe.expressions.declare import ANY_NUMBER, function, syntax
 from aggpipe.expressions.env import Env
 from aggpipe.expressions.kernels import arrays as kernels
 from aggpipe.expressions.nodes import ArrayOf, Expression
 from aggpipe.expressions.operators.strings import int_argument, search_bounds
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
-from aggpipe.values.numbers import to_python
 from aggpipe.values.order import Order
-from aggpipe.values.paths import as_position
 from aggpipe.values.specs import Options
 from aggpipe.values.types import (
     MISSING,
     Value,
-    brief,
     is_nullish,
-    is_number,
     require_bson,
     wrong_type,
 )
@@ -244,55 +239,3 @@ def parse_zip(spec: Value, scope: Scope) -> Expression:
         ArrayOf([parse_expression(s, scope) for s in specs]) for specs in (inputs, defaults)
     ]
     return Call("$zip", partial(_zip, longest), Traits(spends=True), arguments, scope.order)
-
-
-def _sort_value(element: Value, path: list[str]) -> Value:
-    """What an element sorts by. Unlike in `$sort`, an array is compared whole."""
-    if type(require_bson(element)) is not dict:
-        return None
-    for name in path:
-        position = as_position(name)
-        if type(element) is list and position is not None and position < len(element):
-            element = element[position]
-        elif type(element) is dict and name in element:
-            element = element[name]
-        else:
-            return None
-    return element
-
-
-def _sort_array(keys: list[tuple[Callable[[Value], Any], bool]], value: Value) -> list[Value]:
-    elements = array(value, 2942504, "'input'").copy()
-    for key, descending in reversed(keys):
-        elements.sort(key=key, reverse=descending)
-    return elements
-
-
-def _descending(direction: Value, code: int) -> bool:
-    if not is_number(direction) or to_python(direction) not in (1, -1):
-        raise wrong_type(code, "1 or -1", direction, "a direction in 'sortBy'")
-    return bool(to_python(direction) == -1)
-
-
-_SORT_ARRAY = Named({"input": 2942502, "sortBy": 2942503}, not_object=2942500, unknown=2942501)
-
-
-@syntax("$sortArray", since=(5, 2))
-def parse_sort_array(spec: Value, scope: Scope) -> Expression:
-    """Sorts an array by its elements, or by their fields."""
-    by, order = _SORT_ARRAY.options("$sortArray", spec)["sortBy"], scope.order
-
-    def key_at(name: str) -> Callable[[Value], Any]:
-        if "" in (path := name.split(".")):
-            raise AggregationError(2942505, f"{brief(name)} in 'sortBy' is not a field path")
-        return lambda element: order.key(_sort_value(element, path))
-
-    keys: list[tuple[Callable[[Value], Any], bool]]
-    if type(by) is not dict:
-        keys = [(order.key, _descending(by, 2942506 if is_number(by) else 2942507))]
-    elif not (keys := [(key_at(name), _descending(way, 2942505)) for name, way in by.items()]):
-        raise AggregationError(2942505, "'sortBy' may not be empty")
-    arguments = [parse_expression(spec["input"], scope)]
-    return Call(
-        "$sortArray", partial(_sort_array, keys), Traits(null_gives_null=True), arguments, order
-    )

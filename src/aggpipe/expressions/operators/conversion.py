@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from functools import partial
 from typing import Final
 
 from aggpipe.codegen.forms import (
@@ -25,9 +26,19 @@ from aggpipe.expressions.calls import Call, Kernel, Traits
 from aggpipe.expressions.declare import ANY_NUMBER, Named, positional, syntax
 from aggpipe.expressions.fallbacks import Use, with_fallbacks
 from aggpipe.expressions.kernels import arithmetic as kernels
-from aggpipe.expressions.nodes import Expression
+from aggpipe.expressions.nodes import Expression, Literal
+from aggpipe.expressions.operators.strings import text
+from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
-from aggpipe.values.conversions import BINARY_FORMATS, convert
+from aggpipe.values.conversions import BINARY_FORMATS
+from aggpipe.values.later_conversions import (
+    BASES,
+    BINARY_TEXT,
+    Layout,
+    convert_in,
+    forms_converting_to,
+    named_target,
+)
 from aggpipe.values.numbers import as_int
 from aggpipe.values.types import (
     MISSING,
@@ -36,9 +47,10 @@ from aggpipe.values.types import (
     Value,
     brief,
     is_nullish,
+    or_null,
     wrong_type,
 )
-from aggpipe.versions import Version, later_form
+from aggpipe.versions import Feature, Version, later_form
 
 _FITS_INT: Final = FLOAT & "-2e9 < {0} < 2e9"
 _DIGITS: Final = ASCII & "len({0}) < 10 and {0}.isdigit()"
@@ -64,8 +76,8 @@ _FORMS: Final = {
 
 
 def _forms(call: Call) -> Iterator[Form]:
-    _, to, layout = call.constants
-    for form in _FORMS.get(to, ()) if type(to) is str and layout is None else ():
+    _, to, *layout = call.constants
+    for form in _FORMS.get(to, ()) if type(to) is str and layout == [None] else ():
         yield Form([*form.guards, ANY, ANY], form.code)
 
 
@@ -85,34 +97,59 @@ def _target(to: Value) -> tuple[str | None, Value]:
     return NAMES_BY_NUMBER.get(number or 0, "missing"), subtype
 
 
-def _convert(value: Value, to: Value, form: Value) -> Value:
+def _choice(value: Value, name: str, choices: Collection[str], codes: tuple[int, int]) -> Value:
+    if not is_nullish(value) and text(value, codes[0], repr(name)) not in choices:
+        raise wrong_type(codes[1], f"one of {', '.join(choices)}", value, repr(name))
+    return or_null(value)
+
+
+def _base(base: Value) -> int | None:
+    if not is_nullish(base) and as_int(base) not in BASES:
+        raise wrong_type(3501300 + (as_int(base) is not None), "2, 8, 10 or 16", base, "'base'")
+    return as_int(base)
+
+
+def _convert(
+    version: Version, value: Value, to: Value, form: Value, order: Value = None, base: Value = None
+) -> Value:
+    if type(to) is dict:
+        BINARY_TEXT.require(version, FAILED_TO_PARSE)
     target, subtype = _target(to)
     if is_nullish(value):
         return Use.ON_NULL
     if target is None:
         return None
-    if is_nullish(form):
-        return convert(value, target, None, subtype)
-    if type(form) is not str:
-        raise wrong_type(4341114, "a string", form, "'format'")
-    if form not in BINARY_FORMATS:
-        raise wrong_type(4341125, f"one of {', '.join(BINARY_FORMATS)}", form, "'format'")
-    return convert(value, target, form, subtype)
+    form = _choice(form, "format", BINARY_FORMATS, (4341114, 4341125))
+    order = _choice(order, "byteOrder", ("little", "big"), (9130001, 9130002)) or "little"
+    return convert_in(version, value, target, Layout(form, subtype, order, _base(base)))
 
 
-_BINARY = later_form((8, 0), "$convert of binary data")
 _CONVERT = Named({"input": 9, "to": 9}, {"format": None}, not_object=9, unknown=9)
+_LATER_OPTIONS: Final = {
+    "format": BINARY_TEXT,
+    "byteOrder": later_form((8, 1), "$convert with a byteOrder"),
+    "base": later_form((8, 3), "$convert with a base"),
+}
+
+
+def _later_forms(target: str | None, scope: Scope) -> list[Feature]:
+    """A server that only lacks UUIDs as text is still sent `$toString`; see `quirks`."""
+    forms = forms_converting_to(target, scope.version)
+    return [form for form in forms if form != BINARY_TEXT or target == "binData"]
 
 
 @syntax("$convert", since=(4, 0))
 def parse_convert(spec: Value, scope: Scope) -> Expression:
     """Converts a value to another type."""
-    options = _CONVERT.options("$convert", spec, "onNull", "onError")
-    parsed = with_fallbacks(
-        "$convert", _convert, _CONVERT.parse(options, scope), options, scope, inline=_forms
-    )
-    is_binary = "format" in options or options["to"] in ("binData", 5)
-    return parsed.needing(_BINARY) if is_binary else parsed
+    options = _CONVERT.options("$convert", spec, "onNull", "onError", "byteOrder", "base")
+    given = [form.require(scope.version, 9) for n, form in _LATER_OPTIONS.items() if n in options]
+    arguments = _CONVERT.parse(options, scope)
+    if options.keys() & {"byteOrder", "base"}:
+        arguments += [parse_expression(options.get(n), scope) for n in ("byteOrder", "base")]
+    body = partial(_convert, scope.version)
+    parsed = with_fallbacks("$convert", body, arguments, options, scope, inline=_forms)
+    to = arguments[1].constant if isinstance(arguments[1], Literal) else None
+    return parsed.needing(*given, *_later_forms(named_target(to), scope))
 
 
 def _shorthand(
@@ -123,19 +160,19 @@ def _shorthand(
     kernel: Kernel | None = None,
     since: Version = (4, 0),
 ) -> None:
-    def body(value: Value) -> Value:
-        return convert(value, target, form, subtype)
+    traits = Traits(kernel, _FORMS.get(target, ()), null_gives_null=True)
+    layout = Layout(form, subtype)
 
     @syntax(name, vectorised=bool(kernel), summary=f"Converts a value to {name[3:]}.", since=since)
     def parse(spec: Value, scope: Scope) -> Expression:
         if len(arguments := positional(spec, scope, ANY_NUMBER)) != 1:
             raise AggregationError(50723, f"takes 1 argument, not {len(arguments)}")
-        return Call(
-            name,
-            body,
-            Traits(kernel, _FORMS.get(target, ()), null_gives_null=True),
-            arguments,
-            scope.order,
+
+        def body(value: Value) -> Value:
+            return convert_in(scope.version, value, target, layout)
+
+        return Call(name, body, traits, arguments, scope.order).needing(
+            *_later_forms(target, scope)
         )
 
 
@@ -148,3 +185,5 @@ _shorthand("$toString", "string")
 _shorthand("$toDate", "date")
 _shorthand("$toObjectId", "objectId")
 _shorthand("$toUUID", "binData", "uuid", 4, since=(8, 0))
+_shorthand("$toArray", "array", since=(8, 3))
+_shorthand("$toObject", "object", since=(8, 3))

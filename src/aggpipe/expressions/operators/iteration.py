@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from typing import Final
 
@@ -13,13 +14,14 @@ from aggpipe.columns.arrays import Arrays
 from aggpipe.columns.base import Column
 from aggpipe.columns.combine import interleave, missing_as_null, truths
 from aggpipe.columns.thresholds import MAX_MEAN_LENGTH
+from aggpipe.errors import AggregationError
 from aggpipe.expressions.calls import Call, spend_on
 from aggpipe.expressions.declare import Named, syntax
 from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.env import Env, Frame
 from aggpipe.expressions.kernels.arrays import only_arrays
 from aggpipe.expressions.nodes import Expression, Variable
-from aggpipe.expressions.parser import parse_expression
+from aggpipe.expressions.parser import INDEX_VARIABLE, parse_expression
 from aggpipe.expressions.scope import Scope, check_variable_name
 from aggpipe.values.canonical import check_shape, recognise
 from aggpipe.values.numbers import as_int
@@ -33,7 +35,7 @@ from aggpipe.values.types import (
     or_null,
     wrong_type,
 )
-from aggpipe.versions import Feature
+from aggpipe.versions import Feature, later_form
 
 _ELEMENT_BYTES: Final = 48  # a pointer, and the small object that it usually points to
 
@@ -76,15 +78,24 @@ def parse_let(spec: Value, scope: Scope) -> Expression:
 
 
 class Loop(Expression):
-    """Computes `body` for each element of an array, with the element in `slots[0]`."""
+    """Computes `body` for each element of an array, with the element in `slots[0]`.
+
+    If the body reads the element's position, that is in the slot `index`.
+    """
 
     name: str
     not_array: int
 
     def __init__(
-        self, array: Expression, slots: list[str], body: Expression, *more: Expression
+        self,
+        array: Expression,
+        slots: list[str],
+        body: Expression,
+        *more: Expression,
+        index: str = "",
     ) -> None:
-        super().__init__(array, body, *more, binds=slots)
+        super().__init__(array, body, *more, binds=[*slots, index])
+        self.index = index if index in body.variables else ""
         self.array, self.slots, self.body, self.more = array, slots, body, more
         self.can_raise = True
 
@@ -105,6 +116,20 @@ class Loop(Expression):
     def _emit_loop(self, b: Emitter, elements: str, this: Operand, result: str) -> bool:
         """Writes the loop over a list, which sets `result`. Says whether that is canonical."""
 
+    def _each(self, elements: list[Value], env: Env) -> Iterable[Value]:
+        return self._counted(elements, env) if self.index else elements
+
+    def _counted(self, elements: list[Value], env: Env) -> Iterator[Value]:
+        for env.variables[self.index], element in enumerate(elements):
+            yield element
+
+    def _for(self, b: Emitter, this: Operand, elements: str) -> str:
+        """The first line of the loop."""
+        if not self.index:
+            return f"for {this.code(b)} in {elements}:"
+        index = b.variables[self.index] = Operand(b.local(), is_canonical=True, is_present=True)
+        return f"for {index.code(b)}, {this.code(b)} in enumerate({elements}):"
+
     def _forgetting(self, b: Emitter) -> str:
         """A line for each turn of the loop, after which the last turn's values no longer count."""
         spends = self.body.spends
@@ -119,7 +144,9 @@ class Loop(Expression):
 
     def _over_all_elements(self, frame: Frame) -> tuple[Arrays, Column] | None:
         """The arrays of a batch and the body's result for all their elements, in one go."""
-        arrays = only_arrays(self.array.column(frame)) if self.array.pure else None
+        arrays = (
+            only_arrays(self.array.column(frame)) if self.array.pure and not self.index else None
+        )
         if arrays is None or not (count := int(arrays.lengths.sum())):
             return None
         frame.env.spend(count * _ELEMENT_BYTES)
@@ -136,14 +163,15 @@ class Map(Loop):
             return None
         spend_on(env, len(elements), _ELEMENT_BYTES)
         results = []
-        for env.variables[self.slots[0]] in elements:
+        for element in self._each(elements, env):
+            env.variables[self.slots[0]] = element
             results.append(or_null(self.body.value(document, env)))
         return results
 
     def _emit_loop(self, b: Emitter, elements: str, this: Operand, result: str) -> bool:
         b.line(f"if len({elements}) > 256: env.spend(len({elements}) * {_ELEMENT_BYTES})")
         b.line(f"{result} = []")
-        with b.block(f"for {this.code(b)} in {elements}:"):
+        with b.block(self._for(b, this, elements)):
             value = self.body.emitted(b)
             b.line(f"{result}.append({value.or_null(b)})")
         return value.is_canonical
@@ -172,7 +200,7 @@ class Filter(Loop):
             return elements
         limit = self._limit(self.more[0].value(document, env)) if self.more else None
         kept, spent = [], env.spent
-        for element in elements:
+        for element in self._each(elements, env):
             env.variables[self.slots[0]], env.spent = element, spent
             if is_true(self.body.value(document, env)):
                 kept.append(element)
@@ -187,7 +215,7 @@ class Filter(Loop):
                 b.assign(f"{b.bind(self._limit)}({m.emitted(b).settled(b)})") for m in self.more
             ]
             forget = self._forgetting(b)
-            with b.block(f"for {this.code(b)} in {elements}:"):
+            with b.block(self._for(b, this, elements)):
                 b.line(forget)
                 with b.block(f"if {self.body.emitted(b).truth(b)}:"):
                     b.line(f"{result}.append({this.code(b)})")
@@ -211,7 +239,7 @@ class Reduce(Loop):
             return None
         this, so_far = self.slots
         result, spent = self.more[0].value(document, env), env.spent
-        for step, element in enumerate(elements):
+        for step, element in enumerate(self._each(elements, env)):
             env.variables[this], env.variables[so_far] = element, result
             env.spent = spent  # what the last step made replaces what the one before did
             result = self.body.value(document, env)
@@ -223,7 +251,7 @@ class Reduce(Loop):
         b.line(f"{result} = {self.more[0].emitted(b).code(b)}")
         b.variables[self.slots[1]], forget = Operand(result, field=this.field), self._forgetting(b)
         step = b.assign("0") if self.body.nests else ""
-        with b.block(f"for {this.code(b)} in {elements}:"):
+        with b.block(self._for(b, this, elements)):
             b.line(forget)
             b.line(f"{result} = {self.body.emitted(b).code(b)}")
             if step:
@@ -234,7 +262,7 @@ class Reduce(Loop):
 
     def column(self, frame: Frame) -> Column:
         """Takes the first element of every array, then the second, and so on."""
-        arrays = only_arrays(self.array.column(frame)) if self.pure else None
+        arrays = only_arrays(self.array.column(frame)) if self.pure and not self.index else None
         if arrays is None or self.body.nests or arrays.lengths.max() > MAX_MEAN_LENGTH:
             return self.row_by_row(frame)
         rows, so_far, pieces = np.arange(frame.size), self.more[0].column(frame), []
@@ -297,12 +325,40 @@ class AssociativeReduce(Loop):
         return True
 
 
-def _parse_loop(
-    options: Options, body: str, scope: Scope
-) -> tuple[Expression, list[str], Expression]:
-    name = options.get("as", "this")
-    inner, slots = scope.bind([check_variable_name(name if type(name) is str else "")])
-    return parse_expression(options["input"], scope), slots, parse_expression(options[body], inner)
+_NAMED_INDEX: Final = later_form((8, 3), "the option arrayIndexAs")
+_NAMED_FOLD: Final = later_form((8, 3), "$reduce with as or valueAs")
+
+
+def _parse_body(
+    options: Options, body: str, defaults: dict[str, str], scope: Scope
+) -> tuple[list[str], Expression, str]:
+    """The slots of a loop's variables, its body, and the slot of its index.
+
+    `defaults` has the option that names each variable, with the name that it has otherwise.
+    """
+    has_index = not INDEX_VARIABLE.absence(scope.version)
+    slots = []
+    for option, name in (defaults | {"arrayIndexAs": "IDX"} if has_index else defaults).items():
+        if option in options:
+            name = check_variable_name(options[option] if type(options[option]) is str else "")
+        scope, (slot,) = scope.bind([name])
+        slots.append(slot)
+    parsed, index = parse_expression(options[body], scope), slots.pop() if has_index else ""
+    is_later = index in parsed.variables or "arrayIndexAs" in options
+    return slots, parsed.needing(INDEX_VARIABLE) if is_later else parsed, index
+
+
+def _loop_options(named: Named, name: str, spec: Value, scope: Scope, *more: str) -> Options:
+    options = named.options(name, spec, "as", "arrayIndexAs", *more)
+    if "arrayIndexAs" in options:
+        _NAMED_INDEX.require(scope.version, named.unknown)
+    return options
+
+
+def _check_distinct(names: list[Value], code: int) -> None:
+    given = [name for name in names if type(name) is str]
+    if len(set(given)) < len(given):
+        raise AggregationError(code, f"its variables need different names, not {given}")
 
 
 _MAP = Named({"input": 16880, "in": 16882}, not_object=16878, unknown=16879)
@@ -315,27 +371,36 @@ _REDUCE = Named(
 @syntax("$map", vectorised=True)
 def parse_map(spec: Value, scope: Scope) -> Expression:
     """Applies an expression to each element of an array."""
-    return Map(*_parse_loop(_MAP.options("$map", spec, "as"), "in", scope))
+    options = _loop_options(_MAP, "$map", spec, scope)
+    _check_distinct([spec.get("as", "this"), spec.get("arrayIndexAs")], 9375801)
+    array = parse_expression(spec["input"], scope)
+    slots, body, index = _parse_body(options, "in", {"as": "this"}, scope)
+    return Map(array, slots, body, index=index)
 
 
 @syntax("$filter", vectorised=True)
 def parse_filter(spec: Value, scope: Scope) -> Expression:
     """The elements of an array that meet a condition."""
-    loop = _parse_loop(_FILTER.options("$filter", spec, "as", "limit"), "cond", scope)
+    options = _loop_options(_FILTER, "$filter", spec, scope, "limit")
+    _check_distinct([spec.get("as", "this"), spec.get("arrayIndexAs")], 9375802)
+    array = parse_expression(spec["input"], scope)
+    slots, body, index = _parse_body(options, "cond", {"as": "this"}, scope)
     if "limit" not in spec:
-        return Filter(*loop)
-    return Filter(*loop, parse_expression(spec["limit"], scope)).needing(
-        Feature((6, 0), "$filter with a limit")
-    )
+        return Filter(array, slots, body, index=index)
+    limited = Filter(array, slots, body, parse_expression(spec["limit"], scope), index=index)
+    return limited.needing(Feature((6, 0), "$filter with a limit"))
 
 
 @syntax("$reduce", vectorised=True)
 def parse_reduce(spec: Value, scope: Scope) -> Expression:
     """Folds an array into one value."""
-    _REDUCE.options("$reduce", spec)
-    inner, slots = scope.bind(["this", "value"])
+    options = _loop_options(_REDUCE, "$reduce", spec, scope, "valueAs")
+    names = [spec[option] for option in ("as", "valueAs", "arrayIndexAs") if option in spec]
+    later = [_NAMED_FOLD.require(scope.version, _REDUCE.unknown)] if names else []
+    _check_distinct(names, 9298401)
     array, initial = (parse_expression(spec[name], scope) for name in ("input", "initialValue"))
-    body = parse_expression(spec["in"], inner)
-    if scope.fold and isinstance(body, Call) and AssociativeReduce.suits(body, slots[1]):
-        return AssociativeReduce(array, slots, body, initial)
-    return Reduce(array, slots, body, initial)
+    slots, body, index = _parse_body(options, "in", {"as": "this", "valueAs": "value"}, scope)
+    may_join = scope.fold and index not in body.variables
+    if may_join and isinstance(body, Call) and AssociativeReduce.suits(body, slots[1]):
+        return AssociativeReduce(array, slots, body, initial).needing(*later)
+    return Reduce(array, slots, body, initial, index=index).needing(*later)

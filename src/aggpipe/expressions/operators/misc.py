@@ -5,11 +5,12 @@ from __future__ import annotations
 import hashlib
 import random
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Final, NoReturn
+from uuid import uuid4
 
-from bson import Int64, Timestamp
+from bson import Binary, Int64, ObjectId, Timestamp
 
 from aggpipe.codegen.forms import (
     ARRAY,
@@ -23,12 +24,13 @@ from aggpipe.codegen.forms import (
     Form,
 )
 from aggpipe.columns.base import Column, Constant
-from aggpipe.errors import NOT_SUPPORTED, AggregationError, did_you_mean
+from aggpipe.errors import FAILED_TO_PARSE, NOT_SUPPORTED, AggregationError, did_you_mean
 from aggpipe.expressions.calls import Call, Traits
 from aggpipe.expressions.declare import function, syntax
 from aggpipe.expressions.env import METADATA
 from aggpipe.expressions.nodes import Expression, Literal, Variable
 from aggpipe.expressions.scope import Scope
+from aggpipe.values.dates import current_time
 from aggpipe.values.encoding import to_bson
 from aggpipe.values.numbers import clamp_long
 from aggpipe.values.types import (
@@ -45,10 +47,14 @@ from aggpipe.values.types import (
     type_name,
     wrong_type,
 )
+from aggpipe.versions import Version, later_form
 
+META_SCORE: Final = later_form((8, 1), "$meta of score or scoreDetails")
 # Each kind of metadata, and whether it is an error to ask for it when no stage provides it.
 _METADATA: Final = {
-    **dict.fromkeys(["textScore", "geoNearDistance", "geoNearPoint"], True),
+    **dict.fromkeys(
+        ["textScore", "geoNearDistance", "geoNearPoint", "score", "scoreDetails"], True
+    ),
     **dict.fromkeys(["randVal", "indexKey", "recordId", "sortKey", "vectorSearchScore"], False),
     **dict.fromkeys(["searchScore", "searchHighlights", "searchScoreDetails"], False),
     "searchSequenceToken": False,
@@ -98,16 +104,35 @@ def is_number_(value: Value) -> bool:
     return is_number(require_bson(value))
 
 
-@syntax("$rand", since=(4, 4, 2))
-def parse_rand(spec: Value, scope: Scope) -> Expression:
-    """A random double from 0 up to 1."""
-    if type(spec) not in (dict, list):
-        raise wrong_type(10065, "{}", spec)
-    if spec:
-        raise AggregationError(3040501, "takes no arguments")
-    call = Call("$rand", random.random, Traits(pure=False, can_raise=False), [], scope.order)
-    call.is_random = True
-    return call
+def _declare_fresh(
+    name: str,
+    summary: str,
+    make: Callable[[], Value],
+    since: Version,
+    code: int,
+    is_strict: bool = False,
+) -> None:
+    """An operator with no arguments and a new result each time. A strict one takes only `{}`."""
+
+    @syntax(name, summary, since=since)
+    def parse(spec: Value, scope: Scope) -> Expression:
+        if type(spec) is not dict and (is_strict or type(spec) is not list):
+            raise wrong_type(code if is_strict else 10065, "{}", spec)
+        if spec:
+            raise AggregationError(code, "takes no arguments")
+        call = Call(name, make, Traits(pure=False, can_raise=False), [], scope.order)
+        call.is_random = True
+        return call
+
+
+def _new_uuid() -> Binary:
+    return Binary.from_uuid(uuid4())
+
+
+_declare_fresh("$rand", "A random double from 0 up to 1.", random.random, (4, 4, 2), 3040501)
+_declare_fresh("$createUUID", "A random UUID.", _new_uuid, (8, 1), 10081901)
+_declare_fresh("$currentDate", "The time at which it is computed.", current_time, (8, 2), 9428201)
+_declare_fresh("$createObjectId", "A new ObjectId.", ObjectId, (8, 3), 9, is_strict=True)
 
 
 def check_metadata(kind: str, scope: Scope) -> None:
@@ -116,6 +141,8 @@ def check_metadata(kind: str, scope: Scope) -> None:
             17308, f"unknown metadata {brief(kind)}{did_you_mean(kind, _METADATA)}"
         )
     if _METADATA[kind] and kind not in scope.metadata:
+        if kind.startswith("score"):
+            META_SCORE.require(scope.version, FAILED_TO_PARSE)
         raise AggregationError(40218, f"no earlier stage provides {kind}")
 
 
@@ -134,7 +161,8 @@ def parse_meta(spec: Value, scope: Scope) -> Expression:
         return Call("$meta", partial(_refuse_metadata, spec), Traits(pure=False), [], scope.order)
     if spec in ("sortKey", "randVal"):
         raise AggregationError(NOT_SUPPORTED, f"{spec} is internal to a server's sorting")
-    return Variable(METADATA, (spec,)) if spec in scope.metadata else Literal(MISSING)
+    found = Variable(METADATA, (spec,)) if spec in scope.metadata else Literal(MISSING)
+    return found.needing(META_SCORE) if spec.startswith("score") else found
 
 
 @function("$tsSecond", 1, null_gives_null=True, since=(5, 1))

@@ -39,11 +39,10 @@ from aggpipe.values.types import (
 _UPPER: Final = str.maketrans(string.ascii_lowercase, string.ascii_uppercase)
 _LOWER: Final = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _WHITESPACE: Final = "\0 \t\n\v\f\r\xa0\u1680" + "".join(map(chr, range(0x2000, 0x200B)))
-_PIECE_BYTES: Final = 60
 
 
-_SHORT: Final = TEXT & "len({0}) < 256"  # what is made of these needs no accounting
-_SOME: Final = TEXT & "{0}"
+SHORT_TEXT: Final = TEXT & "len({0}) < 256"  # what is made of these needs no accounting
+SOME_TEXT: Final = TEXT & "{0}"
 
 
 def _concatenation(call: Call) -> Iterator[Form]:
@@ -193,18 +192,6 @@ def substring_by_code_points(value: Value, start: Value, length: Value) -> str:
     return whole[first : first + count]
 
 
-@function(
-    "$split", 2, null_gives_null=True, spends=True, inline=[Form([_SHORT, _SOME], "{0}.split({1})")]
-)
-def split(env: Env, value: Value, separator: Value) -> list[str]:
-    """Splits a string at a separator."""
-    whole = text(value, 40085)
-    if not text(separator, 40086, "the separator"):
-        raise AggregationError(40087, "the separator may not be empty")
-    spend_on(env, whole.count(separator), _PIECE_BYTES)
-    return whole.split(separator)
-
-
 def _declare_trim(name: str, strip: Callable[[str, str], str], where: str) -> None:
     arguments = Named({"input": 50695}, {"chars": _WHITESPACE}, not_object=50696, unknown=50694)
     summary = f"Removes white space, or given characters, from {where} of a string."
@@ -254,7 +241,7 @@ def index_by_bytes(value: Value, part: Value = None, *bounds: Value) -> int | No
 
 
 @function(
-    "$indexOfCP", range(2, 5), stops_at_null=True, inline=[Form([TEXT, _SOME], "{0}.find({1})")]
+    "$indexOfCP", range(2, 5), stops_at_null=True, inline=[Form([TEXT, SOME_TEXT], "{0}.find({1})")]
 )
 def index_by_code_points(value: Value, part: Value = None, *bounds: Value) -> int | None:
     """Where a substring first occurs, in code points, or -1."""
@@ -263,45 +250,3 @@ def index_by_code_points(value: Value, part: Value = None, *bounds: Value) -> in
     found = _find(text(value, 40093), text(part, 40094, "the substring"), bounds)
     # Unlike in bytes, the server finds an empty string only before a character.
     return -1 if value and not part and found >= search_bounds(bounds, len(value))[1] else found
-
-
-_REPLACE = Named(
-    {"input": 51749, "find": 51748, "replacement": 51747}, not_object=51751, unknown=51750
-)
-
-
-def _all_present(*arguments: Value) -> bool:
-    for argument, code, name in zip(arguments, (51746, 51745, 51744), _REPLACE.required):
-        if not is_nullish(argument):
-            text(argument, code, repr(name))
-    return not any(map(is_nullish, arguments))
-
-
-@function(
-    "$replaceOne",
-    _REPLACE,
-    spends=True,
-    since=(4, 4),
-    inline=[Form([_SHORT, TEXT, _SHORT], "{0}.replace({1}, {2}, 1)")],
-)
-def replace_one(env: Env, whole: Value, old: Value, new: Value) -> Value:
-    """Replaces the first occurrence of a substring."""
-    if not _all_present(whole, old, new):
-        return None
-    spend_on(env, len(whole) + len(new), 1)
-    return whole.replace(old, new, 1)
-
-
-@function(
-    "$replaceAll",
-    _REPLACE,
-    spends=True,
-    since=(4, 4),
-    inline=[Form([_SHORT, _SOME, _SHORT], "{0}.replace({1}, {2})", IS_SHORT)],
-)
-def replace_all(env: Env, whole: Value, old: Value, new: Value) -> Value:
-    """Replaces every occurrence of a substring."""
-    if not _all_present(whole, old, new):
-        return None
-    spend_on(env, len(whole) + whole.count(old) * len(new), 1)
-    return whole.replace(old, new)

@@ -52,4 +52,4 @@ def obstacle(stage: Stage, scope: Scope, remote: Remote, insists: bool = False) 
     if since > OLDEST and since[:2] > remote.version:
         return f"{feature} needs MongoDB {spelt(since)} and the server is {spelt(remote.version)}"
     refused = refusals_of(remote.client).reason(separable(stage))
-    return refused or ("" if insists else quirk(stage, remote))
+    return refused or ("" if insists else quirk(stage, remote, scope.version))

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from typing import Final
 
+from aggpipe.expressions.operators.misc import META_SCORE
+from aggpipe.query.text import TEXT_SCORE
 from aggpipe.runtime.stage import Pipeline, RequiredFields, required_fields_of
 from aggpipe.sources.mongo.remote import Remote
 from aggpipe.sources.mongo.specs import parts
@@ -86,7 +88,7 @@ def projections(
     return between, projection(needed, wants_id, bool(others) or is_directed(), remote)
 
 
-def metadata_wrapper(sent: Pipeline, local: Sequence[Document]) -> list[Document]:
+def metadata_wrapper(sent: Pipeline, local: Sequence[Document], remote: Remote) -> list[Document]:
     """A stage that carries what the sent stages provide, and the local ones ask of `$meta`."""
     provided: frozenset[str] = frozenset()
     for stage in sent:
@@ -95,4 +97,6 @@ def metadata_wrapper(sent: Pipeline, local: Sequence[Document]) -> list[Document
         return []
     asked = {kind for name, kind in parts(local) if name == "$meta" and type(kind) is str}
     kinds = {kind: {"$meta": kind} for kind in sorted(provided & asked)}
+    if "score" in kinds and TEXT_SCORE in provided and META_SCORE.absence(remote.version):
+        kinds["score"] = {"$meta": TEXT_SCORE}  # its only name on that server
     return [{"$replaceRoot": {"newRoot": {DOCUMENT: "$$ROOT", METADATA: kinds}}}] if kinds else []

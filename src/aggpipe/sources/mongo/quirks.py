@@ -12,8 +12,9 @@ from aggpipe.sources.mongo.specs import parts, variable_names
 from aggpipe.stages.group import Group
 from aggpipe.stages.match import Match
 from aggpipe.stages.sort import Sample
+from aggpipe.values.later_conversions import forms_converting_to, named_target
 from aggpipe.values.types import MISSING, Value
-from aggpipe.versions import Version
+from aggpipe.versions import Version, spelt
 
 
 class _Change(NamedTuple):
@@ -55,10 +56,6 @@ def _has_fraction(argument: Value) -> bool:
     return type(argument) is list and any(type(n) is float and n % 1 for n in argument)
 
 
-def _sets_empty_object(argument: Value) -> bool:
-    return any(value == {} and name[:1] not in ("", "$") for name, value in parts([argument]))
-
-
 def _names_an_element(argument: Value) -> bool:
     return any(map(str.isdigit, str(_option(argument, "localField")).split(".")[1:]))
 
@@ -80,10 +77,8 @@ def _sorts_by_distance(argument: Value) -> bool:
 _UUID: Final = _Change((8, 0), "cannot convert a UUID to a string")
 _RANK: Final = _Change((8, 0), "ranks null and missing values apart")
 _WEEK: Final = _Change((7, 0), "ignores a startOfWeek that is null", _may_have_null_start)
-_EMPTY: Final = _Change((6, 1), "cannot set an empty object", _sets_empty_object)
 _STALE: Final = "may reuse a variable's value for another document"
 _CHANGES: Final[dict[str, list[_Change]]] = {
-    "$addFields": [_EMPTY],
     "$bucketAuto": [_Change((8, 0), "fills buckets in another order")],
     "$convert": [_UUID._replace(applies=_may_convert_to_string)],
     "$dateDiff": [_WEEK],
@@ -103,7 +98,6 @@ _CHANGES: Final[dict[str, list[_Change]]] = {
     ],
     "$mod": [_Change((6, 0), "rounds a divisor otherwise", _has_fraction)],
     "$rank": [_RANK],
-    "$set": [_EMPTY],
     "$setWindowFields": [_Change((6, 0), "treats missing values in a window otherwise")],
     "$sort": [_Change((6, 0), "cannot sort by distance", _sorts_by_distance)],
     "$toString": [_UUID],
@@ -120,10 +114,19 @@ def _of_every_server(stage: Stage) -> str:
     return ""
 
 
-def quirk(stage: Stage, remote: Remote) -> str:
+def _skips_on_error(argument: Value, language: Version, server: Version) -> bool:
+    """Whether a later server may convert what the chosen version gives `onError` for."""
+    target = named_target(_option(argument, "to"))
+    lacking = (form for form in forms_converting_to(target, server) if form.absence(language))
+    return _option(argument, "onError") is not MISSING and any(lacking)
+
+
+def quirk(stage: Stage, remote: Remote, language: Version) -> str:
     """Why a stage had better stay here, or nothing if the server would agree."""
     for name, argument in parts(stage.specs()):
+        if name == "$convert" and _skips_on_error(argument, language, remote.version):
+            return f"MongoDB {spelt(remote.version)} converts more than {spelt(language)} does"
         for change in _CHANGES.get(name, ()):
             if change.applies(argument) and remote.version < change.release:
-                return f"MongoDB {'.'.join(map(str, remote.version))} {change.what}"
+                return f"MongoDB {spelt(remote.version)} {change.what}"
     return next(filter(None, map(_of_every_server, stage.nested())), "")

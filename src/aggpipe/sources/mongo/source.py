@@ -253,7 +253,7 @@ class ServerSource(Source):
             for specs in projections(early, others, needed, reports_id(here), self.remote)
         )
         specs = [*_specs_of(early), *between, *_specs_of(others), *last]
-        wrapper = metadata_wrapper(sent, _specs_of(here))
+        wrapper = metadata_wrapper(sent, _specs_of(here), self.remote)
 
         def fallback(stages: Pipeline) -> Fallback:
             def plan_again(suspects: tuple[Refusal, ...]) -> Pipeline:

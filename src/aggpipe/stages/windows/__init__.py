@@ -1,3 +1,3 @@
 """The window functions of `$setWindowFields`. Importing declares them."""
 
-from aggpipe.stages.windows import calculus, covariance, sequence  # noqa: F401
+from aggpipe.stages.windows import calculus, covariance, scaling, sequence  # noqa: F401

@@ -23,6 +23,10 @@ def parse_accumulated(call: WindowCall) -> WindowFunction:
     aggregate, bounds = parse_aggregate(call.name, call.argument, call.scope), parse_bounds(call)
     if (slide := aggregate.slide) is None:
         raise AggregationError(FAILED_TO_PARSE, "is not a window function")
+    if aggregate.window_form:
+        aggregate.needing(aggregate.window_form.require(call.scope.version, FAILED_TO_PARSE))
+    if bounds.lower is not None and not aggregate.can_shrink:
+        raise AggregationError(5461500, "its window must start at 'unbounded'")
     if aggregate.setting and (aggregate.setting.reads or not aggregate.setting.pure):
         raise AggregationError(5787902, "'n' must be the same for every document")
 

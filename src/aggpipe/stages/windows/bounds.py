@@ -46,6 +46,10 @@ class Bounds:
     def is_whole_partition(self) -> bool:
         return self.kind == "documents" and self.lower is None and self.upper is None
 
+    @property
+    def holds_current(self) -> bool:
+        return bool(_distance(self.lower or 0) <= 0 <= _distance(self.upper or 0))
+
     def frames(self, partitions: Partitions) -> Frames:
         starts, ends = partitions.starts, partitions.ends
         if self.kind == "range":

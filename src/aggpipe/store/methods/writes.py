@@ -17,7 +17,6 @@ from pymongo.results import (
 
 from aggpipe._compat import add_to_bulk
 from aggpipe.errors import TYPE_MISMATCH, AggregationError
-from aggpipe.plan.parsed import current_time
 from aggpipe.store.bulk import Statements, bulk_result, write_error
 from aggpipe.store.documents import prepared_copy
 from aggpipe.store.methods.keywords import (
@@ -42,6 +41,7 @@ from aggpipe.store.writing import (
     perform_all,
 )
 from aggpipe.values.canonical import ATOM_TYPES, exported
+from aggpipe.values.dates import current_time
 from aggpipe.values.types import Value, brief
 
 WriteRequest: TypeAlias = (

@@ -10,7 +10,6 @@ from bson import Int64, ObjectId
 
 from aggpipe.deadline import steady_seconds
 from aggpipe.errors import BAD_VALUE, INVALID_OPTIONS, AggregationError
-from aggpipe.plan.parsed import current_time
 from aggpipe.store.oplog import as_timestamp
 from aggpipe.store.options import count_in
 from aggpipe.testing.commands.users import user_with_id
@@ -21,7 +20,7 @@ from aggpipe.testing.reports import current_operations
 from aggpipe.testing.scram import MECHANISMS
 from aggpipe.testing.sessions import SESSION_MINUTES
 from aggpipe.testing.state import PARAMETERS
-from aggpipe.values.dates import from_millis
+from aggpipe.values.dates import current_time, from_millis
 from aggpipe.values.encoding import MAX_DOCUMENT_BYTES
 from aggpipe.values.numbers import to_float
 from aggpipe.values.types import Document, brief

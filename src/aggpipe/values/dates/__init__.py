@@ -5,6 +5,7 @@ The calendar functions use only arithmetic, so they serve an int and a numpy arr
 
 from __future__ import annotations
 
+import time
 from datetime import UTC, timedelta
 from typing import Any, Final, TypeAlias
 
@@ -38,6 +39,11 @@ def from_millis(millis: int) -> datetime | DatetimeMS:
     if FIRST_MILLIS <= millis <= LAST_MILLIS:
         return EPOCH + _MILLISECOND * millis
     return DatetimeMS(millis)
+
+
+def current_time() -> Value:
+    """The value for `$$NOW`."""
+    return from_millis(time.time_ns() // 1_000_000)
 
 
 def instant(value: Value, code: int = 16006, what: str = "") -> int:
