@@ -130,11 +130,11 @@ def _decimals(array: ArrowArray) -> list[Value]:
 
 
 def _texts(array: ArrowArray) -> Column:
+    if found := short_strings(array):
+        return DictionaryColumn(ObjectColumn(found[0]), found[1])
     sample = array[:_SAMPLE]
     if 8 * len(sample.unique()) > 7 * len(sample):
         return ArrowValues(array, str, _objects)
-    if found := short_strings(array):
-        return DictionaryColumn(ObjectColumn(found[0]), found[1])
     return _coded(array.dictionary_encode())
 
 

@@ -28,8 +28,7 @@ def view_words(array: pa.Array) -> Array:
 
 
 def _slots(words: Array, mixer: Any) -> Rows:
-    mixed = words[:, 0] * mixer
-    mixed += words[:, 1]
+    mixed = words[:, 0] + words[:, 1]
     mixed *= mixer
     mixed >>= _SHIFT
     return mixed.view(np.intp)  # type: ignore[no-any-return]
