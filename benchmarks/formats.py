@@ -61,7 +61,7 @@ def by_hand(path: Path) -> Iterator[Doc]:
 
 def group(path: Path, job: str) -> list[Doc]:
     """Opening counts too."""
-    source = path if path.suffix in (".csv", ".bson") else aggpipe.open_dump(path)["sales"]
+    source = path if path.name.startswith("sales.") else aggpipe.open_dump(path)["sales"]
     return aggpipe.aggregate(source, JOBS[job].pipeline).to_list()
 
 
@@ -92,6 +92,8 @@ def backups(folder: Path, documents: list[Doc], expected: list[Doc], job: str) -
     names = ["shop.archive", "shop.tar", "shop.archive.zst", "shop.archive.gz", "shop.zip"]
     for name in ".", *names:
         write_dump(folder / name, "shop", collections, gzip=False)
+    write_dump(folder / "gzipped", "shop", collections, gzip=True)
+    names.append("gzipped/shop/sales.bson.gz")
     jobs = {name: partial(group, folder / name, job) for name in ["shop/sales.bson", *names]}
     for run in jobs.values():
         check(run(), expected)

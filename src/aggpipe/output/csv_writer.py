@@ -51,6 +51,12 @@ class _Rows:
         text = guarded(text)
         return '"{}"'.format(text.replace('"', '""')) if self._needs_quotes(text) else text
 
+    def heading(self, name: str) -> str:
+        """A reader looks for the separator in the header, so a name with any is quoted."""
+        text = self.quoted(name)
+        is_bare = not text.startswith('"') and re.search("[,;|]", text)
+        return '"{}"'.format(text.replace('"', '""')) if is_bare else text
+
     def _cell(self, value: Value) -> str:
         kind = type(value)
         if kind is str:
@@ -116,7 +122,7 @@ def write_csv(separator: str, documents: Iterable[Document], file: IO[bytes], pl
         if not (header := rows.header()):
             return
         numbers, blanks = [rows.numbers[name] for name in header], [""] * len(header)
-        file.write(f"{separator.join(map(rows.quoted, header))}\n".encode())
+        file.write(f"{separator.join(map(rows.heading, header))}\n".encode())
         waiting.seek(0)
         for size in sizes:
             group = marshal.loads(waiting.read(size))

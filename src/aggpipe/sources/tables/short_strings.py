@@ -31,7 +31,7 @@ def _slots(words: Array, mixer: Any) -> Rows:
     mixed = words[:, 0] + words[:, 1]
     mixed *= mixer
     mixed >>= _SHIFT
-    return mixed.view(np.intp)  # type: ignore[no-any-return]
+    return mixed.view(np.intp)
 
 
 def short_strings(array: pa.Array) -> tuple[list[str], Rows] | None:

@@ -90,6 +90,33 @@ def test_a_column_that_is_spelt_another_way_gets_a_warning():
         assert table("Unit Price,id\n1,2", [{"$project": {"unit_price": 1}}]) == [{}]
 
 
+@pytest.mark.parametrize(
+    ("text", "row"),
+    [
+        ("a,b\n1,x\n", {"a": 1, "b": "x"}),
+        ("a;b\n1,5;x\n", {"a": 1.5, "b": "x"}),
+        ("a,b\tc\nx,y\tz\n", {"a,b": "x,y", "c": "z"}),
+        ("Last, first\nLee, Bo\n", {"Last, first": "Lee, Bo"}),
+        ("a\nx;y\n", {"a": "x;y"}),
+    ],
+)
+def test_a_file_that_is_named_tsv_may_have_another_separator(text, row):
+    assert table(text, format="tsv") == [row]
+
+
+@pytest.mark.parametrize("format", ["csv", "tsv"])
+def test_a_separator_in_the_only_name_that_we_write(format):
+    for name in "a,b", "a;b", 'a|"b':
+        aggpipe.aggregate([{name: name}], []).write(out := io.BytesIO(), format)
+        assert table(out.getvalue(), format=format) == [{name: name}]
+
+
+@pytest.mark.parametrize("name", ["order date", "shippedOn", "paid_at", "Deadline", "modified"])
+def test_a_spreadsheets_number_in_a_column_that_is_named_as_a_date(name):
+    with pytest.raises(aggpipe.AggregationError, match="may be a spreadsheet's number for a date"):
+        table(f"{name},n\n45322,45322\n")
+
+
 def test_tsv_need_not_quote():
     text = 'a\tb\n"Hi" she said\t["x"]\n"two\nlines"\t[]\n"open\t[]\n'
     assert [row["a"] for row in table(text, format="tsv")] == [

@@ -25,6 +25,7 @@ from aggpipe.values.types import brief
 TITLE_HINT: Final = "the names of the columns must be on the first line, with no title above them"
 
 _SEPARATORS: Final = "\t;,|"  # of two that fit alike, the first is taken
+_ONE_NAME: Final = re.compile(r"[^;,|]*+(?:, [^;,|]*+)?")  # as "Last, first" may be
 _SAMPLE_LINES: Final = 20
 _MAX_COLUMNS: Final = 100_000
 _NOT_A_HEADER: Final = {
@@ -35,10 +36,12 @@ _NOT_A_HEADER: Final = {
 }
 
 
-def separator_in(sample: bytes) -> str:
-    """The one that divides the first lines most evenly."""
+def separator_in(sample: bytes, expected: str | None) -> str:
+    """The one that divides the first lines most evenly, unless the expected one will do."""
     unquoted = re.sub(r'"[^"]*+(?:"|\Z)|\.\w+\(.*?\)', "x", sample.decode(errors="replace"))
     header, *rows = [*filter(str.strip, re.split("[\r\n]", unquoted))][:_SAMPLE_LINES] or [""]
+    if expected and (expected in header or _ONE_NAME.fullmatch(header)):
+        return expected
     if present := [each for each in _SEPARATORS if each in header]:
         return max(present, key=lambda s: sum(row.count(s) == header.count(s) for row in rows))
     # One column, whose numbers may have decimal commas; or a title, which is reported later.

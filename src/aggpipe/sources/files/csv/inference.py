@@ -45,8 +45,8 @@ _FAMILIES: Final = {
 }
 _UNIT: Final = re.compile(rf"(?m)[{numbers.CURRENCIES}]|(?<=[\d\s])(?:{numbers.UNITS})$")
 _DATE_NAME: Final = re.compile(
-    r"(?<![^\W_])(?i:date(?:time)?|datum|dob|born|birthday|timestamp)(?![^\W_])|[a-z](?:Date|At)$"
-    r"|(?i:(?:^|_)at|^(?:day|when|created|updated))$"
+    r"(?<![^\W_])(?i:date(?:time)?|datum|dob|born|birthday|timestamp|deadline|expir(?:y|es))"
+    r"(?![^\W_])|[a-z](?:Date|At)$|(?i:(?:^|_)at|ed[ _]?on|^(?:day|when|created|updated|modified))$"
 )
 _SERIAL_DATE: Final = re.compile(
     r"[1-5]\d{4}(?:[.,]\d+)?"

@@ -128,7 +128,7 @@ def _warn_of_misspelt(sheet: _Sheet, fields: Collection[str]) -> None:
 def read_tables(
     separator: str | None, parts: Sequence[FileRange], reading: Reading
 ) -> Generator[Column, None, None]:
-    """Without a separator, each file shows its own."""
+    """Each file shows its own separator, if its header does not have the one that is given."""
     surveyed = 0
 
     def report_first(count: int) -> None:

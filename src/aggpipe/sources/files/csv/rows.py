@@ -50,7 +50,7 @@ class RowReader(Reader[tuple[Header, Grid]]):
             self._line += 1
             return named[1].decode()
         check_first_line(sample, self._line)
-        return self._separator or separator_in(sample)
+        return separator_in(sample, self._separator)
 
     def _grids(self, separator: str) -> Iterator[tuple[Grid, bool]]:
         """Each, and whether the file ends in it with no line break."""
