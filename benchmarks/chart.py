@@ -22,7 +22,7 @@ def _panel(axes: Axes, count: int, ratios: Ratios) -> None:
         ratio = ratios[way]
         axes.barh(place, ratio - 1, left=1, height=0.6, color=_BARS[way][1])
         offset, side = ((3, 0), "left") if ratio > 1 else ((-3, 0), "right")
-        text = f"{ratio:.0f}" if ratio >= 10 else f"{ratio:.1f}" if ratio >= 2 else f"{ratio:.2f}"
+        text = f"{ratio:.0f}" if ratio >= 10 else f"{ratio:.1f}" if ratio >= 1 else f"{ratio:.2f}"
         axes.annotate(
             text, (ratio, place), offset, textcoords="offset points", ha=side, va="center"
         )
@@ -51,7 +51,7 @@ def draw(results: dict[int, list[Ratios]], path: str) -> None:
     figure = Figure(figsize=(9, 2.5), layout="constrained")
     panels = figure.subplots(ncols=len(sizes), sharex=True, sharey=True, squeeze=False)[0]
     panels[0].set_xscale("log")
-    panels[0].set_xticks([0.1, 1, 10, 100, 1000], ["0.1", "1", "10", "100", "1000"])
+    panels[0].set_xticks([0.1, 1, 10, 100, 1000], ["0.1", "1 (loop)", "10", "100", "1000"])
     panels[0].set_xlim(min(every) / 6, max(every) * 5)  # with room for the figures
     panels[0].minorticks_off()
     for axes, (count, ratios) in zip(panels, sizes.items()):
