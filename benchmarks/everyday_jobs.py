@@ -10,6 +10,7 @@ from __future__ import annotations
 import random
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
@@ -26,7 +27,7 @@ EVERYDAY_JOBS: dict[str, Workload] = {}
 job = collector(EVERYDAY_JOBS)
 
 
-def orders(count: int, seed: int = 0) -> list[Doc]:
+def each_order(count: int, seed: int = 0) -> Iterator[Doc]:
     """Documents as pymongo would decode them: about 355 bytes of BSON each."""
     rng = random.Random(seed)
     docs = (
@@ -54,7 +55,11 @@ def orders(count: int, seed: int = 0) -> list[Doc]:
         }
         for i in range(count)
     )
-    return [bson.decode(bson.encode(doc)) for doc in docs]
+    return (bson.decode(bson.encode(doc)) for doc in docs)
+
+
+def orders(count: int) -> list[Doc]:
+    return list(each_order(count))
 
 
 def copied(d: Doc) -> Doc:

@@ -1,52 +1,42 @@
-"""A grouping over a file, against decoding that file alone, and its memory as the file grows.
+"""Five jobs over a mongoexport file and a mongodump file, beside what a user would pick instead.
 
-python -m benchmarks.files [DOCUMENTS]
+python -m benchmarks.files [--documents 300000] [--workers 2] [--only PART ...]
+
+peers    CPU time over all threads, beside DuckDB and Polars. They cannot read BSON, so that stands
+         beside pymongo's decoder, which does nothing with the documents.
+workers  Elapsed time on local workers, beside the peers' threads.
+memory   Peak memory over the files, and over ones five times as large.
+shapes   CPU time over irregular documents, and over a fifth as many of 100 fields, beside decoding.
 """
 
-from __future__ import annotations
-
+import argparse
 import json
-import math
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter, deque
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any
+from statistics import geometric_mean
+from typing import NamedTuple
 
 import bson
+import duckdb
+import polars as pl
 from bson import json_util
 
 import aggpipe
-from benchmarks.workloads import WORKLOADS, Doc, Workload, sales
+from aggpipe.cluster import local_cluster
+from benchmarks.everyday_jobs import each_order
+from benchmarks.file_jobs import FILE_JOBS, FileJob, irregular_orders, wide_orders
+from benchmarks.timing import Jobs, cpu_times, fastest, report
+from benchmarks.workloads import Doc, agree
 
-TARGET = 1.3
-DISTINCT = 10_000
-ROUNDS = 5
-
-
-def quantities(key: object, key_of: Callable[[Doc], object]) -> Workload:
-    def by_hand(documents: list[Doc]) -> list[Doc]:
-        sums: Counter[Any] = Counter()
-        for document in documents:
-            sums[key_of(document)] += document["qty"]
-        return [{"_id": name, "qty": qty} for name, qty in sorted(sums.items())]
-
-    return Workload(
-        [{"$group": {"_id": key, "qty": {"$sum": "$qty"}}}, {"$sort": {"_id": 1}}], by_hand
-    )
-
-
-JOBS = {
-    "totals_by_store": WORKLOADS["totals_by_store"],
-    "pricing_summary": WORKLOADS["pricing_summary"],  # six fields, one of them a date
-    "by_object_id": quantities("$product", lambda sale: sale["product"]),
-    "by_nested_date": quantities(
-        {"$year": "$customer.since"}, lambda sale: sale["customer"]["since"].year
-    ),
-}
+PARTS = ["peers", "workers", "memory", "shapes"]
+Row = dict[str, float]  # each contender's seconds
 
 # Run in a new process. It prints its peak memory above the idle process, in bytes.
 MEMORY = """
@@ -64,83 +54,156 @@ print(peak - idle)
 """
 
 
-def decode_bson(path: Path) -> None:
-    with path.open("rb") as file:
+class Export(NamedTuple):
+    """The same documents as mongoexport and mongodump write them, and each job's result."""
+
+    text: Path
+    dump: Path
+    count: int
+    wanted: dict[str, list[Doc]]
+
+
+def decoded(dump: Path) -> Iterator[Doc]:
+    with dump.open("rb") as file:
+        yield from bson.decode_file_iter(file)
+
+
+def decode_bson(dump: Path) -> None:
+    with dump.open("rb") as file:
         deque(bson.decode_file_iter(file), maxlen=0)
 
 
-def decode_lines(path: Path) -> None:
-    with path.open(encoding="utf-8") as file:
+def decode_lines(text: Path) -> None:
+    with text.open(encoding="utf-8") as file:
         deque(map(json.loads, file), maxlen=0)
 
 
-def as_stored(sale: Doc) -> Doc:
-    """With ObjectIds for its own key and its product's, and a date in a nested document."""
-    product = bson.ObjectId(f"{sale['product']:024x}")
-    customer = {**sale["customer"], "since": sale["at"]}
-    return {**sale, "_id": bson.ObjectId(), "product": product, "customer": customer}
+def export(folder: Path, documents: Iterable[Doc]) -> Export:
+    text, dump, count = folder / "orders.jsonl", folder / "orders.bson", 0
+    with text.open("w", encoding="utf-8") as lines, dump.open("wb") as blocks:
+        for document in documents:
+            lines.write(json_util.dumps(document, separators=(",", ":")) + "\n")
+            blocks.write(bson.encode(document))
+            count += 1
+    wanted = {name: job.by_hand(decoded(dump)) for name, job in FILE_JOBS.items()}
+    return Export(text, dump, count, wanted)
 
 
-def contents(documents: list[Doc]) -> dict[str, bytes]:
-    """What mongodump and mongoexport would write."""
-    lines = [json_util.dumps(document, separators=(",", ":")) + "\n" for document in documents]
-    return {".bson": b"".join(map(bson.encode, documents)), ".jsonl": "".join(lines).encode()}
+def run(path: Path, job: FileJob, cluster: object) -> list[Doc]:
+    return aggpipe.aggregate(path, job.pipeline, cluster=cluster).to_list()
 
 
-def write(path: Path, data: bytes, copies: int) -> None:
-    with path.open("wb") as file:
-        file.writelines([data] * copies)
+def with_duckdb(text: Path, job: FileJob) -> list[float]:
+    query = duckdb.execute(f"with docs as (from read_json(?)) {job.sql}", [str(text)])
+    place = [column[0] for column in query.description].index(job.figure)
+    return [row[place] for row in query.fetchall()]
 
 
-def seconds(action: Callable[..., object], *arguments: object) -> float:
-    start = time.process_time()
-    action(*arguments)
-    return time.process_time() - start
+def with_polars(text: Path, job: FileJob) -> list[float]:
+    return job.in_polars(pl.scan_ndjson(text)).collect()[job.figure].to_list()
 
 
-def group(path: Path, job: str) -> list[Doc]:
-    return aggpipe.aggregate(path, JOBS[job].pipeline).to_list()
+def _checked(name: str, ways: Jobs, want: object) -> Jobs:
+    for way, job in ways.items():
+        if not agree(job(), want):
+            raise SystemExit(f"{way} gave a wrong result for {name}")
+    return ways
 
 
-def check(found: list[Doc], expected: list[Doc]) -> None:
-    for row, right in zip(found, expected, strict=True):
-        assert row.keys() == right.keys() and row["_id"] == right["_id"], (row, right)
-        assert all(math.isclose(row[k], right[k]) for k in row.keys() - {"_id"}), (row, right)
+def ours(files: Export, name: str, cluster: object = None) -> Jobs:
+    paths = files.text, files.dump
+    ways = {path.suffix: partial(run, path, FILE_JOBS[name], cluster) for path in paths}
+    return _checked(name, ways, files.wanted[name])
 
 
-def peak_megabytes(path: Path) -> float:
-    pipeline = json.dumps(JOBS["totals_by_store"].pipeline)
-    command = [sys.executable, "-c", MEMORY, str(path), pipeline]
-    return int(subprocess.check_output(command)) / 2**20
+def peers(files: Export, name: str) -> Jobs:
+    job, readers = FILE_JOBS[name], {"DuckDB": with_duckdb, "Polars": with_polars}
+    ways = {peer: partial(read, files.text, job) for peer, read in readers.items()}
+    return _checked(name, ways, [row[job.figure] for row in files.wanted[name]])
 
 
-def main(count: int = 200_000) -> None:
-    copies = max(1, count // DISTINCT)
-    print(f"{copies * DISTINCT:,} documents; best CPU time of {ROUNDS}; target {TARGET}x or less")
-    documents = list(map(as_stored, sales(DISTINCT)))
-    expected = {job: JOBS[job].by_hand(documents * copies) for job in JOBS}
-    files = contents(documents)
-    del documents  # or the garbage collector would visit them during the timings
-    with tempfile.TemporaryDirectory() as folder:
-        for suffix, data in files.items():
-            path = Path(folder, "sales" + suffix)
-            decode = decode_bson if suffix == ".bson" else decode_lines
-            write(path, data, copies)
-            for job in JOBS:
-                check(group(path, job), expected[job])
-                rounds = [(seconds(decode, path), seconds(group, path, job)) for _ in range(ROUNDS)]
-                alone, whole = map(min, zip(*rounds))
-                print(
-                    f"{suffix:7}{job:17}decoding {alone:.2f} s, grouping {whole:.2f} s: "
-                    f"{whole / alone:.2f}x{'' if whole / alone <= TARGET else ', over the target'}"
-                )
-            for scale in 1, 5:
-                write(path, data, copies * scale)
-                size = path.stat().st_size / 2**20
-                print(
-                    f"{suffix:7}{size:.0f} MB file: peak {peak_megabytes(path):.1f} MB above idle"
-                )
+def table(title: str, files: Export, rows: Iterable[Row]) -> list[Row]:
+    """Prints each job's row as soon as it is measured."""
+    print(f"\n{title}, in ns a document; {files.count:,} documents")
+    done = []
+    for name, row in zip(FILE_JOBS, rows):
+        cells = (f"{way} {seconds / files.count * 1e9:<7.0f}" for way, seconds in row.items())
+        print(f"{name:20}", *cells, flush=True)
+        done.append(row)
+    return done
+
+
+def mean(rows: list[Row], way: str, *others: str) -> float:
+    """The geometric mean of a contender's time over that of the fastest of some others."""
+    return geometric_mean(row[way] / min(row[other] for other in others) for row in rows)
+
+
+def beside_peers(files: Export) -> None:
+    decoder = {"decoding": partial(decode_bson, files.dump)}
+    times = (cpu_times({**ours(files, n), **peers(files, n), **decoder}) for n in FILE_JOBS)
+    rows = table("CPU time", files, times)
+    report(".jsonl over the faster peer", mean(rows, ".jsonl", "DuckDB", "Polars"), 0.7)
+    report(".bson over decoding", mean(rows, ".bson", "decoding"), 0.2)
+
+
+def on_workers(files: Export, workers: int) -> None:
+    start = time.perf_counter()
+    with local_cluster(workers) as client:
+        started = time.perf_counter() - start
+        times = (fastest({**ours(files, n, client), **peers(files, n)}) for n in FILE_JOBS)
+        rows = table(f"Elapsed time on {workers} workers", files, times)
+    print(f".jsonl over the faster peer: {mean(rows, '.jsonl', 'DuckDB', 'Polars'):.3g}")
+    print(f"Polars has {pl.thread_pool_size()} threads")
+    print(f"starting the workers, not counted: {started:.1f} s")
+
+
+def beside_decoders(shape: str, files: Export) -> None:
+    decoders = {
+        "json.loads": partial(decode_lines, files.text),
+        "decoding": partial(decode_bson, files.dump),
+    }
+    times = (cpu_times({**ours(files, name), **decoders}) for name in FILE_JOBS)
+    rows = table(f"CPU time, {shape}", files, times)
+    report(f"{shape}, .jsonl over json.loads", mean(rows, ".jsonl", "json.loads"), 0.35)
+    report(f"{shape}, .bson over decoding", mean(rows, ".bson", "decoding"), 0.35)
+
+
+def peak_memory(files: Export) -> None:
+    print("\nPeak memory above the idle process, for filter_and_group")
+    pipeline = json.dumps(FILE_JOBS["filter_and_group"].pipeline)
+    for path in files.text, files.dump:
+        with (larger := path.with_stem("larger")).open("wb") as copies:
+            for _ in range(5):
+                with path.open("rb") as file:
+                    shutil.copyfileobj(file, copies)
+        for each in path, larger:
+            peak = int(subprocess.check_output([sys.executable, "-c", MEMORY, each, pipeline]))
+            print(f"{path.suffix:7}{each.stat().st_size / 2**20:6.0f} MB: {peak / 2**20:.1f} MB")
+        larger.unlink()
+
+
+def main() -> None:
+    layout = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=layout)
+    parser.add_argument("--documents", type=int, default=300_000)
+    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    arguments = parser.parse_args()
+    count, parts = arguments.documents, arguments.only
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        if parts != ["shapes"]:
+            files = export(folder, each_order(count))
+        if "peers" in parts:
+            beside_peers(files)
+        if "workers" in parts:
+            on_workers(files, arguments.workers)
+        if "memory" in parts:
+            peak_memory(files)
+        if "shapes" in parts:
+            beside_decoders("irregular", export(folder, irregular_orders(count)))
+            beside_decoders("100 fields", export(folder, wide_orders(count // 5)))
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main()

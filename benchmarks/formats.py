@@ -20,7 +20,7 @@ from bson import ObjectId
 import aggpipe
 from aggpipe.formats.mongodump import Metadata
 from aggpipe.output.mongodump import SavedCollection, write_dump
-from benchmarks.files import DISTINCT, JOBS, ROUNDS, as_stored, check, seconds
+from benchmarks.groupings import DISTINCT, JOBS, ROUNDS, as_stored, check, seconds
 from benchmarks.timing import report
 from benchmarks.workloads import Doc, sales
 

@@ -15,8 +15,8 @@ from pathlib import Path
 import polars as pl
 
 import aggpipe
-from benchmarks.files import ROUNDS, check
 from benchmarks.formats import least
+from benchmarks.groupings import ROUNDS, check
 from benchmarks.timing import report
 from benchmarks.with_polars import JOBS
 from benchmarks.workloads import WORKLOADS, Doc, sales
