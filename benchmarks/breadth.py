@@ -57,7 +57,8 @@ def pipelines(count: int) -> Pipelines:
     for name, argument in cases.FRAMELESS.items():
         made["window", name] = _window({name: argument})
     for name, argument in cases.FRAMED.items():
-        made["window", name] = _window({name: argument, "window": {"documents": [-9, 0]}})
+        start = "unbounded" if name == "$mergeObjects" else -9  # it has no other frame
+        made["window", name] = _window({name: argument, "window": {"documents": [start, 0]}})
     for name, argument in cases.STAGES.items():
         made["stage", name] = [{name: argument}]
     numbers = {"$map": {"input": {"$range": [0, count]}, "in": {"n": "$$this"}}}
