@@ -22,7 +22,7 @@ import aggpipe
 from aggpipe.cluster import local_cluster
 from benchmarks.workloads import WORKLOADS, sales
 
-TARGET = 1.6
+BOUND = 1.6
 WORKERS = 2
 ROUNDS = 3
 DISTINCT = 10_000
@@ -60,7 +60,7 @@ def samples() -> list[list[dict[str, Any]]]:
 
 
 def main(megabytes: int = 600) -> None:
-    print(f"{megabytes} MB; best elapsed time of {ROUNDS}; target {TARGET}x or more")
+    print(f"{megabytes} MB; best elapsed time of {ROUNDS}; bound {BOUND}x or more")
     start = time.perf_counter()
     with tempfile.TemporaryDirectory() as folder, local_cluster(WORKERS) as client:
         print(f"starting {WORKERS} workers, not counted: {time.perf_counter() - start:.1f} s")

@@ -24,7 +24,7 @@ from aggpipe.olap import OLAP
 from benchmarks.views import add_server_options, server_database
 from tests.olap.serving import Client, NatsServer, Service
 
-TARGET = 100
+BOUND = 100
 FLAT = 1.5
 ROUNDS = 31
 CLIENTS = 8
@@ -127,8 +127,8 @@ def measure(database: Any, visits: int, direct_rounds: int) -> None:
             check(ask(), direct())
             first = first or times
     growth = " and ".join(f"{large / small:.2f}" for small, large in zip(first, times))
-    print(f"Target: {TARGET} times as fast at 1,000,000 visits.")
-    print(f"With ten times the visits, a query takes {growth} times as long (target {FLAT}).")
+    print(f"Bound: {BOUND} times as fast at 1,000,000 visits.")
+    print(f"With ten times the visits, a query takes {growth} times as long (bound {FLAT}).")
 
 
 def measure_service(database: Any, uri: str, requests: int) -> None:

@@ -24,7 +24,7 @@ from benchmarks.groupings import DISTINCT, JOBS, ROUNDS, as_stored, check, secon
 from benchmarks.timing import report
 from benchmarks.workloads import Doc, sales
 
-CSV_TARGET, ARCHIVE_TARGET = 1.0, 1.2
+CSV_BOUND, ARCHIVE_BOUND = 1.0, 1.2
 
 
 def least(jobs: Mapping[str, Callable[[], object]]) -> dict[str, float]:
@@ -79,7 +79,7 @@ def tables(folder: Path, documents: list[Doc], expected: dict[str, list[Doc]]) -
     times = least(groupings | others | {"by hand": lambda: deque(by_hand(path), maxlen=0)})
     print(f"csv.DictReader alone: {times['alone'] / len(documents) * 1e9:,.0f} ns a row")
     for job in JOBS:
-        report(f"CSV, {job}", times[job] / times["alone"], CSV_TARGET)
+        report(f"CSV, {job}", times[job] / times["alone"], CSV_BOUND)
     print(f"CSV, every document with all its types: {times['all'] / times['alone']:.3g}")
     print(f"the same by DictReader and a loop: {times['by hand'] / times['alone']:.3g}")
 
@@ -100,7 +100,7 @@ def backups(folder: Path, documents: list[Doc], expected: list[Doc], job: str) -
     times = least(jobs)
     plain = times["shop/sales.bson"]
     print(f"a .bson file: {plain / len(documents) * 1e9:,.0f} ns a document")
-    report(names[0], times[names[0]] / plain, ARCHIVE_TARGET)
+    report(names[0], times[names[0]] / plain, ARCHIVE_BOUND)
     for name in names[1:]:
         print(f"{name}: {times[name] / plain:.3g}")
 

@@ -21,7 +21,7 @@ from benchmarks.timing import report
 from benchmarks.with_polars import JOBS
 from benchmarks.workloads import WORKLOADS, Doc, sales
 
-TARGET = 3.0
+BOUND = 3.0
 GROUPINGS = [
     "totals_by_store",
     "pricing_summary",
@@ -47,9 +47,9 @@ def compare(name: str, source: object, table: Callable[[], pl.LazyFrame], rows: 
         runs = {"ours": partial(by_aggpipe, job, source), "theirs": partial(by_polars, job, table)}
         check(runs["ours"](), runs["theirs"]())
         ours, theirs = (seconds / rows * 1e9 for seconds in least(runs).values())
-        report(f"{name}, {job}, {ours:.0f} ns a row to {theirs:.0f}", ours / theirs, TARGET)
+        report(f"{name}, {job}, {ours:.0f} ns a row to {theirs:.0f}", ours / theirs, BOUND)
         ratios.append(ours / theirs)
-    report(f"{name}, geometric mean", statistics.geometric_mean(ratios), TARGET)
+    report(f"{name}, geometric mean", statistics.geometric_mean(ratios), BOUND)
 
 
 def main(count: int = 1_000_000) -> None:

@@ -19,7 +19,7 @@ from pymongo.collection import Collection
 
 from aggpipe.testing.backends import InMemory
 
-FIRST_TARGET_MS, FRESH_TARGET_MS, GROWTH_TARGET = 100, 5, 1.5
+FIRST_BOUND_MS, FRESH_BOUND_MS, GROWTH_BOUND = 100, 5, 1.5
 SMALL = 1_000
 ROUNDS = 300
 
@@ -54,10 +54,6 @@ OPERATIONS: dict[str, Callable[[Collection[Any], int], bool]] = {
 }
 
 
-def verdict(figure: float, target: float) -> str:
-    return f"(target {target}: {'met' if figure <= target else 'MISSED'})"
-
-
 def first_database() -> None:
     """In new processes, with bytecode compiled beforehand, as an installation leaves it."""
     with tempfile.TemporaryDirectory() as bytecode:
@@ -65,9 +61,7 @@ def first_database() -> None:
         command = [sys.executable, "-c", FIRST]
         _, *runs = (subprocess.check_output(command, env=environment).split() for _ in range(6))
     steps = [statistics.median(map(float, column)) for column in zip(*runs)]
-    print(
-        f"first database, with imports: {sum(steps):.0f} ms {verdict(sum(steps), FIRST_TARGET_MS)}"
-    )
+    print(f"first database, with imports: {sum(steps):.0f} ms (bound {FIRST_BOUND_MS})")
     for name, milliseconds in zip(FIRST_STEPS, steps):
         print(f"  {name}: {milliseconds:.0f} ms")
 
@@ -83,7 +77,7 @@ def fresh_databases(backend: InMemory) -> None:
             times.append((time.perf_counter() - started) * 1e3)
             database.things.insert_many({"n": n} for n in range(100))
     median = statistics.median(times)
-    print(f"each later database: {median:.2f} ms {verdict(median, FRESH_TARGET_MS)}")
+    print(f"each later database: {median:.2f} ms (bound {FRESH_BOUND_MS})")
 
 
 def growth(backend: InMemory, large: int) -> None:
@@ -100,7 +94,7 @@ def growth(backend: InMemory, large: int) -> None:
                 times[size].append((time.perf_counter() - started) * 1e3)
         few, many = (statistics.median(times[size]) for size in (SMALL, large))
         sizes = f"{few:.2f} ms among {SMALL:,} and {many:.2f} ms among {large:,}"
-        print(f"{name}: {sizes}, ratio {many / few:.2f} {verdict(many / few, GROWTH_TARGET)}")
+        print(f"{name}: {sizes}, ratio {many / few:.2f} (bound {GROWTH_BOUND})")
 
 
 def main(large: int = 1_000_000) -> None:

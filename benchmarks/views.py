@@ -22,7 +22,7 @@ from pymongo import DeleteOne, InsertOne, MongoClient, UpdateOne
 import aggpipe
 from tests.support import mongod
 
-TARGET = 1.5
+BOUND = 1.5
 CHANGES = 100
 ROUNDS = 9
 TAGS = [f"tag{n}" for n in range(20)]
@@ -108,7 +108,7 @@ def measure(database: Any, sizes: tuple[int, int]) -> None:
                 seconds[size, name].append(time.perf_counter() - start)
     for size in sizes:
         check(database[f"posts{size}"], views[size])
-    print(f"{'view':<12}{sizes[0]:>12,}{sizes[1]:>12,}   ratio (target {TARGET})   large build")
+    print(f"{'view':<12}{sizes[0]:>12,}{sizes[1]:>12,}   ratio (bound {BOUND})   large build")
     for name in views[sizes[0]]:
         small, large = (min(seconds[size, name]) for size in sizes)
         times = f"{small * 1000:>9.1f} ms{large * 1000:>9.1f} ms"
