@@ -183,7 +183,7 @@ FRAMED = {
     **{name: argument for name, argument in ACCUMULATORS.items() if name != "$accumulator"},
     **each("covariancePop covarianceSamp", ["$double", "$int"]),
     **each("derivative integral", {"input": "$double"}),
-    "$minMaxScaler": "$double",
+    "$minMaxScaler": {"input": "$double"},
 }
 
 _SCORED = {name: [{"$score": {"score": f"${name}"}}] for name in ("int", "double")}
