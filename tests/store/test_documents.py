@@ -13,6 +13,7 @@ import pytest
 from bson import Binary, Code, DBRef, Decimal128, Int64, MinKey, ObjectId, Regex, Timestamp
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pymongo.errors import DuplicateKeyError
 
 import aggpipe
 from aggpipe.store import measuring
@@ -70,11 +71,23 @@ def test_any_document(compiles, document):
 
 
 def test_a_field_of_another_type_than_before(compiles):
-    for first in 1, "text", 0.5, None, datetime(2020, 1, 1), []:
+    for first in (
+        1,
+        "text",
+        0.5,
+        None,
+        datetime(2020, 1, 1),
+        [],
+        [1],
+        ["a"],
+        [{"a": 1}],
+        {"a": [0.5]},
+    ):
         measuring._measurers.clear()
         assert measuring.measured_copy({"_id": 1, "a": first})
         assert isinstance(measuring._measurers["_id", "a"], measuring._Layout) != compiles
-        for document in ({"_id": 1, "a": value} for value in ODD):
+        values = (each for v in ODD for each in (v, [v, v], [{"a": v}, {"b": v}], {"a": [v]}))
+        for document in ({"_id": 1, "a": value} for value in values):
             assert outcome(prepared_copy, document) == outcome(reference, document)
 
 
@@ -85,7 +98,7 @@ def nested(levels, wrap):
     return {"_id": 1, "a": value}
 
 
-@pytest.mark.parametrize("levels", [63, 64, 65, 179, 180, 201])
+@pytest.mark.parametrize("levels", [59, 60, 61, 63, 64, 65, 179, 180, 201])
 @pytest.mark.parametrize("wrap", [lambda v: [v], lambda v: {"a": v}, lambda v: ({"a": v},)])
 def test_the_limit_of_depth(compiles, levels, wrap):
     document = nested(levels, wrap)
@@ -119,3 +132,22 @@ def test_an_empty_timestamp_is_filled_in(compiles):
     c.insert_many({"at": empty, "inner": {"at": empty}} for _ in range(2))
     first, second = c.find()
     assert empty == first["inner"]["at"] < first["at"] < second["at"]
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        [1, 2.5, Int64(3)],
+        [2.0, 0.5, float("nan")],
+        [ObjectId(), ObjectId()],
+        ["a", "b"],
+        [True, 1, {"a": 1}, None, datetime(2020, 1, 1)],
+    ],
+)
+def test_ids_that_are_inserted_together_are_found_and_taken(ids):
+    c = aggpipe.Database().c
+    c.insert_many({"_id": each, "n": n} for n, each in enumerate(ids))
+    for n, each in enumerate(ids):
+        assert c.find_one({"_id": each})["n"] == n
+        with pytest.raises(DuplicateKeyError):
+            c.insert_one({"_id": each})

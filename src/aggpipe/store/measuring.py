@@ -7,14 +7,15 @@ any document that might be refused. Field names that keep coming get a compiled 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import lru_cache
-from typing import Any, Final, TypeAlias
+from typing import Final, TypeAlias
 
 from bson import Decimal128, Int64, ObjectId, Timestamp
 
+from aggpipe.codegen.builder import Builder
+from aggpipe.codegen.forms import ASCII, DATE, INT, Guard
+from aggpipe.codegen.operands import Operand
 from aggpipe.errors import AggregationError
-from aggpipe.values.canonical import canonical
-from aggpipe.values.dates import from_millis, to_millis
+from aggpipe.values.canonical import canonical, settled
 from aggpipe.values.encoding import MAX_DOCUMENT_BYTES, to_bson
 from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.types import INT_MAX, INT_MIN, LONG_MAX, LONG_MIN, Document, NoneType, Value
@@ -25,6 +26,7 @@ Measurer: TypeAlias = Callable[[Document, int], tuple[Document, int]]
 COMPILED_AFTER: Final = 200  # documents; compiling costs about as much as it saves on that many
 _MAX_LAYOUTS: Final = 512
 _MAX_NAME_BYTES: Final = 2048  # of a layout that is remembered
+_MAX_SAMPLE_BYTES: Final = 1 << 16  # which bounds the length of the code
 _MAX_LEVELS: Final = 64
 _MAX_BYTES: Final = MAX_DOCUMENT_BYTES - 1024  # which leaves room for an `_id`
 _FIXED_BYTES: Final[dict[type, int]] = {
@@ -35,13 +37,13 @@ _FIXED_BYTES: Final[dict[type, int]] = {
     Decimal128: 16,
 }
 
-# For a type that a field is expected to have: a further guard on the value, the bytes that any
-# such value takes, and a statement that adds the rest.
-_INLINE: Final[dict[type, tuple[str, int, str]]] = {
-    **{kind: ("True", size, "pass") for kind, size in _FIXED_BYTES.items()},
-    int: (f"{INT_MIN} <= VALUE <= {INT_MAX}", 4, "pass"),
-    str: ("VALUE.isascii()", 5, "size += len(VALUE)"),
-    datetime: ("VALUE.tzinfo is None and not VALUE.microsecond % 1000", 8, "pass"),
+_MAX_INLINE_DEPTH, _MAX_INLINE_FIELDS = 3, 32
+_SHORT_ARRAY: Final = 10  # the name of each element is one digit
+# For a type that a value is expected to have: its guard, and the code for its bytes.
+_INLINE: Final[dict[type, tuple[Guard, str]]] = {
+    int: (INT, "4"),
+    str: (ASCII, "len({0}) + 5"),
+    datetime: (DATE, "8"),
 }
 
 _measurers: Final[dict[tuple[str, ...], Measurer]] = {}  # by field names
@@ -51,6 +53,13 @@ class _Doubtful(Exception):
     """Only the reference can tell whether, and how, the document is stored."""
 
 
+def _frame_bytes(document: Document) -> int:
+    """What a document takes without its values."""
+    if not {str}.issuperset(map(type, document)) or "\0" in (text := "".join(document)):
+        raise _Doubtful
+    return 5 + len(text.encode()) + 2 * len(document)
+
+
 class _Layout:
     """Measures documents that have these field names, until a compiled function takes over.
 
@@ -58,10 +67,7 @@ class _Layout:
     """
 
     def __init__(self, document: Document) -> None:
-        self._names, self._uses = tuple(document), 0
-        if not {str}.issuperset(map(type, document)) or "\0" in (text := "".join(document)):
-            raise _Doubtful
-        self._size = 5 + len(text.encode()) + 2 * len(document)
+        self._names, self._uses, self._size = tuple(document), 0, _frame_bytes(document)
         if self._size <= _MAX_NAME_BYTES:
             if len(_measurers) >= _MAX_LAYOUTS:
                 _measurers.clear()
@@ -69,54 +75,59 @@ class _Layout:
 
     def __call__(self, document: Document, levels: int) -> tuple[Document, int]:
         self._uses += 1
-        if self._uses == COMPILED_AFTER:
-            kinds: list[Any] = [
-                type(v) if type(v) in _INLINE else object for v in document.values()
-            ]
-            _measurers[self._names] = _compiled(*kinds)(self._size, *self._names)
         copy, size = {}, self._size
         for name, value in zip(self._names, document.values()):
             copy[name], inner = _measure(value, levels)
             if (size := size + inner) > _MAX_BYTES:  # shared parts can add up to any size
                 raise _Doubtful
+        if self._uses >= COMPILED_AFTER and size <= _MAX_SAMPLE_BYTES:
+            _measurers[self._names] = _compiled(copy)
         return copy, size
 
 
-_FUNCTION: Final = """
-def bind(base, {names}):
-    def measurer(document, levels):
-        [{values}], size = document.values(), base + {expected}{fields}
-        return {{{pairs}}}, size
-    return measurer
-"""
-_FIELD: Final = """
-        if {guard}: {rest}
-        else:
-            VALUE, inner = measure(VALUE, levels)
-            if (size := size + inner - {fixed}) > {limit}: raise Doubtful"""
+def _compiled(sample: Document) -> Measurer:
+    """`_Layout.__call__` unrolled, for documents whose values are mostly like a sample's."""
+    b = Builder("document, levels")
+    b.line(f"if levels <= {_MAX_INLINE_DEPTH}: raise {b.bind(_Doubtful)}")
+    b.line("size = 0")
+    b.line(f"return {_write_document(b, sample, 'document', 0)}, size")
+    return b.build()
 
 
-@lru_cache(maxsize=_MAX_LAYOUTS)
-def _compiled(*kinds: type) -> Callable[..., Measurer]:
-    """`_Layout.__call__` unrolled. Field names are bound as arguments, and never become source."""
-    values, names = ([f"{letter}{n}" for n in range(len(kinds))] for letter in "vk")
-    namespace: dict[str, Any] = {"measure": _measure, "Doubtful": _Doubtful}
-    fields, expected = "", 0
-    for value, kind in zip(values, kinds):
-        guard, fixed, rest = _INLINE.get(kind, ("", 0, "pass"))
-        guard = f"type(VALUE) is {value}_type and {guard}" if guard else "False"
-        field = _FIELD.format(guard=guard, rest=rest, fixed=fixed, limit=_MAX_BYTES)
-        fields, expected = fields + field.replace("VALUE", value), expected + fixed
-        namespace[f"{value}_type"] = kind
-    source = _FUNCTION.format(
-        names=", ".join(names),
-        values=", ".join(values),
-        pairs=", ".join(map("{}: {}".format, names, values)),
-        fields=fields,
-        expected=expected,
-    )
-    exec(source, namespace)
-    return namespace["bind"]  # type: ignore[no-any-return]
+def _write_document(b: Builder, sample: Document, document: str, depth: int) -> str:
+    """Lines that add to `size` for a document with the sample's names, and code for its copy."""
+    values = [b.local() for _ in sample]
+    b.line(f"[{', '.join(values)}] = {document}.values()")
+    b.line(f"size += {b.bind(_frame_bytes(sample))}")
+    for value, example in zip(values, sample.values()):
+        _write_value(b, example, value, depth)
+    return f"{{{', '.join(f'{b.bind(name)}: {value}' for name, value in zip(sample, values))}}}"
+
+
+def _write_value(b: Builder, sample: Value, value: str, depth: int) -> None:
+    """The same for any value. Its variable then holds the copy."""
+    kind, may_nest = type(sample), depth < _MAX_INLINE_DEPTH
+    if kind in _FIXED_BYTES:
+        b.line(f"if type({value}) is {b.bind(kind)}: size += {_FIXED_BYTES[kind]}")
+    elif kind in _INLINE:
+        guard, size = _INLINE[kind]
+        b.line(f"if {guard.code(b, Operand(value))}: size += {size.format(value)}")
+    elif kind is dict and may_nest and len(sample) <= _MAX_INLINE_FIELDS:
+        with b.block(f"if type({value}) is dict and tuple({value}) == {b.bind(tuple(sample))}:"):
+            b.line(f"{value} = {_write_document(b, sample, value, depth + 1)}")
+    elif kind is list and may_nest and sample:
+        with b.block(f"if type({value}) is list and len({value}) <= {_SHORT_ARRAY}:"):
+            b.line(f"size += 5 + 3 * len({value})")
+            copy, element = b.assign("[]"), b.local()
+            with b.block(f"for {element} in {value}:"):
+                _write_value(b, sample[0], element, depth + 1)
+                b.line(f"{copy}.append({element})")
+            b.line(f"{value} = {copy}")
+    else:
+        b.line("if False: pass")
+    with b.block("else:"):
+        b.line(f"{value}, inner = {b.bind(_measure)}({value}, levels - {depth})")
+        b.line(f"if (size := size + inner) > {_MAX_BYTES}: raise {b.bind(_Doubtful)}")
 
 
 def _measure(value: Value, levels: int) -> tuple[Value, int]:
@@ -135,7 +146,7 @@ def _measure(value: Value, levels: int) -> tuple[Value, int]:
     if (kind is int or kind is Int64) and LONG_MIN <= value <= LONG_MAX:
         return value, 4 if kind is int and INT_MIN <= value <= INT_MAX else 8
     if kind is datetime:
-        return from_millis(to_millis(value)), 8
+        return settled(value), 8
     if kind is bytes:
         return value, len(value) + 5
     if type(value := canonical(value)) in (dict, list):
@@ -155,7 +166,7 @@ def names_bytes(count: int) -> int:
 
 def _measure_array(array: list[Value], levels: int) -> tuple[list[Value], int]:
     size = 5 + 3 * (count := len(array))
-    if count > 10:
+    if count > _SHORT_ARRAY:
         size = 5 + names_bytes(count)
         kinds = set(map(type, array))
         if kinds == {float}:

@@ -8,6 +8,7 @@ from itertools import count, islice
 from typing import Final, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 from uuid import UUID, uuid4
 
+from aggpipe.columns.keys import identities
 from aggpipe.errors import AggregationError
 from aggpipe.lazy import lazy
 from aggpipe.store.atomic import all_atomically, atomically
@@ -153,7 +154,7 @@ class Table:
         if self.users or len(self._demanding) > 1 or self.settings.checks_writes:
             return False
         index = self.indexes[ID_INDEX]
-        keys = [index.order.identity(document["_id"]) for document in documents]
+        keys = list(identities(stored_batch(documents).field("_id"), index.order))
         rows = list(islice(self.row_numbers, len(keys)))
         entries = dict(zip(keys, rows))
         if len(entries) < len(keys) or not index.rows.keys().isdisjoint(entries.keys()):
