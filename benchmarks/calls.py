@@ -15,9 +15,9 @@ import pymongo
 
 import aggpipe
 from aggpipe.testing import Server
+from benchmarks.timing import microseconds
 
-DOCUMENTS, ROUNDS, TIMES = 50, 30, 100
-PINGS_BOUND = 2.5
+DOCUMENTS, PINGS_BOUND = 50, 2.5
 
 # Each call has other constants than the last, as in an app. `n` goes through the documents.
 CALLS: dict[str, Callable[[Any, int], object]] = {
@@ -29,11 +29,11 @@ CALLS: dict[str, Callable[[Any, int], object]] = {
     ),
     "count_documents": lambda c, n: c.count_documents({"age": {"$gt": n}}),
     "update_one by _id": lambda c, n: c.update_one({"_id": n}, {"$inc": {"visits": 1}}),
-    "update_one by a field": lambda c, n: c.update_one(
-        {"name": f"user{n}"}, {"$set": {"seen": time.time()}}
-    ),
     "find_one_and_update": lambda c, n: c.find_one_and_update(
         {"name": f"user{n}"}, {"$inc": {"visits": 1}}
+    ),
+    "update_one by a field": lambda c, n: c.update_one(
+        {"name": f"user{n}"}, {"$set": {"seen": time.time()}}
     ),
 }
 
@@ -48,18 +48,6 @@ def filled(collection: Any) -> Any:
     return collection
 
 
-def microseconds(jobs: list[Callable[[int], object]]) -> list[float]:
-    """The CPU time of each job's call, all threads counted, in its best round. They take turns."""
-    best = [float("inf")] * len(jobs)
-    for _ in range(ROUNDS):
-        for place, job in enumerate(jobs):
-            start = time.process_time()
-            for number in range(TIMES):
-                job(number % DOCUMENTS)
-            best[place] = min(best[place], (time.process_time() - start) / TIMES * 1e6)
-    return best
-
-
 def main() -> None:
     print(
         "| Call | `Database`, µs | mongomock, µs | Wire, µs | Wire, pings |\n|---|---|---|---|---|"
@@ -69,7 +57,12 @@ def main() -> None:
         collections = [filled(database.users) for database in databases]
         for name, call in CALLS.items():
             jobs = [partial(call, collection) for collection in collections]
-            ours, mock, wire, ping = microseconds([*jobs, lambda _: client.admin.command("ping")])
+            ours, mock, wire, ping = microseconds(
+                [*jobs, lambda _: client.admin.command("ping")], DOCUMENTS
+            )
+            first, *others = (list(each.find({}, {"seen": 0})) for each in collections)
+            assert others == [first, first]
+            assert name.startswith("update") or jobs[0](7) == jobs[1](7) == jobs[2](7)
             print(f"| {name} | {ours:.0f} | {mock:.0f} | {wire:.0f} | {wire / ping:.2f} |")
     print(f"a ping: {ping:.0f} µs; bounds: less than mongomock, and {PINGS_BOUND} pings at most")
 

@@ -37,5 +37,11 @@ def best_of(rounds: int, job: Callable[[], object]) -> float:
     return fastest({"job": job}, rounds)["job"]
 
 
+def microseconds(jobs: list[Callable[[int], object]], calls: int = 50) -> list[float]:
+    """The CPU time of one call of each job, which is given the call's number in its round."""
+    rounds = {str(n): lambda job=job: [*map(job, range(calls))] for n, job in enumerate(jobs)}
+    return [best / calls * 1e6 for best in fastest(rounds, 60, clock=time.process_time).values()]
+
+
 def report(what: str, figure: float, at_most: float) -> None:
     print(f"{what}: {figure:.3g} (bound {at_most:g})", flush=True)
