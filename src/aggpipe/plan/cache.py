@@ -15,6 +15,7 @@ from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 T = TypeVar("T")
 
 _MAX_KEY_BYTES: Final = 1 << 14
+_PROTOCOL: Final = 3  # later ones write a set without asking `reducer_override`
 
 
 class _KeyPickler(pickle.Pickler):
@@ -32,7 +33,7 @@ class _KeyPickler(pickle.Pickler):
 def cache_key(value: object) -> bytes | None:
     """Bytes that only an equal value of the same types has; None for a long or unusual value."""
     try:
-        _KeyPickler(data := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(value)
+        _KeyPickler(data := io.BytesIO(), _PROTOCOL).dump(value)
     except (pickle.PicklingError, RecursionError):
         return None
     return data.getvalue() if data.tell() <= _MAX_KEY_BYTES else None
