@@ -75,10 +75,14 @@ class Call(Expression):
         self.may_be_missing = traits.gives_missing
         self.spends |= traits.spends
         self.nests |= not traits.inline  # no operator that does has an inline form
+        self._declared_body = body
         self._body = partial(body, order) if traits.collated else body
         self._kernel = traits.kernel
         if traits.collated and traits.kernel:
             self._kernel = partial(traits.kernel, order)
+
+    def with_arguments(self, arguments: Sequence[Expression]) -> Call:
+        return Call(self.name, self._declared_body, self.traits, arguments, self.order)
 
     def value(self, document: Document, env: Env) -> Value:
         traits, values, saw_null = self.traits, [], False

@@ -1,7 +1,5 @@
 """The work of hot loops and look-ups, counted in lines, does not grow with the collection."""
 
-import sys
-
 import pytest
 
 import aggpipe
@@ -11,25 +9,9 @@ from aggpipe.store.source import Stored
 from aggpipe.store.storage import Instance
 from aggpipe.store.transactions import Transaction
 from aggpipe.store.writing import Delete, Insert, insert_all, perform
+from tests.support.work import lines_run
 
 SMALL, LARGE = 2000, 12_000
-
-
-def lines_run(job):
-    """How many lines of Python a job runs."""
-    count, before = 0, sys.gettrace()
-
-    def on_line(frame, event, argument):
-        nonlocal count
-        count += 1
-        return on_line
-
-    sys.settrace(on_line)
-    try:
-        job()
-    finally:
-        sys.settrace(before)
-    return count
 
 
 def filled(size):

@@ -15,6 +15,7 @@ from aggpipe.expressions.operators import (  # noqa: F401
     iteration,
     misc,
     objects,
+    reducing,
     regex,
     scoring,
     sets,

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
-from itertools import chain
+from functools import partial, reduce
+from operator import iadd
 
 from aggpipe.codegen.forms import (
     ANY,
@@ -154,7 +154,7 @@ def concat_arrays(env: Env, *parts: Value) -> list[Value] | None:
             return None
         length += len(array(part, 28664))
     spend_on(env, length)
-    return list(chain.from_iterable(parts))
+    return reduce(iadd, parts, [])
 
 
 @function("$in", 2, collated=True, kernel=kernels.is_in, gives_bool=True, inline=_membership)

@@ -12,18 +12,17 @@ import numpy as np
 from aggpipe.codegen.operands import Operand
 from aggpipe.columns.arrays import Arrays
 from aggpipe.columns.base import Column
-from aggpipe.columns.combine import interleave, missing_as_null, truths
-from aggpipe.columns.thresholds import MAX_MEAN_LENGTH
+from aggpipe.columns.combine import missing_as_null, truths
 from aggpipe.errors import AggregationError
-from aggpipe.expressions.calls import Call, spend_on
+from aggpipe.expressions.calls import spend_on
 from aggpipe.expressions.declare import Named, syntax
 from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.env import Env, Frame
 from aggpipe.expressions.kernels.arrays import only_arrays
-from aggpipe.expressions.nodes import Expression, Variable
+from aggpipe.expressions.nodes import Expression
 from aggpipe.expressions.parser import INDEX_VARIABLE, parse_expression
 from aggpipe.expressions.scope import Scope, check_variable_name
-from aggpipe.values.canonical import check_shape, recognise
+from aggpipe.values.canonical import recognise
 from aggpipe.values.numbers import as_int
 from aggpipe.values.specs import Options
 from aggpipe.values.types import (
@@ -231,105 +230,10 @@ class Filter(Loop):
         return Arrays.of(arrays.elements.take(kept), lengths)
 
 
-class Reduce(Loop):
-    name, not_array = "$reduce", 40080
-
-    def value(self, document: Document, env: Env) -> Value:
-        if (elements := self._elements(document, env)) is None:
-            return None
-        this, so_far = self.slots
-        result, spent = self.more[0].value(document, env), env.spent
-        for step, element in enumerate(self._each(elements, env)):
-            env.variables[this], env.variables[so_far] = element, result
-            env.spent = spent  # what the last step made replaces what the one before did
-            result = self.body.value(document, env)
-            if step >= 16 and not step & step - 1:  # nesting the result in itself costs no memory
-                check_shape(result)
-        return result
-
-    def _emit_loop(self, b: Emitter, elements: str, this: Operand, result: str) -> bool:
-        b.line(f"{result} = {self.more[0].emitted(b).code(b)}")
-        b.variables[self.slots[1]], forget = Operand(result, field=this.field), self._forgetting(b)
-        step = b.assign("0") if self.body.nests else ""
-        with b.block(self._for(b, this, elements)):
-            b.line(forget)
-            b.line(f"{result} = {self.body.emitted(b).code(b)}")
-            if step:
-                is_due = f"{step} >= 16 and not {step} & {step} - 1"
-                b.line(f"if {is_due}: {b.bind(check_shape)}({result})")
-                b.line(f"{step} += 1")
-        return False
-
-    def column(self, frame: Frame) -> Column:
-        """Takes the first element of every array, then the second, and so on."""
-        arrays = only_arrays(self.array.column(frame)) if self.pure and not self.index else None
-        if arrays is None or self.body.nests or arrays.lengths.max() > MAX_MEAN_LENGTH:
-            return self.row_by_row(frame)
-        rows, so_far, pieces = np.arange(frame.size), self.more[0].column(frame), []
-        for step in range(int(arrays.lengths.max())):
-            going = arrays.lengths[rows] > step
-            pieces.append((rows[~going], so_far.take((~going).nonzero()[0])))
-            rows, so_far = rows[going], so_far.take(going.nonzero()[0])
-            bound = [arrays.elements.take(arrays.starts[rows] + step), so_far]
-            so_far = self.body.evaluate(frame.narrow(rows).bind(dict(zip(self.slots, bound))))
-        return interleave([*pieces, (rows, so_far)], frame.size)
-
-
-class AssociativeReduce(Loop):
-    """A `$reduce` that only appends to `$$value`, as one call. Step by step it would be quadratic.
-
-    Its `body` is what each element appends.
-    """
-
-    name, not_array = Reduce.name, Reduce.not_array
-
-    def __init__(
-        self, array: Expression, slots: list[str], call: Call, initial: Expression
-    ) -> None:
-        super().__init__(array, slots, call.arguments[1], initial)
-        self._call, self.features = call, call.features
-
-    @staticmethod
-    def suits(body: Expression, so_far: str) -> bool:
-        if not (isinstance(body, Call) and body.traits.associative and len(body.arguments) == 2):
-            return False
-        first, second = body.arguments
-        is_so_far = isinstance(first, Variable) and (first.slot, first.path) == (so_far, ())
-        return is_so_far and so_far not in second.variables
-
-    def _ends(self, part: Value) -> bool:
-        """Whether no later step would be computed, because this one fails or gives null."""
-        traits = self._call.traits
-        return type(part) is not traits.associative and (
-            traits.stops_at_null or not is_nullish(part)
-        )
-
-    def value(self, document: Document, env: Env) -> Value:
-        if (elements := self._elements(document, env)) is None:
-            return None
-        parts = [self.more[0].value(document, env)]
-        for env.variables[self.slots[0]] in elements:
-            if self._ends(parts[-1]) and (parts[1:] or is_nullish(parts[0])):
-                break
-            parts.append(self.body.value(document, env))
-        return self._call.result(parts, env) if elements else parts[0]
-
-    def _emit_loop(self, b: Emitter, elements: str, this: Operand, result: str) -> bool:
-        parts = b.assign(f"[{self.more[0].emitted(b).settled(b)}]")
-        kind, last = b.bind(self._call.traits.associative), f"{parts}[-1]"
-        ends = f"{b.bind(self._ends)}({last}) and (len({parts}) > 1 or {last} in (None, MISSING))"
-        with b.block(f"for {this.code(b)} in {elements}:"):
-            b.line(f"if type({last}) is not {kind} and {ends}: break")
-            b.line(f"{parts}.append({self.body.emitted(b).settled(b)})")
-        b.line(f"{result} = {b.bind(self._call.result)}({parts}, env) if {elements} else {last}")
-        return True
-
-
 _NAMED_INDEX: Final = later_form((8, 3), "the option arrayIndexAs")
-_NAMED_FOLD: Final = later_form((8, 3), "$reduce with as or valueAs")
 
 
-def _parse_body(
+def parse_body(
     options: Options, body: str, defaults: dict[str, str], scope: Scope
 ) -> tuple[list[str], Expression, str]:
     """The slots of a loop's variables, its body, and the slot of its index.
@@ -348,14 +252,14 @@ def _parse_body(
     return slots, parsed.needing(INDEX_VARIABLE) if is_later else parsed, index
 
 
-def _loop_options(named: Named, name: str, spec: Value, scope: Scope, *more: str) -> Options:
+def loop_options(named: Named, name: str, spec: Value, scope: Scope, *more: str) -> Options:
     options = named.options(name, spec, "as", "arrayIndexAs", *more)
     if "arrayIndexAs" in options:
         _NAMED_INDEX.require(scope.version, named.unknown)
     return options
 
 
-def _check_distinct(names: list[Value], code: int) -> None:
+def check_distinct(names: list[Value], code: int) -> None:
     given = [name for name in names if type(name) is str]
     if len(set(given)) < len(given):
         raise AggregationError(code, f"its variables need different names, not {given}")
@@ -363,44 +267,26 @@ def _check_distinct(names: list[Value], code: int) -> None:
 
 _MAP = Named({"input": 16880, "in": 16882}, not_object=16878, unknown=16879)
 _FILTER = Named({"input": 28648, "cond": 28650}, not_object=28646, unknown=28647)
-_REDUCE = Named(
-    {"input": 40077, "initialValue": 40078, "in": 40079}, not_object=40075, unknown=40076
-)
 
 
 @syntax("$map", vectorised=True)
 def parse_map(spec: Value, scope: Scope) -> Expression:
     """Applies an expression to each element of an array."""
-    options = _loop_options(_MAP, "$map", spec, scope)
-    _check_distinct([spec.get("as", "this"), spec.get("arrayIndexAs")], 9375801)
+    options = loop_options(_MAP, "$map", spec, scope)
+    check_distinct([spec.get("as", "this"), spec.get("arrayIndexAs")], 9375801)
     array = parse_expression(spec["input"], scope)
-    slots, body, index = _parse_body(options, "in", {"as": "this"}, scope)
+    slots, body, index = parse_body(options, "in", {"as": "this"}, scope)
     return Map(array, slots, body, index=index)
 
 
 @syntax("$filter", vectorised=True)
 def parse_filter(spec: Value, scope: Scope) -> Expression:
     """The elements of an array that meet a condition."""
-    options = _loop_options(_FILTER, "$filter", spec, scope, "limit")
-    _check_distinct([spec.get("as", "this"), spec.get("arrayIndexAs")], 9375802)
+    options = loop_options(_FILTER, "$filter", spec, scope, "limit")
+    check_distinct([spec.get("as", "this"), spec.get("arrayIndexAs")], 9375802)
     array = parse_expression(spec["input"], scope)
-    slots, body, index = _parse_body(options, "cond", {"as": "this"}, scope)
+    slots, body, index = parse_body(options, "cond", {"as": "this"}, scope)
     if "limit" not in spec:
         return Filter(array, slots, body, index=index)
     limited = Filter(array, slots, body, parse_expression(spec["limit"], scope), index=index)
     return limited.needing(Feature((6, 0), "$filter with a limit"))
-
-
-@syntax("$reduce", vectorised=True)
-def parse_reduce(spec: Value, scope: Scope) -> Expression:
-    """Folds an array into one value."""
-    options = _loop_options(_REDUCE, "$reduce", spec, scope, "valueAs")
-    names = [spec[option] for option in ("as", "valueAs", "arrayIndexAs") if option in spec]
-    later = [_NAMED_FOLD.require(scope.version, _REDUCE.unknown)] if names else []
-    _check_distinct(names, 9298401)
-    array, initial = (parse_expression(spec[name], scope) for name in ("input", "initialValue"))
-    slots, body, index = _parse_body(options, "in", {"as": "this", "valueAs": "value"}, scope)
-    may_join = scope.fold and index not in body.variables
-    if may_join and isinstance(body, Call) and AssociativeReduce.suits(body, slots[1]):
-        return AssociativeReduce(array, slots, body, initial).needing(*later)
-    return Reduce(array, slots, body, initial, index=index).needing(*later)
