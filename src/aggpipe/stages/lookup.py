@@ -41,6 +41,7 @@ from aggpipe.runtime.stage import (
 from aggpipe.stages.joining.base import Join
 from aggpipe.stages.joining.correlation import JoinPlan, is_correlated, plan_join
 from aggpipe.stages.joining.keys import Identities, KeyValues, SpreadKey
+from aggpipe.stages.joining.ranges import Bounds
 from aggpipe.stages.joining.table import Foreign, any_of, key_path, path_to_ask_by
 from aggpipe.stages.match import Match, match_stage
 from aggpipe.stages.paging import Limit
@@ -177,10 +178,8 @@ class Lookup(Join):
             found = b.assign(f"{b.bind(self._results)}({key}, {ctx}, env)")
         else:
             if join.ranges:
-                bounds = ", ".join(each.local.emitted(b).settled(b) for each in join.ranges)
-                found = b.assign(
-                    f"{state}.foreign.narrowed({key}, {b.bind(join.ranges)}, [{bounds}])"
-                )
+                bounds = Bounds(join.ranges).emitted(b).code(b)
+                found = b.assign(f"{state}.foreign.narrowed({key}, {b.bind(join)}, {bounds})")
             else:
                 usual = f"type({key}) is not list and {by_key}.get({key})"
                 found = b.assign(f"{usual} or {state}.foreign.table.matches({key})")

@@ -6,18 +6,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Final
 
+from bson import MaxKey, MinKey
+
 from aggpipe.expressions.calls import Call
 from aggpipe.expressions.env import METADATA, NOW
-from aggpipe.expressions.nodes import Expression, Node
-from aggpipe.expressions.operators.conditional import Junction
+from aggpipe.expressions.nodes import Expression, Literal, Node
+from aggpipe.expressions.operators.conditional import Junction, Switch
 from aggpipe.query.predicates import ExprPredicate, Predicate
 from aggpipe.runtime.stage import Pipeline
 from aggpipe.stages.geo_near import GeoNear
 from aggpipe.stages.joining.geo_join import GeoJoinBuild, GeoJoinProbe
 from aggpipe.stages.joining.keys import JoinKey, elements, foreign_field, local_field
 from aggpipe.stages.joining.metadata import carrying_metadata
-from aggpipe.stages.joining.ranges import Inequality
+from aggpipe.stages.joining.ranges import Inequality, Leading
 from aggpipe.stages.match import Match
+from aggpipe.stages.paging import Limit
+from aggpipe.stages.sort import Sort
 from aggpipe.values.order import Order
 from aggpipe.values.paths import Path
 
@@ -31,6 +35,7 @@ class JoinPlan:
     foreign: JoinKey | None
     each: Pipeline  # over the matches of each local document
     ranges: tuple[Inequality, ...] = ()  # that the first of those stages will check
+    leading: Leading | None = None
 
 
 def is_correlated(node: Node) -> bool:
@@ -55,7 +60,12 @@ def plan_join(stages: Pipeline, fields: tuple[Path, Path] | None, order: Order) 
     if not (each and isinstance(first := each[0], Match)):
         return JoinPlan(once, *keys, each)
     clauses = list(_conjuncts(first))
-    sides = {c: found for c in clauses if (found := _sides(c, is_first=c is clauses[0]))}
+    tests: dict[Predicate, Expression] = {
+        c: c.expression for c in clauses if isinstance(c, ExprPredicate)
+    }
+    # An earlier clause may guard a later one that can fail.
+    safe = (c for c in tests if c is clauses[0] or not any(n.can_raise for n in tests[c].children))
+    sides = {c: found for c in safe if (found := _sides(tests[c], ("$eq", "$in")))}
     used = [] if fields else [clause for clause in sides if sides[clause][0] == "$eq"]
     if used:
         _, ours, theirs, _ = zip(*map(sides.__getitem__, used))
@@ -66,13 +76,19 @@ def plan_join(stages: Pipeline, fields: tuple[Path, Path] | None, order: Order) 
             keys = JoinKey([local], order), elements(foreign, order)
         else:
             keys = elements(local, order), JoinKey([foreign], order)
-    ranges = tuple(
-        Inequality(local, foreign, name.startswith("$lt") == local_is_first)
-        for name, local, foreign, local_is_first in sides.values()
-        if name in _INEQUALITIES
-    )
+    ranges = tuple(filter(None, map(_inequality, tests.values())))
     rest = (*first.only(clause for clause in clauses if clause not in used), *each[1:])
-    return JoinPlan(once, *keys, rest, ranges)
+    is_only_filter = len(ranges) == len(clauses) - len(used) == 1 and ranges[0].is_exact
+    return JoinPlan(once, *keys, rest, ranges, _leading(each[1:]) if is_only_filter else None)
+
+
+def _leading(later: Pipeline) -> Leading | None:
+    match later:
+        case [Limit(count=count), *_]:
+            return Leading(count, ())
+        case [Sort(limit=int(count), reads_metadata=False, is_deferred=False) as sort, *_]:
+            return Leading(count, (sort.changed(limit=None),))
+    return None
 
 
 def _hoist_filters(stages: Pipeline) -> tuple[Pipeline, Pipeline]:
@@ -106,13 +122,26 @@ def _as_clause(expression: Expression) -> Predicate:
     return clause
 
 
-def _sides(clause: Predicate, is_first: bool) -> tuple[str, Expression, Expression, bool] | None:
-    """For a test between the two documents: its operator, each side, and if the local is first."""
-    call = clause.expression if isinstance(clause, ExprPredicate) else None
-    if not (isinstance(call, Call) and call.name in ("$eq", "$in", *_INEQUALITIES) and call.pure):
+def _inequality(test: Expression) -> Inequality | None:
+    """Also from an `$or` that lets some foreign documents pass anyway, as those with no end."""
+    choices = test.operands if isinstance(test, Junction) and test.decisive else [test]
+    correlated = [choice for choice in choices if is_correlated(choice)]
+    if len(correlated) != 1 or not (sides := _sides(correlated[0], _INEQUALITIES)):
         return None
-    if not is_first and any(argument.can_raise for argument in call.arguments):
-        return None  # an earlier clause may guard it
+    name, local, foreign, local_is_first = sides
+    is_lower = name.startswith("$lt") == local_is_first
+    if others := [choice for choice in choices if choice not in correlated]:
+        endless = Literal(MaxKey() if is_lower else MinKey())
+        foreign = Switch([(other, endless) for other in others], foreign)
+    return Inequality(local, foreign, is_lower, name in ("$gt", "$lt"), is_exact=not others)
+
+
+def _sides(
+    call: Expression, names: tuple[str, ...]
+) -> tuple[str, Expression, Expression, bool] | None:
+    """For a test between the two documents: its operator, each side, and if the local is first."""
+    if not (isinstance(call, Call) and call.name in names and call.pure):
+        return None
     for local, foreign in call.arguments, reversed(call.arguments):
         if is_correlated(local) and not local.reads and not is_correlated(foreign):
             return call.name, local, foreign, local is call.arguments[0]

@@ -5,11 +5,17 @@ from __future__ import annotations
 import operator
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Final, NamedTuple
 
+from aggpipe.codegen.operands import Operand
+from aggpipe.errors import AggregationError
+from aggpipe.expressions.emitter import Emitter
+from aggpipe.expressions.env import Env
 from aggpipe.expressions.nodes import Expression
+from aggpipe.runtime.stage import Pipeline
 from aggpipe.values.order import Key
+from aggpipe.values.types import Document, Value
 
 _FAN_BITS: Final = 4
 
@@ -20,6 +26,52 @@ class Inequality(NamedTuple):
     local: Expression
     foreign: Expression
     is_lower: bool
+    is_strict: bool
+    is_exact: bool  # it is the whole of its clause, rather than only implied by that
+
+
+class Leading(NamedTuple):
+    """After its one inequality, a join keeps only the first matches, as an as-of join does."""
+
+    limit: int
+    sort: Pipeline  # which puts all the foreign documents in that order; empty for their own
+
+
+class Bounds(Expression):
+    """The local sides of some inequalities, or None if one fails, which its filter may spare."""
+
+    def __init__(self, ranges: Sequence[Inequality]) -> None:
+        self._sides = [each.local for each in ranges]
+        super().__init__(*self._sides)
+
+    def value(self, document: Document, env: Env) -> Value:
+        try:
+            return [side.value(document, env) for side in self._sides]
+        except AggregationError:
+            return None
+
+    def emit(self, b: Emitter) -> Operand:
+        name = b.local()
+        with b.block("try:"):
+            b.line(f"{name} = [{', '.join([s.emitted(b).settled(b) for s in self._sides])}]")
+        b.line(f"except AggregationError: {name} = None")
+        return Operand(name, is_canonical=True)
+
+
+class LeadingIndex:
+    """Finds the first rows that are beyond one bound, by the extreme of all rows up to each."""
+
+    def __init__(self, keys: list[Key], inequality: Inequality, count: int) -> None:
+        self._keys, self._count = keys, count
+        self._reach = list(accumulate(keys, max if inequality.is_lower else min))
+        tests = (operator.ge, operator.gt) if inequality.is_lower else (operator.le, operator.lt)
+        self._passes = tests[inequality.is_strict]
+
+    def rows(self, bounds: Sequence[Key]) -> list[int]:
+        keys, passes, (bound,) = self._keys, self._passes, bounds
+        start = bisect_left(self._reach, True, key=lambda extreme: passes(extreme, bound))
+        passing = (row for row in range(start, len(keys)) if passes(keys[row], bound))
+        return list(islice(passing, self._count))
 
 
 class RangeIndex:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import closing
 from itertools import chain, repeat
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Final, TypeAlias
 
 from bson import Regex
 
 from aggpipe.columns.base import DECODED, STORED, Column, ObjectColumn
+from aggpipe.errors import AggregationError
 from aggpipe.expressions.env import Frame
 from aggpipe.expressions.operators.sets import distinct_values
 from aggpipe.expressions.scope import Scope
@@ -19,8 +20,9 @@ from aggpipe.runtime.context import Batches, Context
 from aggpipe.runtime.execute import execute, execute_on_list
 from aggpipe.runtime.source import Source
 from aggpipe.runtime.stage import Pipeline, RequiredFields
+from aggpipe.stages.joining.correlation import JoinPlan
 from aggpipe.stages.joining.keys import Identities, JoinKey
-from aggpipe.stages.joining.ranges import Inequality, RangeIndex
+from aggpipe.stages.joining.ranges import LeadingIndex, RangeIndex
 from aggpipe.stages.match import Match, match_stage
 from aggpipe.values.order import Order
 from aggpipe.values.paths import Path, dotted
@@ -34,6 +36,8 @@ _ENTRY_BYTES: Final = 240  # for each key of each document, in both of a table's
 _RANGE_BYTES: Final = 120  # for each bound of each document
 _FEW_TO_FILTER: Final = 24
 _FETCH_BATCHES: Final = 3  # the matches of several documents may be as large as so many batches
+
+_Indexed: TypeAlias = tuple[RangeIndex | LeadingIndex, list[Document]]
 
 
 def each_of(keys: Identities) -> Sequence[Hashable]:
@@ -118,7 +122,7 @@ class Foreign:
         self._held = ctx.reserve(can_spill=self._may_spill)
         self._spilled: DiskIndex | None = None
         self._fetched = 0  # bytes of the last batch's matches, which later stages may still hold
-        self._ranges: dict[Hashable, RangeIndex] = {}
+        self._ranges: dict[Hashable, _Indexed | None] = {}
         self.table = JoinTable(key, ctx)
         ctx.run.on_close.append(self._release)
         self.is_whole = whole or not path_to_ask_by(source, stages, key)
@@ -207,18 +211,33 @@ class Foreign:
                 run.contexts.pop(stage, None)
 
     def narrowed(
-        self, key: Identities, ranges: Sequence[Inequality], bounds: Sequence[Value]
+        self, key: Identities, join: JoinPlan, bounds: list[Value] | None
     ) -> list[Document]:
-        """A key's matches, or at least those that are within the bounds."""
-        matches, order = self.table.matches(key), self._scope.order
-        if len(matches) <= _FEW_TO_FILTER or type(key) is list:
+        """A key's matches, or at least those that the join's later stages will keep."""
+        matches = self.table.matches(key)
+        if len(matches) <= _FEW_TO_FILTER or type(key) is list or bounds is None:
             return matches
-        if (index := self._ranges.get(key)) is None:
-            frame = self._ctx.frame(ObjectColumn(matches, DECODED))
-            columns = [[*map(order.key, each.foreign.evaluate(frame).values())] for each in ranges]
-            self._held.grow(sum(map(deep_size, columns)) + _RANGE_BYTES * len(matches))
-            index = self._ranges[key] = RangeIndex(columns, [each.is_lower for each in ranges])
-        return [matches[row] for row in index.rows([*map(order.key, bounds)])]
+        if key not in self._ranges:
+            self._ranges[key] = self._indexed(matches, join)
+        if (found := self._ranges[key]) is None:
+            return matches
+        index, matches = found
+        return [matches[row] for row in index.rows([*map(self._scope.order.key, bounds)])]
+
+    def _indexed(self, matches: list[Document], join: JoinPlan) -> _Indexed | None:
+        """None if some document fails, since a filter may spare that one."""
+        ctx, ranges, leading, key = self._ctx, join.ranges, join.leading, self._scope.order.key
+        try:
+            if leading and leading.sort:
+                matches = execute_on_list(leading.sort, matches, ctx.run, ctx.env)
+            frame = ctx.frame(ObjectColumn(matches, DECODED))
+            columns = [[*map(key, each.foreign.evaluate(frame).values())] for each in ranges]
+        except AggregationError:
+            return None
+        self._held.grow(sum(map(deep_size, columns)) + _RANGE_BYTES * len(matches))
+        if leading:
+            return LeadingIndex(columns[0], ranges[0], leading.limit), matches
+        return RangeIndex(columns, [each.is_lower for each in ranges]), matches
 
 
 def any_of(path: Path, keys: Iterable[Value], order: Order) -> Document:
