@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache, reduce
@@ -49,8 +50,11 @@ _MAX_STEPS: Final = 6
 _SAMPLE: Final = 128  # texts, among which any that repeat much will
 _TEXT: Final = attrgetter("text")
 _NEWLINE, _RETURN, _OPENING, _CLOSING = b"\n\r{}"
-# What a writer would spell in another way.
-_RESPELT: Final = (b'"$numberInt"', b'"$numberDouble"')
+# What a writer would spell in another way: canonical numbers and dates, and legacy forms.
+_RESPELT: Final = re.compile(
+    rb'"\$(?:(?:numberInt|numberDouble|type|options|uuid|symbol|dbPointer|undefined)"'
+    rb'|date"\s*+:\s*+(?!"[^"]*+(?<=Z)"))'
+)
 _ANYTHING: Final = json.Decoder()
 
 
@@ -251,9 +255,7 @@ class _LateDocuments(Encoded):
         return self._text.documents(self._rows)
 
     def as_written(self) -> Iterable[bytes] | None:
-        texts = self._texts
-        joined = b"".join(texts)
-        if any(mark in joined for mark in _RESPELT):
+        if _RESPELT.search(b"".join(texts := self._texts)):
             return None
         return (json.format(text, indent=-1) for text in texts)
 

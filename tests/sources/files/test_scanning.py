@@ -104,7 +104,22 @@ def test_a_filter_to_the_same_format_decodes_nothing(tmp_path, monkeypatch, name
     assert out.read_bytes() == b"".join(map(spell, documents[1000:]))
 
 
-def test_canonical_json_is_still_written_as_relaxed(tmp_path):
-    path = saved(tmp_path, "f.jsonl", b'{"a": {"$numberInt": "1"}}\n' * 100)
+@pytest.mark.parametrize(
+    "given, written",
+    [
+        (b'{"$numberInt": "1"}', b"1"),
+        (b'{"$date": {"$numberLong": "1000"}}', b'{"$date":"1970-01-01T00:00:01Z"}'),
+        (b'{"$date" : 1000}', b'{"$date":"1970-01-01T00:00:01Z"}'),
+        (b'{"$date": "1970-01-01T02:00:01+0200"}', b'{"$date":"1970-01-01T00:00:01Z"}'),
+        (b'{"$binary": "AQ==", "$type": "0"}', b'{"$binary":{"base64":"AQ==","subType":"00"}}'),
+        (
+            b'{"$regex": "a", "$options": ""}',
+            b'{"$regularExpression":{"pattern":"a","options":""}}',
+        ),
+        (b'{"$undefined": true}', b"null"),
+    ],
+)
+def test_canonical_and_legacy_json_are_still_written_as_relaxed(tmp_path, given, written):
+    path = saved(tmp_path, "f.jsonl", b'{"a": %b}\n' % given * 100)
     aggpipe.aggregate(path, []).write(out := tmp_path / "out.jsonl")
-    assert out.read_bytes() == b'{"a":1}\n' * 100
+    assert out.read_bytes() == b'{"a":%b}\n' % written * 100
