@@ -21,7 +21,7 @@ from pymongo.errors import OperationFailure
 
 import aggpipe
 
-# One size for each path: few documents, one batch, and batches that are read ahead.
+# One size for each path: few documents, one batch, and several batches.
 sizes = pytest.mark.parametrize("size", [1, 100, 12_000])
 
 
@@ -85,6 +85,17 @@ def test_results_share_nothing_with_the_source(size):
 
 class Colour(enum.StrEnum):
     RED = "red"
+
+
+@sizes
+def test_a_key_of_a_subclass_of_str_is_a_string(size):
+    pivot = (
+        {"$project": {"o": {"$objectToArray": "$m"}}},
+        {"$unwind": "$o"},
+        {"$group": {"_id": "$o.k"}},
+    )
+    (found,) = run([{"m": {Colour.RED: 1}}] * size, *pivot)
+    assert found == {"_id": "red"} and type(found["_id"]) is str
 
 
 @sizes

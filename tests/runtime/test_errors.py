@@ -124,3 +124,25 @@ def test_damaged_pipelines_give_results_or_an_operation_failure():
 
 def test_disk_use_is_not_allowed_by_any_text():
     assert "True or False" in str(failure([], allow_disk_use="no"))
+
+
+@pytest.mark.parametrize("size", [2, 40, 3000])
+@pytest.mark.parametrize("source", [list, iter])
+@pytest.mark.parametrize(
+    "stage",
+    [
+        {"$match": {"by_year.2024": 5}},
+        {"$group": {"_id": 0, "n": {"$sum": "$by_year.2024"}}},
+        {"$sort": {"by_year.2024": 1}},
+        {"$project": {"by_year.2024": 1}},
+    ],
+)
+def test_a_key_that_is_no_string_is_refused_at_any_size(size, source, stage):
+    assert "must be a string, not int 2024" in str(
+        failure(source([{"by_year": {2024: 5}}] * size), stage)
+    )
+
+
+@pytest.mark.parametrize("doubled", [{"l": "$a", "r": "$a"}, ["$a", "$a"]])
+def test_a_document_that_doubles_at_each_stage_is_refused(doubled):
+    assert failure([{"a": 1}], *[{"$set": {"a": doubled}}] * 30).code in (10334, 292)

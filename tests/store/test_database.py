@@ -5,7 +5,7 @@ from datetime import datetime, timedelta, timezone
 from decimal import Decimal
 
 import pytest
-from bson import Decimal128
+from bson import Code, Decimal128, Regex
 from pymongo import (
     DeleteMany,
     DeleteOne,
@@ -125,6 +125,15 @@ def test_nothing_the_caller_holds_is_shared(c):
     update["$set"]["o"]["p"].clear()
     stored = {"_id": {"k": [1]}, "l": [{"a": 1}], "o": {"p": [1]}}
     assert [c.find_one(), c.database.copy.find_one()] == [stored, stored]
+
+
+@pytest.mark.parametrize("count", [1, 100])
+def test_a_regex_or_code_is_not_shared_either(c, count):
+    regex, code = Regex("a"), Code("x", {"s": 1})
+    c.insert_many([{"r": regex, "c": code} for _ in range(count)])
+    found = c.find_one()
+    regex.pattern = found["r"].pattern = code.scope["s"] = found["c"].scope["s"] = "changed"
+    assert {(each["r"].pattern, each["c"].scope["s"]) for each in c.find()} == {("a", 1)}
 
 
 def test_values_are_stored_as_pymongo_stores_them(c):
