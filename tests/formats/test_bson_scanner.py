@@ -120,5 +120,24 @@ def test_text_that_is_not_utf_8_fails_only_where_it_is_used(tmp_path, count):
             run(*stages)
 
 
+@pytest.mark.parametrize("count", [1, 300])
+def test_text_that_is_not_utf_8_beside_a_nested_field_that_is_used(tmp_path, count):
+    odd = {"_id": 1, "o": {"name": "cafX", "n": 2}, "l": ["X", {"n": 1, "s": "X"}]}
+    good = {"_id": 2, "o": {"name": "tea", "n": 3}}
+    path = tmp_path / "drinks.bson"
+    path.write_bytes(bson.encode(odd).replace(b"X", b"\xe9") + bson.encode(good) * count)
+
+    def run(*stages):
+        return aggpipe.aggregate(path, list(stages)).to_list()
+
+    assert run({"$match": {"o.n": 3}}, {"$count": "n"}) == [{"n": count}]
+    assert run({"$match": {"l.n": 1}}, {"$project": {"_id": 1}}) == [{"_id": 1}]
+    assert run({"$project": {"o.n": 1, "l.n": 1}})[0] == {"_id": 1, "o": {"n": 2}, "l": [{"n": 1}]}
+    assert run({"$sort": {"_id": -1}}, {"$limit": 1}) == [good]
+    for used in {"$project": {"o.name": 1}}, {"$project": {"l.s": 1}}, {"$match": {"l.0": "a"}}:
+        with pytest.raises(aggpipe.AggregationError, match=r"offset 0: .*utf-8"):
+            run(used, {"$project": {"o.name": 1, "l.s": 1}})
+
+
 def test_damaged_blocks():
     assert {fuzz.attempt(seed) for seed in range(150)} == {"read", "refused"}

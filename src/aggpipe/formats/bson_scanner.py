@@ -26,6 +26,7 @@ from aggpipe.formats.bson_walk import LOW_BYTES, Bytes, DamagedRow, Step, walk
 from aggpipe.lazy import lazy
 from aggpipe.values import numbers
 from aggpipe.values.canonical import MAX_DEPTH, check_shape
+from aggpipe.values.paths import ALL_FIELDS, Fields, Path, as_position
 from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.types import MISSING, Missing, NoneType, Value, brief
 
@@ -56,6 +57,17 @@ _SMALL_BLOCK: Final = 1 << 14  # which is decoded sooner than numpy could start 
 _MIXER: Final = np.uint64(0x9E3779B97F4A7C15)
 
 
+def _differ(one: Value, other: Value, path: Path) -> bool:
+    """Whether two readings of the same bytes differ at a path."""
+    if not path or as_position(path[0]) is not None:
+        return repr(one) != repr(other)
+    if type(one) is list and type(other) is list:
+        return any(_differ(a, b, path) for a, b in zip(one, other))
+    if type(one) is dict and type(other) is dict:
+        return _differ(one.get(path[0]), other.get(path[0]), path[1:])
+    return type(one) is not str and repr(one) != repr(other)
+
+
 class Block(Bytes):
     """Whole documents, and how to decode them."""
 
@@ -65,9 +77,11 @@ class Block(Bytes):
         bounds: Rows,
         codec: CodecOptions[Any],
         place: Callable[[int], str],
+        used: Fields = ALL_FIELDS,
     ) -> None:
         """`place` says where a document stands, given its start in the data."""
         super().__init__(data)
+        self._used = used
         self.bounds, self.codec, self._place = bounds, codec, place
 
     def documents(self, names: Sequence[str] | None = None) -> Column:
@@ -79,6 +93,19 @@ class Block(Bytes):
                 )
         kinds = np.full(len(self.bounds) - 1, kind.OBJECT, np.uint8)
         return ScannedDocuments(self, kinds, self.bounds[:-1], self.bounds[1:], names)
+
+    def past_bad_text(self, data: Any, position: int) -> list[Value] | None:
+        """Decodes a part of the document at a position, if all its text that is used is UTF-8."""
+        row = self.bounds.searchsorted(position, "right")
+        whole = self.data[self.bounds[row - 1] : self.bounds[row]]
+        codecs = [
+            self.codec.with_options(unicode_decode_error_handler=h) for h in ("replace", "ignore")
+        ]
+        with suppress(BSONError, RecursionError):
+            marked, unmarked = (bson.decode(whole, codec) for codec in codecs)
+            if not any(_differ(marked, unmarked, path) for path in self._used):
+                return bson.decode_all(data, codecs[0])
+        return None
 
     def damage(self, position: int, cause: object) -> AggregationError:
         start = int(self.bounds[self.bounds.searchsorted(position, "right") - 1])
@@ -143,15 +170,19 @@ class Scanned(Encoded):
         body = self._block.joined(self._starts - 2, self._ends)
         body[lengths.cumsum() - lengths] = self._kinds
         head = struct.pack("<iBxi", len(body) + 12, kind.ARRAY, len(body) + 5)
-        return self._by_pymongo(b"".join((head, body.data, b"\0\0")))[0][""]  # type: ignore[no-any-return]
+        return self._by_pymongo(b"".join((head, body.data, b"\0\0")), lambda found: found[0][""])
 
-    def _by_pymongo(self, data: Any) -> list[Value]:
+    def _by_pymongo(self, data: Any, values: Callable[[Any], list[Value]] = list) -> list[Value]:
+        """`values` gives those of the rows, from the decoded documents."""
         try:
-            return bson.decode_all(data, self._block.codec)
+            return values(bson.decode_all(data, self._block.codec))
         except (BSONError, RecursionError) as error:
-            for row in range(self.size if self.size > 1 else 0):
-                self._at([row]).decode()
-            raise self._block.damage(int(self._starts[0]), error) from None
+            if self.size > 1:
+                halves = np.array_split(np.arange(self.size), 2)
+                return [value for rows in halves for value in self._at(rows).decode()]
+            if (found := self._block.past_bad_text(data, start := int(self._starts[0]))) is None:
+                raise self._block.damage(start, error) from None
+            return values(found)
 
     def _walked(self, container: int) -> tuple[Rows, list[Step]] | None:
         """The rows that are documents, or arrays, and their elements; None if pymongo is best."""

@@ -43,6 +43,7 @@ def whole_if_few(batches: Batches, ctx: Context) -> tuple[Column | None, Iterato
     """The whole input if it is one small batch without metadata, and in any case all batches."""
     ahead = list(islice(batches, 1))
     is_small = ahead and ahead[0].size <= ctx.run.list_rows and ahead[0].metadata is None
+    is_small = is_small and not ahead[0].is_encoded  # only the winners of those are decoded
     ahead += islice(batches, 1 if is_small else 0)
     return ahead[0] if is_small and len(ahead) == 1 else None, chain(draining(ahead), batches)
 

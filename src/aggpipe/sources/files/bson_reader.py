@@ -116,7 +116,7 @@ class BsonReader(Reader[Column]):
             place = partial(
                 self._place_of, self._raw.offset if offset is None else offset, offset is not None
             )
-            documents = Block(data, bounds, DECODING, place).documents(names)
+            documents = Block(data, bounds, DECODING, place, self._reading.paths).documents(names)
             if names == []:  # even a count checks that the elements of each add up
                 documents.field("_id")
             yield documents
