@@ -35,6 +35,15 @@ def test_events_are_those_of_a_real_server(mongo_client, expanded):
                 [{"$project": {"n": 1}}],
             )
         ),
+        scripts.update({}, {"$set": {"l": [{"k": 1, "v": [1]}, {"k": 2, "v": 0}, {"k": 3}]}}),
+        *(
+            scripts.update({}, {"$set": {path: 0}}, arrayFilters=[{"e.k": condition}])
+            for path, condition in [
+                ("l.$[e].v.$[]", 1),  # one element is selected,
+                ("l.$[e].v", {"$gt": 1}),  # two are, and one changes,
+                ("l.$[e].w", {"$gt": 1}),  # and both change
+            ]
+        ),
         scripts.aggregate({"$set": {"m": 1}}, {"$merge": "c"}),
         scripts.index({"m": 1}),
         {"dropIndexes": "c", "index": "i"},
@@ -50,7 +59,7 @@ def test_events_are_those_of_a_real_server(mongo_client, expanded):
         twins.watch(show_expanded_events=expanded, full_document_before_change="whenAvailable")
         for command in commands:
             twins.check(command)
-        assert twins.check_events() == (19 if expanded else 12)
+        assert twins.check_events() == (23 if expanded else 16)
 
 
 @pytest.fixture(params=["server", "database"])

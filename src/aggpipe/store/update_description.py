@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import zip_longest
 from typing import Final, NamedTuple, TypeAlias
 
+from aggpipe.expressions.env import Env
+from aggpipe.query.predicates import Predicate
 from aggpipe.updates.forms import identical, is_replacement
 from aggpipe.values.encoding import to_bson
 from aggpipe.values.paths import Path
@@ -13,10 +15,18 @@ from aggpipe.values.types import MISSING, Document, Value
 
 Steps: TypeAlias = tuple[str | int, ...]  # a number is a position in an array
 _Targets: TypeAlias = list[tuple[Path, str]]  # the rest of a path, and its operator
+_Filters: TypeAlias = Mapping[str, Predicate]
 
 # The bytes that the server counts for the parts of a difference.
 _OF_OBJECT, _OF_ARRAY, _OF_SECTION, _OF_RESIZE, _OF_ENTRY = 5, 9, 8, 7, 15
 _AROUND_VALUE: Final = 7  # in a document of one field with no name
+
+
+class FilteredUpdate(NamedTuple):
+    """Update operators, with the array filters that their `$[name]` steps stand for."""
+
+    operators: Document
+    filters: _Filters
 
 
 class _Edit(NamedTuple):
@@ -46,7 +56,28 @@ def _leads_to(step: str, key: str | int) -> bool:
     return step == "$" or (step.lstrip("0") or "0") == str(key)
 
 
-def _by_operators(old: Value, new: Value, at: Steps, targets: _Targets) -> Iterator[_Edit]:
+def _by_elements(
+    old: list[Value], new: list[Value], at: Steps, targets: _Targets, filters: _Filters
+) -> Iterator[_Edit]:
+    """The edits of `$[]` steps. They go inside an element only if no other was selected."""
+    selected: dict[int, _Targets] = {}
+    for n, element in enumerate(old):
+        for path, operator in targets:
+            if not (name := path[0][2:-1]) or filters[name].value({name: element}, Env()):
+                selected.setdefault(n, []).append((path[1:], operator))
+    changed = [n for n in selected if not identical(old[n], new[n])]
+    if changed[1:]:
+        yield _Edit(at, new)
+    elif changed and len(selected) > 1:
+        yield _Edit((*at, changed[0]), new[changed[0]])
+    elif changed:
+        (n,) = changed
+        yield from _by_operators(old[n], new[n], (*at, n), selected[n], filters)
+
+
+def _by_operators(
+    old: Value, new: Value, at: Steps, targets: _Targets, filters: _Filters
+) -> Iterator[_Edit]:
     """An operator writes all of the value at its path; but some may only add to its end."""
     if old is new or not targets:
         return
@@ -58,8 +89,7 @@ def _by_operators(old: Value, new: Value, at: Steps, targets: _Targets) -> Itera
         if not identical(old, new):
             yield _Edit(at, new)
     elif type(old) is list and any(path[0].startswith("$[") for path, _ in targets):
-        changed = [n for n, pair in enumerate(zip(old, new)) if not identical(*pair)]
-        yield from [_Edit(at, new)] if changed[1:] else (_Edit((*at, n), new[n]) for n in changed)
+        yield from _by_elements(old, new, at, targets, filters)
     else:
         pairs = (
             ((name, (old.get(name, MISSING), new.get(name, MISSING))) for name in old | new)
@@ -69,7 +99,7 @@ def _by_operators(old: Value, new: Value, at: Steps, targets: _Targets) -> Itera
         for key, (before, after) in pairs:
             if before is not after:
                 inner = [(path[1:], name) for path, name in targets if _leads_to(path[0], key)]
-                yield from _by_operators(before, after, (*at, key), inner)
+                yield from _by_operators(before, after, (*at, key), inner, filters)
 
 
 def _size(value: Value) -> int:
@@ -121,8 +151,9 @@ def update_description(
     """None if the server reports a replacement, as when a pipeline changes most of a document."""
     if update is None or is_replacement(update):
         return None
+    update, filters = update if isinstance(update, FilteredUpdate) else (update, {})
     if type(update) is dict:
-        edits = list(_by_operators(old, new, (), _targets(update)))
+        edits = list(_by_operators(old, new, (), _targets(update), filters))
     elif not (edits := _difference(old, new, (), _OF_ENTRY)[0]):
         return None
     found: Document = {"updatedFields": {}, "removedFields": [], "truncatedArrays": []}

@@ -28,8 +28,10 @@ from aggpipe.store.errors import (
 from aggpipe.store.searching import Search
 from aggpipe.store.source import Stored
 from aggpipe.store.table import Blocked, Table, retry_when_unblocked
+from aggpipe.store.update_description import FilteredUpdate
 from aggpipe.updates.forms import Update, is_replacement, parse_update
 from aggpipe.updates.operators import FEATURE_NOT_ALLOWED, clause_names
+from aggpipe.updates.tree import parse_array_filters
 from aggpipe.values.canonical import export
 from aggpipe.values.types import Document, Value
 
@@ -131,12 +133,15 @@ class Modify(Selection):
         table.not_a_view()
         if series := table.settings.series:
             series.check_update(search.query, self.update, self.many and not self.upsert)
+        cause = self.update
+        if self.array_filters:
+            cause = FilteredUpdate(cause, parse_array_filters(self.array_filters, search.scope))
         for row in search.rows(0 if self.many else 1):
             if row not in done:
                 check_deadline()
                 old = table[row]
                 new, counts = update.apply(old)
-                is_changed = table.replace(row, new, collection.validate, self.update)
+                is_changed = table.replace(row, new, collection.validate, cause)
                 if counts and not is_changed and is_replacement(self.update):
                     table.rewrite(row)
                 outcome.modified += is_changed or counts
