@@ -119,6 +119,25 @@ def test_a_view_follows_later_accumulators():
     assert list(database.all.find()) == [{"_id": 0, "a": [2, 3]}]
 
 
+def repeatedly(times, step):
+    return {"$reduce": {"input": {"$range": [0, times]}, "initialValue": "$t", "in": step}}
+
+
+@pytest.mark.parametrize(
+    ("expression", "memory_limit", "code"),
+    [
+        (repeatedly(40, {"$toString": [["$$value"]]}), "2MB", 292),
+        (repeatedly(40, {"$convert": {"input": ["$$value"], "to": "string"}}), "2MB", 292),
+        ({"$serializeEJSON": {"input": repeatedly(13, ["$$value", "$$value"])}}, "2MB", 292),
+        ({"$toString": repeatedly(9, ["$$value", "$$value"])}, "1GB", 241),
+    ],
+)
+def test_text_that_explodes_is_refused(expression, memory_limit, code):
+    with pytest.raises(aggpipe.AggregationError) as caught:
+        run([{"t": "x" * 100_000}], [computing(expression)], memory_limit=memory_limit, **LATEST)
+    assert caught.value.code == code
+
+
 def test_fresh_values_are_made_for_each_document():
     made = {"id": {"$createObjectId": {}}, "uuid": {"$createUUID": {}}, "at": {"$currentDate": {}}}
     results = run([{}] * 100, [{"$set": made}], **LATEST)

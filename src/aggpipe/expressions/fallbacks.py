@@ -67,6 +67,7 @@ def with_fallbacks(
     scope: Scope,
     kernel: Kernel | None = None,
     inline: Inline = (),
+    spends: bool = False,
 ) -> Expression:
     """A call whose body returns `Use.ON_NULL` for null input, and raises 241 for bad input."""
 
@@ -83,5 +84,5 @@ def with_fallbacks(
         fallbacks[Use.ON_ERROR] = parse_expression(options["onError"], scope)
     chosen = forgiving if "onError" in options else body
     return WithFallbacks(
-        Call(name, chosen, Traits(kernel, inline), arguments, scope.order), fallbacks
+        Call(name, chosen, Traits(kernel, inline, spends=spends), arguments, scope.order), fallbacks
     )

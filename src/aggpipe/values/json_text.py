@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import io
 import json
 import math
+from collections.abc import Iterable, Iterator
 from typing import Final, NoReturn
 
-from aggpipe.errors import AggregationError
+from aggpipe.errors import CONVERSION_FAILURE, AggregationError
 from aggpipe.values.canonical import check_shape
 from aggpipe.values.conversions import convert
 from aggpipe.values.dates import to_millis
-from aggpipe.values.encoding import to_bson
+from aggpipe.values.encoding import MAX_DOCUMENT_BYTES, to_bson
 from aggpipe.values.numbers import integer
 from aggpipe.values.regex import flag_letters
 from aggpipe.values.types import LONG_MAX, LONG_MIN, Value, is_number, type_name
 
-_NOT_FINITE: Final = ("NaN", "Infinity", "-Infinity")
+NOT_FINITE: Final = ("NaN", "Infinity", "-Infinity")
 
 
 def as_text(value: Value) -> str:
@@ -23,7 +25,7 @@ def as_text(value: Value) -> str:
     match type_name(value):
         case "object" | "array":
             check_shape(value)
-            return _as_json(value)
+            return _bounded(_json_pieces(value))
         case "timestamp":
             return f"Timestamp({value.time}, {value.inc})"
         case "regex":
@@ -37,13 +39,37 @@ def as_text(value: Value) -> str:
     return str(convert(value, "string", "auto", 0))
 
 
-def _as_json(value: Value) -> str:
-    if type(value) is dict:  # the server does not escape names
-        return "{" + ",".join(f'"{name}":{_as_json(item)}' for name, item in value.items()) + "}"
-    if type(value) is list:
-        return "[" + ",".join(map(_as_json, value)) + "]"
+def _bounded(pieces: Iterable[str]) -> str:
+    """Stops at the server's limit, since an array may hold one large value many times."""
+    text, size = io.StringIO(), 0
+    for piece in pieces:
+        size += len(piece) if piece.isascii() else len(piece.encode(errors="surrogatepass"))
+        if size > MAX_DOCUMENT_BYTES:
+            raise AggregationError(CONVERSION_FAILURE, "the text would be over 16 MB")
+        text.write(piece)
+    return text.getvalue()
+
+
+def _json_pieces(value: Value) -> Iterator[str]:
+    if type(value) is dict:
+        yield "{"
+        for place, (name, item) in enumerate(value.items()):
+            yield f'{"," if place else ""}"{name}":'  # the server does not escape names
+            yield from _json_pieces(item)
+        yield "}"
+    elif type(value) is list:
+        yield "["
+        for place, item in enumerate(value):
+            yield "," if place else ""
+            yield from _json_pieces(item)
+        yield "]"
+    else:
+        yield _json_atom(value)
+
+
+def _json_atom(value: Value) -> str:
     text = "null" if value is None else as_text(value)
-    if value is None or type(value) is bool or (is_number(value) and text not in _NOT_FINITE):
+    if value is None or type(value) is bool or (is_number(value) and text not in NOT_FINITE):
         return text
     return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
 

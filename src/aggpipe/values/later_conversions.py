@@ -83,6 +83,7 @@ _SPELT_LATER: Final = (
     *("javascript", "javascriptWithScope"),
 )
 BINARY_TEXT: Final = later_form((8, 0), "converting between binary data and strings")
+ANY_TEXT: Final = later_form((8, 3), "converting any value to a string")
 _FAMILIES: Final[list[tuple[Feature, list[tuple[str, str]], Conversion]]] = [
     (BINARY_TEXT, _both_ways("binData", "string", "binData"), _as_ever),
     (
@@ -96,7 +97,7 @@ _FAMILIES: Final[list[tuple[Feature, list[tuple[str, str]], Conversion]]] = [
         _array_or_vector,
     ),
     (
-        later_form((8, 3), "converting any value to a string"),
+        ANY_TEXT,
         [(source, "string") for source in _SPELT_LATER],
         lambda value, *_: as_text(value),
     ),

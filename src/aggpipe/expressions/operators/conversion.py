@@ -22,8 +22,9 @@ from aggpipe.codegen.forms import (
     Form,
 )
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError, did_you_mean
-from aggpipe.expressions.calls import Call, Kernel, Traits
+from aggpipe.expressions.calls import Body, Call, Kernel, Traits, spend_on
 from aggpipe.expressions.declare import ANY_NUMBER, Named, positional, syntax
+from aggpipe.expressions.env import Env
 from aggpipe.expressions.fallbacks import Use, with_fallbacks
 from aggpipe.expressions.kernels import arithmetic as kernels
 from aggpipe.expressions.nodes import Expression, Literal
@@ -32,6 +33,7 @@ from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.values.conversions import BINARY_FORMATS
 from aggpipe.values.later_conversions import (
+    ANY_TEXT,
     BASES,
     BINARY_TEXT,
     Layout,
@@ -138,6 +140,19 @@ def _later_forms(target: str | None, scope: Scope) -> list[Feature]:
     return [form for form in forms if form != BINARY_TEXT or target == "binData"]
 
 
+def _accounted(body: Body, target: str | None, scope: Scope) -> tuple[Body, bool]:
+    """The body, and whether it spends. Only JSON text can be far larger than its value."""
+    if target not in ("string", None) or ANY_TEXT.absence(scope.version):
+        return body, False
+
+    def spending(env: Env, *values: Value) -> Value:
+        if type(result := body(*values)) is str:
+            spend_on(env, len(result), 1)
+        return result
+
+    return spending, True
+
+
 @syntax("$convert", since=(4, 0))
 def parse_convert(spec: Value, scope: Scope) -> Expression:
     """Converts a value to another type."""
@@ -146,10 +161,10 @@ def parse_convert(spec: Value, scope: Scope) -> Expression:
     arguments = _CONVERT.parse(options, scope)
     if options.keys() & {"byteOrder", "base"}:
         arguments += [parse_expression(options.get(n), scope) for n in ("byteOrder", "base")]
-    body = partial(_convert, scope.version)
-    parsed = with_fallbacks("$convert", body, arguments, options, scope, inline=_forms)
-    to = arguments[1].constant if isinstance(arguments[1], Literal) else None
-    return parsed.needing(*given, *_later_forms(named_target(to), scope))
+    to = named_target(arguments[1].constant) if isinstance(arguments[1], Literal) else None
+    body, spends = _accounted(partial(_convert, scope.version), to, scope)
+    parsed = with_fallbacks("$convert", body, arguments, options, scope, None, _forms, spends)
+    return parsed.needing(*given, *_later_forms(to, scope))
 
 
 def _shorthand(
@@ -160,7 +175,6 @@ def _shorthand(
     kernel: Kernel | None = None,
     since: Version = (4, 0),
 ) -> None:
-    traits = Traits(kernel, _FORMS.get(target, ()), null_gives_null=True)
     layout = Layout(form, subtype)
 
     @syntax(name, vectorised=bool(kernel), summary=f"Converts a value to {name[3:]}.", since=since)
@@ -168,9 +182,11 @@ def _shorthand(
         if len(arguments := positional(spec, scope, ANY_NUMBER)) != 1:
             raise AggregationError(50723, f"takes 1 argument, not {len(arguments)}")
 
-        def body(value: Value) -> Value:
+        def converted(value: Value) -> Value:
             return convert_in(scope.version, value, target, layout)
 
+        body, spends = _accounted(converted, target, scope)
+        traits = Traits(kernel, _FORMS.get(target, ()), null_gives_null=True, spends=spends)
         return Call(name, body, traits, arguments, scope.order).needing(
             *_later_forms(target, scope)
         )

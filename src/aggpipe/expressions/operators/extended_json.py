@@ -11,14 +11,16 @@ from typing import Final
 from bson import Binary, Code, Int64, MaxKey, MinKey, Regex, Timestamp
 
 from aggpipe.errors import BAD_VALUE, CONVERSION_FAILURE, AggregationError
+from aggpipe.expressions.calls import spend_on
 from aggpipe.expressions.declare import Named, syntax
+from aggpipe.expressions.env import Env
 from aggpipe.expressions.fallbacks import with_fallbacks
 from aggpipe.expressions.nodes import Expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.values.canonical import check_shape
 from aggpipe.values.conversions import convert
 from aggpipe.values.dates import from_millis, to_millis
-from aggpipe.values.json_text import as_text
+from aggpipe.values.json_text import NOT_FINITE, as_text
 from aggpipe.values.regex import flag_letters
 from aggpipe.values.types import (
     INTEGER_TYPES,
@@ -32,7 +34,7 @@ from aggpipe.values.types import (
     wrong_type,
 )
 
-_NOT_FINITE: Final = ("NaN", "Infinity", "-Infinity")
+_PART_BYTES: Final = 200  # of a copy, in which a value may have a wrapper
 _YEAR_10000: Final = 253_402_300_800_000
 _PLAIN_TYPES: Final = ("null", "bool", "string", "int", "long", "double")
 _WHOLE: Final = re.compile(r"([+-]?)(?:0[xX](?P<x>[0-9a-fA-F]+)|(?P<o>0[0-7]*)|(?P<d>[1-9][0-9]*))")
@@ -49,7 +51,7 @@ def _serialised(value: Value, is_relaxed: bool) -> Value:
             return [_serialised(item, is_relaxed) for item in value]
         case "int" | "long" | "double" | "decimal":
             text = as_text(value)
-            is_plain = is_relaxed and kind != "decimal" and text not in _NOT_FINITE
+            is_plain = is_relaxed and kind != "decimal" and text not in NOT_FINITE
             return value if is_plain else {f"$number{kind.title()}": text}
         case "date" if is_relaxed and 0 <= to_millis(value) < _YEAR_10000:
             return {"$date": as_text(value)}
@@ -77,10 +79,10 @@ def _serialised(value: Value, is_relaxed: bool) -> Value:
     return value
 
 
-def _serialise(value: Value, is_relaxed: Value) -> Value:
+def _serialise(env: Env, value: Value, is_relaxed: Value) -> Value:
     if type(is_relaxed) is not bool:
         raise wrong_type(BAD_VALUE, "true or false", is_relaxed, "'relaxed'")
-    check_shape(value)
+    spend_on(env, check_shape(value), _PART_BYTES)
     return _serialised(or_null(value), is_relaxed)
 
 
@@ -111,7 +113,7 @@ def _whole(text: Value, target: str) -> Value:
 def _real(text: Value, target: str) -> Value:
     is_hexadecimal = _typed(text, str)[:2] in ("0x", "0X")
     number = _from_text(f"+{text}" if is_hexadecimal else text, target)
-    if as_text(number).lstrip("-") in _NOT_FINITE and text not in _NOT_FINITE:
+    if as_text(number).lstrip("-") in NOT_FINITE and text not in NOT_FINITE:
         raise ValueError
     return number
 
@@ -199,8 +201,8 @@ def _deserialised(value: Value) -> Value:
     return value
 
 
-def _deserialise(value: Value) -> Value:
-    check_shape(value)
+def _deserialise(env: Env, value: Value) -> Value:
+    spend_on(env, check_shape(value), _PART_BYTES)
     return _deserialised(or_null(value))
 
 
@@ -210,7 +212,9 @@ def _declare(name: str, summary: str, body: Callable[..., Value], **defaults: Va
     @syntax(name, summary, since=(8, 3))
     def parse(spec: Value, scope: Scope) -> Expression:
         options = arguments.options(name, spec, "onError")
-        return with_fallbacks(name, body, arguments.parse(options, scope), options, scope)
+        return with_fallbacks(
+            name, body, arguments.parse(options, scope), options, scope, spends=True
+        )
 
 
 _declare("$serializeEJSON", "A value with Extended JSON's wrappers.", _serialise, relaxed=True)
