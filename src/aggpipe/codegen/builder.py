@@ -87,6 +87,10 @@ class Builder:
         self._values.append(value)
         return f"c{len(self._values)}"
 
+    @property
+    def line_count(self) -> int:
+        return len(self._lines)
+
     def sample(self, values: list[Any]) -> list[Any]:
         """A list that is emptied when the function is built, so that no plan keeps users' data."""
         self._samples.append(values)

@@ -7,6 +7,7 @@ from typing import Any, Final
 
 from aggpipe.codegen.builder import Builder
 from aggpipe.codegen.copier import Copier
+from aggpipe.codegen.stored_copier import Containers, stored_copier
 from aggpipe.values.canonical import ATOM_TYPES
 from aggpipe.values.paths import Path, follow
 from aggpipe.values.types import MISSING, Value
@@ -36,12 +37,9 @@ class Operand:
     """
 
     constant: Value = VARYING
-    sample: Sequence[
-        Value
-    ] = ()  # some values that it has had, which only guide what is tried first
-    is_plain = (
-        False  # it is a number, a date, a boolean or null, so it needs no copy and no weighing
-    )
+    sample: Sequence[Value] = ()  # values that it has had, which only guide what is tried first
+    containers: Containers | None = None  # of every value that it will have, if they are stored
+    is_plain = False  # a number, a date, a boolean or null, which needs no copy and no weighing
     keeps_place = False  # as a document's field, it stays even if it is MISSING
 
     def __init__(
@@ -261,7 +259,9 @@ class DocumentOperand(Operand):
             b.facts[self] = result
         return b.facts[self]  # type: ignore[no-any-return]
 
-    def _assembled(self, b: Builder) -> tuple[str, Iterable[tuple[str, Operand]]]:
+    def _assembled(
+        self, b: Builder, copy: str = "{}.copy()"
+    ) -> tuple[str, Iterable[tuple[str, Operand]]]:
         """A new dict, and those of its fields that are known by name. They may still be MISSING."""
         fields, base = dict(self.changes), self.base
         if base is None or (self.keep and len(self.names) == 1 and self.names[0] not in fields):
@@ -272,7 +272,7 @@ class DocumentOperand(Operand):
         if self.keep:
             result = self._picked(b, base)
         else:
-            result = b.assign(f"{source}.copy()")
+            result = b.assign(copy.format(source))
             for name in self.names:
                 b.line(f"{result}.pop({b.bind(name)}, None)")
         for name, value in fields.items():
@@ -306,7 +306,8 @@ class DocumentOperand(Operand):
                 b.line(f"{result} = export({self.code(b)}, {depth})")
             return result
         is_listed = self.base is None or (self.keep and len(self.names) == 1)
-        if not is_listed or self.changes.keys() & {*self.names, "$ref"}:
+        stored = self.base.containers if self.base and not self.keep else None
+        if not (is_listed or stored) or self.changes.keys() & {*self.names, "$ref"}:
             is_own = not self.is_unchanged and self not in b.facts
             return f"{b.bind(Copier(depth, is_own))}.copy({self.code(b)})"
         # A nested document is exported field by field too, and is then ready.
@@ -316,7 +317,8 @@ class DocumentOperand(Operand):
             if isinstance(value, DocumentOperand)
         }
         shell = DocumentOperand(self.base, {**self.changes, **ready}, self.names, self.keep)
-        result, fields = shell._assembled(b)
+        copier = stored and stored_copier(stored.without({*self.names, *self.changes}), depth)
+        result, fields = shell._assembled(b, f"{b.bind(copier)}({{}})")
         for name, value in fields:
             if name in ready or (
                 value.is_present and (value.is_plain or type(value.constant) in ATOM_TYPES)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import lru_cache
 from itertools import chain
 from typing import Final, NamedTuple
@@ -23,6 +23,12 @@ class Containers(NamedTuple):
     fields: tuple[tuple[str, Containers], ...] | None = None  # those of its dicts that hold any
     elements: Containers | None = None
     is_irregular: bool = False  # so the general way is needed
+
+    def without(self, names: Collection[str]) -> Containers:
+        """As if these fields of the dicts held none."""
+        return self._replace(
+            fields=self.fields and tuple(f for f in self.fields if f[0] not in names)
+        )
 
 
 def containers_in(values: list[Value], depth: int = 0) -> Containers:
@@ -49,8 +55,7 @@ def stored_copier(
 ) -> Callable[[Value], Value]:
     """What `values.canonical.export` does, for the values that were looked through."""
     b = Builder("value")
-    kept = found.fields and tuple(field for field in found.fields if field[0] not in without)
-    copy = _write(b, found._replace(fields=kept), "value", depth)
+    copy = _write(b, found.without(without), "value", depth)
     for name in without:
         b.line(f"{copy}.pop({b.bind(name)}, None)")
     b.line(f"return {copy}")

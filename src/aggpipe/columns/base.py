@@ -5,7 +5,7 @@ A column never changes. It computes its fields and its typed views when first as
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import reduce
@@ -87,8 +87,8 @@ DECODED: Final = Provenance(is_canonical=False)  # read from a file or a server 
 STORED: Final = Provenance(own_bytes=0)
 
 
-class Column(ABC):
-    """The interface of every column."""
+class Column:
+    """The interface of every column. It is no `ABC`, which would make `isinstance` slow."""
 
     metadata: Column | None = None  # of a batch: what `$meta` reads
     is_encoded = False  # its values, or those that it changes, are yet to be decoded
@@ -169,7 +169,7 @@ class Column(ABC):
     def _extract(self, name: str) -> Column:
         return Constant(MISSING, self.size)
 
-    def prefetch(self, names: Sequence[str]) -> None:  # noqa: B027
+    def prefetch(self, names: Sequence[str]) -> None:
         """A hint that these fields are about to be read for every row."""
 
     def view(self, kind: type[V]) -> V | None:
@@ -191,6 +191,11 @@ class Column(ABC):
 
     def has_cached(self, key: str | type[TypedColumn]) -> bool:
         return self._cache.get(key) is not None
+
+    @property
+    def has_columns(self) -> bool:
+        """Whether it keeps any field."""
+        return str in map(type, self._cache)
 
     def cached_cells(self, seen: set[int]) -> int:
         """About how many values it keeps, in itself and in the fields and views made from it."""

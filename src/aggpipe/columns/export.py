@@ -59,7 +59,7 @@ class Exporter:
         whole, without = column, frozenset[str]()
         if isinstance(column, Projected) and not column.keep and self._depth == 1:
             whole, without = column.base, column.names
-        if (found := _containers(whole, whole.size)) is not None:
+        if (found := stored_containers(whole, whole.size)) is not None:
             return map(stored_copier(found, self._depth, without), whole.raw())
         copier = self._copier
         return (copier.copy(value) for value in column.raw())
@@ -74,16 +74,18 @@ def _with_field(documents: Iterable[Value], name: str, values: Iterable[Value]) 
         yield document
 
 
-def _containers(column: Column, rows: int) -> Containers | None:
+def stored_containers(column: Column, rows: int) -> Containers | None:
     """Those of a stored column. They are looked for only when many rows are wanted again."""
     if isinstance(column, SelectionColumn):
-        return _containers(column.source, rows)
+        return stored_containers(column.source, rows)
     if isinstance(column, Chained):
-        found = {_containers(part, rows // len(column.parts)) for part in column.parts}
+        found = {stored_containers(part, rows // len(column.parts)) for part in column.parts}
         return found.pop() if len(found) == 1 else None
     if not (column.has_objects and column.is_cached and column.is_canonical):
         return None
-    (exports := column.remember(_no_exports)).update(times=1, rows=rows)
+    exports = column.remember(_no_exports)
+    exports["times"] += 1
+    exports["rows"] += rows
     is_due = exports["times"] > 1 and exports["rows"] * _SURVEY_COST >= column.size
     return column.remember(_surveyed) if is_due else None
 

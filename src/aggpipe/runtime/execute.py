@@ -51,15 +51,14 @@ def steps_of(stages: Sequence[Stage], fused: bool = True) -> list[Step]:
 def execute(stages: Sequence[Stage], run: Run, batches: Batches | None = None) -> Batches:
     """The output of a pipeline. Closing it closes every stage, and the source."""
     is_profiled = run.config.is_profiled
-    steps = steps_of(
-        stages, fused=not (is_profiled or has_deadline())
-    )  # it is checked between them
+    # A deadline is checked between steps.
+    steps = steps_of(stages, fused=not (is_profiled or has_deadline()))
     batches = batches or no_batches()
     for position, step in enumerate(steps):
-        must_flow = isinstance(batches, Segment) and batches.is_fleeting
-        must_flow = must_flow and not any(getattr(s, "blocks", False) for s in steps[position:])
-        if must_flow and isinstance(batches, Segment):
-            batches.sink = SINGLE_DOCUMENTS
+        must_flow = False
+        if type(batches) is Segment and batches.is_fleeting:
+            must_flow = not any(getattr(later, "blocks", False) for later in steps[position:])
+            batches.sink = SINGLE_DOCUMENTS if must_flow else batches.sink
         if is_profiled:
             batches = _counted(
                 batches, ctx := run.context(step[0] if type(step) is tuple else step)
@@ -145,7 +144,8 @@ def execute_on_list(
         results = stage.on_list(documents, own)
         if results is None and isinstance(stage, PipelinedStage) and _is_light(stage, run):
             raw = RawDocuments(documents, HELD)
-            outputs = program_for((stage,), ONE_AT_A_TIME, raw, run).start(raw, own)
+            program = program_for((stage,), ONE_AT_A_TIME, raw, run)
+            outputs = documents if program.is_identity else program.start(raw, own)
             results = list(islice(outputs, run.list_rows + 1))
         if results is None or len(results) > run.list_rows:
             break

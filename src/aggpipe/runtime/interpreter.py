@@ -37,7 +37,8 @@ def interpret_few(stages: Sequence[Stage], documents: list[Any], run: Run) -> li
     """
     if not ({*map(type, documents)} <= {dict} and all([stage.is_simple for stage in stages])):  # noqa: C419
         return None
-    ctx, ready = Context(run), set[str]()
+    ctx = Context(run)
+    ready: set[str] = set()
     try:
         for document in documents:
             check_names(document)

@@ -9,7 +9,8 @@ from typing import Any, Final, Generic, NamedTuple, TypeVar
 
 from aggpipe.codegen.builder import Misses
 from aggpipe.codegen.operands import DocumentOperand, Operand
-from aggpipe.columns.base import Column, Provenance
+from aggpipe.codegen.stored_copier import Containers
+from aggpipe.columns.base import Column, Provenance, types_in
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.nodes import Node
@@ -32,6 +33,7 @@ class RawDocuments(NamedTuple):
     recognise: Callable[[Any], Document] | None = None  # for an item that is not a dict
     is_fleeting: bool = False  # an item may change once the next one is asked for
     names: tuple[str, ...] | None = None  # if so, the only fields that are worth a copy
+    containers: Containers | None = None  # if so, the items are copied without checks
 
 
 class Place(NamedTuple):
@@ -50,7 +52,12 @@ class Program:
     function: Callable[..., Iterator[Any]]
     layout: Any  # what the sink noted when it wrote its part
     misses: Misses
+    is_identity: bool  # its stages give each dict as it is
     rows: int = 0  # that it has been given
+
+    def passes(self, raw: RawDocuments) -> bool:
+        """Whether the results would be the items themselves."""
+        return self.is_identity and type(raw.items) is list and types_in(raw.items) == {dict}
 
     def start(self, raw: RawDocuments, ctx: Context, out: object = None) -> Iterator[Any]:
         return self.function(raw.items, raw.recognise, ctx.run, ctx.env, out)
@@ -58,6 +65,8 @@ class Program:
 
 class Sink(ABC, Generic[T]):
     """What becomes of the results of some stages, whether they come one by one or as columns."""
+
+    copies = False  # it makes deep copies of them
 
     @lazy
     def memory(self) -> dict[Hashable, Any]:
@@ -98,7 +107,8 @@ def program_for(
     rows = len(raw.items) if type(raw.items) is list else 0
     is_canonical, own_bytes, _, _ = raw.provenance
     facts = is_canonical, own_bytes == 0, run.config.is_profiled, rows >= _SAMPLE * _SAMPLE
-    key, memory = (stages, sink, facts, raw.is_fleeting, raw.names), (stages or [sink])[0].memory
+    key = stages, sink, facts, raw.is_fleeting, raw.names, raw.containers
+    memory = (stages or [sink])[0].memory
     program: Program | None = memory.get(key)
     if program is None or (program.misses and _MISS_COST * program.misses.total() > program.rows):
         if len(memory) >= MAX_REMEMBERED:
@@ -119,17 +129,20 @@ def _compile(
     is_profiled: bool,
     is_sampled: bool,
 ) -> Program:
-    b, layouts = Emitter("items, recognise, run, env, out"), []
+    b = Emitter("items, recognise, run, env, out")
+    layouts: list[object] = []
     b.is_borrowed, b.is_profiled = is_borrowed, is_profiled
     b.misses.update(dict.fromkeys(missed, 0))
     summary = Node(*(stage.summary() for stage in stages), *sink.nodes())
     computes_much = sum(len(stage.nodes()) for stage in stages if stage.one_to_one) > 8
     b.spends = summary.spends or computes_much or any(stage.collections() for stage in stages)
     item = Operand("item", is_canonical, is_held=True, is_present=True)
+    item.containers = raw.containers
     if is_sampled and type(raw.items) is list:
         item.sample = b.sample(raw.items[:: len(raw.items) // _SAMPLE])
     b.document = DocumentOperand(item, None, raw.names or (), keep=raw.names is not None)
     places: list[Any] = []
+    is_identity = False
 
     def blame(error: AggregationError, variables: dict[str, Any]) -> None:
         assert error.__traceback__ is not None
@@ -139,6 +152,8 @@ def _compile(
             error.locate(stage=place.stage or None)
 
     def take_result() -> None:
+        nonlocal is_identity
+        is_identity = (b.document, b.line_count) == before and not (raw.is_fleeting or raw.names)
         b.place = Place("", b.document)
         layouts.append(sink.emit(b, raw.is_fleeting))
 
@@ -147,6 +162,7 @@ def _compile(
             b.line("if type(item) is not dict: item = recognise(item)")
         if b.spends:
             b.line("env.spent = 0")
+        before = b.document, b.line_count
         emit_stages(b, stages, take_result)
     b.place = None
     with b.block("except AggregationError as error:"):
@@ -157,4 +173,4 @@ def _compile(
             b.line(line)
     b.line("yield from ()")
     places.append(b.place_finder())
-    return Program(b.build(), layouts[0], b.misses)
+    return Program(b.build(), layouts[0], b.misses, is_identity)

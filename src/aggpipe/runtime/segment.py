@@ -8,9 +8,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from aggpipe.codegen.stored_copier import Containers
 from aggpipe.columns.base import DECODED, DOCUMENTS_ONLY, Column, ObjectColumn, slices
 from aggpipe.columns.documents import annotated
 from aggpipe.columns.encoded import PIECE_ROWS
+from aggpipe.columns.export import stored_containers
 from aggpipe.deadline import check_deadline
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.env import METADATA
@@ -117,9 +119,17 @@ class Segment:
 def _compiled(
     stages: tuple[PipelinedStage, ...], batch: Column, sink: Sink[T], ctx: Context
 ) -> Iterable[T]:
+    containers = _containers_of(batch, stages) if sink.copies else None
     for piece in _decodable(batch) if batch.is_encoded else [batch]:
-        raw = RawDocuments(piece.raw(), piece.provenance)
+        raw = RawDocuments(piece.raw(), piece.provenance, None, False, None, containers)
         yield from sink.drive(program_for(stages, sink, raw, ctx.run), raw, ctx)
+
+
+def _containers_of(batch: Column, stages: tuple[PipelinedStage, ...]) -> Containers | None:
+    """Those of stored documents that are copied often. A filter may keep few of them."""
+    keeps_all = all([stage.one_to_one for stage in stages])  # noqa: C419
+    found = stored_containers(batch, batch.size if keeps_all else batch.size // 64)
+    return None if found is None or found.is_irregular else found
 
 
 def _decodable(batch: Column) -> Iterator[Column]:

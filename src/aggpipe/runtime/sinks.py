@@ -78,6 +78,9 @@ class IntoBatches(Sink[Column]):
         return document.is_canonical
 
     def drive(self, program: Program, raw: RawDocuments, ctx: Context) -> Iterator[Column]:
+        if not self._one_by_one and program.passes(raw):
+            yield ObjectColumn(list(raw.items), raw.provenance.cached(False), DOCUMENTS_ONLY)
+            return
         rows = 1 if self._one_by_one else ctx.tuning.batch_rows
         out, inherited = Allowance(rows, ctx), raw.provenance.own_bytes
         for _ in out.filled(program.start(raw, ctx, out)):
@@ -111,6 +114,8 @@ class OneAtATime(Sink[Iterable[Document]]):
 
 class ToCaller(OneAtATime):
     """Copies for the caller, each made only when it is asked for. It learns a plan's shapes."""
+
+    copies = True
 
     def __init__(self) -> None:
         self._exporter = Exporter()

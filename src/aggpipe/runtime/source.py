@@ -55,11 +55,13 @@ class Source(ABC):
         stages = (stages[0].over(self), *stages[1:]) if stages else ()
         if stages and stages[0].generates:
             return stages
-        if stages:
-            later = remembered(
-                stages[0], (stages, later), lambda: required_fields_of(stages, later)
-            )
-        return Scan(source=self, needed=later), *stages
+
+        def scan() -> Scan:
+            return Scan(source=EmptySource(), needed=required_fields_of(stages, later))
+
+        # To change a stage is quicker than to make one.
+        found = remembered(stages[0], (stages, later), scan) if stages else scan()
+        return found.changed(source=self), *stages
 
     def indexes(self) -> Sequence[Document] | None:
         """Its indexes, as `listIndexes` describes them, or None if it cannot have any."""

@@ -43,7 +43,8 @@ class Collections:
     ) -> None:
         """`reads` are the names that the pipeline reads, once for each time it does."""
         self._named, self._home = named, home or primary.home
-        self.primary, self._found = primary, dict[str, Source]()
+        self.primary = primary
+        self._found: dict[str, Source] = {}
         if named and reads:
             found = {name: named[name]() for name in reads if name in named}
             uses = [primary, *(found[name] for name in reads if name in found)]

@@ -92,13 +92,16 @@ class SequenceSource(Source):
         for start in range(0, count, rows):
             part = documents[start : min(start + rows, count)]
             if type(part[0]) is dict or isinstance(part[0], Mapping):
-                provenance, read = HELD, self._whole_reader
+                provenance, read = HELD, self._as_document
             else:  # the run makes these documents, and pays for those that it keeps
                 provenance, read = DECODED, _document_reader(_names_in(needs), self._position)
             yield RawDocuments(part if type(part) is list else list(part), provenance, read)
 
     def few(self, limit: int) -> list[Any] | None:
         return list(self.documents) if len(self.documents) <= limit else None
+
+    def _as_document(self, item: object) -> Document:
+        return self._whole_reader(item)
 
     @lazy
     def _whole_reader(self) -> Callable[[Any], Document]:

@@ -41,7 +41,7 @@ from aggpipe.stages.sort import ASCENDING
 from aggpipe.values.canonical import without_stand_ins
 from aggpipe.values.numbers import LONG, as_long
 from aggpipe.values.order import Order
-from aggpipe.values.paths import check_name, top_names
+from aggpipe.values.paths import Fields, check_name, top_names
 from aggpipe.values.types import Document, Value, brief, is_number, or_null, wrong_type
 
 _ROWS_PER_CALL: Final = 24  # that a reference takes in the time of one more call
@@ -179,10 +179,14 @@ class Group(Accumulating):
 
         return self.accumulated(with_keys(), ctx)
 
+    @property
+    def _reads_of_every_row(self) -> Fields:
+        eager = [each for each in self.aggregates.values() if not each.reads_first_only]
+        return Node(self.key, *eager).reads
+
     def evaluated(self, batch: Column, ctx: Context) -> Iterator[Inputs]:
         """The keys and arguments of each row of a batch, by kernels."""
-        eager = [each for each in self.aggregates.values() if not each.reads_first_only]
-        names = top_names(Node(self.key, *eager).reads)
+        names = top_names(self._reads_of_every_row)
 
         def evaluate(rows: Column) -> Inputs:
             rows.prefetch(names)

@@ -126,13 +126,16 @@ class GroupSink(Sink[Inputs]):
         if keys[0].constant is not VARYING and not keys[1:]:
             _emit_extend(b, items, row or ["None"])
             stored: list[Operand] = [Bound(or_null(keys[0].constant))]
+            Allowance.emit_row(b, is_fleeting)
         else:
+            was_charged = b.is_charged
             with b.block(f"if {b.once('out.is_flat', 'is_flat')}:"):
                 stored = [kept(b, copy(key), is_fleeting) for key in keys]
                 _emit_extend(b, items, [*(key.code(b) for key in stored), *row])
+                Allowance.emit_row(b, is_fleeting, "is_flat")
+            b.is_charged = was_charged
             with b.block("else:"):
                 self._emit_bucket(b, keys, items, row or ["None"], is_fleeting)
-        Allowance.emit_row(b, is_fleeting, "is_flat")
         return _Layout(stored, list(slots.values()), arguments)
 
     def _emit_bucket(
@@ -150,6 +153,7 @@ class GroupSink(Sink[Inputs]):
             b.is_charged = was_charged
         with b.block("else:"):
             _emit_extend(b, bucket, row)
+            Allowance.emit_row(b, is_fleeting, "is_flat")
 
     def drive(self, program: Program, raw: RawDocuments, ctx: Context) -> Iterator[Inputs]:
         out = _Gathered(ctx.tuning.column_rows, ctx)

@@ -51,6 +51,10 @@ class SortedGroup(Group):
     def inspects(self) -> Fields:
         return self.reads | self.sort.inspects
 
+    @property
+    def _reads_of_every_row(self) -> Fields:
+        return super()._reads_of_every_row - {()} | self.sort.inspects
+
     def needs(self, later: RequiredFields) -> RequiredFields:
         return self.sort.needs(super().needs(later))
 

@@ -31,8 +31,10 @@ class FrozenChunk(NamedTuple):
     @property
     def has_outgrown(self) -> bool:
         """Whether the columns that queries have left take more memory than the documents."""
+        if len(self.rows) <= BULK_ROWS or not self.batch.has_columns:
+            return False
         most = self.total_bytes // _BYTES_PER_CELL + _CELLS_PER_ROW * len(self.rows)
-        return len(self.rows) > BULK_ROWS and self.batch.cached_cells(set()) > most
+        return self.batch.cached_cells(set()) > most
 
     def reversed(self) -> FrozenChunk:
         return self._replace(rows=self.rows[::-1], batch=stored_batch(self.batch.raw()[::-1]))

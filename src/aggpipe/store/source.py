@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Final
+from typing import Final, NamedTuple
 
 from aggpipe.columns.base import slices
 from aggpipe.errors import BAD_VALUE, AggregationError
@@ -25,7 +24,7 @@ from aggpipe.store.filtering import MANY_ROWS
 from aggpipe.store.finding import all_rows, find
 from aggpipe.store.indexing.hints import Hint, parse_hint
 from aggpipe.store.indexing.pipelines import leading_query, without_sort
-from aggpipe.store.indexing.planner import Query
+from aggpipe.store.indexing.planner import Query, may_use_index
 from aggpipe.store.merging import Merger
 from aggpipe.store.settings import Settings
 from aggpipe.store.statistics import collection_report, index_reports
@@ -71,8 +70,7 @@ class Snapshot(Source):
         return self._indexes
 
 
-@dataclass(frozen=True)
-class StoredNamespace:
+class StoredNamespace(NamedTuple):
     """A database as the home of a pipeline, whose writes may bypass validators."""
 
     storage: Storage
@@ -175,7 +173,7 @@ class Stored(Source):
         if stages and isinstance(first := stages[0], TextMatch):
             return self._searched(table, first).plan(stages, later)
         query, sort = leading_query(stages, self.hint)
-        if not (query.hint or query.limit or query.sort or query.clauses):
+        if not (query.limit or may_use_index(table, query)):
             return self.snapshot(table, None).plan(stages, later)
         found = find(table, query, leaves_scans=True)
         snapshot = self.snapshot(table, found.rows)

@@ -108,7 +108,8 @@ def _measure(values: Sequence[Value]) -> tuple[int, int, bool]:
 
 def _bulk(level: Sequence[Value]) -> int:
     """A rough size, found a level at a time."""
-    weight, seen = 0, set[int]()
+    weight = 0
+    seen: set[int] = set()
     for depth in range(MAX_DEPTH):
         weight += TYPICAL_OBJECT * len(level)
         types = set(map(type, level))

@@ -68,8 +68,10 @@ class JoinTable:
                 entries += len(key)
                 for each in key:
                     by_key.setdefault(each, []).append(document)
+            elif key in by_key:
+                by_key[key].append(document)
             else:
-                by_key.setdefault(key, []).append(document)
+                by_key[key] = [document]
         self.documents += documents
         self.keys += keys
         self.nbytes += batch.like(documents).nbytes() + _ENTRY_BYTES * entries

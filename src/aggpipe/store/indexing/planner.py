@@ -39,12 +39,20 @@ class Query(NamedTuple):
     is_counted: bool = False  # only the number of matches is used
 
 
+def may_use_index(table: Table, query: Query) -> bool:
+    """A quick test, which rules out most queries that no index serves."""
+    fields = table.leading_fields
+    for clause in query.clauses:
+        for path in clause.reads:
+            if path and path[0] in fields:
+                return True
+    return bool(query.hint or query.sort)
+
+
 def ranked_plans(table: Table, query: Query) -> list[Plan]:
     """The best first. If there is none, the whole table is scanned."""
-    if not (query.hint or query.sort):
-        fields = table.leading_fields
-        if not any(path and path[0] in fields for clause in query.clauses for path in clause.reads):
-            return []
+    if not may_use_index(table, query):
+        return []
     plans = _Planner(table, query).plans()
     if len(plans) < 2:
         return plans
