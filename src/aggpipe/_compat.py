@@ -9,8 +9,11 @@ from itertools import repeat
 from operator import attrgetter
 from typing import Any, Final
 
+import bson
 from bson import ObjectId
 from pymongo import MongoClient
+from pymongo.command_cursor import RawBatchCommandCursor
+from pymongo.cursor import RawBatchCursor
 
 _PCRE2_ALT_BSUX: Final = 2
 _PCRE2_NO_UTF_CHECK: Final = 0x40000000  # the check reads all of the text at each search
@@ -51,6 +54,20 @@ def encrypted_namespaces(client: MongoClient[Any]) -> set[str]:
     if (options := client.options.auto_encryption_opts) is None:
         return set()
     return {*(options._schema_map or ()), *(options._encrypted_fields_map or ())}
+
+
+def leave_batches_whole(cursor: object) -> None:
+    """Keeps a cursor of raw batches from making an object of each document, which it never uses."""
+
+    def unpack(response: Any, *_: object, **__: object) -> list[dict[str, Any]]:
+        (reply,) = response.raw_response(user_fields={"cursor": 1})
+        if "cursor" in reply:
+            reply["cursor"] = dict(reply["cursor"])
+            bson._convert_raw_document_lists_to_streams(reply)
+        return [reply]
+
+    if isinstance(cursor, RawBatchCursor | RawBatchCommandCursor):
+        vars(cursor)["_unpack_response"] = unpack
 
 
 def add_to_bulk(request: Any, bulk: object) -> bool:

@@ -48,6 +48,8 @@ def spelt(value):
 def attempt(seed):
     rng = random.Random(seed)
     documents = values.documents(rng, 70)
+    if seed % 2:  # which are read by their layout
+        documents = [each if rng.random() < 0.1 else documents[0] for each in documents]
     encoded, row = list(map(to_bson, documents)), rng.randrange(70)
     encoded[row] = damaged(encoded[row], rng)
     bounds = np.cumsum([0, *map(len, encoded)])

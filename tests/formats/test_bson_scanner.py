@@ -2,6 +2,7 @@
 
 import random
 from datetime import datetime
+from itertools import accumulate
 
 import bson
 import numpy as np
@@ -95,6 +96,32 @@ def test_only_the_named_fields_are_decoded_in_their_own_order(kinds, names, coun
         named = [{k: v for k, v in each.items() if k in names} for each in (got, want)]
         assert to_bson(named[0]) == to_bson(named[1])
     assert "padding" not in found[-1]
+
+
+def stretched(value, rng):
+    """A value of the same types, with other lengths."""
+    if type(value) is dict:
+        return {name: stretched(item, rng) for name, item in value.items()}
+    return value * rng.randrange(3) if type(value) in (str, bytes, list) else value
+
+
+@settings(max_examples=60)
+@given(documents, st.integers(0, 2**32))
+def test_documents_that_mostly_share_a_layout(kinds, seed):
+    rng = random.Random(seed)
+    chosen = rng.choices(kinds, [40, 1, 1, 1, 1][: len(kinds)], k=100)
+    check(*scanned(b"".join(to_bson(stretched(each, rng)) for each in chosen)))
+
+
+@settings(max_examples=60)
+@given(documents, st.integers(0, 2**32), st.integers(0, 30))
+def test_bounds_are_the_sums_of_the_lengths(kinds, seed, cut):
+    rng = random.Random(seed)
+    kinds = [*kinds, {"a": kinds[0]}, kinds[0] | {"b": to_bson(kinds[0])}]
+    encoded = rng.choices(list(map(to_bson, kinds)), [500] + [1] * len(kinds[1:]), k=4000)
+    data = b"".join(encoded)[: -cut or None]
+    expected = [end for end in accumulate(map(len, encoded), initial=0) if end <= len(data)]
+    assert document_bounds(data, len(data)).tolist() == expected
 
 
 def test_the_last_of_a_repeated_field_counts():

@@ -22,6 +22,7 @@ from aggpipe.columns.thresholds import BULK_ROWS
 from aggpipe.columns.typed import ABSENT, NULL, Booleans, Dates, Numbers
 from aggpipe.errors import AggregationError
 from aggpipe.formats import bson_elements as kind
+from aggpipe.formats.bson_layout import Layout, usual_layout
 from aggpipe.formats.bson_walk import LOW_BYTES, Bytes, DamagedRow, Step, walk
 from aggpipe.lazy import lazy
 from aggpipe.values import numbers
@@ -184,31 +185,34 @@ class Scanned(Encoded):
                 raise self._block.damage(start, error) from None
             return values(found)
 
-    def _walked(self, container: int) -> tuple[Rows, list[Step]] | None:
-        """The rows that are documents, or arrays, and their elements; None if pymongo is best."""
-        rows = (self._kinds == container).nonzero()[0]
-        starts, ends = self._starts[rows], self._ends[rows]
+    def _walked(self, rows: Rows, container: int) -> list[Step] | None:
+        """The elements of the documents, or the arrays, in some rows; None if pymongo is best."""
+        starts, ends = self._starts, self._ends
         most = int((ends - starts).sum()) // _BYTES_PER_ELEMENT + BULK_ROWS
         try:
-            if (steps := walk(self._block, starts, ends, most)) is None:
+            if (steps := walk(self._block, rows, starts, ends, most)) is None:
                 try:
                     if container == kind.OBJECT:
                         self._fields = None  # so that whole documents are decoded
                     self.raw()
                 except AggregationError:  # perhaps in a value that is not needed
-                    steps = walk(self._block, starts, ends)
+                    steps = walk(self._block, rows, starts, ends)
         except DamagedRow as error:
             raise self._block.damage(error.start, error) from None
-        return None if steps is None else (rows, steps)
+        return steps
 
     @lazy
-    def _fields(self) -> tuple[Rows, list[Step]] | None:
-        return self._walked(kind.OBJECT)
+    def _fields(self) -> Sequence[Layout | Step] | None:
+        rows = (self._kinds == kind.OBJECT).nonzero()[0]
+        if (layout := usual_layout(self._block, rows, self._starts, self._ends)) is None:
+            return self._walked(rows, kind.OBJECT)
+        steps = [] if layout.fit.all() else self._walked(rows[~layout.fit], kind.OBJECT)
+        return None if steps is None else [layout, *steps]
 
     def _named(self, name: str) -> Iterator[Step]:
         assert self._fields is not None
         spelt = name.encode("utf-8", "surrogatepass") + b"\0"
-        steps = self._fields[1] if "\0" not in name else ()
+        steps = self._fields if "\0" not in name else ()
         return filter(None, (step.named(spelt, self._block) for step in steps))
 
     def _child(self, size: int, parts: Iterable[tuple[Rows, Step]], name: str) -> Scanned:
@@ -224,8 +228,7 @@ class Scanned(Encoded):
         whole, chosen = self._whole or (self, slice(None))
         if whole._fields is None:
             return self.decoded.field(name)
-        rows = whole._fields[0]
-        parts = ((rows[step.rows], step) for step in whole._named(name))
+        parts = ((step.rows, step) for step in whole._named(name))
         found = self._child(whole.size, parts, name)._at(chosen)
         return found._as_dictionary() or found
 
@@ -285,10 +288,10 @@ class Scanned(Encoded):
         return data, _TAGS[kinds[0]] if len(self._present) == 1 else _TAGS.take(kinds)
 
     def _as_arrays(self) -> Arrays | None:
-        if (walked := self._walked(kind.ARRAY)) is None:
+        loose = self._kinds != kind.ARRAY
+        if (steps := self._walked((~loose).nonzero()[0], kind.ARRAY)) is None:
             return None
-        (rows, steps), loose = walked, self._kinds != kind.ARRAY
-        owners = [rows[step.rows] for step in steps]
+        owners = [step.rows for step in steps]
         lengths = np.bincount(np.concatenate([loose.nonzero()[0], *owners]), minlength=self.size)
         firsts = lengths.cumsum() - lengths
         parts = ((firsts[own] + step.numbers, step) for own, step in zip(owners, steps))

@@ -18,6 +18,8 @@ SMALLEST_DOCUMENT: Final = 5
 _PADDING: Final = bytes(16)  # so that a word can be read at any place, or a little beyond
 _FEW_ROWS: Final = 24  # below this, a step of numpy's takes longer than a loop's
 _LONG_NAME: Final = 64
+_MANY_BYTES: Final = 1 << 14
+_SMALL_DOCUMENT: Final = 200  # in larger ones, a search for their starts is slower than a loop
 _LENGTH: Final = struct.Struct("<I")
 _ONES, _HIGH_BITS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
 LOW_BYTES: Final = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)  # masks
@@ -50,6 +52,12 @@ class Bytes:
         self.u32: Array = np.ndarray(len(padded) - 3, "<u4", padded, 0, (1,))
         self.u64: Array = np.ndarray(len(padded) - 7, "<u8", padded, 0, (1,))
 
+    def stretches(self, places: Rows, length: int) -> Array:
+        """A copy of so many bytes from each place on, in rows. One past the end is of no use."""
+        count = max(len(self.data) - length + 1, 1)
+        windows: Array = np.ndarray(count, f"V{length}", self.data.ljust(length), 0, (1,))
+        return windows[np.minimum(places, count - 1)].view(np.uint8).reshape(-1, length)
+
     def after_zero(self, places: Rows, words_left: int = 8) -> Rows:
         """The place after the first zero from each place on."""
         words = self.u64[places]
@@ -73,17 +81,35 @@ class Bytes:
         return same
 
 
+def _guessed_starts(data: bytes) -> Rows:
+    """Where the first documents start, if they are small and their first names begin alike.
+
+    The guesses hold for as long as each one's length leads to the next.
+    """
+    if len(data) < _MANY_BYTES or _LENGTH.unpack_from(data)[0] > _SMALL_DOCUMENT:
+        return np.zeros(1, np.intp)
+    starts: Rows = (np.frombuffer(data, np.uint8)[5:-2] == data[5]).nonzero()[0]
+    words: Array = np.ndarray(len(data) - 7, "<u8", data, 0, (1,))[starts]
+    # The length's two high bytes, and up to three of the name.
+    mask = np.uint64(0xFFFF0000 | int(LOW_BYTES[len(data[5:7].partition(b"\0")[0]) + 1]) << 40)
+    is_alike = words & mask == words[0] & mask
+    starts, lengths = starts[is_alike], words[is_alike].astype(np.uint32)
+    is_broken = np.append((starts + lengths)[:-1] != starts[1:], True)
+    return starts[: int(is_broken.argmax()) + 1]
+
+
 def document_bounds(data: bytes, most: int) -> Rows:
     """Where each document starts, and where the last ends, as far as their lengths are all there.
 
     It also stops at a length that is too small, or more than `most`.
     """
-    unpack, end, ends = _LENGTH.unpack_from, 0, [0]
+    guessed = _guessed_starts(data)
+    unpack, end, ends = _LENGTH.unpack_from, int(guessed[-1]), []
     with suppress(struct.error):
-        for _ in range(len(data) // SMALLEST_DOCUMENT):
+        for _ in range((len(data) - end) // SMALLEST_DOCUMENT):
             end += unpack(data, end)[0]
             ends.append(end)
-    bounds = int_array(ends, len(ends))
+    bounds = np.concatenate([guessed, int_array(ends, len(ends))])
     lengths = np.diff(bounds)
     is_bad = (lengths < SMALLEST_DOCUMENT) | (lengths > most) | (bounds[1:] > len(data))
     return bounds[: is_bad.argmax() + 1] if is_bad.any() else bounds
@@ -112,12 +138,14 @@ class Step(NamedTuple):
         return self.take(same) if same.any() else None
 
 
-def walk(data: Bytes, starts: Rows, ends: Rows, most: int | None = None) -> list[Step] | None:
-    """All the elements of documents or arrays, each document's in order.
+def walk(
+    data: Bytes, rows: Rows, starts: Rows, ends: Rows, most: int | None = None
+) -> list[Step] | None:
+    """All the elements of the documents or arrays in some rows, each document's in order.
 
     It gives None rather than take more than `most` elements one at a time.
     """
-    rows, heads, limits = np.arange(len(starts)), starts + 4, ends - 1
+    heads, limits = (starts := starts[rows]) + 4, ends[rows] - 1
     if (unended := data.u8[limits]).any():
         raise DamagedRow(int(starts[unended.argmax()]), "it does not end with a zero")
     steps: list[Step] = []

@@ -91,8 +91,9 @@ class SequenceSource(Source):
         documents, count = self.documents, len(self.documents)  # the caller may append results
         for start in range(0, count, rows):
             part = documents[start : min(start + rows, count)]
+            read: Callable[[Any], Document] = self._as_document
             if type(part[0]) is dict or isinstance(part[0], Mapping):
-                provenance, read = HELD, self._as_document
+                provenance = HELD
             else:  # the run makes these documents, and pays for those that it keeps
                 provenance, read = DECODED, _document_reader(_names_in(needs), self._position)
             yield RawDocuments(part if type(part) is list else list(part), provenance, read)

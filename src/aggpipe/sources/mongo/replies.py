@@ -10,6 +10,7 @@ from typing import Any, Final, TypeAlias
 from pymongo.client_session import ClientSession
 from pymongo.errors import PyMongoError
 
+from aggpipe._compat import leave_batches_whole
 from aggpipe.runtime.context import Context
 from aggpipe.sources.mongo.failures import retried
 from aggpipe.sources.mongo.remote import Remote
@@ -85,6 +86,7 @@ class Replies:
             if not session and remote.has_sessions:
                 session = stack.enter_context(remote.client.start_session(causal_consistency=False))
             cursor = stack.enter_context(self._open_cursor(session))
+            leave_batches_whole(cursor)
             if session and cursor.alive:
                 stack.enter_context(_kept_alive(remote, session))
             for reply in cursor.batch_size(self._wanted):

@@ -147,7 +147,7 @@ def test_tsv_need_not_quote():
         ("a,a.b\n1,2\n", "line 2: the column 'a' has a value, and so does one inside it"),
         ("a,b\n1,é\n".encode("latin-1"), 'line 2: not UTF-8 text.*"CSV UTF-8"'),
         ("a,b\n1,2\n".encode("utf-16"), "line 1: not UTF-8 text"),
-        (gzip.compress(b"a,b\n1,2\n")[:-1], "line 1: truncated or damaged"),
+        (gzip.compress(b"a,b\n1,2\n", mtime=0)[:-1], "line 1: truncated or damaged"),
     ],
     ids=lambda value: str(value)[:30],
 )
