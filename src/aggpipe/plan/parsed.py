@@ -115,7 +115,7 @@ class ParsedPipeline:
 
         The later stages are shared, and with them their compiled code.
         """
-        (new,), old = ParsedPipeline([spec], scope).written, self.written[0]
+        new, old = ParsedPipeline([spec], scope).written[0], self.written[0]
         first = next(iter(self.stages), None)
         if not (isinstance(new, Match) and isinstance(old, Match) and isinstance(first, Match)):
             return None
