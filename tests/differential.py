@@ -3,7 +3,7 @@
     python -m tests.differential [--cases 100000] [--seed 1] [--only nested_case] [--save FILE]
 
 It starts two servers, with different engines. A case counts only if they agree with each other.
-For `--only later_case` they are of the latest version, which it installs.
+For `--only later_case` or `later_nested_case` they are of the latest version, which it installs.
 Only the same documents, or the same error code, are agreement. Any other verdict but "differ" names
 a kind of difference that docs/compatibility.md lists, or a case with no single right answer.
 """
@@ -23,11 +23,12 @@ from tests.conformance import corpus, judging
 from tests.conformance.record import Server
 from tests.conformance.shrinking import shrunk
 from tests.generating import pipelines
-from tests.generating.later import VERSION, later_case
+from tests.generating.later import VERSION, later_case, later_nested_case
 from tests.generating.text import text_case
 from tests.support import mongod
 
 CASES_PER_DATASET = 100
+LATER = [later_case, later_nested_case]
 
 
 def on_aggpipe(case, **options):
@@ -104,6 +105,8 @@ def _documented(case, ours, theirs):
         return "a constant that no document reaches fails there"
     if "result" in ours and "error" in theirs and "error" in judging.outcome(_as_written, case):
         return "an earlier filter avoids an error"
+    if ours.get("error") in ([40600], [10170100]) and "Fusion)" in ours["why"]:
+        return "a fusion is refused where the server ignores its input"
     if "__internal_setWindowFields" in repr(theirs):
         return "the server shows a field of its own"
     if "result" in ours and "result" in theirs and (names := _set_again(case["pipeline"])):
@@ -188,7 +191,7 @@ def describe(case, ours, theirs):
 
 
 def main():
-    makers = {make.__name__: make for make in [*pipelines.MAKERS, text_case, later_case]}
+    makers = {make.__name__: make for make in [*pipelines.MAKERS, text_case, *LATER]}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=int, default=10_000)
     parser.add_argument("--seed", default="1")
@@ -197,7 +200,7 @@ def main():
     arguments = parser.parse_args()
     chosen = [makers[arguments.only]] if arguments.only else pipelines.MAKERS
     verdicts, differing = Counter(), []
-    if chosen == [later_case]:
+    if chosen[0] in LATER:
         mongod.use_version(VERSION["mongodb_version"])
     with mongod.standalone() as default, mongod.standalone(*mongod.PLAIN) as plain:
         judge = Judge(default.uri, plain.uri)

@@ -3,6 +3,7 @@
 from bson import Binary, Regex
 
 from tests.generating import expressions as ex
+from tests.generating import nesting
 from tests.generating.accumulators import KEY, PLAIN_KEY
 from tests.generating.expressions import Choice, Optional, each, fill
 from tests.generating.windows import BY_ID, WINDOW
@@ -96,7 +97,7 @@ WINDOW_FUNCTIONS = [
 ]
 NORMALISATION = Choice("none", "sigmoid", "minMaxScaler")
 SCORING = {"$score": {"score": SCALED, "normalization": NORMALISATION, "weight": Optional(0.5)}}
-FILTER = {"$match": {"j": {"$ne": Choice(1, 2)}}}
+FILTER = {"$match": Choice({"j": {"$ne": Choice(1, 2)}}, {"$expr": {"$ne": ["$j", "$i"]}})}
 RANKED = Choice(
     [{"$sort": {"j": -1}}], [FILTER, {"$sort": {"_id": 1}}, {"$skip": 1}, {"$limit": 9}]
 )
@@ -122,9 +123,9 @@ RANKINGS = [
 
 def _expression(rng):
     if rng.random() < 0.5:
-        return [{"$project": {"r": [fill(rng, rng.choice(TEMPLATES))]}}]
+        return [{"$project": {"r": [fill(rng, rng.choice(TEMPLATES))]}}], True
     wild = fill(rng, rng.choice(TEMPLATES), depth=rng.randrange(2), strays=0.25)
-    return [{"$match": {"_id": rng.randrange(20)}}, {"$project": {"r": [wild]}}]
+    return [{"$match": {"_id": rng.randrange(20)}}, {"$project": {"r": [wild]}}], True
 
 
 def _accumulated(rng):
@@ -136,14 +137,22 @@ def _accumulated(rng):
         spec = fill(rng, {"partitionBy": Optional(PLAIN_KEY), "sortBy": {"_id": 1}})
         stage = {"$setWindowFields": spec | {"output": {"r": function}}}
     in_order = {"$sortArray": {"input": "$r", "sortBy": 1}} if "$setUnion" in function else 1
-    return [stage, {"$project": {"r": in_order}}]
+    return [stage, {"$project": {"r": in_order}}], False
 
 
 def _ranking(rng):
-    return [fill(rng, rng.choice(RANKINGS)), {"$project": {"r": SCORE}}, BY_ID]
+    return [fill(rng, rng.choice(RANKINGS)), {"$project": {"r": SCORE}}, BY_ID], True
 
 
 def later_case(rng):
     """Operators that only a later version has."""
-    make = rng.choice([*[_expression] * 5, *[_accumulated] * 2, _ranking])
-    return {"pipeline": make(rng), "ordered": make is not _accumulated, **VERSION}
+    pipeline, ordered = rng.choice([*[_expression] * 5, *[_accumulated] * 2, _ranking])(rng)
+    return {"pipeline": pipeline, "ordered": ordered, **VERSION}
+
+
+def later_nested_case(rng):
+    """Their stages and accumulators inside `$lookup`, `$facet` and `$unionWith`."""
+    pipeline, ordered = nesting.nested(rng, rng.choice([_accumulated, _ranking, _ranking]), depth=0)
+    if "$facet" in pipeline[0]:  # a server scores there only if the documents come with a score
+        pipeline.insert(0, {"$score": {"score": 1}})
+    return {"pipeline": pipeline, "ordered": ordered, "sets": nesting.SETS, **VERSION}

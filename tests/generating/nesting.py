@@ -11,7 +11,7 @@ from tests.generating.values import FIELDS
 SETS = ["set", "another set"]  # the fields that hold arrays in no defined order
 _BOUND = [name for name in FIELDS if name.isalpha()]
 _NOT_EXPRESSIONS = {"$literal", "$unwind"}
-_NOT_IN_FACET = ["'$facet'", "'$documents'"]
+_NOT_IN_FACET = ["'$facet'", "'$documents'", "'$rankFusion'", "'$scoreFusion'"]
 
 
 def _places(spec):
@@ -39,20 +39,24 @@ def _with_variables(rng, stages, prefixes):
     return stages
 
 
-def _inner(rng, prefixes, depth):
+def _any_stages(rng):
+    ending, ordered = rng.choice(ENDINGS)
+    return middles(rng, 1) + rng.choice(MIDDLES)(rng) + ending(rng), ordered
+
+
+def _inner(rng, innermost, prefixes, depth):
     """A pipeline, and whether the order of its output is defined."""
     if depth and rng.random() < 0.35:
-        stages, ordered = nested(rng, prefixes, depth - 1)
+        stages, ordered = nested(rng, innermost, prefixes, depth - 1)
         return _with_variables(rng, middles(rng, 1), prefixes) + stages, ordered
-    ending, ordered = rng.choice(ENDINGS)
-    stages = middles(rng, 1) + rng.choice(MIDDLES)(rng) + ending(rng)
+    stages, ordered = innermost(rng)
     return _with_variables(rng, stages, prefixes), ordered
 
 
-def _lookup(rng, prefixes, depth):
+def _lookup(rng, innermost, prefixes, depth):
     # The same prefix again hides an outer variable; "root." reads the fields of one variable.
     prefix = rng.choice(["v", f"v{depth}", "root."])
-    pipeline, ordered = _inner(rng, [*prefixes, prefix], depth)
+    pipeline, ordered = _inner(rng, innermost, [*prefixes, prefix], depth)
     source = {"from": "other"} | rng.choice([{}, {}, {"localField": "j", "foreignField": "j"}])
     if rng.random() < 0.1:
         made = [{"_id": n} | {name: f"$${prefix}{name}" for name in "ijdka"} for n in range(2)]
@@ -65,24 +69,25 @@ def _lookup(rng, prefixes, depth):
     return [{"$limit": 2 if prefixes else rng.choice([3, 5, 34])}, {"$lookup": spec}], True
 
 
-def _facet(rng, prefixes, depth):
+def _facet(rng, innermost, prefixes, depth):
     branches = {}
     for name, name_if_unordered in zip("pq", SETS[: rng.randint(1, 2)]):
-        pipeline, ordered = _inner(rng, prefixes, depth)
+        pipeline, ordered = _inner(rng, innermost, prefixes, depth)
         while any(stage in repr(pipeline) for stage in _NOT_IN_FACET) and rng.random() < 0.97:
-            pipeline, ordered = _inner(rng, prefixes, depth)
+            pipeline, ordered = _inner(rng, innermost, prefixes, depth)
         branches[name if ordered else name_if_unordered] = pipeline
     return [{"$facet": branches}], True
 
 
-def _union(rng, prefixes, depth):
-    pipeline, ordered = _inner(rng, prefixes, depth)
+def _union(rng, innermost, prefixes, depth):
+    pipeline, ordered = _inner(rng, innermost, prefixes, depth)
     return [{"$limit": 3}, {"$unionWith": {"coll": "other", "pipeline": pipeline}}], ordered
 
 
-def nested(rng, prefixes=(), depth=2):
+def nested(rng, innermost=_any_stages, prefixes=(), depth=2):
     """Stages that hold a pipeline, and whether the order of their output is defined.
 
-    In reach is a variable for each of `prefixes` followed by a field's name.
+    `innermost` makes the pipelines at the bottom, and says the same of them. In reach is a
+    variable for each of `prefixes` followed by a field's name.
     """
-    return rng.choice([_lookup, _lookup, _facet, _union])(rng, prefixes, depth)
+    return rng.choice([_lookup, _lookup, _facet, _union])(rng, innermost, prefixes, depth)

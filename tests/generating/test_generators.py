@@ -11,6 +11,7 @@ from aggpipe.accumulators.base import ACCUMULATORS
 from aggpipe.stages.parser import STAGES
 from aggpipe.stages.windows.base import WINDOW_FUNCTIONS
 from tests.generating import pipelines, python_values, values
+from tests.generating.later import later_case, later_nested_case
 
 # These need an index, or must end the whole pipeline.
 ELSEWHERE = {"$geoNear", "$out", "$merge"}
@@ -44,9 +45,8 @@ def stages_within(pipeline, owners=()):
 
 @pytest.fixture(scope="module")
 def nested():
-    return [
-        found for each in generated(pipelines.nested_case, 2000) for found in stages_within(each)
-    ]
+    made = generated(pipelines.nested_case, 2000) + generated(later_nested_case, 1000)
+    return [found for each in made for found in stages_within(each)]
 
 
 @pytest.mark.parametrize("owner", ["$lookup", "$facet", "$unionWith"])
@@ -62,7 +62,7 @@ def test_every_stage_that_takes_an_expression_reads_a_variable_of_a_lookup(neste
 
 def test_every_accumulator_and_window_function_is_made():
     made = {"$group": set(), "$setWindowFields": set()}
-    for pipeline in generated(pipelines.pipeline_case, 3000):
+    for pipeline in generated(pipelines.pipeline_case, 3000) + generated(later_case, 500):
         for name, argument, _ in stages_within(pipeline):
             if name in made:
                 outputs = argument.get("output", argument).values()
