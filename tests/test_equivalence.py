@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from pymongo.errors import OperationFailure
 
 import aggpipe
-from aggpipe.codegen.builder import Builder
+from aggpipe.codegen.builder import Builder, Misses
 from aggpipe.memory.spill import SpillFile
 from aggpipe.plan import execution
 from aggpipe.plan.parsed import ParsedPipeline
@@ -28,6 +28,7 @@ from tests.generating.later import later_case
 
 REFERENCE = Tuning(reference=True, kernels=False)
 COMPILED = Tuning(few_rows=0)
+SPECULATING = Tuning(few_rows=0, hot_rows=0)
 COLUMNS = Tuning(few_rows=0, list_rows=0)
 SPILLING = {"memory_limit": 4000, "allow_disk_use": True}
 seeds = st.integers(0, 2**32)
@@ -97,6 +98,18 @@ def test_compiled_code():
         assert_same(case, outcome(case, COMPILED, rng.choice([list, iter, stored])), want)
 
     check(900, 20, compare, (Builder, "build"), 0.85)
+
+
+def test_code_that_assumes_the_types_of_its_sample():
+    def compare(case, want, rng):
+        usual = rng.choices(case["docs"][: rng.choice([1, 1, 2])], k=130)
+        for document in case["docs"]:  # in places that the sample steps over
+            usual[3 * rng.randrange(43) + 1] = document
+        case = case | {"docs": [each | {"_id": number} for number, each in enumerate(usual)]}
+        got = outcome(case, SPECULATING, rng.choice([list, stored]))
+        assert_same(case, got, outcome(case, REFERENCE))
+
+    check(250, 12, compare, (Misses, "note_retry"), 0.3)
 
 
 def test_a_new_pipeline_on_a_few_documents():

@@ -25,6 +25,9 @@ from aggpipe.versions import Feature
 
 VALUE: Final = "value"
 
+# Each gives integers that order some rows. A later one breaks the ties of those before.
+Rankers: TypeAlias = tuple[Callable[[Column], Array], ...]
+
 
 class Groups:
     """Which of `count` groups each row of a batch belongs to."""
@@ -109,7 +112,7 @@ class Aggregate(Node):
     ignores_order: bool = False  # of its values, to the last digit
     reads_first_only: bool = False  # its argument is not computed for later documents
     # For one that picks values: `make`, for rows that hold a `VALUE` and what breaks its ties.
-    make_sorted: Callable[[Callable[[Column], list[Array]]], Accumulator] | None = None
+    make_sorted: Callable[[Rankers], Accumulator] | None = None
 
     def __post_init__(self) -> None:
         super().__init__(self.argument, *([self.setting] if self.setting else []))

@@ -17,10 +17,8 @@ from aggpipe.accumulators.buffered import Buffered
 from aggpipe.accumulators.folding import Folding
 from aggpipe.accumulators.frames import Frames, row_ranges
 from aggpipe.accumulators.over_arrays import declare_over_array
-from aggpipe.codegen.forms import (
-    DOCUMENT,
-    Form,
-)
+from aggpipe.codegen.forms import Form
+from aggpipe.codegen.guards import DOCUMENT
 from aggpipe.columns.arrays import Arrays
 from aggpipe.columns.base import Column, ObjectColumn, Rows
 from aggpipe.columns.combine import nullish

@@ -10,7 +10,8 @@ import numpy as np
 from aggpipe.accumulators.base import Accumulator, Aggregate, Groups, accumulator
 from aggpipe.accumulators.collecting import parse_add_to_set, parse_push
 from aggpipe.accumulators.frames import Frames
-from aggpipe.codegen.forms import ARRAY, Form
+from aggpipe.codegen.forms import Form
+from aggpipe.codegen.guards import ARRAY
 from aggpipe.columns.arrays import Arrays
 from aggpipe.columns.base import Column, Rows
 from aggpipe.errors import TYPE_MISMATCH

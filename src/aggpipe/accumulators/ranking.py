@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from operator import methodcaller
 
 import numpy as np
 
-from aggpipe.accumulators.base import VALUE, Groups, grown
+from aggpipe.accumulators.base import VALUE, Groups, Rankers, grown
 from aggpipe.accumulators.buffered import Buffered
 from aggpipe.accumulators.frames import ELEMENT_BYTES, Frames, row_ranges, sorted_frames
 from aggpipe.columns.arrays import Arrays
@@ -33,19 +34,26 @@ from aggpipe.values.types import (
 
 @dataclass(frozen=True)
 class Ranking:
-    """Which rows to pick: those that sort first by `ranks` and then by position, or last."""
+    """Which rows to pick: those that sort first by `rankers` and then by position, or last."""
 
-    ranks: Callable[[Column], list[Array]] = lambda _: []
+    rankers: Rankers = ()
     from_end: bool = False
     skips: Callable[[Column], Mask] | None = None
     output: Callable[[Column], Column] = missing_as_null
     sign: int = 0  # 1 if the values themselves are ranked, smallest first; -1 for largest first
 
-    def then_by(self, ties: Callable[[Column], list[Array]]) -> Ranking:
+    def ranks(self, rows: Column) -> list[Array]:
+        return [ranker(rows) for ranker in self.rankers]
+
+    def then_by(self, ties: Rankers) -> Ranking:
         """The same for rows that hold the value in their field `VALUE`, with more ranks."""
         value, skips = methodcaller("field", VALUE), self.skips
+
+        def of_value(ranker: Callable[[Column], Array], rows: Column) -> Array:
+            return ranker(value(rows))
+
         return Ranking(
-            lambda rows: self.ranks(value(rows)) + ties(rows),
+            (*(partial(of_value, ranker) for ranker in self.rankers), *ties),
             self.from_end,
             skips and (lambda rows: skips(value(rows))),
             lambda rows: self.output(value(rows)),
@@ -100,8 +108,10 @@ class PickOne(Buffered):
     def prune(self, values: Column, groups: Groups) -> Rows:
         _, places, length = groups.local
         from_end, rows = self._ranking.from_end, None
-        for key in self._ranking.ranks(values):
-            key = key if rows is None else key[rows]
+        for ranker in self._ranking.rankers:
+            if rows is not None and np.bincount(places).max() == 1:  # there is no tie to break
+                break
+            key = ranker(values if rows is None else values.take(rows))
             best = np.full(length, ~LONG_MAX if from_end else LONG_MAX)
             (np.maximum if from_end else np.minimum).at(best, places, key)
             winners = (key == best.take(places)).nonzero()[0]
@@ -151,8 +161,22 @@ class PickSeveral(Buffered):
         distinct = settings.single if isinstance(settings, Constant) else settings
         self._limits[first : self._count] = list(map(check_n, distinct.values()))
 
+    def _contenders(self, first: Array, groups: Groups) -> Rows:
+        """The rows that their first key does not rule out."""
+        first = ~first if self._ranking.from_end else first
+        ids = groups.ids[rows := sorted_rows([groups.ids, first])]
+        last = rows[_place_in_run(ids) == self._limits[ids] - 1]
+        _, places, length = groups.local
+        cutoffs = np.full(length, LONG_MAX)
+        cutoffs[places[last]] = first[last]
+        return (first <= cutoffs.take(places)).nonzero()[0]
+
     def prune(self, values: Column, groups: Groups) -> Rows:
-        rows = sorted_rows([groups.ids, *self._ranking.ranks(values)])
+        rows, rankers = np.arange(values.size), self._ranking.rankers
+        if rankers[1:] and values.size > PRUNING_ROWS:
+            rows = self._contenders(rankers[0](values), groups)
+            values = values.take(rows)
+        rows = rows[sorted_rows([groups.ids[rows], *self._ranking.ranks(values)])]
         step = -1 if self._ranking.from_end else 1
         ids = groups.ids[rows][::step]
         return rows[(_place_in_run(ids) < self._limits[ids])[::step]]

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cmp_to_key, partial
+from functools import partial
 from operator import itemgetter
 from typing import Final
 
 from aggpipe.accumulators.base import Aggregate, accumulator
 from aggpipe.accumulators.over_arrays import declare_over_array
 from aggpipe.accumulators.ranking import FIRST, PickOne, PickSeveral, Ranking, check_n, slide
-from aggpipe.codegen.forms import (
-    FLOAT,
-    INT,
-    Form,
-)
+from aggpipe.codegen.forms import Form
+from aggpipe.codegen.guards import FLOAT, INT
 from aggpipe.columns.base import Array, Column
 from aggpipe.columns.combine import missing_as_null, nullish
 from aggpipe.columns.ranks import ranks
 from aggpipe.columns.sorting import parse_sort
+from aggpipe.columns.typed import READABLE_NUMBERS
 from aggpipe.expressions.declare import Named, function
 from aggpipe.expressions.env import Env
 from aggpipe.expressions.nodes import Expression, ObjectOf
@@ -33,7 +31,6 @@ from aggpipe.values.types import (
     MISSING,
     Missing,
     Value,
-    is_nullish,
     or_null,
     wrong_type,
 )
@@ -43,31 +40,31 @@ _LAST: Final = Ranking(from_end=True)
 
 
 def _extreme(order: Order, largest: bool) -> Ranking:
-    def by_value(column: Column) -> list[Array]:
-        return [~ranks(column, order) if largest else ranks(column, order)]
+    def by_value(column: Column) -> Array:
+        return ~ranks(column, order) if largest else ranks(column, order)
 
     def output(column: Column) -> Column:
         return missing_as_null(column).converted()
 
-    return Ranking(by_value, skips=nullish, output=output, sign=-1 if largest else 1)
+    return Ranking((by_value,), skips=nullish, output=output, sign=-1 if largest else 1)
 
 
 def _present(values: list[Value]) -> list[Value]:
-    return [value for value in values if not is_nullish(value)]
+    return [value for value in values if value is not None and value is not MISSING]
 
 
 def smallest(order: Order, values: list[Value]) -> Value:
     """The smallest value that is not null or missing."""
-    if order.is_native(values):
-        return min(values, default=None)
-    return without_stand_ins(min(_present(values), key=order.key, default=None))
+    if order.is_native(values) or order.is_native(values := _present(values)):
+        return min(values) if values else None
+    return without_stand_ins(min(values, key=order.key))
 
 
 def largest(order: Order, values: list[Value]) -> Value:
     """The largest value that is not null or missing."""
-    if order.is_native(values):
-        return max(values, default=None)
-    return without_stand_ins(max(_present(values), key=order.key, default=None))
+    if order.is_native(values) or order.is_native(values := _present(values)):
+        return max(values) if values else None
+    return without_stand_ins(max(values, key=order.key))
 
 
 declare_over_array(
@@ -102,16 +99,14 @@ def _picking(
         return next(iter(picked), None) if n is None else picked
 
     def builtin(column: Column) -> Callable[[list[Value]], Value] | None:
-        if n is not None or Missing in column.types:
-            return None
-        if by_position:
+        if n is None and by_position and Missing not in column.types:
             return itemgetter(-1 if ranking.from_end else 0)
-        is_plain = (
-            ranking.sign
-            and column.types.isdisjoint((dict, list))
-            and order.is_native(column.values())
-        )
-        return (min if ranking.sign > 0 else max) if is_plain else None
+        if n is not None or not ranking.sign or not column.types.isdisjoint((dict, list)):
+            return None
+        if order.is_native(column.values()):
+            return min if ranking.sign > 0 else max
+        is_numeric = column.types <= READABLE_NUMBERS
+        return partial(smallest if ranking.sign > 0 else largest, order) if is_numeric else None
 
     kind, by_position = PickOne if n is None else PickSeveral, ranking in (FIRST, _LAST)
     return Aggregate(
@@ -189,14 +184,14 @@ def _declare_sorted(name: str, from_end: bool) -> None:
         places = {str(place): value for place, value in enumerate(sort_values(key))}
         argument = ObjectOf({"output": parse_expression(options["output"], scope), **places})
         ranking = Ranking(
-            lambda rows: key.ranks(list(map(rows.field, places))),
+            key.rankers(),
             from_end,
             output=lambda rows: missing_as_null(rows.field("output")),
         )
-        in_order = cmp_to_key(key.compare)
 
         def pick(rows: list[Value], n: int) -> list[Value]:
-            rows = sorted(rows, key=lambda row: in_order([row.get(p, MISSING) for p in places]))
+            order = key.order_of([[row.get(p, MISSING) for row in rows] for p in places])
+            rows = [rows[place] for place in order]
             return [row.get("output") for row in (rows[-n:] if from_end else rows[:n])]
 
         n = parse_expression(spec["n"], scope) if several else None

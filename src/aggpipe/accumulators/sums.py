@@ -22,11 +22,12 @@ from aggpipe.accumulators.base import (
 from aggpipe.accumulators.frames import Frames
 from aggpipe.accumulators.over_arrays import declare_over_array
 from aggpipe.accumulators.retractable import RetractableSum
-from aggpipe.codegen.forms import ARRAY, IS_GIVEN, Form
+from aggpipe.codegen.forms import Form
+from aggpipe.codegen.guards import ARRAY, IS_GIVEN
 from aggpipe.columns.base import Array, Column, Constant, ObjectColumn, Rows
 from aggpipe.columns.documents import Record
 from aggpipe.columns.mixed import mixed_numbers
-from aggpipe.columns.typed import EXACT_IN_DOUBLE, NULL, Numbers, mask_of
+from aggpipe.columns.typed import EXACT_IN_DOUBLE, NULL, READABLE_NUMBERS, Numbers, mask_of
 from aggpipe.errors import TYPE_MISMATCH, AggregationError
 from aggpipe.expressions.env import Env
 from aggpipe.expressions.nodes import Expression, Literal
@@ -35,27 +36,30 @@ from aggpipe.expressions.scope import Scope
 from aggpipe.values.numbers import DOUBLE, INT, LONG, integer
 from aggpipe.values.order import BINARY, Order
 from aggpipe.values.totals import Total, scaled
-from aggpipe.values.types import INT_MAX, INT_MIN, Value
+from aggpipe.values.types import INT_MAX, INT_MIN, MISSING, NULLISH_TYPES, Value
 
 _TAME: Final = 1e290  # doubles below this can be split and summed without overflow
 _SAFE_INTEGER: Final = 2**62
 _TOTAL_BYTES: Final = 600
 
 
-def exact_parts(doubles: Array) -> Iterator[Array]:
-    """Splits tame doubles into arrays that add up to them, and that each sum without rounding."""
+def exact_parts(doubles: Array, largest: float = 0.0) -> Iterator[Array]:
+    """Splits tame doubles into arrays that add up to them, and that each sum without rounding.
+
+    None of them is of more than the `largest` magnitude, if that is given.
+    """
     headroom = len(doubles).bit_length() + 1
-    while largest := max(doubles.max(initial=0.0), -doubles.min(initial=0.0)):
-        # Adding and removing a large power of two keeps the bits that all share a grid.
-        anchor = math.ldexp(1.0, math.frexp(largest)[1] + headroom)
-        part = doubles + anchor
-        part -= anchor
-        yield part
-        doubles = doubles - part
-
-
-def is_tame(doubles: Array) -> bool:
-    return bool(doubles.min(initial=0.0) > -_TAME and doubles.max(initial=0.0) < _TAME)
+    while largest := largest or max(doubles.max(initial=0.0), -doubles.min(initial=0.0)):
+        for _ in range(2):  # which is usually all that it takes
+            # Adding and removing a large power of two keeps the bits that all share a grid.
+            anchor = math.ldexp(1.0, math.frexp(largest)[1] + headroom)
+            part = doubles + anchor
+            part -= anchor
+            yield part
+            if (part == doubles).all():
+                return
+            doubles, largest = doubles - part, math.ulp(anchor)
+        largest = 0.0
 
 
 def two_sum(left: Array, right: Array) -> tuple[Array, Array]:
@@ -111,10 +115,10 @@ class Sum(Accumulator):
             return False
         if not numbers.is_float:
             self._add_integers(numbers.data, numbers.integer_bound, groups)
-        elif not is_tame(numbers.data):
+        elif not numbers.magnitude < _TAME:
             return False
         elif numbers.uniform and numbers.top == DOUBLE:
-            self._add_doubles(numbers.data, groups)
+            self._add_doubles(numbers.data, groups, numbers.magnitude)
         else:
             self._add_mixed(numbers, groups)
         if numbers.top:
@@ -156,11 +160,11 @@ class Sum(Accumulator):
         self._make_room(bound * len(integers))
         np.add.at(self._integers, groups.ids, integers)
 
-    def _add_doubles(self, doubles: Array, groups: Groups) -> None:
+    def _add_doubles(self, doubles: Array, groups: Groups, largest: float = 0.0) -> None:
         index, places, length = groups.local
         high, low = self._high[index], self._low[index]
         if id(doubles) not in groups.shared:  # as with $sum and $avg of one field
-            parts = exact_parts(doubles)
+            parts = exact_parts(doubles, largest)
             sums = [np.bincount(places, p, length) if length > 1 else p.sum() for p in parts]
             groups.shared[id(doubles)] = sums, doubles
         for part in groups.shared[id(doubles)][0]:
@@ -265,20 +269,36 @@ def _plain_mean(values: list[Value]) -> float | None:
     return None if total is None else float(total) / len(values)
 
 
+def _mixed_total(values: list[Value]) -> tuple[Value, int] | None:
+    """The exact sum and the count of any modest numbers but decimals, between nulls."""
+    if not (types := set(map(type, values))) <= READABLE_NUMBERS:
+        return None
+    if not types.isdisjoint(NULLISH_TYPES):
+        values = [value for value in values if value is not None and value is not MISSING]
+    if not sum(map(abs, values)) < EXACT_IN_DOUBLE:
+        return None
+    if float in types:
+        return math.fsum(values) + 0.0, len(values)
+    return integer(sum(values), LONG if Int64 in types else INT), len(values)
+
+
 def total_of(order: Order, values: list[Value]) -> Value:
     """The sum of the numbers; other values are ignored."""
-    return Total(values).sum() if (total := _plain_total(values)) is None else total
+    return found[0] if (found := _mixed_total(values)) else Total(values).sum()
 
 
 def mean_of(order: Order, values: list[Value]) -> Value:
     """The mean of the numbers; other values are ignored."""
-    return Total(values).mean() if (mean := _plain_mean(values)) is None else mean
+    found = _mixed_total(values)
+    return found[0] / found[1] if found and found[1] else Total(values).mean()
 
 
 def _slide(values: Column, frames: Frames, env: Env, mean: bool = False) -> Column:
     numbers = values.view(Numbers)
     exact = (
-        numbers and numbers.integer_bound * numbers.size < EXACT_IN_DOUBLE and is_tame(numbers.data)
+        numbers
+        and numbers.integer_bound * numbers.size < EXACT_IN_DOUBLE
+        and numbers.magnitude < _TAME
     )
     if numbers is None or not exact:
         return ObjectColumn(list(_sliding_totals(values.values(), frames, mean)))

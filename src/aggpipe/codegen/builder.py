@@ -12,10 +12,17 @@ from typing import Any, Final, Self
 
 from bson import Int64, ObjectId
 
+from aggpipe._compat import SIZES_WITH_STR_KEYS
 from aggpipe.errors import AggregationError
+from aggpipe.lazy import lazy
 from aggpipe.values import canonical, size, stand_ins, types
 from aggpipe.values.paths import follow
 from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
+
+
+class Unusual(Exception):
+    """A value is not as generated code assumed, so its document takes the general code."""
+
 
 # What generated code may name, beside the builtins and the values that it binds.
 NAMESPACE: Final[dict[str, Any]] = {
@@ -29,7 +36,9 @@ NAMESPACE: Final[dict[str, Any]] = {
     "ObjectId": ObjectId,
     "PRESENT_ATOMS": canonical.ATOM_TYPES - {types.Missing},
     "SETTLED": canonical.SETTLED_TYPES,
+    "STR_KEYED": SIZES_WITH_STR_KEYS,
     "UnconvertedError": types.UnconvertedError,
+    "Unusual": Unusual,
     "check_names": canonical.check_names,
     "datetime": datetime,
     "export": canonical.export,
@@ -58,10 +67,26 @@ def _compiled(source: str) -> Callable[..., Any]:
 class Misses(Counter[str]):
     """How often each field was absent where code was written to expect it."""
 
+    retries = 0  # how often an assumption failed
+
+    def note_retry(self) -> None:
+        self.retries += 1
+
     def note(self, document: dict[str, Any], name: str) -> Any:
         canonical.check_names(document)
         self[name] += 1
         return types.MISSING
+
+
+class Sample(list[Any]):
+    """Some values that a variable has had."""
+
+    @lazy
+    def examples(self) -> list[Any]:
+        """One of each type, the commonest first."""
+        by_type = {type(value): value for value in self}
+        kinds = Counter(map(type, self)).most_common() if len(by_type) > 1 else by_type.items()
+        return [by_type[kind] for kind, _ in kinds]
 
 
 class Builder:
@@ -72,7 +97,7 @@ class Builder:
         self._prologue: list[str] = []
         self._lines: list[str] = []
         self._values: list[object] = []
-        self._samples: list[list[Any]] = []
+        self._samples: list[Sample] = []
         self._locals = 0
         self._indent = "  "
         self._blocks: list[tuple[int, bool]] = []  # the facts before each, and whether it loops
@@ -80,6 +105,7 @@ class Builder:
         self.place: Any = None  # what the lines being written belong to, for errors
         self._places: list[Any] = []
         self.misses = Misses()
+        self.may_assume = False  # a line may raise `Unusual`, as nothing has had an effect yet
         self.is_charged = False  # some line takes bytes from `room`
 
     def bind(self, value: object) -> str:
@@ -91,10 +117,10 @@ class Builder:
     def line_count(self) -> int:
         return len(self._lines)
 
-    def sample(self, values: list[Any]) -> list[Any]:
-        """A list that is emptied when the function is built, so that no plan keeps users' data."""
-        self._samples.append(values)
-        return values
+    def sample(self, values: list[Any]) -> Sample:
+        """It is emptied when the function is built, so that no plan keeps users' data."""
+        self._samples.append(sample := Sample(values))
+        return sample
 
     def local(self) -> str:
         """A new variable."""
@@ -112,7 +138,8 @@ class Builder:
 
     def once(self, code: str, name: str = "") -> str:
         """Like `assign`, but at the start of the function."""
-        self._prologue.append(f"  {(name := name or self.local())} = {code}")
+        if (line := f"  {(name := name or self.local())} = {code}") not in self._prologue:
+            self._prologue.append(line)
         return name
 
     def block(self, header: str) -> Self:
@@ -121,6 +148,11 @@ class Builder:
         self._indent += " "
         self._blocks.append((len(self.facts), header.startswith("for ")))
         return self
+
+    def unless(self, condition: str) -> Self:
+        """A block for when a condition is false. CPython compares quickest before a short jump."""
+        self.line(f"if {condition}: pass")
+        return self.block("else:")
 
     def __enter__(self) -> None:
         return None
@@ -153,6 +185,7 @@ class Builder:
     def build(self) -> Callable[..., Any]:
         for sample in self._samples:
             sample.clear()
+            vars(sample).clear()
         names = ", ".join([f"c{number}" for number in range(1, len(self._values) + 1)])
         head = [f"def bind({names}):", f" def generated({self._parameters}):"]
         source = "\n".join([*head, *self._prologue, *self._lines, " return generated\n"])

@@ -4,81 +4,44 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
+from itertools import cycle, islice
 from typing import Final
 
 from aggpipe._compat import OBJECT_ID_BYTES
 from aggpipe.codegen.builder import NAMESPACE, Builder
+from aggpipe.codegen.guards import (
+    ANY,
+    BOOL,
+    DATE,
+    FLOAT,
+    INT,
+    INTEGER,
+    NULLISH,
+    OBJECT_ID,
+    TEXT,
+    Guard,
+)
 from aggpipe.codegen.operands import VARYING, Operand
+from aggpipe.errors import AggregationError
 from aggpipe.values.order import Order
 from aggpipe.values.types import Value
 
-
-@lru_cache(maxsize=512)
-def _as_function(test: str) -> Callable[[Value], object]:
-    return eval(f"lambda value: {test.format('value')}", NAMESPACE)  # type: ignore[no-any-return]
-
-
-class Guard:
-    """Tests of one value, `{0}`. A form is right for any value that passes one of them."""
-
-    def __init__(self, *tests: str) -> None:
-        self.tests = tests
-
-    def __and__(self, more: str) -> Guard:
-        return Guard(*(f"{test} and {more}" for test in self.tests))
-
-    def __or__(self, other: Guard) -> Guard:
-        return Guard(*dict.fromkeys(self.tests + other.tests))
-
-    def passes(self, value: Value) -> bool:
-        return any(_as_function(test)(value) for test in self.tests)
-
-    def suits(self, operand: Operand) -> bool:
-        """Whether the first of an operand's sample values passes, if it has any."""
-        return not operand.sample or self.passes(operand.sample[0])
-
-    def code(self, b: Builder, operand: Operand) -> str:
-        """The test that the operand is likely to pass comes first."""
-        tests = self.tests
-        if operand.sample and tests[1:]:
-            tests = tuple(sorted(tests, key=lambda test: not _as_function(test)(operand.sample[0])))
-        return f"({' or '.join(tests).format(operand.code(b))})"
-
-
-# CPython compares ints below 2 ** 30 fastest. They are ints to BSON too, and exact as doubles.
-_SMALL: Final = "{0} < 1073741823 and {0} > -1073741823"
-
-ANY: Final = Guard("True")
-BOOL: Final = Guard("type({0}) is bool")
-FLOAT: Final = Guard("type({0}) is float")
-INT: Final = Guard("type({0}) is int") & _SMALL
-NATURAL: Final = Guard("type({0}) is int and {0} >= 0 and {0} < 1073741823")
-NEGATIVE: Final = INT & "{0} < 0"
-INTEGER: Final = Guard("type({0}) in INTEGERS and {0}.bit_length() < 64")
-REAL: Final = FLOAT | INT
-NUMBER: Final = REAL | INTEGER  # any but a decimal
-TEXT: Final = Guard("type({0}) is str")
-ASCII: Final = TEXT & "{0}.isascii()"
-OBJECT_ID: Final = Guard("type({0}) is ObjectId")
-NAIVE: Final = Guard("type({0}) is datetime and {0}.tzinfo is None")  # perhaps with microseconds
-DATE: Final = NAIVE & "not {0}.microsecond % 1000"
-ARRAY: Final = Guard("type({0}) is list")
-DOCUMENT: Final = Guard("type({0}) is dict")
-NULLISH: Final = Guard("{0} is None", "{0} is MISSING")
-SCALAR: Final = Guard("type({0}) in SETTLED") | INT  # canonical, and neither document nor array
-
-# Checks of a result. The bytes of a short text are not worth accounting for.
-IS_REAL: Final = "type({r}) is float or " + _SMALL.format("{r}")
-IS_SHORT: Final = "len({r}) < 4096"
-IS_GIVEN: Final = "{r} is not None"  # for a helper that gives None to decline
-
 ID_BYTES: Final = "{0}." + OBJECT_ID_BYTES
+
+_SAMPLE_LENGTH: Final = 64  # of a text or an array in a sample
+
+
+@lru_cache(maxsize=256)
+def _as_function(code: str, count: int, helpers: tuple[str, ...]) -> Callable[..., Value]:
+    names = [f"v{number}" for number in range(count)]
+    body = code.format(*names, **{name: name for name in helpers})
+    return eval(f"lambda {', '.join([*names, *helpers])}: ({body})", NAMESPACE)  # type: ignore[no-any-return]
 
 
 class Form:
     """`code` gives the result if each argument passes its guard, and the result passes `check`.
 
-    In them `{0}` and so on are the arguments, `{r}` is the result, and `{name}` is a helper.
+    In the code, `{0}` and so on are the arguments, and `{name}` is a helper.
     A form that `passes_on` parts of its arguments gives them as they came, canonical or not.
     """
 
@@ -86,7 +49,7 @@ class Form:
         self,
         guards: Sequence[Guard],
         code: str,
-        check: str = "",
+        check: Guard | None = None,
         passes_on: bool = False,
         **helpers: object,
     ) -> None:
@@ -99,36 +62,85 @@ class Form:
         form.helpers |= self.helpers
         return form
 
-    def written(self, b: Builder, operands: Sequence[Operand]) -> tuple[list[str], str] | None:
-        """Its tests and its code for these operands; None if it can never apply to them."""
-        if len(operands) != len(self.guards):
-            return None
+    def kind(self, arguments: Sequence[type | None]) -> type | None:
+        """The type of its result, if those of its arguments settle that."""
+        return None
+
+    def tests(self, b: Builder, operands: Sequence[Operand]) -> list[str] | None:
+        """What code must test before it uses the form; None if that can never pass."""
         tests = []
         for guard, operand in zip(self.guards, operands):
             if operand.constant is not VARYING:
                 if not guard.passes(operand.constant):
                     return None
             elif guard is not ANY:
-                tests.append(guard.code(b, operand))
+                if (test := guard.code(b, operand)) is None:
+                    return None
+                tests += [test] if test else []
+        return tests
+
+    def written(self, b: Builder, operands: Sequence[Operand]) -> str:
         helpers = {name: b.bind(helper) for name, helper in self.helpers.items()}
-        return tests, f"({self.code.format(*[each.code(b) for each in operands], **helpers)})"
+        return f"({self.code.format(*[each.code(b) for each in operands], **helpers)})"
+
+    def tried(self, values: Sequence[Value]) -> Value:
+        """The result for some arguments, or `VARYING` if the form is not for them."""
+        if not all(map(Guard.passes, self.guards, values)):
+            return VARYING
+        try:
+            function = _as_function(self.code, len(values), tuple(self.helpers))
+            result = function(*values, *self.helpers.values())
+        except AggregationError:
+            return VARYING
+        return result if self.check is None or self.check.passes(result) else VARYING
 
 
-def choose(b: Builder, forms: Iterable[Form], operands: Sequence[Operand], otherwise: str) -> str:
+def _likeliest_first(forms: Iterable[Form], operands: Sequence[Operand]) -> list[Form]:
+    found = [form for form in forms if len(form.guards) == len(operands)]
+    if sampled := [(n, operand) for n, operand in enumerate(operands) if operand.sample]:
+        found.sort(key=lambda form: sum(form.guards[n].rarity(each) for n, each in sampled))
+    return found
+
+
+def assume_form(b: Builder, forms: Iterable[Form], operands: Sequence[Operand]) -> Form | None:
+    """Assumes the guards of a form that applies to the operands' whole samples, if one does."""
+    for form in _likeliest_first(forms, operands) if b.may_assume else ():
+        pairs = zip(form.guards, operands)
+        guarded = [(g, o) for g, o in pairs if g is not ANY and o.constant is VARYING]
+        for _, operand in guarded:
+            operand.assumed_kind(b)
+        if form.tests(b, operands) is not None:
+            left = [guard.usual_parts(b, operand) for guard, operand in guarded]
+            if None not in left:
+                for (_, operand), parts in zip(guarded, left):
+                    operand.assume(b, parts or ())
+                return form
+    return None
+
+
+def sample_of_results(forms: Iterable[Form], operands: Sequence[Operand]) -> list[Value]:
+    """What forms give for the operands' samples, with null where none applies."""
+    samples = [each.sample if each.constant is VARYING else [each.constant] for each in operands]
+    forms, results = _likeliest_first(forms, operands), []
+    for values in islice(zip(*map(cycle, samples)), max(map(len, samples), default=0)):
+        tries = (form.tried(values) for form in forms)
+        result: Value = next((each for each in tries if each is not VARYING), None)
+        results.append(result[:_SAMPLE_LENGTH] if type(result) in (str, list) else result)
+    return results
+
+
+def choose(b: Builder, forms: Sequence[Form], operands: Sequence[Operand], otherwise: str) -> str:
     """Code for the result of a form that applies, or else of some other code."""
     for operand in operands:
         operand.code(b)
-    if any(operand.sample for operand in operands):
-        forms = sorted(forms, key=lambda form: not all(map(Guard.suits, form.guards, operands)))
-    branches = []
-    for form in forms:
-        if written := form.written(b, operands):
-            tests, code = written
+    assumed, branches = assume_form(b, forms, operands), []
+    for form in [assumed] if assumed else _likeliest_first(forms, operands):
+        if (tests := form.tests(b, operands)) is not None:
+            code = form.written(b, operands)
             if form.check:
-                result = b.local()
-                check = form.check.replace("{r}", f"({result} := {code})", 1)
-                tests.append(f"({check.replace('{r}', result)})")
-                code = result
+                result, check = b.local(), " or ".join(form.check.tests)
+                tests.append(f"({check.replace('{0}', f'({result} := {code})', 1)})")
+                tests[-1], code = tests[-1].replace("{0}", result), result
             if not tests:
                 otherwise = code
                 break
@@ -140,9 +152,9 @@ def plain_identities(order: Order) -> list[Form]:
     """Forms of `Order.identity` for the usual keys, none of which is null or holds other values."""
     plain = TEXT | INT if order.is_binary else INT
     return [
-        Form([plain], "{0}"),
+        Form([plain | INTEGER], "{0}"),
         Form([OBJECT_ID], ID_BYTES),
-        Form([INTEGER | DATE | (FLOAT & "{0} == {0}")], "{0}"),
+        Form([DATE | (FLOAT & "{0} == {0}")], "{0}"),
         Form([BOOL], "{of}[{0}]", of=(order.identity(False), order.identity(True))),
     ]
 

@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Final
 
-from aggpipe.codegen.builder import Builder
+from bson import Decimal128, Int64, ObjectId
+
+from aggpipe.codegen.builder import Builder, Sample
 from aggpipe.codegen.copier import Copier
 from aggpipe.codegen.stored_copier import Containers, stored_copier
 from aggpipe.values.canonical import ATOM_TYPES
 from aggpipe.values.paths import Path, follow
+from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
+from aggpipe.values.size import FIXED_SIZE_TYPES
 from aggpipe.values.types import MISSING, Value
 
 VARYING: Final[Any] = object()  # the `constant` of what is not one
 
 _MAX_INLINE_STEPS: Final = 4
+_KINDS: Final = frozenset(
+    {str, int, Int64, float, Decimal128, bool, datetime, ObjectId, dict, list}
+)
+_MAX_SAMPLE: Final = 128
+_NO_FIELDS: Final[dict[str, Value]] = {}
 
 
 class _NoDocument(dict[str, Value]):
@@ -37,9 +46,10 @@ class Operand:
     """
 
     constant: Value = VARYING
-    sample: Sequence[Value] = ()  # values that it has had, which only guide what is tried first
+    sample = Sample()  # values that it has had, which guide what is tried or assumed
+    sure_kind: type | None = None  # the exact type of every value that it will have; never null's
     containers: Containers | None = None  # of every value that it will have, if they are stored
-    is_plain = False  # a number, a date, a boolean or null, which needs no copy and no weighing
+    is_plain = False  # like a number or a constant text, it needs no copy and no weighing
     keeps_place = False  # as a document's field, it stays even if it is MISSING
 
     def __init__(
@@ -54,15 +64,43 @@ class Operand:
         self.is_present, self.field = is_present, field
 
     @staticmethod
-    def any_of(code: str, choices: Collection[Operand]) -> Operand:
+    def any_of(b: Builder, code: str, choices: Collection[Operand]) -> Operand:
         """A variable that has been given one of several operands."""
-        return Operand(
+        result = Operand(
             code,
             all(choice.is_canonical for choice in choices),
             all(choice.is_held for choice in choices),
             all(choice.is_present for choice in choices),
             next((choice.field for choice in choices if choice.field), ""),
         )
+        result.is_plain = all(choice.is_plain for choice in choices)
+        if len(kinds := {choice.sure_kind for choice in choices}) == 1:
+            (result.sure_kind,) = kinds
+        samples = [c.sample if c.constant is VARYING else [c.constant] for c in choices]
+        if b.may_assume and all(samples):
+            result.sample = b.sample([value for sample in samples for value in sample])
+        return result
+
+    def kind(self, b: Builder) -> type | None:
+        """Its exact type, if that is known at this line."""
+        return self.sure_kind or b.facts.get((self, type))
+
+    def assumed_kind(self, b: Builder) -> type | None:
+        """The same, after assuming the one type that its sample has, if the code may."""
+        is_open = b.may_assume and len(self.sample.examples) == 1 and not self.kind(b)
+        if is_open and (kind := type(self.sample[0])) in _KINDS:
+            b.line(f"if type({self.code(b)}) is not {b.bind(kind)}: raise Unusual")
+            b.facts[self, type] = kind
+        return self.kind(b)
+
+    def assume(self, b: Builder, tests: Iterable[str]) -> None:
+        """Makes facts of some tests of `{0}`."""
+        for test in tests:
+            b.line(f"if not ({test.format(self.code(b))}): raise Unusual")
+            b.facts[self, test] = True
+
+    def may_be_missing(self, b: Builder) -> bool:
+        return not (self.is_present or self.kind(b))
 
     def code(self, b: Builder) -> str:
         """The name of the value."""
@@ -76,19 +114,21 @@ class Operand:
     def settled(self, b: Builder) -> str:
         """Code for the value in canonical form."""
         code = self.code(b)
-        if self.is_canonical:
+        if self.is_canonical or self.kind(b) in (str, float):
             return code
         return f"({code} if type({code}) in SETTLED else settled({code}, {b.bind(self.field)}))"
 
     def or_null(self, b: Builder) -> str:
         """Code for the value, with null for missing."""
         code = self.code(b)
-        return code if self.is_present else f"(None if {code} is MISSING else {code})"
+        return f"(None if {code} is MISSING else {code})" if self.may_be_missing(b) else code
 
     def is_nullish(self, b: Builder) -> str:
         """Code for whether the value is null or missing."""
         if self.constant is not VARYING:
             return str(self.constant is None or self.constant is MISSING)
+        if self.assumed_kind(b):
+            return "False"
         code = self.code(b)
         is_mark = f" or type({code}) not in CANONICAL and is_missing_mark({code})"
         return f"{code} is None or {code} is MISSING{'' if self.is_canonical else is_mark}"
@@ -96,23 +136,26 @@ class Operand:
     def truth(self, b: Builder) -> str:
         """Code for whether the value counts as true."""
         code = self.code(b)
-        return f"({code} is True or {code} is not False and is_true({self.settled(b)}))"
+        if self.assumed_kind(b) in (bool, int, float):
+            return f"({code} != 0)"
+        is_other = f"{code} is not False and {code} is not MISSING"
+        return f"({code} is True or {is_other} and is_true({self.settled(b)}))"
 
     def element(self, b: Builder, code: str, is_present: bool = True) -> Operand:
         """A variable that holds each element of this array."""
         element = self.part(code, is_present=is_present)
-        element.sample = b.sample(
-            [item for each in self.sample if type(each) is list for item in each[:2]]
-        )
+        found = [item for each in self.sample if type(each) is list for item in each[:2]]
+        element.sample = b.sample(found[:_MAX_SAMPLE] + [MISSING] * (not is_present))
         return element
 
     def get(self, b: Builder, name: str, holder: str = "") -> Operand:
         """A field of a value that is known to be a dict, or of a stand-in for this value."""
-        if (key := (holder := holder or self.code(b), name)) not in b.facts:
+        if (key := (holder or self.code(b), name)) not in b.facts:
             found = b.facts[key] = self.part(value := b.local(), name)
-            found.sample = b.sample(
-                [each.get(name, MISSING) for each in self.sample if type(each) is dict]
-            )
+            holders = [each for each in self.sample if type(each) is dict]
+            gaps = [MISSING] * (len(self.sample) - len(holders)) if holder else []
+            found.sample = b.sample([each.get(name, MISSING) for each in holders] + gaps)
+            holder = key[0]
             is_usual = found.sample and not [v for v in found.sample if v is MISSING]
             if is_usual and name not in b.misses:  # a subscript is quicker, unless it fails
                 b.line(f"try: {value} = {holder}[{(bound := b.bind(name))}]")
@@ -120,18 +163,22 @@ class Operand:
             else:
                 b.line(f"{value} = {holder}.get({b.bind(name)}, MISSING)")
                 if not self.is_canonical:
-                    b.line(f"if {value} is MISSING: check_names({holder})")
+                    is_odd = f"{value} is MISSING and {holder}.__sizeof__() not in STR_KEYED"
+                    b.line(f"if {is_odd}: check_names({holder})")
         return b.facts[key]  # type: ignore[no-any-return]
 
     def at(self, b: Builder, path: Path) -> Operand:
         """The value of `$a.b`, from here."""
         if not path:
             return self
+        if self.assumed_kind(b) is dict:
+            return self.get(b, path[0]).at(b, path[1:])
         code = self.code(b)
         may_be_array = not self.sample or any(type(each) is list for each in self.sample)
         if not (path[1:] or may_be_array):
             if (code, dict) not in b.facts:
                 stand_in = f"{b.bind(_NoDocument)}({code}, {b.bind(self.field)})"
+                stand_in = f"{b.bind(_NO_FIELDS)} if {code} is MISSING else {stand_in}"
                 b.facts[code, dict] = b.assign(f"{code} if type({code}) is dict else {stand_in}")
             return self.get(b, path[0], b.facts[code, dict])
         if (code, path) not in b.facts:
@@ -145,8 +192,9 @@ class Operand:
                     b.line(f"{name} = {inner.code(b)}")
                 if may_be_array and (self.sample or not path[1:]):
                     self._collect(b, path, name, follow)
-                else:
+                elif all(type(each) is dict for each in self.sample):
                     result.sample = inner.sample
+                b.line(f"elif {code} is MISSING: {name} = MISSING")
                 b.line(f"else: {follow}")
             b.facts[code, path] = result
         return b.facts[code, path]  # type: ignore[no-any-return]
@@ -163,7 +211,7 @@ class Operand:
 
     def charge(self, b: Builder) -> None:
         """Takes what keeping the value costs from `room`, the bytes that a batch may still take."""
-        if not (self.is_held or self.is_plain):
+        if not (self.is_held or self.is_plain or self.assumed_kind(b) in FIXED_SIZE_TYPES):
             code, b.is_charged = self.code(b), True
             cost = f"len({code}) if type({code}) is str else weigh({code}, most)"
             b.line(f"if type({code}) not in FIXED: room -= {cost}")
@@ -172,7 +220,7 @@ class Operand:
 class Truth(Operand):
     """A variable that is true or false."""
 
-    is_plain = True
+    is_plain, sure_kind = True, bool
 
     def __init__(self, code: str) -> None:
         super().__init__(code, True, True, True)
@@ -186,7 +234,8 @@ class Bound(Operand):
 
     def __init__(self, constant: Value) -> None:
         super().__init__("", True, True, constant is not MISSING)
-        self.constant = constant
+        self.constant, self.is_plain = constant, type(constant) in ATOM_TYPES
+        self.sure_kind = type(constant) if type(constant) in _KINDS else None
 
     def code(self, b: Builder) -> str:
         self._code = self._code or (
@@ -200,6 +249,8 @@ class DocumentOperand(Operand):
 
     With no `base` it is just the `changes`. A change to MISSING removes its field.
     """
+
+    sure_kind = dict
 
     def __init__(
         self,
@@ -254,7 +305,7 @@ class DocumentOperand(Operand):
         if self not in b.facts:
             result, fields = self._assembled(b)
             for name, value in fields:
-                if not (value.is_present or value.keeps_place):
+                if value.may_be_missing(b) and not value.keeps_place:
                     b.line(f"if {value.code(b)} is MISSING: del {result}[{b.bind(name)}]")
             b.facts[self] = result
         return b.facts[self]  # type: ignore[no-any-return]
@@ -293,14 +344,14 @@ class DocumentOperand(Operand):
     def exported(self, b: Builder, depth: int = 1) -> str:
         """Code for a copy that shares nothing with any input."""
         others = [name for name in self.names if name != "_id"]
-        if self.base and self.keep and len(others) == 1 < len(self.names) and not self.changes:
+        is_pair = len(others) == 1 < len(self.names) and self.changes.keys().isdisjoint(self.names)
+        if self.base and self.keep and is_pair:
             # Two fields are in a known order if `_id` is the first of all, as it usually is.
             first, result = b.assign("None"), b.local()
             b.line(f"for {first} in {self.base.code(b)}: break")
             with b.block(f"if {first} == '_id':"):
-                listed = DocumentOperand(
-                    None, {name: self.get(b, name) for name in ("_id", *others)}
-                )
+                kept = {name: self.get(b, name) for name in ("_id", *others)}
+                listed = DocumentOperand(None, {**kept, **self.changes})
                 b.line(f"{result} = {listed.exported(b, depth)}")
             with b.block("else:"):
                 b.line(f"{result} = export({self.code(b)}, {depth})")
@@ -320,11 +371,14 @@ class DocumentOperand(Operand):
         copier = stored and stored_copier(stored.without({*self.names, *self.changes}), depth)
         result, fields = shell._assembled(b, f"{b.bind(copier)}({{}})")
         for name, value in fields:
-            if name in ready or (
-                value.is_present and (value.is_plain or type(value.constant) in ATOM_TYPES)
-            ):
+            is_plain = value.is_present and value.is_plain
+            if name in ready or is_plain or (kind := value.assumed_kind(b)) in ATOM_TYPES:
                 continue
             code, key = value.code(b), b.bind(name)
+            if kind is datetime:
+                has_stray = f"{code}.tzinfo is not None or {code}.microsecond % 1000"
+                b.line(f"if {has_stray}: {result}[{key}] = export({code}, 2)")
+                continue
             with b.block(f"if type({code}) not in PRESENT_ATOMS:"):
                 b.line(f"if {code} is MISSING: del {result}[{key}]")
                 b.line(f"else: {result}[{key}] = {b.bind(Copier(depth + 1))}.copy({code})")

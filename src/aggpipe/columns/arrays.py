@@ -27,6 +27,9 @@ def spans(starts: Array, lengths: Array) -> Rows:
 
 def stretches(lengths: Array, most: int) -> Iterator[tuple[int, int]]:
     """Ranges of rows, each as long as it can be with no more than `most` elements, or one row."""
+    if len(lengths) and lengths.sum() <= most:
+        yield 0, len(lengths)
+        return
     totals, start = lengths.cumsum(), 0
     while start < len(lengths):
         reach = totals[start] - lengths[start] + most
@@ -96,12 +99,19 @@ class Arrays(TypedColumn):
         )
 
     @lazy
+    def is_one_each(self) -> bool:
+        """Whether each row owns just one element, as after most joins."""
+        return bool((self.lengths == 1).all())
+
+    @lazy
     def starts(self) -> Array:
         return np.asarray(self.lengths.cumsum() - self.lengths)
 
     @lazy
     def owners(self) -> Rows:
         """The row of each element."""
+        if self.is_one_each:
+            return np.arange(self.size)
         if self.lengths.max(initial=0) <= 1:
             return (self.lengths > 0).nonzero()[0]
         return np.repeat(np.arange(self.size), self.lengths)
@@ -147,9 +157,12 @@ class Arrays(TypedColumn):
         if self._repeats:
             return self._repeats[0].take(self._repeats[1][rows])  # type: ignore[return-value]
         lengths, loose = self.lengths[rows], None if self.loose is None else self.loose[rows]
-        taken = type(self)(
-            self, lambda: self.elements.take(spans(self.starts[rows], lengths)), lengths, loose
-        )
+
+        def elements() -> Column:
+            is_same = len(rows) * 8 > self.size and self.is_one_each
+            return self.elements.take(rows if is_same else spans(self.starts[rows], lengths))
+
+        taken = type(self)(self, elements, lengths, loose)
         if len(rows) > 2 * self.size:
             taken._repeats = self, rows
         return taken

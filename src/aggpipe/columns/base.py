@@ -15,6 +15,7 @@ from typing import Any, ClassVar, Final, NamedTuple, Self, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from aggpipe._compat import SIZES_WITH_STR_KEYS
 from aggpipe.columns.thresholds import BULK_ROWS, SPARSE_SELECTION
 from aggpipe.lazy import lazy
 from aggpipe.values.canonical import (
@@ -202,12 +203,13 @@ class Column:
         if id(self) in seen:
             return 0
         seen.add(id(self))
-        kept = [*self._cache.values(), *vars(self).values()]
-        return sum(
-            part.cached_cells(seen) if isinstance(part, Column) else len(part)
-            for part in kept
-            if isinstance(part, Column | list | np.ndarray)
-        )
+        cells = 0
+        for part in *self._cache.values(), *vars(self).values():
+            if type(part) is list or type(part) is np.ndarray:
+                cells += len(part)
+            elif isinstance(part, Column):
+                cells += part.cached_cells(seen)
+        return cells
 
     def compacted(self) -> Column:
         """An equal column that keeps nothing alive but its own rows, for stages that buffer."""
@@ -284,9 +286,14 @@ class ObjectColumn(Column):
             gathered._types = self._types
         return gathered
 
+    @lazy
+    def _has_plain_names(self) -> bool:
+        sizes = map(dict.__sizeof__, self._items)
+        return self.types == DOCUMENTS_ONLY and SIZES_WITH_STR_KEYS.issuperset(sizes)
+
     def _child(self, items: list[Value], name: str) -> Column:
         child = self.recognised(items, self.provenance.of_part(name))
-        if not self.is_canonical and Missing in child.types:
+        if not self.is_canonical and Missing in child.types and not self._has_plain_names:
             for holder, value in zip(self._items, items):
                 if value is MISSING and type(holder) is dict:
                     check_names(holder)

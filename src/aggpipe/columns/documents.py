@@ -183,14 +183,24 @@ def as_record(documents: Column) -> Record | None:
         return Record(base.fields | changes, base.size)
     if not isinstance(documents, Projected):
         return None
-    if documents.keep and len(documents.names) == 1:
-        names: list[str] | None = list(documents.names)
-    else:
-        names = _common_order(documents.base, documents.has)
-    if names is None:
+    if (names := _known_order(documents)) is None:
         return None
     documents.base.prefetch(names)
     return Record({name: documents.base.field(name) for name in names}, documents.size)
+
+
+def _known_order(documents: Projected) -> list[str] | None:
+    base, names = documents.base, sorted(documents.names)
+    if documents.keep and len(names) == 1:
+        return names
+    if (order := _common_order(base, documents.has)) is not None:
+        return order
+    if not (documents.keep and len(names) == 2 and base.has_objects):
+        return None
+    # Two fields need no order if one is never there, as when it is about to be set.
+    base.prefetch(names)
+    present = [name for name in names if base.field(name).types != {Missing}]
+    return None if present[1:] else present
 
 
 def _lacks_places(record: Record, names: Collection[str]) -> bool:

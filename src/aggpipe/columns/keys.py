@@ -120,7 +120,7 @@ class Interner:
         if numbers.gaps is not None:
             data = data.copy()
             data[numbers.gaps] = data[numbers.gaps.argmin()]
-        low, high = data.min(), data.max()
+        low, high = numbers.bounds if numbers.gaps is None else (data.min(), data.max())
         if not -EXACT_IN_DOUBLE < low <= high < EXACT_IN_DOUBLE:
             return None
         whole = data.astype(np.intp, copy=False)

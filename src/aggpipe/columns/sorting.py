@@ -16,7 +16,7 @@ from aggpipe.columns.combine import missing_as_null, plain_path
 from aggpipe.columns.documents import Record
 from aggpipe.columns.ranks import ranks, sorted_rows
 from aggpipe.errors import AggregationError
-from aggpipe.values.canonical import are_canonical, settled
+from aggpipe.values.canonical import are_canonical, check_all_names, settled
 from aggpipe.values.numbers import clamp_long
 from aggpipe.values.order import Order
 from aggpipe.values.paths import (
@@ -85,12 +85,13 @@ class SortKey:
             if field.meta or (keys := _plain_keys(values_at(field.path), self.order)) is None:
                 return None
             passes.append((keys, field.descending))
-        rows = list(range(len(passes[0][0])))
-        if passes[1:] and len(set(passes[0][0])) == len(rows):  # there are no ties to break
-            del passes[1:]
-        for keys, descending in reversed(passes):
-            rows.sort(key=keys.__getitem__, reverse=descending)
-        return rows
+        return _stable_order(passes)
+
+    def order_of(self, columns: Sequence[list[Value]]) -> list[int]:
+        """The order of some rows, given the canonical values of each key."""
+        order = self.order
+        keys = [each if order.is_native(each) else list(map(order.key, each)) for each in columns]
+        return _stable_order([(own, field.descending) for own, field in zip(keys, self.fields)])
 
     def columns(self, documents: Column) -> list[Column]:
         """What each document sorts by. Missing sorts as null, and an empty array before that."""
@@ -132,20 +133,44 @@ class SortKey:
                 return -sign if field.descending else sign
         return 0
 
+    def rank(self, place: int, column: Column) -> Array:
+        """Integers that sort ascending as one of the key columns does."""
+        ascending = ranks(column, self.order)
+        return ~ascending if self.fields[place].descending else ascending
+
     def ranks(self, columns: Sequence[Column]) -> list[Array]:
-        """Integers that sort ascending as the key columns do."""
-        ascending = (ranks(column, self.order) for column in columns)
-        return [~rank if field.descending else rank for field, rank in zip(self.fields, ascending)]
+        return [self.rank(place, column) for place, column in enumerate(columns)]
+
+    def rankers(self) -> tuple[Callable[[Column], Array], ...]:
+        """For each key, a function of records that have the keys as fields "0", "1" and so on."""
+
+        def rank_field(place: int, rows: Column) -> Array:
+            return self.rank(place, rows.field(str(place)))
+
+        return tuple(partial(rank_field, place) for place in range(len(self.fields)))
 
     def sorted_rows(self, columns: Sequence[Column]) -> Rows:
         return sorted_rows(self.ranks(columns))
+
+
+def _stable_order(passes: list[tuple[list[Any], bool]]) -> list[int]:
+    """Each pass has the keys of all rows, and whether they descend."""
+    rows = list(range(len(passes[0][0])))
+    if passes[1:] and len(set(passes[0][0])) == len(rows):  # there are no ties to break
+        del passes[1:]
+    for keys, descending in reversed(passes):
+        rows.sort(key=keys.__getitem__, reverse=descending)
+    return rows
 
 
 def values_of_path(documents: list[Document], path: Path) -> list[Value]:
     try:
         values = [document[path[0]] for document in documents]
     except KeyError:
-        return [follow(document, path) for document in documents]
+        values = [document.get(path[0], MISSING) for document in documents]
+        check_all_names(documents)
+    if path[1:] and {*map(type, values)} == {dict}:
+        return values_of_path(values, path[1:])
     return [follow(value, path[1:]) for value in values] if path[1:] else values
 
 
@@ -158,6 +183,9 @@ def _plain_keys(values: list[Value], order: Order) -> list[Any] | None:
     values = values if are_canonical(values, frozenset(types)) else settled(values)
     if types in ({str}, {int}) or order.is_native(values):
         return values
+    present = [value for value in values if value is not None and value is not MISSING]
+    if order.is_native(present):
+        return [() if value is None or value is MISSING else (value,) for value in values]
     return [order.key(None if value is MISSING else value) for value in values]
 
 

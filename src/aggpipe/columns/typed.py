@@ -60,6 +60,11 @@ class Tagged(TypedColumn):
         return int(self.tags if self.uniform else self.tags.max(initial=0))
 
     @lazy
+    def bounds(self) -> tuple[Any, Any]:
+        """No row's data is outside these. They are NaN if some row's is."""
+        return (self.data.min().item(), self.data.max().item()) if self.size else (0, 0)
+
+    @lazy
     def gaps(self) -> Mask | None:
         """Where a row is null or missing; None if none is."""
         return None if self.top < NULL else self.row_tags() >= NULL
@@ -140,14 +145,19 @@ class Numbers(Tagged):
     def has_nan(self) -> bool:
         return self.is_float and bool(np.isnan(self.data).any())
 
+    @property
+    def magnitude(self) -> Any:
+        """No number here is larger in magnitude. It is NaN if one is."""
+        return max(-self.bounds[0], self.bounds[1])
+
     @lazy
     def integer_bound(self) -> int:
         """No int or long here is larger in magnitude."""
         if self.uniform and self.top > LONG:
             return 0
-        data = self.data
-        if self.is_float and not self.uniform and not np.abs(data).max(initial=0) <= INT_MAX:
-            data = data[self.tags <= LONG]  # the doubles would spoil the bound
+        if not self.is_float or self.uniform or self.magnitude <= INT_MAX:
+            return int(self.magnitude)
+        data = self.data[self.tags <= LONG]  # the doubles would spoil the bound
         return max(int(data.max(initial=0)), -int(data.min(initial=0)))
 
     def take(self, rows: Rows) -> Self:
@@ -208,7 +218,7 @@ class Dates(Tagged):
 
     def settled(self) -> Self | None:
         """None if arithmetic took a date out of range."""
-        first, last = self.data.min(initial=0), self.data.max(initial=0)
+        first, last = self.bounds
         return self if first >= FIRST_MILLIS and last <= LAST_MILLIS else None
 
     @lazy

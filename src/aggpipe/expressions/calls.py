@@ -11,7 +11,7 @@ from typing import Final, TypeAlias
 
 import numpy as np
 
-from aggpipe.codegen.forms import Form, choose
+from aggpipe.codegen.forms import Form, assume_form, choose, sample_of_results
 from aggpipe.codegen.operands import VARYING, Bound, Operand, Truth
 from aggpipe.columns.base import Column, Constant, ObjectColumn, Provenance
 from aggpipe.columns.combine import interleave, plain_path
@@ -42,6 +42,8 @@ class Traits:
 
     kernel: Kernel | None = None  # takes columns; returns None to decline
     inline: Inline = ()  # its inline forms, or a function that picks them for one call
+    inline_gives: type | None = None  # the type of every result of those forms
+    nests: bool = False  # an inline form may put its argument's parts in a new array or document
     gives_missing: bool = False  # sometimes
     gives_bool: bool = False  # always true or false
     gives_plain: bool = False  # always a number, a date or null
@@ -62,6 +64,11 @@ def spend_on(env: Env, items: int, item_bytes: int = POINTER) -> None:
         env.spend(items * item_bytes)
 
 
+def _any_null(b: Emitter, operands: Sequence[Operand]) -> str:
+    """Code for whether some operand is null or missing; none if that cannot be."""
+    return " or ".join([test for each in operands if (test := each.is_nullish(b)) != "False"])
+
+
 class Call(Expression):
     def __init__(
         self, name: str, body: Body, traits: Traits, arguments: Sequence[Expression], order: Order
@@ -74,7 +81,7 @@ class Call(Expression):
         self.can_raise |= traits.can_raise
         self.may_be_missing = traits.gives_missing
         self.spends |= traits.spends
-        self.nests |= not traits.inline  # no operator that does has an inline form
+        self.nests |= traits.nests or not traits.inline
         self._declared_body = body
         self._body = partial(body, order) if traits.collated else body
         self._kernel = traits.kernel
@@ -123,43 +130,58 @@ class Call(Expression):
         if not guarded:
             return self._emit_call(b, [argument.emitted(b) for argument in self.arguments])
         name, operands, checked = b.local(), list[Operand](), 0
+        results = []
         with ExitStack() as blocks:
             for argument in self.arguments:
-                if operands and argument in guarded:
-                    is_null = " or ".join([each.is_nullish(b) for each in operands[checked:]])
+                if argument in guarded and (is_null := _any_null(b, operands[checked:])):
                     with b.block(f"if {is_null}:"):
-                        b.line(f"{name} = {self._emit_call(b, operands, inline=False).code(b)}")
+                        results.append(self._emit_call(b, operands, inline=False))
+                        b.line(f"{name} = {results[-1].code(b)}")
                     blocks.enter_context(b.block("else:"))
                     checked = len(operands)
                 operands.append(argument.emitted(b))
             result = self._emit_call(b, operands)
+            if not results:
+                return result
             b.line(f"{name} = {result.code(b)}")
-        return Operand(name, result.is_canonical, field=result.field)
+        return Operand.any_of(b, name, [*results, result])
 
     def _emit_call(self, b: Emitter, operands: list[Operand], inline: bool = True) -> Operand:
-        traits = self.traits
-        arguments = ["env"] * traits.spends + [operand.settled(b) for operand in operands]
-        code = f"{b.bind(self._body)}({', '.join(arguments)})"
-        if traits.null_gives_null and operands:
-            code = f"None if {' or '.join([each.is_nullish(b) for each in operands])} else {code}"
-        forms, codes = self._forms if inline else (), [each.code(b) for each in operands]
-        code, place = choose(b, forms, operands, code), b.place
-        b.place = place and place._replace(operator=self.name)
-        b.line(f"try: {(name := b.local())} = {code}")
-        again = f"{b.bind(self._result_of_converted)}([{', '.join(codes)}], env)"
-        b.line(f"except UnconvertedError: {name} = {again}")
-        b.place = place
-        if traits.gives_bool:
-            return Truth(name)
+        traits, forms = self.traits, self._forms if inline else ()
         is_raw = any(form.passes_on for form in forms) and not all(o.is_canonical for o in operands)
-        result = Operand(
-            name,
-            not is_raw,
-            is_present=not traits.gives_missing,
-            field=operands[0].field if is_raw else "",
-        )
+        name, field = b.local(), operands[0].field if is_raw else ""
+        result = Operand(name, not is_raw, is_present=not traits.gives_missing, field=field)
         result.is_plain = traits.gives_plain
-        return result
+        codes, place = [each.code(b) for each in operands], b.place
+        if b.may_assume and forms:
+            result.sample = b.sample(sample_of_results(forms, operands))
+        b.place = place and place._replace(operator=self.name)
+        if not self._emit_usual(b, forms, operands, result):
+            arguments = ["env"] * traits.spends + [operand.settled(b) for operand in operands]
+            code = f"{b.bind(self._body)}({', '.join(arguments)})"
+            if traits.null_gives_null and (is_null := _any_null(b, operands)):
+                code = f"None if {is_null} else {code}"
+            b.line(f"try: {name} = {choose(b, forms, operands, code)}")
+            again = f"{b.bind(self._result_of_converted)}([{', '.join(codes)}], env)"
+            b.line(f"except UnconvertedError: {name} = {again}")
+        b.place = place
+        return Truth(name) if traits.gives_bool else result
+
+    def _emit_usual(
+        self, b: Emitter, forms: Sequence[Form], operands: list[Operand], result: Operand
+    ) -> bool:
+        """Writes the call as one form with no alternative, if the samples allow it."""
+        if (form := assume_form(b, forms, operands)) is None:
+            return False
+        if form.check and not (result.sample and all(each is not None for each in result.sample)):
+            return False
+        b.line(f"try: {result.code(b)} = {form.written(b, operands)}")
+        b.line("except UnconvertedError: raise Unusual")
+        result.sure_kind = form.kind([operand.kind(b) for operand in operands])
+        if form.check and (check := form.check.code(b, result)) != "":
+            b.line(f"if not {check}: raise Unusual")
+        result.sure_kind = result.sure_kind or self.traits.inline_gives
+        return True
 
     @lazy
     def _forms(self) -> Sequence[Form]:

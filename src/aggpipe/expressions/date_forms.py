@@ -7,7 +7,8 @@ from datetime import timedelta
 from functools import lru_cache
 from typing import Final
 
-from aggpipe.codegen.forms import ANY, IS_GIVEN, NAIVE, Form
+from aggpipe.codegen.forms import Form
+from aggpipe.codegen.guards import ANY, IS_GIVEN, NAIVE
 from aggpipe.values.dates import DAY, EPOCH
 from aggpipe.values.dates.formatting import format_date
 from aggpipe.values.dates.zones import UTC, Zone, zone_named
@@ -53,7 +54,7 @@ def in_zone(
     """
     rest = [ANY] * len(others)
     if (zone := constant_zone(timezone)) == UTC:
-        yield Form([NAIVE, *rest], code, "", False, **helpers)
+        yield Form([NAIVE, *rest], code, None, False, **helpers)
     elif zone:
         shift = "(u := {offsets}[{0}.toordinal()]) is not None and (t := {0} + u)"
         code = f"({code.replace('{0}', 't')}) if {shift} else None"

@@ -39,12 +39,14 @@ class WithFallbacks(Expression):
 
     def emit(self, b: Emitter) -> Operand:
         choices = [self.call.emit(b)]
+        if choices[0].assumed_kind(b):
+            return choices[0]
         name = b.assign(choices[0].code(b))
         for use, fallback in self.fallbacks.items():
             with b.block(f"{'elif' if choices[1:] else 'if'} {name} is {b.bind(use)}:"):
                 choices.append(fallback.emitted(b))
                 b.line(f"{name} = {choices[-1].code(b)}")
-        return Operand.any_of(name, choices)
+        return Operand.any_of(b, name, choices)
 
     def column(self, frame: Frame) -> Column:
         results = self.call.column(frame)

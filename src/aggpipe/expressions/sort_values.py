@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from aggpipe.codegen.forms import DATE, SCALAR
+from aggpipe.codegen.guards import DATE, SCALAR
 from aggpipe.codegen.operands import Operand
 from aggpipe.columns.base import Column
 from aggpipe.columns.sorting import SortKey

@@ -95,7 +95,7 @@ def _guessed_starts(data: bytes) -> Rows:
     is_alike = words & mask == words[0] & mask
     starts, lengths = starts[is_alike], words[is_alike].astype(np.uint32)
     is_broken = np.append((starts + lengths)[:-1] != starts[1:], True)
-    return starts[: int(is_broken.argmax()) + 1]
+    return np.asarray(starts[: is_broken.argmax() + 1])
 
 
 def document_bounds(data: bytes, most: int) -> Rows:

@@ -12,6 +12,7 @@ from aggpipe.columns.combine import concatenate, tagged
 from aggpipe.columns.dictionary import DictionaryColumn, dictionary_encoded
 from aggpipe.columns.documents import Record
 from aggpipe.columns.sorting import SortKey
+from aggpipe.columns.thresholds import BULK_ROWS
 from aggpipe.memory.batching import by_key_bytes, key_bytes
 from aggpipe.memory.budget import WORKING_ROOM, Reservation
 from aggpipe.memory.spill import Extent, SpillFile, portable
@@ -100,6 +101,10 @@ class Sorter:
 
     def _sorted(self, batches: list[Column]) -> Column:
         whole = concatenate(batches)
+        if self._limit and whole.size > 4 * self._limit + BULK_ROWS:  # the first key rules out most
+            first = self._key.rank(0, whole.field("0"))
+            close = first <= np.partition(first, self._limit - 1)[self._limit - 1]
+            whole = whole.take(close.nonzero()[0])
         return whole.take(self._key.sorted_rows(keys_of(whole, self._key))[: self._limit])
 
     def _spill(self) -> None:

@@ -11,14 +11,14 @@ from typing import Final
 import numpy as np
 from bson import Int64, MaxKey, MinKey, ObjectId, Regex
 
-from aggpipe.codegen.forms import (
+from aggpipe.codegen.forms import ID_BYTES, Form, plain_identities
+from aggpipe.codegen.guards import (
     ANY,
     ARRAY,
     BOOL,
     DATE,
     DOCUMENT,
     FLOAT,
-    ID_BYTES,
     INT,
     INTEGER,
     NAIVE,
@@ -28,8 +28,6 @@ from aggpipe.codegen.forms import (
     OBJECT_ID,
     REAL,
     TEXT,
-    Form,
-    plain_identities,
 )
 from aggpipe.codegen.operands import DocumentOperand, Operand
 from aggpipe.columns.arrays import Arrays

@@ -10,11 +10,8 @@ from typing import Final
 
 import numpy as np
 
-from aggpipe.codegen.forms import (
-    SCALAR,
-    Form,
-    choose,
-)
+from aggpipe.codegen.forms import Form, choose
+from aggpipe.codegen.guards import ABSENT, SCALAR
 from aggpipe.codegen.operands import Operand, Truth
 from aggpipe.columns.arrays import Arrays
 from aggpipe.columns.base import Column, Mask, Rows
@@ -44,8 +41,11 @@ class Predicate(Computation):
         """Whether one canonical document matches."""
 
     def guard(self, b: Emitter, then: Callable[[], None]) -> None:
-        """Writes the code of `then` so that it runs only if the document matches."""
-        with b.block(f"if {self.emitted(b).truth(b)}:"):
+        """Writes the code of `then` so that it runs only if the document matches.
+
+        The operand that `emit` gives may be an expression, which the next line has to use.
+        """
+        with b.unless(f"not {self.emitted(b).truth(b)}"):
             then()
 
     def at(self, path: Path) -> Predicate | None:
@@ -96,7 +96,7 @@ class Logical(Predicate):
             return super().guard(b, then)
         with ExitStack() as blocks:
             for clause in self.clauses:
-                blocks.enter_context(b.block(f"if {clause.emitted(b).truth(b)}:"))
+                blocks.enter_context(b.unless(f"not {clause.emitted(b).truth(b)}"))
             return then()
 
     def emit(self, b: Emitter) -> Operand:
@@ -137,7 +137,7 @@ class Not(Predicate):
         return not self.negated.value(document, env)
 
     def emit(self, b: Emitter) -> Operand:
-        return Truth(b.assign(f"not {self.negated.emitted(b).truth(b)}"))
+        return Truth(f"(not {self.negated.emitted(b).truth(b)})")
 
     def mask(self, frame: Frame) -> Mask:
         return ~self.negated.mask(frame)
@@ -199,23 +199,25 @@ class FieldTest(Predicate):
     def emit(self, b: Emitter) -> Operand:
         if len(self.path) > _MAX_INLINE_STEPS:
             return super().emit(b)
-        return Truth(self._emit_from(b, b.document.get(b, self.path[0]), 1, b.local()))
+        return Truth(self._emit_from(b, b.document.get(b, self.path[0]), 1))
 
-    def _emit_from(self, b: Emitter, value: Operand, depth: int, result: str) -> str:
-        """Sets `result` from the value that so many steps lead to. Arrays go to `_unusual`."""
+    def _emit_from(self, b: Emitter, value: Operand, depth: int) -> str:
+        """Code for the test of the value that so many steps lead to. Arrays go to `_unusual`."""
         code = value.code(b)
         unusual = f"{b.bind(self._unusual)}[{depth}]({code})"
         if depth == len(self.path):
-            b.line(f"{result} = {choose(b, self._forms, [value], unusual)}")
-        else:
-            with b.block(f"if type({code}) is dict:"):
-                self._emit_from(b, value.get(b, self.path[depth]), depth + 1, result)
-            b.line(f"else: {result} = {unusual}")
+            return choose(b, self._forms, [value], unusual)
+        if value.assumed_kind(b) is dict:
+            return self._emit_from(b, value.get(b, self.path[depth]), depth + 1)
+        with b.block(f"if type({code}) is dict:"):
+            result = b.assign(self._emit_from(b, value.get(b, self.path[depth]), depth + 1))
+        b.line(f"else: {result} = {unusual}")
         return result
 
     @lazy
     def _forms(self) -> list[Form]:
-        return list(self.condition.forms())
+        forms, accepts = list(self.condition.forms()), self.condition.accepts
+        return forms and [*forms, Form([ABSENT], str(accepts(MISSING)))]
 
     @lazy
     def _unusual(self) -> dict[int, Callable[[Value], bool]]:
@@ -236,9 +238,7 @@ class FieldTest(Predicate):
                 with b.block(f"for {item} in value:"):
                     if rest:
                         with b.block(f"if type({item}) is dict:"):
-                            found = self._emit_from(
-                                b, element.get(b, rest[0]), depth + 1, b.local()
-                            )
+                            found = b.assign(self._emit_from(b, element.get(b, rest[0]), depth + 1))
                         b.line(f"else: {found} = {b.bind(reference)}([{item}])")
                     else:
                         otherwise = f"{accepts}({b.bind(if_stand_in)}({element.settled(b)}))"

@@ -96,6 +96,7 @@ class Tuning:
     column_rows: int = 32768  # columns that are already arrays go faster in larger batches
     table_rows: int = 131072  # frames and files of columns cost more for each batch
     few_rows: int = 32  # a new pipeline is interpreted for so many documents, and then compiled
+    hot_rows: int = 8192  # code that has read so many documents is specialised to their types
     list_rows: int = 1024  # up to so many go faster in Python lists than in numpy arrays
     kernels: bool = True
     rewrites: bool = True

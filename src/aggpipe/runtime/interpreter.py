@@ -13,7 +13,7 @@ from typing import Any, Final
 from aggpipe.errors import AggregationError
 from aggpipe.runtime.context import Context, Run
 from aggpipe.runtime.stage import Stage
-from aggpipe.values.canonical import SETTLED_TYPES, TooManyValues, canonical, check_names
+from aggpipe.values.canonical import SETTLED_TYPES, TooManyValues, canonical, check_all_names
 from aggpipe.values.paths import Fields
 from aggpipe.values.types import MISSING, Document
 
@@ -40,8 +40,7 @@ def interpret_few(stages: Sequence[Stage], documents: list[Any], run: Run) -> li
     ctx = Context(run)
     ready: set[str] = set()
     try:
-        for document in documents:
-            check_names(document)
+        check_all_names(documents)
         for stage in stages:
             results = None if stage.nodes() else stage.on_list(documents, ctx)
             if results is None:

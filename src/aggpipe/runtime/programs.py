@@ -5,30 +5,52 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from typing import Any, Final, Generic, NamedTuple, TypeVar
 
 from aggpipe.codegen.builder import Misses
 from aggpipe.codegen.operands import DocumentOperand, Operand
 from aggpipe.codegen.stored_copier import Containers
-from aggpipe.columns.base import Column, Provenance, types_in
+from aggpipe.columns.base import Column, Provenance
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.nodes import Node
 from aggpipe.lazy import lazy
 from aggpipe.runtime.context import Context, Run, identify
-from aggpipe.runtime.stage import MAX_REMEMBERED, PipelinedStage, Then
+from aggpipe.runtime.source import catalog_of
+from aggpipe.runtime.stage import MAX_REMEMBERED, PipelinedStage, Then, Transform
 from aggpipe.values.types import Document
 
 T = TypeVar("T")
 
-_SAMPLE: Final = 8  # documents
+_SAMPLE, _HOT_SAMPLE = 8, 64  # documents
+_MAX_SAMPLED: Final = 8192  # documents of a collection that is joined
 _MISS_COST: Final = 16  # a failed subscript loses what so many others gain
+
+
+class Stretch:
+    """Some items of a list, left where they are: a slice would visit each of them twice more."""
+
+    def __init__(self, items: list[Any], start: int, stop: int) -> None:
+        self._items, self._start, self._stop = items, start, stop
+
+    def __len__(self) -> int:
+        return self._stop - self._start
+
+    def __iter__(self) -> Iterator[Any]:
+        rest = iter(self._items)
+        rest.__setstate__(self._start)  # type: ignore[attr-defined]
+        return islice(rest, len(self))
+
+    def __getitem__(self, every: slice) -> list[Any]:
+        return self._items[self._start : self._stop : every.step]
 
 
 class RawDocuments(NamedTuple):
     """Python objects that compiled code is to read, one at a time."""
 
-    items: Iterable[Any]  # a list, unless they are fleeting
+    items: Any  # a list or a `Stretch`; any iterable, if they are fleeting
     provenance: Provenance
     recognise: Callable[[Any], Document] | None = None  # for an item that is not a dict
     is_fleeting: bool = False  # an item may change once the next one is asked for
@@ -53,11 +75,13 @@ class Program:
     layout: Any  # what the sink noted when it wrote its part
     misses: Misses
     is_identity: bool  # its stages give each dict as it is
+    is_hot: bool  # it was written for many rows, from a larger sample
     rows: int = 0  # that it has been given
 
-    def passes(self, raw: RawDocuments) -> bool:
-        """Whether the results would be the items themselves."""
-        return self.is_identity and type(raw.items) is list and types_in(raw.items) == {dict}
+    @property
+    def was_misled(self) -> bool:
+        """Whether documents differ too often from those that it was written for."""
+        return _MISS_COST * (self.misses.total() + self.misses.retries) > self.rows
 
     def start(self, raw: RawDocuments, ctx: Context, out: object = None) -> Iterator[Any]:
         return self.function(raw.items, raw.recognise, ctx.run, ctx.env, out)
@@ -103,46 +127,61 @@ def emit_stages(b: Emitter, stages: Sequence[PipelinedStage], then: Then) -> Non
 def program_for(
     stages: tuple[PipelinedStage, ...], sink: Sink[Any], raw: RawDocuments, run: Run
 ) -> Program:
-    """Compiled when it is first asked for, and again if fields are absent more than it expects."""
-    rows = len(raw.items) if type(raw.items) is list else 0
+    """Compiled when it is first asked for. It is written again once it is hot, or was misled."""
+    rows = 0 if raw.is_fleeting else len(raw.items)
     is_canonical, own_bytes, _, _ = raw.provenance
-    facts = is_canonical, own_bytes == 0, run.config.is_profiled, rows >= _SAMPLE * _SAMPLE
+    is_sampled = rows >= min(_HOT_SAMPLE, run.tuning.hot_rows)
+    facts = is_canonical, own_bytes == 0, run.config.is_profiled, is_sampled
     key = stages, sink, facts, raw.is_fleeting, raw.names, raw.containers
     memory = (stages or [sink])[0].memory
     program: Program | None = memory.get(key)
-    if program is None or (program.misses and _MISS_COST * program.misses.total() > program.rows):
+    is_hot = is_sampled and rows + (program.rows if program else 0) >= run.tuning.hot_rows
+    if program is None or is_hot > program.is_hot or program.was_misled:
         if len(memory) >= MAX_REMEMBERED:
             memory.clear()
-        missed = [*program.misses] if program else []
-        program = memory[key] = _compile(stages, sink, raw, missed, *facts)
+        program = memory[key] = _compile(stages, sink, raw, run, program, is_sampled, is_hot)
     program.rows += rows
     return program
+
+
+def _spread(items: list[Any] | Stretch, count: int) -> list[Any]:
+    """About so many, from all over. An odd step does not keep time with items that alternate."""
+    return items[:: len(items) // count | 1]
+
+
+def _sample_of(run: Run, collection: str) -> list[Any]:
+    return _spread(catalog_of(run).source(collection).few(_MAX_SAMPLED) or [], _HOT_SAMPLE)
 
 
 def _compile(
     stages: tuple[PipelinedStage, ...],
     sink: Sink[Any],
     raw: RawDocuments,
-    missed: list[str],
-    is_canonical: bool,
-    is_borrowed: bool,
-    is_profiled: bool,
+    run: Run,
+    earlier: Program | None,
     is_sampled: bool,
+    is_hot: bool,
 ) -> Program:
     b = Emitter("items, recognise, run, env, out")
     layouts: list[object] = []
-    b.is_borrowed, b.is_profiled = is_borrowed, is_profiled
-    b.misses.update(dict.fromkeys(missed, 0))
+    is_canonical, b.is_borrowed = raw.provenance.is_canonical, raw.provenance.own_bytes == 0
+    b.is_profiled, is_hot = run.config.is_profiled, is_hot or bool(earlier and earlier.is_hot)
+    b.misses.update(dict.fromkeys(earlier.misses if earlier else (), 0))
     summary = Node(*(stage.summary() for stage in stages), *sink.nodes())
     computes_much = sum(len(stage.nodes()) for stage in stages if stage.one_to_one) > 8
-    b.spends = summary.spends or computes_much or any(stage.collections() for stage in stages)
+    b.spends = summary.spends or computes_much or any(stage.spends for stage in stages)
+    may_repeat = summary.pure and all(isinstance(stage, Transform) for stage in stages)
+    gave_up = earlier and earlier.is_hot and earlier.misses.retries >= earlier.misses.total()
+    b.speculates = is_hot and may_repeat and not (gave_up or b.is_profiled)
     item = Operand("item", is_canonical, is_held=True, is_present=True)
     item.containers = raw.containers
-    if is_sampled and type(raw.items) is list:
-        item.sample = b.sample(raw.items[:: len(raw.items) // _SAMPLE])
+    if is_sampled and not raw.is_fleeting:
+        item.sample = b.sample(_spread(raw.items, _HOT_SAMPLE if is_hot else _SAMPLE))
+    if is_hot:
+        b.sample_of = partial(_sample_of, run)
     b.document = DocumentOperand(item, None, raw.names or (), keep=raw.names is not None)
     places: list[Any] = []
-    is_identity = False
+    is_identity, before = False, (b.document, 0)
 
     def blame(error: AggregationError, variables: dict[str, Any]) -> None:
         assert error.__traceback__ is not None
@@ -157,20 +196,24 @@ def _compile(
         b.place = Place("", b.document)
         layouts.append(sink.emit(b, raw.is_fleeting))
 
-    with b.block("try:"), b.block("for item in items:"):
+    def take_item() -> None:
+        nonlocal before
         if not is_canonical:
             b.line("if type(item) is not dict: item = recognise(item)")
         if b.spends:
             b.line("env.spent = 0")
         before = b.document, b.line_count
         emit_stages(b, stages, take_result)
+
+    with b.block("try:"):
+        b.loop("for item in items:", take_item)
     b.place = None
     with b.block("except AggregationError as error:"):
         b.line(f"{b.bind(blame)}(error, locals())")
         b.line("raise")
     with b.block("finally:"):
-        for line in b.epilogue or ["pass"]:
+        for line in dict.fromkeys(b.epilogue or ["pass"]):
             b.line(line)
     b.line("yield from ()")
     places.append(b.place_finder())
-    return Program(b.build(), layouts[0], b.misses, is_identity)
+    return Program(b.build(), layouts[-1], b.misses, is_identity, is_hot)

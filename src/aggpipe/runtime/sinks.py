@@ -7,12 +7,14 @@ from typing import Any, Final
 
 from aggpipe.codegen.copier import Copier
 from aggpipe.codegen.operands import VARYING, Operand
-from aggpipe.columns.base import DOCUMENTS_ONLY, Column, ObjectColumn, Provenance
+from aggpipe.columns.base import DOCUMENTS_ONLY, Column, ObjectColumn, Provenance, types_in
 from aggpipe.columns.export import Exporter
 from aggpipe.expressions.emitter import Emitter
 from aggpipe.runtime.context import Context
 from aggpipe.runtime.programs import Program, RawDocuments, Sink
 from aggpipe.values.types import Document, Value
+
+_ROW_BYTES: Final = 32  # a pointer, and a number that was computed for it
 
 
 class Allowance:
@@ -24,8 +26,12 @@ class Allowance:
     def __init__(self, rows: int, ctx: Context) -> None:
         self.capacity, self.most = ctx.run.budget.batch_bytes, ctx.run.budget.limit
         self.room = self.capacity
-        self.step = self.capacity // rows + 1
+        self.rows = rows
         self.items: list[Any] = []
+
+    @property
+    def step(self) -> int:
+        return self.capacity // self.rows + _ROW_BYTES
 
     @staticmethod
     def emit_row(b: Emitter, is_fleeting: bool, *reloaded: str) -> None:
@@ -72,17 +78,26 @@ class IntoBatches(Sink[Column]):
         self._one_by_one = one_by_one
 
     def emit(self, b: Emitter, is_fleeting: bool) -> bool:
+        return self._emit_kept(b, is_fleeting)
+
+    def _emit_kept(self, b: Emitter, is_fleeting: bool, *reloaded: str) -> bool:
         document = kept(b, b.document, is_fleeting, depth=1)
         b.line(f"{b.once('out.items')}.append({document.code(b)})")
-        Allowance.emit_row(b, is_fleeting)
+        Allowance.emit_row(b, is_fleeting, *reloaded)
         return document.is_canonical
 
     def drive(self, program: Program, raw: RawDocuments, ctx: Context) -> Iterator[Column]:
-        if not self._one_by_one and program.passes(raw):
-            yield ObjectColumn(list(raw.items), raw.provenance.cached(False), DOCUMENTS_ONLY)
-            return
-        rows = 1 if self._one_by_one else ctx.tuning.batch_rows
-        out, inherited = Allowance(rows, ctx), raw.provenance.own_bytes
+        if program.is_identity and not self._one_by_one:
+            items = raw.items[:]
+            if types_in(items) == DOCUMENTS_ONLY:
+                return iter([ObjectColumn(items, raw.provenance.cached(False), DOCUMENTS_ONLY)])
+        out = Allowance(1 if self._one_by_one else ctx.tuning.batch_rows, ctx)
+        return self._batches(program, raw, out, ctx)
+
+    def _batches(
+        self, program: Program, raw: RawDocuments, out: Allowance, ctx: Context
+    ) -> Iterator[Column]:
+        inherited = raw.provenance.own_bytes
         for _ in out.filled(program.start(raw, ctx, out)):
             documents = out.items.copy()
             out.items.clear()
@@ -90,8 +105,7 @@ class IntoBatches(Sink[Column]):
             provenance = Provenance(program.layout, None if inherited is None else inherited + own)
             yield ObjectColumn(documents, provenance, DOCUMENTS_ONLY)
             if not self._one_by_one:
-                rows = max(rows, min(4 * rows, ctx.tuning.column_rows // 2))
-                out.step = out.capacity // rows + 1
+                out.rows = max(out.rows, min(4 * out.rows, ctx.tuning.column_rows // 2))
 
     def of_column(self, batch: Column, ctx: Context) -> Iterable[Column]:
         return (batch,)

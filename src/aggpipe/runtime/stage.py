@@ -222,6 +222,11 @@ class PipelinedStage(Stage):
     def start(self, ctx: Context) -> None:
         """Called at the start of each stream."""
 
+    @property
+    def spends(self) -> bool:
+        """Whether it may account for values in `Env.spent`."""
+        return self.summary().spends or bool(self.collections())
+
     def is_done(self, ctx: Context) -> bool:
         """Whether no later document can pass."""
         return False
@@ -238,8 +243,7 @@ class PipelinedStage(Stage):
         if self.one_to_one:
             b.line(f"({result.code(b)},) = {call}")
             return then()
-        with b.block(f"for {result.code(b)} in {call}:"):
-            return then()
+        return b.loop(f"for {result.code(b)} in {call}:", then)
 
     def apply(self, batch: Column, ctx: Context) -> Iterable[Column]:
         """The output for a batch. If this call fails, it is tried again on parts of the batch."""

@@ -12,7 +12,7 @@ from aggpipe.errors import TYPE_MISMATCH, AggregationError
 from aggpipe.lazy import OnDemand, lazy
 from aggpipe.runtime.context import Batches, Context
 from aggpipe.runtime.execute import HELD
-from aggpipe.runtime.programs import RawDocuments
+from aggpipe.runtime.programs import RawDocuments, Stretch
 from aggpipe.runtime.segment import Segment
 from aggpipe.runtime.source import Source
 from aggpipe.runtime.stage import RequiredFields
@@ -90,13 +90,18 @@ class SequenceSource(Source):
     def _slices(self, rows: int, needs: RequiredFields) -> Generator[RawDocuments, None, None]:
         documents, count = self.documents, len(self.documents)  # the caller may append results
         for start in range(0, count, rows):
-            part = documents[start : min(start + rows, count)]
+            stop, first = min(start + rows, count), documents[start]
+            part = (
+                Stretch(documents, start, stop)
+                if type(documents) is list
+                else list(documents[start:stop])
+            )
             read: Callable[[Any], Document] = self._as_document
-            if type(part[0]) is dict or isinstance(part[0], Mapping):
+            if type(first) is dict or isinstance(first, Mapping):
                 provenance = HELD
             else:  # the run makes these documents, and pays for those that it keeps
                 provenance, read = DECODED, _document_reader(_names_in(needs), self._position)
-            yield RawDocuments(part if type(part) is list else list(part), provenance, read)
+            yield RawDocuments(part, provenance, read)
 
     def few(self, limit: int) -> list[Any] | None:
         return list(self.documents) if len(self.documents) <= limit else None

@@ -9,29 +9,46 @@ from itertools import chain, islice, pairwise
 from operator import itemgetter
 from typing import Final, NamedTuple
 
+import numpy as np
+
+from aggpipe.codegen.forms import Form
+from aggpipe.codegen.guards import DATE, NOT_NAN, NULLISH, REAL, TEXT, Guard
 from aggpipe.columns.base import COMPUTED, Column, Constant, ObjectColumn
 from aggpipe.columns.combine import concatenate, missing_as_null
+from aggpipe.columns.dictionary import DictionaryColumn
 from aggpipe.columns.documents import Record, with_fields
 from aggpipe.columns.ranks import ranks
 from aggpipe.columns.sorting import SortField, SortKey
-from aggpipe.columns.typed import Numbers
+from aggpipe.columns.typed import EXACT_IN_DOUBLE, Numbers
 from aggpipe.errors import AggregationError
+from aggpipe.expressions.calls import Call, Traits
+from aggpipe.expressions.nodes import Expression
+from aggpipe.expressions.operators.iteration import Let
 from aggpipe.expressions.parser import parse_constant, parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.memory.buffer import Buffer
 from aggpipe.memory.sorter import ROWS, Sorter, keyed, keys_of
 from aggpipe.runtime.context import Batches, Context
 from aggpipe.runtime.stage import Pipeline, Stage
-from aggpipe.stages.group import Accumulating, arguments_of, is_computed, parse_aggregates
+from aggpipe.stages.group import Accumulating, Group, arguments_of, is_computed, parse_aggregates
 from aggpipe.stages.grouping import Grouping, Inputs, complete_tables
 from aggpipe.stages.parser import expand, stage
 from aggpipe.stages.sort import ASCENDING
 from aggpipe.values.canonical import without_stand_ins
 from aggpipe.values.granularity import Rounder, rounder
 from aggpipe.values.numbers import as_int, is_nan, to_python
-from aggpipe.values.order import rank
+from aggpipe.values.order import Order, rank
 from aggpipe.values.specs import Options
-from aggpipe.values.types import MISSING, Document, Value, is_number, is_true, or_null, wrong_type
+from aggpipe.values.types import (
+    MISSING,
+    Document,
+    Missing,
+    Value,
+    is_number,
+    is_true,
+    or_null,
+    wrong_type,
+)
 
 _COUNT: Final = {"count": {"$sum": 1}}
 _BUCKET_BYTES: Final = 200
@@ -50,6 +67,37 @@ def _parse_boundaries(options: Options, scope: Scope) -> list[Value]:
     return boundaries
 
 
+def _bisection(value: Expression, boundaries: list[Value], default: Value, order: Order) -> Call:
+    """The `_id` of a value's bucket. The `default` is MISSING if there is none."""
+    keys, ids = list(map(order.key, boundaries)), [default, *boundaries[:-1], default]
+
+    def bucket(value: Value) -> Value:
+        if (found := ids[bisect(keys, order.key(value))]) is MISSING:
+            raise AggregationError(40066, "no branch matches, and there is no default")
+        return found
+
+    def kernel(column: Column) -> Column | None:
+        numbers = column.view(Numbers) if is_native else None
+        if numbers is None or numbers.has_nan or numbers.integer_bound >= EXACT_IN_DOUBLE:
+            return None
+        places = np.searchsorted(boundaries, numbers.data, "right")
+        if numbers.gaps is not None:
+            places[numbers.gaps] = 0
+        found = DictionaryColumn(ObjectColumn(ids), places).pruned()
+        return None if Missing in found.dictionary.compacted().types else found
+
+    is_native = all(REAL.passes(each) and each == each for each in boundaries)
+    code, known = "{ids}[{bisect}({boundaries}, {0})]", Guard("{0} is not MISSING")
+    forms = [
+        Form([guard], code, known, ids=ids, bisect=bisect, boundaries=boundaries)
+        for guard in (NOT_NAN, DATE, TEXT)
+        if all(map(guard.passes, boundaries)) and (order.is_binary or guard is not TEXT)
+    ]
+    if forms:
+        forms.append(Form([NULLISH], "{default}", known, default=default))
+    return Call("$switch", bucket, Traits(kernel, forms), [value], order)
+
+
 @stage("$bucket")
 def parse_bucket(spec: Value, scope: Scope) -> Pipeline:
     """Groups the documents into ranges with given boundaries."""
@@ -66,6 +114,7 @@ def parse_bucket(spec: Value, scope: Scope) -> Pipeline:
         for lower, upper in pairwise(literals)
     ]
     switch: dict[str, Value] = {"branches": branches}
+    default = MISSING
     if "default" in options:
         default = parse_constant(options["default"], scope, 40195, "'default'")
         if (
@@ -79,7 +128,11 @@ def parse_bucket(spec: Value, scope: Scope) -> Pipeline:
     if "_id" in output:
         raise AggregationError(15948, "'output' may not set _id")
     key = {"$let": {"vars": {"key": options["groupBy"]}, "in": {"$switch": switch}}}
-    return expand(scope, {"$group": {"_id": key, **output}}, {"$sort": {"_id": 1}})
+    group, sort = expand(scope, {"$group": {"_id": key, **output}}, {"$sort": {"_id": 1}})
+    if isinstance(group, Group) and isinstance(group.key, Let):  # a server gets the $switch
+        (value,) = group.key.bindings.values()
+        group = group.changed(key=_bisection(value, boundaries, default, scope.order))
+    return group, sort
 
 
 class _Bucket(NamedTuple):

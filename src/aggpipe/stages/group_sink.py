@@ -12,17 +12,18 @@ from aggpipe.codegen.forms import identity_of
 from aggpipe.codegen.operands import VARYING, Bound, Operand
 from aggpipe.columns.base import Column, Constant, ObjectColumn, Provenance
 from aggpipe.columns.combine import missing_as_null
+from aggpipe.columns.documents import Record
 from aggpipe.expressions.emitter import Emitter
-from aggpipe.expressions.nodes import Expression, Literal, Node
+from aggpipe.expressions.nodes import Expression, FieldPath, Literal, Node, ObjectOf
 from aggpipe.runtime.context import Context
 from aggpipe.runtime.programs import Place, Program, RawDocuments, Sink
 from aggpipe.runtime.segment import suits_kernels
 from aggpipe.runtime.sinks import Allowance, kept
 from aggpipe.stages.grouping import Inputs
 from aggpipe.values.order import Order
-from aggpipe.values.size import TYPICAL_OBJECT
 from aggpipe.values.types import Value, or_null
 
+_BUCKET_BYTES: Final = 160
 _ROWS_PER_BUCKET: Final = 4  # with fewer, a list for each key costs more than it saves
 
 
@@ -41,21 +42,13 @@ class _Gathered(Allowance):
 class _Layout(NamedTuple):
     keys: list[Operand]
     slots: list[Operand]  # what is gathered of each row
-    arguments: list[Operand]  # each a slot or a constant
+    arguments: list[Operand | dict[str, Operand]]  # each a slot or a constant, or fields of those
 
     def inputs(self, out: _Gathered, source: Provenance) -> Inputs:
-        charged = out.capacity - out.room
-
         def columns(items: list[Value], operands: list[Operand]) -> dict[Operand, Column]:
             found: dict[Operand, Column] = {}
             for place, each in enumerate(operands):
-                own_bytes = None
-                if source.own_bytes == 0 and (each.is_held or self.slots == [each]):
-                    own_bytes = (
-                        0
-                        if each.is_held
-                        else TYPICAL_OBJECT + charged * len(operands) // len(items)
-                    )
+                own_bytes = 0 if source.own_bytes == 0 and each.is_held else None
                 provenance = Provenance(each.is_canonical, own_bytes, False, each.field)
                 found[each] = ObjectColumn.recognised(items[place :: len(operands)], provenance)
             return found
@@ -76,10 +69,13 @@ class _Layout(NamedTuple):
             )
         keys = [found[key] for key in self.keys]
         size = sum(lengths) if lengths else keys[0].size
-        arguments = [
-            found[a] if a.constant is VARYING else Constant(a.constant, size)
-            for a in self.arguments
-        ]
+
+        def column_of(value: Operand | dict[str, Operand]) -> Column:
+            if isinstance(value, dict):
+                return Record({name: column_of(part) for name, part in value.items()}, size)
+            return found[value] if value.constant is VARYING else Constant(value.constant, size)
+
+        arguments = list(map(column_of, self.arguments))
         return Inputs(keys if keys[1:] else [missing_as_null(keys[0])], arguments, lengths)
 
 
@@ -112,15 +108,22 @@ class GroupSink(Sink[Inputs]):
     def emit(self, b: Emitter, is_fleeting: bool) -> _Layout:
         b.place = Place(self._label, b.document)
         keys = [part.emitted(b) for part in self._keys]
-        slots: dict[str, Operand] = {}
-        arguments = []
+        slots: dict[Hashable, Operand] = {}
+        arguments: list[Operand | dict[str, Operand]] = []
+
+        def gathered(argument: Expression) -> Operand:
+            if (slot := argument.path if isinstance(argument, FieldPath) else argument) in slots:
+                return slots[slot]
+            if (value := argument.emitted(b)).constant is VARYING:
+                value = slots[slot] = kept(b, value, is_fleeting)
+            return value
+
         for name, argument in self._arguments.items():
             b.place = b.place._replace(field=name)
-            if (value := argument.emitted(b)).constant is VARYING:
-                if (code := value.code(b)) not in slots:
-                    slots[code] = kept(b, value, is_fleeting)
-                value = slots[code]
-            arguments.append(value)
+            if isinstance(argument, ObjectOf):  # its documents are built late, and perhaps few
+                arguments.append({field: gathered(part) for field, part in argument.fields.items()})
+            else:
+                arguments.append(gathered(argument))
         b.place = b.place._replace(field=None)
         items, row = b.once("out.items"), [slot.code(b) for slot in slots.values()]
         if keys[0].constant is not VARYING and not keys[1:]:
@@ -129,13 +132,13 @@ class GroupSink(Sink[Inputs]):
             Allowance.emit_row(b, is_fleeting)
         else:
             was_charged = b.is_charged
-            with b.block(f"if {b.once('out.is_flat', 'is_flat')}:"):
+            with b.block(f"if not {b.once('out.is_flat', 'is_flat')}:"):
+                self._emit_bucket(b, keys, items, row or ["None"], is_fleeting)
+            b.is_charged = was_charged
+            with b.block("else:"):
                 stored = [kept(b, copy(key), is_fleeting) for key in keys]
                 _emit_extend(b, items, [*(key.code(b) for key in stored), *row])
                 Allowance.emit_row(b, is_fleeting, "is_flat")
-            b.is_charged = was_charged
-            with b.block("else:"):
-                self._emit_bucket(b, keys, items, row or ["None"], is_fleeting)
         return _Layout(stored, list(slots.values()), arguments)
 
     def _emit_bucket(
@@ -143,8 +146,10 @@ class GroupSink(Sink[Inputs]):
     ) -> None:
         parts = [identity_of(b, key, self._order, missing_is_null=not keys[1:]) for key in keys]
         identity, buckets = b.assign(f"({', '.join(parts)})"), b.once("out.buckets")
+        b.may_assume = False
         with b.block(f"if ({(bucket := b.local())} := {buckets}.get({identity})) is None:"):
             b.line(f"{buckets}[{identity}] = [{', '.join(row)}]")
+            b.line(f"room -= {_BUCKET_BYTES}")
             # An identity may be as large as its key, whoever holds that.
             was_charged = b.is_charged
             own = [kept(b, Operand(key.code(b)), is_fleeting) for key in keys]
@@ -156,7 +161,8 @@ class GroupSink(Sink[Inputs]):
             Allowance.emit_row(b, is_fleeting, "is_flat")
 
     def drive(self, program: Program, raw: RawDocuments, ctx: Context) -> Iterator[Inputs]:
-        out = _Gathered(ctx.tuning.column_rows, ctx)
+        tuning = ctx.tuning
+        out = _Gathered(4 * tuning.batch_rows if raw.is_fleeting else tuning.column_rows, ctx)
         for _ in out.filled(program.start(raw, ctx, out)):
             inputs = program.layout.inputs(out, raw.provenance)
             is_varied = _ROWS_PER_BUCKET * len(out.buckets) > max(

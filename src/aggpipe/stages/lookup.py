@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import Final
+from typing import Final, NamedTuple
 
 import numpy as np
 
-from aggpipe.codegen.operands import DocumentOperand, Operand
+from aggpipe.codegen.builder import Sample
+from aggpipe.codegen.operands import Bound, DocumentOperand, Operand
 from aggpipe.columns.arrays import Arrays
 from aggpipe.columns.base import DECODED, Column, ObjectColumn
 from aggpipe.columns.combine import plain_path, read_path, write_path
 from aggpipe.columns.dictionary import DictionaryColumn
 from aggpipe.columns.documents import annotated, select
-from aggpipe.columns.keys import KeyTable, first_rows
+from aggpipe.columns.keys import UNKNOWN, KeyTable, first_rows
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError
 from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.env import Env, Frame
@@ -57,11 +58,19 @@ _MAX_INLINE_STAGES: Final = 4
 _UNWEIGHED: Final = 64  # results for one document
 
 
+class _Numbered(NamedTuple):
+    """The arrays for the keys of one batch, which may be all that the next needs."""
+
+    keys: KeyTable
+    arrays: Arrays
+
+
 class _State:
     """A `$lookup` in one run."""
 
     def __init__(self, foreign: Foreign, ctx: Context) -> None:
         self.foreign, self._room = foreign, ctx.run.budget.batch_bytes
+        self.numbered: _Numbered | None = None
         self.results: dict[Hashable, list[Document]] = {}  # by key, while there is room
 
     def remember(self, key: Identities, results: list[Document]) -> None:
@@ -147,6 +156,10 @@ class Lookup(Join):
             ctx.state = _State(foreign, ctx)
         return ctx.state  # type: ignore[no-any-return]
 
+    @property
+    def spends(self) -> bool:
+        return bool(self.pipeline) or self.summary().spends
+
     def needs_batches(self, run: Run, must_flow: bool) -> bool:
         """The other side may have to be fetched for each batch of keys."""
         join = self.join
@@ -164,7 +177,8 @@ class Lookup(Join):
             b.line(
                 f"{by_key}, {is_probed} = {state}.foreign.table.by_key, {state}.foreign.is_probed"
             )
-        key = join.local.emitted(b).code(b) if join.local else "None"
+        keys = join.local.emitted(b) if join.local else Bound(None)
+        key = keys.code(b)
         if join.local and key_path(join.once, join.foreign):
             with b.block(f"if {is_probed}:"):
                 values = KeyValues(join.local).emitted(b).code(b)
@@ -174,6 +188,8 @@ class Lookup(Join):
             takewhile(self._is_inline, () if b.is_crowded or b.is_profiled else join.each)
         )
         inline = inline[:_MAX_INLINE_STAGES]
+        is_whole = self.collection and all(isinstance(stage, Match) for stage in join.once)
+        sample = b.sample(b.sample_of(self.collection or "") if is_whole else [])
         if join.each[len(inline) :] and self._depends_on_key_alone:
             found = b.assign(f"{b.bind(self._results)}({key}, {ctx}, env)")
         else:
@@ -181,11 +197,16 @@ class Lookup(Join):
                 bounds = Bounds(join.ranges).emitted(b).code(b)
                 found = b.assign(f"{state}.foreign.narrowed({key}, {b.bind(join)}, {bounds})")
             else:
-                usual = f"type({key}) is not list and {by_key}.get({key})"
-                found = b.assign(f"{usual} or {state}.foreign.table.matches({key})")
-            found = self._emit_each(b, found, inline)
+                several = f" if type({key}) is not list else {state}.foreign.table.matches({key})"
+                found = b.assign(
+                    f"{by_key}.get({key}, {b.bind([])}){several * (not keys.is_plain)}"
+                )
+            found = self._emit_each(b, found, inline, sample)
         b.variables = outer
-        return Operand(found, is_held=not join.each, is_present=True)
+        result = Operand(found, is_held=not join.each, is_present=True)
+        result.sure_kind = list
+        result.sample = b.sample([[document] for document in sample if not join.each])
+        return result
 
     @staticmethod
     def _is_inline(stage: Stage) -> bool:
@@ -193,7 +214,7 @@ class Lookup(Join):
         is_plain = isinstance(stage, Transform) and not stage.collections() and stage.summary().pure
         return is_plain and (stage.one_to_one or isinstance(stage, Match))
 
-    def _emit_each(self, b: Emitter, matches: str, inline: Pipeline) -> str:
+    def _emit_each(self, b: Emitter, matches: str, inline: Pipeline, sample: Sample) -> str:
         """Code that passes the matches through the stages that run for each document."""
         rest, outer = self.join.each[len(inline) :], b.document
 
@@ -208,6 +229,7 @@ class Lookup(Join):
 
         if inline:
             results, item = b.assign("[]"), Operand(b.local(), is_held=True, is_present=True)
+            item.sample = sample
             with b.block(f"for {item.code(b)} in {matches}:"):
                 b.document = DocumentOperand(item)
                 emit_stages(b, inline, keep)  # type: ignore[arg-type]
@@ -257,11 +279,16 @@ class Lookup(Join):
             return None
         if batch.metadata is not None or any(dict in p.types or list in p.types for p in parts):
             return None
-        ids = KeyTable(len(parts), self.scope.order).ids(parts)
+        state: _State = ctx.state
+        known, state.numbered = state.numbered, None
+        if known and (ids := known.keys.ids(parts, add=False)).min() != UNKNOWN:
+            state.numbered = known
+            return known.arrays.take(ids)
+        ids = (keys := KeyTable(len(parts), self.scope.order)).ids(parts)
         if 2 * len(firsts := first_rows(ids, 0)) > batch.size:
             return None
         askers = batch if () in self.reads else select(batch, top_names(self.reads))
-        found = []
+        found, spent = [], ctx.env.spent
         for part in without_kernel(self, askers.take(firsts), ctx):
             found += read_path(part, self.target).raw()
             ctx.env.spend(part.nbytes())
@@ -269,7 +296,10 @@ class Lookup(Join):
         assert arrays is not None
         # These are only codes, so an `$unwind` that follows builds no documents.
         coded = DictionaryColumn(arrays.elements, np.arange(arrays.elements.size))
-        return Arrays.of(coded, arrays.lengths).take(ids)
+        arrays = Arrays.of(coded, arrays.lengths)
+        if keys.nbytes() + ctx.env.spent - spent < ctx.run.budget.batch_bytes:
+            state.numbered = _Numbered(keys, arrays)
+        return arrays.take(ids)
 
 
 _CONCISE = Feature((5, 0), "$lookup with both fields and a pipeline")

@@ -24,12 +24,14 @@ from aggpipe.expressions.nodes import Node
 from aggpipe.expressions.operators.misc import META_SCORE
 from aggpipe.expressions.scope import Scope
 from aggpipe.expressions.sort_values import check_sort_metadata
+from aggpipe.lazy import lazy
 from aggpipe.memory.batching import draining
 from aggpipe.memory.sorter import Sorter, keyed
 from aggpipe.runtime.context import Batches, Context
 from aggpipe.runtime.segment import Segment
 from aggpipe.runtime.stage import RequiredFields, Stage, StreamStage
 from aggpipe.stages.parser import stage
+from aggpipe.stages.top_k import Contenders
 from aggpipe.values.numbers import DOUBLE, clamp_long
 from aggpipe.values.order import BINARY
 from aggpipe.values.paths import Fields, Path
@@ -106,6 +108,8 @@ class Sort(StreamStage):
         return Segment.of(batches, ctx.run) if self.is_deferred else self._sorted(batches, ctx)
 
     def _sorted(self, batches: Batches, ctx: Context) -> Batches:
+        if self._contenders_sink:
+            ctx.state, batches = None, Segment.of(batches, ctx.run).into(self._contenders_sink, ctx)
         few, inputs = whole_if_few(batches, ctx)
         if few is not None and (found := self.sorted_if_plain(few, ctx)) is not None:
             yield found
@@ -121,7 +125,13 @@ class Sort(StreamStage):
                 for part in ctx.compute(with_keys, batch):
                     if part.size:
                         sorter.add(part)
+                ctx.state = sorter.cutoff and sorter.cutoff[0].values()[0]
             yield from sorter.rows(ctx.tuning.column_rows)
+
+    @lazy
+    def _contenders_sink(self) -> Contenders | None:
+        first = self.key.fields[0]
+        return Contenders(first, self.key.order) if self.limit and not first.meta else None
 
     def _contenders(self, batch: Column, cutoff: list[Column]) -> Column:
         """Without the rows whose first key alone rules them out."""

@@ -8,9 +8,9 @@ from typing import Final
 
 import numpy as np
 
-from aggpipe.accumulators.base import VALUE, Accumulator, Aggregate
+from aggpipe.accumulators.base import VALUE, Accumulator, Aggregate, Rankers
 from aggpipe.accumulators.ranking import PickOne, Ranking
-from aggpipe.columns.base import Array, Column
+from aggpipe.columns.base import Column
 from aggpipe.columns.documents import Record, select, with_fields
 from aggpipe.columns.sorting import SortKey
 from aggpipe.columns.typed import Numbers
@@ -69,8 +69,9 @@ class SortedGroup(Group):
         found = self.sort.on_list(documents, ctx)
         return found and self._plain.on_list(found, ctx)
 
-    def _ties(self, rows: Column) -> list[Array]:
-        return self.sort.key.ranks(keys_of(rows, self.sort.key))
+    @lazy
+    def _ties(self) -> Rankers:
+        return self.sort.key.rankers()
 
     def _arguments(self, batch: Column, keys: list[Column], ctx: Context) -> list[Column]:
         try:

@@ -123,15 +123,20 @@ class Unwind(Transform):
             )
         code, index, element = array.code(b), b.local(), b.local()
         pairs, spent = f"{b.bind(self._elements)}({code})", b.spends and b.assign("env.spent")
+        nothing = b.bind((MISSING,) * self.preserve)
         if self.index:
             header = f"for {index}, {element} in {pairs}:"
+        elif array.assumed_kind(b) is list:
+            header = f"for {element} in {code}{f' or {nothing}' * self.preserve}:"
         else:
-            is_usual = f"type({code}) is list" + f" and {code}" * self.preserve
-            header = f"for {element} in {code} if {is_usual} else map({b.bind(_SECOND)}, {pairs}):"
-        with b.block(header):
+            others = f"{nothing} if {code} is MISSING else map({b.bind(_SECOND)}, {pairs})"
+            usual = f"{code} or {nothing}" if self.preserve else code
+            header = f"for {element} in ({usual}) if type({code}) is list else {others}:"
+        value = array.element(b, element, is_present=not self.preserve)
+
+        def take_element() -> None:
             if spent:
                 b.line(f"env.spent = {spent}")
-            value = array.element(b, element, is_present=not self.preserve)
             if self._keeps_place:
                 old, name = b.document.built(b), b.bind(self.path[0])
                 new = f"{old.code(b)} | ({{}} if {code} is MISSING else {{{name}: {element}}})"
@@ -140,7 +145,9 @@ class Unwind(Transform):
                 b.document = emit_write(b, b.document, self.path, value)
             if self.index:
                 b.document = emit_write(b, b.document, self.index, Operand(index, True, True, True))
-            return then()
+            then()
+
+        return b.loop(header, take_element)
 
     def apply(self, batch: Column, ctx: Context) -> Iterable[Column]:
         column = read_path(batch, self.path, through_arrays=False)
@@ -159,8 +166,9 @@ class Unwind(Transform):
             max(ctx.tuning.column_rows, batch.size) * 4, ctx.run.budget.batch_bytes // _ROW_BYTES
         )
         for start, end in stretches(arrays.lengths, most):
-            whole, rows = end - start == batch.size, np.arange(start, end)
-            parts = (batch, arrays) if whole else (batch.take(rows), arrays.take(rows))
+            parts = batch, arrays
+            if end - start < batch.size:
+                parts = batch.take(rows := np.arange(start, end)), arrays.take(rows)
             expanded = self.expand(*parts, None if nothing is None else nothing[start:end])
             yield from slices(expanded, most)
 
@@ -187,7 +195,10 @@ class Unwind(Transform):
             owners, elements = np.insert(owners, places, empty), interleave(pieces, len(added))
             positions = np.insert(positions, places, 0)
             unindexed = added if unindexed is None else np.insert(unindexed, places, True)
-        documents = self._write(batch.take(owners), elements, nothing is not None)
+        is_each_once = len(owners) == batch.size and arrays.is_one_each
+        documents = self._write(
+            batch if is_each_once else batch.take(owners), elements, nothing is not None
+        )
         if not self.index:
             return documents
         tags = LONG if unindexed is None else np.where(unindexed, NULL, LONG).astype(np.uint8)

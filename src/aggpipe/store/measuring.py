@@ -12,7 +12,7 @@ from typing import Final, TypeAlias
 from bson import Decimal128, Int64, ObjectId, Timestamp
 
 from aggpipe.codegen.builder import Builder
-from aggpipe.codegen.forms import ASCII, DATE, INT, Guard
+from aggpipe.codegen.guards import ASCII, DATE, INT, Guard
 from aggpipe.codegen.operands import Operand
 from aggpipe.errors import AggregationError
 from aggpipe.values.canonical import canonical, settled

@@ -148,6 +148,12 @@ def check_names(document: dict[Any, Value]) -> None:
                 raise AggregationError(BAD_VALUE, reason)
 
 
+def check_all_names(documents: list[dict[Any, Value]]) -> None:
+    if not SIZES_WITH_STR_KEYS.issuperset(map(dict.__sizeof__, documents)):
+        for document in documents:
+            check_names(document)
+
+
 class TooManyValues(Exception):
     """A value is larger than its copier was prepared for."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import decimal
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 from decimal import Decimal
 from functools import partial, reduce
@@ -14,18 +14,8 @@ from typing import Final
 import numpy as np
 from bson import Decimal128, Int64
 
-from aggpipe.codegen.forms import (
-    DATE,
-    FLOAT,
-    INT,
-    INTEGER,
-    IS_GIVEN,
-    IS_REAL,
-    NATURAL,
-    NUMBER,
-    REAL,
-    Form,
-)
+from aggpipe.codegen.forms import Form
+from aggpipe.codegen.guards import DATE, FLOAT, INT, INTEGER, IS_GIVEN, NATURAL, NUMBER, REAL
 from aggpipe.errors import BAD_VALUE, TYPE_MISMATCH, AggregationError
 from aggpipe.expressions.calls import Call, Inline
 from aggpipe.expressions.declare import ANY_NUMBER, function
@@ -74,6 +64,11 @@ def _whole_if_so(result: Decimal) -> Decimal128:
     return pack(CONTEXT.add(rounded.to_integral_value(), 0) if is_whole else rounded)
 
 
+class _Arithmetic(Form):
+    def kind(self, arguments: Sequence[type | None]) -> type | None:
+        return float if float in arguments else int if set(arguments) == {int} else None
+
+
 def _in_python(symbol: str) -> Inline:
     """The forms of an operation on numbers that Python does as the server does."""
 
@@ -83,9 +78,9 @@ def _in_python(symbol: str) -> Inline:
         code = f" {symbol} ".join([f"{{{n}}}" for n in range(count)] + ["0"] * (symbol == "+"))
         in_doubles = f"1.0 * {code} if float in ({_types(count)})"
         if symbol != "*" or count < 3:
-            yield Form([REAL] * count, code, IS_REAL)
+            yield _Arithmetic([REAL] * count, code, REAL)
         elif count == 3:  # the product of two ints would lose the sign of a zero
-            yield Form([REAL] * count, f"({code} or ({in_doubles} else 0))", IS_REAL)
+            yield _Arithmetic([REAL] * count, f"({code} or ({in_doubles} else 0))", REAL)
         else:  # three ints would be multiplied more exactly than there
             yield Form([REAL | INTEGER] * count, f"{in_doubles} else None", IS_GIVEN)
         if count == 2:
@@ -137,6 +132,7 @@ numeric("$subtract", 2, kernel=kernels.subtract, inline=_in_python("-"))(numbers
     2,
     null_gives_null=True,
     kernel=kernels.divide,
+    inline_gives=float,
     inline=[
         Form([REAL, REAL & "{0}"], "{0} / {1}"),
         Form([NUMBER, NUMBER & "{0}"], "float({0}) / float({1})"),
@@ -341,7 +337,7 @@ def log(value: Value, base: Value) -> Value:
     null_gives_null=True,
     inline=[
         Form([FLOAT & "1e-9 < {0} < 1e15", REAL & "-16 < {0} < 16"], "{0} ** {1}"),
-        Form([INT, NATURAL & "{0} < 32"], "{0} ** {1}", IS_REAL),
+        Form([INT, NATURAL & "{0} < 32"], "{0} ** {1}", REAL),
     ],
 )
 def power(base: Value, exponent: Value) -> Value:

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from functools import partial, reduce
 from operator import iadd
 
-from aggpipe.codegen.forms import (
+from aggpipe.codegen.forms import Form, plain_identities
+from aggpipe.codegen.guards import (
     ANY,
     ARRAY,
     DOCUMENT,
@@ -15,9 +16,7 @@ from aggpipe.codegen.forms import (
     NATURAL,
     NEGATIVE,
     TEXT,
-    Form,
     Guard,
-    plain_identities,
 )
 from aggpipe.columns.base import Constant
 from aggpipe.errors import AggregationError
@@ -87,7 +86,14 @@ def is_array(value: Value) -> bool:
     return type(require_bson(value)) is list
 
 
-@function("$size", 1, gives_plain=True, kernel=kernels.size, inline=[Form([ARRAY], "len({0})")])
+@function(
+    "$size",
+    1,
+    gives_plain=True,
+    kernel=kernels.size,
+    inline=[Form([ARRAY], "len({0})")],
+    inline_gives=int,
+)
 def size(value: Value) -> int:
     """The number of elements."""
     return len(array(value, 17124))

@@ -5,23 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Final
 
-from aggpipe.codegen.forms import (
+from aggpipe.codegen.forms import ID_BYTES, Form
+from aggpipe.codegen.guards import (
     BOOL,
     DATE,
-    FLOAT,
-    ID_BYTES,
-    INT,
-    INTEGER,
+    NOT_NAN,
     NULLISH,
     NUMBER,
     OBJECT_ID,
     TEXT,
-    Form,
 )
 from aggpipe.columns.base import Column
 from aggpipe.columns.compare import RELATIONS, compare
 from aggpipe.columns.typed import Booleans
-from aggpipe.expressions.calls import Call
 from aggpipe.expressions.declare import function
 from aggpipe.values.order import Order
 from aggpipe.values.types import Value
@@ -35,19 +31,18 @@ _TESTS: Final = {
     "$lt": "not {0} >= {1}",
     "$lte": "not {0} > {1}",
 }
-_NOT_NAN: Final = (FLOAT & "{0} == {0}") | INT | INTEGER
 
 
-def _forms(call: Call) -> Iterator[Form]:
-    test, is_equality = _TESTS[call.name], call.name in ("$eq", "$ne")
-    yield Form([NUMBER, _NOT_NAN], test)
-    if call.order.is_binary:
+def comparison_forms(name: str, order: Order) -> Iterator[Form]:
+    test, is_equality = _TESTS[name], name in ("$eq", "$ne")
+    yield Form([NUMBER, NOT_NAN], test)
+    if order.is_binary:
         yield Form([TEXT, TEXT], test)
     yield from (Form([kind, kind], test) for kind in (DATE, BOOL))
     yield Form([OBJECT_ID, OBJECT_ID], test.format(ID_BYTES, ID_BYTES.replace("0", "1")))
     # Null and missing come before any of these.
-    yield Form([NULLISH, NUMBER | TEXT | DATE | BOOL], str(RELATIONS[call.name](0, 1)))
-    yield Form([NUMBER | TEXT | DATE | BOOL, NULLISH], str(RELATIONS[call.name](1, 0)))
+    yield Form([NULLISH, NUMBER | TEXT | DATE | BOOL], str(RELATIONS[name](0, 1)))
+    yield Form([NUMBER | TEXT | DATE | BOOL, NULLISH], str(RELATIONS[name](1, 0)))
     if is_equality:
         yield Form([NULLISH, NULLISH], test)
 
@@ -68,7 +63,7 @@ def _declare(name: str, meaning: str) -> None:
         collated=True,
         can_raise=False,
         kernel=kernel,
-        inline=_forms,
+        inline=lambda call: comparison_forms(name, call.order),
         gives_bool=True,
     )
     def holds(order: Order, left: Value, right: Value) -> Value:

@@ -7,11 +7,9 @@ from contextlib import nullcontext
 
 import numpy as np
 
-from aggpipe.codegen.forms import (
-    BOOL,
-    Form,
-)
-from aggpipe.codegen.operands import Operand, Truth
+from aggpipe.codegen.forms import Form
+from aggpipe.codegen.guards import BOOL, NULLISH
+from aggpipe.codegen.operands import VARYING, Operand, Truth
 from aggpipe.columns.base import Column, Rows
 from aggpipe.columns.combine import interleave, nullish, truths
 from aggpipe.columns.typed import Booleans
@@ -23,7 +21,7 @@ from aggpipe.expressions.nodes import Expression, Literal
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.values.specs import Options
-from aggpipe.values.types import MISSING, Document, Value, is_true
+from aggpipe.values.types import MISSING, Document, Value, is_nullish, is_true
 from aggpipe.versions import Feature
 
 
@@ -85,7 +83,7 @@ def parse_or(spec: Value, scope: Scope) -> Expression:
     can_raise=False,
     kernel=lambda column: Booleans(~truths(column)),
     gives_bool=True,
-    inline=[Form([BOOL], "not {0}")],
+    inline=[Form([BOOL], "not {0}"), Form([NULLISH], "True")],
 )
 def not_(value: Value) -> bool:
     """Whether a value is false, null, missing or zero."""
@@ -134,7 +132,7 @@ class Switch(Expression):
                 b.line(f"{name} = {choices[-1].code(b)}")
             else:
                 b.line(f"{b.bind(self._fallback)}()")
-        return Operand.any_of(name, choices)
+        return Operand.any_of(b, name, choices)
 
     def column(self, frame: Frame) -> Column:
         pieces: list[tuple[Rows, Column]] = []
@@ -195,13 +193,18 @@ class IfNull(Expression):
 
     def emit(self, b: Emitter) -> Operand:
         choices = [self.choices[0].emitted(b)]
+        if choices[0].constant is VARYING and choices[0].assumed_kind(b):
+            return choices[0]
         name = b.assign(choices[0].code(b))
         for choice in (*self.choices[1:], self.last):
-            with b.block(f"if {Operand.any_of(name, choices).is_nullish(b)}:"):
+            so_far = Operand(name, all(each.is_canonical for each in choices))
+            with b.block(f"if {so_far.is_nullish(b)}:"):
                 choices.append(choice.emitted(b))
                 b.line(f"{name} = {choices[-1].code(b)}")
-        result = Operand.any_of(name, choices)
-        result.is_present = choices[-1].is_present
+        result, last = Operand.any_of(b, name, choices), choices[-1]
+        result.is_present = last.is_present
+        if last.sure_kind or (last.sample and not any(map(is_nullish, last.sample))):
+            result.sample = b.sample([each for each in result.sample if not is_nullish(each)])
         return result
 
     def column(self, frame: Frame) -> Column:

@@ -6,20 +6,19 @@ from collections.abc import Collection, Iterator
 from functools import partial
 from typing import Final
 
-from aggpipe.codegen.forms import (
+from aggpipe.codegen.forms import ID_BYTES, Form
+from aggpipe.codegen.guards import (
     ANY,
     ASCII,
     BOOL,
     DATE,
     FLOAT,
-    ID_BYTES,
     INT,
     INTEGER,
     NAIVE,
     NUMBER,
     OBJECT_ID,
     TEXT,
-    Form,
 )
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError, did_you_mean
 from aggpipe.expressions.calls import Body, Call, Kernel, Traits, spend_on

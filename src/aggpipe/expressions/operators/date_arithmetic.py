@@ -9,13 +9,8 @@ from typing import Final
 
 from bson import Int64
 
-from aggpipe.codegen.forms import (
-    ANY,
-    DATE,
-    INT,
-    NAIVE,
-    Form,
-)
+from aggpipe.codegen.forms import Form
+from aggpipe.codegen.guards import ANY, DATE, INT, NAIVE
 from aggpipe.codegen.operands import VARYING
 from aggpipe.expressions.calls import Call
 from aggpipe.expressions.date_forms import by_day, constant_zone

@@ -7,9 +7,7 @@ from functools import partial
 from itertools import islice, takewhile
 from typing import Final
 
-from aggpipe.codegen.forms import (
-    Form,
-)
+from aggpipe.codegen.forms import Form
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.calls import Call, Kernel, Traits
 from aggpipe.expressions.date_forms import by_day, in_zone

@@ -7,9 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Final
 
-from aggpipe.codegen.forms import (
-    Form,
-)
+from aggpipe.codegen.forms import Form
 from aggpipe.errors import CONVERSION_FAILURE
 from aggpipe.expressions.calls import Call
 from aggpipe.expressions.date_forms import constant_zone, day_texts, in_zone

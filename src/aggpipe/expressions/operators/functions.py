@@ -5,10 +5,7 @@ from __future__ import annotations
 from itertools import islice
 from typing import Final
 
-from aggpipe.codegen.forms import (
-    BOOL,
-    REAL,
-)
+from aggpipe.codegen.guards import BOOL, REAL
 from aggpipe.codegen.operands import Operand
 from aggpipe.columns.base import Column, ObjectColumn
 from aggpipe.errors import AggregationError

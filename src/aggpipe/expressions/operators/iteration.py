@@ -84,6 +84,7 @@ class Loop(Expression):
 
     name: str
     not_array: int
+    gives: type | None = None  # for an array
 
     def __init__(
         self,
@@ -103,9 +104,15 @@ class Loop(Expression):
 
     def emit(self, b: Emitter) -> Operand:
         array, name = self.array.emitted(b), b.local()
+        if array.assumed_kind(b) is list:
+            this = b.variables[self.slots[0]] = array.element(b, b.local())
+            result = Operand(name, self._emit_loop(b, array.code(b), this, name), field=array.field)
+            result.sure_kind = self.gives
+            return result
         elements = b.assign(array.code(b))
         checked = f"{b.bind(self._checked)}({b.bind(recognise)}({elements}, {b.bind(array.field)}))"
-        with b.block(f"if type({elements}) is list or ({elements} := {checked}) is not None:"):
+        is_other = f"{elements} is not MISSING and ({elements} := {checked}) is not None"
+        with b.block(f"if type({elements}) is list or {is_other}:"):
             this = b.variables[self.slots[0]] = array.element(b, b.local())
             is_canonical = self._emit_loop(b, elements, this, name)
         b.line(f"else: {name} = None")
@@ -154,7 +161,7 @@ class Loop(Expression):
 
 
 class Map(Loop):
-    name, not_array = "$map", 16883
+    name, not_array, gives = "$map", 16883, list
     spends = nests = True
 
     def value(self, document: Document, env: Env) -> Value:
@@ -182,7 +189,7 @@ class Map(Loop):
 
 
 class Filter(Loop):
-    name, not_array = "$filter", 28651
+    name, not_array, gives = "$filter", 28651, list
 
     def _limit(self, limit: Value) -> int | None:
         if is_nullish(limit := converted(limit)):

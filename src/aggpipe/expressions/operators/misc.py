@@ -12,17 +12,8 @@ from uuid import uuid4
 
 from bson import Binary, Int64, ObjectId, Timestamp
 
-from aggpipe.codegen.forms import (
-    ARRAY,
-    DOCUMENT,
-    IS_GIVEN,
-    NAIVE,
-    NULLISH,
-    NUMBER,
-    SCALAR,
-    TEXT,
-    Form,
-)
+from aggpipe.codegen.forms import Form
+from aggpipe.codegen.guards import ARRAY, DOCUMENT, IS_GIVEN, NAIVE, NULLISH, NUMBER, SCALAR, TEXT
 from aggpipe.columns.base import Column, Constant
 from aggpipe.errors import FAILED_TO_PARSE, NOT_SUPPORTED, AggregationError, did_you_mean
 from aggpipe.expressions.calls import Call, Traits

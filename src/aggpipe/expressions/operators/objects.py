@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from aggpipe.codegen.forms import (
-    DOCUMENT,
-    IS_GIVEN,
-    TEXT,
-    Form,
-)
+from typing import Final
+
+from aggpipe.codegen.forms import Form
+from aggpipe.codegen.guards import DOCUMENT, IS_GIVEN, TEXT
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.calls import Call, Traits
 from aggpipe.expressions.declare import Named, function, syntax
@@ -37,7 +35,14 @@ def document(value: Value, code: int, what: str = "") -> Document:
     return value
 
 
-@function("$objectToArray", 1, null_gives_null=True)
+_PAIRS: Final = Form(
+    [DOCUMENT & "{0}.__sizeof__() in STR_KEYED and '$ref' not in {0}"],
+    "[{{'k': name, 'v': item}} for name, item in {0}.items()]",
+    passes_on=True,
+)
+
+
+@function("$objectToArray", 1, null_gives_null=True, inline=[_PAIRS], nests=True)
 def object_to_array(value: Value) -> list[Document]:
     """A document's fields as an array of `{k, v}`."""
     return [{"k": name, "v": item} for name, item in document(value, 40390).items()]

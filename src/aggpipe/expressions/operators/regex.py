@@ -6,14 +6,8 @@ from collections.abc import Iterator
 
 from bson import Regex
 
-from aggpipe.codegen.forms import (
-    ANY,
-    ASCII,
-    IS_GIVEN,
-    TEXT,
-    Form,
-    Guard,
-)
+from aggpipe.codegen.forms import Form
+from aggpipe.codegen.guards import ANY, ASCII, IS_GIVEN, TEXT, Guard
 from aggpipe.codegen.operands import VARYING
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.calls import Call

@@ -8,7 +8,8 @@ from typing import Final
 
 import numpy as np
 
-from aggpipe.codegen.forms import REAL, Form
+from aggpipe.codegen.forms import Form
+from aggpipe.codegen.guards import REAL
 from aggpipe.columns.base import Array
 from aggpipe.errors import TYPE_MISMATCH, AggregationError
 from aggpipe.expressions.calls import Call, Traits

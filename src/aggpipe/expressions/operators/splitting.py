@@ -9,7 +9,8 @@ from typing import Final
 
 from bson import Regex
 
-from aggpipe.codegen.forms import IS_SHORT, TEXT, Form
+from aggpipe.codegen.forms import Form
+from aggpipe.codegen.guards import IS_SHORT, TEXT
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.calls import Call, Traits, spend_on
 from aggpipe.expressions.declare import Named, positional, syntax

@@ -8,14 +8,8 @@ from typing import AnyStr, Final
 
 from bson import Code, Decimal128, Timestamp
 
-from aggpipe.codegen.forms import (
-    ASCII,
-    IS_SHORT,
-    NATURAL,
-    NEGATIVE,
-    TEXT,
-    Form,
-)
+from aggpipe.codegen.forms import Form
+from aggpipe.codegen.guards import ASCII, IS_SHORT, NATURAL, NEGATIVE, TEXT
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.calls import Call, spend_on
 from aggpipe.expressions.declare import ANY_NUMBER, Named, function
@@ -86,6 +80,7 @@ def _as_text(value: Value) -> str:
     kernel=kernels.concat,
     associative=str,
     inline=_concatenation,
+    inline_gives=str,
 )
 def concat(env: Env, *parts: Value) -> str | None:
     """Joins strings."""
@@ -99,7 +94,11 @@ def concat(env: Env, *parts: Value) -> str | None:
 
 
 @function(
-    "$toUpper", 1, kernel=kernels.change_case(str.upper), inline=[Form([ASCII], "{0}.upper()")]
+    "$toUpper",
+    1,
+    kernel=kernels.change_case(str.upper),
+    inline=[Form([ASCII], "{0}.upper()")],
+    inline_gives=str,
 )
 def to_upper(value: Value) -> str:
     """Makes ASCII letters upper case."""
@@ -107,7 +106,11 @@ def to_upper(value: Value) -> str:
 
 
 @function(
-    "$toLower", 1, kernel=kernels.change_case(str.lower), inline=[Form([ASCII], "{0}.lower()")]
+    "$toLower",
+    1,
+    kernel=kernels.change_case(str.lower),
+    inline=[Form([ASCII], "{0}.lower()")],
+    inline_gives=str,
 )
 def to_lower(value: Value) -> str:
     """Makes ASCII letters lower case."""

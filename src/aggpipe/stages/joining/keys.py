@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
-from aggpipe.codegen.forms import choose, identity_of, plain_identities
+from aggpipe.codegen.forms import Form, assume_form, choose, identity_of, plain_identities
+from aggpipe.codegen.guards import NULLISH
 from aggpipe.codegen.operands import Operand
 from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.env import Env
 from aggpipe.expressions.nodes import Computation, Expression, FieldPath
 from aggpipe.expressions.operators.arrays import array
+from aggpipe.lazy import lazy
 from aggpipe.values.order import Order
 from aggpipe.values.paths import Path, query_path_values, values_at
 from aggpipe.values.types import MISSING, Document, Value, or_null
@@ -39,7 +41,9 @@ class JoinKey(Computation):
 
     def emit(self, b: Emitter) -> Operand:
         parts = [identity_of(b, part.emitted(b), self.order) for part in self.parts]
-        return Operand(b.assign(f"({', '.join(parts)})"), is_canonical=True)
+        key = Operand(b.assign(f"({', '.join(parts)})"), is_canonical=True)
+        key.is_plain = True
+        return key
 
 
 class KeyValues(Computation):
@@ -67,6 +71,11 @@ class SpreadKey(JoinKey):
         super().__init__([holder], order)
         self._spread, self.path = spread, path
 
+    @lazy
+    def _forms(self) -> list[Form]:
+        is_null = self.path and not self.path[1:] and self._identities(MISSING) is None
+        return plain_identities(self.order) + ([Form([NULLISH], "None")] if is_null else [])
+
     def first_parts(self, document: Document, env: Env) -> Iterable[Value]:
         return self._spread(self.parts[0].value(document, env))
 
@@ -80,9 +89,13 @@ class SpreadKey(JoinKey):
     def emit(self, b: Emitter) -> Operand:
         holder = self.parts[0].emitted(b)
         code = f"{b.bind(self._identities)}({holder.settled(b)})"
-        if self.path:
-            code = choose(b, plain_identities(self.order), [holder.at(b, self.path[1:])], code)
-        return Operand(b.assign(code), is_canonical=True)
+        if not self.path:
+            return Operand(b.assign(code), is_canonical=True)
+        key = holder.at(b, self.path[1:])
+        form = assume_form(b, self._forms, [key])
+        result = Operand(b.assign(choose(b, self._forms, [key], code)), is_canonical=True)
+        result.is_plain = form is not None  # and so it is no list
+        return result
 
 
 def _at(path: Path, spread: Callable[[Value], Iterable[Value]], order: Order) -> SpreadKey:
