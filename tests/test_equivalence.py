@@ -18,7 +18,7 @@ from aggpipe.memory.spill import SpillFile
 from aggpipe.plan import execution
 from aggpipe.plan.parsed import ParsedPipeline
 from aggpipe.plan.text import forget_recent
-from aggpipe.runtime import segment
+from aggpipe.runtime import programs, segment
 from aggpipe.runtime.config import Tuning
 from aggpipe.values import canonical
 from aggpipe.values.canonical import export, fully_converted
@@ -100,16 +100,12 @@ def test_compiled_code():
     check(900, 20, compare, (Builder, "build"), 0.85)
 
 
-def test_code_that_assumes_the_types_of_its_sample():
+def test_code_that_assumes_the_types_of_its_sample(monkeypatch):
     def compare(case, want, rng):
-        usual = rng.choices(case["docs"][: rng.choice([1, 1, 2])], k=130)
-        for document in case["docs"]:  # in places that the sample steps over
-            usual[3 * rng.randrange(43) + 1] = document
-        case = case | {"docs": [each | {"_id": number} for number, each in enumerate(usual)]}
-        got = outcome(case, SPECULATING, rng.choice([list, stored]))
-        assert_same(case, got, outcome(case, REFERENCE))
+        monkeypatch.setattr(programs, "_HOT_SAMPLE", rng.randint(1, 3))  # which often misleads
+        assert_same(case, outcome(case, SPECULATING, rng.choice([list, stored])), want)
 
-    check(250, 12, compare, (Misses, "note_retry"), 0.3)
+    check(500, 20, compare, (Misses, "note_retry"), 0.25)
 
 
 def test_a_new_pipeline_on_a_few_documents():
@@ -165,7 +161,10 @@ def test_other_spellings_of_the_same_values():
     def compare(case, want, rng):
         spelt = python_values.respelled(rng, [case["docs"], case["collections"]["other"]])
         spelt = case | {"docs": list(spelt[0]), "collections": {"other": list(spelt[1])}}
-        tuning, source = rng.choice([Tuning(), COMPILED, COLUMNS]), rng.choice([list, iter])
+        tuning, source = (
+            rng.choice([Tuning(), COMPILED, SPECULATING, COLUMNS]),
+            rng.choice([list, iter]),
+        )
         assert_same(case, outcome(spelt, tuning, source), want)
 
     check(500, 24, compare, (segment.Segment, "into"), 0.5)

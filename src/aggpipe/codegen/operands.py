@@ -288,6 +288,16 @@ class DocumentOperand(Operand):
             kept = tuple(dict.fromkeys((*self.names, *names)))
         return DocumentOperand(self.base, changes, kept, keep or self.keep)
 
+    def assumed_present(self, b: Builder, names: list[str]) -> list[str]:
+        """The names, or none if the code may assume that it has none of them, as its sample."""
+        base = self.base if self.is_unchanged and b.may_assume else None
+        documents = [each for each in base.sample if type(each) is dict] if base else []
+        if not documents or any(name in each for name in names for each in documents):
+            return names
+        for name in names:
+            b.line(f"if {b.bind(name)} in {self.code(b)}: raise Unusual")
+        return []
+
     def changed(self, b: Builder, changes: Mapping[str, Operand]) -> DocumentOperand:
         """With these fields set, each in its place if it has one."""
         earlier = [self.changes[name] for name in changes if name in self.changes]

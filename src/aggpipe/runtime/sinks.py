@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from math import ceil
 from typing import Any, Final
 
 from aggpipe.codegen.copier import Copier
@@ -14,38 +15,31 @@ from aggpipe.runtime.context import Context
 from aggpipe.runtime.programs import Program, RawDocuments, Sink
 from aggpipe.values.types import Document, Value
 
-_ROW_BYTES: Final = 32  # a pointer, and a number that was computed for it
-
 
 class Allowance:
-    """Tells compiled code when what it has gathered makes a batch, in rows or in bytes.
-
-    The code counts down one number, `room`. Each row takes `step` from it, and its own bytes.
-    """
+    """Tells compiled code when what it has gathered makes a batch. It takes bytes from `room`."""
 
     def __init__(self, rows: int, ctx: Context) -> None:
-        self.capacity, self.most = ctx.run.budget.batch_bytes, ctx.run.budget.limit
-        self.room = self.capacity
-        self.rows = rows
+        self.rows, self.most = rows, ctx.run.budget.limit
+        # CPython subtracts floats sooner than large ints.
+        self.room = self.capacity = float(ctx.run.budget.batch_bytes)
         self.items: list[Any] = []
 
-    @property
-    def step(self) -> int:
-        return self.capacity // self.rows + _ROW_BYTES
+    @staticmethod
+    def is_needed(b: Emitter, is_fleeting: bool) -> bool:
+        """Whether the rows may be more, or larger, than the input's."""
+        return b.is_charged or is_fleeting or b.loops > 1
 
     @staticmethod
-    def emit_row(b: Emitter, is_fleeting: bool, *reloaded: str) -> None:
-        """Counts a row. When the batch is full, the function yields, and its sink empties it."""
-        if not (b.is_charged or is_fleeting or b.loops > 1):
-            return  # the rows are no more, and no larger, than the input's
-        for name in "room", "most", "step":
+    def emit_pause(b: Emitter, is_full: str, *reloaded: str) -> None:
+        """When the batch is full, the function yields, and its sink empties it."""
+        for name in "room", "most", *reloaded:
             b.once(f"out.{name}", name)
         b.epilogue.append("out.room = room")
-        b.line("room -= step")
-        with b.block("if room < 0:"):
+        with b.block(f"if {is_full}:"):
             b.line("out.room = room")
             b.line("yield")
-            for name in "room", "step", *reloaded:
+            for name in "room", *reloaded:
                 b.line(f"{name} = out.{name}")
 
     def filled(self, steps: Iterator[None]) -> Iterator[None]:
@@ -82,8 +76,9 @@ class IntoBatches(Sink[Column]):
 
     def _emit_kept(self, b: Emitter, is_fleeting: bool, *reloaded: str) -> bool:
         document = kept(b, b.document, is_fleeting, depth=1)
-        b.line(f"{b.once('out.items')}.append({document.code(b)})")
-        Allowance.emit_row(b, is_fleeting, *reloaded)
+        b.line(f"{(items := b.once('out.items'))}.append({document.code(b)})")
+        if reloaded or Allowance.is_needed(b, is_fleeting):
+            Allowance.emit_pause(b, f"room < 0.0 or len({items}) >= rows", "rows", *reloaded)
         return document.is_canonical
 
     def drive(self, program: Program, raw: RawDocuments, ctx: Context) -> Iterator[Column]:
@@ -101,7 +96,7 @@ class IntoBatches(Sink[Column]):
         for _ in out.filled(program.start(raw, ctx, out)):
             documents = out.items.copy()
             out.items.clear()
-            own = max(0, (out.capacity - out.room) // len(documents) - out.step)
+            own = ceil((out.capacity - out.room) / len(documents))
             provenance = Provenance(program.layout, None if inherited is None else inherited + own)
             yield ObjectColumn(documents, provenance, DOCUMENTS_ONLY)
             if not self._one_by_one:

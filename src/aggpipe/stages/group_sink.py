@@ -23,7 +23,7 @@ from aggpipe.stages.grouping import Inputs
 from aggpipe.values.order import Order
 from aggpipe.values.types import Value, or_null
 
-_BUCKET_BYTES: Final = 160
+_BUCKET_BYTES, _ROW_BYTES = 160.0, 32
 _ROWS_PER_BUCKET: Final = 4  # with fewer, a list for each key costs more than it saves
 
 
@@ -37,6 +37,7 @@ class _Gathered(Allowance):
         super().__init__(rows, ctx)
         self.buckets: dict[Hashable, list[Value]] = {}
         self.is_flat = bool(ctx.state)
+        self.step = self.capacity / rows + _ROW_BYTES  # taken from the room, to count rows too
 
 
 class _Layout(NamedTuple):
@@ -129,7 +130,7 @@ class GroupSink(Sink[Inputs]):
         if keys[0].constant is not VARYING and not keys[1:]:
             _emit_extend(b, items, row or ["None"])
             stored: list[Operand] = [Bound(or_null(keys[0].constant))]
-            Allowance.emit_row(b, is_fleeting)
+            _emit_count(b, is_fleeting)
         else:
             was_charged = b.is_charged
             with b.block(f"if not {b.once('out.is_flat', 'is_flat')}:"):
@@ -138,7 +139,7 @@ class GroupSink(Sink[Inputs]):
             with b.block("else:"):
                 stored = [kept(b, copy(key), is_fleeting) for key in keys]
                 _emit_extend(b, items, [*(key.code(b) for key in stored), *row])
-                Allowance.emit_row(b, is_fleeting, "is_flat")
+                _emit_count(b, is_fleeting)
         return _Layout(stored, list(slots.values()), arguments)
 
     def _emit_bucket(
@@ -149,16 +150,16 @@ class GroupSink(Sink[Inputs]):
         b.may_assume = False
         with b.block(f"if ({(bucket := b.local())} := {buckets}.get({identity})) is None:"):
             b.line(f"{buckets}[{identity}] = [{', '.join(row)}]")
-            b.line(f"room -= {_BUCKET_BYTES}")
             # An identity may be as large as its key, whoever holds that.
-            was_charged = b.is_charged
+            was_charged, b.is_charged = b.is_charged, True
+            b.line(f"room -= {_BUCKET_BYTES}")
             own = [kept(b, Operand(key.code(b)), is_fleeting) for key in keys]
             _emit_extend(b, items, [key.code(b) for key in own])
-            Allowance.emit_row(b, is_fleeting, "is_flat")
+            _emit_count(b, is_fleeting)
             b.is_charged = was_charged
         with b.block("else:"):
             _emit_extend(b, bucket, row)
-            Allowance.emit_row(b, is_fleeting, "is_flat")
+            _emit_count(b, is_fleeting)
 
     def drive(self, program: Program, raw: RawDocuments, ctx: Context) -> Iterator[Inputs]:
         tuning = ctx.tuning
@@ -172,6 +173,12 @@ class GroupSink(Sink[Inputs]):
             out.items.clear()
             out.buckets.clear()
             yield from inputs.in_parts(self._order, ctx.run.budget)
+
+
+def _emit_count(b: Emitter, is_fleeting: bool) -> None:
+    if Allowance.is_needed(b, is_fleeting):
+        b.line(f"room -= {b.once('out.step', 'step')}")
+        Allowance.emit_pause(b, "room < 0.0", "is_flat")
 
 
 def _emit_extend(b: Emitter, items: str, values: list[str]) -> None:

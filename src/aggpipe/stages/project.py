@@ -201,7 +201,7 @@ class Project(Transform):
                 [n for n in tree if not isinstance(tree[n], Expression)], True
             )
         elif dropped := [name for name, node in tree.items() if node is None]:
-            document = document.select(dropped, False)
+            document = document.select(document.assumed_present(b, dropped), False)
         return document.changed(b, changes)
 
     def _emit_field(self, b: Emitter, expression: Expression) -> Operand:

@@ -39,7 +39,6 @@ class Contenders(IntoBatches):
         key, cutoff = b.document.at(b, self._path), Operand(b.once("out.cutoff", "cutoff"), True)
         cutoff.sample = b.sample([*key.sample.examples[:1], ()])  # never to be assumed
         with b.unless(choose(b, self._loses, [key, cutoff], "False")):
-            b.is_charged = True  # so that a batch ends, and brings a new cutoff
             return self._emit_kept(b, is_fleeting, "cutoff")
 
     def drive(self, program: Program, raw: RawDocuments, ctx: Context) -> Iterator[Column]:
