@@ -131,7 +131,11 @@ class Operand:
             return "False"
         code = self.code(b)
         is_mark = f" or type({code}) not in CANONICAL and is_missing_mark({code})"
-        return f"{code} is None or {code} is MISSING{'' if self.is_canonical else is_mark}"
+        test = f"{code} is None or {code} is MISSING{'' if self.is_canonical else is_mark}"
+        usual = next((kind for kind in map(type, self.sample.examples) if kind in _KINDS), None)
+        if usual and not self.is_canonical:
+            return f"type({code}) is not {b.bind(usual)} and ({test})"
+        return test
 
     def truth(self, b: Builder) -> str:
         """Code for whether the value counts as true."""
@@ -186,12 +190,16 @@ class Operand:
             follow = f"{name} = follow({code}, {b.bind(path)}, {b.bind(self.field)})"
             if len(path) > _MAX_INLINE_STEPS or b.is_crowded:
                 b.line(follow)
+            elif self.kind(b) is list:
+                self._collect(b, path, name, follow)
+                result.sure_kind = list
             else:
                 with b.block(f"if type({code}) is dict:"):
                     inner = self.get(b, path[0]).at(b, path[1:])
                     b.line(f"{name} = {inner.code(b)}")
                 if may_be_array and (self.sample or not path[1:]):
-                    self._collect(b, path, name, follow)
+                    with b.block(f"elif type({code}) is list:"):
+                        self._collect(b, path, name, follow)
                 elif all(type(each) is dict for each in self.sample):
                     result.sample = inner.sample
                 b.line(f"elif {code} is MISSING: {name} = MISSING")
@@ -200,14 +208,13 @@ class Operand:
         return b.facts[code, path]  # type: ignore[no-any-return]
 
     def _collect(self, b: Builder, path: Path, result: str, follow: str) -> None:
-        """A branch for the values at a path in an array of documents."""
-        with b.block(f"elif type({self.code(b)}) is list:"):
-            b.line(f"{result} = []")
-            element = self.element(b, b.local())
-            with b.block(f"for {element.code(b)} in {self.code(b)}:"):
-                b.line(f"if type({element.code(b)}) is not dict: {follow}; break")
-                found = element.get(b, path[0]).at(b, path[1:]).code(b)
-                b.line(f"if {found} is not MISSING: {result}.append({found})")
+        """The values at a path in an array of documents."""
+        b.line(f"{result} = []")
+        element = self.element(b, b.local())
+        with b.block(f"for {element.code(b)} in {self.code(b)}:"):
+            b.line(f"if type({element.code(b)}) is not dict: {follow}; break")
+            found = element.get(b, path[0]).at(b, path[1:]).code(b)
+            b.line(f"if {found} is not MISSING: {result}.append({found})")
 
     def charge(self, b: Builder) -> None:
         """Takes what keeping the value costs from `room`, the bytes that a batch may still take."""

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from itertools import count
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Final, Self
 
 import numpy as np
+from bson import ObjectId
 
+from aggpipe._compat import OBJECT_ID_BYTES
 from aggpipe.columns.base import Array, Column, Constant, ObjectColumn, Rows, TypedColumn, V
 from aggpipe.columns.chained import Chained
 from aggpipe.columns.typed import int_array
@@ -47,16 +49,18 @@ class DictionaryColumn(TypedColumn):
 
     @classmethod
     def read(cls, column: Column) -> Self | None:
-        if not column.types <= CODABLE:
-            return None
         table: dict[Hashable, int] = defaultdict(count().__next__)
-        codes = look_up(table, column.raw())
-        return cls(
-            ObjectColumn(
-                list(table), column.provenance._replace(is_canonical=True, is_cached=False)
-            ),
-            codes,
-        )
+        if column.types <= CODABLE:
+            codes, entries = look_up(table, column.raw()), list(table)
+        elif column.types == {ObjectId} and column.is_cached:  # whose own hash is slow
+            codes = look_up(table, list(map(attrgetter(OBJECT_ID_BYTES), column.raw())))
+            rows = np.empty(len(table), np.intp)
+            rows[codes] = np.arange(column.size)
+            entries = column.gather(rows).raw()
+        else:
+            return None
+        provenance = column.provenance._replace(is_canonical=True, is_cached=False)
+        return cls(ObjectColumn(entries, provenance), codes)
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:

@@ -7,9 +7,11 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice, repeat
 from typing import Final
 
+import numpy as np
+
 from aggpipe.codegen.copier import Copier
 from aggpipe.codegen.stored_copier import Containers, containers_in, stored_copier
-from aggpipe.columns.arrays import Arrays
+from aggpipe.columns.arrays import Arrays, stretches
 from aggpipe.columns.base import Column, SelectionColumn, slices
 from aggpipe.columns.chained import Chained
 from aggpipe.columns.documents import Extended, Projected, annotated, as_record
@@ -18,6 +20,7 @@ from aggpipe.values.canonical import ATOM_TYPES
 from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.types import MISSING, Value
 
+_ELEMENTS_AT_ONCE: Final = 1 << 15
 _SURVEY_COST: Final = 8  # of looking through a column, in the share of its rows that pays for it
 
 
@@ -42,11 +45,12 @@ class Exporter:
             return chain.from_iterable(map(self.each, slices(column, PIECE_ROWS)))
         if _is_plain(column):
             return column.raw()
-        if isinstance(column, Arrays) and column.loose is None and column.is_short:
-            if _is_plain(column.elements):
-                return column.assemble(column.elements.raw())
-            elements = iter(self._inside(Arrays).each(column.elements))
-            return map(list, map(islice, repeat(elements), column.lengths.tolist()))
+        if isinstance(column, Arrays) and column.loose is None:
+            if column.is_short:
+                return self._arrays(column)
+            if column.provenance.own_bytes is None:  # the run holds them, as after a `$push`
+                parts = (np.arange(*ends) for ends in stretches(column.lengths, _ELEMENTS_AT_ONCE))
+                return chain.from_iterable(map(self._arrays, map(column.take, parts)))
         if (record := as_record(column)) is not None and "$ref" not in record.fields:
             if all(map(_is_plain, record.fields.values())):
                 return record.raw()
@@ -63,6 +67,12 @@ class Exporter:
             return map(stored_copier(found, self._depth, without), whole.raw())
         copier = self._copier
         return (copier.copy(value) for value in column.raw())
+
+    def _arrays(self, column: Arrays) -> Iterable[Value]:
+        if _is_plain(column.elements):
+            return column.assemble(column.elements.raw())
+        elements = iter(self._inside(Arrays).each(column.elements))
+        return map(list, map(islice, repeat(elements), column.lengths.tolist()))
 
 
 def _with_field(documents: Iterable[Value], name: str, values: Iterable[Value]) -> Iterator[Value]:

@@ -207,8 +207,12 @@ class Call(Expression):
         """One compiled loop beats a list for each step, unless the inputs repeat a few values."""
         if not any(isinstance(each, Call) and each._lacks_kernel for each in self.arguments):
             return False
-        inputs = (plain_path(frame.documents, path) for path in self.reads)
-        return not all(each is not None and dictionary_encoded(each) is not None for each in inputs)
+        return not self.reads_codes(frame.documents)
+
+    def reads_codes(self, documents: Column) -> bool:
+        """Whether each field that it reads repeats a few values."""
+        inputs = (plain_path(documents, path) for path in self.reads)
+        return all(each is not None and dictionary_encoded(each) is not None for each in inputs)
 
     def apply(self, columns: list[Column], env: Env) -> Column:
         """The function over columns of arguments, once for each distinct row if those are few."""

@@ -101,7 +101,7 @@ class Segment:
             position < self._batched
             or batch.metadata is not None
             or (stages[0].can_end and not batch.is_borrowed)
-            or (stages[0].is_vectorised and suits_kernels(batch, run))
+            or (suits_kernels(batch, run) and _takes_kernels(stages, batch, sink, run))
         ):
             own = run.context(stages[0])
             for output in _applied(stages[0], batch, own, spent):
@@ -114,6 +114,15 @@ class Segment:
             return
         ctx.is_compiled = True
         yield from _compiled(stages, batch, sink, ctx)
+
+
+def _takes_kernels(
+    stages: tuple[PipelinedStage, ...], batch: Column, sink: Sink[Any], run: Run
+) -> bool:
+    if not (stages[0].is_vectorised and batch.has_objects and run.list_rows):
+        return stages[0].is_vectorised
+    is_copied = sink.copies and all(stage.one_to_one for stage in stages)
+    return not stages[0].prefers_rows(batch, is_copied)
 
 
 def _compiled(

@@ -219,6 +219,13 @@ class PipelinedStage(Stage):
         """Whether it has to be given whole batches. With `must_flow` those hold one document."""
         return False
 
+    def prefers_rows(self, batch: Column, is_copied: bool) -> bool:
+        """Whether compiled code beats its kernels on documents that exist as objects.
+
+        `is_copied` says that each result then goes to the caller.
+        """
+        return False
+
     def start(self, ctx: Context) -> None:
         """Called at the start of each stream."""
 

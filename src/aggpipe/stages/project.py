@@ -245,6 +245,16 @@ class Project(Transform):
             b.line(f"{name} = {reference}({old.settled(b)}, {root.settled(b)}, env)")
         return Operand(name, is_present=bool(computed))
 
+    def prefers_rows(self, batch: Column, is_copied: bool) -> bool:
+        if is_copied and self.computed and not self.keep:
+            return True  # every document is visited anyway
+        calls = (each for each in self._calls_without_kernel if is_copied or each.traits.nests)
+        return not all(call.reads_codes(batch) for call in calls)
+
+    @lazy
+    def _calls_without_kernel(self) -> list[Call]:
+        return [node for node in self.walk() if isinstance(node, Call) and not node.traits.kernel]
+
     def apply(self, batch: Column, ctx: Context) -> Iterable[Column]:
         frame = ctx.frame(batch)
         batch.prefetch(top_names(self.reads))

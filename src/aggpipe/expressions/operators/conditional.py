@@ -198,6 +198,7 @@ class IfNull(Expression):
         name = b.assign(choices[0].code(b))
         for choice in (*self.choices[1:], self.last):
             so_far = Operand(name, all(each.is_canonical for each in choices))
+            so_far.sample = b.sample([*choices[0].sample.examples, None])
             with b.block(f"if {so_far.is_nullish(b)}:"):
                 choices.append(choice.emitted(b))
                 b.line(f"{name} = {choices[-1].code(b)}")

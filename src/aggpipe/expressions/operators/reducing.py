@@ -6,7 +6,7 @@ from typing import Final
 
 import numpy as np
 
-from aggpipe.codegen.operands import Operand
+from aggpipe.codegen.operands import VARYING, Operand
 from aggpipe.columns.base import Column
 from aggpipe.columns.combine import interleave
 from aggpipe.columns.thresholds import MAX_MEAN_LENGTH
@@ -61,8 +61,11 @@ class Reduce(Loop):
             return self._emit_steps(b, elements, this, result)
 
     def _emit_steps(self, b: Emitter, elements: str, this: Operand, result: str) -> bool:
-        b.line(f"{result} = {self.more[0].emitted(b).code(b)}")
-        b.variables[self.slots[1]], forget = Operand(result, field=this.field), self._forgetting(b)
+        b.line(f"{result} = {(initial := self.more[0].emitted(b)).code(b)}")
+        b.variables[self.slots[1]] = so_far = Operand(result, field=this.field)
+        if initial.constant is not VARYING:  # its type is tried first, and not assumed
+            so_far.sample = b.sample([initial.constant, None])
+        forget = self._forgetting(b)
         step = b.assign("0") if self.body.nests else ""
         with b.block(self._for(b, this, elements)):
             b.line(forget)

@@ -1,7 +1,7 @@
 """Fifteen jobs of a help desk, over tickets with missing fields, nulls and mixed numbers.
 
 They show whether the speed of `everyday_jobs` carries over to another application. A loop copies
-what it returns, as the engine must. `benchmarks.everyday --fresh` times them.
+what it returns, as the engine must. `benchmarks.everyday --suite tickets` times them.
 """
 
 import heapq
@@ -24,8 +24,8 @@ CUSTOM = {"os": ["ios", "android", "linux"], "plan": ["free", "pro"], "seats": [
 AGENTS = [{"_id": i, "name": f"Agent {i}", "team": QUEUES[i % 6]} for i in range(40)]
 BANDS = [0, 15, 60, 240, 1000]
 BY_ID = {"$sort": {"_id": 1}}
-FRESH_JOBS: dict[str, Workload] = {}
-job = collector(FRESH_JOBS)
+TICKET_JOBS: dict[str, Workload] = {}
+job = collector(TICKET_JOBS)
 
 
 def _minutes(rng: random.Random) -> float:
