@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from operator import methodcaller
+from operator import gt, lt, methodcaller
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from aggpipe.accumulators.base import VALUE, Groups, Rankers, grown
 from aggpipe.accumulators.buffered import Buffered
 from aggpipe.accumulators.frames import ELEMENT_BYTES, Frames, row_ranges, sorted_frames
 from aggpipe.columns.arrays import Arrays
-from aggpipe.columns.base import Array, Column, Constant, Mask, Rows
+from aggpipe.columns.base import Array, Column, Constant, Mask, ObjectColumn, Rows
 from aggpipe.columns.combine import interleave, missing_as_null
 from aggpipe.columns.keys import first_rows
 from aggpipe.columns.mixed import mixed_numbers
@@ -23,6 +23,7 @@ from aggpipe.columns.typed import Numbers
 from aggpipe.expressions.env import Env
 from aggpipe.expressions.nodes import Expression
 from aggpipe.values.numbers import as_long, coerce_long
+from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.types import (
     LONG_MAX,
     Value,
@@ -85,7 +86,18 @@ class PickOne(Buffered):
             if numbers := mostly.numbers if mostly else values.view(Numbers):
                 rows = self._contenders(numbers, groups)
                 values, groups = (mostly or numbers).take(rows), groups.take(rows)
+            elif values.types == {datetime} and values.has_objects and not values.is_cached:
+                values, groups = self._best_dates(values, groups)
         super().update(values, groups)
+
+    def _best_dates(self, dates: Column, groups: Groups) -> tuple[Column, Groups]:
+        """One for each group. Python compares dates far sooner than it makes numbers of them."""
+        best: dict[int, datetime] = {}
+        beats = lt if self._ranking.sign > 0 else gt
+        for group, date in zip(groups.ids.tolist(), dates.values()):
+            if group not in best or beats(date, best[group]):
+                best[group] = date
+        return ObjectColumn([*best.values()]), Groups(np.array([*best]), groups.count)
 
     def _contenders(self, numbers: Numbers, groups: Groups) -> Rows:
         """The rows that no earlier number of their group beats. Soon there are very few."""

@@ -32,6 +32,7 @@ from aggpipe.values.types import (
     Missing,
     Value,
     or_null,
+    present,
     wrong_type,
 )
 
@@ -49,20 +50,16 @@ def _extreme(order: Order, largest: bool) -> Ranking:
     return Ranking((by_value,), skips=nullish, output=output, sign=-1 if largest else 1)
 
 
-def _present(values: list[Value]) -> list[Value]:
-    return [value for value in values if value is not None and value is not MISSING]
-
-
 def smallest(order: Order, values: list[Value]) -> Value:
     """The smallest value that is not null or missing."""
-    if order.is_native(values) or order.is_native(values := _present(values)):
+    if order.is_native(values) or order.is_native(values := present(values)):
         return min(values) if values else None
     return without_stand_ins(min(values, key=order.key))
 
 
 def largest(order: Order, values: list[Value]) -> Value:
     """The largest value that is not null or missing."""
-    if order.is_native(values) or order.is_native(values := _present(values)):
+    if order.is_native(values) or order.is_native(values := present(values)):
         return max(values) if values else None
     return without_stand_ins(max(values, key=order.key))
 
@@ -157,8 +154,8 @@ def _declare(
 
 def _sorted(order: Order, values: list[Value], n: int, reverse: bool = False) -> list[Value]:
     if n == 1:
-        return _present([(largest if reverse else smallest)(order, values)])
-    return list(map(without_stand_ins, order.sorted(_present(values), reverse)[:n]))
+        return present([(largest if reverse else smallest)(order, values)])
+    return list(map(without_stand_ins, order.sorted(present(values), reverse)[:n]))
 
 
 _declare("$first", "first", lambda _: FIRST, lambda _, items, n: items[:n], 5787801)

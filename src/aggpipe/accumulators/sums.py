@@ -36,7 +36,7 @@ from aggpipe.expressions.scope import Scope
 from aggpipe.values.numbers import DOUBLE, INT, LONG, integer
 from aggpipe.values.order import BINARY, Order
 from aggpipe.values.totals import Total, scaled
-from aggpipe.values.types import INT_MAX, INT_MIN, MISSING, NULLISH_TYPES, Value
+from aggpipe.values.types import INT_MAX, INT_MIN, INTEGER_TYPES, Value, present
 
 _TAME: Final = 1e290  # doubles below this can be split and summed without overflow
 _SAFE_INTEGER: Final = 2**62
@@ -249,15 +249,18 @@ def _data(column: Column) -> Array:
 
 
 def _plain_total(values: list[Value]) -> Value:
-    """The exact sum of small ints and tame doubles, or None if there is anything else."""
-    has_double = False
+    """The exact sum of modest numbers other than decimals, or None if there is anything else."""
+    has_double = has_long = False
     for value in values:
         if type(value) is float:
             has_double = True
-        elif not (type(value) is int and value < 1073741823 and value > -1073741823):
-            return None
+        elif type(value) is not int or value > 1073741823 or value < -1073741823:
+            if type(value) not in INTEGER_TYPES or value.bit_length() > 44:
+                return None
+            has_long = has_long or type(value) is Int64 or not INT_MIN <= value <= INT_MAX
     if not has_double:
-        return total if INT_MIN <= (total := sum(values)) <= INT_MAX else Int64(total)
+        total = sum(values)
+        return total if INT_MIN <= total <= INT_MAX and not has_long else integer(total, LONG)
     try:
         return math.fsum(values) + 0.0
     except (OverflowError, ValueError):
@@ -269,28 +272,16 @@ def _plain_mean(values: list[Value]) -> float | None:
     return None if total is None else float(total) / len(values)
 
 
-def _mixed_total(values: list[Value]) -> tuple[Value, int] | None:
-    """The exact sum and the count of any modest numbers but decimals, between nulls."""
-    if not (types := set(map(type, values))) <= READABLE_NUMBERS:
-        return None
-    if not types.isdisjoint(NULLISH_TYPES):
-        values = [value for value in values if value is not None and value is not MISSING]
-    if not sum(map(abs, values)) < EXACT_IN_DOUBLE:
-        return None
-    if float in types:
-        return math.fsum(values) + 0.0, len(values)
-    return integer(sum(values), LONG if Int64 in types else INT), len(values)
-
-
 def total_of(order: Order, values: list[Value]) -> Value:
     """The sum of the numbers; other values are ignored."""
-    return found[0] if (found := _mixed_total(values)) else Total(values).sum()
+    total = _plain_total(values := present(values))
+    return Total(values).sum() if total is None else total
 
 
 def mean_of(order: Order, values: list[Value]) -> Value:
     """The mean of the numbers; other values are ignored."""
-    found = _mixed_total(values)
-    return found[0] / found[1] if found and found[1] else Total(values).mean()
+    mean = _plain_mean(values := present(values))
+    return Total(values).mean() if mean is None else mean
 
 
 def _slide(values: Column, frames: Frames, env: Env, mean: bool = False) -> Column:
@@ -371,12 +362,16 @@ def _builtin_sum(column: Column) -> Callable[[list[Value]], Value] | None:
         return len
     if column.types == {float} and sum(map(abs, column.raw())) < _TAME:
         return lambda run: math.fsum(run) + 0.0  # the server's sum is never -0.0
-    return sum if column.types == {int} and sum(map(abs, column.raw())) <= INT_MAX else None
+    if column.types == {int} and sum(map(abs, column.raw())) <= INT_MAX:
+        return sum
+    return partial(total_of, BINARY) if column.types <= READABLE_NUMBERS else None
 
 
 def _builtin_mean(column: Column) -> Callable[[list[Value]], Value] | None:
+    if not (column.types == {int} or column.types == {float}):
+        return partial(mean_of, BINARY) if column.types <= READABLE_NUMBERS else None
     total = _builtin_sum(column)
-    return None if total is None else lambda run: total(run) / len(run)
+    return None if total is None else lambda run: float(total(run)) / len(run)
 
 
 def _summing(argument: Expression) -> Aggregate:

@@ -36,6 +36,7 @@ from aggpipe.values.types import (
     Value,
     brief,
     is_number,
+    present,
     wrong_type,
 )
 
@@ -183,8 +184,7 @@ def _plain_keys(values: list[Value], order: Order) -> list[Any] | None:
     values = values if are_canonical(values, frozenset(types)) else settled(values)
     if types in ({str}, {int}) or order.is_native(values):
         return values
-    present = [value for value in values if value is not None and value is not MISSING]
-    if order.is_native(present):
+    if order.is_native(present(values)):
         return [() if value is None or value is MISSING else (value,) for value in values]
     return [order.key(None if value is MISSING else value) for value in values]
 

@@ -35,6 +35,7 @@ class Node:
     features: tuple[Feature, ...] = ()  # what it needs of a server, apart from its children
     is_random = False  # it draws random numbers itself
     runs_javascript = False  # itself
+    prefers_batches = False  # its own kernel is far quicker than its reference, even on objects
     # These hold for the node together with all that lies below it.
     reads: Fields = NO_FIELDS
     variables: frozenset[str] = frozenset()  # the slots that it reads and does not bind

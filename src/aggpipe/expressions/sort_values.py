@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from aggpipe.codegen.guards import DATE, SCALAR
+from typing import Final
+
+from aggpipe.codegen.forms import Form, choose
+from aggpipe.codegen.guards import BOOL, DATE, NULLISH, NUMBER, OBJECT_ID, TEXT
 from aggpipe.codegen.operands import Operand
 from aggpipe.columns.base import Column
 from aggpipe.columns.sorting import SortKey
@@ -13,6 +16,8 @@ from aggpipe.expressions.nodes import Expression
 from aggpipe.expressions.operators.misc import check_metadata
 from aggpipe.expressions.scope import Scope
 from aggpipe.values.types import Document, Value
+
+_PLAIN: Final = (Form([NUMBER | TEXT | DATE | OBJECT_ID | BOOL], "{0}"), Form([NULLISH], "None"))
 
 
 class SortValue(Expression):
@@ -33,9 +38,8 @@ class SortValue(Expression):
     def emit(self, b: Emitter) -> Operand:
         if (field := self._key.fields[self._place]).meta:
             return super().emit(b)
-        value = b.document.at(b, field.path).code(b)
-        result = b.assign(value)
-        with b.block(f"if {value} is MISSING or not ({(SCALAR | DATE).code(b, Operand(value))}):"):
+        result = b.assign(choose(b, _PLAIN, [b.document.at(b, field.path)], "MISSING"))
+        with b.block(f"if {result} is MISSING:"):
             b.line(f"{result} = {super().emit(b).code(b)}")
         return Operand(result, is_canonical=True, is_held=True)
 

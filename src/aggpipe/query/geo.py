@@ -133,7 +133,9 @@ def _only_shape(spec: Value, subject: Subject, owner: str) -> tuple[str, Value]:
 
 
 def _located_in(region: Region, subject: Subject) -> Predicate:
-    test = subject.must(Condition(region.accepts, region.kernel, accepts_arrays=True))
+    test = subject.must(
+        Condition(region.accepts, region.kernel, accepts_arrays=True, prefers_batches=True)
+    )
     test.is_cheap = False  # so it sees only the rows that other clauses leave
     return test
 

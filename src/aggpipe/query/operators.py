@@ -28,6 +28,7 @@ from aggpipe.codegen.guards import (
     OBJECT_ID,
     REAL,
     TEXT,
+    Guard,
 )
 from aggpipe.codegen.operands import DocumentOperand, Operand
 from aggpipe.columns.arrays import Arrays
@@ -306,13 +307,31 @@ def type_names(spec: Value) -> frozenset[str]:
     return frozenset({name})
 
 
+_GUARDS_BY_TYPE: Final = {
+    "string": TEXT,
+    "int": INT,
+    "double": FLOAT,
+    "date": NAIVE,
+    "bool": BOOL,
+    "objectId": OBJECT_ID,
+    "object": DOCUMENT,
+    "null": Guard("{0} is None"),
+    "long": Guard("type({0}) is Int64 and {0}.bit_length() < 64"),
+}
+
+
 @field_operator("$type")
 def parse_type(spec: Value, subject: Subject) -> Predicate:
     """A value has one of the given types."""
     names = frozenset[str]().union(*map(type_names, spec if type(spec) is list else [spec]))
     if not names:
         raise AggregationError(FAILED_TO_PARSE, "$type needs at least one type")
-    return subject.must(Condition(lambda v: type_name(v) in names, accepts_arrays="array" in names))
+
+    def forms() -> Iterator[Form]:
+        return (Form([guard], str(name in names)) for name, guard in _GUARDS_BY_TYPE.items())
+
+    has_type = Condition(lambda v: type_name(v) in names, None, True, "array" in names, forms)
+    return subject.must(has_type)
 
 
 def _long_part(value: Value) -> int | None:

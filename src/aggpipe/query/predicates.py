@@ -170,6 +170,7 @@ class Condition:
     opens_arrays: bool = True  # an element of the array may satisfy it
     accepts_arrays: bool = False  # the array as a whole may
     forms: Callable[[], Iterable[Form]] = tuple  # of `accepts`, for values that it does not open
+    prefers_batches: bool = False
 
 
 class FieldTest(Predicate):
@@ -184,6 +185,7 @@ class FieldTest(Predicate):
         self.children, self.details = (), details
         self.path, self.condition, self.reads = path, condition, frozenset({path})
         self.name, self.operand, self.is_cheap = name, operand, condition.kernel is not None
+        self.prefers_batches = condition.prefers_batches
 
     def _at(self, path: Path) -> Predicate:
         return type(self)(path, self.name, self.operand, self.condition, self.details)
@@ -246,6 +248,11 @@ class FieldTest(Predicate):
                     b.line(f"if {found}: return True")
                 whole = f"{accepts}(settled(value, {field}))"
                 b.line(f"return {whole if condition.accepts_arrays and not rest else False}")
+        elif len(rest) == 1:
+            position = b.bind(as_position(rest[0]))
+            with b.block(f"if type(value) is list and len(value) > {position}:"):
+                b.line(f"{item} = value[{position}]")
+                b.line(f"if {choose(b, self._forms, [element], 'False')}: return True")
         for nothing in MISSING, None:
             b.line(f"if value is {b.bind(nothing)}: return {b.bind(reference(nothing))}")
         if not rest:

@@ -262,13 +262,13 @@ class Transform(PipelinedStage):
     """A stage that treats each document by itself, and holds nothing between documents."""
 
     def needs_batches(self, run: Run, must_flow: bool) -> bool:
-        """JavaScript is called for many documents at once, which is far quicker."""
-        return self._runs_javascript and not must_flow
+        """JavaScript and geometry are far quicker for many documents at once."""
+        return self._prefers_batches and not must_flow
 
     @lazy
-    def _runs_javascript(self) -> bool:
-        impure = [node for node in self.nodes() if not node.pure]
-        return self.is_vectorised and any(n.runs_javascript for n in Node(*impure).walk())
+    def _prefers_batches(self) -> bool:
+        nodes = Node(*self.nodes()).walk()
+        return self.is_vectorised and any(n.runs_javascript or n.prefers_batches for n in nodes)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -17,6 +17,7 @@ from aggpipe.values.paths import ALL_FIELDS, Fields, if_stand_in
 from aggpipe.values.types import MISSING, Document, Opaque, Value, wrong_type
 
 _VERDICTS: Final = {"KEEP": "keep", "PRUNE": "prune", "DESCEND": "descend"}
+_NESTED: Final = frozenset({dict, list, Opaque})
 
 
 def _holds_documents(value: Value) -> bool:
@@ -56,7 +57,7 @@ class Redact(Transform):
         if type(value) is Opaque and _holds_documents(found := if_stand_in(value)):
             value = found
         if type(value) is list:
-            elements = [self._redact(element, root, env) for element in value]
+            elements = [self._redact(e, root, env) if type(e) in _NESTED else e for e in value]
             return [element for element in elements if element is not MISSING]
         if type(value) is not dict:
             return value
@@ -66,8 +67,13 @@ class Redact(Transform):
             raise wrong_type(17053, "$$KEEP, $$PRUNE or $$DESCEND", verdict)
         if verdict != "descend":
             return value if verdict == "keep" else MISSING
-        fields = {name: self._redact(item, root, env) for name, item in value.items()}
-        return {name: item for name, item in fields.items() if item is not MISSING}
+        fields = value.copy()
+        for name, item in value.items():
+            if type(item) in _NESTED:
+                fields[name] = item = self._redact(item, root, env)
+            if item is MISSING:
+                del fields[name]
+        return fields
 
 
 @stage("$redact")

@@ -33,6 +33,7 @@ ATOM_TYPES: Final = CANONICAL_TYPES - {dict, list, datetime, Regex, Code, Opaque
 SETTLED_TYPES: Final = ATOM_TYPES - {int, Int64}
 _MAY_HOLD_STAND_INS: Final = frozenset({dict, list, Opaque})
 
+_SMALL: Final = 32  # values in a document or an array
 _INT: Final = frozenset({int})
 
 # Copying counts the values it meets. Past this many it checks the whole shape, once.
@@ -311,17 +312,32 @@ def strictly_canonical(value: object) -> Value:
 def settled(value: Value, field: str = "") -> Value:
     """Like `canonical`, but it may give the value itself."""
     kind = type(value)
-    if kind is list:
-        for item in value:
-            kind = type(item)
-            if kind not in SETTLED_TYPES and not (kind is int and item.bit_length() < 64):
-                return canonical(value, field)
-        return value
     if kind is datetime:
         return _whole_millis(value)
-    if kind in SETTLED_TYPES or ((kind is int or kind is Int64) and value.bit_length() < 64):
+    if (kind is int or kind is Int64) and value.bit_length() < 64:
         return value
-    return canonical(value, field)
+    is_settled = _are_settled(value, 1) if kind is list else _are_settled((value,), 2)
+    return value if is_settled else canonical(value, field)
+
+
+def _are_settled(values: Iterable[Value], levels: int) -> bool:
+    """Whether values are canonical. It looks so many levels into those that are small."""
+    for value in values:
+        if (kind := type(value)) in SETTLED_TYPES:
+            continue
+        if kind is int or kind is Int64:
+            if value.bit_length() > 63:
+                return False
+        elif kind is datetime:
+            if value.tzinfo is not None or value.microsecond % 1000:
+                return False
+        elif kind is dict and levels and len(value) <= _SMALL:
+            is_named = value.__sizeof__() in SIZES_WITH_STR_KEYS
+            if not (is_named and _are_settled(value.values(), levels - 1)):
+                return False
+        elif kind is not list or not levels or len(value) > _SMALL or not _are_settled(value, 0):
+            return False
+    return True
 
 
 def export(value: Value, depth: int = 1) -> Value:
@@ -348,7 +364,7 @@ def are_canonical(values: Sequence[Value], types: frozenset[type], levels: int =
         return False
 
     if types == _INT:
-        return bool(min(values, default=0) >= LONG_MIN and max(values, default=0) <= LONG_MAX)
+        return bool(not values or (min(values) >= LONG_MIN and max(values) <= LONG_MAX))
 
     def of_type(kind: type) -> Sequence[Value]:
         if kind not in types:

@@ -146,6 +146,11 @@ def is_nullish(value: Value) -> bool:
     return value is None or value is MISSING
 
 
+def present(values: list[Value]) -> list[Value]:
+    """Those that are neither null nor missing."""
+    return [value for value in values if value is not None and value is not MISSING]
+
+
 def is_number(value: Value) -> bool:
     return type(value) in NUMBER_TYPES
 
