@@ -121,6 +121,18 @@ PIPELINES = {
         SIZE,
     ],
     "geoNear": [{"$geoNear": {"near": [0, 0], "key": "at", "distanceField": "d"}}],
+    "score": [{"$score": {"score": "$key", "normalization": "minMaxScaler"}}],
+    "rankFusion": [{"$rankFusion": {"input": {"pipelines": {"a": [{"$sort": {"key": 1}}]}}}}],
+    "scoreFusion": [
+        {
+            "$scoreFusion": {
+                "input": {
+                    "pipelines": {"a": [{"$score": {"score": "$n"}}]},
+                    "normalization": "none",
+                }
+            }
+        }
+    ],
     "out": [{"$limit": 10}, {"$out": "target"}],
     "merge": [{"$project": {"_id": "$n", "text": 1}}, {"$merge": "target"}],
 }
@@ -160,6 +172,7 @@ def documents(shape: str, nbytes: int):
 def run(name: str, source, **options) -> int | None:
     if "collation" in name:
         options["collation"] = {"locale": "en"}
+    options["mongodb_version"] = "8.3"
     others = {"other": source(), "target": aggpipe.Database().target}
     try:
         for _ in aggpipe.aggregate(source(), PIPELINES[name], collections=others, **options):
