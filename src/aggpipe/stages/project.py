@@ -158,7 +158,8 @@ class Project(Transform):
         if self.added:
             return iter(documents)
         if self.keep and not any(self.tree.values()):
-            return ({name: each[name] for name in each if name in self.tree} for each in documents)
+            names = self.tree
+            return ({name: each[name] for name in each if name in names} for each in documents)
         return (self._projected(self.tree, self.computed, d, d, ctx.env) for d in documents)
 
     def _projected(

@@ -46,6 +46,8 @@ def pick_from(value: Value, tree: Tree, keep: bool, places: Places = ()) -> Valu
         return MISSING if keep else value
     result = {}
     for name, item in value.items():
+        if keep and name not in tree:
+            continue
         if isinstance(branch := tree.get(name), dict):
             if (picked := _pick_inside(item, branch, keep, _inside(places, name))) is not MISSING:
                 result[name] = picked

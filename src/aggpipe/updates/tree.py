@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass
 from functools import cmp_to_key, reduce
 from typing import Final, NamedTuple, TypeAlias
@@ -81,7 +81,9 @@ def _compare_names(left: str, right: str) -> int:
     return (left > right) - (left < right)
 
 
-_IN_ORDER: Final = cmp_to_key(_compare_names)  # in which new fields are added
+def _in_order(names: Collection[str]) -> list[str]:
+    """The order in which new fields are added."""
+    return sorted(names, key=cmp_to_key(_compare_names) if any(map(str.isdigit, names)) else None)
 
 
 def _parse_path(field: str) -> Path:
@@ -272,7 +274,7 @@ class Tree:
             matched = {str(occasion.position): branch.pop("$")}
             branch = _merged(branch, matched)
         result = {} if value is MISSING else value.copy() if type(value) in (dict, list) else value
-        for step in sorted(branch, key=_IN_ORDER) if len(branch) > 1 else branch:
+        for step in _in_order(branch) if len(branch) > 1 else branch:
             node = branch[step]
             if type(result) is dict:
                 if (new := self._apply(node, result.get(step, MISSING), occasion)) is MISSING:
