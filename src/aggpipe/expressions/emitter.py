@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from aggpipe.codegen.builder import Builder
-from aggpipe.codegen.operands import DocumentOperand, Operand
+from aggpipe.codegen.documents import DocumentOperand
+from aggpipe.codegen.operands import Operand
 
 _MAX_SPECULATIONS: Final = 3  # of loops inside one another, each of which copies the code
 

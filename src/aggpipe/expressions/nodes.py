@@ -12,7 +12,8 @@ from typing import Self, TypeVar
 
 import numpy as np
 
-from aggpipe.codegen.operands import Bound, DocumentOperand, Operand
+from aggpipe.codegen.documents import DocumentOperand
+from aggpipe.codegen.operands import Bound, Operand, Truth
 from aggpipe.columns.arrays import Arrays
 from aggpipe.columns.base import Column, Constant, ObjectColumn, Provenance
 from aggpipe.columns.combine import concatenate, missing_as_null, read_path
@@ -140,6 +141,15 @@ class Computation(Node, ABC):
     @lazy
     def _compiled(self) -> dict[tuple[str, ...], tuple[Callable[..., list[Value]], Provenance]]:
         return {}
+
+
+def emit_junction(b: Emitter, parts: Sequence[Computation], decisive: bool) -> Operand:
+    """Code for an `$and` or an `$or`, which stops at the first part whose truth is `decisive`."""
+    name = b.assign(parts[0].emitted(b).truth(b) if parts else str(not decisive))
+    for part in parts[1:]:
+        with b.block(f"if {'not ' * decisive}{name}:"):
+            b.line(f"{name} = {part.emitted(b).truth(b)}")
+    return Truth(name)
 
 
 def over_lists(

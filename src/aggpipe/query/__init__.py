@@ -1,3 +1,3 @@
 """The query language of `$match` and `find`."""
 
-from aggpipe.query import bits, geo, json_schema, operators, text  # noqa: F401
+from aggpipe.query import arrays, bits, comparison, elements, geo, json_schema, logical, text  # noqa: F401

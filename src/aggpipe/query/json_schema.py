@@ -9,7 +9,8 @@ from typing import Final, TypeAlias
 from aggpipe.errors import BAD_VALUE, FAILED_TO_PARSE, TYPE_MISMATCH, AggregationError
 from aggpipe.expressions.env import Env
 from aggpipe.expressions.scope import Scope
-from aggpipe.query.operators import comparison, regex_test, type_names
+from aggpipe.query.comparison import comparison, regex_test
+from aggpipe.query.elements import type_names
 from aggpipe.query.parser import top_operator
 from aggpipe.query.predicates import Predicate
 from aggpipe.values.canonical import fully_converted

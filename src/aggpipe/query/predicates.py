@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Final
 
@@ -22,7 +22,7 @@ from aggpipe.columns.thresholds import BULK_ROWS, KERNEL_ROWS
 from aggpipe.columns.typed import mask_of
 from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.env import Env, Frame
-from aggpipe.expressions.nodes import Computation, Expression, over_lists
+from aggpipe.expressions.nodes import Computation, Expression, emit_junction, over_lists
 from aggpipe.lazy import OnDemand, lazy
 from aggpipe.values.canonical import settled
 from aggpipe.values.paths import Path, as_position, dotted, if_stand_in, query_path_values
@@ -100,12 +100,7 @@ class Logical(Predicate):
             return then()
 
     def emit(self, b: Emitter) -> Operand:
-        name = b.assign(str(not self.decisive))
-        for clause in self.clauses:
-            is_open = f"not {name}" if self.decisive else name
-            with nullcontext() if clause is self.clauses[0] else b.block(f"if {is_open}:"):
-                b.line(f"{name} = {clause.emitted(b).truth(b)}")
-        return Truth(name)
+        return emit_junction(b, self.clauses, self.decisive)
 
     def mask(self, frame: Frame) -> Mask:
         undecided = np.ones(frame.size, np.bool_)

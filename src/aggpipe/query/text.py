@@ -9,7 +9,7 @@ from aggpipe.errors import BAD_VALUE, AggregationError
 from aggpipe.expressions.env import METADATA, Env
 from aggpipe.expressions.operators.misc import META_SCORE
 from aggpipe.expressions.scope import Scope
-from aggpipe.query.operators import check_top_level
+from aggpipe.query.logical import check_top_level
 from aggpipe.query.parser import top_operator
 from aggpipe.query.predicates import Not, Predicate
 from aggpipe.text.languages import Language, Sensitivity

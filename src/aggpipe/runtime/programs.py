@@ -10,7 +10,8 @@ from itertools import islice
 from typing import Any, Final, Generic, NamedTuple, TypeVar
 
 from aggpipe.codegen.builder import Misses
-from aggpipe.codegen.operands import DocumentOperand, Operand
+from aggpipe.codegen.documents import DocumentOperand
+from aggpipe.codegen.operands import Operand
 from aggpipe.codegen.stored_copier import Containers
 from aggpipe.columns.base import Column, Provenance
 from aggpipe.errors import AggregationError

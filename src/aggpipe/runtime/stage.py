@@ -7,7 +7,8 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Final, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
-from aggpipe.codegen.operands import DocumentOperand, Operand
+from aggpipe.codegen.documents import DocumentOperand
+from aggpipe.codegen.operands import Operand
 from aggpipe.columns.base import Column, ObjectColumn
 from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.env import METADATA

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from aggpipe.runtime.stage import Pipeline, RequiredFields
-from aggpipe.stages.project import ReplaceRoot
+from aggpipe.stages.replace_root import ReplaceRoot
 
 
 def reports_id(stages: Pipeline) -> bool:

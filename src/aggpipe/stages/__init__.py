@@ -1,7 +1,8 @@
 """Pipeline stages, one module for each stage or family. Importing declares them."""
 
 from aggpipe.stages import (  # noqa: F401
-    buckets,
+    bucket,
+    bucket_auto,
     densify,
     facet,
     find_projection,
@@ -14,6 +15,7 @@ from aggpipe.stages import (  # noqa: F401
     paging,
     project,
     redact,
+    replace_root,
     score,
     server_only,
     sort,

@@ -11,8 +11,8 @@ from aggpipe.columns.base import Column, ObjectColumn
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.nodes import Node
 from aggpipe.expressions.scope import Scope
+from aggpipe.query.arrays import ElementTest
 from aggpipe.query.matching import Positions
-from aggpipe.query.operators import ElementTest
 from aggpipe.query.parser import parse_clauses
 from aggpipe.query.predicates import Predicate
 from aggpipe.runtime.context import Context

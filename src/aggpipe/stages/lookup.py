@@ -10,7 +10,8 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from aggpipe.codegen.builder import Sample
-from aggpipe.codegen.operands import Bound, DocumentOperand, Operand
+from aggpipe.codegen.documents import DocumentOperand
+from aggpipe.codegen.operands import Bound, Operand
 from aggpipe.columns.arrays import Arrays
 from aggpipe.columns.base import DECODED, Column, ObjectColumn
 from aggpipe.columns.combine import plain_path, read_path, write_path

@@ -1,4 +1,4 @@
-"""The stages that reshape each document: `$project`, `$set`, `$unset` and `$replaceRoot`."""
+"""The stages that reshape each document: `$project`, `$set` and `$unset`."""
 
 from __future__ import annotations
 
@@ -7,19 +7,19 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Final, TypeVar
 
-from aggpipe.codegen.operands import DocumentOperand, Operand
-from aggpipe.columns.base import Column, ObjectColumn
-from aggpipe.columns.documents import annotated
+from aggpipe.codegen.documents import DocumentOperand
+from aggpipe.codegen.operands import Operand
+from aggpipe.columns.base import Column
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.calls import Call
 from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.env import Env
-from aggpipe.expressions.nodes import Expression, FieldPath, Literal, Node, ObjectOf
+from aggpipe.expressions.nodes import Expression, FieldPath, Node
 from aggpipe.expressions.parser import is_operator, parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
 from aggpipe.runtime.context import Context
-from aggpipe.runtime.stage import Optimiser, Pipeline, RequiredFields, Stage, Then, Transform
+from aggpipe.runtime.stage import Optimiser, RequiredFields, Stage, Then, Transform
 from aggpipe.stages.parser import stage
 from aggpipe.stages.projection import (
     Tree,
@@ -30,15 +30,12 @@ from aggpipe.stages.projection import (
     pick,
     pick_from,
 )
-from aggpipe.values.canonical import recognise
 from aggpipe.values.paths import Fields, Path, dotted, parse_path, top_names
-from aggpipe.values.specs import Options
 from aggpipe.values.types import (
     MISSING,
     Document,
     Value,
     brief,
-    converted,
     is_number,
     is_true,
     wrong_type,
@@ -392,67 +389,3 @@ def parse_unset(spec: Value, scope: Scope) -> Stage:
     for name in names:
         _plant(tree, _projected_path(name), None, (31249, 31250))
     return Project(tree=tree, keep=False)
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class ReplaceRoot(Transform):
-    root: Expression
-    one_to_one = is_vectorised = is_simple = True
-
-    def nodes(self) -> Sequence[Node]:
-        return (self.root,)
-
-    def needs(self, later: RequiredFields) -> RequiredFields:
-        return RequiredFields(self.reads)
-
-    def as_projection(self) -> Stage:
-        match self.root:
-            case ObjectOf(fields=fields):
-                return Project(tree={**fields}, keep=True, spec=self.spec, label=self.label)
-            case Call(
-                name="$setField" | "$unsetField",
-                arguments=[Literal() as name, FieldPath(path=()), value],
-            ):
-                return Project(
-                    tree={name.constant: value}, keep=False, spec=self.spec, label=self.label
-                )
-        return self
-
-    @staticmethod
-    def _checked(root: Value) -> Document:
-        if type(root := converted(recognise(root))) is not dict:
-            raise wrong_type(40228, "an object", root, "the new root")
-        return root
-
-    def rows(self, documents: Iterable[Document], ctx: Context) -> Iterator[Document]:
-        return (self._checked(self.root.value(document, ctx.env)) for document in documents)
-
-    def emit(self, b: Emitter, then: Then) -> None:
-        if not isinstance(root := self.root.emitted(b), DocumentOperand):
-            code = root.code(b)
-            checked = (
-                f"{code} if type({code}) is dict else {b.bind(self._checked)}({root.settled(b)})"
-            )
-            root = DocumentOperand(root.part(b.assign(checked), is_present=True))
-        b.document = root
-        then()
-
-    def apply(self, batch: Column, ctx: Context) -> Iterable[Column]:
-        documents = self.root.evaluate(ctx.frame(batch))
-        if documents.types != {dict}:
-            documents = ObjectColumn(list(map(self._checked, documents.values())))
-        return (annotated(documents, batch.metadata),)
-
-
-@stage("$replaceWith", since=(4, 2))
-def parse_replace_with(spec: Value, scope: Scope) -> Stage:
-    """Replaces each document with the value of an expression."""
-    return ReplaceRoot(root=parse_expression(spec, scope))
-
-
-@stage("$replaceRoot")
-def parse_replace_root(spec: Value, scope: Scope) -> Stage | Pipeline:
-    """The same as `$replaceWith`, with the expression in `newRoot`."""
-    return parse_replace_with(
-        Options(spec, "$replaceRoot", ["newRoot"], not_object=40229)["newRoot"], scope
-    )

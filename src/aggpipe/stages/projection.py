@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator
 from typing import TypeAlias
 
-from aggpipe.codegen.operands import DocumentOperand, Operand
+from aggpipe.codegen.documents import DocumentOperand
+from aggpipe.codegen.operands import Operand
 from aggpipe.columns.base import Column, ObjectColumn
 from aggpipe.columns.documents import Record, select, with_fields
 from aggpipe.expressions.emitter import Emitter

@@ -10,7 +10,8 @@ from typing import Final
 import numpy as np
 from bson import Int64
 
-from aggpipe.codegen.operands import DocumentOperand, Operand
+from aggpipe.codegen.documents import DocumentOperand
+from aggpipe.codegen.operands import Operand
 from aggpipe.columns.arrays import Arrays, stretches
 from aggpipe.columns.base import Column, Constant, Mask, slices
 from aggpipe.columns.combine import interleave, nullish, read_path, write_path

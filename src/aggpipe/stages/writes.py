@@ -16,7 +16,8 @@ from aggpipe.runtime.execute import execute
 from aggpipe.runtime.source import MergeRule, SeriesTarget, Target, catalog_of
 from aggpipe.runtime.stage import Pipeline, Stage, StreamStage
 from aggpipe.stages.parser import parse_pipeline, stage
-from aggpipe.stages.project import Project, ReplaceRoot
+from aggpipe.stages.project import Project
+from aggpipe.stages.replace_root import ReplaceRoot
 from aggpipe.stages.union import collection_name
 from aggpipe.values.canonical import canonical, fully_converted
 from aggpipe.values.paths import Path, parse_path

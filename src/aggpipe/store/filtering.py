@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Final, TypeAlias
 
-from aggpipe.codegen.operands import DocumentOperand, Operand
+from aggpipe.codegen.documents import DocumentOperand
+from aggpipe.codegen.operands import Operand
 from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.env import Env, Frame
 from aggpipe.query.predicates import Comparison, Logical, Predicate, all_of

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 
 import numpy as np
 
 from aggpipe.codegen.forms import Form
 from aggpipe.codegen.guards import BOOL, NULLISH
-from aggpipe.codegen.operands import VARYING, Operand, Truth
+from aggpipe.codegen.operands import VARYING, Operand
 from aggpipe.columns.base import Column, Rows
 from aggpipe.columns.combine import interleave, nullish, truths
 from aggpipe.columns.typed import Booleans
@@ -17,7 +16,7 @@ from aggpipe.errors import AggregationError
 from aggpipe.expressions.declare import ANY_NUMBER, Named, function, positional, syntax
 from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.env import Env, Frame
-from aggpipe.expressions.nodes import Expression, Literal
+from aggpipe.expressions.nodes import Expression, Literal, emit_junction
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.values.specs import Options
@@ -39,12 +38,7 @@ class Junction(Expression):
         return not self.decisive
 
     def emit(self, b: Emitter) -> Operand:
-        name = b.assign(str(not self.decisive))
-        for operand in self.operands:
-            is_open = f"not {name}" if self.decisive else name
-            with nullcontext() if operand is self.operands[0] else b.block(f"if {is_open}:"):
-                b.line(f"{name} = {operand.emitted(b).truth(b)}")
-        return Truth(name)
+        return emit_junction(b, self.operands, self.decisive)
 
     def column(self, frame: Frame) -> Column:
         undecided = np.arange(frame.size)

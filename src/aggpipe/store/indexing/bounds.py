@@ -10,7 +10,8 @@ from bson import MaxKey, MinKey, Regex
 
 from aggpipe.expressions.calls import Call
 from aggpipe.expressions.nodes import FieldPath, Literal
-from aggpipe.query.operators import ITSELF, ElementTest, type_names
+from aggpipe.query.arrays import ITSELF, ElementTest
+from aggpipe.query.elements import type_names
 from aggpipe.query.predicates import Comparison, ExprPredicate, FieldTest, Logical, Not, Predicate
 from aggpipe.store.indexing.keys import (
     EVERY_VALUE,
