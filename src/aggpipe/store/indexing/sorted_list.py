@@ -5,9 +5,9 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import Any, Final, TypeAlias
+from typing import Final
 
-Item: TypeAlias = tuple[Any, ...]
+from aggpipe.store.indexing.abbreviated import Abbreviations, Item
 
 BLOCK_ITEMS: Final = 512  # a block is split at twice as many
 
@@ -16,17 +16,27 @@ class SortedList:
     """Distinct tuples in order. A range includes its `low` and excludes its `high`."""
 
     def __init__(self, items: Iterable[Item] = ()) -> None:
-        ordered = sorted(items)
-        starts = range(0, len(ordered), BLOCK_ITEMS)
-        self._blocks = [ordered[start : start + BLOCK_ITEMS] for start in starts]
-        self._lasts = [block[-1] for block in self._blocks]
-        self._is_own = [True] * len(self._blocks)
+        # Each has an entry for each block.
+        self._blocks: list[list[Item]] = []
+        self._abbreviations: list[Abbreviations] = []
+        self._lasts: list[Item] = []
+        self._sizes: list[int] = []
+        self._is_own: list[bool] = []
+        self._replace(0, sorted(items))
+
+    def _replace(self, number: int, items: list[Item]) -> None:
+        """Puts new blocks, of any number of items, in the place of one."""
+        blocks = [items[n : n + BLOCK_ITEMS] for n in range(0, len(items), BLOCK_ITEMS)]
+        place = slice(number, number + 1)
+        self._blocks[place], self._abbreviations[place] = blocks, map(Abbreviations, blocks)
+        self._lasts[place], self._sizes[place] = [block[-1] for block in blocks], map(len, blocks)
+        self._is_own[place] = [True] * len(blocks)
 
     def __iter__(self) -> Iterator[Item]:
         return chain.from_iterable(self._blocks)
 
     def __len__(self) -> int:
-        return sum(map(len, self._blocks))
+        return sum(self._sizes)
 
     def copy(self) -> SortedList:
         self._is_own = [False] * len(self._blocks)
@@ -34,59 +44,66 @@ class SortedList:
         vars(copy).update({name: part.copy() for name, part in vars(self).items()})
         return copy
 
-    def _own_block(self, number: int) -> list[Item]:
+    def _own_block(self, number: int) -> tuple[list[Item], Abbreviations]:
         if not self._is_own[number]:
-            self._blocks[number], self._is_own[number] = self._blocks[number].copy(), True
-        return self._blocks[number]
+            self._blocks[number] = self._blocks[number].copy()
+            self._abbreviations[number] = self._abbreviations[number].copy()
+            self._is_own[number] = True
+        return self._blocks[number], self._abbreviations[number]
 
     def _place(self, item: Item) -> tuple[int, int]:
         """The block and the position of the first item that is not less."""
-        number = bisect_left(self._lasts, item)
-        return number, bisect_left(self._blocks[number], item) if number < len(self._lasts) else 0
+        if (number := bisect_left(self._lasts, item)) == len(self._lasts):
+            return number, 0
+        return number, self._abbreviations[number].position(self._blocks[number], item)
 
     def add(self, item: Item) -> None:
         """Does nothing if the item is there."""
         if not self._blocks:
-            self._blocks, self._lasts, self._is_own = [[item]], [item], [True]
+            self._replace(0, [item])
             return
         if item > self._lasts[-1]:
-            number, self._lasts[-1] = len(self._blocks) - 1, item
-            (block := self._own_block(number)).append(item)
+            number, position, self._lasts[-1] = len(self._blocks) - 1, self._sizes[-1], item
         else:
             number, position = self._place(item)
-            if (block := self._own_block(number))[position] != item:
-                block.insert(position, item)
+            if self._blocks[number][position] == item:
+                return
+        block, abbreviations = self._own_block(number)
+        block.insert(position, item)
+        abbreviations.numbers.insert(position, abbreviations.of(item))
+        self._sizes[number] = len(block)
         if len(block) >= 2 * BLOCK_ITEMS:
-            self._blocks[number : number + 1] = block[:BLOCK_ITEMS], block[BLOCK_ITEMS:]
-            self._lasts.insert(number, block[BLOCK_ITEMS - 1])
-            self._is_own.insert(number, True)
+            self._replace(number, block)
 
     def discard(self, item: Item) -> None:
         number, position = self._place(item)
-        if number < len(self._blocks) and (block := self._own_block(number))[position] == item:
-            del block[position]
+        if number < len(self._blocks) and self._blocks[number][position] == item:
+            block, abbreviations = self._own_block(number)
+            del block[position], abbreviations.numbers[position]
             if block:
-                self._lasts[number] = block[-1]
+                self._lasts[number], self._sizes[number] = block[-1], len(block)
             else:
-                del self._blocks[number], self._lasts[number], self._is_own[number]
+                self._replace(number, [])
 
     def range(self, low: Item, high: Item) -> Range:
-        return Range(self._blocks, *self._place(low), *self._place(high))
+        (first, start), (last, stop) = self._place(low), self._place(high)
+        size = sum(self._sizes[first:last]) - start + stop
+        return Range(self._blocks, first, start, last, stop, size)
 
 
 class Range:
     """Some neighbouring items of a `SortedList`, until that is next written."""
 
-    __slots__ = ("_blocks", "_first", "_last", "_start", "_stop")
+    __slots__ = ("_blocks", "_first", "_last", "_size", "_start", "_stop")
 
     def __init__(
-        self, blocks: list[list[Item]], first: int, start: int, last: int, stop: int
+        self, blocks: list[list[Item]], first: int, start: int, last: int, stop: int, size: int
     ) -> None:
         self._blocks, self._first, self._start = blocks, first, start
-        self._last, self._stop = last, stop
+        self._last, self._stop, self._size = last, stop, size
 
     def __len__(self) -> int:
-        return sum(map(len, self._blocks[self._first : self._last])) - self._start + self._stop
+        return self._size
 
     def _part(self, number: int, step: int) -> Iterator[Item]:
         block = self._blocks[number]
