@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Final, TypeAlias
 
+from bson import Int64
+
 from aggpipe.codegen.documents import DocumentOperand
 from aggpipe.codegen.operands import Operand
+from aggpipe.columns.compare import RELATIONS
 from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.env import Env, Frame
 from aggpipe.query.predicates import Comparison, Logical, Predicate, all_of
@@ -17,6 +20,7 @@ from aggpipe.values.types import Document
 FEW_ROWS: Final = 128  # the reference tests so many in the time that writing code would take
 MANY_ROWS: Final = 1024  # from here on, it pays to keep columns for kernels
 _LEADING_ROWS: Final = 32  # of a large chunk, tried one by one in case the caller needs no more
+_REALS: Final = frozenset({int, Int64, float})
 _NO_RUN: Final = Env()  # no plain clause reads it
 
 Items: TypeAlias = Iterable[tuple[int, Document]]
@@ -36,24 +40,35 @@ def _compiled(predicate: Predicate) -> Callable[[Items, Env], Iterator[int]]:
     return b.build()
 
 
-def _likely(predicate: Predicate, items: Items) -> Items:
-    """Drops, with no call for each, the documents that plainly fail a first test of equality."""
-    first = (
-        predicate.clauses[0] if type(predicate) is Logical and not predicate.decisive else predicate
-    )
-    if type(first) is not Comparison or first.name != "$eq" or first.path[1:] or not first.details:
-        return items
-    name, wanted, kind = first.path[0], first.operand, type(first.operand)
+def _native_types(clause: Comparison) -> Container[type]:
+    """Those whose values Python compares with the clause's operand as BSON does."""
+    if (kind := type(clause.operand)) in _REALS and clause.operand == clause.operand:
+        return _REALS
+    return (kind,) if clause.details and clause.operand is not None else ()
+
+
+def _interpreted(predicate: Predicate, items: Items) -> Iterator[int]:
+    """A first comparison of a top-level field is made in place, with no call of the reference."""
+    is_all = type(predicate) is Logical and not predicate.decisive
+    first, passes = predicate.clauses[0] if is_all else predicate, predicate.value  # type: ignore[attr-defined]
+    if type(first) is not Comparison or first.path[1:]:
+        return (row for row, document in items if passes(document, _NO_RUN))
+    name, holds, operand = first.path[0], RELATIONS[first.name], first.operand
+    native = _native_types(first)
     return (
-        item for item in items if type(found := item[1].get(name)) is not kind or found == wanted
+        row
+        for row, document in items
+        if (
+            holds(found, operand) and (not is_all or passes(document, _NO_RUN))
+            if type(found := document.get(name)) in native
+            else passes(document, _NO_RUN)
+        )
     )
 
 
 def _passing(predicate: Predicate, items: Items) -> Iterator[int]:
-    items, passes = iter(items), predicate.value
-    for row, document in _likely(predicate, islice(items, FEW_ROWS)):
-        if passes(document, _NO_RUN):
-            yield row
+    items = iter(items)
+    yield from _interpreted(predicate, islice(items, FEW_ROWS))
     if following := next(items, None):
         yield from _compiled(predicate)(chain([following], items), _NO_RUN)
 

@@ -14,6 +14,7 @@ from aggpipe.store.indexes import ID_INDEX
 from aggpipe.store.indexing.planner import Query, ranked_plans
 from aggpipe.store.indexing.plans import Plan
 from aggpipe.store.table import Table
+from aggpipe.values.types import Value
 
 # Reading one row in so many by an index costs as much as testing all of them by kernels; and as
 # much as a whole pipeline on kernels, which also has the columns of its later stages at hand.
@@ -103,9 +104,13 @@ def plainly_sorted(table: Table, rows: Sequence[int], sort: SortKey) -> list[int
     """Rows in order, unless they are too many or their keys too unusual for Python's own sort."""
     if len(rows) > MANY_ROWS:
         return None
-    places = sort.plain_order(
-        partial(values_of_path, [document for _, document in table.items_at(rows)])
-    )
+    documents, (field, *later) = table.documents_at(rows), sort.fields
+    if not (later or field.meta or field.path[1:]):  # stored values need no check of their form
+        name = field.path[0]
+        values: list[Value] = [document.get(name) for document in documents]
+        if sort.order.is_native(values):
+            return sorted(rows, key=dict(zip(rows, values)).__getitem__, reverse=field.descending)
+    places = sort.plain_order(partial(values_of_path, documents))
     return None if places is None else [rows[place] for place in places]
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import islice
 
 from aggpipe.columns.base import Column
@@ -47,6 +47,12 @@ from aggpipe.values.paths import parse_path, values_at
 from aggpipe.values.types import Document, Value
 
 
+@cache
+def _unused_context() -> Context:
+    """For a stage that computes nothing, which spares the start of a run."""
+    return Context(Run(DEFAULT_CONFIG, None))
+
+
 @lru_cache(maxsize=256)
 def _plain_sort(*fields: tuple[str, int]) -> Pipeline:
     return expand(Scope(), {"$sort": dict(fields)})
@@ -55,6 +61,10 @@ def _plain_sort(*fields: tuple[str, int]) -> Pipeline:
 @lru_cache(maxsize=256)
 def _plain_projection(*fields: tuple[str, int]) -> Transform:
     return parse_projection(dict(fields), (), Scope())
+
+
+def _only_names_fields(projection: Document) -> bool:
+    return {int, bool}.issuperset(map(type, projection.values())) and "$" not in "".join(projection)
 
 
 def _paging(skip: int, limit: int) -> Pipeline:
@@ -117,7 +127,7 @@ class Search:
     def projection(self, spec: Document | None) -> tuple[Transform, ...]:
         if not spec:
             return ()
-        if {int, bool}.issuperset(map(type, spec.values())) and "$" not in "".join(spec):
+        if _only_names_fields(spec):
             return (_plain_projection(*spec.items()),)
         return (parse_projection(spec, self.query, self.scope),)
 
@@ -183,7 +193,7 @@ class Search:
         if stages is None:
             return self.collection, optimise(self.stages(skip, limit))
         if rows is not None and len(rows) <= FEW_ROWS:
-            return [table[row] for row in rows], stages
+            return table.documents_at(rows), stages
         return self.collection.snapshot(table, rows), optimise(stages)
 
     def _documents(self, given: list[Document] | Source, stages: Pipeline) -> Iterable[Document]:
@@ -221,9 +231,11 @@ class Search:
         """The documents that match now. They may be the stored ones, which must not be changed."""
         reshape = self.projection(projection)
         given, stages = self._input(skip, limit)
-        if isinstance(given, list):
-            return self._interpreted(given, stages + reshape)
-        return self._cursor(given, stages + reshape)
+        if not isinstance(given, list):
+            return self._cursor(given, stages + reshape)
+        if projection and not stages and _only_names_fields(projection):
+            return reshape[0].rows(given, _unused_context())
+        return self._interpreted(given, stages + reshape)
 
     def find(self, projection: Document | None = None, skip: int = 0, limit: int = 0) -> Cursor:
         """Copies of the same."""

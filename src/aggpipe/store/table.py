@@ -125,6 +125,10 @@ class Table:
         chunks = self.chunks
         return ((row, chunks[row // CHUNK_ROWS].documents[row]) for row in rows)
 
+    def documents_at(self, rows: Iterable[int]) -> list[Document]:
+        chunks = self.chunks
+        return [chunks[row // CHUNK_ROWS].documents[row] for row in rows]
+
     def emptied(self) -> Table:
         """A new table with the same options and indexes."""
         table = type(self)(self.database, self.name, self.settings)

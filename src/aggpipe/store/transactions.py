@@ -80,6 +80,9 @@ class Draft(Table):
     def items_at(self, rows: Iterable[int]) -> Iterator[tuple[int, Document]]:
         return ((row, self[row]) for row in rows)
 
+    def documents_at(self, rows: Iterable[int]) -> list[Document]:
+        return [self[row] for row in rows]
+
     def size_of(self, row: int) -> int:
         return self._difference(row)[1] or self.base.size_of(row)
 

@@ -2,17 +2,20 @@
 
 import random
 from collections import Counter
+from itertools import product
 
 import pytest
 
 from aggpipe.columns.sorting import parse_sort
+from aggpipe.expressions.env import Env
+from aggpipe.query.predicates import all_of
 from aggpipe.store import admin, filtering, finding, searching
 from aggpipe.store.indexing import planner, sorted_list
 from aggpipe.store.searching import Search
 from aggpipe.store.source import Stored
 from aggpipe.store.storage import Instance
 from aggpipe.store.transactions import Transaction
-from aggpipe.store.writing import Delete, Insert, Modify, perform
+from aggpipe.store.writing import Delete, Insert, Modify, insert_all, perform
 from aggpipe.values.canonical import canonical
 from tests.store.indexing import cases
 
@@ -116,3 +119,17 @@ def test_a_large_table_gives_the_same_order_by_other_ways(monkeypatch):
         with monkeypatch.context() as patch:
             pretend_large(patch, few=1)
             assert [identifiers(*each) for each in searches] == small
+
+
+def test_a_small_scan_and_sort_give_what_the_references_do():
+    for rng in map(random.Random, SEEDS):
+        pool = rng.choice([[1, 2, 2.0, 2.5, float("nan")], ["a", "B", ""], cases.PLAIN + cases.ODD])
+        c = Stored(Instance().database("d"), "c")
+        documents = [canonical({"_id": n, "a": rng.choice(pool), "b": n % 2}) for n in range(20)]
+        insert_all(c, documents, ordered=True)
+        for name, bound in product(["$eq", "$gt", "$lte"], pool):
+            query = canonical({"a": {name: bound}, **rng.choice([{}, {"b": 1}])})
+            search = Search(c, query, sort=(sort := {"a": rng.choice([1, -1])}))
+            matches = [d for d in documents if all_of(search.query).value(d, Env())]
+            expected = parse_sort(sort, search.scope.order).sorted(matches)
+            assert identifiers(search) == [d["_id"] for d in expected], query

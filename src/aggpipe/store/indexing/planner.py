@@ -46,7 +46,7 @@ def may_use_index(table: Table, query: Query) -> bool:
         for path in clause.reads:
             if path and path[0] in fields:
                 return True
-    return bool(query.hint or query.sort)
+    return bool(query.hint or (query.sort and query.sort.fields[0].path[0] in fields))
 
 
 def ranked_plans(table: Table, query: Query) -> list[Plan]:

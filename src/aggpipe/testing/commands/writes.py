@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Final
+from typing import Any, Final
 
 from aggpipe.errors import BAD_VALUE, FAILED_TO_PARSE, TYPE_MISMATCH, AggregationError
 from aggpipe.store.bulk import upserts, write_error
@@ -41,8 +41,11 @@ def _batch(options: Options, name: str) -> list[Document]:
     return items
 
 
-def _delete(request: Request, collection: Stored, spec: Options, query: str, many: bool) -> Delete:
-    return Delete(
+def _selection(
+    request: Request, collection: Stored, spec: Options, query: str, many: bool
+) -> tuple[Any, ...]:
+    """The fields that a delete and an update share."""
+    return (
         collection,
         spec.document(query),
         many,
@@ -54,11 +57,15 @@ def _delete(request: Request, collection: Stored, spec: Options, query: str, man
     )
 
 
+def _delete(request: Request, collection: Stored, spec: Options, query: str, many: bool) -> Delete:
+    return Delete(*_selection(request, collection, spec, query, many))
+
+
 def _modify(request: Request, collection: Stored, spec: Options, query: str, update: str) -> Modify:
     if type(spec[update]) not in (dict, list):
         raise wrong_type(FAILED_TO_PARSE, "an object or a pipeline", spec[update], "an update")
     return Modify(
-        **vars(_delete(request, collection, spec, query, spec.flag("multi"))),
+        *_selection(request, collection, spec, query, spec.flag("multi")),
         update=spec[update],
         upsert=switch(spec, "upsert"),
         array_filters=spec.array("arrayFilters"),
