@@ -32,6 +32,7 @@ KEY_WORDS = {
     "Path collision": scripts.find(projection={"a": 1, "a.b": 1}),
     "unable to find index for $geoNear query": scripts.find({"a": {"$near": [0, 0]}}),
     "would modify the immutable field '_id'": scripts.modify(update={"$set": {"_id": 9}}),
+    "modify the immutable field '_id'": scripts.modify(update={"$rename": {"a": "_id"}}),
     "non-numeric type": scripts.modify(update={"$inc": {"s": 1}}),
     "Index already exists with a different name": scripts.index({"a": 1}, "other"),
     "An existing index has the same name": scripts.index({"s": 1}),

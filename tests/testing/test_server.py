@@ -161,6 +161,7 @@ def test_documents_and_batches_stay_under_16_mb(db):
     [
         (lambda db: db.command("fnd", "c"), 59, "did you mean find"),
         (lambda db: db.c.aggregate([{"$planCacheStats": {}}]), 115, "planCacheStats"),
+        (lambda db: db.client.local.oplog.rs.find_one(), 115, "use a change stream"),
     ],
 )
 def test_what_is_not_built_fails_clearly(db, attempt, code, words):

@@ -56,10 +56,14 @@ class Request:
         """The collection "database.name"; by default the command's subject."""
         validate = not switch(self.options, "bypassDocumentValidation")
         if namespace is None:
-            return Stored(self.database(), self.subject, validate)
-        if type(namespace) is not str:
+            database, name = self.options["$db"], self.subject
+        elif type(namespace) is str:
+            database, _, name = namespace.partition(".")
+        else:
             raise AggregationError(INVALID_NAMESPACE, f"{brief(namespace)} is no namespace")
-        database, _, name = namespace.partition(".")
+        if (database, name) == ("local", "oplog.rs"):  # which would seem to hold no changes
+            reason = "aggpipe's test server does not have local.oplog.rs; use a change stream"
+            raise AggregationError(NOT_SUPPORTED, reason)
         return Stored(self.database(database), name, validate)
 
     def namespace(self, name: str) -> str:

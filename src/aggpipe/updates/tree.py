@@ -138,7 +138,8 @@ def _parse_rename(source: Path, name: Value, scope: Scope) -> list[tuple[Path, C
             return old
         _outside_arrays(occasion.document, target, is_source=False)
         if target[0] == "_id" and old is not MISSING:  # even for an equal value
-            raise AggregationError(IMMUTABLE_FIELD, "the immutable field '_id' may not be replaced")
+            reason = "the update would modify the immutable field '_id'"
+            raise AggregationError(IMMUTABLE_FIELD, reason)
         return value
 
     return [(target, move), (source, parse_unset(None, scope))]
