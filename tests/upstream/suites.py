@@ -1,5 +1,6 @@
 """Other projects' test suites: where they come from, and which of their tests run."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 
@@ -15,9 +16,10 @@ class Suite(NamedTuple):
     environment: tuple[tuple[str, str], ...] = ()
 
 
+# The first needs a collection to be absent that later ones leave behind.
 _PYMONGO_FILES = """
-    bulk client_bulk_write collation collection collection_management comment common crud_unified
-    crud_v1 custom_types database raw_bson read_concern read_write_concern_spec run_command
+    read_concern bulk client_bulk_write collation collection collection_management comment common
+    crud_unified crud_v1 custom_types database raw_bson read_write_concern_spec run_command
     cursor grid_file gridfs gridfs_bucket gridfs_spec
     causal_consistency session sessions_unified transactions transactions_unified change_stream
 """
@@ -70,5 +72,15 @@ SUITES = {
         f"tests {_ASYNC} -o asyncio_default_fixture_loop_scope=session"
         " -o asyncio_default_test_loop_scope=session",
         repository=("https://github.com/BeanieODM/beanie", "2.1.0"),
+    ),
+    "django": Suite(
+        "django-mongodb-backend==5.2.3",
+        "pytest-django",
+        "tests",
+        "tests -p django_settings --ds=django_settings -o python_files=test*.py"
+        " --ignore=tests/gis_tests_",
+        elsewhere=("test_parse_uri",),
+        repository=("https://github.com/mongodb/django-mongodb-backend", "5.2.3"),
+        environment=(("PYTHONPATH", f"tests:{Path(__file__).parent}"),),
     ),
 }
