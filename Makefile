@@ -11,7 +11,7 @@ demo: .venv/installed-all
 
 # Tests that need a server which cannot be installed are skipped, and listed at the end.
 test: .venv/installed-dev servers
-	$(BIN)/pytest --numprocesses=2 --dist=loadgroup
+	$(BIN)/pytest --numprocesses=2 --dist=loadgroup --no-loadscope-reorder
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 """Fixtures for real servers. Without one, tests are skipped; in CI a skip is a failure."""
 
+import gc
 import os
 import uuid
 from pathlib import Path
@@ -10,6 +11,12 @@ from hypothesis.internal.conjecture import providers
 from pymongo import MongoClient
 
 from tests.support import mongod
+
+# The short groups come last, so that the workers end together.
+LONGEST_FIRST = (
+    *("views", "sharded", "sources.mongo", "test_equivalence.py", "testing", "failover", "olap"),
+    *("conformance", "cluster", "store", "releases", "cli"),
+)
 
 settings.register_profile(
     "seeded",
@@ -32,12 +39,34 @@ def pytest_runtest_makereport():
     return report
 
 
+def pytest_addoption(parser):
+    parser.addoption("--exhaustive", action="store_true", help="run all of what tests sample")
+
+
+@pytest.fixture
+def stride(pytestconfig):
+    """Gives the step at which a test samples its cases: the one given, or 1 under --exhaustive."""
+    return lambda step: 1 if pytestconfig.option.exhaustive else step
+
+
+def group_of(item):
+    return ".".join(item.path.parent.relative_to(Path(__file__).parent).parts) or item.path.name
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Under xdist, one worker runs all of a folder, so its servers start once."""
     for item in items:
-        folder = item.path.parent.relative_to(Path(__file__).parent)
-        item.add_marker(pytest.mark.xdist_group(".".join(folder.parts) or item.path.name))
+        item.add_marker(pytest.mark.xdist_group(group_of(item)))
+    places = {group: place for place, group in enumerate(LONGEST_FIRST)}
+    items.sort(key=lambda item: places.get(group_of(item), len(places)))
+
+
+def pytest_collection_finish():
+    """Keeps the garbage collector from walking over all modules and cached cases so often."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(*gc.get_threshold()[:2], 200)
 
 
 def server_uri(start, variable):

@@ -11,6 +11,7 @@ a kind of difference that docs/compatibility.md lists, or a case with no single 
 import argparse
 import random
 from collections import Counter
+from functools import cache
 from itertools import chain
 from pathlib import Path
 
@@ -124,18 +125,20 @@ def _fault(outcome):
 class Judge:
     """Asks the default server, and the plain one only when we disagree with that."""
 
-    def __init__(self, default_uri, plain_uri):
-        self._servers = [Server(uri, judging.FOLDER) for uri in (default_uri, plain_uri)]
+    def __init__(self, default_uri, start_plain):
+        """`start_plain` gives the plain server's URI, and is called when that is first needed."""
+        self._default = Server(default_uri, judging.FOLDER)
+        self._plain = cache(lambda: Server(start_plain(), judging.FOLDER))
 
     def verdict(self, case):
         ours = judging.outcome(on_aggpipe, case)
         try:
-            first = case | self._servers[0].run(case)
+            first = case | self._default.run(case)
             if _same(ours, first):
                 return "agree", ours, first
             if kind := _documented(case, ours, first):
                 return kind, ours, first
-            second = case | self._servers[1].run(case)
+            second = case | self._plain().run(case)
             if not _same(second, first):
                 return "servers disagree", ours, first
             if "error" in ours and "error" in first and self._finds_our_fault_too(case, ours):
@@ -147,11 +150,10 @@ class Judge:
     def _finds_our_fault_too(self, case, ours):
         """Whether the server gives our code for the least of the case that gives our error."""
         alone = shrunk(case, lambda part: _fault(judging.outcome(on_aggpipe, part)) == _fault(ours))
-        return _same(ours, self._servers[1].run(alone))
+        return _same(ours, self._plain().run(alone))
 
     def close(self):
-        for server in self._servers:
-            server.close()
+        self._default.close()
 
 
 def generated(seed, count, makers=pipelines.MAKERS):
@@ -203,7 +205,7 @@ def main():
     if chosen[0] in LATER:
         mongod.use_version(VERSION["mongodb_version"])
     with mongod.standalone() as default, mongod.standalone(*mongod.PLAIN) as plain:
-        judge = Judge(default.uri, plain.uri)
+        judge = Judge(default.uri, lambda: plain.uri)
         for number, case in enumerate(generated(arguments.seed, arguments.cases, chosen), 1):
             try:
                 verdict, ours, theirs = judge.verdict(case)
@@ -213,7 +215,7 @@ def main():
                     server.kill()
                     server.start()
                     server.wait_until_writable()
-                judge = Judge(default.uri, plain.uri)
+                judge = Judge(default.uri, lambda: plain.uri)
             verdicts[verdict] += 1
             if verdict == "differ":
                 print(f"case {number - 1} differs:\n{describe(case, ours, theirs)}", flush=True)

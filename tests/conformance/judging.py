@@ -51,22 +51,42 @@ def on_database(case):
     return corpus.run_on_database(database, case, FOLDER, _map_reduce)
 
 
+_shared = {}  # the data sets in use, by name
+
+
+def _documents(docs):
+    """To copy and check a whole data set would take longer than the case, so cases share it."""
+    if type(docs) is not str:
+        return corpus.documents(docs, FOLDER)
+    if docs not in _shared:
+        _shared[docs] = corpus.documents(docs, FOLDER)
+    return _shared[docs]
+
+
+def _check_shared():
+    while _shared:
+        name, docs = _shared.popitem()
+        is_intact = repr(docs) == repr(corpus.documents(name, FOLDER))
+        assert is_intact, f"the data set {name} was modified"
+
+
 def on_list(case, wrap=list, **options):
     """`wrap` makes the source from the list of documents."""
     if needs_database(case):
         return on_database(case)
-    docs = corpus.documents(case["docs"], FOLDER)
+    docs = _documents(case["docs"])
     # On the server the source can be joined by name, and a collection never made is empty.
     named = re.findall(r'"(?:from|coll|\$unionWith)":"([^"]+)"', corpus.dumps(case["pipeline"]))
     others = {name: [] for name in named} | {"docs": docs}
-    others |= {name: corpus.documents(d, FOLDER) for name, d in case.get("collections", {}).items()}
+    others |= {name: _documents(d) for name, d in case.get("collections", {}).items()}
     pipeline = corpus.fresh(case["pipeline"])
-    before = repr((others, pipeline))
+    own = [pipeline, *(d for d in others.values() if all(d is not s for s in _shared.values()))]
+    before = repr(own)
     options |= {"collections": {name: wrap(d) for name, d in others.items()}}
     options |= {"text_index": text_index(case)}
     options.setdefault("mongodb_version", corpus.version_of(case))
     result = list(aggpipe.aggregate(wrap(docs), pipeline, **options, **case.get("options", {})))
-    assert repr((others, pipeline)) == before, "an input was modified"
+    assert repr(own) == before, "an input was modified"
     return {"result": result}
 
 
@@ -87,4 +107,5 @@ def disagreements(engine, chosen):
             same = got["error"][0] in case["error"]
         if not same and case["id"] not in DELIBERATE:
             found.append(f"{case['id']}: got {got!r:.300}")
+    _check_shared()
     return found

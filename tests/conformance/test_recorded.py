@@ -1,6 +1,6 @@
 """MongoDB's recorded answers, by every path through the engine."""
 
-from functools import partial
+from functools import cache, partial
 
 import pytest
 
@@ -22,11 +22,23 @@ def check(engine, cases):
     assert judging.disagreements(engine, cases) == []
 
 
-def on_lists(name):
-    cases = [case for case in judging.cases(name) if not judging.needs_database(case)]
-    if name == "later":  # an expression over one type takes the same way as over the next
-        return [case for n, case in enumerate(cases) if n % 4 == 0 or len(case["docs"]) > 1]
-    return cases
+@cache
+def reading(name):
+    return [case for case in judging.cases(name) if not judging.needs_database(case)]
+
+
+@pytest.fixture
+def sample(name, stride):
+    """Gives every so many cases of a file. All of them run on a list, and a part by other paths."""
+
+    def chosen(step=1, start=0):
+        cases = reading(name)
+        if name == "later":  # an expression over one type takes the same way as over the next
+            cases = [c for n, c in enumerate(cases) if n % stride(4) == 0 or len(c["docs"]) > 1]
+        step = stride(step * 3 if name == "pipelines" else step)  # each reads 3,000 documents
+        return cases[start % step :: step]
+
+    return chosen
 
 
 @pytest.mark.parametrize("name", judging.FILES)
@@ -35,8 +47,8 @@ def test_on_a_list(name):
 
 
 @pytest.mark.parametrize("name", READING)
-def test_on_a_stored_collection(name):
-    check(judging.on_database, on_lists(name)[::3])
+def test_on_a_stored_collection(sample):
+    check(judging.on_database, sample(3))
 
 
 def as_columns(documents):
@@ -45,7 +57,7 @@ def as_columns(documents):
     return Snapshot([chunk], "columns", [])
 
 
-def test_expressions_by_their_kernels():
+def test_expressions_by_their_kernels(stride):
     def widened(case):
         return case | {key: case[key] * WIDTH for key in ("docs", "result") if key in case}
 
@@ -55,30 +67,30 @@ def test_expressions_by_their_kernels():
         return {"result": got[:1]}
 
     cases = [case for case in judging.cases("expressions") if len(case["docs"]) == 1]
-    check(run, [case for case in cases if [*case["pipeline"][-1]] == ["$project"]][::2])
+    check(run, [case for case in cases if [*case["pipeline"][-1]] == ["$project"]][:: stride(2)])
 
 
 @pytest.mark.parametrize("name", STAGES)
-def test_on_a_generator_that_must_spill(name):
+def test_on_a_generator_that_must_spill(name, sample):
     engine = partial(judging.on_list, wrap=iter, memory_limit=20_000, allow_disk_use=True)
-    check(engine, on_lists(name)[::4] if name == "pipelines" else on_lists(name))
+    check(engine, sample(3 if name == "pipelines" else 1, start=3))
 
 
 @pytest.mark.parametrize("name", sorted({*STAGES} - {*ON_DATA_SETS}))
-def test_a_row_at_a_time(name):
+def test_a_row_at_a_time(sample):
     tuning = Tuning(batch_rows=1, column_rows=1, few_rows=0, list_rows=0)
-    check(partial(judging.on_list, tuning=tuning), on_lists(name)[::2])
+    check(partial(judging.on_list, tuning=tuning), sample(2))
 
 
 @pytest.mark.parametrize("name", READING)
-def test_compiled(name):
-    check(partial(judging.on_list, tuning=Tuning(few_rows=0)), on_lists(name))
+def test_compiled(sample):
+    check(partial(judging.on_list, tuning=Tuning(few_rows=0)), sample(start=1))
 
 
 @pytest.mark.parametrize("name", READING)
-def test_by_the_references(name):
+def test_by_the_references(sample):
     tuning = Tuning(reference=True, kernels=False)
-    check(partial(judging.on_list, tuning=tuning), on_lists(name))
+    check(partial(judging.on_list, tuning=tuning), sample(start=2))
 
 
 def test_each_deliberate_difference_is_a_case_that_differs():

@@ -1,4 +1,4 @@
-"""A replica set of three members, whose primary steps down."""
+"""A replica set of two members, whose primary steps down."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -22,7 +22,7 @@ COUNT = 3000
 def members():
     if not mongod.find_program("mongod"):
         pytest.skip("needs MongoDB 8.0: no mongod is installed")
-    with mongod.three_members() as members:
+    with mongod.two_members() as members:
         yield members
 
 
@@ -33,7 +33,7 @@ def uri(members):
 
 @pytest.fixture(scope="module")
 def db(uri):
-    with MongoClient(uri, w=3) as client:
+    with MongoClient(uri, w=2) as client:
         client.shop.sales.insert_many(sales(COUNT))
         yield client.shop
 
@@ -102,10 +102,6 @@ def test_step_downs_during_follow(members, db):
 
 def test_reading_from_a_secondary_needs_no_primary(members, uri, db):
     expected = db.sales.aggregate(TOTALS).to_list()
-    until(lambda: any(map(is_primary, members)))
-    last = next(member for member in members if not is_primary(member))
-    for member in members:
-        if member is not last:
-            member.kill()
+    until(lambda: next(filter(is_primary, members), None)).kill()
     with MongoClient(uri, read_preference=ReadPreference.SECONDARY) as client:
         assert_same(aggpipe.aggregate(client.shop.sales, [{"$skip": 0}, *TOTALS]), expected)

@@ -1,5 +1,6 @@
 """One sharded cluster for the whole package. It stops then, as it keeps a small machine busy."""
 
+import os
 import uuid
 
 import pytest
@@ -21,4 +22,5 @@ def db(sharded_uri):
     with MongoClient(sharded_uri) as router:
         database = router[f"test_{uuid.uuid4().hex[:12]}"]
         yield database
-        router.drop_database(database)
+        if "AGGPIPE_TEST_SHARDED" in os.environ:  # slow, and a cluster of our own is deleted whole
+            router.drop_database(database)

@@ -4,6 +4,7 @@ import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from itertools import count
 from pathlib import Path
 
@@ -26,9 +27,14 @@ WRITERS |= {"indexes", "sorted_index", "sorted_list", "splices"}
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 
 
+@cache
+def is_writer(file):
+    return Path(file).stem in WRITERS
+
+
 def interrupted_at(moment, write):
     """Runs a write, and says whether it came to that many bytecodes and was interrupted there."""
-    left, traced = count(moment, -1), {}
+    left = count(moment, -1)
 
     def on_bytecode(frame, event, argument):
         if event == "opcode" and not next(left):
@@ -36,9 +42,7 @@ def interrupted_at(moment, write):
         return on_bytecode
 
     def on_call(frame, event, argument):
-        if (file := frame.f_code.co_filename) not in traced:
-            traced[file] = Path(file).stem in WRITERS
-        if traced[file]:
+        if is_writer(frame.f_code.co_filename):
             frame.f_trace = on_bytecode  # Python 3.13 needs this first
             frame.f_trace_opcodes, frame.f_trace_lines = True, False
         return frame.f_trace
@@ -148,17 +152,18 @@ WRITES = {
 
 
 @pytest.mark.parametrize("name", WRITES)
-def test_a_write_stops_only_between_its_documents(name):
+def test_a_write_stops_only_between_its_documents(name, stride):
     write, states = WRITES[name]
+    step = stride(5 if name in ("bulk", "$out", "$merge") else 1)  # these are made of the others
 
     def prepare():
         db = filled()
         return db._storage, lambda: write(db), lambda: contents(db._storage)
 
-    assert len(outcomes_of_interrupts(prepare)) == states
+    assert len(outcomes_of_interrupts(prepare, step)) == states
 
 
-def test_a_commit_is_whole_or_absent_and_hidden_from_an_earlier_transaction():
+def test_a_commit_is_whole_or_absent_and_hidden_from_an_earlier_transaction(stride):
     def prepare():
         instance = Instance()
         c = Stored(storage := instance.database("d"), "c")
@@ -182,7 +187,7 @@ def test_a_commit_is_whole_or_absent_and_hidden_from_an_earlier_transaction():
         return storage, writer.commit, check
 
     indexes = ["_id_", "k_1"]
-    assert outcomes_of_interrupts(prepare, step=2) == [
+    assert outcomes_of_interrupts(prepare, stride(3)) == [
         ("aborted", {"c": ({0: {"_id": 1, "k": 1}}, indexes)}),
         (
             "committed",

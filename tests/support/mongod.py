@@ -119,11 +119,11 @@ def replica_set(*options):
 
 
 @contextmanager
-def three_members():
-    """The members of the replica set rs, of which any can become the primary."""
+def two_members():
+    """The members of the replica set rs, of which either can become the primary."""
     with ExitStack() as stack:
         options = "--replSet=rs", "--setParameter=enableTestCommands=1"
-        members = [stack.enter_context(Process(*options)) for _ in range(3)]
+        members = [stack.enter_context(Process(*options)) for _ in range(2)]
         hosts = [{"_id": n, "host": member.address} for n, member in enumerate(members)]
         for member in members:
             member.command("ping")

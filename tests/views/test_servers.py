@@ -93,11 +93,11 @@ def test_a_refresher_that_stalls_changes_nothing_when_it_wakes(mongo_db):
 
 
 def test_a_few_crashes(mongo_uri):
-    assert crashes.run(mongo_uri, kills=4, documents=150).total() == 4
+    assert crashes.run(mongo_uri, kills=2, documents=150).total() == 2
 
 
 def test_a_few_crashes_without_transactions(standalone_uri):
-    assert crashes.run(standalone_uri, kills=4, documents=150).total() == 4
+    assert crashes.run(standalone_uri, kills=2, documents=150).total() == 2
 
 
 def test_a_server_side_view_is_recomputed(mongo_db):

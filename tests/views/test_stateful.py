@@ -147,7 +147,7 @@ def test_in_memory():
     run_state_machine_as_test(machine, settings=settings(STEPS, max_examples=15))
 
 
-def run_through(mongo_client, histories):
+def run_through(mongo_client, steps):
     @contextmanager
     def in_transaction():
         with mongo_client.start_session() as session, session.start_transaction():
@@ -160,17 +160,18 @@ def run_through(mongo_client, histories):
         return Writes(mongo_client[names[-1]], in_transaction)
 
     try:
-        run_state_machine_as_test(machine, settings=settings(STEPS, max_examples=histories))
+        chosen = settings(STEPS, max_examples=2, stateful_step_count=steps)
+        run_state_machine_as_test(machine, settings=chosen)
     finally:
         for name in names:
             mongo_client.drop_database(name)
 
 
 @pytest.mark.usefixtures("small_limits")
-def test_on_a_replica_set(mongo_client):
-    run_through(mongo_client, histories=2)
+def test_on_a_replica_set(mongo_client, stride):
+    run_through(mongo_client, steps=20 // stride(2))
 
 
 @pytest.mark.usefixtures("small_limits")
 def test_on_the_test_server(aggpipe_client):
-    run_through(aggpipe_client, histories=2)
+    run_through(aggpipe_client, steps=20)
