@@ -64,17 +64,20 @@ def _compiled(source: str) -> Callable[..., Any]:
     return defined["bind"]  # type: ignore[no-any-return]
 
 
-class Misses(Counter[str]):
-    """How often each field was absent where code was written to expect it."""
+class Misses:
+    """How often documents were not as code was written to expect them."""
 
-    retries = 0  # how often an assumption failed
+    def __init__(self) -> None:
+        self.names: set[str] = set()  # of the fields that were absent
+        self.absences = self.retries = 0
 
     def note_retry(self) -> None:
         self.retries += 1
 
     def note(self, document: dict[str, Any], name: str) -> Any:
         canonical.check_names(document)
-        self[name] += 1
+        self.names.add(name)
+        self.absences += 1
         return types.MISSING
 
 

@@ -160,7 +160,7 @@ class Operand:
             found.sample = b.sample([each.get(name, MISSING) for each in holders] + gaps)
             holder = key[0]
             is_usual = found.sample and not [v for v in found.sample if v is MISSING]
-            if is_usual and name not in b.misses:  # a subscript is quicker, unless it fails
+            if is_usual and name not in b.misses.names:  # a subscript is quicker, unless it fails
                 b.line(f"try: {value} = {holder}[{(bound := b.bind(name))}]")
                 b.line(f"except KeyError: {value} = {b.bind(b.misses.note)}({holder}, {bound})")
             else:

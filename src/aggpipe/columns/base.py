@@ -149,6 +149,10 @@ class Column:
         """The given rows, in that order. A row may be given more than once."""
         return SelectionColumn(self, rows)
 
+    def take_few(self, rows: list[int]) -> Column:
+        """The same as `take`, without numpy if that is quicker."""
+        return self.take(np.array(rows, np.intp))
+
     def gather(self, rows: Rows) -> ObjectColumn:
         """Like `take`, but done now."""
         if is_stretch(rows) or (len(rows) * 4 < self.size and np.ndarray not in self._cache):
@@ -280,6 +284,11 @@ class ObjectColumn(Column):
             self._types = types_in(self._items)
         return self._types
 
+    def take_few(self, rows: list[int]) -> Column:
+        taken = self.like([*map(self._items.__getitem__, rows)])
+        taken._types = self._types if self._types and len(self._types) == 1 else None
+        return taken
+
     def gather(self, rows: Rows) -> ObjectColumn:
         gathered = super().gather(rows)
         if self._types is not None and len(self._types) == 1:
@@ -337,8 +346,7 @@ class Constant(Column):
 
     def __init__(self, value: Value, size: int, single: Column | None = None) -> None:
         """`single` is the value as a column of one row, whose views many batches can share."""
-        super().__init__(size)
-        self.value = value
+        self.size, self.provenance, self._cache, self.value = size, COMPUTED, {}, value
         self.single = single or ObjectColumn([value], COMPUTED, frozenset({type(value)}))
 
     def raw(self) -> list[Value]:

@@ -9,6 +9,8 @@ from typing import Final
 
 from aggpipe.codegen.builder import Builder
 from aggpipe.columns.base import (
+    COMPUTED,
+    DECODED,
     DOCUMENTS_ONLY,
     Column,
     Constant,
@@ -59,14 +61,16 @@ class Record(_Documents):
     """Documents made of named columns. A missing value leaves its field out."""
 
     def __init__(self, fields: dict[str, Column], size: int) -> None:
-        super().__init__(size, Provenance(all(column.is_canonical for column in fields.values())))
-        self.fields = fields
+        self.size, self.provenance, self._cache, self.fields = size, COMPUTED, {}, fields
+        for column in fields.values():
+            if not column.provenance.is_canonical:
+                self.provenance = DECODED
 
     def each(self, values: Sequence[Iterable[Value]]) -> Iterator[Document]:
         """New dicts, given the values of each field."""
         if not values:
             return ({} for _ in range(self.size))
-        gaps = tuple(Missing in column.types for column in self.fields.values())
+        gaps = tuple([Missing in column.types for column in self.fields.values()])
         return _zipper(gaps)(self.fields, values)
 
     def raw(self) -> list[Value]:
@@ -80,6 +84,9 @@ class Record(_Documents):
 
     def take(self, rows: Rows) -> Column:
         return Record({name: column.take(rows) for name, column in self.fields.items()}, len(rows))
+
+    def take_few(self, rows: list[int]) -> Column:
+        return Record({name: each.take_few(rows) for name, each in self.fields.items()}, len(rows))
 
     def _extract(self, name: str) -> Column:
         return self.fields[name] if name in self.fields else super()._extract(name)

@@ -14,7 +14,7 @@ from aggpipe.codegen.stored_copier import Containers, containers_in, stored_copi
 from aggpipe.columns.arrays import Arrays, stretches
 from aggpipe.columns.base import Column, SelectionColumn, slices
 from aggpipe.columns.chained import Chained
-from aggpipe.columns.documents import Extended, Projected, annotated, as_record
+from aggpipe.columns.documents import Extended, Projected, Record, annotated, as_record
 from aggpipe.columns.encoded import PIECE_ROWS, Encoded, Late
 from aggpipe.values.canonical import ATOM_TYPES
 from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
@@ -38,6 +38,8 @@ class Exporter:
 
     def each(self, column: Column) -> Iterable[Value]:
         """The copies. Only columns that need none are listed at once; the rest come one by one."""
+        if isinstance(column, Record) and "$ref" not in column.fields:
+            return self._records(column)
         column = annotated(column, None)
         if isinstance(column, Encoded) and column.is_encoded and column.format and self._depth == 1:
             return Late(column)
@@ -52,9 +54,7 @@ class Exporter:
                 parts = (np.arange(*ends) for ends in stretches(column.lengths, _ELEMENTS_AT_ONCE))
                 return chain.from_iterable(map(self._arrays, map(column.take, parts)))
         if (record := as_record(column)) is not None and "$ref" not in record.fields:
-            if all(map(_is_plain, record.fields.values())):
-                return record.raw()
-            return record.each([self._inside(n).each(part) for n, part in record.fields.items()])
+            return self._records(record)
         if isinstance(column, Extended) and self._depth == 1:
             documents = self._inside(Extended, deeper=False).each(column.base)
             for name, part in column.changes.fields.items():
@@ -67,6 +67,11 @@ class Exporter:
             return map(stored_copier(found, self._depth, without), whole.raw())
         copier = self._copier
         return (copier.copy(value) for value in column.raw())
+
+    def _records(self, record: Record) -> Iterable[Value]:
+        if all(map(_is_plain, record.fields.values())):
+            return record.raw()
+        return record.each([self._inside(n).each(part) for n, part in record.fields.items()])
 
     def _arrays(self, column: Arrays) -> Iterable[Value]:
         if _is_plain(column.elements):

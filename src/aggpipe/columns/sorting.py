@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cmp_to_key, partial
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any, Final, NamedTuple
 
 from bson import ObjectId
@@ -74,10 +74,12 @@ class SortKey:
         in_order = cmp_to_key(self.compare)
         return [document for _, document in sorted(pairs, key=lambda pair: in_order(pair[0]))]
 
-    def sorted_plainly(self, documents: list[Document]) -> list[Document] | None:
+    def sorted_plainly(
+        self, documents: list[Document], limit: int | None = None
+    ) -> list[Document] | None:
         """`sorted` by Python's own sort, for any dicts. None if some key is large or unusual."""
         rows = self.plain_order(partial(values_of_path, documents))
-        return None if rows is None else [documents[row] for row in rows]
+        return None if rows is None else [*map(documents.__getitem__, rows[:limit])]
 
     def plain_order(self, values_at: Callable[[Path], list[Value]]) -> list[int] | None:
         """The order of some rows, given their values at each path."""
@@ -166,7 +168,7 @@ def _stable_order(passes: list[tuple[list[Any], bool]]) -> list[int]:
 
 def values_of_path(documents: list[Document], path: Path) -> list[Value]:
     try:
-        values = [document[path[0]] for document in documents]
+        values = [*map(itemgetter(path[0]), documents)]
     except KeyError:
         values = [document.get(path[0], MISSING) for document in documents]
         check_all_names(documents)

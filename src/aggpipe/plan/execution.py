@@ -37,7 +37,8 @@ class Execution:
         self, parsed: ParsedPipeline, catalog: Catalog, config: RunConfig, now: Value
     ) -> None:
         self.parsed, self.run = parsed, Run(config, catalog, {NOW: now})
-        catalog.primary.attach(parsed.scope, self.run)
+        self._primary = catalog.primary
+        self._primary.attach(parsed.scope, self.run)
         for stage in parsed.stages if parsed.collections else ():
             for name in stage.collections():
                 try:
@@ -51,7 +52,7 @@ class Execution:
 
     @lazy
     def stages(self) -> Pipeline:
-        stages = catalog_of(self.run).primary.plan(self.parsed.stages, EVERYTHING)
+        stages = self._primary.plan(self.parsed.stages, EVERYTHING)
         for stage in stages:
             if stage.is_server_only and isinstance(stage, ServerOnly):
                 raise stage.refusal()
@@ -59,7 +60,7 @@ class Execution:
 
     def pages(self) -> Pages:
         """The results, for the caller to keep."""
-        run, decode = self.run, catalog_of(self.run).primary.decode
+        run, decode = self.run, self._primary.decode
         try:
             if (documents := self._interpreted()) is not None:
                 yield decode(
@@ -67,9 +68,11 @@ class Execution:
                 )
                 return
             pages = Segment.of(self._executed(), run).into(self.parsed.sink)
-            with closing(pages):
+            try:
                 for page in pages:
                     yield decode(page)
+            finally:
+                pages.close()
         finally:
             run.close()
 
@@ -104,8 +107,9 @@ class Execution:
         if "stages" in vars(self):
             stages, documents = self._few(self.stages, most) or ((), None)
         else:
-            stages, documents = parsed.written, catalog_of(run).primary.few(most)
+            stages, documents = parsed.written, self._primary.few(most)
         if documents is None or not parsed.is_pure:
+            parsed.interpreted = run.tuning.few_rows  # it is about to be compiled
             return None
         parsed.interpreted += max(len(documents), _LEAST_RUN)
         return interpret_few(stages, documents, run)

@@ -82,7 +82,7 @@ class Program:
     @property
     def was_misled(self) -> bool:
         """Whether documents differ too often from those that it was written for."""
-        return _MISS_COST * (self.misses.total() + self.misses.retries) > self.rows
+        return _MISS_COST * (self.misses.absences + self.misses.retries) > self.rows
 
     def start(self, raw: RawDocuments, ctx: Context, out: object = None) -> Iterator[Any]:
         return self.function(raw.items, raw.recognise, ctx.run, ctx.env, out)
@@ -167,12 +167,12 @@ def _compile(
     layouts: list[object] = []
     is_canonical, b.is_borrowed = raw.provenance.is_canonical, raw.provenance.own_bytes == 0
     b.is_profiled, is_hot = run.config.is_profiled, is_hot or bool(earlier and earlier.is_hot)
-    b.misses.update(dict.fromkeys(earlier.misses if earlier else (), 0))
+    b.misses.names |= earlier.misses.names if earlier else set()
     summary = Node(*(stage.summary() for stage in stages), *sink.nodes())
     computes_much = sum(len(stage.nodes()) for stage in stages if stage.one_to_one) > 8
     b.spends = summary.spends or computes_much or any(stage.spends for stage in stages)
     may_repeat = summary.pure and all(isinstance(stage, Transform) for stage in stages)
-    gave_up = earlier and earlier.is_hot and earlier.misses.retries >= earlier.misses.total()
+    gave_up = earlier and earlier.is_hot and earlier.misses.retries >= earlier.misses.absences
     b.speculates = is_hot and may_repeat and not (gave_up or b.is_profiled)
     item = Operand("item", is_canonical, is_held=True, is_present=True)
     item.containers = raw.containers

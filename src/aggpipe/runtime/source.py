@@ -59,9 +59,8 @@ class Source(ABC):
         def scan() -> Scan:
             return Scan(source=EmptySource(), needed=required_fields_of(stages, later))
 
-        # To change a stage is quicker than to make one.
         found = remembered(stages[0], (stages, later), scan) if stages else scan()
-        return found.changed(source=self), *stages
+        return found.of(self), *stages
 
     def indexes(self) -> Sequence[Document] | None:
         """Its indexes, as `listIndexes` describes them, or None if it cannot have any."""
@@ -112,6 +111,12 @@ class Scan(StreamStage):
     needed: RequiredFields
     label: str = "the source"
     generates, blocks = True, False
+
+    def of(self, source: Source) -> Scan:
+        """The same scan of another source. This is quicker than to make one."""
+        scan = object.__new__(Scan)
+        vars(scan).update(vars(self), source=source)
+        return scan
 
     def details(self, describe: Callable[[Document], str]) -> list[str]:
         """More lines for explain, given a way to write a stage."""

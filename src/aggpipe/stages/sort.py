@@ -5,7 +5,6 @@ from __future__ import annotations
 import operator
 import random
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Final
@@ -88,20 +87,20 @@ class Sort(StreamStage):
 
     def on_list(self, documents: list[Document], ctx: Context) -> list[Document] | None:
         try:
-            found = documents if self.is_deferred else self.key.sorted_plainly(documents)
+            return documents if self.is_deferred else self.key.sorted_plainly(documents, self.limit)
         except AggregationError:  # for the general way to locate
             return None
-        return found[: self.limit] if found and self.limit else found
 
     def sorted_if_plain(self, few: Column, ctx: Context) -> Column | None:
         """Like `on_list`, for a column."""
         if not isinstance(few, Record):
             found = self.on_list(few.raw(), ctx)
             return None if found is None else few.like(found)
-        with suppress(AggregationError):
+        try:
             rows = self.key.plain_order(lambda path: read_path(few, path).raw())
-            return None if rows is None else few.take(np.array(rows[: self.limit]))
-        return None
+        except AggregationError:
+            return None
+        return None if rows is None else few.take_few(rows[: self.limit])
 
     def run(self, batches: Batches, ctx: Context) -> Batches:
         """Blocking and stable."""
