@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import deque
 from collections.abc import Callable, Hashable
 from functools import partial
@@ -22,6 +23,7 @@ from aggpipe.codegen.guards import DOCUMENT
 from aggpipe.columns.arrays import Arrays
 from aggpipe.columns.base import Column, ObjectColumn, Rows
 from aggpipe.columns.combine import nullish
+from aggpipe.columns.documents import Record
 from aggpipe.columns.keys import Interner
 from aggpipe.columns.ranks import run_starts, sorted_rows
 from aggpipe.expressions.env import Env
@@ -43,6 +45,15 @@ class Push(Buffered):
 
     def __init__(self) -> None:
         super().__init__(partial(nullish, missing_only=True))
+        self._later_bytes = 0  # that each value will take beyond what it takes now
+
+    def merge(self, state: Column, groups: Groups) -> None:
+        if isinstance(state, Record):  # its dicts are yet to be built
+            self._later_bytes = max(self._later_bytes, sys.getsizeof(dict.fromkeys(state.fields)))
+        super().merge(state, groups)
+
+    def nbytes(self) -> int:
+        return super().nbytes() + self._later_bytes * self._rows
 
     def results(self, kept: Arrays) -> Column:
         return kept
@@ -53,18 +64,19 @@ class AddToSet(Push):
 
     def __init__(self, order: Order) -> None:
         super().__init__()
-        self._order = order
+        self._order, self._key_bytes = order, 0
 
     def update(self, values: Column, groups: Groups) -> None:
         super().update(values.converted(), groups)
 
     def prune(self, values: Column, groups: Groups) -> Rows:
-        keys = [groups.ids, Interner(self._order).ids(values)]
+        keys = [groups.ids, (interner := Interner(self._order)).ids(values)]
+        self._key_bytes = interner.nbytes() // values.size
         rows = sorted_rows(keys)
         return np.sort(rows[run_starts([key[rows] for key in keys])])
 
     def nbytes(self) -> int:
-        return super().nbytes() + _PRUNING_BYTES * self._rows
+        return super().nbytes() + max(_PRUNING_BYTES, self._key_bytes) * self._rows
 
 
 def _slide_push(values: Column, frames: Frames, env: Env) -> Column:

@@ -211,6 +211,8 @@ class Column:
         for part in *self._cache.values(), *vars(self).values():
             if type(part) is list or type(part) is np.ndarray:
                 cells += len(part)
+            elif type(part) is tuple:
+                cells += sum(each.size for each in part if type(each) is np.ndarray)
             elif isinstance(part, Column):
                 cells += part.cached_cells(seen)
         return cells

@@ -17,7 +17,7 @@ from bson import ObjectId
 
 from aggpipe._compat import OBJECT_ID_BYTES
 from aggpipe.columns.base import Array, Column, Constant, Mask, Rows
-from aggpipe.columns.dictionary import dictionary_encoded, look_up
+from aggpipe.columns.dictionary import DictionaryColumn, dictionary_encoded, look_up
 from aggpipe.columns.mixed import mixed_numbers
 from aggpipe.columns.thresholds import BULK_ROWS
 from aggpipe.columns.typed import EXACT_IN_DOUBLE, Numbers, int_array
@@ -162,6 +162,8 @@ class KeyTable:
         return sum(interner.nbytes() for interner in (*self._parts, *self._pairs))
 
     def ids(self, parts: Sequence[Column], add: bool = True) -> Rows:
+        if add and parts[1:] and (ids := self._of_shared_codes(parts)) is not None:
+            return ids
         if add and parts[1:] and (ids := self._of_few_combinations(parts)) is not None:
             return ids
         ids = self._parts[0].ids(parts[0], add)
@@ -174,6 +176,14 @@ class KeyTable:
                 cells[np.minimum(ids, more) == UNKNOWN] = UNKNOWN
             ids = pairs.ids(Numbers(cells), add)
         return ids
+
+    def _of_shared_codes(self, parts: Sequence[Column]) -> Rows | None:
+        """The ids, if the parts were computed from one column of codes, as a year and a month."""
+        coded = [part for part in parts if isinstance(part, DictionaryColumn)]
+        if len(coded) < len(parts) or any(each.codes is not coded[0].codes for each in coded):
+            return None
+        known = self.ids([each.dictionary for each in coded], add=False)
+        return known.take(coded[0].codes) if known.min() != UNKNOWN else None
 
     def _of_few_combinations(self, parts: Sequence[Column]) -> Rows | None:
         """The ids by way of codes, if the first rows show every combination of those."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from aggpipe.columns.base import Array, Column, Constant, ObjectColumn
 from aggpipe.columns.dictionary import DictionaryColumn, distinct
-from aggpipe.columns.typed import NULL, Dates, Numbers
+from aggpipe.columns.typed import NULL, PRESENT, Dates, Numbers
 from aggpipe.expressions.calls import Kernel
 from aggpipe.expressions.date_forms import FIRST_DAY, day_texts
 from aggpipe.values.dates import DAY, Whole, calendar
@@ -55,6 +55,14 @@ def _utc_days(column: Column) -> tuple[Array, Any] | None:
     return None if dates is None else (dates.data // DAY, np.minimum(dates.tags, NULL))
 
 
+def _utc_day_codes(column: Column) -> tuple[Array, Array] | None:
+    """The distinct day numbers and each row's code, if there are no gaps and the days repeat."""
+    if (found := column.remember(_utc_days)) is None or np.max(found[1]) >= NULL:
+        return None
+    days, codes = _distinct_days(found[0])
+    return (np.array(days), codes) if 4 * len(days) < column.size else None
+
+
 def _local_days(column: Column, zone: Zone | None) -> tuple[Array, Any] | None:
     """The day number of each date, and the tags of a result that is null where they are."""
     if zone == UTC:
@@ -77,9 +85,13 @@ def of_day(part: Callable[[Whole], Whole], width: int = 0) -> Kernel:
     """The kernel of a date part that depends only on the day."""
 
     def kernel(column: Column, timezone: Column) -> Column | None:
-        if (found := _local_days(column, _zone(timezone))) is None:
-            return None
-        days, tags = found
+        is_kept = column.is_cached and isinstance(column, ObjectColumn)
+        if is_kept and _zone(timezone) == UTC and (coded := column.remember(_utc_day_codes)):
+            return DictionaryColumn(of_days(coded[0], PRESENT), coded[1])
+        found = _local_days(column, _zone(timezone))
+        return found and of_days(*found)
+
+    def of_days(days: Array, tags: Any) -> Column:
         first, last = int(days.min()) // _TABLE_DAYS, int(days.max()) // _TABLE_DAYS
         if last - first > 16:
             data = part(days)
