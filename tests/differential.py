@@ -100,12 +100,28 @@ def _moved_last(value, names):
     return {name: _moved_last(value[name], names) for name in in_order}
 
 
+def _one_more_first(spec):
+    """The specification with each `$firstN` taking one more value."""
+    if type(spec) is list:
+        return list(map(_one_more_first, spec))
+    if type(spec) is not dict:
+        return spec
+    spec = {name: _one_more_first(part) for name, part in spec.items()}
+    if first := spec.get("$firstN"):
+        spec["$firstN"] = first | {"n": {"$add": [first["n"], 1]}}
+    return spec
+
+
 def _documented(case, ours, theirs):
     """The known kind of difference that these outcomes show, if there is one."""
     if "Failed to optimize" in theirs.get("why", ""):
         return "a constant that no document reaches fails there"
     if "result" in ours and "error" in theirs and "error" in judging.outcome(_as_written, case):
         return "an earlier filter avoids an error"
+    if "result" in ours and "error" in theirs and "$firstN" in repr(case["pipeline"]):
+        longer = case | {"pipeline": _one_more_first(case["pipeline"])}
+        if _same(judging.outcome(on_aggpipe, longer), theirs):
+            return "the server computes a value that $firstN does not keep"
     if ours.get("error") in ([40600], [10170100]) and "Fusion)" in ours["why"]:
         return "a fusion is refused where the server ignores its input"
     if "__internal_setWindowFields" in repr(theirs):
