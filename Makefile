@@ -26,11 +26,12 @@ servers:
 		|| .ci/install-mongodb ~/.cache/aggpipe/mongodb >/dev/null \
 		|| echo "MongoDB could not be installed; that takes Linux and micromamba."
 
+# Most modules of the dependencies are never imported, so pip need not compile them.
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable .
+	$(BIN)/pip install --quiet --no-compile --editable .
 	@touch $@
 
 .venv/installed-%: .venv/installed
-	$(BIN)/pip install --quiet --editable '.[$*]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[$*]'
 	@touch $@
