@@ -8,7 +8,7 @@ from pymongo.errors import OperationFailure
 
 import aggpipe
 from aggpipe.olap import OLAP
-from aggpipe.store import oplog
+from aggpipe.store import change_feed, oplog
 from tests.testing import scripts
 from tests.testing.twins import twins_of
 
@@ -91,6 +91,15 @@ def test_a_reader_waits_for_the_next_write(anywhere):
         anywhere.c.insert_one({"_id": 1, "tags": []})
         waiting.result(30)["fullDocument"]["tags"].append("its own copy")
     assert anywhere.c.find_one() == {"_id": 1, "tags": []}
+
+
+def test_a_stream_has_a_write_that_overtakes_its_opening(monkeypatch):
+    c, parse = aggpipe.Database().c, change_feed.parse_pipeline
+    monkeypatch.setattr(
+        change_feed, "parse_pipeline", lambda *given: c.insert_one({"_id": 1}) and parse(*given)
+    )
+    with c.watch() as stream:
+        assert stream.try_next()["documentKey"] == {"_id": 1}
 
 
 @pytest.mark.parametrize(

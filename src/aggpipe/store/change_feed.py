@@ -97,6 +97,8 @@ class ChangeFeed(Feed):
         let: Document | None = None,
     ) -> None:
         super().__init__(oplog)
+        with oplog.lock:  # first, since a write may overtake the parsing and its imports
+            asked_at = oplog.time
         known = ("fullDocument", "fullDocumentBeforeChange", *_STARTS, *_OTHERS)
         options = Options(
             pipeline[0]["$changeStream"], "$changeStream", (), known, not_object=6188500
@@ -109,7 +111,7 @@ class ChangeFeed(Feed):
         self._choose_scope(database, name, options.flag("allChangesForCluster"))
         self._parse(pipeline[1:], collation, let, oplog.databases[database].version)
         self._pending: deque[tuple[str, Document | None]] = deque()
-        self._token, self._position = self._start(options)
+        self._token, self._position = self._start(options, asked_at)
         self._next_entry()  # to refuse a start that is too long ago
 
     @property
@@ -145,13 +147,13 @@ class ChangeFeed(Feed):
         stages = parse_pipeline(specs, scope_for(let, collation, now, version))
         self._stages, self._run = stages, Run(DEFAULT_CONFIG, None, {NOW: now})
 
-    def _start(self, options: Options) -> tuple[str, Position]:
+    def _start(self, options: Options, asked_at: int) -> tuple[str, Position]:
         """The token of all that is past, and the position after which entries are read."""
         if len(given := [name for name in _STARTS if name in options]) > 1:
             code = 40674 if "startAtOperationTime" in given else 50865
             raise AggregationError(code, f"Only one of {' and '.join(given)} is allowed")
         if not given:
-            return _token(position := (self.oplog.time, LAST), _ALL_EVENTS), position
+            return _token(position := (asked_at, LAST), _ALL_EVENTS), position
         if given == ["startAtOperationTime"]:
             if type(moment := options[given[0]]) is not Timestamp:
                 raise wrong_type(14, "a timestamp", moment, repr(given[0]))
