@@ -58,3 +58,11 @@ def test_a_limit_leaves_the_rest_of_the_iterator(pipeline, needed):
     source, _ = counted()
     assert aggpipe.aggregate(source, pipeline, collections={"other": [{"n": 1}]}).to_list()
     assert next(source) == {"n": needed}
+
+
+def test_a_list_that_shrinks_while_it_is_read_ends_early():
+    documents = [{"n": n} for n in range(40_000)]
+    cursor = aggpipe.aggregate(documents, [{"$project": {"n": 1}}])
+    assert next(cursor) == {"n": 0}
+    del documents[10:]
+    assert cursor.to_list() == documents[1:]

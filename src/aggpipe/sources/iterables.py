@@ -90,7 +90,9 @@ class SequenceSource(Source):
     def _slices(self, rows: int, needs: RequiredFields) -> Generator[RawDocuments, None, None]:
         documents, count = self.documents, len(self.documents)  # the caller may append results
         for start in range(0, count, rows):
-            stop, first = min(start + rows, count), documents[start]
+            if (stop := min(start + rows, count, len(documents))) <= start:  # or remove some
+                return
+            first = documents[start]
             part = (
                 Stretch(documents, start, stop)
                 if type(documents) is list
