@@ -62,6 +62,22 @@ def test_what_only_a_stage_makes_is_counted(source, stage, options):
     assert peak_bytes(refused) < 2 * LIMIT
 
 
+@pytest.mark.parametrize(
+    "picked",
+    [{"$top": {"sortBy": {"s": 1}, "output": "$_id"}}, {"$min": {"s": "$s"}}, {"$min": "$s"}],
+    ids=["a sort key", "a field of an object", "a value"],
+)
+def test_a_group_holds_one_batch_of_what_is_computed_for_it(picked):
+    documents = [{"_id": n, "s": "y" * 10_000} for n in range(3000)]
+    longer = {"$set": {"s": {"$concat": ["$s", {"$toString": "$_id"}]}}}
+    cursor = start(documents, [longer, {"$group": {"_id": None, "picked": picked}}])
+    gc.disable()  # which would hide a batch that only a cycle keeps
+    try:
+        assert peak_bytes(cursor.to_list) < LIMIT
+    finally:
+        gc.enable()
+
+
 def test_queries_do_not_grow_a_stored_collection_without_bound():
     c = aggpipe.Database().c
     tracemalloc.start()

@@ -139,8 +139,10 @@ class Operand:
     def truth(self, b: Builder) -> str:
         """Code for whether the value counts as true."""
         code = self.code(b)
-        if self.assumed_kind(b) in (bool, int, float):
+        if (kind := self.assumed_kind(b)) in (bool, float) or (kind is int and self.is_canonical):
             return f"({code} != 0)"
+        if kind is int:  # which may be too large for BSON
+            return f"({code} != 0 and ({code}.bit_length() < 64 or is_true({self.settled(b)})))"
         is_other = f"{code} is not False and {code} is not MISSING"
         return f"({code} is True or {is_other} and is_true({self.settled(b)}))"
 

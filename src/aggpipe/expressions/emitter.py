@@ -37,12 +37,14 @@ class Emitter(Builder):
         with self.block(header):
             if speculates and self.loops <= _MAX_SPECULATIONS:
                 before = self.document, self.variables.copy(), self.computed, self.is_charged
+                place = self.place
                 with self.block("try:"):
                     self.may_assume = True
                     body()
                     self.line("continue")
                 self.line(f"except Unusual: {self.bind(self.misses.note_retry)}()")
                 self.document, self.variables, self.computed, self.is_charged = before
+                self.place = place
             self.speculates = self.may_assume = False
             body()
         self.speculates = speculates

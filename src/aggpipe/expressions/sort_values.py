@@ -38,10 +38,11 @@ class SortValue(Expression):
     def emit(self, b: Emitter) -> Operand:
         if (field := self._key.fields[self._place]).meta:
             return super().emit(b)
-        result = b.assign(choose(b, _PLAIN, [b.document.at(b, field.path)], "MISSING"))
+        value = b.document.at(b, field.path)
+        result = b.assign(choose(b, _PLAIN, [value], "MISSING"))
         with b.block(f"if {result} is MISSING:"):
             b.line(f"{result} = {super().emit(b).code(b)}")
-        return Operand(result, is_canonical=True, is_held=True)
+        return Operand(result, is_canonical=True, is_held=value.is_held)
 
     def column(self, frame: Frame) -> Column:
         return self._key.columns(frame.documents)[self._place]

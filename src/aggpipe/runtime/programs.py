@@ -104,7 +104,10 @@ class Sink(ABC, Generic[T]):
 
     @abstractmethod
     def emit(self, b: Emitter, is_fleeting: bool) -> object:
-        """Writes the code that takes `b.document`. Returns the `layout` of the program."""
+        """Writes the code that takes `b.document`. Returns the `layout` of the program.
+
+        It is called for each copy of the loop's body, and one layout has to serve them all.
+        """
 
     @abstractmethod
     def drive(self, program: Program, raw: RawDocuments, ctx: Context) -> Iterable[T]:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from copy import copy
 from functools import reduce
 from operator import iadd
 from typing import Final, NamedTuple
 
 from aggpipe.codegen.forms import identity_of
-from aggpipe.codegen.operands import VARYING, Bound, Operand
+from aggpipe.codegen.operands import Operand
 from aggpipe.columns.base import Column, Constant, ObjectColumn, Provenance
 from aggpipe.columns.combine import missing_as_null
 from aggpipe.columns.documents import Record
@@ -41,43 +40,29 @@ class _Gathered(Allowance):
 
 
 class _Layout(NamedTuple):
+    """What code knows of the values that it gathers."""
+
     keys: list[Operand]
-    slots: list[Operand]  # what is gathered of each row
-    arguments: list[Operand | dict[str, Operand]]  # each a slot or a constant, or fields of those
+    slots: list[Operand]
 
-    def inputs(self, out: _Gathered, source: Provenance) -> Inputs:
-        def columns(items: list[Value], operands: list[Operand]) -> dict[Operand, Column]:
-            found: dict[Operand, Column] = {}
-            for place, each in enumerate(operands):
-                own_bytes = 0 if source.own_bytes == 0 and each.is_held else None
-                provenance = Provenance(each.is_canonical, own_bytes, False, each.field)
-                found[each] = ObjectColumn.recognised(items[place :: len(operands)], provenance)
-            return found
 
-        lengths, stride = None, len(self.slots)
-        if self.keys[0].constant is not VARYING and not self.keys[1:]:
-            found = columns(out.items, self.slots) | {
-                self.keys[0]: Constant(self.keys[0].constant, 1)
-            }
-            lengths = [len(out.items) // (stride or 1)]
-        elif out.is_flat:
-            found = columns(out.items, self.keys + self.slots)
-        else:
-            buckets = out.buckets.values()
-            found = columns(out.items, self.keys) | columns(reduce(iadd, buckets, []), self.slots)
-            lengths = (
-                [len(each) // stride for each in buckets] if stride > 1 else [*map(len, buckets)]
-            )
-        keys = [found[key] for key in self.keys]
-        size = sum(lengths) if lengths else keys[0].size
+def _parts_of(argument: Expression) -> Iterable[Expression]:
+    """An object is gathered field by field, so that it is built late, and perhaps seldom."""
+    return argument.fields.values() if isinstance(argument, ObjectOf) else (argument,)
 
-        def column_of(value: Operand | dict[str, Operand]) -> Column:
-            if isinstance(value, dict):
-                return Record({name: column_of(part) for name, part in value.items()}, size)
-            return found[value] if value.constant is VARYING else Constant(value.constant, size)
 
-        arguments = list(map(column_of, self.arguments))
-        return Inputs(keys if keys[1:] else [missing_as_null(keys[0])], arguments, lengths)
+def _slot_of(part: Expression) -> Hashable:
+    return part.path if isinstance(part, FieldPath) else part
+
+
+def _columns(items: list[Value], operands: list[Operand], source: Provenance) -> list[Column]:
+    """One for each operand, given their values row after row."""
+    columns: list[Column] = []
+    for place, each in enumerate(operands):
+        own_bytes = 0 if source.own_bytes == 0 and each.is_held else None
+        provenance = Provenance(each.is_canonical, own_bytes, False, each.field)
+        columns.append(ObjectColumn.recognised(items[place :: len(operands)], provenance))
+    return columns
 
 
 class GroupSink(Sink[Inputs]):
@@ -92,55 +77,46 @@ class GroupSink(Sink[Inputs]):
         self._label, self._keys, self._arguments = label, keys, arguments
         self._order, self._by_kernels = order, by_kernels
         self._expressions = *keys, *arguments.values()
-        self._is_constant = not keys[1:] and all(
-            type(each) is Literal for each in self._expressions
-        )
+        self._only_key = keys[0] if isinstance(keys[0], Literal) and not keys[1:] else None
+        # What each row has, and the accumulator that first needs it. The expressions alone decide
+        # this, since the copies of a loop's body know different things but fill the same lists.
+        self._slots: dict[Hashable, tuple[str, Expression]] = {}
+        for name, argument in arguments.items():
+            for part in _parts_of(argument):
+                if not isinstance(part, Literal):
+                    self._slots.setdefault(_slot_of(part), (name, part))
 
     def nodes(self) -> Sequence[Node]:
         return self._expressions
 
     def of_column(self, batch: Column, ctx: Context) -> Iterable[Inputs] | None:
-        if self._is_constant:  # as in a count
-            key, *arguments = (each.value({}, ctx.env) for each in self._expressions)
-            columns = [Constant(argument, batch.size) for argument in arguments]
-            return [Inputs([Constant(or_null(key), 1)], columns, [batch.size])]
+        if self._only_key and not self._slots:  # as in a count
+            key = Constant(or_null(self._only_key.constant), 1)
+            return [Inputs([key], self._arguments_of([], batch.size), [batch.size])]
         return self._by_kernels(batch, ctx) if suits_kernels(batch, ctx.run) else None
 
     def emit(self, b: Emitter, is_fleeting: bool) -> _Layout:
         b.place = Place(self._label, b.document)
         keys = [part.emitted(b) for part in self._keys]
-        slots: dict[Hashable, Operand] = {}
-        arguments: list[Operand | dict[str, Operand]] = []
-
-        def gathered(argument: Expression) -> Operand:
-            if (slot := argument.path if isinstance(argument, FieldPath) else argument) in slots:
-                return slots[slot]
-            if (value := argument.emitted(b)).constant is VARYING:
-                value = slots[slot] = kept(b, value, is_fleeting)
-            return value
-
-        for name, argument in self._arguments.items():
+        slots = []
+        for name, part in self._slots.values():
             b.place = b.place._replace(field=name)
-            if isinstance(argument, ObjectOf):  # its documents are built late, and perhaps few
-                arguments.append({field: gathered(part) for field, part in argument.fields.items()})
-            else:
-                arguments.append(gathered(argument))
+            slots.append(kept(b, part.emitted(b), is_fleeting))
         b.place = b.place._replace(field=None)
-        items, row = b.once("out.items"), [slot.code(b) for slot in slots.values()]
-        if keys[0].constant is not VARYING and not keys[1:]:
+        items, row = b.once("out.items"), [slot.code(b) for slot in slots]
+        if self._only_key:
             _emit_extend(b, items, row or ["None"])
-            stored: list[Operand] = [Bound(or_null(keys[0].constant))]
             _emit_count(b, is_fleeting)
-        else:
-            was_charged = b.is_charged
-            with b.block(f"if not {b.once('out.is_flat', 'is_flat')}:"):
-                self._emit_bucket(b, keys, items, row or ["None"], is_fleeting)
-            b.is_charged = was_charged
-            with b.block("else:"):
-                stored = [kept(b, copy(key), is_fleeting) for key in keys]
-                _emit_extend(b, items, [*(key.code(b) for key in stored), *row])
-                _emit_count(b, is_fleeting)
-        return _Layout(stored, list(slots.values()), arguments)
+            return _Layout([], slots)
+        was_charged = b.is_charged
+        with b.block(f"if not {b.once('out.is_flat', 'is_flat')}:"):
+            self._emit_bucket(b, keys, items, row or ["None"], is_fleeting)
+        b.is_charged = was_charged
+        with b.block("else:"):
+            keys = [kept(b, key, is_fleeting) for key in keys]
+            _emit_extend(b, items, [*(key.code(b) for key in keys), *row])
+            _emit_count(b, is_fleeting)
+        return _Layout(keys, slots)
 
     def _emit_bucket(
         self, b: Emitter, keys: list[Operand], items: str, row: list[str], is_fleeting: bool
@@ -165,7 +141,7 @@ class GroupSink(Sink[Inputs]):
         tuning = ctx.tuning
         out = _Gathered(4 * tuning.batch_rows if raw.is_fleeting else tuning.column_rows, ctx)
         for _ in out.filled(program.start(raw, ctx, out)):
-            inputs = program.layout.inputs(out, raw.provenance)
+            inputs = self._inputs(program.layout, out, raw.provenance)
             is_varied = _ROWS_PER_BUCKET * len(out.buckets) > max(
                 inputs.size, ctx.tuning.batch_rows
             )
@@ -173,6 +149,40 @@ class GroupSink(Sink[Inputs]):
             out.items.clear()
             out.buckets.clear()
             yield from inputs.in_parts(self._order, ctx.run.budget)
+
+    def _inputs(self, layout: _Layout, out: _Gathered, source: Provenance) -> Inputs:
+        lengths, stride = None, len(layout.slots)
+        if self._only_key:
+            keys: list[Column] = [Constant(or_null(self._only_key.constant), 1)]
+            slots = _columns(out.items, layout.slots, source)
+            lengths = [len(out.items) // (stride or 1)]
+        elif out.is_flat:
+            both = _columns(out.items, layout.keys + layout.slots, source)
+            keys, slots = both[: len(layout.keys)], both[len(layout.keys) :]
+        else:
+            buckets = out.buckets.values()
+            keys = _columns(out.items, layout.keys, source)
+            slots = _columns(reduce(iadd, buckets, []), layout.slots, source)
+            lengths = (
+                [len(each) // stride for each in buckets] if stride > 1 else [*map(len, buckets)]
+            )
+        arguments = self._arguments_of(slots, sum(lengths) if lengths else keys[0].size)
+        return Inputs(keys if keys[1:] else [missing_as_null(keys[0])], arguments, lengths)
+
+    def _arguments_of(self, slots: list[Column], size: int) -> list[Column]:
+        found = dict(zip(self._slots, slots))
+
+        def column_of(part: Expression) -> Column:
+            if isinstance(part, Literal):
+                return Constant(part.constant, size)
+            return found[_slot_of(part)]
+
+        return [
+            Record({name: column_of(part) for name, part in each.fields.items()}, size)
+            if isinstance(each, ObjectOf)
+            else column_of(each)
+            for each in self._arguments.values()
+        ]
 
 
 def _emit_count(b: Emitter, is_fleeting: bool) -> None:
