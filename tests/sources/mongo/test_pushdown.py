@@ -26,6 +26,7 @@ ORDERS = [
 ]
 BY_CITY = [{"$group": {"_id": "$buyer.city", "qty": {"$sum": "$qty"}}}, {"$sort": {"_id": 1}}]
 BY_ID = {"$sort": {"_id": 1}}
+REDACT = {"$redact": {"$cond": ["$$q", "$$PRUNE", "$$KEEP"]}}
 IS_ODD = {"$expr": python(lambda n: n % 2 == 1, "$qty")}
 
 
@@ -277,6 +278,10 @@ def test_clauses_that_fit_in_a_command_only_one_by_one(make, wire):
         ({"$set": {"x": {"$dateToString": {"date": "$no", "timezone": "+02"}}}}, (7, 0)),
         ({"$set": {"x": {"y": {}}}}, (6, 0)),
         ({"$match": {"qty": {"$mod": [2.5, 0]}}}, (5, 0)),
+        ({"$set": {"x": {"$mod": [1, "$qty"]}}}, (7, 0)),
+        ({"$set": {"x": {"$regexMatch": {"input": "$no", "regex": r"\p{Lu}"}}}}, (7, 0)),
+        ({"$match": {"$expr": {"$eq": ["$$ROOT", "$qty"]}}}, (5, 0)),
+        ({"$lookup": {"from": "x", "let": {"q": "$qty"}, "pipeline": [REDACT], "as": "j"}}, (5, 0)),
     ],
     ids=str,
 )
@@ -286,6 +291,13 @@ def test_all_keeps_what_an_older_server_answers_otherwise(orders, monkeypatch, s
         monkeypatch.setattr(Remote, "version", version)
         plan = aggpipe.explain(orders, [stage], pushdown="all")
         assert ("not sent: stage 1" in plan) == (version == last_without)
+
+
+def test_all_keeps_what_a_later_server_answers_otherwise(orders, monkeypatch):
+    for version in (8, 0), (8, 3):
+        monkeypatch.setattr(Remote, "version", version)
+        plan = aggpipe.explain(orders, [{"$set": {"x": {"$log": ["$qty", 2]}}}], pushdown="all")
+        assert ("not sent: stage 1" in plan) == (version == (8, 3))
 
 
 def test_an_error_names_the_document_although_its_id_is_not_used(orders):

@@ -24,8 +24,9 @@ class _Change(NamedTuple):
     """
 
     release: Version
-    what: str  # that an earlier server does
+    what: str  # that such a server does
     applies: Callable[[Value], bool] = lambda argument: True
+    is_later: bool = False  # it is the servers from that release on that answer otherwise
 
 
 def _option(argument: Value, name: str) -> Value:
@@ -56,6 +57,21 @@ def _has_fraction(argument: Value) -> bool:
     return type(argument) is list and any(type(n) is float and n % 1 for n in argument)
 
 
+def _is_expression(argument: Value) -> bool:
+    """Whether the argument of `$mod` is more than a filter's two numbers."""
+    return type(argument) is list and any(map(_is_computed, argument))
+
+
+def _may_fold_letter_class(argument: Value) -> bool:
+    pattern = _option(argument, "regex")
+    return _is_computed(pattern) or "\\p{" in str(getattr(pattern, "pattern", pattern)).lower()
+
+
+def _reads_whole_document(argument: Value) -> bool:
+    has_field = any(name == "$getField" for name, _ in parts([argument]))
+    return has_field or not variable_names([argument]).isdisjoint(("ROOT", "CURRENT"))
+
+
 def _names_an_element(argument: Value) -> bool:
     return any(map(str.isdigit, str(_option(argument, "localField")).split(".")[1:]))
 
@@ -77,6 +93,7 @@ def _sorts_by_distance(argument: Value) -> bool:
 _UUID: Final = _Change((8, 0), "cannot convert a UUID to a string")
 _RANK: Final = _Change((8, 0), "ranks null and missing values apart")
 _WEEK: Final = _Change((7, 0), "ignores a startOfWeek that is null", _may_have_null_start)
+_CASE: Final = _Change((8, 0), "ignores case in a class of letters", _may_fold_letter_class)
 _STALE: Final = "may reuse a variable's value for another document"
 _CHANGES: Final[dict[str, list[_Change]]] = {
     "$bucketAuto": [_Change((8, 0), "fills buckets in another order")],
@@ -87,17 +104,28 @@ _CHANGES: Final[dict[str, list[_Change]]] = {
     "$dateTrunc": [_WEEK],
     "$denseRank": [_RANK],
     "$densify": [_Change((8, 0), "treats the bounds of $densify otherwise")],
+    "$expr": [_Change((6, 0), "may move a filter on $$ROOT too early", _reads_whole_document)],
     "$function": [_Change((6, 0), "loses longs and decimals in JavaScript")],
     "$geoNear": [_Change((5, 3), "takes no variable for 'near'", _has_variable_point)],
     "$graphLookup": [_Change((6, 0), "matches null with a missing field in $graphLookup")],
-    "$log": [_Change((7, 0), "gets the logarithm of a decimal wrong")],
+    "$log": [
+        _Change((7, 0), "gets the logarithm of a decimal wrong"),
+        _Change((8, 1), "rounds the logarithm of a decimal otherwise", is_later=True),
+    ],
     "$lookup": [
-        _Change((6, 0), _STALE, _passes_variables_to("$unionWith", "$geoNear")),
+        _Change((6, 0), _STALE, _passes_variables_to("$unionWith", "$geoNear", "$redact")),
         _Change((7, 0), "does not join by an element's position", _names_an_element),
         _Change((8, 0), _STALE, _passes_variables_to("$setWindowFields")),
     ],
-    "$mod": [_Change((6, 0), "rounds a divisor otherwise", _has_fraction)],
+    "$mod": [
+        _Change((6, 0), "rounds a divisor otherwise", _has_fraction),
+        _Change((8, 0), "gives a remainder another type", _is_expression),
+    ],
     "$rank": [_RANK],
+    "$regexFind": [_CASE],
+    "$regexFindAll": [_CASE],
+    "$regexMatch": [_CASE],
+    "$setEquals": [_Change((6, 0), "does not check every argument of $setEquals")],
     "$setWindowFields": [_Change((6, 0), "treats missing values in a window otherwise")],
     "$sort": [_Change((6, 0), "cannot sort by distance", _sorts_by_distance)],
     "$toString": [_UUID],
@@ -127,6 +155,6 @@ def quirk(stage: Stage, remote: Remote, language: Version) -> str:
         if name == "$convert" and _skips_on_error(argument, language, remote.version):
             return f"MongoDB {spelt(remote.version)} converts more than {spelt(language)} does"
         for change in _CHANGES.get(name, ()):
-            if change.applies(argument) and remote.version < change.release:
+            if change.applies(argument) and (remote.version >= change.release) == change.is_later:
                 return f"MongoDB {spelt(remote.version)} {change.what}"
     return next(filter(None, map(_of_every_server, stage.nested())), "")
