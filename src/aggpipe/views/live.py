@@ -14,6 +14,7 @@ from aggpipe.api import Plan
 from aggpipe.mapreduce.output import CollectionLike
 from aggpipe.plan.text import PipelineLike
 from aggpipe.runtime.config import SourceLike
+from aggpipe.sources.mongo.remote import estimated_count
 from aggpipe.store.database import Collection, Database
 from aggpipe.values.canonical import exported
 from aggpipe.values.types import Document
@@ -114,7 +115,7 @@ class LiveView(View, Watcher):
 
     def _copied(self, results: Any) -> Collection | None:
         self._copy = None
-        if results.estimated_document_count() > MAX_COPIED_ROWS:
+        if estimated_count(results) > MAX_COPIED_ROWS:
             return None
         copy = Database()[self.into]
         copy.insert_many(results.find())

@@ -10,6 +10,7 @@ from pymongo.collection import Collection
 from aggpipe.columns.base import Column
 from aggpipe.errors import BAD_VALUE
 from aggpipe.runtime.stage import RequiredFields
+from aggpipe.sources.mongo.remote import estimated_count
 from aggpipe.values.canonical import canonical
 from aggpipe.values.order import BINARY
 from aggpipe.values.paths import follow_documents, parse_path
@@ -42,7 +43,7 @@ class WatermarkHistory(History):
         return iter(())  # every document comes as an insert
 
     def steps(self, since: Document, until: Document, needs: RequiredFields) -> Iterator[Step]:
-        at_start, count = self._source.estimated_document_count(), since["count"]
+        at_start, count = estimated_count(self._source), since["count"]
         mark, ties = since.get("mark", MISSING), list(since.get("ties") or ())
         too_many = since.get("ties", []) is None
         changes: list[Change] = []
@@ -86,7 +87,7 @@ class WatermarkHistory(History):
 
     def _has_seen_all(self, checkpoint: Document, at_start: int) -> bool:
         """The estimate is quick, but may be wrong after a crash, so a mismatch is looked into."""
-        if at_start <= checkpoint["count"] <= self._source.estimated_document_count():
+        if at_start <= checkpoint["count"] <= estimated_count(self._source):
             return True
         behind = {"$nor": [self._later_than(checkpoint)]}
         return bool(self._source.count_documents(behind, collation=_SIMPLE) == checkpoint["count"])

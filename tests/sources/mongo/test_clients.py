@@ -9,6 +9,7 @@ import aggpipe
 from tests.sources.mongo.monitoring import Wire
 from tests.sources.mongo.support import as_the_server, contents, each_setting, python, run
 from tests.support.encryption import BYPASSES, Vault
+from tests.support.faults import Saboteur
 
 BY_ID = {"$sort": {"_id": 1}}
 PEOPLE = [
@@ -31,6 +32,20 @@ def test_the_strict_stable_api(mongo_uri, mongo_db, pushdown):
     assert contents(mongo_db.odd) == contents(mongo_db.more) == expected
     assert "pay_1" in mongo_db.odd.index_information()
     assert sorted(mongo_db.list_collection_names()) == ["more", "odd", "people"]
+
+
+def test_a_stable_api_without_the_count_command(mongo_uri, mongo_db):
+    """As before MongoDB 5.0.9."""
+    mongo_db.people.insert_many(PEOPLE[:3])
+    join = {"$lookup": {"from": "people", "localField": "pay", "foreignField": "_id", "as": "j"}}
+    with Saboteur(mongo_uri) as saboteur:
+        saboteur.choose = lambda command: "count" in command and {"errorCode": 323}
+        people = saboteur.client[mongo_db.name].people
+        run(people, [join, {"$out": "joined"}])
+        aggpipe.View(people, [{"$count": "n"}], into="total", watermark="pay").refresh()
+        assert saboteur.failures == 3
+    assert contents(mongo_db.joined) == [person | {"j": [person]} for person in PEOPLE[:3]]
+    assert mongo_db.total.find_one()["n"] == 3
 
 
 @pytest.fixture(scope="module")

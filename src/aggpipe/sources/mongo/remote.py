@@ -10,6 +10,7 @@ from pymongo.client_session import ClientSession
 from pymongo.collection import Collection
 from pymongo.database import Database
 from pymongo.errors import EncryptionError, OperationFailure
+from pymongo.read_concern import ReadConcern
 
 from aggpipe.lazy import lazy
 from aggpipe.sources.mongo.encryption import decrypts
@@ -19,6 +20,16 @@ from aggpipe.sources.mongo.specs import parts
 from aggpipe.values.encoding import DECODING
 from aggpipe.values.types import Document
 from aggpipe.versions import Version, release_of
+
+
+def estimated_count(collection: Collection[Any], comment: Any = None) -> int:
+    """Roughly how many documents it has. Before 5.0.9, the Stable API has only the exact count."""
+    try:
+        return collection.estimated_document_count(comment)
+    except OperationFailure as error:
+        if not is_unsupported(error):
+            raise
+    return collection.count_documents({}, comment=comment)
 
 
 class Remote:
@@ -124,7 +135,9 @@ class Remote:
     @lazy
     def size(self) -> int:
         """Roughly how many documents it has."""
-        return int(self.ask({"count": self.name})["n"])
+        assert isinstance(self.handle, Collection)
+        plain = self.handle.with_options(DECODING, read_concern=ReadConcern())
+        return estimated_count(plain, self.options.comment)
 
     @property
     def is_behind_router(self) -> bool:

@@ -15,7 +15,7 @@ from pymongo.errors import OperationFailure, PyMongoError
 from aggpipe.errors import NAMESPACE_NOT_FOUND, AggregationError
 from aggpipe.sources.mongo.encryption import check_write
 from aggpipe.sources.mongo.failures import is_forbidden, is_unsupported, retried
-from aggpipe.sources.mongo.remote import Remote
+from aggpipe.sources.mongo.remote import Remote, estimated_count
 from aggpipe.sources.mongo.writing import Writer
 from aggpipe.values.types import Document
 
@@ -65,7 +65,7 @@ def replace_all(writer: Writer, pages: Iterable[list[Document]]) -> None:
 def _check_complete(temporary: Collection[Any], count: int, writer: Writer) -> None:
     """A failover rolls back the writes that no majority had, and the later ones carry on."""
     expires = "expireAfterSeconds" in writer.remote.settings
-    if expires or temporary.estimated_document_count(comment=writer.common["comment"]) == count:
+    if expires or estimated_count(temporary, writer.common["comment"]) == count:
         return
     if temporary.count_documents({}, **writer.common) != count:  # the estimate may be wrong
         reason = f"results for {writer.collection.name!r} were lost in a failover; it is unchanged"
