@@ -28,6 +28,7 @@ INDEXED = Choice(
     ["$$IDX", "$$this"],
     {"$map": {"input": ex.NUMBERS, "arrayIndexAs": "i", "in": {"$subtract": ["$$i", "$$IDX"]}}},
 )
+FRESH = Choice(*each("createObjectId createUUID currentDate", {}))  # differs at each call
 # Numbers that are equal but of different types would show which of them a server picks.
 UNTIED = Choice("$w", "$o.r", "$l.q", ex.TEXT)
 
@@ -39,6 +40,9 @@ def _converting(value, to, **options):
 TEMPLATES = [
     {"$sigmoid": Choice(ex.NUMBER, ex.ANY_NUMBER)},
     {"$subtype": Choice(BYTES, ex.ANY)},
+    {"$type": FRESH},
+    {"$strLenCP": {"$toString": FRESH}},
+    {"$gt": [{"$currentDate": {}}, ex.NUMBER]},
     *each(
         "hash hexHash",
         {"input": Choice(ex.TEXT, BYTES), "algorithm": Choice("md5", "sha256", "xxh64")},

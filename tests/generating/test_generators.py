@@ -8,8 +8,12 @@ from bson.errors import InvalidDocument
 
 import aggpipe
 from aggpipe.accumulators.base import ACCUMULATORS
+from aggpipe.expressions.parser import OPERATORS
+from aggpipe.sources.mongo.specs import parts
 from aggpipe.stages.parser import STAGES
 from aggpipe.stages.windows.base import WINDOW_FUNCTIONS
+from aggpipe.versions import DEFAULT_VERSION
+from tests.conformance import judging
 from tests.generating import pipelines, python_values, values
 from tests.generating.later import later_case, later_nested_case
 
@@ -69,6 +73,16 @@ def test_every_accumulator_and_window_function_is_made():
                 made[name] |= {next(iter(each)) for each in outputs if type(each) is dict and each}
     assert made["$group"] >= {name for name in ACCUMULATORS if name[1] != "_"}
     assert made["$setWindowFields"] >= set(WINDOW_FUNCTIONS)
+
+
+def test_every_operator_of_a_later_version_is_made_and_recorded():
+    tables = STAGES, OPERATORS, ACCUMULATORS, WINDOW_FUNCTIONS
+    public = [d for table in tables for d in table.values() if d.local and d.name[1] != "_"]
+    later = {d.name for d in public if any(f.absence(DEFAULT_VERSION) for f in d.features)}
+    recorded = [case["pipeline"] for case in judging.cases("later")]
+    assert {"$hash", "$minMaxScaler", "$rankFusion", "$setUnion"} <= later
+    for made in generated(later_case, 1000), recorded:
+        assert {name for name, _ in parts(made)} >= later
 
 
 @pytest.mark.parametrize("share", [0.05, 1])
