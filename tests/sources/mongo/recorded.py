@@ -4,7 +4,8 @@
 
 runs all of them, or those of some files, and prints how many agree. Without a URI it starts a
 server: the installed one, or each release that is named. The cases were recorded on 8.0, so on
-another release any error counts as the recorded one.
+another release any error counts as the recorded one. There an outcome may also be what that server
+itself gives for the whole pipeline: it is listed and not counted, but does not fail the command.
 """
 
 import argparse
@@ -14,6 +15,7 @@ from collections import Counter
 from functools import partial
 
 from pymongo import MongoClient
+from pymongo.collection import Collection
 from pymongo.errors import OperationFailure
 
 import aggpipe
@@ -58,23 +60,35 @@ class Replay:
         self._filled = None if "indexes" in case or _writes(case) else list(collections)
 
     def run(self, case, data, pushdown):
+        """With no `pushdown`, pymongo's own `aggregate` runs the case."""
         if data != self._loaded or _writes(case):
             self._load(case)
         self._loaded = None if _writes(case) else data
         pipeline, options = corpus.fresh(case["pipeline"]), corpus.fresh(case.get("options", {}))
-        options["mongodb_version"] = corpus.version_of(case)
-        result = list(aggpipe.aggregate(self.database.docs, pipeline, pushdown=pushdown, **options))
+        if pushdown:
+            options |= {"mongodb_version": corpus.version_of(case), "pushdown": pushdown}
+        aggregate = aggpipe.aggregate if pushdown else Collection.aggregate
+        result = list(aggregate(self.database.docs, pipeline, **options))
         after = {name: list(self.database[name].find()) for name in case.get("after", ())}
         return {"result": result, "after": after}
 
+    def is_servers_own(self, case, setting):
+        """Whether a setting's outcome is the one that this server gives by itself."""
+        ours, its = (
+            judging.outcome(partial(self.run, data=_data(case), pushdown=each), case)
+            for each in (setting, None)
+        )
+        rules = {name: value for name, value in case.items() if name not in ("result", "error")}
+        return corpus.same_outcome(ours, rules | its) and ours.get("error") == its.get("error")
+
     def disagreements(self, cases, any_error=False):
-        """A setting and a line, for each outcome that is not the recorded one."""
+        """The case, the setting and a line, for each outcome that is not the recorded one."""
         for data, case in sorted(((_data(case), case) for case in cases), key=lambda pair: pair[0]):
             for setting in SETTINGS:
                 engine = partial(self.run, data=data, pushdown=setting)
                 if any_error and "error" in case:
                     engine = partial(_failing_as_recorded, engine)
-                yield from ((setting, line) for line in judging.disagreements(engine, [case]))
+                yield from ((case, setting, line) for line in judging.disagreements(engine, [case]))
 
 
 def _failing_as_recorded(engine, case):
@@ -95,22 +109,25 @@ def _report(name, count, wrong):
 
 def _run(uri, files):
     """Reports on one server, and says whether any outcome was wrong."""
-    total, all_wrong = 0, Counter()
+    total, all_wrong, failed = 0, Counter(), False
     with MongoClient(uri) as client:
         version = client.server_info()["version"]
+        is_other = not version.startswith("8.0.")
         replay = Replay(client[f"recorded_{uuid.uuid4().hex[:12]}"])
         try:
             for name in files:
                 cases, wrong = pipelines(name), Counter()
-                for setting, line in replay.disagreements(cases, not version.startswith("8.0.")):
+                for case, setting, line in replay.disagreements(cases, is_other):
                     wrong[setting] += 1
-                    print(f"  {setting}: {line}", flush=True)
+                    is_own = is_other and replay.is_servers_own(case, setting)
+                    failed |= not is_own
+                    print(f"  {setting}{', as the server itself' * is_own}: {line}", flush=True)
                 _report(name, len(cases), wrong)
                 total, all_wrong = total + len(cases), all_wrong + wrong
         finally:
             client.drop_database(replay.database.name)
     _report(f"MongoDB {version}", total, all_wrong)
-    return bool(all_wrong)
+    return failed
 
 
 def main():
