@@ -9,6 +9,7 @@ from bson import Int64
 
 import aggpipe
 from aggpipe.plan.text import forget_recent
+from tests.support.work import peak_bytes
 
 HOT = aggpipe.Tuning(few_rows=0, hot_rows=0)
 REFERENCE = aggpipe.Tuning(reference=True, kernels=False)
@@ -89,3 +90,12 @@ def test_a_plan_keeps_nothing_of_its_sample():
     del documents, mark, cursor
     gc.collect()
     assert alive() is None
+
+
+def test_samples_do_not_multiply_from_stage_to_stage():
+    branches = [{"case": {"$eq": ["$_id", n]}, "then": {"$add": ["$a", n]}} for n in range(3)]
+    step = {"$set": {"a": {"$switch": {"branches": branches, "default": {"$add": ["$a", 3]}}}}}
+    found = []
+    results(numbered(), [step])  # imports take memory too
+    assert peak_bytes(lambda: found.extend(results(numbered(), [step] * 7))) < 16 << 20
+    assert [each["a"] for each in found] == [n + 7 * min(n, 3) for n in range(COUNT)]

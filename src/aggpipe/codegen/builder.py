@@ -51,6 +51,7 @@ NAMESPACE: Final[dict[str, Any]] = {
 
 # CPython refuses 100 levels of indentation, and 20 nested loops.
 _MAX_INDENT, _MAX_LOOPS = 56, 8
+_MAX_SAMPLE: Final = 256  # or so; a choice joins its branches' samples, stage after stage
 _file_numbers = count()
 
 
@@ -122,7 +123,8 @@ class Builder:
 
     def sample(self, values: list[Any]) -> Sample:
         """It is emptied when the function is built, so that no plan keeps users' data."""
-        self._samples.append(sample := Sample(values))
+        step = len(values) // _MAX_SAMPLE | 1  # an odd one, in case values alternate
+        self._samples.append(sample := Sample(values[::step]))
         return sample
 
     def local(self) -> str:
