@@ -56,3 +56,19 @@ def test_a_pipeline_that_reads_no_variable_runs_once_for_each_key():
     arguments = {"source": docs, "pipeline": [{"$lookup": join}], "collections": {"docs": docs}}
     assert [doc["last"] for doc in aggpipe.aggregate(**arguments)] == [[d] for d in docs[-5:]] * 400
     assert "in 2,000, out 5," in aggpipe.explain(**arguments, analyze=True)
+
+
+def test_later_batches_with_known_keys_and_with_new_ones():
+    keys = [*[1, 2] * 100, *[2.0, 1] * 100, *[None, 1, 3] * 100, *[2, 3] * 100]
+    db, other = aggpipe.Database(), [{"_id": n, "list": [n]} for n in (1, 2, 3)]
+    db.c.insert_many([{"k": key} for key in keys])
+    join = {"from": "other", "localField": "k", "foreignField": "_id", "as": "found"}
+    tuning = aggpipe.Tuning(few_rows=0, list_rows=0, batch_rows=100, column_rows=100)
+    cursor = aggpipe.aggregate(
+        db.c, [{"$lookup": join}], collections={"other": other}, tuning=tuning
+    )
+    for key, result in zip(keys, cursor, strict=True):
+        assert result["found"] == ([{"_id": key, "list": [key]}] if key else [])
+        for each in result["found"]:  # which no later result may show
+            each["list"].clear()
+        result["found"].append(None)
