@@ -1,5 +1,8 @@
 """What joins promise beyond their results, which the recorded cases check."""
 
+import gc
+import weakref
+
 import pytest
 
 import aggpipe
@@ -72,3 +75,19 @@ def test_later_batches_with_known_keys_and_with_new_ones():
         for each in result["found"]:  # which no later result may show
             each["list"].clear()
         result["found"].append(None)
+
+
+def test_a_finished_join_leaves_its_input_to_no_cycle():
+    class Documents(list):
+        pass
+
+    alive = weakref.ref(other := Documents([{"_id": 1}]))
+    join = {"from": "other", "localField": "k", "foreignField": "_id", "as": "found"}
+    options = {"collections": {"other": other}, "tuning": aggpipe.Tuning(few_rows=0)}
+    gc.disable()
+    try:
+        found = aggpipe.aggregate([{"k": 1}], [{"$lookup": join}], **options).to_list()
+        del other, options
+        assert (found, alive()) == ([{"k": 1, "found": [{"_id": 1}]}], None)
+    finally:
+        gc.enable()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import takewhile
 from typing import Final, NamedTuple
 
@@ -155,6 +156,7 @@ class Lookup(Join):
             join, source = self.join, self._joined(ctx.run)
             foreign = Foreign(source, join.once, join.foreign, self.foreign_needs, self.scope, ctx)
             ctx.state = _State(foreign, ctx)
+            ctx.run.on_close.append(partial(setattr, ctx, "state", None))  # it refers back to ctx
         return ctx.state  # type: ignore[no-any-return]
 
     @property
