@@ -17,7 +17,9 @@ REPLACING = {"create", "insert", "update", "createIndexes", "renameCollection"}
 
 
 @pytest.fixture
-def saboteur(mongo_uri):
+def saboteur(mongo_uri, monkeypatch):
+    # Otherwise the driver waits half a second after each dropped connection.
+    monkeypatch.setattr("pymongo.common.MIN_HEARTBEAT_INTERVAL", 0.05)
     with Saboteur(mongo_uri) as saboteur:
         yield saboteur
 
