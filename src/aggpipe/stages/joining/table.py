@@ -160,6 +160,13 @@ class Foreign:
         self._held.resize(0)
 
     def _load(self) -> None:
+        try:
+            self._read_whole()
+        except AggregationError as error:
+            error.final = True  # fewer local documents would read the same again
+            raise
+
+    def _read_whole(self) -> None:
         with closing(
             execute(self._source.plan(self._stages, self._needs), self._ctx.run)
         ) as batches:
