@@ -104,6 +104,29 @@ def test_a_spilled_group_keeps_the_order_of_its_documents():
         )
 
 
+def test_what_a_facet_computes_from_a_few_large_documents_counts():
+    large = [{"text": "x" * 200_000}] * 300
+    upper = [{"$facet": {"all": [{"$set": {"t": {"$toUpper": "$text"}}}]}}, {"$count": "n"}]
+    with pytest.raises(aggpipe.MemoryLimitError):
+        aggpipe.aggregate(large, upper, memory_limit="20MB").to_list()
+
+
+def test_a_join_that_does_not_fit_reads_its_collection_once():
+    class Other:
+        reads = 0
+
+        def __iter__(self):
+            self.reads += 1
+            return ({"_id": n, "text": str(n) * 200} for n in range(20_000))
+
+    stored = aggpipe.Database().docs
+    stored.insert_many({"key": n} for n in range(2000))
+    join = [{"$lookup": {"from": "other", "localField": "key", "foreignField": "_id", "as": "all"}}]
+    with pytest.raises(aggpipe.MemoryLimitError):
+        stored.aggregate(join, collections={"other": (other := Other())}, memory_limit="2MB").next()
+    assert other.reads == 1
+
+
 def test_the_callers_own_list_is_not_counted():
     assert len(aggpipe.aggregate(list(documents()), [SORT], memory_limit="1MB").to_list()) == COUNT
 

@@ -14,7 +14,7 @@ from aggpipe.expressions.env import Env
 from aggpipe.runtime.context import Batches, Context, Run
 from aggpipe.runtime.programs import RawDocuments, program_for
 from aggpipe.runtime.segment import Segment
-from aggpipe.runtime.sinks import ONE_AT_A_TIME, SINGLE_DOCUMENTS
+from aggpipe.runtime.sinks import SINGLE_DOCUMENTS, WHILE_SMALL
 from aggpipe.runtime.stage import PipelinedStage, Stage, StreamStage
 from aggpipe.values.types import Document
 
@@ -144,10 +144,10 @@ def execute_on_list(
         results = stage.on_list(documents, own)
         if results is None and isinstance(stage, PipelinedStage) and _is_light(stage, run):
             raw = RawDocuments(documents, HELD)
-            program = program_for((stage,), ONE_AT_A_TIME, raw, run)
+            program = program_for((stage,), WHILE_SMALL, raw, run)
             outputs = documents if program.is_identity else program.start(raw, own)
             results = list(islice(outputs, run.list_rows + 1))
-        if results is None or len(results) > run.list_rows:
+        if results is None or len(results) > run.list_rows or (results and results[-1] is None):
             break
         documents, position = results, position + 1
     else:

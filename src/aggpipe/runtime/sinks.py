@@ -121,6 +121,17 @@ class OneAtATime(Sink[Iterable[Document]]):
         return (batch.raw(),)
 
 
+class WhileSmall(OneAtATime):
+    """The same, until what was computed for the results would fill a batch. Then it gives None."""
+
+    def emit(self, b: Emitter, is_fleeting: bool) -> None:
+        b.document.charge(b)
+        if b.is_charged:
+            b.once("run.budget.batch_bytes", "room = most")
+            b.line("if room < 0: yield None; return")
+        super().emit(b, is_fleeting)
+
+
 class ToCaller(OneAtATime):
     """Copies for the caller, each made only when it is asked for. It learns a plan's shapes."""
 
@@ -140,4 +151,4 @@ class ToCaller(OneAtATime):
 
 BATCHES: Final = IntoBatches()
 SINGLE_DOCUMENTS: Final = IntoBatches(one_by_one=True)
-ONE_AT_A_TIME: Final = OneAtATime()
+WHILE_SMALL: Final = WhileSmall()

@@ -8,7 +8,7 @@ from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Final, NamedTuple
 
-from aggpipe.columns.base import DECODED, ObjectColumn, slices
+from aggpipe.columns.base import DECODED, Column, ObjectColumn, slices
 from aggpipe.columns.documents import annotated
 from aggpipe.errors import BAD_VALUE, FAILED_TO_PARSE, AggregationError
 from aggpipe.expressions.env import Env
@@ -39,9 +39,10 @@ from aggpipe.stages.score import (
 )
 from aggpipe.stages.server_only import SEARCH_METADATA, ServerOnly
 from aggpipe.stages.sort import Sort
+from aggpipe.values.canonical import settled
 from aggpipe.values.numbers import to_float
 from aggpipe.values.order import BINARY, Order
-from aggpipe.values.paths import check_name
+from aggpipe.values.paths import Fields, check_name, top_names
 from aggpipe.values.specs import Options
 from aggpipe.values.types import Document, Value, brief, is_number, wrong_type
 from aggpipe.versions import Feature
@@ -50,6 +51,7 @@ _SELECTING: Final = (
     *("$match", "$sort", "$skip", "$limit", "$sample", "$score"),
     *("$geoNear", "$search", "$vectorSearch"),
 )
+_HIT_BYTES: Final = 1200  # its part, its details and its place in the tables
 _RANK_OFFSET: Final = 60
 _RANK_FUSION: Final = Feature((8, 1), "$rankFusion")
 # The server's words, as they are part of a result.
@@ -66,8 +68,13 @@ _OF_SCORES: Final = (
 class Hit(NamedTuple):
     """A document that one of the pipelines has given."""
 
-    document: Document
+    document: Document  # which need not be canonical
     metadata: Document
+
+    def fields(self, paths: Fields) -> Document:
+        """Canonical, with at least the fields that the paths start at."""
+        names = self.document if () in paths else top_names(paths)
+        return {name: settled(self.document[name], name) for name in names if name in self.document}
 
 
 class Part(NamedTuple):
@@ -110,20 +117,26 @@ class Fusion(StreamStage):
 
     def run(self, batches: Batches, ctx: Context) -> Batches:
         for result in Facet(branches=self.branches).run(batches, ctx):
-            found: dict[Hashable, tuple[Document, dict[str, Part]]] = {}
-            for name, rows in result.values()[0].items():
-                hits = [Hit(**row) for row in rows]
-                for hit, part in zip(hits, self.parts(name, hits)):
-                    if "_id" not in hit.document:
-                        raise AggregationError(BAD_VALUE, "every document needs an _id")
-                    identity = self.order.identity(hit.document["_id"])
-                    found.setdefault(identity, (hit.document, {}))[1][name] = part
-            fused = [(each, self.combined(each, parts, ctx.env)) for each, parts in found.values()]
-            fused.sort(key=lambda pair: self.order.key(pair[0]["_id"]))
-            fused.sort(key=lambda pair: BINARY.key(pair[1]["value"]), reverse=True)
-            documents = ObjectColumn([document for document, _ in fused], DECODED)
-            metadata = ObjectColumn([{SCORE: each["value"], DETAILS: each} for _, each in fused])
-            yield from slices(annotated(documents, metadata), ctx.tuning.batch_rows)
+            (rows,) = result.raw()
+            with ctx.reserve() as held:
+                held.resize(_HIT_BYTES * sum(map(len, rows.values())))
+                yield from slices(self._fused(rows, ctx.env), ctx.tuning.batch_rows)
+
+    def _fused(self, rows: dict[str, list[Document]], env: Env) -> Column:
+        found: dict[Hashable, tuple[Document, dict[str, Part]]] = {}
+        for name, own in rows.items():
+            hits = [Hit(**row) for row in own]
+            for hit, part in zip(hits, self.parts(name, hits)):
+                if "_id" not in hit.document:
+                    raise AggregationError(BAD_VALUE, "every document needs an _id")
+                identity = self.order.identity(settled(hit.document["_id"], "_id"))
+                found.setdefault(identity, (hit.document, {}))[1][name] = part
+        fused = [(each, self.combined(each, parts, env)) for each, parts in found.values()]
+        fused.sort(key=lambda pair: self.order.key(settled(pair[0]["_id"], "_id")))
+        fused.sort(key=lambda pair: BINARY.key(pair[1]["value"]), reverse=True)
+        documents = ObjectColumn([document for document, _ in fused], DECODED)
+        metadata = ObjectColumn([{SCORE: each["value"], DETAILS: each} for _, each in fused])
+        return annotated(documents, metadata)
 
 
 def _provided(stages: Pipeline) -> frozenset[str]:
@@ -142,7 +155,12 @@ class RankFusion(Fusion):
     def parts(self, name: str, hits: list[Hit]) -> Iterator[Part]:
         """Documents that tie in the pipeline's last sort share their rank."""
         key = next((s.key for s in reversed(self.branches[name]) if isinstance(s, Sort)), None)
-        places = [key.values_of(*hit) if key else [hit.metadata["geoNearDistance"]] for hit in hits]
+        places = [
+            key.values_of(hit.fields(key.reads), hit.metadata)
+            if key
+            else [hit.metadata["geoNearDistance"]]
+            for hit in hits
+        ]
         weight, rank = self.weights[name], 0
         for number, (hit, place) in enumerate(zip(hits, places)):
             if not number or not self.order.equal(list(place), list(places[number - 1])):
@@ -196,7 +214,7 @@ class ScoreFusion(Fusion):
             value, how = math.fsum(values) / len(values), {"method": "average"}
         else:
             env.variables.update(zip(self.slots, values))
-            value = as_score(self.expression.value(document, env))
+            value = as_score(self.expression.value(Hit(document, {}).fields(self.reads), env))
             how = {"method": "custom expression", "expression": as_quoted(self.expression.spec)}
         return {
             "value": value,
