@@ -114,18 +114,20 @@ class Sort(StreamStage):
             yield found
             return
         with Sorter(self.key, ctx.reserve(can_spill=True), self.limit) as sorter:
-
-            def with_keys(batch: Column) -> Column:
-                batch = self._contenders(batch, sorter.cutoff) if sorter.cutoff else batch
-                return keyed(batch, self.key.columns(batch)) if batch.size else batch
-
-            for batch in inputs:
-                ctx.env.vector_rows += batch.size
-                for part in ctx.compute(with_keys, batch):
-                    if part.size:
-                        sorter.add(part)
-                ctx.state = sorter.cutoff and sorter.cutoff[0].values()[0]
+            self._fill(sorter, inputs, ctx)
             yield from sorter.rows(ctx.tuning.column_rows)
+
+    def _fill(self, sorter: Sorter, inputs: Iterator[Column], ctx: Context) -> None:
+        def with_keys(batch: Column) -> Column:
+            batch = self._contenders(batch, sorter.cutoff) if sorter.cutoff else batch
+            return keyed(batch, self.key.columns(batch)) if batch.size else batch
+
+        for batch in inputs:
+            ctx.env.vector_rows += batch.size
+            for part in ctx.compute(with_keys, batch):
+                if part.size:
+                    sorter.add(part)
+            ctx.state = sorter.cutoff and sorter.cutoff[0].values()[0]
 
     @lazy
     def _contenders_sink(self) -> Contenders | None:
