@@ -18,7 +18,7 @@ from aggpipe.columns.ranks import ranks, sorted_rows
 from aggpipe.errors import AggregationError
 from aggpipe.values.canonical import are_canonical, check_all_names, settled
 from aggpipe.values.numbers import clamp_long
-from aggpipe.values.order import Order
+from aggpipe.values.order import Key, Order
 from aggpipe.values.paths import (
     Fields,
     Path,
@@ -134,6 +134,16 @@ class SortKey:
         for field, ours, theirs in zip(self.fields, left, right):
             if sign := self.order.compare(ours, theirs):
                 return -sign if field.descending else sign
+        return 0
+
+    def comparable(self, values: Iterable[Value]) -> Any:
+        """One row's keys as an object that Python orders, and need not read them again for that."""
+        return cmp_to_key(self._compare_keys)(list(map(self.order.key, values)))
+
+    def _compare_keys(self, left: list[Key], right: list[Key]) -> int:
+        for field, ours, theirs in zip(self.fields, left, right):
+            if ours != theirs:
+                return 1 if (ours > theirs) != field.descending else -1
         return 0
 
     def rank(self, place: int, column: Column) -> Array:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Final, Self
+from typing import Any, Final, Self
 
 import numpy as np
 
@@ -158,10 +158,13 @@ class Sorter:
 
     def _merged(self, runs: list[list[Extent]]) -> Iterator[Column]:
         assert self._file is not None
-        readers = [_RunReader(self._file, blocks) for blocks in runs]
+        unread = [_RunReader(self._file, blocks, self._key) for blocks in runs]
         wanted = self._limit
-        while (readers := [reader for reader in readers if reader.top_up()]) and wanted != 0:
-            self._reservation.note(sum(reader.nbytes for reader in readers))
+        while (unread := [reader for reader in unread if reader.top_up()]) and wanted != 0:
+            self._reservation.note(sum(reader.nbytes for reader in unread))
+            # Where runs hardly overlap, most would be ranked again and again, and give no row.
+            reach = min((reader.last for reader in unread if reader.has_more), default=None)
+            readers = [reader for reader in unread if reach is None or not reach < reader.first]
             heads = concatenate([reader.head for reader in readers])
             rows = self._key.sorted_rows(keys_of(heads, self._key))
             ends = np.cumsum([reader.head.size for reader in readers])
@@ -178,8 +181,11 @@ class Sorter:
 
 
 class _RunReader:
-    def __init__(self, file: SpillFile, blocks: list[Extent]) -> None:
-        self._blocks, self._left = file.read(blocks), len(blocks)
+    first: Any  # the keys of the rows at each end of the head, which Python can compare
+    last: Any
+
+    def __init__(self, file: SpillFile, blocks: list[Extent], key: SortKey) -> None:
+        self._blocks, self._left, self._key = file.read(blocks), len(blocks), key
         self.head: Column = Record({}, 0)
         self._block_rows = self.nbytes = 0
 
@@ -193,9 +199,17 @@ class _RunReader:
             block = next(self._blocks)
             self._left, self._block_rows = self._left - 1, block.size
             self.nbytes = self.nbytes or 2 * block.nbytes()
+            self.last = self._key_at(block, block.size - 1)
+            if not self.head.size:
+                self.first = self._key_at(block, 0)
             self.head = concatenate([self.head, block]) if self.head.size else block
         return self.head.size > 0
 
     def drop(self, count: int) -> None:
         if count:
             self.head = self.head.take(np.arange(count, self.head.size)).compacted()
+            self.first = self.head.size and self._key_at(self.head, 0)
+
+    def _key_at(self, batch: Column, row: int) -> Any:
+        keys = (column.take_few([row]).values()[0] for column in keys_of(batch, self._key))
+        return self._key.comparable(keys)
