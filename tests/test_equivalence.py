@@ -150,8 +150,8 @@ def test_spilling():
     def compare(case, want, rng):
         got = outcome(case, Tuning(batch_rows=16), iter, **SPILLING)
         text = repr(case["pipeline"])
-        # A deviation's last digit depends on how it is merged, and a facet's result must fit.
-        if "$stdDev" not in text and not (got == 292 and "$facet" in text):
+        # A deviation's last digit depends on how it is merged, and a facet or a fusion must fit.
+        if "$stdDev" not in text and not (got == 292 and ("$facet" in text or "Fusion" in text)):
             assert_same(case, got, want)
 
     check(120, 120, compare, (SpillFile, "__init__"), 0.15)

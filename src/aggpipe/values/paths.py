@@ -7,7 +7,7 @@ from typing import Final, NamedTuple, TypeAlias
 
 from aggpipe.errors import BAD_VALUE, OVERFLOW, AggregationError
 from aggpipe.values.canonical import MAX_DEPTH, check_names, recognise
-from aggpipe.values.types import MISSING, Document, Opaque, Value, brief, converted
+from aggpipe.values.types import MISSING, Document, Opaque, Value, brief, converted, or_null
 
 Path: TypeAlias = tuple[str, ...]
 # The parts of a document that something reads. The empty path stands for all of it.
@@ -167,7 +167,7 @@ def _descend(cursor: _Cursor) -> _Cursor:
     while depth < len(path) and not final:
         name = path[depth]
         if type(value := converted(value)) is dict:
-            value = if_stand_in(value.get(name))
+            value = or_null(if_stand_in(value.get(name)))  # a field may keep its place as MISSING
         elif type(value) is not list:
             return _Cursor(None, path, depth, True)
         elif (position := as_position(name)) is not None and position < len(value):
