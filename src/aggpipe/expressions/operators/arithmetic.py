@@ -331,6 +331,14 @@ def log(value: Value, base: Value) -> Value:
     return math.log(float(value)) / math.log(float(base))
 
 
+def _limit_of_power(base: Decimal, exponent: float) -> Decimal128:
+    """An infinite or undefined power, by the rules for doubles."""
+    # Only the side of 1 matters, which rounding to a double might lose.
+    size = math.nan if base.is_nan() else 2.0 ** int(base.copy_abs().compare(1))
+    limit = math.pow(-size if base.is_signed() else size, exponent)
+    return inexact(Decimal(limit)) if limit else pack(Decimal((0, (0,), CONTEXT.Etiny())))
+
+
 @numeric(
     "$pow",
     2,
@@ -348,6 +356,8 @@ def power(base: Value, exponent: Value) -> Value:
     if width == DECIMAL:
         if not is_true(exponent):
             return pack(Decimal(1))
+        if not to_decimal(exponent).is_finite():
+            return _limit_of_power(to_decimal(base), float(to_python(exponent)))
         return inexact(CONTEXT.power(to_decimal(base), to_decimal(exponent)))
     if width < DOUBLE:
         if abs(base) <= 1:

@@ -20,6 +20,7 @@ from aggpipe.expressions.calls import Call, Traits
 from aggpipe.expressions.declare import function, syntax
 from aggpipe.expressions.env import METADATA
 from aggpipe.expressions.nodes import Expression, Literal, Variable
+from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.values.dates import current_time
 from aggpipe.values.encoding import to_bson
@@ -203,9 +204,14 @@ def _hashed_bytes(value: Value, name: bytes = b"") -> Iterator[bytes]:
         yield to_bson({"": value})[6:-1]
 
 
-@function("$toHashedIndexKey", 1, since=(4, 4, 10))
 def hashed_index_key(value: Value) -> Int64:
-    """The hash that a hashed index gives a value."""
     data = b"".join([bytes(4), *_hashed_bytes(or_null(value))])
     digest = hashlib.md5(data, usedforsecurity=False).digest()
     return Int64(int.from_bytes(digest[:8], "little", signed=True))
+
+
+@syntax("$toHashedIndexKey", since=(4, 4, 10))
+def parse_hashed_index_key(spec: Value, scope: Scope) -> Expression:
+    """The hash that a hashed index gives a value."""
+    value = parse_expression(spec, scope)  # an array is the value, and no list of arguments
+    return Call("$toHashedIndexKey", hashed_index_key, Traits(), [value], scope.order)
