@@ -1,6 +1,6 @@
 """Fifteen jobs of a fleet of delivery vans, over trips with missing fields and mixed numbers.
 
-No mechanism was tuned to them. A loop copies what it returns, as the engine must.
+A loop copies what it returns, as the engine must.
 `benchmarks.everyday --suite trips` times them.
 """
 
