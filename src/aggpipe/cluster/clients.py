@@ -29,6 +29,12 @@ _UNWATCHED: Final = {
 }
 # By default a worker that takes 15 seconds to start again is given up, and a run may wait for ever.
 _PATIENT: Final = {"distributed.deploy.lost-worker-timeout": "1h"}
+# Dask also sets MALLOC_TRIM_THRESHOLD_ here, with which glibc maps new pages for each numpy array.
+_PLAIN_MALLOC: Final = {
+    "distributed.nanny.pre-spawn-environ": dict.fromkeys(
+        ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], 1
+    )
+}
 
 
 class _WithoutHttp(WorkerPlugin):
@@ -58,7 +64,7 @@ def local_cluster(workers: int | None = None) -> Iterator[Client]:
     """
     import_extra("cryptography", "dask", "a local cluster")
     with (
-        dask.config.set(_UNWATCHED | _PATIENT),
+        dask.config.set(_UNWATCHED | _PATIENT | _PLAIN_MALLOC),
         LocalCluster(  # type: ignore[no-untyped-call]
             n_workers=workers,
             threads_per_worker=1,
