@@ -142,7 +142,8 @@ def nullish(column: Column, missing_only: bool = False) -> Mask:
         return typed.row_tags() >= (ABSENT if missing_only else NULL)
     if isinstance(column, MixedNumbers):
         return nullish(column.numbers, missing_only) & ~column.odd
-    if column.has_cached(Arrays) and (arrays := column.view(Arrays)) and arrays.loose is not None:
+    has_arrays = isinstance(column, Arrays) or column.has_cached(Arrays)
+    if has_arrays and (arrays := column.view(Arrays)) and arrays.loose is not None:
         found, rows = arrays.loose.copy(), arrays.loose.nonzero()[0]
         found[rows] = nullish(arrays.elements.take(arrays.starts[rows]), missing_only)
         return found

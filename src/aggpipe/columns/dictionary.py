@@ -28,6 +28,13 @@ def look_up(table: Mapping[Hashable, int], keys: Sequence[Hashable]) -> Array:
     return int_array(found, len(keys))
 
 
+def numbered(keys: Sequence[Hashable]) -> tuple[list[Value], Array]:
+    """The distinct keys, and each one's position among those."""
+    table: dict[Hashable, int] = defaultdict(count().__next__)
+    codes = look_up(table, keys)
+    return list(table), codes
+
+
 def distinct(codes: Array, bound: int) -> tuple[Rows, Rows]:
     """The codes below `bound` that occur, in order, and each row's position among them."""
     if bound > 4 * len(codes) + 256:
@@ -49,12 +56,11 @@ class DictionaryColumn(TypedColumn):
 
     @classmethod
     def read(cls, column: Column) -> Self | None:
-        table: dict[Hashable, int] = defaultdict(count().__next__)
         if column.types <= CODABLE:
-            codes, entries = look_up(table, column.raw()), list(table)
+            entries, codes = numbered(column.raw())
         elif column.types == {ObjectId} and column.is_cached:  # whose own hash is slow
-            codes = look_up(table, list(map(attrgetter(OBJECT_ID_BYTES), column.raw())))
-            rows = np.empty(len(table), np.intp)
+            entries, codes = numbered(list(map(attrgetter(OBJECT_ID_BYTES), column.raw())))
+            rows = np.empty(len(entries), np.intp)
             rows[codes] = np.arange(column.size)
             entries = column.gather(rows).raw()
         else:

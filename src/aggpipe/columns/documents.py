@@ -82,7 +82,7 @@ class Record(_Documents):
     def converted(self) -> Column:
         return Record({name: column.converted() for name, column in self.fields.items()}, self.size)
 
-    def take(self, rows: Rows) -> Column:
+    def take(self, rows: Rows) -> Record:
         return Record({name: column.take(rows) for name, column in self.fields.items()}, len(rows))
 
     def take_few(self, rows: list[int]) -> Column:
@@ -122,8 +122,7 @@ class Extended(_Documents):
         return documents
 
     def take(self, rows: Rows) -> Column:
-        fields = {name: column.take(rows) for name, column in self.changes.fields.items()}
-        return Extended(self.base.take(rows), Record(fields, len(rows)))
+        return Extended(self.base.take(rows), self.changes.take(rows))
 
     def _extract(self, name: str) -> Column:
         return (self.changes if name in self.changes.fields else self.base).field(name)

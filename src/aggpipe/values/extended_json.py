@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from base64 import b64decode
 from collections import deque
 from collections.abc import Callable, Collection, Iterable
@@ -12,12 +13,14 @@ from operator import itemgetter, setitem
 from typing import Final
 from uuid import UUID
 
+import numpy as np
 from bson import Binary, Code, Int64, ObjectId, Regex, json_util
 from bson.errors import BSONError
+from numpy.typing import NDArray
 
 from aggpipe._compat import object_ids
 from aggpipe.errors import FAILED_TO_PARSE, OVERFLOW, AggregationError
-from aggpipe.values.canonical import MAX_DEPTH, are_canonical, too_deep
+from aggpipe.values.canonical import MAX_DEPTH, too_deep
 from aggpipe.values.dates import from_millis, to_millis
 from aggpipe.values.decimals import parse_decimal
 from aggpipe.values.types import (
@@ -32,6 +35,9 @@ from aggpipe.values.types import (
 
 # `convert_many` pays for so many documents, up to so many names and levels.
 _FEW, _MANY_NAMES, _MANY_LEVELS = 8, 256, 8
+_ISO_DATES: Final = re.compile(
+    r"(?:(?!0000)\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,3})?+Z\n)++", re.ASCII
+)
 
 
 def _text(value: Value) -> str:
@@ -164,12 +170,17 @@ def _object_ids(texts: list[Value]) -> list[Value]:
     return object_ids(data)
 
 
+def usual_dates(texts: list[Value]) -> NDArray[np.datetime64] | None:
+    """If all are spelt as mongoexport spells them."""
+    with suppress(TypeError, ValueError):
+        if _ISO_DATES.fullmatch(lines := "\n".join(texts) + "\n"):
+            dates = np.array(lines.split("Z\n")[:-1], "datetime64[ms]")
+            return dates if len(dates) == len(texts) else None
+    return None
+
+
 def _dates(texts: list[Value]) -> list[Value]:
-    if type(texts[0]) is str:
-        dates = list(map(datetime.fromisoformat, map(str.removesuffix, texts, repeat("Z"))))
-        if are_canonical(dates, frozenset({datetime})):
-            return dates
-    return list(map(_date, texts))
+    return list(map(_date, texts)) if (dates := usual_dates(texts)) is None else dates.tolist()
 
 
 def _ints(texts: list[Value]) -> list[Value]:
@@ -190,7 +201,8 @@ _MANY: Final[dict[str, Callable[[list[Value]], list[Value]]]] = {
 
 def all_unwrapped(mark: str, contents: list[Value]) -> list[Value]:
     """What one kind of wrapper stands for, given what each holds. Raises one of `INVALID`."""
-    return _MANY[mark](contents) if mark in _MANY else list(map(_WRAPPERS[mark], contents))
+    is_bulk = contents and mark in _MANY
+    return _MANY[mark](contents) if is_bulk else list(map(_WRAPPERS[mark], contents))
 
 
 def _is_within(integers: list[int]) -> bool:

@@ -9,7 +9,7 @@ import pytest
 from bson import json_util
 
 import aggpipe
-from aggpipe.formats import bson_scanner, json_scanner
+from aggpipe.formats import bson_scanner, json_columns, json_scanner
 from aggpipe.values.encoding import to_bson
 from tests.sources.files.support import LAYOUTS, read, saved
 from tests.test_equivalence import COMPILED, assert_same, check, outcome
@@ -47,6 +47,78 @@ def test_pipelines_over_json():
         assert_same(case, outcome(case, COMPILED, lambda d: io.BytesIO(write(d))), want)
 
     check(200, 60, compare, (json_scanner.JsonScanner, "scan"), 0.8)
+
+
+def test_pipelines_over_columns_of_json(monkeypatch):
+    def compare(case, want, rng):
+        monkeypatch.setattr(json_columns, "_SAMPLE", rng.choice([1, 3, 128]))  # which may mislead
+        write = rng.choice([relaxed, relaxed, LAYOUTS[rng.choice(SCANNED)]])
+        assert_same(case, outcome(case, COMPILED, lambda d: io.BytesIO(write(d))), want)
+
+    monkeypatch.setattr(json_scanner, "_SMALL_BLOCK", 0)
+    check(300, 60, compare, (json_scanner, "columns_of"), 0.8)
+
+
+DAY = '{"$date": "2024-02-29T01:02:03Z"}'
+USUAL_AND_ODD = [
+    *[("7", odd) for odd in ["true", "false", "7.0", "4294967296", "null", '"7"']],
+    *[("0.5", odd) for odd in ["1", "true", "2.0", "-0.0", "9007199254740993"]],
+    *[('"a"', odd) for odd in ["true", "1", "1.0", "null"]],
+    *[(DAY, DAY.replace("03Z", end)) for end in ["03.5Z", "03.1234Z", "03+01:00"]],
+    (DAY, '{"$date": {"$numberLong": "-1"}}'),
+    *[('{"b": 1}', odd) for odd in [DAY, "{}", "null", "3", '[{"b": 2}, 4]', '[[{"b": 2}]]']],
+    *[('[{"c": 0, "b": 1}]', odd) for odd in [f"[{DAY}]", "[]", '{"b": 2, "c": 3}', "[null]"]],
+]
+PROBES = [
+    [{"$group": {"_id": [{"$type": "$a"}, {"$toString": {"$isNumber": "$a"}}], "n": {"$sum": 1}}}],
+    [{"$group": {"_id": None, "all": {"$push": "$a"}}}],
+    [{"$group": {"_id": "$a.b", "n": {"$sum": 1}}}],
+    [{"$unwind": "$a"}, {"$group": {"_id": "$a.b", "n": {"$sum": "$a.c"}}}],
+    [{"$unwind": "$a"}, {"$match": {"a.b": {"$ne": 1}}}],
+    [{"$match": {"a.b": {"$ne": 1}}}, {"$project": {"a.b": 1, "a.c": 1}}],
+    [{"$match": {"a.$date": {"$exists": True}}}, {"$count": "n"}],
+]
+
+
+@pytest.mark.parametrize("usual, odd", USUAL_AND_ODD)
+def test_one_odd_value_in_a_column(tmp_path, monkeypatch, usual, odd):
+    monkeypatch.setattr(json_scanner, "_SMALL_BLOCK", 0)
+    lines = [f'{{"a": {odd if row == 301 else usual}}}\n' for row in range(600)]
+    path = saved(tmp_path, "f.jsonl", "".join(lines).encode())
+    documents = list(map(json_util.loads, lines))
+    for pipeline in PROBES:
+        want = aggpipe.aggregate(documents, pipeline)
+        assert sorted(map(to_bson, read(path, pipeline))) == sorted(map(to_bson, want)), pipeline
+
+
+@pytest.mark.parametrize("name", ['say "hi"', "back\\slash", "tab\t", "f1", "é"])
+@pytest.mark.parametrize("inner", ["", ".x"])
+def test_names_that_json_escapes(tmp_path, name, inner):
+    documents = [{"f0": 1, name: {"x": n % 2} if inner else n % 2} for n in range(20_000)]
+    path = saved(tmp_path, "f.jsonl", relaxed(documents))
+    match = {"$match": {name + inner: 1, "f0": 1}}
+    assert read(path, [match, {"$count": "n"}]) == [{"n": 10_000}]
+    assert read(path, [match]) == documents[1::2]
+
+
+@pytest.mark.parametrize(
+    "date", ["2023-02-29T00:00:00Z", "0000-01-01T00:00:00Z", "2024-01-01T00:00:00Z\\n" * 2]
+)
+@pytest.mark.parametrize("is_file", [True, False])
+def test_a_bad_date_far_into_a_file_fails_with_its_line(tmp_path, date, is_file):
+    good = f'{{"a": {DAY}}}\n\n'.encode() * 40_000
+    text = good + b'{"a": {"$date": "%b"}}\n' % date.encode() + good
+    source = saved(tmp_path, "f.jsonl", text) if is_file else io.BytesIO(text)
+    with pytest.raises(aggpipe.AggregationError, match=r"line 80001: .*Extended JSON"):
+        read(source, [{"$group": {"_id": "$a"}}])
+
+
+def test_kernels_need_no_dicts(tmp_path, monkeypatch):
+    monkeypatch.setattr(json_scanner.JsonScanner, "used_fields", None)
+    documents = orders(9000)
+    total = [{"$unwind": "$items"}, {"$group": {"_id": None, "n": {"$sum": "$items._id"}}}]
+    want = sum(item["_id"] for each in documents for item in each["items"])
+    assert read(saved(tmp_path, "f.jsonl", relaxed(documents)), total) == [{"_id": None, "n": want}]
 
 
 def orders(count):

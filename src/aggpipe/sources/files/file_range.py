@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import BinaryIO, TypeAlias, TypeVar
 
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError, MemoryLimitError
@@ -41,9 +42,8 @@ class FileRange:
             if self.start or self.stop:
                 supply.seek(self.start)
                 supply = supply.part(self.stop and self.stop - self.start)
-            reader = kind(
-                supply, reading._replace(place=self._place, may_wait=self.size is not None)
-            )
+            reading = reading._replace(place=self._place, may_wait=self.size is not None)
+            reader = kind(supply, reading._replace(line_breaks=cache(self._line_breaks)))
             try:
                 yield from reader.blocks()
             except (Damage, MemoryLimitError) as error:
@@ -54,12 +54,16 @@ class FileRange:
                 raise broken(self._place(reader.place), error) from None
 
     def _place(self, place: Callable[[Iterable[bytes]], str]) -> str:
-        return f"{self.file.name}, {place(self._skipped())}"
+        return f"{self.file.name}, {place(self._bytes(0, self.start))}"
 
-    def _skipped(self) -> Iterator[bytes]:
-        if self.start:
+    def _line_breaks(self, count: int) -> int:
+        return sum(block.count(b"\n") for block in self._bytes(self.start, self.start + count))
+
+    def _bytes(self, start: int, stop: int) -> Iterator[bytes]:
+        if start < stop:
             with self.file.contents() as supply:
-                while block := supply.read(min(BLOCK_BYTES, self.start - supply.tell())):
+                supply.seek(start)
+                while block := supply.read(min(BLOCK_BYTES, stop - supply.tell())):
                     yield block
 
     def cut(self, boundaries: Boundaries, targets: Sequence[int]) -> Iterator[FileRange]:

@@ -21,7 +21,7 @@ from aggpipe.errors import FAILED_TO_PARSE, AggregationError
 from aggpipe.formats.json_scanner import JsonScanner
 from aggpipe.memory.batching import batched
 from aggpipe.memory.budget import format_size
-from aggpipe.sources.files.reader import TOO_LARGE, Damage, Reader
+from aggpipe.sources.files.reader import SCAN_BYTES, TOO_LARGE, Damage, Reader
 from aggpipe.values.canonical import too_deep
 from aggpipe.values.extended_json import INVALID, convert_fields
 from aggpipe.values.types import Document, brief
@@ -44,6 +44,7 @@ _DECODER: Final = json.JSONDecoder()
 _SKIPPER: Final = Decoder(Raw)
 _BEFORE_DOCUMENT: Final = re.compile(rb"(?:(?:\xef\xbb\xbf|[\s,\[])+(?=\{))?")
 _OPENING: Final = re.compile(rb'\{\s*"[^"]*"')  # the items of an array mostly start alike
+_DICT_BYTES: Final = 1 << 18  # whose used fields, as dicts, still fit the CPU's cache
 _TAIL_BYTES: Final = 1 << 13  # in which an item is likely to end
 _MAX_GUESSES: Final = 64
 
@@ -113,6 +114,7 @@ class JsonReader(Reader[Column]):
 
     _text = ""  # being read one document at a time
     _line = _column = 1  # of the start of what is not yet decoded
+    _uncounted = 0  # bytes whose lines only an error counts, and `_line` leaves out
     _expect = _Expect.ANYTHING
 
     def blocks(self) -> Iterator[Column]:
@@ -121,8 +123,9 @@ class JsonReader(Reader[Column]):
             if (held := len(rest)) > MAX_DOCUMENT_TEXT:
                 limit = format_size(MAX_DOCUMENT_TEXT)
                 raise Damage(TOO_LARGE, f"a document is longer than the limit of {limit}")
+            most = SCAN_BYTES if scanner.gives_columns else _DICT_BYTES
             # Doubling keeps the time linear for a long document, which is tried again each time.
-            rest += (data := self._more(held, min(held, MAX_DOCUMENT_TEXT - held)))
+            rest += (data := self._more(held, min(held, MAX_DOCUMENT_TEXT - held), most))
             ended = not data
             if opening := _BEFORE_DOCUMENT.match(rest)[0]:  # type: ignore[index]
                 yield from self._plainly(opening, ended=False)
@@ -146,28 +149,29 @@ class JsonReader(Reader[Column]):
         ):
             return None
         block = memoryview(data)[:end]
-        place = partial(self._place_in, block, is_array, self._line, self._column)
+        place = partial(self._place_in, block, is_array, self._uncounted, self._line, self._column)
         try:
             is_ascii = data.isascii() or not str(block, "utf-8")
             text = b"".join((b"[", block[: data.rfind(b",", 0, end)], b"]")) if is_array else block
             documents = scanner.scan(memoryview(text), is_array, place)
         except (*INVALID, RecursionError, AggregationError):
             return None
-        breaks = int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+        if self._reading.may_wait:
+            self._uncounted, self._line = self._supply.tell() - len(data) + end, 1
+        else:
+            self._line += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
         last = block[data.rfind(b"\n", 0, end) + 1 :]
-        self._column = (1 if breaks else self._column) + len(
-            last if is_ascii else str(last, "utf-8")
-        )
-        self._line, self._expect = self._line + breaks, _Expect.ITEM if is_array else self._expect
+        width = len(last if is_ascii else str(last, "utf-8"))
+        self._column = width + (self._column if len(last) == end else 1)
+        self._expect = _Expect.ITEM if is_array else self._expect
         return documents, end
 
     def _place_in(
-        self, block: memoryview, is_array: bool, line: int, column: int, start: int
+        self, block: memoryview, is_array: bool, uncounted: int, line: int, column: int, start: int
     ) -> str:
         *lines, last = str(block[: start - is_array], "utf-8").split("\n")
-        return self._reading.place(
-            partial(_place, line + len(lines), (1 if lines else column) + len(last))
-        )
+        line += len(lines) + self._reading.line_breaks(uncounted)
+        return self._reading.place(partial(_place, line, (1 if lines else column) + len(last)))
 
     def _plainly(self, data: bytes, ended: bool) -> Generator[Column, None, int]:
         """The complete documents. It leaves the rest in `_text`, and returns the bytes it used."""
@@ -247,7 +251,9 @@ class JsonReader(Reader[Column]):
         raise Damage(code or FAILED_TO_PARSE, reason) from None
 
     def place(self, skipped: Iterable[bytes]) -> str:
-        return _place(self._line, self._column, skipped)
+        return _place(
+            self._line + self._reading.line_breaks(self._uncounted), self._column, skipped
+        )
 
     @staticmethod
     def boundaries(file: BinaryIO, targets: Iterable[int]) -> Iterator[int]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from typing import Final, Generic, NamedTuple, TypeVar
 
 from aggpipe.memory.budget import WORKING_ROOM, Budget
@@ -20,12 +21,19 @@ BLOCK_BYTES: Final = 1 << 17  # what it decodes to still fits the CPU's cache
 SCAN_BYTES: Final = 1 << 21  # enough documents to share the cost of each step of numpy's
 _SMALLEST_BLOCK: Final = 1 << 12
 _BLOCKS_PER_LIMIT: Final = 128  # decoded, a block is several times larger
+_BLOCKS_ALIVE: Final = 4
 _DECODING_COST: Final = 4  # at least: the bytes, their text, a copy and the values
 
 
 def affordable(nbytes: int, budget: Budget) -> int:
     """How many bytes of a file to decode at once: these, or fewer under a small limit."""
     return min(nbytes, max(budget.limit // _BLOCKS_PER_LIMIT, _SMALLEST_BLOCK))
+
+
+@cache
+def _reuse_pages(block: int) -> None:
+    """glibc keeps free memory up to twice the largest piece freed, and maps new pages past that."""
+    bytes(_BLOCKS_ALIVE * block)
 
 
 class Damage(Exception):
@@ -49,6 +57,8 @@ class Reading(NamedTuple):
     # Names a place in the file, given a function of the bytes that come before the reader's.
     place: Callable[[Callable[[Iterable[bytes]], str]], str] = lambda place: place(())
     may_wait: bool = False  # for a full block, as all of the file is there
+    # If so, this counts the line breaks in so many of the reader's bytes, by reading them again.
+    line_breaks: Callable[[int], int] = lambda count: 0
 
 
 class Reader(ABC, Generic[T]):
@@ -73,12 +83,14 @@ class Reader(ABC, Generic[T]):
         if held > max(self._budget.limit // _DECODING_COST, WORKING_ROOM):
             raise self._budget.refusal("one document", held * _DECODING_COST)
 
-    def _more(self, held: int, wanted: int) -> bytes:
+    def _more(self, held: int, wanted: int, most: int = SCAN_BYTES) -> bytes:
         """The next bytes, for a document that has `held` so far and may need `wanted` more."""
         self._check_room(held)
         if self._failure:
             raise self._failure
-        count, pieces = max(wanted, self._next_block), list[bytes]()
+        count, pieces = max(wanted, min(self._next_block, most)), list[bytes]()
+        if count > BLOCK_BYTES:
+            _reuse_pages(self._block)
         self._next_block = min(4 * self._next_block, self._block)
         try:
             while count > 0 and (piece := self._supply.available(count)):
