@@ -53,7 +53,7 @@ def test_on_a_stored_collection(sample):
 
 def as_columns(documents):
     """Like a stored collection, but its documents may share an `_id`."""
-    chunk = FrozenChunk([*range(len(documents))], stored_batch(documents, is_cached=True), 0, 0)
+    chunk = FrozenChunk([*range(len(documents))], stored_batch(documents, is_cached=True), 0)
     return Snapshot([chunk], "columns", [])
 
 

@@ -9,22 +9,17 @@ import aggpipe
 from aggpipe.store.chunks import CHUNK_ROWS, Chunk
 
 
-def sizes_of(documents):
-    sizes = [len(bson.encode(document)) for document in documents]
-    return sum(sizes), max(sizes)
-
-
-def test_a_chunk_knows_its_total_and_its_largest_after_any_writes():
+def test_a_chunk_knows_its_total_after_any_writes():
     rng, chunk, model = random.Random(0), Chunk(), {}
     for _ in range(3000):
         row, size = rng.randrange(12), rng.choice([0, 0, 5, 6, 7, 99])
         model[row] = size
         chunk.set(row, {"size": size} if size else None, size)
         if rng.random() < 0.5:
-            rows, batch, total, largest = chunk.frozen()
+            rows, batch, total = chunk.frozen()
             assert rows == sorted(row for row in model if model[row])
             assert batch.raw() == [{"size": model[row]} for row in rows]
-            assert (total, largest) == (sum(model.values()), max(model.values()))
+            assert total == sum(model.values())
 
 
 def test_sizes_follow_a_collection_across_chunks():
@@ -36,7 +31,7 @@ def test_sizes_follow_a_collection_across_chunks():
     chunks = db._storage.tables["c"].snapshot()
     assert [len(chunk.rows) for chunk in chunks] == [CHUNK_ROWS - 1, 10]
     for chunk in chunks:
-        assert (chunk.total_bytes, chunk.largest_bytes) == sizes_of(chunk.batch.raw())
+        assert chunk.total_bytes == sum(len(bson.encode(each)) for each in chunk.batch.raw())
 
 
 def peek_and_delete(c):

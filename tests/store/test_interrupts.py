@@ -70,7 +70,7 @@ def check_table(table):
     assert table._unique == [index for index in table.indexes.values() if index.unique]
     for chunk in table.chunks.values():
         sizes = [len(to_bson(document)) for document in chunk.documents.values()]
-        assert chunk.frozen()[2:] == (sum(sizes), max(sizes))
+        assert chunk.frozen().total_bytes == sum(sizes)
         assert chunk.frozen().batch.raw() == list(chunk.documents.values())
 
 

@@ -26,7 +26,6 @@ class FrozenChunk(NamedTuple):
     rows: list[int]
     batch: ObjectColumn
     total_bytes: int  # of all the documents, as BSON
-    largest_bytes: int  # of one document, as BSON
 
     @property
     def has_outgrown(self) -> bool:
@@ -43,14 +42,13 @@ class FrozenChunk(NamedTuple):
 class Chunk:
     """The documents of up to `CHUNK_ROWS` neighbouring rows, and their sizes as BSON.
 
-    Writes are idempotent. A total is None while it changes, so an interrupt leaves none wrong.
+    Writes are idempotent. The total is None while it changes, so no interrupt leaves it wrong.
     """
 
     def __init__(self) -> None:
         self.documents: dict[int, Document] = {}
         self.sizes: dict[int, int] = {}
         self._total: int | None = 0
-        self._largest: int | None = 0
         self._last_row, self._holes, self._is_sorted = -1, 0, True
         self._frozen: FrozenChunk | None = None
         self._is_read = False  # since the last write
@@ -61,16 +59,10 @@ class Chunk:
             self._total = sum(self.sizes.values())
         return self._total
 
-    @property
-    def largest_bytes(self) -> int:
-        if self._largest is None:
-            self._largest = max(self.sizes.values(), default=0)
-        return self._largest
-
     def set(self, row: int, document: Document | None, size: int) -> None:
         """Inserts or replaces a document or, for None and the size 0, deletes one."""
-        total, largest, before = self._total, self._largest, self.sizes.get(row, 0)
-        self._frozen = self._total = self._largest = None
+        total, before = self._total, self.sizes.get(row, 0)
+        self._frozen = self._total = None
         self._is_read = False
         if document is None:
             self.documents.pop(row, None)
@@ -84,19 +76,16 @@ class Chunk:
             self.documents[row], self.sizes[row] = document, size
         if total is not None:
             self._total = total + size - before
-        if largest is not None and (size >= largest or before < largest):
-            self._largest = size if size > largest else largest
 
     def extend(self, rows: list[int], documents: list[Document], sizes: Sequence[int]) -> None:
         """Inserts documents whose rows come after all others."""
-        total, largest = self._total, self._largest
-        is_repeat = rows[0] in self.sizes
-        self._frozen = self._total = self._largest = None
+        total, is_repeat = self._total, rows[0] in self.sizes
+        self._frozen = self._total = None
         self._last_row = rows[-1]
         self.documents.update(zip(rows, documents))
         self.sizes.update(zip(rows, sizes))
-        if total is not None and largest is not None and not is_repeat:
-            self._total, self._largest = total + sum(sizes), max(largest, max(sizes))
+        if total is not None and not is_repeat:
+            self._total = total + sum(sizes)
 
     def copy(self) -> Chunk:
         chunk = Chunk()
@@ -122,7 +111,7 @@ class Chunk:
         if self._frozen is None or self._frozen.has_outgrown:
             documents = self.in_order()
             batch = stored_batch(list(documents.values()), is_cached=True)
-            self._frozen = FrozenChunk(list(documents), batch, self.total_bytes, self.largest_bytes)
+            self._frozen = FrozenChunk(list(documents), batch, self.total_bytes)
         return self._frozen
 
 

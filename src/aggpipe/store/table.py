@@ -320,8 +320,8 @@ class Table:
         return [chunk.frozen() for chunk in self.chunks_in_order()]
 
     def picked(self, rows: list[int]) -> FrozenChunk:
-        batch, sizes = stored_batch([self[row] for row in rows]), list(map(self.size_of, rows))
-        return FrozenChunk(rows, batch, sum(sizes), max(sizes) if sizes else 0)
+        batch = stored_batch([self[row] for row in rows])
+        return FrozenChunk(rows, batch, sum(map(self.size_of, rows)))
 
 
 def move_in(index: Index, old: Document | None, new: Document | None) -> Move:

@@ -18,7 +18,6 @@ from aggpipe.values.types import Document
 DOCUMENT: Final = "document"
 METADATA: Final = "metadata"
 
-_ID: Final = ("_id",)
 _MAX_STEPS: Final = 20
 _UNINDEXED: Final = "_"  # a field that no index has, so that the server reads the documents
 
