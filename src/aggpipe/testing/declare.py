@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
-from typing import Final, TypeAlias
+from functools import partial
+from typing import Any, Final, TypeAlias
 
-from aggpipe.errors import INVALID_NAMESPACE, NOT_SUPPORTED, AggregationError
+from aggpipe.errors import NOT_SUPPORTED, AggregationError
 from aggpipe.lazy import lazy
 from aggpipe.store.oplog import as_timestamp
 from aggpipe.store.options import count_in, switch
@@ -14,12 +15,13 @@ from aggpipe.store.past import PastStorage
 from aggpipe.store.source import Stored
 from aggpipe.store.storage import Storage
 from aggpipe.store.transactions import Transaction
+from aggpipe.testing.concerns import ALL_LEVELS
 from aggpipe.testing.cursors import FIRST_BATCH, Results
 from aggpipe.testing.sessions import Session
 from aggpipe.testing.state import Connection, State
 from aggpipe.values.dates import current_time
 from aggpipe.values.specs import Options
-from aggpipe.values.types import Document, Value, brief
+from aggpipe.values.types import Document, Value
 
 FOR_ANY_COMMAND: Final = frozenset(
     {"$db", "readConcern", "writeConcern", "comment", "maxTimeMS"}
@@ -52,15 +54,13 @@ class Request:
             return PastStorage(name, state.instance, state.oplog, self.snapshot)
         return (self.transaction or state.instance).database(name)
 
-    def collection(self, namespace: Value = None) -> Stored:
+    def collection(self, namespace: str | None = None) -> Stored:
         """The collection "database.name"; by default the command's subject."""
         validate = not switch(self.options, "bypassDocumentValidation")
         if namespace is None:
             database, name = self.options["$db"], self.subject
-        elif type(namespace) is str:
-            database, _, name = namespace.partition(".")
         else:
-            raise AggregationError(INVALID_NAMESPACE, f"{brief(namespace)} is no namespace")
+            database, _, name = namespace.partition(".")
         if (database, name) == ("local", "oplog.rs"):  # which would seem to hold no changes
             reason = "aggpipe's test server does not have local.oplog.rs; use a change stream"
             raise AggregationError(NOT_SUPPORTED, reason)
@@ -95,63 +95,44 @@ Handler: TypeAlias = Callable[[Request], Document]
 
 @dataclass(frozen=True)
 class Command:
-    """`optional` is None if it takes any field. `unbuilt` are options that only MongoDB has."""
+    """A command of the test server, as `command` declares it."""
 
     run: Handler
-    required: Collection[str]
-    optional: Collection[str] | None
-    unbuilt: Collection[str]
-    in_transactions: bool
-    admin_only: bool
-    writes: bool  # it takes a write concern
-    read_levels: Collection[str]
-    stable: bool  # it is in the Stable API
+    required: Collection[str] = ()
+    optional: Collection[str] | None = ()  # None if it takes any field
+    in_transactions: bool = False
+    admin_only: bool = False
+    writes: bool = False  # it takes a write concern
+    read_levels: Collection[str] = ("local",)
+    stable: bool = False  # it is in the Stable API
 
     @lazy
     def _known(self) -> frozenset[str]:
         names = (name for name, command in COMMANDS.items() if command is self)
-        return FOR_ANY_COMMAND.union(names, self.optional or (), self.unbuilt)
+        return FOR_ANY_COMMAND.union(names, self.optional or ())
 
     def options(self, name: str, fields: Document) -> Options:
         """The fields of one use of the command, checked."""
-        for option in self.unbuilt:
-            if fields.get(option) not in (None, False, {}):
-                reason = f"aggpipe's test server does not have the option {option!r} of {name}"
-                raise AggregationError(NOT_SUPPORTED, reason)
-        return Options(
-            fields, name, self.required, fields if self.optional is None else self._known
-        )
+        known = fields if self.optional is None else self._known
+        return Options(fields, name, self.required, known)
 
 
 COMMANDS: Final[dict[str, Command]] = {}
 
 
-def command(
-    *names: str,
-    required: Collection[str] = (),
-    optional: Collection[str] | None = (),
-    unbuilt: Collection[str] = (),
-    in_transactions: bool = False,
-    admin_only: bool = False,
-    writes: bool = False,
-    read_levels: Collection[str] = ("local",),
-    stable: bool = False,
-) -> Callable[[Handler], Handler]:
-    """Declares a command by the function that gives its reply, without the "ok"."""
+def command(*names: str, **traits: Any) -> Callable[[Handler], Handler]:
+    """Declares a command by the function that gives its reply, without the "ok".
+
+    See `Command` for the keywords.
+    """
 
     def declare(run: Handler) -> Handler:
-        declared = Command(
-            run,
-            required,
-            optional,
-            unbuilt,
-            in_transactions,
-            admin_only,
-            writes,
-            read_levels,
-            stable,
-        )
-        COMMANDS.update(dict.fromkeys(names, declared))
+        COMMANDS.update(dict.fromkeys(names, Command(run, **traits)))
         return run
 
     return declare
+
+
+# The same for the reads and the writes that transactions and the Stable API both have.
+read_command: Final = partial(command, in_transactions=True, read_levels=ALL_LEVELS, stable=True)
+write_command: Final = partial(command, in_transactions=True, writes=True, stable=True)

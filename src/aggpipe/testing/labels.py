@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from typing import Final
 
+from aggpipe.sources.mongo.failures import RETRYABLE_CODES
 from aggpipe.store.change_feed import FATAL, HISTORY_LOST
 from aggpipe.store.errors import NO_SUCH_TRANSACTION, WRITE_CONFLICT
 from aggpipe.values.types import Document
 
-# A member is unreachable, shutting down or no longer the primary.
-_RETRIABLE: Final = frozenset(
-    {6, 7, 89, 91, 134, 189, 262, 9001, 10107, 11600, 11602, 13435, 13436}
-)
 _TRANSIENT: Final = frozenset({WRITE_CONFLICT, 24, 239, 246, 250, 267})
-_RESUMABLE: Final = _RETRIABLE | {63, 133, 150, 234, 13388}
+_RESUMABLE: Final = frozenset({*RETRYABLE_CODES, 63, 133, 150, 234, 13388})
 
 
 def error_labels(command: Document, reply: Document, is_change_stream: bool) -> list[str]:
@@ -22,11 +19,11 @@ def error_labels(command: Document, reply: Document, is_change_stream: bool) -> 
     is_ending = "commitTransaction" in command or "abortTransaction" in command
     is_lost = code == NO_SUCH_TRANSACTION and not unmet
     if "autocommit" in command and (
-        is_lost or code in _TRANSIENT or (code in _RETRIABLE and not is_ending)
+        is_lost or code in _TRANSIENT or (code in RETRYABLE_CODES and not is_ending)
     ):
         return ["TransientTransactionError"]
     may_retry = is_ending or ("txnNumber" in command and "autocommit" not in command)
-    if may_retry and (code in _RETRIABLE or (unmet and unmet.get("code") in tuple(_RETRIABLE))):
+    if may_retry and (code in RETRYABLE_CODES or (unmet and unmet.get("code") in RETRYABLE_CODES)):
         return ["RetryableWriteError"]
     if code in (FATAL, HISTORY_LOST):
         return ["NonResumableChangeStreamError"]

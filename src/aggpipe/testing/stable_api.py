@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from typing import Final
 
 from aggpipe.errors import AggregationError
+from aggpipe.store.settings import IMAGES
 from aggpipe.testing.declare import Command
 from aggpipe.values.types import Document, Value
 
 _STRICT_ERROR, _NO_PLAN = 323, 291
-_IMAGES: Final = "changeStreamPreAndPostImages"
 _OPTIONS: Final = {
     "find": (
         *("tailable", "awaitData", "min", "max"),
@@ -18,8 +18,8 @@ _OPTIONS: Final = {
     ),
     "aggregate": ("explain",),
     "insert": ("bypassEmptyTsReplacement",),
-    "create": ("size", "max", "flags", "storageEngine", "indexOptionDefaults", _IMAGES),
-    "collMod": (_IMAGES,),
+    "create": ("size", "max", "flags", "storageEngine", "indexOptionDefaults", IMAGES),
+    "collMod": (IMAGES,),
     "createIndexes": ("ignoreUnknownIndexOptions",),
 }
 _STAGES: Final = ("$indexStats", "$planCacheStats", "$currentOp", "$listLocalSessions")

@@ -18,7 +18,7 @@ _UNAUTHORIZED: Final = 13
 _ATLAS_ERROR: Final = 8000  # Atlas has one code for all that its small tiers refuse
 
 # A server is shutting down, is no longer the primary, or cannot reach another.
-_RETRYABLE: Final = (6, 7, 89, 91, 134, 189, 262, 9001, 10107, 11600, 11602, 13435, 13436)
+RETRYABLE_CODES: Final = (6, 7, 89, 91, 134, 189, 262, 9001, 10107, 11600, 11602, 13435, 13436)
 # A cursor or an operation was lost, a signing key is not there yet, or shards are being moved.
 _PASSING: Final = (43, 63, 64, 133, 150, 175, 202, 211, 234, 237, INTERRUPTED, 13388)
 _PASSING_LABELS: Final = (
@@ -70,12 +70,12 @@ def is_retryable(error: PyMongoError) -> bool:
     """Whether a dropped connection or a failover is the cause. A timeout has waited enough."""
     if isinstance(error, ConnectionFailure):
         return not error.timeout
-    return server_code(error) in _RETRYABLE
+    return server_code(error) in RETRYABLE_CODES
 
 
 def will_pass(error: BaseException) -> bool:
     """Whether work that can start again is likely to succeed later."""
-    if isinstance(error, ConnectionFailure) or server_code(error) in (*_RETRYABLE, *_PASSING):
+    if isinstance(error, ConnectionFailure) or server_code(error) in (*RETRYABLE_CODES, *_PASSING):
         return True
     return isinstance(error, PyMongoError) and any(map(error.has_error_label, _PASSING_LABELS))
 

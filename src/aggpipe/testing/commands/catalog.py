@@ -17,7 +17,7 @@ from aggpipe.store.settings import IMAGES, OPTIONS, VALIDATION_OPTIONS
 from aggpipe.store.source import Stored
 from aggpipe.store.storage import PROFILE
 from aggpipe.testing.concerns import check_commit_quorum
-from aggpipe.testing.declare import Request, command
+from aggpipe.testing.declare import Request, command, write_command
 from aggpipe.values.specs import Options
 from aggpipe.values.types import Document, wrong_type
 
@@ -42,13 +42,7 @@ def _filtered(request: Request, entries: list[Document]) -> list[Document]:
     return [entry for entry in entries if wanted.value(entry, Env())]
 
 
-@command(
-    "create",
-    optional=(*OPTIONS, "idIndex", "flags"),
-    in_transactions=True,
-    writes=True,
-    stable=True,
-)
+@write_command("create", optional=(*OPTIONS, "idIndex", "flags"))
 def create(request: Request) -> Document:
     """Makes a collection or a view."""
     if request.options.document("idIndex").get("key", {"_id": 1}) != {"_id": 1}:
@@ -167,13 +161,8 @@ def list_databases(request: Request) -> Document:
     return {"databases": entries, **totals}
 
 
-@command(
-    "createIndexes",
-    required=["indexes"],
-    optional=("commitQuorum", "ignoreUnknownIndexOptions"),
-    in_transactions=True,
-    writes=True,
-    stable=True,
+@write_command(
+    "createIndexes", required=["indexes"], optional=("commitQuorum", "ignoreUnknownIndexOptions")
 )
 def create_indexes(request: Request) -> Document:
     """Builds indexes: all of them, or none."""

@@ -29,7 +29,7 @@ from aggpipe.store.tailing import Tail
 from aggpipe.testing.buckets import readable
 from aggpipe.testing.concerns import ALL_LEVELS, COMMITTED_LEVELS
 from aggpipe.testing.cursors import FIRST_BATCH, FeedResults, Results
-from aggpipe.testing.declare import Request, command
+from aggpipe.testing.declare import Request, command, read_command
 from aggpipe.testing.reports import REPORTS
 from aggpipe.values.encoding import MAX_DOCUMENT_BYTES, to_bson
 from aggpipe.values.numbers import as_long
@@ -57,16 +57,13 @@ def search_of(
     )
 
 
-@command(
+@read_command(
     "find",
     optional=(
         *("filter", "projection", "sort", "skip", "limit", "hint", "collation", "let"),
         *("batchSize", "singleBatch", "allowDiskUse", "noCursorTimeout", "allowPartialResults"),
         *("oplogReplay", "tailable", "awaitData", "min", "max", "returnKey", "showRecordId"),
     ),
-    in_transactions=True,
-    read_levels=ALL_LEVELS,
-    stable=True,
 )
 def find(request: Request) -> Document:
     """The documents that match a query."""
@@ -135,9 +132,9 @@ def _counted_by(pipeline: list[Value]) -> tuple[Document, int, int] | None:
     return None if has_find_only(query) else (query, skip, given.get("$limit", 0))
 
 
-@command(
+@read_command(
     "aggregate",
-    required={"pipeline": 40414},
+    required=["pipeline"],
     optional=(
         "cursor",
         "let",
@@ -147,9 +144,6 @@ def _counted_by(pipeline: list[Value]) -> tuple[Document, int, int] | None:
         "bypassDocumentValidation",
         "explain",
     ),
-    in_transactions=True,
-    read_levels=ALL_LEVELS,
-    stable=True,
     writes=True,
 )
 def aggregate(request: Request) -> Document:
@@ -242,14 +236,7 @@ def distinct(request: Request) -> Document:
     return reply | request.read_time
 
 
-@command(
-    "getMore",
-    required=["collection"],
-    optional=["batchSize"],
-    in_transactions=True,
-    read_levels=ALL_LEVELS,
-    stable=True,
-)
+@read_command("getMore", required=["collection"], optional=["batchSize"])
 def get_more(request: Request) -> Document:
     """The next batch of a cursor."""
     options = request.options

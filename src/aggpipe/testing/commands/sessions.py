@@ -6,7 +6,7 @@ from uuid import uuid4
 
 from aggpipe.errors import AggregationError
 from aggpipe.store.transactions import Transaction
-from aggpipe.testing.declare import Request, command
+from aggpipe.testing.declare import Request, command, write_command
 from aggpipe.testing.sessions import SESSION_MINUTES
 from aggpipe.values.types import Document
 
@@ -46,14 +46,7 @@ def _transaction(request: Request) -> Transaction:
     return request.transaction
 
 
-@command(
-    "commitTransaction",
-    optional=["recoveryToken"],
-    in_transactions=True,
-    admin_only=True,
-    writes=True,
-    stable=True,
-)
+@write_command("commitTransaction", optional=["recoveryToken"], admin_only=True)
 def commit_transaction(request: Request) -> Document:
     """Shows its writes to everyone, all at once."""
     transaction = _transaction(request)
@@ -63,14 +56,7 @@ def commit_transaction(request: Request) -> Document:
     return {}
 
 
-@command(
-    "abortTransaction",
-    optional=["recoveryToken"],
-    in_transactions=True,
-    admin_only=True,
-    writes=True,
-    stable=True,
-)
+@write_command("abortTransaction", optional=["recoveryToken"], admin_only=True)
 def abort_transaction(request: Request) -> Document:
     """Forgets its writes."""
     _transaction(request).abort()

@@ -20,7 +20,7 @@ from aggpipe.store.writing import (
     perform_all,
 )
 from aggpipe.testing.buckets import insert_buckets, series_behind
-from aggpipe.testing.declare import Request, command
+from aggpipe.testing.declare import Request, write_command
 from aggpipe.values.specs import Options
 from aggpipe.values.types import Document, wrong_type
 
@@ -118,14 +118,7 @@ def _write_errors(outcomes: list[Outcome]) -> Document:
     return {"writeErrors": errors} if errors else {}
 
 
-@command(
-    "insert",
-    required=["documents"],
-    optional=(*_FOR_ANY_WRITE[:2], _AS_GIVEN),
-    in_transactions=True,
-    writes=True,
-    stable=True,
-)
+@write_command("insert", required=["documents"], optional=(*_FOR_ANY_WRITE[:2], _AS_GIVEN))
 def insert(request: Request) -> Document:
     """Stores documents."""
     documents, ordered = _batch(request.options, "documents"), request.options.flag("ordered", True)
@@ -137,14 +130,7 @@ def insert(request: Request) -> Document:
     return {"n": len(ids)} | ({"writeErrors": errors} if errors else {})
 
 
-@command(
-    "update",
-    required=["updates"],
-    optional=_FOR_ANY_WRITE,
-    in_transactions=True,
-    writes=True,
-    stable=True,
-)
+@write_command("update", required=["updates"], optional=_FOR_ANY_WRITE)
 def update(request: Request) -> Document:
     """Updates, replaces or upserts."""
     outcomes = _perform(request, _updates(request))
@@ -156,21 +142,14 @@ def update(request: Request) -> Document:
     }
 
 
-@command(
-    "delete",
-    required=["deletes"],
-    optional=_FOR_ANY_WRITE,
-    in_transactions=True,
-    writes=True,
-    stable=True,
-)
+@write_command("delete", required=["deletes"], optional=_FOR_ANY_WRITE)
 def delete(request: Request) -> Document:
     """Deletes the first match of each query, or all its matches."""
     outcomes = _perform(request, _deletes(request))
     return {"n": sum(outcome.deleted for outcome in outcomes), **_write_errors(outcomes)}
 
 
-@command(
+@write_command(
     "findAndModify",
     "findandmodify",
     optional=(
@@ -178,9 +157,6 @@ def delete(request: Request) -> Document:
         *_FOR_SELECTING,
         *_FOR_ANY_WRITE[1:],
     ),
-    in_transactions=True,
-    writes=True,
-    stable=True,
 )
 def find_and_modify_one(request: Request) -> Document:
     """Updates or deletes one document, and gives it."""
@@ -224,14 +200,11 @@ def _bulk_entry(position: int, statement: Statement, outcome: Outcome) -> Docume
     return entry
 
 
-@command(
+@write_command(
     "bulkWrite",
     required=("ops", "nsInfo"),
     optional=(*_FOR_ANY_WRITE, "errorsOnly", "cursor"),
-    in_transactions=True,
     admin_only=True,
-    writes=True,
-    stable=True,
 )
 def bulk_write(request: Request) -> Document:
     """Writes of every kind, to any collections."""
