@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import difflib
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any, Self
 
@@ -79,6 +80,16 @@ class MemoryLimitError(AggregationError):
 
 class MissingExtraError(AggregationError, ImportError):
     """A feature needs an optional dependency that is not installed."""
+
+
+@contextmanager
+def located(**places: str | None) -> Iterator[None]:
+    """Locates an error that the block raises. Code that runs per document catches it instead."""
+    try:
+        yield
+    except AggregationError as error:
+        error.locate(**places)
+        raise
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

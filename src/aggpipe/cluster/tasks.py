@@ -16,7 +16,7 @@ from aggpipe.cluster.settings import output_room
 from aggpipe.cluster.shipping import Pickled, UnshippableError, pieces
 from aggpipe.cluster.shuffle_blocks import ShuffleBlocks
 from aggpipe.columns.base import Column, slices
-from aggpipe.errors import AggregationError, MemoryLimitError
+from aggpipe.errors import MemoryLimitError, located
 from aggpipe.memory.spill import portable
 from aggpipe.plan.parsed import bounded_nesting
 from aggpipe.runtime.context import Batches, Context, Run
@@ -119,13 +119,10 @@ def group_inputs(group: Group, batches: Batches, ctx: Context) -> Iterator[Input
 
 def finished_groups(tables: Iterable[GroupTable], group: Group, ctx: Context) -> Batches:
     """The documents that a group gives."""
-    try:
+    with located(stage=group.label):
         for table in tables:
             ctx.rows_out += len(table)
             yield from slices(table.finish(), ctx.tuning.column_rows)
-    except AggregationError as error:
-        error.locate(stage=group.label)
-        raise
 
 
 @contextmanager
@@ -134,10 +131,8 @@ def _grouping(work: Work) -> Iterator[tuple[Group, Context]]:
     group = cast(Group, work.each[-1])
     caller = work.run.switch(ctx := work.run.context(group))
     try:
-        yield group, ctx
-    except AggregationError as error:
-        error.locate(stage=group.label)
-        raise
+        with located(stage=group.label):
+            yield group, ctx
     finally:
         work.run.switch(caller)
 

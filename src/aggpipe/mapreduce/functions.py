@@ -12,7 +12,7 @@ from pymongo.errors import OperationFailure
 
 from aggpipe.api import aggregate
 from aggpipe.engine import catalog_for, source_for
-from aggpipe.errors import BAD_VALUE, NAMESPACE_NOT_FOUND, AggregationError, did_you_mean
+from aggpipe.errors import BAD_VALUE, NAMESPACE_NOT_FOUND, AggregationError, did_you_mean, located
 from aggpipe.expressions.env import Env
 from aggpipe.expressions.user_functions import UserFunction, user_function
 from aggpipe.runtime.config import RunConfig
@@ -112,13 +112,10 @@ class Functions:
         self, documents: Sequence[Document], env: Env
     ) -> Iterator[tuple[list[Value], list[Value]]]:
         """What the documents emit, as keys and their values, a limited number at a time."""
-        try:
+        with located(stage="map"):
             for flat in self.map.emit(documents, env):
                 if flat:
                     yield flat[::2], flat[1::2]
-        except AggregationError as error:
-            error.locate(stage="map")
-            raise
 
     def reduced(self, keys: Sequence[Value], runs: Sequence[list[Value]], env: Env) -> list[Value]:
         """One value for each key, from its run of values in the order of their emits."""
@@ -140,13 +137,10 @@ class Functions:
         arguments: Sequence[Value],
         env: Env,
     ) -> list[Value]:
-        try:
+        with located(stage=role):
             results = list(function.apply([[*pair] for pair in zip(keys, arguments)], env))
             # The server takes an arrow function for a body, whose result is then its own text.
             if results and type(results[0]) is Code and str(results[0]) in str(self.spec[role]):
                 reason = "gave a function as its result; write it as function (key, ...) {...}"
                 raise AggregationError(BAD_VALUE, reason)
-        except AggregationError as error:
-            error.locate(stage=role)
-            raise
         return results

@@ -14,7 +14,7 @@ from aggpipe.columns.base import Column, ObjectColumn
 from aggpipe.columns.combine import concatenate, plain_path, write_path
 from aggpipe.columns.documents import Record, annotated, select
 from aggpipe.columns.typed import Numbers
-from aggpipe.errors import BAD_VALUE, NAMESPACE_NOT_FOUND, TYPE_MISMATCH, AggregationError
+from aggpipe.errors import BAD_VALUE, NAMESPACE_NOT_FOUND, TYPE_MISMATCH, AggregationError, located
 from aggpipe.expressions.env import Env
 from aggpipe.expressions.nodes import Expression, Node
 from aggpipe.expressions.parser import parse_expression
@@ -195,14 +195,11 @@ class GeoNear(StreamStage):
         return metadata | {_DISTANCE, _POINT}
 
     def over(self, source: SourceFacts) -> GeoNear:
-        try:
+        with located(stage=self.label):
             if (indexes := source.indexes()) is None and not self.key:
                 reason = f"needs 'key', the field to search: {source.description} has no indexes"
                 raise AggregationError(_INDEX_NOT_FOUND, reason)
             return replace(self, indexes=indexes, key=self.key or _indexed_field(indexes or ()))
-        except AggregationError as error:
-            error.locate(stage=self.label)
-            raise
 
     def request(self, env: Env) -> NearQuery:
         values = {name: option.value({}, env) for name, option in self.computed.items()}
@@ -242,9 +239,9 @@ class GeoNear(StreamStage):
         with Sorter(ASCENDING, ctx.reserve(can_spill=True), self.limit) as sorter:
             for batch in batches:
                 most = sorter.cutoff[0].values()[0] if sorter.cutoff else request.search.most
-                for located, found in ctx.compute(partial(hits, most=most), batch):
+                for among, found in ctx.compute(partial(hits, most=most), batch):
                     if len(found.places):
-                        sorter.add(keyed(self.kept(located, found), [_doubles(found.distances)]))
+                        sorter.add(keyed(self.kept(among, found), [_doubles(found.distances)]))
             for part in sorter.finish(ctx.tuning.batch_rows):
                 distances = np.array(keys_of(part, ASCENDING)[0].raw())
                 yield self.finished(part.field(ROWS), distances / request.unit)

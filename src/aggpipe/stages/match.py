@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from aggpipe.columns.base import Column
-from aggpipe.errors import AggregationError
+from aggpipe.errors import located
 from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.nodes import Node
 from aggpipe.expressions.scope import Scope
@@ -83,8 +83,5 @@ def parse_match(spec: Value, scope: Scope) -> Stage | Pipeline:
 
 def match_stage(query: Document, scope: Scope, label: str) -> Match:
     """A `$match` that the engine itself adds."""
-    try:
+    with located(stage=label):
         return Match(clauses=tuple(parse_clauses(query, scope)), scope=scope, label=label)
-    except AggregationError as error:
-        error.locate(stage=label)
-        raise

@@ -9,7 +9,7 @@ from typing import Final, TypeGuard
 from aggpipe.columns.base import Column, ObjectColumn, Rows
 from aggpipe.columns.documents import Record, annotated
 from aggpipe.columns.typed import mask_of
-from aggpipe.errors import AggregationError
+from aggpipe.errors import AggregationError, located
 from aggpipe.expressions.nodes import Node
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
@@ -83,12 +83,9 @@ class TextMatch(StreamStage):
         return metadata | text_metadata(self.scope)
 
     def over(self, source: SourceFacts) -> TextMatch:
-        try:
+        with located(stage=self.label):
             bound = self.changed(fields=self._fields_in(source))
             bound.query  # noqa: B018  (so that a missing extra is reported now)
-        except AggregationError as error:
-            error.locate(stage=self.label)
-            raise
         return bound
 
     def _fields_in(self, source: SourceFacts) -> TextFields:

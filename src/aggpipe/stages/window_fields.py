@@ -19,6 +19,7 @@ from aggpipe.errors import (
     TYPE_MISMATCH,
     AggregationError,
     MemoryLimitError,
+    located,
 )
 from aggpipe.expressions.nodes import Expression, Node, Variable
 from aggpipe.expressions.parser import parse_expression
@@ -166,11 +167,8 @@ class SetWindowFields(StreamStage):
     def _results(self, compute: Callable[[WindowFunction], T]) -> dict[Expression, T]:
         results, variables = {}, dict(leaves(self._tree))
         for path, function in self.outputs.items():
-            try:
+            with located(field=dotted(path), operator=function.name):
                 results[cast(Expression, variables[path])] = compute(function)
-            except AggregationError as error:
-                error.locate(field=dotted(path), operator=function.name)
-                raise
         return results
 
     def _extended(self, partitions: Partitions) -> Column:
@@ -190,11 +188,8 @@ def _parse_function(spec: Value, key: SortKey | None, scope: Scope) -> WindowFun
     registry = ACCUMULATORS if name in ACCUMULATORS else WINDOW_FUNCTIONS
     features = registry.find(name, FAILED_TO_PARSE, scope.version).features
     parse = WINDOW_FUNCTIONS[name].parse if name in WINDOW_FUNCTIONS else parse_accumulated
-    try:
+    with located(operator=name):
         function = parse(WindowCall(name, spec[name], spec.get("window", MISSING), key, scope))
-    except AggregationError as error:
-        error.locate(operator=name)
-        raise
     function.name, function.features = name, function.features + features
     return function
 
@@ -210,11 +205,8 @@ def parse_set_window_fields(spec: Value, scope: Scope) -> Stage:
         key = parse_sort_key(options["sortBy"], scope)
     outputs = {}
     for name, function in options.document("output").items():
-        try:
+        with located(field=name):
             outputs[parse_path(name)] = _parse_function(function, key, scope)
-        except AggregationError as error:
-            error.locate(field=name)
-            raise
     for one, other in combinations(outputs, 2):
         if overlap(one, other):
             raise AggregationError(

@@ -20,7 +20,13 @@ from pymongo.database import Database
 from pymongo.errors import BulkWriteError, DuplicateKeyError, OperationFailure, PyMongoError
 from pymongo.read_concern import ReadConcern
 
-from aggpipe.sources.mongo.failures import INTERRUPTED, TIMED_OUT, is_forbidden, is_unsupported
+from aggpipe.sources.mongo.failures import (
+    INTERRUPTED,
+    TIMED_OUT,
+    is_forbidden,
+    is_unsupported,
+    suppress_if,
+)
 from aggpipe.sources.mongo.writing import DUPLICATE_KEY
 from aggpipe.values.encoding import DECODING, to_bson
 from aggpipe.values.types import Document
@@ -137,16 +143,13 @@ class Committer:
         """False if it may live on: a session of another user is known by that user's hash too."""
         admin = self._database.client.get_database("admin", DECODING)
         everyone = {"$currentOp": {"allUsers": True, "idleSessions": True}}
-        try:
+        with suppress_if(is_forbidden, is_unsupported):
             admin.command("killSessions", [writer])
             for found in admin.aggregate([everyone, {"$match": {"lsid.id": writer["id"]}}]):
                 session = {name: found["lsid"][name] for name in ("id", "uid")}
                 admin.command("killAllSessionsByPattern", [{"lsid": session}])
-        except OperationFailure as error:
-            if not (is_forbidden(error) or is_unsupported(error)):
-                raise
-            return False
-        return True
+            return True
+        return False
 
     def _transact(self, old: Head, new: Head, writes: Sequence[Write]) -> Head:
         session = self._session()

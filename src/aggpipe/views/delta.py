@@ -14,7 +14,7 @@ from aggpipe.columns.base import Column, ObjectColumn, Rows
 from aggpipe.columns.combine import concatenate
 from aggpipe.columns.documents import Record
 from aggpipe.columns.keys import KeyTable, first_rows
-from aggpipe.errors import AggregationError
+from aggpipe.errors import located
 from aggpipe.runtime.context import Run
 from aggpipe.values.encoding import to_bson
 from aggpipe.values.order import BINARY
@@ -77,12 +77,9 @@ class Delta:
 
     def _inputs(self, batch: Column) -> tuple[list[Column], dict[str, Column]]:
         group = self._definition.group
-        try:
+        with located(stage=group.label):
             keys, arguments, _ = zip(*group.evaluated(batch, self._run.context(group)))
             columns = [concatenate([piece.compacted() for piece in a]) for a in zip(*arguments)]
-        except AggregationError as error:
-            error.locate(stage=group.label)
-            raise
         return [concatenate(part) for part in zip(*keys)], dict(zip(group.aggregates, columns))
 
     def _ids(self, keys: list[Column]) -> Rows:

@@ -11,7 +11,7 @@ from typing import Final, TypeVar
 from bson import ObjectId, Regex
 
 from aggpipe.columns.base import ObjectColumn
-from aggpipe.errors import AggregationError
+from aggpipe.errors import AggregationError, located
 from aggpipe.lazy import lazy
 from aggpipe.runtime.context import Run
 from aggpipe.values.encoding import to_bson
@@ -106,11 +106,8 @@ class StoredGroups:
     def writes(self, delta: Delta, with_rows: bool) -> Iterator[Write]:
         """What brings the records up to date and, if asked for, the results."""
         for batch in batched(delta.groups.items(), _GROUPS_AT_ONCE):
-            try:
+            with located(stage=self._definition.group.label):
                 yield from self._writes(dict(batch), with_rows)
-            except AggregationError as error:
-                error.locate(stage=self._definition.group.label)
-                raise
 
     def _writes(self, deltas: Mapping[bytes, GroupDelta], with_rows: bool) -> Iterator[Write]:
         stored, forest = self._read(list(deltas)), self._forest()

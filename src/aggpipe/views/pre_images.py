@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, Final
 
 from bson import ObjectId
@@ -16,7 +15,13 @@ from pymongo.database import Database
 from pymongo.errors import OperationFailure
 
 from aggpipe.errors import AggregationError
-from aggpipe.sources.mongo.failures import TIMED_OUT, is_forbidden, is_unsupported, retried
+from aggpipe.sources.mongo.failures import (
+    TIMED_OUT,
+    is_forbidden,
+    is_unsupported,
+    retried,
+    suppress_if,
+)
 from aggpipe.values.encoding import DECODING
 from aggpipe.values.types import Document
 from aggpipe.views.backend import CannotFollow
@@ -74,7 +79,7 @@ def release(own: Database[Any], of_source: Database[Any], head: Head) -> str | N
     followers = {"source": identity, "checkpoint.time": {"$exists": True}}
     for database in _databases(own, of_source):
         others = followers | ({"_id": {"$ne": head.into}} if database.name == own.name else {})
-        with _unless_forbidden():
+        with suppress_if(is_forbidden):
             if heir := database[HEADS].find_one(others):
                 # The new stamp makes a refresher of that view read its head again.
                 changes = {"pre_images": identity, "stamp": ObjectId()}
@@ -98,20 +103,11 @@ def release(own: Database[Any], of_source: Database[Any], head: Head) -> str | N
     )
 
 
-@contextmanager
-def _unless_forbidden() -> Iterator[None]:
-    try:
-        yield
-    except OperationFailure as error:
-        if not is_forbidden(error):
-            raise
-
-
 def _databases(first: Database[Any], second: Database[Any]) -> Iterator[Database[Any]]:
     """Two databases, and then every other that this user can see: a view may be in any."""
     yield first
     names = [second.name]
-    with _unless_forbidden():
+    with suppress_if(is_forbidden):
         names += first.client.list_database_names()
     options = first.codec_options, first.read_preference, first.write_concern, first.read_concern
     for name in dict.fromkeys(names):
@@ -124,7 +120,7 @@ def _keeping_pre_images(
 ) -> Collection[Any] | None:
     """The collection with a UUID, whatever it has been renamed to, if its pre-images are on."""
     for database in databases:
-        with _unless_forbidden():
+        with suppress_if(is_forbidden):
             listing = database.with_options(DECODING).list_collections(
                 filter={"type": "collection"}
             )

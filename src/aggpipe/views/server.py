@@ -11,7 +11,7 @@ from pymongo import ReadPreference, WriteConcern
 from pymongo.client_session import ClientSession
 from pymongo.collection import Collection
 from pymongo.database import Database
-from pymongo.errors import BulkWriteError, OperationFailure
+from pymongo.errors import BulkWriteError
 from pymongo.read_concern import ReadConcern
 
 from aggpipe.engine import source_for
@@ -20,7 +20,7 @@ from aggpipe.lazy import lazy
 from aggpipe.runtime.source import Source
 from aggpipe.sources.mongo.codec import Codec
 from aggpipe.sources.mongo.encryption import decrypts, without_decryption
-from aggpipe.sources.mongo.failures import is_forbidden, is_unsupported
+from aggpipe.sources.mongo.failures import is_forbidden, is_unsupported, suppress_if
 from aggpipe.sources.mongo.options import ServerOptions
 from aggpipe.sources.mongo.remote import Remote
 from aggpipe.values.canonical import canonical
@@ -92,11 +92,8 @@ class ServerBackend(Backend):
 
     def _source_elsewhere(self) -> Document | None:
         """Its entry in another database, where the user may be able only to read it."""
-        try:
+        with suppress_if(is_forbidden):
             return self._listing(self._source.name, of=self._source.database).get(self._source.name)
-        except OperationFailure as error:
-            if not is_forbidden(error):
-                raise
         return Remote(self._source, ServerOptions()).listing | {"info": {}}
 
     def survey(self, head: Head) -> CollectionIds:
@@ -177,11 +174,8 @@ class ServerBackend(Backend):
         return _identity(self._listing(name).get(name)) or ""
 
     def put_in_place(self, head: Head, replaces: bool) -> bool:
-        try:
+        with suppress_if(is_unsupported):
             return super().put_in_place(head, replaces)
-        except OperationFailure as error:
-            if not is_unsupported(error):
-                raise
         if not self._listing(head.swap):
             return False
         copying.copy_over(self.database, head, self.session)

@@ -80,17 +80,27 @@ def will_pass(error: BaseException) -> bool:
     return isinstance(error, PyMongoError) and any(map(error.has_error_label, _PASSING_LABELS))
 
 
+class suppress_if:
+    """Like `contextlib.suppress`, for the driver's errors that pass any of the tests."""
+
+    def __init__(self, *tests: Callable[[PyMongoError], bool]) -> None:
+        self._tests = tests
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        return isinstance(error, PyMongoError) and any(test(error) for test in self._tests)
+
+
 def retried(call: Callable[[], T], done_if: int | None = None) -> T:
     """Makes a call that is safe to repeat once more after a failover, as the driver does a query.
 
     The driver retries no plain command, and its `list_collections` needs a primary. A second
     attempt that fails with the code `done_if` shows that the first took effect.
     """
-    try:
+    with suppress_if(is_retryable):
         return call()
-    except PyMongoError as error:
-        if not is_retryable(error):
-            raise
     try:
         return call()
     except OperationFailure as error:

@@ -14,7 +14,7 @@ from pymongo.read_concern import ReadConcern
 
 from aggpipe.lazy import lazy
 from aggpipe.sources.mongo.encryption import decrypts
-from aggpipe.sources.mongo.failures import is_forbidden, is_unsupported, retried
+from aggpipe.sources.mongo.failures import is_forbidden, is_unsupported, retried, suppress_if
 from aggpipe.sources.mongo.options import ServerOptions
 from aggpipe.sources.mongo.specs import parts
 from aggpipe.values.encoding import DECODING
@@ -24,11 +24,8 @@ from aggpipe.versions import Version, release_of
 
 def estimated_count(collection: Collection[Any], comment: Any = None) -> int:
     """Roughly how many documents it has. Before 5.0.9, the Stable API has only the exact count."""
-    try:
+    with suppress_if(is_unsupported):
         return collection.estimated_document_count(comment)
-    except OperationFailure as error:
-        if not is_unsupported(error):
-            raise
     return collection.count_documents({}, comment=comment)
 
 
@@ -88,11 +85,8 @@ class Remote:
 
         A user who may only read it gets its type and its collation, from the plan of a query.
         """
-        try:
+        with suppress_if(is_forbidden):
             return {} if self.name is None else self._entry
-        except OperationFailure as error:
-            if not is_forbidden(error):
-                raise
         plan = list(parts(self.ask({"explain": {"find": self.name}, "verbosity": "queryPlanner"})))
         own = f"{self.database.name}.{self.name}"
         is_view = any(name == "namespace" and value != own for name, value in plan)
@@ -125,12 +119,9 @@ class Remote:
     @lazy
     def visible_indexes(self) -> list[Document] | None:
         """Its indexes, or None if the user may not list them."""
-        try:
+        with suppress_if(is_forbidden):
             return self.indexes
-        except OperationFailure as error:
-            if not is_forbidden(error):
-                raise
-            return None
+        return None
 
     @lazy
     def size(self) -> int:
