@@ -9,7 +9,7 @@ import pickle
 from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain
 from typing import Any, Final, TypeAlias
 
 from bson.codec_options import CodecOptions
@@ -19,6 +19,7 @@ from aggpipe.columns.base import Column, ObjectColumn
 from aggpipe.columns.keys import stable_hashes
 from aggpipe.errors import TYPE_MISMATCH, AggregationError
 from aggpipe.expressions.scope import Scope
+from aggpipe.memory.batching import chunked
 from aggpipe.query.parser import parse_clauses
 from aggpipe.runtime.context import Context
 from aggpipe.runtime.stage import Pipeline
@@ -54,11 +55,6 @@ def pairs_in(blocks: Iterable[bytes]) -> Iterator[Pair]:
         yield from pickle.loads(block)
 
 
-def _blocks(pairs: Iterator[Pair]) -> Iterator[list[Pair]]:
-    while block := list(islice(pairs, _PAIRS_IN_A_BLOCK)):
-        yield block
-
-
 @dataclass(frozen=True)
 class Calls:
     """What the workers need of a job."""
@@ -91,7 +87,7 @@ class DiscoMap(Calling):
         calls = self.calls
         documents = list(Codec(calls.codec_options).decode(map(export, batch.raw())))
         mapped = (_checked(calls.map(document, calls.params), "map") for document in documents)
-        for block in _blocks(pair for pairs in mapped for pair in pairs):
+        for block in chunked(chain.from_iterable(mapped), _PAIRS_IN_A_BLOCK):
             parts = self._partitioned(block) if calls.reduces_on_workers else {0: block}
             yield ObjectColumn(
                 [{"_id": n, "pairs": bytes(Pickled(part))} for n, part in parts.items()]
@@ -113,7 +109,7 @@ class DiscoReduce(Calling):
 
     def apply(self, batch: Column, ctx: Context) -> Iterable[Column]:
         for blocks in batch.field("pairs").values():
-            for block in _blocks(self.calls.reduced(pairs_in(blocks))):
+            for block in chunked(self.calls.reduced(pairs_in(blocks)), _PAIRS_IN_A_BLOCK):
                 yield ObjectColumn([{"pairs": bytes(Pickled(block))}])
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
 from typing import Any, Final
 from uuid import uuid4
 
@@ -13,6 +12,7 @@ from pymongo.collection import Collection
 from pymongo.errors import PyMongoError
 
 from aggpipe.errors import AggregationError
+from aggpipe.memory.batching import chunked
 from aggpipe.runtime.context import Context
 from aggpipe.sources.mongo.encryption import check_write
 from aggpipe.sources.mongo.remote import Remote
@@ -47,8 +47,7 @@ class ShardedTarget(ServerTarget):
             with staged.find(**writer.common) as results:
                 for bulk in writer.bulks([result] for result in results):
                     writer.write([ReplaceOne({"_id": {"$eq": d["_id"]}}, d, True) for d in bulk])
-            stale = _ids_not_in(staged, writer)
-            while ids := list(islice(stale, _IDS_IN_A_DELETE)):
+            for ids in chunked(_ids_not_in(staged, writer), _IDS_IN_A_DELETE):
                 writer.write([DeleteMany({"_id": {"$in": ids}})])
         finally:
             with suppress(PyMongoError):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Final, TypeVar
 
 import numpy as np
@@ -26,6 +27,13 @@ def draining(items: list[T]) -> Iterator[T]:
     """Empties a list from its start, so that the list keeps nothing alive that was passed on."""
     while items:
         yield items.pop(0)
+
+
+def chunked(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    """Lists of so many items, and then the rest."""
+    iterator = iter(items)
+    while chunk := list(islice(iterator, size)):
+        yield chunk
 
 
 def batched(documents: Iterable[Document], rows: int, budget: Budget) -> Iterator[Column]:

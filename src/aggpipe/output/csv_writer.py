@@ -39,6 +39,11 @@ _NEVER_QUOTED: Final[dict[type, Callable[[Value], str]]] = {
 }
 
 
+def too_many_columns() -> AggregationError:
+    reason = f"the results have more than {MAX_COLUMNS:,} different fields"
+    return AggregationError(BAD_VALUE, f"{reason}; use $objectToArray, or write JSON")
+
+
 class _Rows:
     """Turns documents into cells, and numbers the columns as they appear."""
 
@@ -86,8 +91,7 @@ class _Rows:
         cells: dict[int, str] = {}
         self._add(document, "", cells)
         if len(self.numbers) > MAX_COLUMNS:
-            reason = f"the results have more than {MAX_COLUMNS:,} different fields"
-            raise AggregationError(BAD_VALUE, f"{reason}; use $objectToArray, or write JSON")
+            raise too_many_columns()
         return cells
 
     def header(self) -> list[str]:

@@ -16,7 +16,7 @@ from aggpipe.columns.base import types_in
 from aggpipe.columns.typed import EXACT_IN_DOUBLE
 from aggpipe.errors import BAD_VALUE, AggregationError
 from aggpipe.lazy import lazy
-from aggpipe.output.csv_writer import MAX_COLUMNS
+from aggpipe.output.csv_writer import MAX_COLUMNS, too_many_columns
 from aggpipe.output.json_writer import AS_TEXT, known, plain_json
 from aggpipe.values.canonical import CANONICAL_TYPES
 from aggpipe.values.dates import to_millis
@@ -134,8 +134,7 @@ class Shape:
         names = dict.fromkeys(chain.from_iterable(documents))
         if len(self.fields.keys() | names) > (_MAX_FIELDS if self._depth else MAX_COLUMNS):
             if not self._depth:
-                reason = f"the results have more than {MAX_COLUMNS:,} different fields"
-                raise AggregationError(BAD_VALUE, f"{reason}; use $objectToArray, or write JSON")
+                raise too_many_columns()
             self._is_unwieldy, self.fields = True, {}
             return
         for name in names:

@@ -13,6 +13,7 @@ from aggpipe.memory.budget import Reservation
 from aggpipe.runtime.context import Context
 from aggpipe.runtime.stage import Pipeline, RequiredFields, StreamStage
 from aggpipe.stages.parser import expand, stage
+from aggpipe.stages.windows.bounds import expected_position
 from aggpipe.values.dates import DAY, calendar, from_millis, to_millis
 from aggpipe.values.dates.zones import UTC
 from aggpipe.values.numbers import add, as_long, to_float, to_python
@@ -106,11 +107,7 @@ class _Densifier:
         if not (is_number(value) or is_date(value)):
             raise wrong_type(5733201, "a number or a date", value, repr(dotted(self._stage.field)))
         if is_date(value) != bool(self._stage.unit):
-            expected = (
-                "a date, since 'unit' is given"
-                if self._stage.unit
-                else "a number, or a date with a 'unit'"
-            )
+            expected = expected_position(self._stage.unit)
             raise wrong_type(6053600, expected, value, repr(dotted(self._stage.field)))
 
     def _partition_of(self, document: Document, value: Value) -> _Partition:

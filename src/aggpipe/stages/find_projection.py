@@ -19,7 +19,7 @@ from aggpipe.runtime.context import Context
 from aggpipe.runtime.stage import BatchTransform, Transform
 from aggpipe.stages.find_query import split_near, without_where
 from aggpipe.stages.parser import stage
-from aggpipe.stages.project import Project, parse_project
+from aggpipe.stages.project import Project, is_switch, parse_project
 from aggpipe.values.numbers import clamp_long
 from aggpipe.values.paths import Path, dotted, parse_path, with_value
 from aggpipe.values.specs import Options
@@ -114,12 +114,8 @@ def _operand(value: Value, operator: str) -> Value:
     return value[operator] if type(value) is dict and list(value) == [operator] else MISSING
 
 
-def _is_switch(value: Value) -> bool:
-    return type(value) is bool or is_number(value)
-
-
 def _parse_positional(name: str, value: Value, query: Sequence[Predicate], scope: Scope) -> Step:
-    if not _is_switch(value):
+    if not is_switch(value):
         raise wrong_type(31271 if type(value) is dict else 31308, "1", value, repr(name))
     if not is_true(value):
         raise AggregationError(31395, f"the positional {name!r} cannot be excluded")
@@ -179,9 +175,9 @@ def parse_projection(spec: Document, query: Sequence[Predicate], scope: Scope) -
 def _includes(plain: Document, slices: bool, matches: bool) -> bool:
     """Whether a projection keeps only what it names. `_id` and `$meta` go with either kind."""
     for name, value in plain.items():
-        if _operand(value, "$meta") is MISSING and (name != "_id" or not _is_switch(value)):
-            return not _is_switch(value) or is_true(value)
-    keeps_id = _is_switch(plain.get("_id")) and is_true(plain["_id"])
+        if _operand(value, "$meta") is MISSING and (name != "_id" or not is_switch(value)):
+            return not is_switch(value) or is_true(value)
+    keeps_id = is_switch(plain.get("_id")) and is_true(plain["_id"])
     return keeps_id or (matches and not slices)
 
 

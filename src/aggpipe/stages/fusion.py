@@ -27,7 +27,7 @@ from aggpipe.runtime.stage import (
 )
 from aggpipe.stages.facet import Facet
 from aggpipe.stages.geo_near import GeoNear
-from aggpipe.stages.parser import expand, parse_pipeline, stage, stage_name
+from aggpipe.stages.parser import expand, parse_pipeline, provided_by, stage, stage_name
 from aggpipe.stages.score import (
     DETAILS,
     NORMALISATIONS,
@@ -137,13 +137,6 @@ class Fusion(StreamStage):
         documents = ObjectColumn([document for document, _ in fused], DECODED)
         metadata = ObjectColumn([{SCORE: each["value"], DETAILS: each} for _, each in fused])
         return annotated(documents, metadata)
-
-
-def _provided(stages: Pipeline) -> frozenset[str]:
-    kinds = frozenset[str]()
-    for each in stages:
-        kinds = each.provides(kinds)
-    return kinds
 
 
 def _inner_details(hit: Hit) -> Value:
@@ -268,7 +261,7 @@ def _giving_hits(branches: dict[str, Pipeline]) -> dict[str, Pipeline]:
         spec = {"$replaceRoot": {"newRoot": {"document": "$$ROOT", "metadata": metadata}}}
         return expand(Scope(metadata=kinds), spec)
 
-    return {name: (*stages, *wrapper(_provided(stages))) for name, stages in branches.items()}
+    return {name: (*stages, *wrapper(provided_by(stages))) for name, stages in branches.items()}
 
 
 def _on_a_server(name: str, why: str = "") -> ServerOnly:
@@ -316,7 +309,7 @@ def parse_score_fusion(spec: Value, scope: Scope) -> Stage:
     normalisation = given.choice("normalization", NORMALISATIONS)
     branches = _parse_inputs("$scoreFusion", given, scope, _Codes(9402503, 10473003, 9402502))
     for name, stages in branches.items():
-        if SCORE not in _provided(stages):
+        if SCORE not in provided_by(stages):
             raise AggregationError(9402500, f"the pipeline {name!r} needs a search or a $score")
     known = ["weights", "method", "expression"]
     combination = Options(options.get("combination", {}), "'combination'", (), known)

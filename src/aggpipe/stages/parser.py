@@ -44,6 +44,22 @@ def expand(scope: Scope, *specs: Value) -> Pipeline:
     return tuple(stages)
 
 
+def through_view(own: Pipeline, stages: Pipeline) -> Pipeline:
+    """The stages of a view, and then those of a pipeline that reads it."""
+    if own and stages and (stages[0].leads or stages[0].generates):
+        reason = "must come first, but the view's own stages come before it"
+        raise AggregationError(stages[0].misplaced_code, reason).locate(stage=stages[0].label)
+    return own + stages
+
+
+def provided_by(stages: Pipeline) -> frozenset[str]:
+    """The kinds of metadata that documents have after some stages, if they had none before."""
+    kinds = frozenset[str]()
+    for each in stages:
+        kinds = each.provides(kinds)
+    return kinds
+
+
 def _parsed(
     declared: Declaration[StageParser], spec: Document, scope: Scope, label: str
 ) -> Pipeline:

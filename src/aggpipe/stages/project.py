@@ -306,11 +306,12 @@ def _parse_leaf(path: Path, spec: Value, scope: Scope, unknown: int) -> Expressi
 def _conflict(path: Path, value: Value, keep: bool) -> AggregationError:
     if keep:
         return AggregationError(31254, f"cannot exclude {dotted(path)!r} while including others")
-    code = 31252 if type(value) is dict else 31253 if _is_switch(value) else 31310
+    code = 31252 if type(value) is dict else 31253 if is_switch(value) else 31310
     return AggregationError(code, f"cannot include {dotted(path)!r} while excluding others")
 
 
-def _is_switch(value: Value) -> bool:
+def is_switch(value: Value) -> bool:
+    """Whether it only includes or excludes its field."""
     return type(value) is bool or is_number(value)
 
 
@@ -329,7 +330,7 @@ def parse_project(spec: Value, scope: Scope) -> Stage:
             raise AggregationError(51270, f"{dotted(path)!r} is an empty object; use $literal")
         operator = next(iter(value)) if type(value) is dict else None
         unknown = 168 if operator == "$elemMatch" else 31325
-        leaf = None if _is_switch(value) else _parse_leaf(path, value, scope, unknown)
+        leaf = None if is_switch(value) else _parse_leaf(path, value, scope, unknown)
         if path == ("_id",) and leaf is None:
             keeps_id = is_true(value)
         elif operator != "$meta":  # which goes with either kind

@@ -23,7 +23,7 @@ from aggpipe.runtime.stage import (
     Stage,
     StreamStage,
 )
-from aggpipe.stages.parser import parse_pipeline, stage
+from aggpipe.stages.parser import parse_pipeline, provided_by, stage
 from aggpipe.values.size import deep_size
 from aggpipe.values.specs import Options
 from aggpipe.values.types import Document, Value, brief, wrong_type
@@ -116,10 +116,7 @@ class UnionWith(StreamStage):
         return later
 
     def provides(self, metadata: frozenset[str]) -> frozenset[str]:
-        inner = frozenset[str]()
-        for each in self.pipeline:
-            inner = each.provides(inner)
-        return metadata | (inner & {"searchScore", "vectorSearchScore"})
+        return metadata | (provided_by(self.pipeline) & {"searchScore", "vectorSearchScore"})
 
     def optimised(self, later: RequiredFields, optimise: Optimiser) -> Stage:
         return replace(self, pipeline=optimise(self.pipeline, later), wanted=later)

@@ -22,8 +22,8 @@ from aggpipe.store.searching import Search
 from aggpipe.store.source import Stored
 from aggpipe.store.table import Table
 from aggpipe.store.writing import Delete, Modify
-from aggpipe.updates.forms import identical
 from aggpipe.values.canonical import export
+from aggpipe.values.encoding import identical
 from aggpipe.values.types import Document, Value
 
 VERBOSITIES: Final = ("queryPlanner", "executionStats", "allPlansExecution")

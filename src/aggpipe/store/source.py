@@ -16,6 +16,7 @@ from aggpipe.runtime.execute import execute
 from aggpipe.runtime.source import MergeRule, Source, Target
 from aggpipe.runtime.stage import EVERYTHING, Pipeline, RequiredFields
 from aggpipe.sources.iterables import SequenceSource
+from aggpipe.stages.parser import through_view
 from aggpipe.stages.server_only import ServerOnly
 from aggpipe.stages.text_match import TextMatch
 from aggpipe.store.chunks import FrozenChunk
@@ -215,12 +216,9 @@ class Stored(Source):
         """The collection that is really read, and the stages with those of any views in front."""
         if (view := self.view()) is None:
             return self, stages
-        own = view.view_stages()
-        if own and stages and (stages[0].leads or stages[0].generates):
-            reason = "must come first, but the view's own stages come before it"
-            raise AggregationError(stages[0].misplaced_code, reason).locate(stage=stages[0].label)
+        whole = through_view(view.view_stages(), stages)
         source = Stored(self.storage, view.view_on or "", hint=self.hint)
-        return source.beneath_views(optimise(own + stages, later), later)
+        return source.beneath_views(optimise(whole, later), later)
 
     def indexes(self) -> Sequence[Document]:
         with self.storage.lock:

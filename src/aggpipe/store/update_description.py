@@ -8,8 +8,8 @@ from typing import Final, NamedTuple, TypeAlias
 
 from aggpipe.expressions.env import Env
 from aggpipe.query.predicates import Predicate
-from aggpipe.updates.forms import identical, is_replacement
-from aggpipe.values.encoding import to_bson
+from aggpipe.updates.forms import is_replacement
+from aggpipe.values.encoding import identical, to_bson
 from aggpipe.values.paths import Path
 from aggpipe.values.types import MISSING, Document, Value
 

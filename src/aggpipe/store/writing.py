@@ -167,6 +167,14 @@ def perform(statement: Statement) -> Outcome:
     return outcome
 
 
+def perform_one(statement: Statement) -> Outcome:
+    """Does a statement that stands alone, and so raises its write error."""
+    outcome = perform(statement)
+    if outcome.error:
+        raise outcome.error
+    return outcome
+
+
 def perform_all(statements: Iterable[Statement], ordered: bool) -> Iterator[Outcome]:
     """An ordered batch stops at its first error, and so does any batch in a transaction."""
     for statement in statements:
@@ -235,9 +243,7 @@ def find_and_modify(
     if after and any(name.endswith(".$") for name in projection or ()):
         reason = "a positional projection cannot be applied to the new document"
         raise AggregationError(BAD_VALUE, reason)
-    outcome = perform(statement)
-    if outcome.error:
-        raise outcome.error
+    outcome = perform_one(statement)
     if (document := outcome.new if after else outcome.old) is None:
         return outcome, None
     batch = annotated(ObjectColumn([document]), outcome.metadata)

@@ -17,7 +17,7 @@ from aggpipe.stages.writes import parse_update_pipeline, update_with
 from aggpipe.updates.operators import Occasion
 from aggpipe.updates.splices import Splices
 from aggpipe.updates.tree import IMMUTABLE_FIELD, Tree, parse_array_filters
-from aggpipe.values.encoding import to_bson
+from aggpipe.values.encoding import identical
 from aggpipe.values.order import BINARY
 from aggpipe.values.types import Document, Value, brief, wrong_type
 
@@ -79,11 +79,6 @@ class Operators(Update):
         if "_id" in document and ("_id" not in new or not identical(document["_id"], new["_id"])):
             raise _id_changed(document)
         return Updated(new, occasion.counts)
-
-
-def identical(one: Value, other: Value) -> bool:
-    """Whether two values are stored as the same bytes."""
-    return one is other or to_bson({"": one}) == to_bson({"": other})
 
 
 def in_place_of(old: Document, new: Document) -> Document:

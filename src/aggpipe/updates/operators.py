@@ -22,7 +22,7 @@ from aggpipe.updates.splices import Splices
 from aggpipe.values import numbers
 from aggpipe.values.dates import from_millis
 from aggpipe.values.order import BINARY, Order
-from aggpipe.values.paths import Path, as_position
+from aggpipe.values.paths import sort_value
 from aggpipe.values.specs import Options
 from aggpipe.values.types import (
     INTEGER_TYPES,
@@ -216,17 +216,6 @@ def parse_add_to_set(spec: Value, scope: Scope) -> Change:
     return _on_array(edit, creates=True)
 
 
-def _sort_value(element: Value, path: Path) -> Value:
-    if path and type(element) is not dict:
-        return None
-    for name in path:
-        if type(element) is list and (position := as_position(name)) is not None:
-            element = element[position] if position < len(element) else None
-        else:
-            element = element.get(name) if type(element) is dict else None
-    return element
-
-
 def _sorter(spec: Value, order: Order) -> Callable[[list[Value]], None]:
     named = type(spec) is dict
     keys = [(tuple(name.split(".")), way) for name, way in spec.items()] if named else [((), spec)]
@@ -236,7 +225,7 @@ def _sorter(spec: Value, order: Order) -> Callable[[list[Value]], None]:
     def sort(array: list[Value]) -> None:
         for path, way in reversed(keys):
             array.sort(
-                key=lambda v: order.key(_sort_value(v, path)), reverse=numbers.as_int(way) == -1
+                key=lambda v: order.key(sort_value(v, path)), reverse=numbers.as_int(way) == -1
             )
 
     return sort

@@ -10,7 +10,7 @@ from bson.codec_options import CodecOptions, DatetimeConversion, TypeRegistry
 from bson.errors import BSONError
 
 from aggpipe.errors import BAD_VALUE, AggregationError
-from aggpipe.values.types import Document, require_bson
+from aggpipe.values.types import Document, Value, require_bson
 
 MAX_DOCUMENT_BYTES: Final = 16 * 1024 * 1024
 
@@ -31,3 +31,8 @@ def to_bson(document: Document) -> bytes:
         return bson.encode({"": document}, codec_options=_ENCODING)[_WRAPPER_BYTES:-1]
     except (BSONError, UnicodeError) as error:
         raise AggregationError(BAD_VALUE, f"a document is not valid BSON: {error}") from None
+
+
+def identical(one: Value, other: Value) -> bool:
+    """Whether two values are stored as the same bytes. Unlike `==`, this tells 1 from 1.0."""
+    return one is other or to_bson({"": one}) == to_bson({"": other})

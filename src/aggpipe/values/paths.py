@@ -88,6 +88,18 @@ def follow_documents(value: Value, path: Path) -> Value:
     return value
 
 
+def sort_value(element: Value, path: Sequence[str]) -> Value:
+    """What an array's element sorts by. Unlike in `$sort`, an array at the path is taken whole."""
+    if path and type(element) is not dict:
+        return None
+    for name in path:
+        if type(element) is list and (position := as_position(name)) is not None:
+            element = element[position] if position < len(element) else None
+        else:
+            element = element.get(name) if type(element) is dict else None
+    return element
+
+
 def values_at(value: Value, path: Path) -> Iterator[Value]:
     """Every value at a path, with a final array opened. A number as a step picks an element."""
     value = converted(value)

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
-from typing import Final, TypeVar
+from typing import Final
 
 from bson import ObjectId, Regex
 
 from aggpipe.columns.base import ObjectColumn
 from aggpipe.errors import AggregationError, located
 from aggpipe.lazy import lazy
+from aggpipe.memory.batching import chunked
 from aggpipe.runtime.context import Run
-from aggpipe.values.encoding import to_bson
+from aggpipe.values.encoding import identical, to_bson
 from aggpipe.values.types import Document, Value, describe
 from aggpipe.views.definition import Definition
 from aggpipe.views.delta import Delta, GroupDelta
@@ -23,18 +23,10 @@ from aggpipe.views.pages import Forest, Page, Read, uncounted
 from aggpipe.views.state import Write, unpacked
 from aggpipe.views.tracing import origins, traced
 
-T = TypeVar("T")
-
 _GROUPS_AT_ONCE: Final = 1000
 _MAX_ROW_BYTES: Final = 1 << 20  # a larger one is computed again whenever it is wanted
 _MAX_WRITE_BYTES: Final = 8 << 20  # more may not fit in a transaction
 _INVALID_ID: Final = 53
-
-
-def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    iterator = iter(items)
-    while batch := list(islice(iterator, size)):
-        yield batch
 
 
 def checked(row: Document) -> Document:
@@ -59,7 +51,7 @@ def row_writes(before: Iterable[Document], after: Iterable[Document]) -> list[Wr
     for row in after:
         if (earlier := old.pop(to_bson({"": row["_id"]}), None)) is None:
             writes.append(Write("rows", "insert", row["_id"], row))
-        elif not _alike(earlier, row):
+        elif not identical(earlier, row):
             writes.append(Write("rows", "replace", row["_id"], row))
     return [*(Write("rows", "delete", row["_id"]) for row in old.values()), *writes]
 
@@ -105,7 +97,7 @@ class StoredGroups:
 
     def writes(self, delta: Delta, with_rows: bool) -> Iterator[Write]:
         """What brings the records up to date and, if asked for, the results."""
-        for batch in batched(delta.groups.items(), _GROUPS_AT_ONCE):
+        for batch in chunked(delta.groups.items(), _GROUPS_AT_ONCE):
             with located(stage=self._definition.group.label):
                 yield from self._writes(dict(batch), with_rows)
 
@@ -125,7 +117,7 @@ class StoredGroups:
                 yield from [Write("state", "delete", id)] if id in old else []
             elif (data := new[id].data()) != stored.get(id):
                 yield Write("state", "replace" if id in old else "insert", id, data)
-        same = {id for id in old.keys() & new.keys() if _alike(old[id].row, new[id].row)}
+        same = {id for id in old.keys() & new.keys() if identical(old[id].row, new[id].row)}
         before, after = ([r for id, r in side.items() if id not in same] for side in (old, new))
         self.changed |= bool(before or after)
         if with_rows and not self.failed:
@@ -187,12 +179,7 @@ class StoredGroups:
 
     def each(self, stored: Iterable[tuple[bytes, bytes]]) -> Iterator[list[GroupRecord]]:
         """Stored records with their rows, some at a time."""
-        for batch in batched(stored, _GROUPS_AT_ONCE):
+        for batch in chunked(stored, _GROUPS_AT_ONCE):
             records = [GroupRecord.of(id, data) for id, data in batch]
             self._complete(records, self._forest())
             yield records
-
-
-def _alike(left: Value, right: Value) -> bool:
-    """Unlike `==`, this tells 1 from 1.0."""
-    return to_bson(left) == to_bson(right)

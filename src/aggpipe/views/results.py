@@ -9,6 +9,7 @@ from typing import Final
 from bson import ObjectId
 
 from aggpipe.engine import start
+from aggpipe.memory.batching import chunked
 from aggpipe.plan.execution import Execution
 from aggpipe.plan.optimiser import optimise
 from aggpipe.plan.parsed import ParsedPipeline
@@ -18,7 +19,7 @@ from aggpipe.runtime.source import Source
 from aggpipe.sources.iterables import StreamSource
 from aggpipe.values.types import Document
 from aggpipe.views.definition import AnyDefinition, Definition
-from aggpipe.views.groups import StoredGroups, batched, checked
+from aggpipe.views.groups import StoredGroups, checked
 from aggpipe.views.rows import StoredRows
 
 _PAGE_ROWS: Final = 5000
@@ -28,7 +29,7 @@ def _pages(execution: Execution) -> Iterator[list[Document]]:
     with closing(execution.run), closing(execute(execution.stages, execution.run)) as batches:
         rows = (row for batch in batches for row in batch.values())
         named = (checked(row) if "_id" in row else {"_id": ObjectId(), **row} for row in rows)
-        yield from batched(named, _PAGE_ROWS)
+        yield from chunked(named, _PAGE_ROWS)
 
 
 def from_scratch(
@@ -41,7 +42,7 @@ def from_scratch(
 
 def from_rows(stored: Iterable[tuple[bytes, bytes]]) -> Iterator[list[Document]]:
     """From the state of a view with no group."""
-    return batched(StoredRows.results(stored), _PAGE_ROWS)
+    return chunked(StoredRows.results(stored), _PAGE_ROWS)
 
 
 def from_groups(
@@ -53,7 +54,7 @@ def from_groups(
 ) -> Iterator[list[Document]]:
     """By running the later stages over the stored groups. They may read beside the source."""
     if definition.per_group is not None:
-        return batched(
+        return chunked(
             (r for some in groups.each(stored) for r in groups.results(some)), _PAGE_ROWS
         )
     outputs = StreamSource(record.row for some in groups.each(stored) for record in some)

@@ -7,12 +7,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Final
 
 from aggpipe.columns.base import Column
+from aggpipe.memory.batching import chunked
 from aggpipe.runtime.context import Run
 from aggpipe.values.encoding import to_bson
 from aggpipe.values.types import Document, Value
 from aggpipe.views.definition import Ungrouped
 from aggpipe.views.fingerprints import digest
-from aggpipe.views.groups import batched, checked, identified, row_writes
+from aggpipe.views.groups import checked, identified, row_writes
 from aggpipe.views.pages import Read, uncounted
 from aggpipe.views.state import GROUP, Write, unpacked
 from aggpipe.views.tracing import traced
@@ -54,7 +55,7 @@ class StoredRows:
         """What brings the records up to date and, if asked for, the results."""
         gone: list[Document] = []
         come: list[Document] = []
-        for batch in batched(filter(delta.copies.get, delta.copies), _ROWS_AT_ONCE):
+        for batch in chunked(filter(delta.copies.get, delta.copies), _ROWS_AT_ONCE):
             self.changed, ids = True, [GROUP + digest(data) for data in batch]
             stored = self._read(ids)
             for id, data in zip(ids, batch):

@@ -19,7 +19,7 @@ from aggpipe.sources.mongo.failures import is_forbidden, is_unsupported, server_
 from aggpipe.sources.mongo.projection import outermost
 from aggpipe.values.canonical import canonical
 from aggpipe.values.collation import order_for
-from aggpipe.values.encoding import DECODING, to_bson
+from aggpipe.values.encoding import DECODING, identical
 from aggpipe.values.order import BINARY
 from aggpipe.values.size import deep_size
 from aggpipe.values.types import MISSING, Document, Value
@@ -113,9 +113,8 @@ class _Feed:
         position, old, new = canonical([event["documentKey"]["_id"], *map(event.get, (_OLD, _NEW))])
         change, identity = Change(position, old, new), BINARY.identity(position)
         # Two shards may hold the same `_id`, so a change must start where the last one ended.
-        if (last := self._latest.get(identity)) is not None and (
-            to_bson({"": self.changes[last].new}) == to_bson({"": old})
-        ):
+        last = self._latest.get(identity)
+        if last is not None and identical(self.changes[last].new, old):
             self.changes[last] = change._replace(old=self.changes[last].old)
         else:
             self._latest[identity] = len(self.changes)

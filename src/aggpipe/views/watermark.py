@@ -9,13 +9,14 @@ from pymongo.collection import Collection
 
 from aggpipe.columns.base import Column
 from aggpipe.errors import BAD_VALUE
+from aggpipe.runtime.context import identify
 from aggpipe.runtime.stage import RequiredFields
 from aggpipe.sources.mongo.remote import estimated_count
 from aggpipe.values.canonical import canonical
 from aggpipe.values.order import BINARY
 from aggpipe.values.paths import follow_documents, parse_path
 from aggpipe.values.size import deep_size
-from aggpipe.values.types import MISSING, Document, Value, brief, is_nullish, wrong_type
+from aggpipe.values.types import MISSING, Document, Value, is_nullish, wrong_type
 from aggpipe.views import stream
 from aggpipe.views.backend import Change, History, Step
 from aggpipe.views.state import Outdated
@@ -82,7 +83,7 @@ class WatermarkHistory(History):
     def _value(self, document: Document) -> Value:
         if is_nullish(value := follow_documents(document, self._path)) or type(value) is list:
             error = wrong_type(BAD_VALUE, "a single value", value, f"the watermark {self._field!r}")
-            raise error.locate(document=f"_id {brief(document['_id'])}")
+            raise error.locate(document=identify(document["_id"]))
         return value
 
     def _has_seen_all(self, checkpoint: Document, at_start: int) -> bool:

@@ -14,23 +14,8 @@ from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.values.numbers import as_long, to_python
 from aggpipe.values.order import Order
-from aggpipe.values.paths import as_position
+from aggpipe.values.paths import sort_value
 from aggpipe.values.types import Value, brief, is_number, require_bson, wrong_type
-
-
-def _sort_value(element: Value, path: list[str]) -> Value:
-    """What an element sorts by. Unlike in `$sort`, an array is compared whole."""
-    if type(require_bson(element)) is not dict:
-        return None
-    for name in path:
-        position = as_position(name)
-        if type(element) is list and position is not None and position < len(element):
-            element = element[position]
-        elif type(element) is dict and name in element:
-            element = element[name]
-        else:
-            return None
-    return element
 
 
 def _descending(direction: Value, code: int) -> bool:
@@ -45,7 +30,7 @@ def _sorter(by: Value, order: Order) -> Callable[[list[Value]], list[Value]]:
     def key_at(name: str) -> Callable[[Value], Any]:
         if "" in (path := name.split(".")):
             raise AggregationError(2942505, f"{brief(name)} in 'sortBy' is not a field path")
-        return lambda element: order.key(_sort_value(element, path))
+        return lambda element: order.key(sort_value(require_bson(element), path))
 
     keys: list[tuple[Callable[[Value], Any], bool]]
     if type(by) is not dict:

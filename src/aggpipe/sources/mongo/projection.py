@@ -11,6 +11,7 @@ from aggpipe.query.text import TEXT_SCORE
 from aggpipe.runtime.stage import Pipeline, RequiredFields, required_fields_of
 from aggpipe.sources.mongo.remote import Remote
 from aggpipe.sources.mongo.specs import parts
+from aggpipe.stages.parser import provided_by
 from aggpipe.values.paths import Path, dotted
 from aggpipe.values.types import Document
 
@@ -89,10 +90,7 @@ def projections(
 
 def metadata_wrapper(sent: Pipeline, local: Sequence[Document], remote: Remote) -> list[Document]:
     """A stage that carries what the sent stages provide, and the local ones ask of `$meta`."""
-    provided: frozenset[str] = frozenset()
-    for stage in sent:
-        provided = stage.provides(provided)
-    if not provided:
+    if not (provided := provided_by(sent)):
         return []
     asked = {kind for name, kind in parts(local) if name == "$meta" and type(kind) is str}
     kinds = {kind: {"$meta": kind} for kind in sorted(provided & asked)}

@@ -12,13 +12,13 @@ from pymongo.errors import BulkWriteError, DuplicateKeyError, OperationFailure, 
 from pymongo.results import BulkWriteResult
 
 from aggpipe.errors import AggregationError
-from aggpipe.runtime.context import Context
+from aggpipe.runtime.context import Context, identify
 from aggpipe.sources.mongo.codec import Codec
 from aggpipe.sources.mongo.encryption import note_write
 from aggpipe.sources.mongo.remote import Remote
 from aggpipe.sources.mongo.replies import transfer_bytes
 from aggpipe.values.encoding import MAX_DOCUMENT_BYTES, to_bson
-from aggpipe.values.types import Document, brief
+from aggpipe.values.types import Document
 
 DUPLICATE_KEY: Final = 11000
 _MAX_BULK_DOCUMENTS: Final = 2000
@@ -55,9 +55,7 @@ class Writer:
                 document = self.codec.encode(document)
             if (size := len(to_bson(document))) > MAX_DOCUMENT_BYTES:
                 reason = f"a document of {size:,} bytes is too large to store"
-                raise AggregationError(10334, reason).locate(
-                    document=f"_id {brief(document.get('_id'))}"
-                )
+                raise AggregationError(10334, reason).locate(document=identify(document.get("_id")))
             if bulk and (nbytes + size > allowance or len(bulk) == _MAX_BULK_DOCUMENTS):
                 yield bulk
                 bulk, nbytes = [], 0

@@ -10,7 +10,7 @@ from aggpipe.expressions.scope import Scope
 from aggpipe.runtime.context import Batches, Context
 from aggpipe.runtime.stage import Pipeline, RequiredFields, StreamStage
 from aggpipe.stages.match import Match
-from aggpipe.stages.parser import expand
+from aggpipe.stages.parser import expand, provided_by
 from aggpipe.values.types import Document
 
 _CARRIER: Final = "\x01metadata"  # the field that holds it meanwhile
@@ -33,9 +33,7 @@ class RestoreMetadata(StreamStage):
 
 def carrying_metadata(once: Pipeline, each: Pipeline) -> tuple[Pipeline, Pipeline]:
     """The stages before and after the table, with those that carry what the later ones read."""
-    kinds = frozenset[str]()
-    for stage in once:
-        kinds = stage.provides(kinds)
+    kinds = provided_by(once)
     if not (kinds and any(inner.reads_metadata for stage in each for inner in stage.nested())):
         return once, each
     carried = {"$set": {_CARRIER: {kind: {"$meta": kind} for kind in sorted(kinds)}}}

@@ -35,6 +35,11 @@ from aggpipe.values.types import (
 CURRENT: Final = "current"
 
 
+def expected_position(unit: object) -> str:
+    """What an error says that a value along a range must be."""
+    return "a date, since 'unit' is given" if unit else "a number, or a date with a 'unit'"
+
+
 @dataclass(frozen=True)
 class Bounds:
     kind: Literal["documents", "range"] = "documents"
@@ -103,11 +108,7 @@ class Bounds:
         for value in () if positions.types <= allowed else positions.values():
             if type(value) not in allowed:
                 code = 5429513 if self.unit else 5429413 if is_date(value) else 5429414
-                expected = (
-                    "a date, since 'unit' is given"
-                    if self.unit
-                    else "a number, or a date with a 'unit'"
-                )
+                expected = expected_position(self.unit)
                 raise wrong_type(code, expected, value, "for a range window, the sort field")
 
 

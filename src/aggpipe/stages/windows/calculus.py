@@ -9,7 +9,7 @@ from aggpipe.errors import FAILED_TO_PARSE, AggregationError
 from aggpipe.expressions.nodes import Expression
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.stages.windows.base import Partitions, WindowCall, WindowFunction, window_function
-from aggpipe.stages.windows.bounds import parse_bounds
+from aggpipe.stages.windows.bounds import expected_position, parse_bounds
 from aggpipe.values.dates import DAY, calendar
 from aggpipe.values.numbers import add, divide, multiply, subtract
 from aggpipe.values.specs import Options
@@ -36,8 +36,7 @@ def _parse(call: WindowCall, variable_unit: int) -> tuple[Expression, int | None
 def _check_position(position: Value, unit: int | None, codes: tuple[int, int, int]) -> None:
     if not (is_date(position) if unit else is_number(position)):
         code = codes[0] if unit else codes[1] if is_date(position) else codes[2]
-        expected = "a date, since 'unit' is given" if unit else "a number, or a date with a 'unit'"
-        raise wrong_type(code, expected, position, "the sort field")
+        raise wrong_type(code, expected_position(unit), position, "the sort field")
 
 
 @window_function("$derivative")

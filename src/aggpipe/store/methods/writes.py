@@ -33,12 +33,10 @@ from aggpipe.store.methods.keywords import (
 from aggpipe.store.source import Stored
 from aggpipe.store.writing import (
     Modify,
-    Outcome,
-    Statement,
     insert_all,
     insert_prepared,
-    perform,
     perform_all,
+    perform_one,
 )
 from aggpipe.values.canonical import ATOM_TYPES, exported
 from aggpipe.values.dates import current_time
@@ -49,19 +47,12 @@ WriteRequest: TypeAlias = (
 )
 
 
-def _done(statement: Statement) -> Outcome:
-    outcome = perform(statement)
-    if outcome.error:
-        raise outcome.error
-    return outcome
-
-
 def _exported_id(identifier: Value) -> Value:
     return identifier if type(identifier) in ATOM_TYPES else exported([identifier], depth=2)[0]
 
 
 def _updated(statement: Modify) -> UpdateResult:
-    outcome = _done(statement)
+    outcome = perform_one(statement)
     reply = {"n": outcome.matched + outcome.upserted, "nModified": outcome.modified}
     if outcome.upserted and outcome.new:
         reply["upserted"] = _exported_id(outcome.new["_id"])
@@ -238,7 +229,7 @@ class WriteMethods:
         """
         check_keywords(options, FilterOptions)
         statement = Statements(self._source).add_delete(filter, 1, **options)
-        return DeleteResult({"n": _done(statement).deleted}, acknowledged=True)
+        return DeleteResult({"n": perform_one(statement).deleted}, acknowledged=True)
 
     def delete_many(self, filter: Filter, **options: Unpack[FilterOptions]) -> DeleteResult:
         """Deletes every document that matches. The arguments and errors are `delete_one`'s.
@@ -251,7 +242,7 @@ class WriteMethods:
         """
         check_keywords(options, FilterOptions)
         statement = Statements(self._source).add_delete(filter, 0, **options)
-        return DeleteResult({"n": _done(statement).deleted}, acknowledged=True)
+        return DeleteResult({"n": perform_one(statement).deleted}, acknowledged=True)
 
     def bulk_write(
         self, requests: Iterable[WriteRequest], ordered: bool = True, **options: Unpack[BulkOptions]

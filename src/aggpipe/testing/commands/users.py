@@ -8,7 +8,7 @@ from uuid import uuid4
 from aggpipe.errors import BAD_VALUE, TYPE_MISMATCH, AggregationError
 from aggpipe.store.searching import Search
 from aggpipe.store.source import Stored
-from aggpipe.store.writing import Delete, Insert, Modify, perform
+from aggpipe.store.writing import Delete, Insert, Modify, perform, perform_one
 from aggpipe.testing import scram
 from aggpipe.testing.declare import Request, command
 from aggpipe.values.specs import Options
@@ -85,8 +85,7 @@ def _given_fields(request: Request) -> Document:
 
 def _update(request: Request, update: Document) -> Document:
     query = {"_id": _existing(request)["_id"]}
-    if error := perform(Modify(_users(request), query, update=update)).error:
-        raise error
+    perform_one(Modify(_users(request), query, update=update))
     return {}
 
 

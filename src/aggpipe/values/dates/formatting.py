@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterator
 from functools import lru_cache
 from typing import Final, NamedTuple
 
@@ -63,17 +63,21 @@ _SPECIFIERS: Final[dict[str, Callable[[_Moment], str]]] = {
 }
 
 
-@lru_cache(maxsize=256)
-def parse_format(template: str) -> tuple[str | Callable[[_Moment], str], ...]:
-    """The literal texts and the writers that a format consists of."""
-    pieces: list[str | Callable[[_Moment], str]] = []
+def split_format(template: str, specifiers: Container[str]) -> Iterator[str]:
+    """Literal texts, and specifiers with their `%`."""
     for piece in filter(None, re.split("(%.?)", template, flags=re.DOTALL)):
         if piece == "%":
             raise AggregationError(18535, "the format ends with an unmatched '%'")
-        if piece[0] == "%" and piece[1] not in _SPECIFIERS:
+        if piece[0] == "%" and piece[1] not in specifiers:
             raise AggregationError(18536, f"unknown format specifier {piece!r}")
-        pieces.append(_SPECIFIERS[piece[1]] if piece[0] == "%" else piece)
-    return tuple(pieces)
+        yield piece
+
+
+@lru_cache(maxsize=256)
+def parse_format(template: str) -> tuple[str | Callable[[_Moment], str], ...]:
+    """The literal texts and the writers that a format consists of."""
+    pieces = split_format(template, _SPECIFIERS)
+    return tuple(_SPECIFIERS[piece[1]] if piece[0] == "%" else piece for piece in pieces)
 
 
 def format_date(instant: int, template: str = ISO_UTC, zone: Zone = UTC) -> str:

@@ -10,6 +10,7 @@ from typing import Final, NamedTuple
 from aggpipe.errors import CONVERSION_FAILURE, AggregationError
 from aggpipe.values import dates
 from aggpipe.values.dates import MINUTE
+from aggpipe.values.dates.formatting import split_format
 from aggpipe.values.dates.phrases import read_phrases
 from aggpipe.values.dates.reading import MONTHS, Reading, Unreadable, zone_offset
 from aggpipe.values.dates.zones import UTC, Zone
@@ -96,15 +97,10 @@ _SPECIFIERS: Final = {
 
 @lru_cache(maxsize=256)
 def _steps(template: str) -> list[tuple[re.Pattern[str], _Step]]:
-    steps = []
-    for piece in filter(None, re.split("(%.?)", template, flags=re.DOTALL)):
-        if piece == "%":
-            raise AggregationError(18535, "the format ends with an unmatched '%'")
-        if piece[0] == "%" and piece[1] not in _SPECIFIERS:
-            raise AggregationError(18536, f"unknown format specifier {piece!r}")
-        steps.append(
-            _SPECIFIERS[piece[1]] if piece[0] == "%" else _Step(brief(piece), re.escape(piece))
-        )
+    steps = [
+        _SPECIFIERS[piece[1]] if piece[0] == "%" else _Step(brief(piece), re.escape(piece))
+        for piece in split_format(template, _SPECIFIERS)
+    ]
     return [(re.compile(step.pattern, re.ASCII), step) for step in steps]
 
 

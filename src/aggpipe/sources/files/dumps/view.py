@@ -15,7 +15,7 @@ from aggpipe.runtime.execute import execute
 from aggpipe.runtime.source import Namespace, Source
 from aggpipe.runtime.stage import Pipeline, RequiredFields
 from aggpipe.sources.catalog import Collections
-from aggpipe.stages.parser import parse_pipeline
+from aggpipe.stages.parser import parse_pipeline, through_view
 from aggpipe.values.canonical import canonical
 from aggpipe.values.collation import order_for, same_collation
 from aggpipe.values.types import Document
@@ -51,13 +51,10 @@ class DumpedView(Source):
             source.attach(scope, run)
 
     def plan(self, stages: Pipeline, later: RequiredFields) -> Pipeline:
-        own = self._stages()
-        if own and stages and (stages[0].leads or stages[0].generates):
-            reason = "must come first, but the view's own stages come before it"
-            raise AggregationError(stages[0].misplaced_code, reason).locate(stage=stages[0].label)
+        whole = through_view(self._stages(), stages)
         if self.joined:
             return super().plan(stages, later)
-        return self.on.plan(optimise(own + stages, later), later)
+        return self.on.plan(optimise(whole, later), later)
 
     def read(self, needs: RequiredFields, ctx: Context) -> Batches:
         # The names in its joins are those of its dump, whatever they mean to the outer pipeline.
