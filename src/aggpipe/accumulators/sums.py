@@ -203,11 +203,9 @@ class Sum(Accumulator):
 
     def finish(self, count: int) -> Column:
         self._grow(count)
-        integers, widths, counts = (
-            self._integers[:count],
-            self._widths[:count],
-            self._counts[:count],
-        )
+        integers = self._integers[:count]
+        widths = self._widths[:count]
+        counts = self._counts[:count]
         data: Array
         if self._mean or widths.max(initial=0) == DOUBLE:
             total, lost = two_sum(self._high[:count], integers.astype(np.float64))
@@ -217,10 +215,8 @@ class Sum(Accumulator):
         else:
             data, awkward = integers, []
         if self._mean:
-            data, widths = (
-                data / np.maximum(counts, 1),
-                np.where(counts, DOUBLE, NULL).astype(np.uint8),
-            )
+            data = data / np.maximum(counts, 1)
+            widths = np.where(counts, DOUBLE, NULL).astype(np.uint8)
         uniform = count and widths.min() == widths.max()
         column = Numbers(data, widths[0] if uniform else widths).settled()
         assert column is not None
@@ -304,10 +300,8 @@ def _slide(values: Column, frames: Frames, env: Env, mean: bool = False) -> Colu
     tags: Any = INT
     if mean:
         counts = frames.lengths - (0 if numbers.gaps is None else frames.sums(numbers.gaps))
-        totals, tags = (
-            totals / np.maximum(counts, 1),
-            np.where(counts, DOUBLE, NULL).astype(np.uint8),
-        )
+        totals = totals / np.maximum(counts, 1)
+        tags = np.where(counts, DOUBLE, NULL).astype(np.uint8)
     elif numbers.top:
         widths = (DOUBLE,) if frames.slide else (DOUBLE, LONG)
         has = [frames.sums(numbers.row_tags() == width) > 0 for width in widths]

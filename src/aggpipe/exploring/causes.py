@@ -124,10 +124,9 @@ class FieldValues:
             if operand is not None and (kind := _kind(operand)) not in self._kinds:
                 if self.kind == "null":
                     return f"`{self.path}` is always null"
+                reason = f"`{self.path}` is {self.kind}, compared with {kind}"
                 remedy = _REMEDIES.get((self.kind, kind))
-                return f"`{self.path}` is {self.kind}, compared with {kind}" + f"; {remedy}" * bool(
-                    remedy
-                )
+                return f"{reason}; {remedy}" if remedy else reason
             if type(operand) is dict and operand:
                 inside = f"{self.path}.{next(iter(operand))}"
                 return f"a document equals only one with the same fields in order; try `{inside}`"
@@ -258,10 +257,8 @@ def _of_keys(probe: Probe, join: Document) -> str | None:
         return f"`{name}` has no documents{_other_name(other, name)}"
     if "localField" not in join:
         return None
-    local, foreign = (
-        FieldValues(probe, join["localField"]),
-        FieldValues(other, join["foreignField"]),
-    )
+    local = FieldValues(probe, join["localField"])
+    foreign = FieldValues(other, join["foreignField"])
     if cause := local.absence():
         return cause
     if cause := foreign.absence():

@@ -70,16 +70,13 @@ class Probe:
         return Probe.of(self.original, self.config, catalog_of(self.original.run).source(name))
 
     def _run(self) -> Cursor:
-        run, parsed = (
-            self.original.run,
-            ParsedPipeline([*self.specs], self.original.parsed.scope),
-        )
+        parsed = ParsedPipeline([*self.specs], self.original.parsed.scope)
         others = {name: self.collection(name) for name in parsed.collections}
         if any(other.first_only for other in others.values()):
             raise CannotReadAgain
         named = {name: other.source._as_source for name, other in others.items()}
         catalog = Collections(self.source, named, reads=parsed.collections)
-        return Execution(parsed, catalog, self.config, run.variables[NOW]).cursor()
+        return Execution(parsed, catalog, self.config, self.original.run.variables[NOW]).cursor()
 
     def has(self, query: Document | None = None) -> bool:
         """Whether there is any document, or any that matches."""

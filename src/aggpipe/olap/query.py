@@ -46,11 +46,9 @@ def _condition(dimension: Dimension, condition: Value, what: str) -> Value:
 
 def _key(dimension: Dimension, asked: Document) -> Value:
     """A plain dimension has no use for a granularity, but clients may send one with each."""
-    value, stored, granularity = (
-        f"${dimension.field}",
-        dimension.granularity,
-        asked.get("granularity"),
-    )
+    value = f"${dimension.field}"
+    stored = dimension.granularity
+    granularity = asked.get("granularity")
     if stored is None or granularity == stored:
         return value
     if granularity not in (allowed := GRANULARITIES[GRANULARITIES.index(stored) :]):

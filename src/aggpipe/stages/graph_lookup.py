@@ -102,9 +102,8 @@ class GraphLookup(Join):
         visited: set[int] = set()
         followed: set[Hashable] = set()
         frontier, depth, path, link = [starts], 0, self.depth_field, self._keys[1]
-        is_rewired = (
-            path and path[0] == self.from_field[0]
-        )  # the depth is set before a link is read
+        # The depth is set before a link is read.
+        is_rewired = path and path[0] == self.from_field[0]
         while frontier and depth <= self.max_depth:
             level = []
             for keys in frontier:

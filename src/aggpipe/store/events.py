@@ -75,11 +75,9 @@ def _of_document(change: DocumentChange, detail: Detail) -> tuple[str, Document]
 def _of_collection(
     change: CollectionChange, entry: Entry, is_expanded: bool
 ) -> Iterator[tuple[str, Document]]:
-    name, before, after = (
-        {"db": change.database, "coll": change.collection},
-        entry.before,
-        entry.after,
-    )
+    name = {"db": change.database, "coll": change.collection}
+    before = entry.before
+    after = entry.after
     if not change.collection:
         yield "dropDatabase", {"ns": {"db": change.database}}
     elif change.kind == "drop" and before and (is_expanded or not before.settings.view_on):

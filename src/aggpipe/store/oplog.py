@@ -103,10 +103,8 @@ class Oplog:
             self._append(change, table, shape, shape, {}, nbytes)
             return
         old, new, origin = change.old, change.new, {}
-        before, after = (
-            None if old is None else self._shapes[old],
-            None if new is None else Shape.of(new),
-        )
+        before = None if old is None else self._shapes[old]
+        after = None if new is None else Shape.of(new)
         if new is not None and after is not None:
             self._shapes[new] = after
         if change.kind == "rename" and new is not None and last:

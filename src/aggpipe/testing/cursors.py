@@ -52,10 +52,8 @@ class Results:
     def __init__(self, documents: Iterable[Document], namespace: str, most: int = -1) -> None:
         """It is known to end after the `most` results, as after all of a list."""
         self.namespace, self.lock = namespace, threading.Lock()
-        self._documents, self._most = (
-            iter(documents),
-            len(documents) if isinstance(documents, Sized) else most,
-        )
+        self._documents = iter(documents)
+        self._most = len(documents) if isinstance(documents, Sized) else most
         self._held: RawBSONDocument | None = None  # it did not fit in the last batch
         self.has_ended = False
         self.facts: Document = {}  # for the reply's `cursor`

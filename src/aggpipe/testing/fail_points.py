@@ -32,10 +32,8 @@ class _FailPoint:
             raise AggregationError(BAD_VALUE, reason)
         options = Options(mode, "'mode'", (), kinds)
         self._times = count_in(options, "times") if "times" in options else math.inf
-        self._skip, self._chance = (
-            count_in(options, "skip"),
-            float(str(options.number(kinds[2], 1))),
-        )
+        self._skip = count_in(options, "skip")
+        self._chance = float(str(options.number(kinds[2], 1)))
 
     def fires(self) -> bool:
         self._skip -= 1

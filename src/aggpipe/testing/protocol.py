@@ -16,12 +16,8 @@ MAX_MESSAGE_BYTES: Final = 48_000_000
 OP_REPLY, OP_QUERY, OP_MSG = 1, 2004, 2013
 HEADER: Final = struct.Struct("<iiii")  # length, id, the id that it answers, operation
 
-_CHECKSUM, _MORE_TO_COME, _MUST_UNDERSTAND, _EXHAUST_ALLOWED = (
-    1,
-    2,
-    0xFFFF,
-    1 << 16,
-)  # flags of OP_MSG
+# The flags of OP_MSG.
+_CHECKSUM, _MORE_TO_COME, _MUST_UNDERSTAND, _EXHAUST_ALLOWED = 1, 2, 0xFFFF, 1 << 16
 _BODY, _SEQUENCE = 0, 1  # kinds of section
 _ONE_DOCUMENT: Final = struct.pack("<iqii", 0, 0, 0, 1)  # the fields of an OP_REPLY
 

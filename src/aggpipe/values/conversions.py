@@ -75,10 +75,8 @@ def _to_double(value: Value) -> float:
         is_ordinary = bool(digits and digits.strip("0."))
     elif type(value) is Decimal128:
         exact = unpack(value)
-        result, is_ordinary = (
-            math.nan if exact.is_nan() else float(exact),
-            exact.is_finite() and bool(exact),
-        )
+        result = math.nan if exact.is_nan() else float(exact)
+        is_ordinary = exact.is_finite() and bool(exact)
     else:
         return float(to_millis(value) if is_date(value) else value)
     if is_ordinary and not 2.2250738585072014e-308 <= abs(result) < math.inf:

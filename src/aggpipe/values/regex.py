@@ -46,10 +46,8 @@ class Pattern:
             if letter not in "imsxu":
                 raise AggregationError(51108, f"unknown regular expression option {letter!r}")
             flags |= 0 if letter == "u" else getattr(pcre2, letter.upper())
-        written, source = (
-            source,
-            _CASED.sub(lambda found: f"(?-i:{found[1]})" if found[1] else found[0], source),
-        )
+        written = source
+        source = _CASED.sub(lambda found: f"(?-i:{found[1]})" if found[1] else found[0], source)
         try:
             self._code = Pcre2Code(source, flags)  # no JIT: its stack is too small
         except (pcre2.LibraryError, UnicodeError) as error:

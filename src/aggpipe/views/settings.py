@@ -105,9 +105,7 @@ class Settings(Outliner):
         for before, step in pairwise(instructions(code)):
             if step.opname in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM"):
                 self._attributes.add(step.argval)
-            elif (
-                step.opname == "STORE_ATTR" and before.opname == "SWAP"
-            ):  # as in `stats.calls += 1`
+            elif step.opname == "STORE_ATTR" and before.opname == "SWAP":  # as in `a.calls += 1`
                 self._assigned.add(f".{step.argval}")
             elif step.opname == "STORE_GLOBAL" or (
                 step.opname == "STORE_DEREF" and step.argval in code.co_freevars

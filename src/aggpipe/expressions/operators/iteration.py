@@ -68,9 +68,8 @@ def parse_bindings(specs: Document, scope: Scope) -> tuple[Scope, dict[str, Expr
 def parse_let(spec: Value, scope: Scope) -> Expression:
     """Names values for use in an expression."""
     options = Options(spec, "$let", {"vars": 16876, "in": 16877}, not_object=16874, unknown=16875)
-    if (
-        type(options["vars"]) is list
-    ):  # BSON stores an array as a document, and the server reads one
+    # BSON stores an array as a document, and the server reads one.
+    if type(options["vars"]) is list:
         options["vars"] = {str(place): item for place, item in enumerate(options["vars"])}
     inner, bindings = parse_bindings(options.document("vars", 10065), scope)
     return Let(bindings, parse_expression(spec["in"], inner))

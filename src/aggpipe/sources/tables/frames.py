@@ -5,7 +5,7 @@ from __future__ import annotations
 import tempfile
 from abc import abstractmethod
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from typing import Any, Final, TypeAlias
 from uuid import UUID
 
@@ -139,21 +139,16 @@ class PandasSource(TableSource):
             values = values.tz_convert(None)
         is_numpy = isinstance(values, pd.arrays.NumpyExtensionArray)
         if not (is_numpy and values.dtype.kind in "Oc"):
-            try:
-                array = _single(
-                    pa.array(np.asarray(values) if is_numpy else values, from_pandas=True)
-                )
+            given = np.asarray(values) if is_numpy else values
+            with suppress(pa.ArrowException, TypeError):  # as for sparse values or mixed categories
+                array = _single(pa.array(given, from_pandas=True))
                 if not isinstance(array.type, pa.ExtensionType):  # as for periods and intervals
                     return array
-            except (pa.ArrowException, TypeError):  # as for sparse values, or mixed categories
-                pass
         objects = np.array(values, object)
         objects[pd.isna(objects)] = None
         if pd.api.types.infer_dtype(objects) == "string":
-            try:
+            with suppress(UnicodeError):
                 return _single(pa.array(objects, pa.large_string()))
-            except UnicodeError:
-                pass
         return objects.tolist()
 
 
@@ -192,11 +187,9 @@ class PolarsSource(TableSource):
         import polars as pl
 
         if series.dtype != pl.Object:
-            try:
+            with suppress(pa.ArrowInvalid):  # 128-bit integers, or early Polars' slices of structs
                 (array := series.to_arrow(compat_level=pl.CompatLevel.newest())).validate()
                 return array
-            except pa.ArrowInvalid:  # integers of 128 bits, or early Polars' slices of structs
-                pass
         return series.to_list()
 
 
@@ -250,8 +243,6 @@ class DuckDBSource(TableSource):
         if kind == "UUID" and pa.types.is_string(array.type):
             return [text and UUID(text) for text in array.to_pylist()]
         if kind == "HUGEINT" and pa.types.is_decimal(array.type):
-            try:
+            with suppress(pa.ArrowInvalid):
                 return array.cast(pa.int64())
-            except pa.ArrowInvalid:
-                pass
         return array

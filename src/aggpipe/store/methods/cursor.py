@@ -83,11 +83,9 @@ class FindCursor(Iterator[Document]):
         >>> stock.find({"qty": {"$lt": 2}}).explain()["executionStats"]["totalDocsExamined"]
         2
         """
-        search, skip, limit = (
-            self._search(self._options),
-            self._options["skip"],
-            self._options["limit"],
-        )
+        search = self._search(self._options)
+        skip = self._options["skip"]
+        limit = self._options["limit"]
         return explain_find(search, self._projection, skip, limit, "allPlansExecution")
 
     def batch_size(self, batch_size: int) -> Self:

@@ -48,9 +48,8 @@ _DATE_NAME: Final = re.compile(
     r"(?<![^\W_])(?i:date(?:time)?|datum|dob|born|birthday|timestamp|deadline|expir(?:y|es))"
     r"(?![^\W_])|[a-z](?:Date|At)$|(?i:(?:^|_)at|ed[ _]?on|^(?:day|when|created|updated|modified))$"
 )
-_SERIAL_DATE: Final = re.compile(
-    r"[1-5]\d{4}(?:[.,]\d+)?"
-)  # days since 1900, as spreadsheets count
+# Days since 1900, as spreadsheets count.
+_SERIAL_DATE: Final = re.compile(r"[1-5]\d{4}(?:[.,]\d+)?")
 
 
 @cache
