@@ -111,7 +111,7 @@ class Work(NamedTuple):
 class WorkerPlan:
     """The workers' part of a run."""
 
-    recipe: SerializedPlan
+    pipeline: SerializedPlan
     each: list[Place]  # for each split; the last may be a group
     after: list[Place]  # for each partition of a shuffled group
     wanted: RequiredFields  # of the workers' output
@@ -132,7 +132,7 @@ class WorkerPlan:
     @contextmanager
     def started(self) -> Iterator[Work]:
         """The stages, ready to run on this worker."""
-        parsed = self.recipe.parsed()
+        parsed = self.pipeline.parsed()
         with ExitStack() as stack:
             others = {name: other.open(stack) for name, other in self.collections.items()}
             named = {name: _giving(source) for name, source in others.items()}

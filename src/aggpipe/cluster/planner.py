@@ -99,7 +99,7 @@ def distribute(execution: Execution, given: object) -> Pipeline:
     if isinstance(splitting, Slices) and all(isinstance(stage, Limit) for stage in each):
         return execution.stages  # the workers would only send back what they were sent
     job = WorkerPlan(
-        recipe=SerializedPlan.of(parsed),
+        pipeline=SerializedPlan.of(parsed),
         each=[Place.of(stage, parsed) for stage in each],
         after=[Place.of(stage, parsed) for stage in after],
         wanted=required_fields_of(rest),

@@ -50,7 +50,7 @@ class LiveView(View, Watcher):
         """
         super().__init__(collection, pipeline, into=into, **options)
         self._check_wanted, self._start_empty = check_wanted, start_empty
-        self._refresher = Refresher(self._backend, self._recipe, self)
+        self._refresher = Refresher(self._backend, self._config, self)
         self._settled: Head | None = None  # as the last refresh left it, if that came to its end
         self._settled_as_of = 0.0  # when that refresh began
         self._copy: Collection | None = None

@@ -93,10 +93,10 @@ class Refresher(Publisher):
     """Reads the head afresh whenever another refresher has got in first."""
 
     def __init__(
-        self, backend: Backend, recipe: ViewConfig, watcher: Watcher | None = None
+        self, backend: Backend, config: ViewConfig, watcher: Watcher | None = None
     ) -> None:
         super().__init__(backend)
-        self._recipe, self._watcher = recipe, watcher or Watcher()
+        self._config, self._watcher = config, watcher or Watcher()
         self._was_installed = False  # the head has had this definition
         self._history: History | None = None
         self._turned_on: str | None = None  # a source's pre-images, until the head records that
@@ -110,7 +110,7 @@ class Refresher(Publisher):
         self._report, self._start_empty = Refresh(), start_empty
         self._outdated = "a rebuild was asked for" if rebuild else None
         self._goal: Document | None = None
-        if self._recipe.follow_settings():
+        if self._config.follow_settings():
             self._was_installed = False
         setbacks, last_stamp = 0, None
         while True:
@@ -153,9 +153,9 @@ class Refresher(Publisher):
             self._swap()
         survey = self._backend.survey(self.head)
         self._check_ownership(survey)
-        self._history = history = None if self._recipe.is_recomputed else survey.history
-        self.definition, self._method = self._recipe.resolved(survey.collation, history)
-        if self._recipe.defines(self.head):
+        self._history = history = None if self._config.is_recomputed else survey.history
+        self.definition, self._method = self._config.resolved(survey.collation, history)
+        if self._config.defines(self.head):
             self._was_installed = True
         elif self._was_installed and self.head.definition:  # or the two would take turns for ever
             reason = f"the view {self.head.into!r} has been given another definition meanwhile"
@@ -218,7 +218,7 @@ class Refresher(Publisher):
     def _recompute(self, survey: CollectionIds, reason: str) -> None:
         """For a view whose changes cannot be followed, or whose source does not exist."""
         self._history = None
-        self.definition, self._method = self._recipe.resolved(survey.collation, None)
+        self.definition, self._method = self._config.resolved(survey.collation, None)
         head, is_absent = self.head, survey.source is None
         if self._start_empty and not is_absent:
             rule = "a view can start empty only where changes are followed, as on a replica set"
@@ -233,7 +233,7 @@ class Refresher(Publisher):
         self._report.rebuilt = "its source does not exist" if is_absent else reason
         if not (is_absent or self._is_defined_alike() or reason == NO_STREAM):
             self._note(f"{head.into!r} is recomputed in full, because {reason}")
-        rows = from_scratch(self.definition, self._backend.source(), self._recipe.run_config)
+        rows = from_scratch(self.definition, self._backend.source(), self._config.run_config)
         nothing = dict.fromkeys(["state", "checkpoint", "building", "journal"])
         self._report.rows += self._publish(rows, members=False, **nothing, **self._basis(survey))
 
@@ -241,15 +241,15 @@ class Refresher(Publisher):
         """The fields of the head that say what its state or its results were made from."""
         is_ours = self._turned_on is not None and self._turned_on == survey.source
         return {
-            "definition": self._recipe.fingerprint,
-            "settings": self._recipe.settings.fingerprint,
+            "definition": self._config.fingerprint,
+            "settings": self._config.settings.fingerprint,
             "method": self._method,
             "source": survey.source,
             "pre_images": self._turned_on if is_ours else self.head.pre_images,
         }
 
     def _is_defined_alike(self) -> bool:
-        return self._recipe.defines(self.head) and self.head.method == self._method
+        return self._config.defines(self.head) and self.head.method == self._method
 
     def _reason_to_rebuild(self, survey: CollectionIds) -> str | None:
         head = self.head
@@ -257,7 +257,7 @@ class Refresher(Publisher):
             return "it is new"
         if head.source != survey.source:
             return "its source is another collection than before"
-        if self._recipe.defines(head) and head.checkpoint is None:
+        if self._config.defines(head) and head.checkpoint is None:
             return "its changes can now be followed"
         if not self._is_defined_alike():
             return "its definition has changed"
@@ -290,10 +290,10 @@ class Refresher(Publisher):
         if after is not MISSING:
             key = order_for(survey.collation).key
             self._catch_up(history, moment, lambda change: key(change.position) <= key(after))
-        most = min(self._recipe.run_config.limit // 4, _MAX_STEP_BYTES)
+        most = min(self._config.run_config.limit // 4, _MAX_STEP_BYTES)
         size = max(1, min(most // _DOCUMENT_BYTES, 32768))
         batches = history.scan(moment, after, self._maintained.needs, size)
-        with closing(self._recipe.run()) as run:
+        with closing(self._config.run()) as run:
             while self.head.building is not None:
                 delta, building, done = self._delta(run), None, Refresh()
                 deadline = time.monotonic() + _MAX_STEP_SECONDS
@@ -317,7 +317,7 @@ class Refresher(Publisher):
         for step in history.steps(self.head.checkpoint, until, self._maintained.needs):
             changes = list(filter(wanted, step.changes))
             try:
-                with closing(self._recipe.run()) as run:
+                with closing(self._config.run()) as run:
                     self._take_step(step, changes, run)
             except Exception as error:
                 if step.is_current or not _comes_of_the_data(error):
@@ -394,6 +394,6 @@ class Refresher(Publisher):
         if isinstance(definition := self._maintained, Ungrouped):
             yield from from_rows(stored)
             return
-        with closing(self._recipe.run()) as run:
+        with closing(self._config.run()) as run:
             groups = StoredGroups(definition, self._read, run)
             yield from from_groups(definition, groups, stored, backend.source(), run.config)

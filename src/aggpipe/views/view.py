@@ -137,7 +137,7 @@ class View:
         options["mongodb_version"] = options.get("mongodb_version") or spelt(source.version)
         specs, let = source.encode(text.specs), source.encode(canonical(options.get("let")))
         is_beside = self._results.database == collection.database
-        self._recipe = ViewConfig(specs, let, self.into if is_beside else None, options)
+        self._config = ViewConfig(specs, let, self.into if is_beside else None, options)
 
     @classmethod
     def map_reduce(
@@ -199,7 +199,7 @@ class View:
         """
         with self._backend.lock:
             try:
-                return Refresher(self._backend, self._recipe).refresh(rebuild)
+                return Refresher(self._backend, self._config).refresh(rebuild)
             finally:
                 self._backend.close()
 
@@ -232,7 +232,7 @@ class View:
         is_number = isinstance(interval, Real) and not isinstance(interval, bool)
         if not (is_number and 0 < interval <= threading.TIMEOUT_MAX):
             raise ArgumentError(BAD_VALUE, f"an interval is seconds, not {brief(interval)}")
-        stop, refresher = stop or threading.Event(), Refresher(self._backend, self._recipe)
+        stop, refresher = stop or threading.Event(), Refresher(self._backend, self._config)
         try:
             while not stop.is_set():
                 try:

@@ -45,9 +45,9 @@ def is_correlated(node: Node) -> bool:
 def plan_join(stages: Pipeline, fields: tuple[Path, Path] | None, order: Order) -> JoinPlan:
     """`fields` are `localField` and `foreignField`, which apply before the stages."""
     if stages and isinstance(near := stages[0], GeoNear) and is_correlated(near.summary()):
-        survey = GeoJoinBuild(near=near, spec=near.spec, label=near.label)
-        search = GeoJoinProbe(survey=survey, spec=near.spec, label=near.label)
-        return JoinPlan((survey,), None, None, (search, *stages[1:]))
+        build = GeoJoinBuild(near=near, spec=near.spec, label=near.label)
+        search = GeoJoinProbe(build=build, spec=near.spec, label=near.label)
+        return JoinPlan((build,), None, None, (search, *stages[1:]))
     if fields:
         shared = 1 if stages and stages[0].generates else 0
     else:

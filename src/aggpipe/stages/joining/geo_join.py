@@ -78,29 +78,29 @@ class GeoJoinBuild(StreamStage):
 class GeoJoinProbe(StreamStage):
     """The part that runs for each local document."""
 
-    survey: GeoJoinBuild
+    build: GeoJoinBuild
 
     def specs(self) -> list[Document]:
-        return self.survey.near.specs()
+        return self.build.near.specs()
 
     def nodes(self) -> Sequence[Node]:
-        return self.survey.near.nodes()
+        return self.build.near.nodes()
 
     def needs(self, later: RequiredFields) -> RequiredFields:
-        return self.survey.near.needs(later)
+        return self.build.near.needs(later)
 
     def run(self, batches: Batches, ctx: Context) -> Batches:
-        surveyed: _Built = ctx.run.resources[self.survey.near]
-        near = surveyed.stage
+        built: _Built = ctx.run.resources[self.build.near]
+        near = built.stage
         request = near.request(ctx.env)
-        if (located := surveyed.located.get(request.spherical)) is None:
-            located = locate(surveyed.documents, near.key or (), request.spherical)
-            surveyed.located[request.spherical], held = located, ctx.reserve()
+        if (located := built.located.get(request.spherical)) is None:
+            located = locate(built.documents, near.key or (), request.spherical)
+            built.located[request.spherical], held = located, ctx.reserve()
             ctx.run.on_close.append(partial(held.resize, 0))
             held.resize(located.places.nbytes())
-        found = located.places.find(request.search, near.limit if self.survey.filters else None)
+        found = located.places.find(request.search, near.limit if self.build.filters else None)
         order = found.distances.argsort(kind="stable")
-        if near.query and not self.survey.filters:
+        if near.query and not self.build.filters:
             documents = located.documents.take(located.places.owners[found.places[order]])
             order = order[near.query.matching_rows(ctx.frame(documents))]
         found = Hits._make(array[order[: near.limit]] for array in found)
