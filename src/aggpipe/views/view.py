@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from numbers import Real
 from typing import Any, Final, Self, TypeAlias, Unpack, cast
 
@@ -197,11 +197,8 @@ class View:
                 the view did not make. The results stay as they were.
             PyMongoError: If the server fails, or is away.
         """
-        with self._backend.lock:
-            try:
-                return Refresher(self._backend, self._config).refresh(rebuild)
-            finally:
-                self._backend.close()
+        with self._backend.lock, closing(self._backend):
+            return Refresher(self._backend, self._config).refresh(rebuild)
 
     def follow(
         self,
@@ -258,11 +255,8 @@ class View:
         Raises:
             AggregationError: If a later release has stored the view.
         """
-        with self._backend.lock:
-            try:
-                retried(self._drop)
-            finally:
-                self._backend.close()
+        with self._backend.lock, closing(self._backend):
+            retried(self._drop)
 
     def _drop(self) -> None:
         backend = self._backend
