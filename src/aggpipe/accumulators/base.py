@@ -11,6 +11,7 @@ import numpy as np
 
 from aggpipe.accumulators.frames import Frames
 from aggpipe.accumulators.retractable import Retractable
+from aggpipe.accumulators.runs import Runs
 from aggpipe.columns.base import Array, Column, ObjectColumn, Rows
 from aggpipe.columns.dictionary import distinct
 from aggpipe.columns.ranks import run_starts, sorted_rows
@@ -97,8 +98,8 @@ class Aggregate(Node):
     make: Callable[[Env], Accumulator]  # the state of all groups
     # The reference: one group's result from its values and its setting.
     reduce: Callable[[list[Value], Value], Value] | None = None
-    # The same by one of Python's own functions, if that is right for all the values of a column.
-    builtin: Callable[[Column], Callable[[list[Value]], Value] | None] = lambda _: None
+    # The same for all groups by Python's own functions, or None if those would not be right.
+    builtin: Callable[[Runs], list[Value] | None] = lambda _: None
     setting: Expression | None = None  # computed once for each group, from its `_id`
     slide: Callable[[Column, Frames, Env], Column] | None = None  # over the frames of a window
     # The reference for `slide`, if that differs from `reduce`. It is also given the values that

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable, Iterable
 from functools import partial
 from operator import attrgetter
 from typing import Final
@@ -18,6 +18,7 @@ from aggpipe.accumulators.buffered import Buffered
 from aggpipe.accumulators.folding import Folding
 from aggpipe.accumulators.frames import Frames, row_ranges
 from aggpipe.accumulators.over_arrays import declare_over_array
+from aggpipe.accumulators.runs import Runs
 from aggpipe.codegen.forms import Form
 from aggpipe.codegen.guards import DOCUMENT
 from aggpipe.columns.arrays import Arrays
@@ -103,8 +104,13 @@ def _slide_set(order: Order, values: Column, frames: Frames, env: Env) -> Column
     return ObjectColumn(results)
 
 
-def _present(values: list[Value], _: Value = None) -> list[Value]:
+def _present(values: Iterable[Value], _: Value = None) -> list[Value]:
     return [value for value in values if value is not MISSING]
+
+
+def _builtin_push(runs: Runs) -> list[Value]:
+    has_missing = Missing in runs.column.types
+    return list(map(_present, runs.raw)) if has_missing else runs.split(runs.column.raw())
 
 
 @accumulator("$push")
@@ -115,7 +121,7 @@ def parse_push(spec: Value, scope: Scope) -> Aggregate:
         argument,
         lambda _: Push(),
         _present,
-        lambda column: None if Missing in column.types else list,
+        _builtin_push,
         slide=_slide_push,
         keeps_all=True,
         inspects=False,
@@ -130,11 +136,14 @@ def parse_add_to_set(spec: Value, scope: Scope) -> Aggregate:
     def distinct(values: list[Value], _: Value = None) -> list[Value]:
         return list(map(without_stand_ins, distinct_values(order, _present(values)).values()))
 
-    def builtin(column: Column) -> Callable[[list[Value]], Value] | None:
-        if column.types == {ObjectId}:  # whose own hash is slow
-            return lambda run: [*dict(zip(map(attrgetter(OBJECT_ID_BYTES), run), run)).values()]
-        is_plain = column.types <= order.self_identifying - {Missing}
-        return (lambda run: [*dict.fromkeys(run)]) if is_plain else None
+    def builtin(runs: Runs) -> list[Value] | None:
+        if (types := runs.column.types) == {ObjectId}:  # whose own hash is slow
+            as_bytes = attrgetter(OBJECT_ID_BYTES)
+            return [[*dict(zip(map(as_bytes, run), run)).values()] for run in runs.raw]
+        if not types <= order.self_identifying | {Missing}:
+            return None
+        sets = map(dict.fromkeys, runs.canonical)
+        return list(map(_present if Missing in types else list, sets))
 
     return Aggregate(
         parse_expression(spec, scope),

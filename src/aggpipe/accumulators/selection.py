@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from itertools import chain, repeat
 from operator import itemgetter
 from typing import Final
 
 from aggpipe.accumulators.base import Aggregate, accumulator
 from aggpipe.accumulators.over_arrays import declare_over_array
 from aggpipe.accumulators.ranking import FIRST, PickOne, PickSeveral, Ranking, check_n, slide
+from aggpipe.accumulators.runs import Runs
 from aggpipe.codegen.forms import Form
-from aggpipe.codegen.guards import FLOAT, INT
-from aggpipe.columns.base import Array, Column
+from aggpipe.codegen.guards import ARRAY, FLOAT, INT, IS_GIVEN
+from aggpipe.columns.base import DECODED, Array, Column, ObjectColumn
 from aggpipe.columns.combine import missing_as_null, nullish
 from aggpipe.columns.ranks import ranks
 from aggpipe.columns.sorting import parse_sort
-from aggpipe.columns.typed import READABLE_NUMBERS
 from aggpipe.expressions.declare import Named, function
 from aggpipe.expressions.env import Env
 from aggpipe.expressions.nodes import Expression, ObjectOf
@@ -26,10 +28,12 @@ from aggpipe.expressions.scope import Scope
 from aggpipe.expressions.sort_values import check_sort_metadata, sort_values
 from aggpipe.values.canonical import without_stand_ins
 from aggpipe.values.order import Order
+from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.specs import Options
 from aggpipe.values.types import (
+    LONG_MAX,
     MISSING,
-    Missing,
+    NULLISH_TYPES,
     Value,
     or_null,
     present,
@@ -37,6 +41,7 @@ from aggpipe.values.types import (
 )
 
 _ORDERED: Final = (FLOAT & "{0} == {0}") | INT
+_FEW_TO_SORT: Final = 1024  # rows; numpy is quicker for more
 _LAST: Final = Ranking(from_end=True)
 
 
@@ -64,20 +69,42 @@ def largest(order: Order, values: list[Value]) -> Value:
     return without_stand_ins(max(values, key=order.key))
 
 
+def _over_numbers(best: Callable[..., Value]) -> Form:
+    def plain_best(values: list[Value]) -> Value:
+        for value in values:
+            if (type(value) is not int and type(value) is not float) or not -1e9 < value < 1e9:
+                return None
+        return best(values) if values else None
+
+    return Form([ARRAY], "{f}({0})", IS_GIVEN, f=plain_best)
+
+
 declare_over_array(
     "$min",
     smallest,
     lambda order: PickOne(_extreme(order, largest=False)),
     constants_last=True,
-    inline=[Form([_ORDERED] * 2, "{1} if {1} < {0} else {0}")],
+    inline=[Form([_ORDERED] * 2, "{1} if {1} < {0} else {0}"), _over_numbers(min)],
 )
 declare_over_array(
     "$max",
     largest,
     lambda order: PickOne(_extreme(order, largest=True)),
     constants_last=True,
-    inline=[Form([_ORDERED] * 2, "{1} if {1} > {0} else {0}")],
+    inline=[Form([_ORDERED] * 2, "{1} if {1} > {0} else {0}"), _over_numbers(max)],
 )
+
+
+def _builtin_extreme(best: Callable[..., Value], order: Order, runs: Runs) -> list[Value] | None:
+    types = runs.column.types - NULLISH_TYPES
+    if runs.magnitude < LONG_MAX or (types == {str} and order.is_binary):
+        return [best(run) if run else None for run in runs.present]
+    if types == {datetime}:
+        with suppress(TypeError):  # only some have a time zone
+            dates = [best(run) if run else None for run in runs.present]
+            if not [date for date in dates if date and date.tzinfo]:
+                return ObjectColumn(dates, DECODED).values()
+    return None
 
 
 def _picking(
@@ -86,8 +113,11 @@ def _picking(
     ranking: Ranking,
     n: Expression | None,
     pick: Callable[[list[Value], int], list[Value]],
+    pick_all: Callable[[Runs, int], list[list[Value]] | None] | None = None,
 ) -> Aggregate:
-    """`pick` is the reference, which gives the first so many of some values."""
+    """`pick` is the reference, which gives the first so many of some values. `pick_all` may do
+    that for all groups.
+    """
     if n is not None and n.is_constant:
         check_n(n.value({}, Env()))
 
@@ -95,15 +125,17 @@ def _picking(
         picked = list(map(or_null, pick(values, 1 if n is None else check_n(setting))))
         return next(iter(picked), None) if n is None else picked
 
-    def builtin(column: Column) -> Callable[[list[Value]], Value] | None:
-        if n is None and by_position and Missing not in column.types:
-            return itemgetter(-1 if ranking.from_end else 0)
-        if n is not None or not ranking.sign or not column.types.isdisjoint((dict, list)):
+    def builtin(runs: Runs) -> list[Value] | None:
+        if n is None and ranking.sign:
+            return _builtin_extreme(min if ranking.sign > 0 else max, order, runs)
+        if n is None and by_position:
+            return list(map(or_null, map(itemgetter(-1 if ranking.from_end else 0), runs.raw)))
+        count = 1 if n is None else check_n(n.value({}, Env()))
+        if by_position:
+            return [list(map(or_null, pick(run, count))) for run in runs.raw]
+        if pick_all is None or (picked := pick_all(runs, count)) is None:
             return None
-        if order.is_native(column.values()):
-            return min if ranking.sign > 0 else max
-        is_numeric = column.types <= READABLE_NUMBERS
-        return partial(smallest if ranking.sign > 0 else largest, order) if is_numeric else None
+        return [run[0] for run in picked] if n is None else list(picked)
 
     kind, by_position = PickOne if n is None else PickSeveral, ranking in (FIRST, _LAST)
     return Aggregate(
@@ -191,8 +223,18 @@ def _declare_sorted(name: str, from_end: bool) -> None:
             rows = [rows[place] for place in order]
             return [row.get("output") for row in (rows[-n:] if from_end else rows[:n])]
 
+        def pick_all(runs: Runs, n: int) -> list[list[Value]] | None:
+            if (rows := runs.column).size > _FEW_TO_SORT:
+                return None
+            groups: list[list[Value]] = [[] for _ in runs.lengths]
+            owners = list(chain(*map(repeat, groups, runs.lengths)))
+            outputs = missing_as_null(rows.field("output")).values()
+            for row in key.order_of([rows.field(place).values() for place in places]):
+                owners[row].append(outputs[row])
+            return [each[-n:] if from_end else each[:n] for each in groups]
+
         n = parse_expression(spec["n"], scope) if several else None
-        return _picking(argument, scope.order, ranking, n, pick)
+        return _picking(argument, scope.order, ranking, n, pick, pick_all)
 
 
 for _name in "$top", "$topN", "$bottom", "$bottomN":

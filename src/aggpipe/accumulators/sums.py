@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, Final
 
@@ -22,12 +22,13 @@ from aggpipe.accumulators.base import (
 from aggpipe.accumulators.frames import Frames
 from aggpipe.accumulators.over_arrays import declare_over_array
 from aggpipe.accumulators.retractable import RetractableSum
+from aggpipe.accumulators.runs import Runs
 from aggpipe.codegen.forms import Form
 from aggpipe.codegen.guards import ARRAY, IS_GIVEN
 from aggpipe.columns.base import Array, Column, Constant, ObjectColumn, Rows
 from aggpipe.columns.documents import Record
 from aggpipe.columns.mixed import mixed_numbers
-from aggpipe.columns.typed import EXACT_IN_DOUBLE, NULL, READABLE_NUMBERS, Numbers, mask_of
+from aggpipe.columns.typed import EXACT_IN_DOUBLE, NULL, Numbers, mask_of
 from aggpipe.errors import TYPE_MISMATCH, AggregationError
 from aggpipe.expressions.env import Env
 from aggpipe.expressions.nodes import Expression, Literal
@@ -351,21 +352,25 @@ declare_over_array(
 )
 
 
-def _builtin_sum(column: Column) -> Callable[[list[Value]], Value] | None:
+def _builtin_sum(runs: Runs) -> list[Value] | None:
+    column = runs.column
     if isinstance(column, Constant) and type(column.value) is int and column.value == 1:
-        return len
-    if column.types == {float} and sum(map(abs, column.raw())) < _TAME:
-        return lambda run: math.fsum(run) + 0.0  # the server's sum is never -0.0
-    if column.types == {int} and sum(map(abs, column.raw())) <= INT_MAX:
-        return sum
-    return partial(total_of, BINARY) if column.types <= READABLE_NUMBERS else None
+        return runs.lengths.copy()
+    if not runs.magnitude < (_TAME if column.types == {float} else EXACT_IN_DOUBLE):
+        return None
+    has_long = Int64 in column.types or runs.magnitude > INT_MAX
+    if not (has_long or float in column.types) and runs.magnitude**2 * column.size < INT_MAX**2:
+        return list(map(sum, runs.present))
+    whole = _plain_total if has_long else lambda run: integer(sum(run))
+    # The server's sum is never -0.0.
+    totals = [math.fsum(r) + 0.0 if float in map(type, r) else whole(r) for r in runs.present]
+    return None if None in totals else totals
 
 
-def _builtin_mean(column: Column) -> Callable[[list[Value]], Value] | None:
-    if not (column.types == {int} or column.types == {float}):
-        return partial(mean_of, BINARY) if column.types <= READABLE_NUMBERS else None
-    total = _builtin_sum(column)
-    return None if total is None else lambda run: float(total(run)) / len(run)
+def _builtin_mean(runs: Runs) -> list[Value] | None:
+    if not runs.magnitude < (_TAME if runs.column.types == {float} else EXACT_IN_DOUBLE):
+        return None
+    return [(math.fsum(run) + 0.0) / len(run) if run else None for run in runs.present]
 
 
 def _summing(argument: Expression) -> Aggregate:

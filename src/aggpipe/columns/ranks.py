@@ -13,12 +13,19 @@ from aggpipe._compat import OBJECT_ID_BYTES
 from aggpipe.columns.base import Array, Column, Constant, Rows
 from aggpipe.columns.combine import tagged
 from aggpipe.columns.dictionary import DictionaryColumn, dictionary_encoded, look_up
+from aggpipe.columns.documents import Record
 from aggpipe.columns.thresholds import KERNEL_ROWS, RADIX_ROWS
 from aggpipe.columns.typed import NULL, Booleans, Tagged, int_array
 from aggpipe.values.order import Order
-from aggpipe.values.types import LONG_MAX, LONG_MIN
+from aggpipe.values.types import LONG_MAX, LONG_MIN, Missing
 
 _MAX_PACKED_BYTES: Final = 48
+
+
+def alike_fields(column: Column | None) -> dict[str, Column]:
+    """The fields of documents that all have the same ones, and so compare as those do in turn."""
+    fields = column.fields if isinstance(column, Record) else {}
+    return fields if all(Missing not in each.types for each in fields.values()) else {}
 
 
 def ranks(column: Column, order: Order) -> Array:
@@ -26,6 +33,8 @@ def ranks(column: Column, order: Order) -> Array:
     if isinstance(column, Constant):
         return np.zeros(column.size, np.int64)
     if column.size > KERNEL_ROWS:
+        if parts := alike_fields(column):
+            return _dense_ranks([ranks(part, order) for part in parts.values()])
         if (typed := tagged(column)) and (numeric := _numeric_ranks(typed)) is not None:
             return numeric
         if booleans := column.view(Booleans):
@@ -47,11 +56,16 @@ def _ranks_by_key(column: Column, order: Order) -> Array:
     else:
         keys = list(map(order.key, column.values()))
     if len(keys) >= RADIX_ROWS and type(keys[0]) is not tuple and (words := _words(keys)):
-        rows, found = sorted_rows(words), np.empty(len(keys), np.int64)
-        found[rows] = run_starts([word.take(rows) for word in words]).cumsum()
-        return found
+        return _dense_ranks(words)
     ordered = sorted(dict.fromkeys(keys))
     return look_up(dict(zip(ordered, range(len(ordered)))), keys)
+
+
+def _dense_ranks(keys: Sequence[Array]) -> Array:
+    """One key that sorts as several do."""
+    rows, found = sorted_rows(keys), np.empty(len(keys[0]), np.int64)
+    found[rows] = run_starts([key.take(rows) for key in keys]).cumsum()
+    return found
 
 
 def _words(texts: Sequence[Any]) -> list[Array]:

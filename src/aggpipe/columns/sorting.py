@@ -14,7 +14,7 @@ from aggpipe._compat import OBJECT_ID_BYTES
 from aggpipe.columns.base import Array, Column, ObjectColumn, Rows
 from aggpipe.columns.combine import missing_as_null, plain_path
 from aggpipe.columns.documents import Record
-from aggpipe.columns.ranks import ranks, sorted_rows
+from aggpipe.columns.ranks import alike_fields, ranks, sorted_rows
 from aggpipe.errors import AggregationError
 from aggpipe.values.canonical import are_canonical, check_all_names, settled
 from aggpipe.values.numbers import clamp_long
@@ -78,17 +78,27 @@ class SortKey:
         self, documents: list[Document], limit: int | None = None
     ) -> list[Document] | None:
         """`sorted` by Python's own sort, for any dicts. None if some key is large or unusual."""
-        rows = self.plain_order(partial(values_of_path, documents))
-        return None if rows is None else [*map(documents.__getitem__, rows[:limit])]
+        rows = self.plain_order(partial(values_of_path, documents), limit)
+        return None if rows is None else [*map(documents.__getitem__, rows)]
 
-    def plain_order(self, values_at: Callable[[Path], list[Value]]) -> list[int] | None:
-        """The order of some rows, given their values at each path."""
-        passes = []
+    def plain_order(
+        self, values_at: Callable[[Path], list[Value]], limit: int | None = None
+    ) -> list[int] | None:
+        """The order of some rows, or its start, given their values at each path."""
+        passes: list[tuple[list[Any], bool]] = []
         for field in self.fields:
             if field.meta or (keys := _plain_keys(values_at(field.path), self.order)) is None:
                 return None
             passes.append((keys, field.descending))
-        return _stable_order(passes)
+        return _stable_order(passes, limit)[:limit]
+
+    def by_parts(self, rows: Column) -> SortKey:
+        """An equal key for these rows, with the fields of a compound key in place of the whole."""
+        fields = []
+        for field in self.fields:
+            parts = None if field.meta else alike_fields(plain_path(rows, field.path))
+            fields += [field._replace(path=(*field.path, n)) for n in parts] if parts else [field]
+        return self if fields == list(self.fields) else SortKey(tuple(fields), self.order)
 
     def order_of(self, columns: Sequence[list[Value]]) -> list[int]:
         """The order of some rows, given the canonical values of each key."""
@@ -166,13 +176,19 @@ class SortKey:
         return sorted_rows(self.ranks(columns))
 
 
-def _stable_order(passes: list[tuple[list[Any], bool]]) -> list[int]:
-    """Each pass has the keys of all rows, and whether they descend."""
-    rows = list(range(len(passes[0][0])))
-    if passes[1:] and len(set(passes[0][0])) == len(rows):  # there are no ties to break
-        del passes[1:]
-    for keys, descending in reversed(passes):
-        rows.sort(key=keys.__getitem__, reverse=descending)
+def _stable_order(passes: list[tuple[list[Any], bool]], limit: int | None = None) -> list[int]:
+    """Each pass has the keys of all rows, and whether they descend. It gives at least `limit`."""
+    first, descends = passes[0]
+    rows = sorted(range(len(first)), key=first.__getitem__, reverse=descends)
+    if not passes[1:]:
+        return rows
+    if limit and (end := limit) < len(rows):  # later keys matter only up to the last tie
+        while end < len(rows) and first[rows[end]] == first[rows[limit - 1]]:
+            end += 1
+        del rows[end:]
+    if len(set(map(first.__getitem__, rows))) < len(rows):
+        for keys, descending in reversed(passes):
+            rows.sort(key=keys.__getitem__, reverse=descending)
     return rows
 
 

@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import accumulate, chain, islice
+from itertools import chain, islice
 from typing import Final
 
 import numpy as np
 
 from aggpipe.accumulators.base import Aggregate, parse_aggregate
+from aggpipe.accumulators.runs import Runs
 from aggpipe.columns.base import (
+    COMPUTED,
+    DECODED,
     Column,
     ObjectColumn,
-    Provenance,
     Rows,
     slices,
 )
@@ -259,28 +261,22 @@ class Group(Accumulating):
         lengths, settings, most = inputs.lengths, self._settings, 2 * ctx.run.list_rows
         if settings is None or not (lengths and most):
             return None
-        ends = list(accumulate(lengths))
-        runs, is_few = (
-            list(map(slice, [0, *ends], ends)),
-            ends[-1] + _ROWS_PER_CALL * len(ends) < most,
-        )
-        fields = {"_id": self.grouping.identify(inputs.keys)}
+        is_few = sum(lengths) + _ROWS_PER_CALL * len(lengths) < most
+        fields, shared = {"_id": self.grouping.identify(inputs.keys)}, dict[int, Runs]()
         for (name, each), setting, column in zip(
             self.aggregates.items(), settings, inputs.arguments
         ):
-            builtin, is_small = each.builtin(column), column.types.isdisjoint((dict, list))
-            if not (builtin or (is_few and (is_small or not each.inspects))):
-                return None
-            values = map((column.values() if each.inspects else column.raw()).__getitem__, runs)
+            runs = shared[id(column)] = shared.get(id(column)) or Runs(column, lengths)
             try:
-                results = (
-                    [*map(builtin, values)]
-                    if builtin
-                    else [each.result(v, setting, ctx.env) for v in values]
-                )
+                if (results := each.builtin(runs)) is None:
+                    if not (is_few and column.types.isdisjoint((dict, list))):
+                        return None
+                    results = [each.result(run, setting, ctx.env) for run in runs.canonical]
             except AggregationError:  # for the general way to locate
                 return None
-            fields[name] = ObjectColumn(results, Provenance(each.inspects or column.is_canonical))
+            fields[name] = ObjectColumn(
+                results, COMPUTED if each.inspects or column.is_canonical else DECODED
+            )
         return Record(fields, len(lengths))
 
 

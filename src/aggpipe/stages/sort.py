@@ -97,10 +97,10 @@ class Sort(StreamStage):
             found = self.on_list(few.raw(), ctx)
             return None if found is None else few.like(found)
         try:
-            rows = self.key.plain_order(lambda path: read_path(few, path).raw())
+            rows = self.key.by_parts(few).plain_order(lambda p: read_path(few, p).raw(), self.limit)
         except AggregationError:
             return None
-        return None if rows is None else few.take_few(rows[: self.limit])
+        return None if rows is None else few.take_few(rows)
 
     def run(self, batches: Batches, ctx: Context) -> Batches:
         """Blocking and stable."""

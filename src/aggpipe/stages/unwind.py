@@ -130,7 +130,8 @@ class Unwind(Transform):
         elif array.assumed_kind(b) is list:
             header = f"for {element} in {code}{f' or {nothing}' * self.preserve}:"
         else:
-            others = f"{nothing} if {code} is MISSING else map({b.bind(_SECOND)}, {pairs})"
+            is_nothing = f"{code} is MISSING" + f" or {code} is None" * (not self.preserve)
+            others = f"{nothing} if {is_nothing} else map({b.bind(_SECOND)}, {pairs})"
             usual = f"{code} or {nothing}" if self.preserve else code
             header = f"for {element} in ({usual}) if type({code}) is list else {others}:"
         value = array.element(b, element, is_present=not self.preserve)

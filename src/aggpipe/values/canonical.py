@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import timedelta
 from decimal import Decimal
 from functools import lru_cache
@@ -34,7 +36,7 @@ SETTLED_TYPES: Final = ATOM_TYPES - {int, Int64}
 _MAY_HOLD_STAND_INS: Final = frozenset({dict, list, Opaque})
 
 _SMALL: Final = 32  # values in a document or an array
-_INT: Final = frozenset({int})
+_REALS: Final = frozenset({int, Int64, float})
 
 # Copying counts the values it meets. Past this many it checks the whole shape, once.
 _UNCHECKED_VALUES: Final = 100_000
@@ -363,8 +365,10 @@ def are_canonical(values: Sequence[Value], types: frozenset[type], levels: int =
     if not types <= CANONICAL_TYPES or Opaque in types or not levels:
         return False
 
-    if types == _INT:
-        return bool(not values or (min(values) >= LONG_MIN and max(values) <= LONG_MAX))
+    if types <= _REALS:
+        with suppress(OverflowError):
+            if math.hypot(*values) < LONG_MAX:  # one pass, where `min` and `max` take two
+                return True
 
     def of_type(kind: type) -> Sequence[Value]:
         if kind not in types:
