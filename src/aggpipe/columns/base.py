@@ -94,6 +94,7 @@ class Column:
     metadata: Column | None = None  # of a batch: what `$meta` reads
     is_encoded = False  # its values, or those that it changes, are yet to be decoded
     has_objects = False  # its values exist as Python objects already
+    is_scattered = False  # those are not in the order in which they lie in memory
 
     def __init__(self, size: int, provenance: Provenance = COMPUTED) -> None:
         self.size, self.provenance = size, provenance
@@ -198,9 +199,8 @@ class Column:
         return self._cache.get(key) is not None
 
     @property
-    def has_columns(self) -> bool:
-        """Whether it keeps any field."""
-        return str in map(type, self._cache)
+    def kept_fields(self) -> int:
+        return list(map(type, self._cache)).count(str)
 
     def cached_cells(self, seen: set[int]) -> int:
         """About how many values it keeps, in itself and in the fields and views made from it."""
@@ -388,6 +388,10 @@ class SelectionColumn(Column):
     @lazy
     def gathered(self) -> ObjectColumn:
         return self.source.gather(self.rows)
+
+    @property
+    def is_scattered(self) -> bool:  # type: ignore[override]
+        return self.source.is_scattered or not is_stretch(self.rows)
 
     @property
     def _works_on_source(self) -> bool:

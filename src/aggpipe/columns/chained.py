@@ -31,6 +31,10 @@ class Chained(Column):
     def types(self) -> frozenset[type]:
         return frozenset().union(*(part.types for part in self.parts))
 
+    @property
+    def is_scattered(self) -> bool:  # type: ignore[override]
+        return any(part.is_scattered for part in self.parts)
+
     @lazy
     def _items(self) -> list[Value]:
         return reduce(iadd, (part.raw() for part in self.parts), [])

@@ -18,7 +18,6 @@ from aggpipe.columns.base import (
     Provenance,
     Rows,
     SelectionColumn,
-    is_stretch,
 )
 from aggpipe.columns.typed import Numbers
 from aggpipe.values.types import MISSING, Document, Missing, Value
@@ -43,10 +42,7 @@ def _zipper(may_be_missing: tuple[bool, ...]) -> Callable[..., Iterator[Document
 
 def _handy(column: Column) -> Column:
     """Making numbers anew is quicker than finding the old ones all over memory."""
-    scattered = (
-        isinstance(column, SelectionColumn) and column.is_cached and not is_stretch(column.rows)
-    )
-    return (scattered and column.view(Numbers)) or column
+    return (column.is_cached and column.is_scattered and column.view(Numbers)) or column
 
 
 class _Documents(Column):

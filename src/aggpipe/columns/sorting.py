@@ -180,15 +180,14 @@ def _stable_order(passes: list[tuple[list[Any], bool]], limit: int | None = None
     """Each pass has the keys of all rows, and whether they descend. It gives at least `limit`."""
     first, descends = passes[0]
     rows = sorted(range(len(first)), key=first.__getitem__, reverse=descends)
-    if not passes[1:]:
+    if not passes[1:] or len(set(first)) == len(first):  # there are no ties to break
         return rows
     if limit and (end := limit) < len(rows):  # later keys matter only up to the last tie
         while end < len(rows) and first[rows[end]] == first[rows[limit - 1]]:
             end += 1
         del rows[end:]
-    if len(set(map(first.__getitem__, rows))) < len(rows):
-        for keys, descending in reversed(passes):
-            rows.sort(key=keys.__getitem__, reverse=descending)
+    for keys, descending in reversed(passes):
+        rows.sort(key=keys.__getitem__, reverse=descending)
     return rows
 
 
@@ -224,6 +223,8 @@ def parse_sort(spec: Document, order: Order) -> SortKey:
 
 
 def _parse_field(name: str, how: Value) -> SortField:
+    if type(how) is int and how in (1, -1):
+        return SortField(parse_path(name), how < 0)
     if type(how) is dict:
         if next(iter(how), None) != "$meta":
             raise AggregationError(17312, f"sort key {name!r} must be 1, -1 or a $meta")

@@ -26,8 +26,10 @@ class Slot:
     name: str
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Scope:
+    """It never changes, but freezing it would make it four times as slow to create."""
+
     order: Order = BINARY
     variables: Mapping[str, Value] = field(default_factory=dict)  # each a constant, or a Slot
     version: Version = DEFAULT_VERSION  # of MongoDB, whose language it is

@@ -39,13 +39,12 @@ class Execution:
         self.parsed, self.run = parsed, Run(config, catalog, {NOW: now})
         self._primary = catalog.primary
         self._primary.attach(parsed.scope, self.run)
-        for stage in parsed.stages if parsed.collections else ():
-            for name in stage.collections():
-                try:
-                    catalog.source(name).attach(parsed.scope, self.run)
-                except AggregationError as error:
-                    error.locate(stage=stage.label)
-                    raise
+        for stage, name in parsed.joins if parsed.collections else ():
+            try:
+                catalog.source(name).attach(parsed.scope, self.run)
+            except AggregationError as error:
+                error.locate(stage=stage.label)
+                raise
         # Nothing can be refused in simple stages over a list, and they may need no plan at all.
         if not (parsed.is_simple and catalog.primary.plans_late):
             self.stages  # noqa: B018

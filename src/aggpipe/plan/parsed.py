@@ -15,7 +15,7 @@ from aggpipe.lazy import lazy
 from aggpipe.memory.budget import MAX_VALUE, Budget
 from aggpipe.plan.optimiser import optimise
 from aggpipe.runtime.sinks import ToCaller
-from aggpipe.runtime.stage import Pipeline
+from aggpipe.runtime.stage import Pipeline, Stage
 from aggpipe.stages.match import Match
 from aggpipe.stages.parser import parse_pipeline
 from aggpipe.values.canonical import canonical
@@ -132,13 +132,14 @@ class ParsedPipeline:
         return other
 
     @lazy
+    def joins(self) -> list[tuple[Stage, str]]:
+        """The other collections that it reads, once for each time that a stage does."""
+        stages = () if self.is_simple else self.stages
+        return [(stage, name) for stage in stages for name in stage.collections()]
+
+    @lazy
     def collections(self) -> list[str]:
-        """The other collections that it reads, once for each time that it does."""
-        return [
-            name
-            for stage in (() if self.is_simple else self.stages)
-            for name in stage.collections()
-        ]
+        return [] if self.is_simple else [name for _, name in self.joins]
 
     @lazy
     def sink(self) -> ToCaller:

@@ -26,16 +26,16 @@ from aggpipe.versions import DEFAULT_VERSION, Version
 PipelineLike: TypeAlias = Sequence[Mapping[str, Any]] | str
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class PipelineText:
     """What a pipeline says. Only a whole `db.sales.aggregate(...)` has a collection or options."""
 
     specs: Value
     collection: str | None = None
     options: Document = field(default_factory=dict)  # as the keywords of `aggregate`
-    _parsed: RecentCache[ParsedPipeline] = field(
-        default_factory=lambda: RecentCache(8), compare=False, repr=False
-    )
+
+    def __post_init__(self) -> None:
+        self._parsed: RecentCache[ParsedPipeline] = RecentCache(8)
 
     @lazy
     def has_stand_ins(self) -> bool:

@@ -85,7 +85,7 @@ class SequenceSource(Source):
         return f"a {type(self.documents).__name__} of {len(self.documents):,} documents"
 
     def read(self, needs: RequiredFields, ctx: Context) -> Batches:
-        return Segment(self._slices(4 * ctx.tuning.batch_rows, needs), ctx.run)
+        return Segment(self._slices(ctx.tuning.column_rows, needs), ctx.run)
 
     def _slices(self, rows: int, needs: RequiredFields) -> Generator[RawDocuments, None, None]:
         documents, count = self.documents, len(self.documents)  # the caller may append results

@@ -14,6 +14,7 @@ CHUNK_ROWS: Final = 32768
 _MAX_HOLES: Final = 1024  # a dict keeps a hole for each deleted key, which iteration steps over
 # A cached value takes 8 bytes or more. A dict takes several times the bytes of its BSON.
 _BYTES_PER_CELL, _CELLS_PER_ROW = 4, 12
+_READS_UNMEASURED: Final = 8
 
 
 def stored_batch(documents: list[Document], is_cached: bool = False) -> ObjectColumn:
@@ -30,8 +31,6 @@ class FrozenChunk(NamedTuple):
     @property
     def has_outgrown(self) -> bool:
         """Whether the columns that queries have left take more memory than the documents."""
-        if len(self.rows) <= BULK_ROWS or not self.batch.has_columns:
-            return False
         most = self.total_bytes // _BYTES_PER_CELL + _CELLS_PER_ROW * len(self.rows)
         return self.batch.cached_cells(set()) > most
 
@@ -49,6 +48,7 @@ class Chunk:
         self.documents: dict[int, Document] = {}
         self.sizes: dict[int, int] = {}
         self._total: int | None = 0
+        self._fields = self._unmeasured = 0
         self._last_row, self._holes, self._is_sorted = -1, 0, True
         self._frozen: FrozenChunk | None = None
         self._is_read = False  # since the last write
@@ -106,9 +106,17 @@ class Chunk:
         was_read, self._is_read = self._is_read, True
         return was_read or self._frozen is not None
 
+    def _is_due(self, frozen: FrozenChunk) -> bool:
+        """Its columns are measured after a query that has added a field, and else now and then."""
+        if len(frozen.rows) <= BULK_ROWS or not (fields := frozen.batch.kept_fields):
+            return False
+        self._unmeasured = (self._unmeasured + 1) % _READS_UNMEASURED * (fields == self._fields)
+        self._fields = fields
+        return not self._unmeasured
+
     def frozen(self) -> FrozenChunk:
         """The chunk as it is now. Later writes do not change the result."""
-        if self._frozen is None or self._frozen.has_outgrown:
+        if self._frozen is None or (self._is_due(self._frozen) and self._frozen.has_outgrown):
             documents = self.in_order()
             batch = stored_batch(list(documents.values()), is_cached=True)
             self._frozen = FrozenChunk(list(documents), batch, self.total_bytes)
