@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
@@ -33,6 +34,12 @@ def test_a_package_imports_only_from_layers_below_it():
             if top == "aggpipe" and other != package and level.get(other, 99) >= level[package]:
                 wrong.add(f"{path.relative_to(SOURCE)} imports {other or top}")
     assert sorted(wrong) == []
+
+
+def test_no_two_classes_share_a_name():
+    sources = (path.read_text() for path in SOURCE.rglob("*.py"))
+    names = Counter(name for text in sources for name in re.findall(r"(?m)^class ([A-Z]\w*)", text))
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 def import_graph():

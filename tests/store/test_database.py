@@ -1,5 +1,6 @@
 """`aggpipe.Database`: pymongo's spelling, isolation, threads, and what it keeps between queries."""
 
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta, timezone
 from decimal import Decimal
@@ -21,6 +22,7 @@ from pymongo import (
 from pymongo.collation import Collation
 
 import aggpipe
+from aggpipe.plan.text import forget_recent
 from aggpipe.store.chunks import CHUNK_ROWS, Chunk
 from aggpipe.store.searching import Search
 from aggpipe.store.table import DocumentChange
@@ -167,6 +169,27 @@ def test_bad_input_is_refused_and_changes_nothing(c):
         with pytest.raises(errors.OperationFailure):
             attempt()
     assert c.find().to_list() == [{"_id": 1}]
+
+
+@pytest.mark.parametrize("prefix", ["", "inner."])
+def test_kept_columns_stay_in_proportion_to_the_documents(c, prefix):
+    size, fields = 2000, 400
+    c.insert_many(
+        {"_id": n, "inner": {f"f{n % fields}": 1}, f"f{n % fields}": 1} for n in range(size)
+    )
+
+    def peak():
+        tracemalloc.start()
+        for n in range(fields):
+            total = [{"$group": {"_id": None, "n": {"$sum": f"${prefix}f{n}"}}}]
+            assert c.aggregate(total).next()["n"] == size // fields
+            forget_recent()
+        return tracemalloc.get_traced_memory()[1]
+
+    try:
+        assert peak() < 8 * size * fields // 2  # half of one pointer for each value that was read
+    finally:
+        tracemalloc.stop()
 
 
 def test_kept_columns_follow_every_kind_of_write(c):

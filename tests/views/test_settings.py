@@ -9,7 +9,7 @@ import pytest
 
 import aggpipe
 from aggpipe import View
-from aggpipe.views.settings import Settings
+from aggpipe.views.settings import SettingsOutliner
 
 # What the module `config` holds, and how a function in another module reads it.
 WAYS = [
@@ -132,4 +132,4 @@ def test_objects_that_make_more_objects_are_not_followed_for_ever():
             return Endless()
 
     endless = Endless()
-    assert not Settings(lambda: endless.next.next).have_changed()
+    assert not SettingsOutliner(lambda: endless.next.next).have_changed()

@@ -86,7 +86,7 @@ class Blocking:
             raise StopIteration from None
 
 
-class Feed(Iterator[Any]):
+class AsyncFeed(Iterator[Any]):
     """An asynchronous iterable. One task reads all of it, as its own `with` blocks may need."""
 
     def __init__(self, iterable: AsyncIterable[Any], sources: Sources) -> None:
@@ -187,7 +187,7 @@ class Sources:
         if isinstance(given, tuple(_TWINS)):
             return self.blocking(given)
         if isinstance(given, AsyncIterable):
-            feed, self.has_streams = Feed(given, self), True
+            feed, self.has_streams = AsyncFeed(given, self), True
             self.worker.last_jobs.append(lambda: self.worker.on_loop(feed.close))
             return feed
         if type(given).__module__.startswith("motor."):  # which wraps pymongo's own objects

@@ -8,7 +8,7 @@ from __future__ import annotations
 from contextlib import closing
 from typing import Final
 
-from aggpipe.cluster.connection import Connection
+from aggpipe.cluster.connection import ClientRecipe
 from aggpipe.cluster.job import AsItIs, Reachable
 from aggpipe.cluster.settings import MAX_SPLIT_BYTES
 from aggpipe.cluster.shipping import Pickled, Sent, pieces
@@ -50,7 +50,7 @@ class BroadcastSources:
                 fields = isinstance(stage, Lookup) and stage.collection == name and stage.fields
                 is_indexed = fields and source.prefers_keys(fields[1])
                 if is_indexed or source.remote.size <= _MAX_SERVER_DOCUMENTS:
-                    return Connection.of(source.remote)
+                    return ClientRecipe.of(source.remote)
             case Source(is_in_memory=True):
                 return self._copy(source)
         return None

@@ -19,7 +19,7 @@ _OF_A_COLLECTION = ("name", "codec_options", "read_preference", "write_concern",
 
 
 @dataclass(frozen=True)
-class Connection:
+class ClientRecipe:
     """The options of a client, its password among them, and of one of its collections."""
 
     client: dict[str, Any] = field(repr=False)
@@ -28,7 +28,7 @@ class Connection:
     options: ServerOptions
 
     @classmethod
-    def of(cls, remote: Remote) -> Connection | None:
+    def of(cls, remote: Remote) -> ClientRecipe | None:
         """None if what it depends on cannot leave this process, as a session or keys cannot."""
         if remote.session or remote.decrypts or not isinstance(remote.handle, Collection):
             return None

@@ -30,14 +30,14 @@ from aggpipe.versions import Version
 _SHARE_OF_A_WORKER: Final = 0.4  # Dask pauses a worker at 0.8 of its memory
 
 
-class Place(NamedTuple):
+class StagePosition(NamedTuple):
     """Which stage of a parsed pipeline, and of a filter which clauses: a server may have others."""
 
     position: int
     clauses: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, stage: Stage, parsed: ParsedPipeline) -> Place:
+    def of(cls, stage: Stage, parsed: ParsedPipeline) -> StagePosition:
         """The place of a stage that a source has planned."""
         if stage in parsed.stages:
             return cls(parsed.stages.index(stage))
@@ -112,8 +112,8 @@ class WorkerPlan:
     """The workers' part of a run."""
 
     pipeline: SerializedPlan
-    each: list[Place]  # for each split; the last may be a group
-    after: list[Place]  # for each partition of a shuffled group
+    each: list[StagePosition]  # for each split; the last may be a group
+    after: list[StagePosition]  # for each partition of a shuffled group
     wanted: RequiredFields  # of the workers' output
     collections: Mapping[str, Reachable]
     variables: dict[str, Value]

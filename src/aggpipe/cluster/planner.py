@@ -8,7 +8,7 @@ from pymongo.errors import OperationFailure
 
 from aggpipe.cluster.broadcast_sources import BroadcastSources
 from aggpipe.cluster.gather import DistributedGroup, Gather
-from aggpipe.cluster.job import Place, SerializedPlan, WorkerPlan
+from aggpipe.cluster.job import SerializedPlan, StagePosition, WorkerPlan
 from aggpipe.cluster.ranges import NoRangesError, key_ranges
 from aggpipe.cluster.settings import Cluster, Shares
 from aggpipe.cluster.shipping import Pickled
@@ -100,8 +100,8 @@ def distribute(execution: Execution, given: object) -> Pipeline:
         return execution.stages  # the workers would only send back what they were sent
     job = WorkerPlan(
         pipeline=SerializedPlan.of(parsed),
-        each=[Place.of(stage, parsed) for stage in each],
-        after=[Place.of(stage, parsed) for stage in after],
+        each=[StagePosition.of(stage, parsed) for stage in each],
+        after=[StagePosition.of(stage, parsed) for stage in after],
         wanted=required_fields_of(rest),
         collections=reach.collections,
         variables=dict(run.variables),

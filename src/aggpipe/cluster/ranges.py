@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Final
 
-from aggpipe.cluster.connection import Connection
+from aggpipe.cluster.connection import ClientRecipe
 from aggpipe.cluster.keys import HASHED, Range, SplitIndex, split_indexes
 from aggpipe.cluster.settings import Shares
 from aggpipe.cluster.splitting import Splitting
@@ -42,7 +42,9 @@ class KeyRange(Source):
 
     description = "a range of keys"
 
-    def __init__(self, connection: Connection, finds: list[Document], document_bytes: int) -> None:
+    def __init__(
+        self, connection: ClientRecipe, finds: list[Document], document_bytes: int
+    ) -> None:
         self._connection, self._finds, self._document_bytes = connection, finds, document_bytes
 
     def read(self, needs: RequiredFields, ctx: Context) -> Batches:
@@ -59,7 +61,7 @@ class KeyRange(Source):
 class KeyRanges(Splitting):
     """The ranges that a filter can match."""
 
-    connection: Connection
+    connection: ClientRecipe
     index: SplitIndex
     ranges: list[Range]
     skipped: int
@@ -130,7 +132,7 @@ def key_ranges(
     """The splits for a scan. `stages` are the whole pipeline, and `local` those not sent."""
     request, remote = scan.request, scan.request.remote
     filters = _filters(scan, stages)
-    if (connection := Connection.of(remote)) is None:
+    if (connection := ClientRecipe.of(remote)) is None:
         raise NoRangesError("its session or its client's options cannot leave this process")
     # A query reads a range under the index's collation, so its filter must mean the same there.
     indexes = split_indexes(remote, shares.cluster)

@@ -82,7 +82,7 @@ class Misses:
         return types.MISSING
 
 
-class Sample(list[Any]):
+class ValueSample(list[Any]):
     """Some values that a variable has had."""
 
     @lazy
@@ -101,7 +101,7 @@ class Builder:
         self._prologue: list[str] = []
         self._lines: list[str] = []
         self._values: list[object] = []
-        self._samples: list[Sample] = []
+        self._samples: list[ValueSample] = []
         self._locals = 0
         self._indent = "  "
         self._blocks: list[tuple[int, bool]] = []  # the facts before each, and whether it loops
@@ -121,10 +121,10 @@ class Builder:
     def line_count(self) -> int:
         return len(self._lines)
 
-    def sample(self, values: list[Any]) -> Sample:
+    def sample(self, values: list[Any]) -> ValueSample:
         """It is emptied when the function is built, so that no plan keeps users' data."""
         step = len(values) // _MAX_SAMPLE | 1  # an odd one, in case values alternate
-        self._samples.append(sample := Sample(values[::step]))
+        self._samples.append(sample := ValueSample(values[::step]))
         return sample
 
     def local(self) -> str:

@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from bson import Decimal128, Int64, ObjectId
 
-from aggpipe.codegen.builder import Builder, Sample
+from aggpipe.codegen.builder import Builder, ValueSample
 from aggpipe.codegen.stored_copier import Containers
 from aggpipe.values.canonical import ATOM_TYPES
 from aggpipe.values.paths import Path, follow
@@ -45,7 +45,7 @@ class Operand:
     """
 
     constant: Value = VARYING
-    sample = Sample()  # values that it has had, which guide what is tried or assumed
+    sample = ValueSample()  # values that it has had, which guide what is tried or assumed
     sure_kind: type | None = None  # the exact type of every value that it will have; never null's
     containers: Containers | None = None  # of every value that it will have, if they are stored
     is_plain = False  # like a number or a constant text, it needs no copy and no weighing

@@ -17,7 +17,7 @@ _MAX_PATHS: Final = 50_000
 _PLAIN: Final = {str: "string", float: "double", dict: "object", list: "array", bool: "bool"}
 
 
-class Place:
+class PathSurvey:
     """What has been seen at one path. As in a query, a path leads through arrays."""
 
     __slots__ = ("elements", "fields", "last", "present", "types")
@@ -25,7 +25,7 @@ class Place:
     def __init__(self) -> None:
         self.types: Counter[str] = Counter()
         self.elements: Counter[str] = Counter()  # the types inside its arrays
-        self.fields: dict[str, Place] = {}
+        self.fields: dict[str, PathSurvey] = {}
         self.present = self.last = 0  # how many documents have it, and the number of the last
 
 
@@ -39,11 +39,11 @@ class Survey:
     """Its memory grows with the number of paths, which is bounded, and not with the documents."""
 
     def __init__(self, documents: Iterable[Document]) -> None:
-        self._root, self._paths, self.documents = Place(), 0, 0
+        self._root, self._paths, self.documents = PathSurvey(), 0, 0
         for self.documents, document in enumerate(documents, 1):
             self._add(self._root, document, self._root.types)
 
-    def _add(self, place: Place, value: Value, counts: Counter[str]) -> None:
+    def _add(self, place: PathSurvey, value: Value, counts: Counter[str]) -> None:
         if (name := _PLAIN.get(type(value))) is None:
             name, value = _named(value)
         counts[name] += 1
@@ -57,15 +57,15 @@ class Survey:
                     inner.present, inner.last = inner.present + 1, self.documents
                 self._add(inner, item, inner.types)
 
-    def _new_place(self, holder: Place, key: str) -> Place:
+    def _new_place(self, holder: PathSurvey, key: str) -> PathSurvey:
         is_full = len(holder.fields) >= MAX_NAMES or self._paths >= _MAX_PATHS
         if (key := OTHERS if is_full else key) not in holder.fields:
-            holder.fields[key], self._paths = Place(), self._paths + 1
+            holder.fields[key], self._paths = PathSurvey(), self._paths + 1
         return holder.fields[key]
 
-    def places(self) -> Iterator[tuple[Path, Place]]:
+    def places(self) -> Iterator[tuple[Path, PathSurvey]]:
         """In the order in which they first appeared, each followed by those inside it."""
-        pending: list[tuple[Path, Place]] = [((), self._root)]
+        pending: list[tuple[Path, PathSurvey]] = [((), self._root)]
         while pending:
             path, place = pending.pop()
             yield from [(path, place)] if path else []

@@ -14,7 +14,7 @@ import numpy as np
 
 from aggpipe.columns.base import Mask, Rows
 from aggpipe.formats.bson_elements import BEYOND_LENGTH, REGEX, SHORTEST, SIZES, value_end
-from aggpipe.formats.bson_walk import Bytes, Step
+from aggpipe.formats.bson_walk import Bytes, Elements
 
 _FEW_ROWS: Final = 48  # which would not repay reading a layout
 _LENGTH_BYTES: Final = 4
@@ -92,13 +92,13 @@ class Layout:
             differs: Mask = words != np.frombuffer(expected, np.uint64).reshape(words.shape)
             self.fit &= ~differs.any(axis=1)
 
-    def named(self, name: bytes, data: Bytes) -> Step | None:
+    def named(self, name: bytes, data: Bytes) -> Elements | None:
         if (element := self._elements.get(name)) is None:
             return None
         number, anchors, head, start, ends = element
         heads, starts = anchors[self._chosen] + head, anchors[self._chosen] + start
         ends = starts + ends if isinstance(ends, int) else ends[self._chosen]
-        return Step(self._rows, number, name, data.u64[heads], heads, starts, ends)
+        return Elements(self._rows, number, name, data.u64[heads], heads, starts, ends)
 
 
 def usual_layout(data: Bytes, rows: Rows, starts: Rows, ends: Rows) -> Layout | None:

@@ -23,7 +23,7 @@ from aggpipe.columns.typed import ABSENT, NULL, Booleans, Dates, Numbers
 from aggpipe.errors import AggregationError
 from aggpipe.formats import bson_elements as kind
 from aggpipe.formats.bson_layout import Layout, usual_layout
-from aggpipe.formats.bson_walk import LOW_BYTES, Bytes, DamagedRow, Step, walk
+from aggpipe.formats.bson_walk import LOW_BYTES, Bytes, DamagedRow, Elements, walk
 from aggpipe.lazy import lazy
 from aggpipe.values import numbers
 from aggpipe.values.canonical import MAX_DEPTH, check_shape
@@ -185,7 +185,7 @@ class Scanned(Encoded):
                 raise self._block.damage(start, error) from None
             return values(found)
 
-    def _walked(self, rows: Rows, container: int) -> list[Step] | None:
+    def _walked(self, rows: Rows, container: int) -> list[Elements] | None:
         """The elements of the documents, or the arrays, in some rows; None if pymongo is best."""
         starts, ends = self._starts, self._ends
         most = int((ends - starts).sum()) // _BYTES_PER_ELEMENT + BULK_ROWS
@@ -202,20 +202,20 @@ class Scanned(Encoded):
         return steps
 
     @lazy
-    def _fields(self) -> Sequence[Layout | Step] | None:
+    def _fields(self) -> Sequence[Layout | Elements] | None:
         rows = (self._kinds == kind.OBJECT).nonzero()[0]
         if (layout := usual_layout(self._block, rows, self._starts, self._ends)) is None:
             return self._walked(rows, kind.OBJECT)
         steps = [] if layout.fit.all() else self._walked(rows[~layout.fit], kind.OBJECT)
         return None if steps is None else [layout, *steps]
 
-    def _named(self, name: str) -> Iterator[Step]:
+    def _named(self, name: str) -> Iterator[Elements]:
         assert self._fields is not None
         spelt = name.encode("utf-8", "surrogatepass") + b"\0"
         steps = self._fields if "\0" not in name else ()
         return filter(None, (step.named(spelt, self._block) for step in steps))
 
-    def _child(self, size: int, parts: Iterable[tuple[Rows, Step]], name: str) -> Scanned:
+    def _child(self, size: int, parts: Iterable[tuple[Rows, Elements]], name: str) -> Scanned:
         """A column of elements, each in its row. Of two for one row, the later stands."""
         kinds, starts, ends = np.zeros(size, np.uint8), *np.zeros((2, size), np.intp)
         for rows, step in parts:

@@ -115,7 +115,7 @@ def document_bounds(data: bytes, most: int) -> Rows:
     return bounds[: is_bad.argmax() + 1] if is_bad.any() else bounds
 
 
-class Step(NamedTuple):
+class Elements(NamedTuple):
     """Some elements, of the documents in `rows`."""
 
     rows: Rows
@@ -126,12 +126,12 @@ class Step(NamedTuple):
     starts: Rows  # and its value
     ends: Rows
 
-    def take(self, chosen: Mask) -> Step:
+    def take(self, chosen: Mask) -> Elements:
         rows, numbers, name, *arrays = self
         numbers = numbers if type(numbers) is int else numbers[chosen]
-        return Step(rows[chosen], numbers, name, *(array[chosen] for array in arrays))
+        return Elements(rows[chosen], numbers, name, *(array[chosen] for array in arrays))
 
-    def named(self, name: bytes, data: Bytes) -> Step | None:
+    def named(self, name: bytes, data: Bytes) -> Elements | None:
         if self.name is not None:
             return self if self.name == name else None
         same = data.spell(self.heads, self.words, name)
@@ -140,7 +140,7 @@ class Step(NamedTuple):
 
 def walk(
     data: Bytes, rows: Rows, starts: Rows, ends: Rows, most: int | None = None
-) -> list[Step] | None:
+) -> list[Elements] | None:
     """All the elements of the documents or arrays in some rows, each document's in order.
 
     It gives None rather than take more than `most` elements one at a time.
@@ -148,7 +148,7 @@ def walk(
     heads, limits = (starts := starts[rows]) + 4, ends[rows] - 1
     if (unended := data.u8[limits]).any():
         raise DamagedRow(int(starts[unended.argmax()]), "it does not end with a zero")
-    steps: list[Step] = []
+    steps: list[Elements] = []
     left: list[tuple[int, ...]] = []
 
     def leave(chosen: Any) -> None:
@@ -172,11 +172,11 @@ def walk(
         return None
     if found:
         rows, numbers, heads, starts, ends = np.array(found).T
-        steps.append(Step(rows, numbers, None, data.u64[heads], heads, starts, ends))
+        steps.append(Elements(rows, numbers, None, data.u64[heads], heads, starts, ends))
     return steps
 
 
-def _step(data: Bytes, rows: Rows, number: int, heads: Rows, limits: Rows) -> tuple[Step, Mask]:
+def _step(data: Bytes, rows: Rows, number: int, heads: Rows, limits: Rows) -> tuple[Elements, Mask]:
     """The next element of each document, and which of those need a closer look."""
     words, first = data.u64[heads], int(heads[0]) + 1
     name = data.data[first : data.data.index(0, first) + 1]
@@ -192,7 +192,7 @@ def _step(data: Bytes, rows: Rows, number: int, heads: Rows, limits: Rows) -> tu
         is_odd = (ends > limits) | (lengths < shortest) | (last * shortest != 0)
     else:
         is_odd = ends > limits
-    return Step(rows, number, name if is_shared else None, words, heads, starts, ends), is_odd
+    return Elements(rows, number, name if is_shared else None, words, heads, starts, ends), is_odd
 
 
 def _one_at_a_time(data: bytes, left: list[tuple[int, ...]]) -> Iterator[tuple[int, ...]]:

@@ -18,7 +18,7 @@ from aggpipe.olap import schema
 from aggpipe.olap.background import Periodic
 from aggpipe.olap.catalog import CubeCatalog, NoCube
 from aggpipe.olap.model import Model
-from aggpipe.olap.query import Query
+from aggpipe.olap.query import CubeQuery
 from aggpipe.store.database import Database
 from aggpipe.values.canonical import canonical
 from aggpipe.values.encoding import to_bson
@@ -35,8 +35,8 @@ _MAX_PARSED_QUERIES: Final = 128
 _MAX_PARSED_BYTES: Final = 4096
 
 
-def _parsed_query(model: Model, request: bytes) -> Query:
-    return Query(model, *unpacked(request))
+def _parsed_query(model: Model, request: bytes) -> CubeQuery:
+    return CubeQuery(model, *unpacked(request))
 
 
 class _Cube:
@@ -70,7 +70,7 @@ class _Cube:
 
     def aggregate(self, request: Document, as_of: float) -> list[Document]:
         is_small = len(key := to_bson(request)) <= _MAX_PARSED_BYTES
-        query = self._query(key) if is_small else Query(self._model, request)
+        query = self._query(key) if is_small else CubeQuery(self._model, request)
         return list(map(query.row, self.view.query(query.plan, as_of)))
 
 

@@ -57,7 +57,7 @@ def _key(dimension: Dimension, asked: Document) -> Value:
     return bucket(value, granularity)
 
 
-class Query:
+class CubeQuery:
     """From a request that has the right shape. It can be run any number of times."""
 
     def __init__(self, model: Model, request: Document) -> None:

@@ -100,14 +100,14 @@ class _Digits:
         return scale if self.whole + scale < _DIGITS else None
 
 
-class Shape:
+class ResultShape:
     """What has been seen in one place of some results. All is added before any is converted."""
 
     def __init__(self, path: str = "", depth: int = 0) -> None:
         self._path, self._depth = path, depth
         self.kinds: set[type] = set()
-        self.fields: dict[str, Shape] = {}
-        self._element: Shape | None = None
+        self.fields: dict[str, ResultShape] = {}
+        self._element: ResultShape | None = None
         self._is_unwieldy = depth > _MAX_DEPTH
         self._largest_integer, self._digits = 0, _Digits()
 
@@ -125,7 +125,7 @@ class Shape:
                 for number in map(_decimal, alike):
                     self._digits.add(number)
             elif kind is list and not self._is_unwieldy:
-                self._element = self._element or Shape(self._path, self._depth + 1)
+                self._element = self._element or ResultShape(self._path, self._depth + 1)
                 self._element.add(list(chain.from_iterable(alike)))
             elif kind is dict and not self._is_unwieldy:
                 self._add_documents(alike)
@@ -140,10 +140,10 @@ class Shape:
         for name in names:
             if name not in self.fields:
                 path = f"{self._path}.{name}" if self._depth else name
-                self.fields[name] = Shape(path, self._depth + 1)
+                self.fields[name] = ResultShape(path, self._depth + 1)
             self.fields[name].add([document.get(name) for document in documents])
 
-    def _parts(self) -> list[Shape]:
+    def _parts(self) -> list[ResultShape]:
         return [*self.fields.values(), *([self._element] if self._element else [])]
 
     def needs_second_look(self) -> bool:

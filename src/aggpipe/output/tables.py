@@ -13,7 +13,7 @@ from bson import Decimal128, Int64, ObjectId
 from aggpipe.memory.batching import batched
 from aggpipe.memory.budget import Budget
 from aggpipe.memory.spill import Extent, SpillFile
-from aggpipe.output.table_shapes import Shape, all_recognised, recognised, values_of
+from aggpipe.output.table_shapes import ResultShape, all_recognised, recognised, values_of
 from aggpipe.values.decimals import unpack
 from aggpipe.values.stand_ins import check_distinct
 from aggpipe.values.types import Document, Value
@@ -32,8 +32,8 @@ def _pages(documents: Iterable[Document]) -> Iterator[list[Any]]:
     return (batch.raw() for batch in batched(documents, _PAGE_ROWS, _PAGE_BUDGET))
 
 
-def _shape_of(pages: Callable[[], Iterable[list[Any]]]) -> Shape:
-    shape = Shape()
+def _shape_of(pages: Callable[[], Iterable[list[Any]]]) -> ResultShape:
+    shape = ResultShape()
     for page in pages():
         shape.add(page)
     for page in pages() if shape.needs_second_look() else ():
@@ -41,7 +41,7 @@ def _shape_of(pages: Callable[[], Iterable[list[Any]]]) -> Shape:
     return shape
 
 
-def _warn_of_losses(shape: Shape) -> None:
+def _warn_of_losses(shape: ResultShape) -> None:
     for loss in shape.losses():
         warnings.warn(loss, stacklevel=2)
 
@@ -77,7 +77,7 @@ def _as_object(value: Value) -> Value:
     return _IN_PANDAS[type(value)](value) if type(value) in _IN_PANDAS else value
 
 
-def _series(shape: Shape, values: list[Value]) -> Any:
+def _series(shape: ResultShape, values: list[Value]) -> Any:
     import pandas as pd
 
     if pa.types.is_nested(kind := shape.arrow_type) or shape.is_irregular:
@@ -95,7 +95,7 @@ def _series(shape: Shape, values: list[Value]) -> Any:
 
 
 def _named_series(
-    shape: Shape, documents: list[Any], flatten: bool, prefix: str = ""
+    shape: ResultShape, documents: list[Any], flatten: bool, prefix: str = ""
 ) -> Iterator[tuple[str, Any]]:
     for name, field in shape.fields.items():
         values = values_of(documents, name)

@@ -22,7 +22,7 @@ from bson.errors import BSONError
 
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError, did_you_mean
 from aggpipe.javascript.outline import repeated_key, stray_stages
-from aggpipe.plan.queries import METHODS, MODIFIERS, Query, in_shell_spelling, not_a_query
+from aggpipe.plan.queries import METHODS, MODIFIERS, ScriptQuery, in_shell_spelling, not_a_query
 from aggpipe.values.canonical import check_shape, fully_converted
 from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.types import Value
@@ -144,7 +144,7 @@ class _Script:
     """The values and queries of one text."""
 
     def __init__(self) -> None:
-        self.queries: list[Query] = []
+        self.queries: list[ScriptQuery] = []
         self.last: Value = None
         self._names: dict[str, Any] = {}
         self._room, self._ends_in_literal = _MAX_ITEMS, False
@@ -175,7 +175,7 @@ class _Script:
         )
 
     def _data(self, node: ast.expr) -> Any:
-        if isinstance(found := self._value(node), Query | _Handle):
+        if isinstance(found := self._value(node), ScriptQuery | _Handle):
             raise _refusal(node, "the results of a query can only be shown, not used")
         return found
 
@@ -261,7 +261,7 @@ class _Script:
             return _Handle(is_client=True)
         if name in _SHOWING:
             shown = list(map(self._value, node.args))
-            if name != "list" or (shown and isinstance(shown[0], Query)):
+            if name != "list" or (shown and isinstance(shown[0], ScriptQuery)):
                 return shown[0] if name == "list" else None
         keywords: dict[Any, Any] = {each.arg: self._data(each.value) for each in node.keywords}
         keywords |= keywords.pop(None, {})
@@ -285,16 +285,18 @@ class _Script:
                 return owner.member(*arguments)
             case _Handle(), method if method in METHODS:
                 given, named = self.in_bson([arguments, keywords])
-                self.queries.append(Query(owner.collection, method, given, node.lineno, [], named))
+                self.queries.append(
+                    ScriptQuery(owner.collection, method, given, node.lineno, [], named)
+                )
                 return self.queries[-1]
             case _Handle(), _:
                 raise _refusal(node, not_a_query(name))
-            case Query(method="find"), modifier if modifier in MODIFIERS:
+            case ScriptQuery(method="find"), modifier if modifier in MODIFIERS:
                 owner.modifiers.append([modifier, self.in_bson([*arguments, *keywords.values()])])
                 return owner
-            case Query(), "to_list" if not any([*arguments, *keywords.values()]):
+            case ScriptQuery(), "to_list" if not any([*arguments, *keywords.values()]):
                 return owner
-            case Query(), _:
+            case ScriptQuery(), _:
                 reason = f"the results of {owner.method}() can only be shown, not used with .{name}"
                 raise _refusal(node, reason)
             case dict(), "items":
@@ -321,7 +323,7 @@ def _dotted(node: ast.expr) -> str:
     return ".".join(steps)
 
 
-def evaluate_python(tree: ast.Module) -> tuple[list[Query], Value]:
+def evaluate_python(tree: ast.Module) -> tuple[list[ScriptQuery], Value]:
     """The queries of a text, or if it has none its last value."""
     script = _Script()
     for statement in tree.body:

@@ -43,7 +43,7 @@ _SPELLINGS: Final = {name.lower(): name for name in (*METHODS, *_SETTINGS)} | {
 
 
 @dataclass
-class Query:
+class ScriptQuery:
     """One call on a collection or a database, or else a pipeline that stands by itself."""
 
     collection: str | None
@@ -198,7 +198,7 @@ def not_a_query(name: str) -> str:
     return f"only {known} can be read, not {name}(){hint}"
 
 
-def picked(queries: Sequence[Query], pick: object) -> Query:
+def picked(queries: Sequence[ScriptQuery], pick: object) -> ScriptQuery:
     """The one that the user chose, counting from 1, or else the only one."""
     if pick is None and len(queries) == 1:
         return queries[0]

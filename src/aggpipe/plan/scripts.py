@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Final
 
 from aggpipe.errors import FAILED_TO_PARSE, TYPE_MISMATCH, AggregationError
-from aggpipe.plan.queries import METHODS, MODIFIERS, Query, not_a_query
+from aggpipe.plan.queries import METHODS, MODIFIERS, ScriptQuery, not_a_query
 from aggpipe.values.canonical import canonical, too_deep
 from aggpipe.values.extended_json import converted_spec
 from aggpipe.values.types import Document, Value, wrong_type
@@ -38,15 +38,15 @@ def _from_json(text: str) -> Value:
     return json.loads(text, object_pairs_hook=document)
 
 
-def _from_shell(text: str, not_json: ValueError) -> tuple[list[Query], Value]:
+def _from_shell(text: str, not_json: ValueError) -> tuple[list[ScriptQuery], Value]:
     from aggpipe.javascript.shell import evaluate
 
     feature = f"text that is not JSON ({not_json}) or Python"
     calls, value = evaluate(text, feature, list(METHODS), MODIFIERS, not_a_query)
-    return [Query(*call) for call in calls], value
+    return [ScriptQuery(*call) for call in calls], value
 
 
-def _from_code(text: str, not_json: ValueError) -> tuple[list[Query], Value]:
+def _from_code(text: str, not_json: ValueError) -> tuple[list[ScriptQuery], Value]:
     """Text that is both is read as mongosh would read it, if the `js` extra is there for that."""
     from aggpipe.plan.python_text import evaluate_python, is_only_python, parse_python
 
@@ -61,11 +61,11 @@ def _from_code(text: str, not_json: ValueError) -> tuple[list[Query], Value]:
         raise
 
 
-def _read(text: str) -> tuple[list[Query], Value]:
+def _read(text: str) -> tuple[list[ScriptQuery], Value]:
     """The queries of some code, or if it has none its value. Both are in canonical form."""
     try:
         try:
-            queries, value = list[Query](), _from_json(text)
+            queries, value = list[ScriptQuery](), _from_json(text)
         except ValueError as error:
             queries, value = _from_code(text, error)
     except RecursionError:
@@ -123,15 +123,15 @@ def refuse_path(path: str | os.PathLike[str]) -> AggregationError:
     return AggregationError(TYPE_MISMATCH, f"the pipeline {name!r} is a path; {remedy}")
 
 
-def queries_in(text: str) -> list[Query]:
+def queries_in(text: str) -> list[ScriptQuery]:
     """At least one. Among several blocks of Markdown, those with no stage or query are skipped."""
     if "://" not in text and (_PATH.fullmatch(text) or (len(text) < 4096 and os.path.exists(text))):
         raise refuse_path(text)
-    blocks, found = _blocks(text), list[Query]()
+    blocks, found = _blocks(text), list[ScriptQuery]()
     wanted = re.compile(rf"\$(?!oid|date|number)[a-z]|\.({'|'.join(METHODS)}|find_one|count_\w+)\(")
     for line, code in [block for block in blocks if wanted.search(block[1])] or blocks[:1]:
         queries, value = _read(code)
         if not queries and type(value) not in (list, dict):
             raise wrong_type(TYPE_MISMATCH, "an array of stages", value, "a pipeline")
-        found += queries or [Query(None, "aggregate", [value], line)]
+        found += queries or [ScriptQuery(None, "aggregate", [value], line)]
     return found

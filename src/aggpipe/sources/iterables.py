@@ -20,7 +20,7 @@ from aggpipe.values.canonical import ATOM_TYPES, export, fully_converted, recogn
 from aggpipe.values.paths import top_names
 from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.size import weigh
-from aggpipe.values.stand_ins import Reader, record_reader
+from aggpipe.values.stand_ins import ValueReader, record_reader
 from aggpipe.values.types import Document, Value, brief
 
 KEPT_FOR_EXPLAIN: Final = 1000  # documents of a stream
@@ -35,7 +35,7 @@ def _not_a_document(item: object, position: int) -> AggregationError:
     return AggregationError(TYPE_MISMATCH, reason).locate(stage="the source")
 
 
-def _converting(read: Reader) -> Reader:
+def _converting(read: ValueReader) -> ValueReader:
     """An object's document is made for this run, so it has no stand-in to pass on untouched."""
 
     def read_converted(item: object) -> Value:
@@ -53,7 +53,7 @@ def _document_reader(
 ) -> Callable[[Any], Document]:
     """What makes a dict, with at least the named fields, of an item that is none."""
 
-    def reader_of(kind: type) -> Reader:
+    def reader_of(kind: type) -> ValueReader:
         read = None if issubclass(kind, Mapping) else record_reader(kind, names)
         return _converting(read) if read else recognise
 

@@ -26,7 +26,7 @@ from aggpipe.values.specs import Options
 from aggpipe.values.types import MISSING, Document, Value, brief, is_number, is_true, wrong_type
 
 # Changes a projected document, given the stored one too.
-Step: TypeAlias = Callable[[Document, Document], Document]
+Projector: TypeAlias = Callable[[Document, Document], Document]
 _PLACE: Final = {"$literal": None}  # keeps a field's place, among the computed ones
 _EXCLUDE_NOTHING: Final = {"\x01absent": 0}  # `$project` needs a field to be an exclusion
 _EITHER_OR: Final = "a projection cannot have both '$' and $elemMatch"
@@ -37,7 +37,7 @@ _LOCAL.portable = False
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FindProjection(BatchTransform):
     plain: Transform
-    steps: tuple[Step, ...]
+    steps: tuple[Projector, ...]
     one_to_one = True
 
     def nodes(self) -> Sequence[Node]:
@@ -114,7 +114,9 @@ def _operand(value: Value, operator: str) -> Value:
     return value[operator] if type(value) is dict and list(value) == [operator] else MISSING
 
 
-def _parse_positional(name: str, value: Value, query: Sequence[Predicate], scope: Scope) -> Step:
+def _parse_positional(
+    name: str, value: Value, query: Sequence[Predicate], scope: Scope
+) -> Projector:
     if not is_switch(value):
         raise wrong_type(31271 if type(value) is dict else 31308, "1", value, repr(name))
     if not is_true(value):
@@ -126,7 +128,7 @@ def _overlaps(name: str, others: Iterable[str]) -> bool:
     return any(f"{name}.".startswith(f"{o}.") or o.startswith(f"{name}.") for o in others)
 
 
-def _parse_first_match(name: str, condition: Value, scope: Scope) -> Step:
+def _parse_first_match(name: str, condition: Value, scope: Scope) -> Projector:
     if type(condition) is not dict:
         raise wrong_type(31274, "an object", condition, "the argument of $elemMatch")
     if "." in name:
@@ -137,9 +139,9 @@ def _parse_first_match(name: str, condition: Value, scope: Scope) -> Step:
 def parse_projection(spec: Document, query: Sequence[Predicate], scope: Scope) -> Transform:
     """`spec` must not be empty."""
     fields: Document = {}
-    sliced: dict[str, Step] = {}
-    matched: dict[str, Step] = {}
-    positional: list[Step] = []
+    sliced: dict[str, Projector] = {}
+    matched: dict[str, Projector] = {}
+    positional: list[Projector] = []
     for name, value in _fields(spec):
         if ".$." in name:
             raise AggregationError(31394, f"'$' must come last in the projection {brief(name)}")

@@ -10,7 +10,7 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from aggpipe.codegen.builder import Sample
+from aggpipe.codegen.builder import ValueSample
 from aggpipe.codegen.documents import DocumentOperand
 from aggpipe.codegen.operands import Bound, Operand
 from aggpipe.columns.arrays import Arrays
@@ -44,7 +44,7 @@ from aggpipe.runtime.stage import (
 from aggpipe.stages.joining.base import Join
 from aggpipe.stages.joining.correlation import JoinPlan, is_correlated, plan_join
 from aggpipe.stages.joining.keys import Identities, KeyValues, SpreadKey
-from aggpipe.stages.joining.ranges import Bounds
+from aggpipe.stages.joining.ranges import LocalBounds
 from aggpipe.stages.joining.table import Foreign, any_of, key_path, path_to_ask_by
 from aggpipe.stages.match import Match, match_stage
 from aggpipe.stages.paging import Limit
@@ -197,7 +197,7 @@ class Lookup(Join):
             found = b.assign(f"{b.bind(self._results)}({key}, {ctx}, env)")
         else:
             if join.ranges:
-                bounds = Bounds(join.ranges).emitted(b).code(b)
+                bounds = LocalBounds(join.ranges).emitted(b).code(b)
                 found = b.assign(f"{state}.foreign.narrowed({key}, {b.bind(join)}, {bounds})")
             else:
                 several = f" if type({key}) is not list else {state}.foreign.table.matches({key})"
@@ -217,7 +217,7 @@ class Lookup(Join):
         is_plain = isinstance(stage, Transform) and not stage.collections() and stage.summary().pure
         return is_plain and (stage.one_to_one or isinstance(stage, Match))
 
-    def _emit_each(self, b: Emitter, matches: str, inline: Pipeline, sample: Sample) -> str:
+    def _emit_each(self, b: Emitter, matches: str, inline: Pipeline, sample: ValueSample) -> str:
         """Code that passes the matches through the stages that run for each document."""
         rest, outer = self.join.each[len(inline) :], b.document
 

@@ -7,7 +7,7 @@ from functools import partial
 
 from aggpipe.errors import INVALID_OPTIONS, NAMESPACE_NOT_FOUND, AggregationError, did_you_mean
 from aggpipe.stages.union import MAX_NESTED_PIPELINES
-from aggpipe.store.atomic import Step, all_atomically
+from aggpipe.store.atomic import Action, all_atomically
 from aggpipe.store.capped import CappedTable
 from aggpipe.store.clustered import ClusteredTable
 from aggpipe.store.errors import NAMESPACE_EXISTS, NOT_IN_TRANSACTION
@@ -65,7 +65,7 @@ def _check_view(collection: Stored, settings: Settings) -> None:
         raise AggregationError(165, f"views may be nested at most {MAX_NESTED_PIPELINES} deep")
 
 
-def _alter(collection: Stored, table: Table, edit: Step) -> None:
+def _alter(collection: Stored, table: Table, edit: Action) -> None:
     """Edits a table and tells its subscribers: both, or neither."""
     all_atomically([edit, partial(collection.storage.put, collection.name, table, "alter")])
 

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import TypeAlias, TypeVarTuple
 
-Step: TypeAlias = Callable[[], object]
+Action: TypeAlias = Callable[[], object]
 Arguments = TypeVarTuple("Arguments")
 
 
@@ -28,12 +28,12 @@ def atomically(step: Callable[[*Arguments], object], *arguments: *Arguments) -> 
         raise
 
 
-def all_atomically(steps: Iterable[Step]) -> None:
+def all_atomically(steps: Iterable[Action]) -> None:
     """Runs all of the steps or none. Only the one that was interrupted is repeated."""
     atomically(_run_remaining, deque(steps))
 
 
-def _run_remaining(steps: deque[Step]) -> None:
+def _run_remaining(steps: deque[Action]) -> None:
     while steps:
         steps[0]()
         steps.popleft()

@@ -110,9 +110,11 @@ class Chunk:
         """Its columns are measured after a query that has added a field, and else now and then."""
         if len(frozen.rows) <= BULK_ROWS or not (fields := frozen.batch.kept_fields):
             return False
-        self._unmeasured = (self._unmeasured + 1) % _READS_UNMEASURED * (fields == self._fields)
-        self._fields = fields
-        return not self._unmeasured
+        self._unmeasured += 1
+        if fields == self._fields and self._unmeasured < _READS_UNMEASURED:
+            return False
+        self._fields, self._unmeasured = fields, 0
+        return True
 
     def frozen(self) -> FrozenChunk:
         """The chunk as it is now. Later writes do not change the result."""

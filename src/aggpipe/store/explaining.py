@@ -15,7 +15,7 @@ from aggpipe.runtime.stage import EVERYTHING, Pipeline
 from aggpipe.stages.geo_near import GeoNear
 from aggpipe.stages.match import Match
 from aggpipe.stages.text_match import TextMatch
-from aggpipe.store.indexing.explaining import Step, filter_of, paged, plan_steps
+from aggpipe.store.indexing.explaining import PlanStage, filter_of, paged, plan_steps
 from aggpipe.store.indexing.pipelines import leading_query
 from aggpipe.store.indexing.planner import Query
 from aggpipe.store.searching import Search
@@ -29,7 +29,7 @@ from aggpipe.values.types import Document, Value
 VERBOSITIES: Final = ("queryPlanner", "executionStats", "allPlansExecution")
 
 
-def _statistics(step: Step) -> Document:
+def _statistics(step: PlanStage) -> Document:
     """Runs a plan."""
     started = steady_seconds()
     returned = sum(1 for _ in step.results)
@@ -42,7 +42,7 @@ def _statistics(step: Step) -> Document:
     }
 
 
-def _report(table: Table, query: Query, plans: Sequence[Step], verbosity: str) -> Document:
+def _report(table: Table, query: Query, plans: Sequence[PlanStage], verbosity: str) -> Document:
     winner, *rejected = (plan.described(with_counts=False) for plan in plans)
     planner = {"namespace": table.namespace, "parsedQuery": filter_of(query.clauses)}
     report: Document = {
@@ -57,7 +57,7 @@ def _report(table: Table, query: Query, plans: Sequence[Step], verbosity: str) -
     return report
 
 
-def _searching(table: Table, collection: Stored, run: Run, first: TextMatch | GeoNear) -> Step:
+def _searching(table: Table, collection: Stored, run: Run, first: TextMatch | GeoNear) -> PlanStage:
     """The one step of a search by text or by distance, which has its own kind of index."""
     kinds = ("text",) if isinstance(first, TextMatch) else ("2dsphere", "2d")
     name, key, kind = next(
@@ -72,11 +72,14 @@ def _searching(table: Table, collection: Stored, run: Run, first: TextMatch | Ge
     stage = "TEXT_MATCH" if kind == "text" else f"GEO_NEAR_{kind.upper()}"
     batches = execute(collection.plan((first,), EVERYTHING), run)
     rows = (table.row_of(key) for batch in batches for key in batch.field("_id").raw())
-    return Step(stage, keyPattern=key, indexName=name).giving(rows)
+    return PlanStage(stage, keyPattern=key, indexName=name).giving(rows)
 
 
 def _explained(
-    search: Search, stages: Pipeline, verbosity: str, finish: Callable[[Step], Step] | None
+    search: Search,
+    stages: Pipeline,
+    verbosity: str,
+    finish: Callable[[PlanStage], PlanStage] | None,
 ) -> Document:
     """`finish` adds the steps of a command. Without it, the later stages are listed as such."""
     with search.collection.storage.lock:
@@ -103,7 +106,7 @@ def _explained(
 def explain_find(
     search: Search, projection: Document | None, skip: int, limit: int, verbosity: str
 ) -> Document:
-    def finish(step: Step) -> Step:
+    def finish(step: PlanStage) -> PlanStage:
         step = paged(step, skip, limit)
         return step.then("PROJECTION_DEFAULT", transformBy=projection) if projection else step
 
@@ -115,9 +118,11 @@ def explain_pipeline(search: Search, pipeline: Value, verbosity: str) -> Documen
     return _explained(search, ParsedPipeline(pipeline, search.scope).stages, verbosity, None)
 
 
-def _ending(name: str, step: Step, *counts: str, tally: Callable[[int], Sequence[int]]) -> Step:
+def _ending(
+    name: str, step: PlanStage, *counts: str, tally: Callable[[int], Sequence[int]]
+) -> PlanStage:
     """A step that gives no result, but adds up some numbers for each row."""
-    last = Step(name, step)
+    last = PlanStage(name, step)
     last.counts |= dict.fromkeys(counts, 0)
 
     def drained() -> Iterator[int]:
@@ -132,7 +137,7 @@ def _ending(name: str, step: Step, *counts: str, tally: Callable[[int], Sequence
 
 
 def explain_count(search: Search, skip: int, limit: int, verbosity: str) -> Document:
-    def finish(step: Step) -> Step:
+    def finish(step: PlanStage) -> PlanStage:
         return _ending("COUNT", paged(step, skip, limit), "nCounted", tally=lambda row: [1])
 
     return _explained(search, optimise(search.stages(skip, limit)), verbosity, finish)
@@ -141,7 +146,7 @@ def explain_count(search: Search, skip: int, limit: int, verbosity: str) -> Docu
 def explain_write(statement: Delete | Modify, verbosity: str) -> Document:
     search, limit = statement.search, 0 if statement.many else 1
 
-    def finish(step: Step) -> Step:
+    def finish(step: PlanStage) -> PlanStage:
         table = search.collection.storage.for_reading(search.collection.name)
         step.results = islice(step.results, limit or None)
         if not isinstance(statement, Modify):

@@ -12,7 +12,7 @@ from aggpipe.query.predicates import Comparison, Predicate
 from aggpipe.store.filtering import FEW_ROWS, MANY_ROWS, filtered, is_plain, scanned
 from aggpipe.store.indexes import ID_INDEX
 from aggpipe.store.indexing.planner import Query, ranked_plans
-from aggpipe.store.indexing.plans import Plan
+from aggpipe.store.indexing.plans import IndexPlan
 from aggpipe.store.table import Table
 from aggpipe.values.types import Value
 
@@ -27,7 +27,7 @@ class Found(NamedTuple):
 
     rows: Sequence[int] | None  # None if they are best found by filtering whole chunks
     is_sorted: bool  # as the query's sort wants, if it has one
-    plan: Plan | None = None
+    plan: IndexPlan | None = None
 
 
 def _first(rows: Iterator[int], enough: int) -> list[int]:
@@ -72,7 +72,7 @@ def find(table: Table, query: Query, leaves_scans: bool = False) -> Found:
 
 
 def _by_plan(
-    table: Table, query: Query, plan: Plan, plain: Sequence[Predicate], enough: int
+    table: Table, query: Query, plan: IndexPlan, plain: Sequence[Predicate], enough: int
 ) -> list[int] | None:
     size, order_shows = len(table), query.order_shows and plan.is_sorted
     most = max(size // (_FILTER_SHARE if order_shows else _PIPELINE_SHARE), FEW_ROWS)

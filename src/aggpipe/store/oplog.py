@@ -35,14 +35,14 @@ def as_timestamp(number: int) -> Timestamp:
     return Timestamp(number >> 32, number & LAST)
 
 
-class Shape(NamedTuple):
+class CollectionShape(NamedTuple):
     """What a change of kind "alter" may change."""
 
     settings: Settings
     indexes: list[Document]
 
     @classmethod
-    def of(cls, table: Table) -> Shape:
+    def of(cls, table: Table) -> CollectionShape:
         return cls(table.settings, [index.spec for index in table.indexes.values()])
 
 
@@ -53,8 +53,8 @@ class Entry(NamedTuple):
     seconds: float  # by the wall clock
     change: Change
     table: Table | None  # that holds the document
-    before: Shape | None  # of that table, or of the old one in a change of a collection
-    after: Shape | None
+    before: CollectionShape | None  # of that table, or of the old one in a change of a collection
+    after: CollectionShape | None
     origin: Document  # a transaction's session and number, or the old name in a rename
     nbytes: int
 
@@ -76,7 +76,7 @@ class Oplog:
         self._entries: list[Entry] = []
         self._nbytes = 0
         self._shared: tuple[int, Document] | None = None  # the time and origin of a commit
-        self._shapes = WeakKeyDictionary({table: Shape.of(table) for table in tables})
+        self._shapes = WeakKeyDictionary({table: CollectionShape.of(table) for table in tables})
 
     def _tick(self, seconds: float) -> int:
         self.time = max(min(int(seconds), LAST - 1) << 32 | 1, self.time + 1)
@@ -104,7 +104,7 @@ class Oplog:
             return
         old, new, origin = change.old, change.new, {}
         before = None if old is None else self._shapes[old]
-        after = None if new is None else Shape.of(new)
+        after = None if new is None else CollectionShape.of(new)
         if new is not None and after is not None:
             self._shapes[new] = after
         if change.kind == "rename" and new is not None and last:
@@ -123,8 +123,8 @@ class Oplog:
         self,
         change: Change,
         table: Table | None,
-        before: Shape | None,
-        after: Shape | None,
+        before: CollectionShape | None,
+        after: CollectionShape | None,
         origin: Document,
         nbytes: int,
     ) -> None:

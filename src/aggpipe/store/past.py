@@ -5,7 +5,7 @@ from __future__ import annotations
 from aggpipe.errors import AggregationError
 from aggpipe.store.changes import CollectionChange
 from aggpipe.store.indexes import Index
-from aggpipe.store.oplog import LAST, Oplog, Shape
+from aggpipe.store.oplog import LAST, CollectionShape, Oplog
 from aggpipe.store.storage import Instance, Storage
 from aggpipe.store.table import DocumentChange, Table
 from aggpipe.values.encoding import to_bson
@@ -37,7 +37,7 @@ class PastStorage(Storage):
             return table
         documents: dict[int, Document | None] = dict(table.items())
         documents.update((change.row, change.old) for change in reversed(undone))
-        settings, specs = shape or Shape.of(table)
+        settings, specs = shape or CollectionShape.of(table)
         copy = type(table)(self.name, name, settings)
         for document in filter(None, map(documents.get, sorted(documents))):
             copy.add(document, len(to_bson(document)), validate=False)

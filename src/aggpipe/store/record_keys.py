@@ -6,14 +6,14 @@ from bson import Int64
 
 from aggpipe.runtime.interpreter import interpret
 from aggpipe.store.indexing.planner import ranked_plans
-from aggpipe.store.indexing.plans import Plan
+from aggpipe.store.indexing.plans import IndexPlan
 from aggpipe.store.searching import Search
 from aggpipe.values.canonical import canonical, exported
 from aggpipe.values.paths import index_keys
 from aggpipe.values.types import Document, or_null
 
 
-def _key_by(plan: Plan | None, document: Document) -> Document:
+def _key_by(plan: IndexPlan | None, document: Document) -> Document:
     """The first key by which a plan comes to a document."""
     for scan in plan.scans() if plan else ():
         index = scan.index

@@ -14,7 +14,7 @@ from typing import Any, Literal
 
 from aggpipe.deadline import check_deadline, seconds_left, steady_seconds
 from aggpipe.errors import AggregationError
-from aggpipe.store.atomic import Step, all_atomically, atomically
+from aggpipe.store.atomic import Action, all_atomically, atomically
 from aggpipe.store.changes import Change
 from aggpipe.store.chunks import CHUNK_ROWS, Chunk, by_identifier
 from aggpipe.store.errors import (
@@ -152,7 +152,7 @@ class Draft(Table):
             if self.base.claims.get(claim) is self._transaction:
                 del self.base.claims[claim]
 
-    def publication(self) -> Iterator[Step]:
+    def publication(self) -> Iterator[Action]:
         """The steps of a commit. They need no checks: nobody else has written what was claimed."""
         for change in self._log:
             yield partial(self.base.apply, change, self.base.moves(change.old, change.new))
@@ -246,7 +246,7 @@ class Transaction:
             for name in self.created.keys() & self._earlier.keys():
                 self.abort()
                 raise _conflict(".".join(name))
-            steps: list[Step] = [partial(self._end, "committed")]
+            steps: list[Action] = [partial(self._end, "committed")]
             for (database, collection), table in self.created.items():
                 storage = self._instance.database(database)
                 steps.append(partial(storage.apply, storage.change_to(collection, table, "create")))

@@ -193,7 +193,7 @@ def insert_prepared(collection: Stored, document: Document, size: int) -> Value:
             blocked.holder.wait_until_ended()
 
 
-class Refusal(NamedTuple):
+class FailedInsert(NamedTuple):
     """An insert of a batch that failed."""
 
     error: WriteError
@@ -202,7 +202,7 @@ class Refusal(NamedTuple):
 
 def insert_all(
     collection: Stored, given: Iterable[object], ordered: bool, restores: bool = False
-) -> tuple[list[Value], dict[int, Refusal]]:
+) -> tuple[list[Value], dict[int, FailedInsert]]:
     """Stores copies of mappings, faster than `perform_all`: each `_id`, and refusals by position.
 
     If a document cannot be encoded, none is stored, since a driver would have sent none.
@@ -216,7 +216,7 @@ def insert_all(
         documents.append(document)
         sizes.append(size)
     ids: list[Value] = []
-    refusals: dict[int, Refusal] = {}
+    refusals: dict[int, FailedInsert] = {}
     with storage.lock:
         may_all_fit = documents and not unfit and not collection.view()
         if may_all_fit and storage.for_writing(collection.name).add_together(documents, sizes):
@@ -228,7 +228,7 @@ def insert_all(
                     raise unfit[position]
                 ids.append(insert_prepared(collection, document, size))
             except WriteError as error:
-                refusals[position] = Refusal(error, document)
+                refusals[position] = FailedInsert(error, document)
                 if ordered or storage.in_transaction:
                     break
     return ids, refusals

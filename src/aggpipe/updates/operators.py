@@ -57,8 +57,8 @@ class Occasion:
 
 
 # `MISSING` stands for a field that is not there, before or after.
-Change: TypeAlias = Callable[[Value, Occasion], Value]
-ChangeParser: TypeAlias = Callable[[Value, Scope], Change]
+Modifier: TypeAlias = Callable[[Value, Occasion], Value]
+ChangeParser: TypeAlias = Callable[[Value, Scope], Modifier]
 
 OPERATORS: Final[dict[str, ChangeParser]] = {}
 
@@ -84,32 +84,32 @@ next_timestamp: Final = _Clock().tick
 
 
 @update_operator("$set")
-def parse_set(value: Value, scope: Scope) -> Change:
+def parse_set(value: Value, scope: Scope) -> Modifier:
     return lambda old, occasion: value
 
 
 @update_operator("$setOnInsert")
-def parse_set_on_insert(value: Value, scope: Scope) -> Change:
+def parse_set_on_insert(value: Value, scope: Scope) -> Modifier:
     return lambda old, occasion: value if occasion.inserting else old
 
 
 @update_operator("$unset")
-def parse_unset(ignored: Value, scope: Scope) -> Change:
+def parse_unset(ignored: Value, scope: Scope) -> Modifier:
     return lambda old, occasion: old if old is MISSING else occasion.counted(MISSING)
 
 
 @update_operator("$min")
-def parse_min(value: Value, scope: Scope) -> Change:
+def parse_min(value: Value, scope: Scope) -> Modifier:
     return lambda old, _: value if old is MISSING or scope.order.compare(value, old) < 0 else old
 
 
 @update_operator("$max")
-def parse_max(value: Value, scope: Scope) -> Change:
+def parse_max(value: Value, scope: Scope) -> Modifier:
     return lambda old, _: value if old is MISSING or scope.order.compare(value, old) > 0 else old
 
 
 @update_operator("$currentDate")
-def parse_current_date(spec: Value, scope: Scope) -> Change:
+def parse_current_date(spec: Value, scope: Scope) -> Modifier:
     if spec == {"$type": "timestamp"}:
         return lambda old, occasion: next_timestamp()
     if type(spec) is not bool and spec != {"$type": "date"}:
@@ -122,7 +122,7 @@ def _arithmetic(
     plain: Callable[[int, int], int],
     operand: Value,
     initial: Value,
-) -> Change:
+) -> Modifier:
     def change(old: Value, occasion: Occasion) -> Value:
         if old is MISSING:
             return initial
@@ -150,12 +150,12 @@ def _number(value: Value) -> Value:
 
 
 @update_operator("$inc")
-def parse_increment(step: Value, scope: Scope) -> Change:
+def parse_increment(step: Value, scope: Scope) -> Modifier:
     return _arithmetic(numbers.add, operator.add, _number(step), step)
 
 
 @update_operator("$mul")
-def parse_multiply(factor: Value, scope: Scope) -> Change:
+def parse_multiply(factor: Value, scope: Scope) -> Modifier:
     return _arithmetic(
         numbers.multiply, operator.mul, _number(factor), numbers.multiply([factor, 0])
     )
@@ -165,7 +165,7 @@ _BITWISE: Final = {"and": operator.and_, "or": operator.or_, "xor": operator.xor
 
 
 @update_operator("$bit")
-def parse_bit(spec: Value, scope: Scope) -> Change:
+def parse_bit(spec: Value, scope: Scope) -> Modifier:
     steps = Options(spec, "$bit", (), _BITWISE, not_object=BAD_VALUE, unknown=BAD_VALUE)
     if not steps or not set(map(type, steps.values())) <= INTEGER_TYPES:
         raise wrong_type(BAD_VALUE, "'and', 'or' or 'xor' with an integer", spec)
@@ -186,7 +186,7 @@ def _on_array(
     edit: Callable[[list[Value], Splices], list[Value]],
     creates: bool = False,
     code: int = BAD_VALUE,
-) -> Change:
+) -> Modifier:
     def change(old: Value, occasion: Occasion) -> Value:
         if old is MISSING:
             return edit([], occasion.splices) if creates else MISSING
@@ -198,7 +198,7 @@ def _on_array(
 
 
 @update_operator("$addToSet")
-def parse_add_to_set(spec: Value, scope: Scope) -> Change:
+def parse_add_to_set(spec: Value, scope: Scope) -> Modifier:
     values, identity = [spec], scope.order.identity
     if type(spec) is dict and next(iter(spec), None) == "$each":
         if type(values := spec["$each"]) is not list:
@@ -239,7 +239,7 @@ def _whole(options: Options, name: str) -> int | None:
 
 
 @update_operator("$push")
-def parse_push(spec: Value, scope: Scope) -> Change:
+def parse_push(spec: Value, scope: Scope) -> Modifier:
     spec = spec if type(spec) is dict and "$each" in spec else {"$each": [spec]}
     options = Options(spec, "$push", ["$each"], ["$slice", "$sort", "$position"], unknown=BAD_VALUE)
     values = options.array("$each", BAD_VALUE)
@@ -260,7 +260,7 @@ def parse_push(spec: Value, scope: Scope) -> Change:
 
 
 @update_operator("$pop")
-def parse_pop(end: Value, scope: Scope) -> Change:
+def parse_pop(end: Value, scope: Scope) -> Modifier:
     if (side := numbers.as_long(end)) not in (1, -1):
         raise wrong_type(FAILED_TO_PARSE, "1 or -1", end)
 
@@ -291,7 +291,7 @@ def parse_element_query(query: Document, scope: Scope) -> Predicate:
 
 
 @update_operator("$pull")
-def parse_pull(spec: Value, scope: Scope) -> Change:
+def parse_pull(spec: Value, scope: Scope) -> Modifier:
     env = Env()
     if type(spec) is dict and next(iter(spec), "") not in FIELD_OPERATORS:
         test = parse_element_query(spec, scope).value
@@ -305,7 +305,7 @@ def parse_pull(spec: Value, scope: Scope) -> Change:
 
 
 @update_operator("$pullAll")
-def parse_pull_all(values: Value, scope: Scope) -> Change:
+def parse_pull_all(values: Value, scope: Scope) -> Modifier:
     if type(values) is not list:
         raise AggregationError(BAD_VALUE, f"takes an array, not {brief(values)}")
     identity = scope.order.identity

@@ -14,7 +14,7 @@ from aggpipe.expressions.scope import Scope
 from aggpipe.query.predicates import Predicate
 from aggpipe.updates.operators import (
     OPERATORS,
-    Change,
+    Modifier,
     Occasion,
     clause_names,
     parse_element_query,
@@ -124,7 +124,7 @@ def _outside_arrays(document: Document, path: Path, is_source: bool) -> Value:
     return value
 
 
-def _parse_rename(source: Path, name: Value, scope: Scope) -> list[tuple[Path, Change]]:
+def _parse_rename(source: Path, name: Value, scope: Scope) -> list[tuple[Path, Modifier]]:
     if type(name) is not str or "\0" in name:
         raise wrong_type(BAD_VALUE, "a field path", name, "the new name")
     target = _parse_path(name)
@@ -180,7 +180,7 @@ class Tree:
     """A parsed document of update operators."""
 
     def __init__(self, spec: Document, filters: dict[str, Predicate], scope: Scope) -> None:
-        self._filters, self._changes = filters, list[Change]()
+        self._filters, self._changes = filters, list[Modifier]()
         shape = (*filters, *[(name, *v) if type(v) is dict else None for name, v in spec.items()])
         layout = _layouts.get(shape)
         self._root: Branch = layout.root if layout else {}

@@ -22,7 +22,7 @@ from aggpipe.errors import BAD_VALUE, OVERFLOW, AggregationError
 from aggpipe.values.dates import from_millis, to_millis
 from aggpipe.values.decimals import pack
 from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
-from aggpipe.values.stand_ins import Reader, has_missing_mark, is_missing_mark, stand_in_reader
+from aggpipe.values.stand_ins import ValueReader, has_missing_mark, is_missing_mark, stand_in_reader
 from aggpipe.values.types import LONG_MAX, LONG_MIN, TYPE_NAMES, Opaque, Value, brief
 
 MAX_DEPTH: Final = 200
@@ -43,7 +43,7 @@ _UNCHECKED_VALUES: Final = 100_000
 _VALUES_TOGETHER: Final = 1_000_000  # that are listed at once, to be checked at C speed
 _STRAY_MICROSECONDS: Final = [timedelta(microseconds=count) for count in range(1000)]
 
-_READERS: Final[tuple[tuple[type | tuple[type, ...], Reader], ...]] = (
+_READERS: Final[tuple[tuple[type | tuple[type, ...], ValueReader], ...]] = (
     (Mapping, dict),
     ((list, tuple), list),
     (DBRef, lambda ref: dict(ref.as_doc())),
@@ -65,7 +65,7 @@ _READERS: Final[tuple[tuple[type | tuple[type, ...], Reader], ...]] = (
 )
 
 
-def _find_readers(kind: type) -> tuple[Reader | None, Reader | None, bool]:
+def _find_readers(kind: type) -> tuple[ValueReader | None, ValueReader | None, bool]:
     """How a type is read as pymongo would, or else as a stand-in; and whether it may mean null."""
     read = next((read for kinds, read in _READERS if issubclass(kind, kinds)), None)
     if issubclass(kind, np.timedelta64):  # which numpy counts among its integers
@@ -74,9 +74,9 @@ def _find_readers(kind: type) -> tuple[Reader | None, Reader | None, bool]:
     return read, None if read or kind in CANONICAL_TYPES else stand_in_reader(kind), may_be_null
 
 
-_readers: Final[Callable[[type], tuple[Reader | None, Reader | None, bool]]] = lru_cache(256)(
-    _find_readers
-)
+_readers: Final[Callable[[type], tuple[ValueReader | None, ValueReader | None, bool]]] = lru_cache(
+    256
+)(_find_readers)
 
 
 def recognise(value: object, field: str = "") -> Value:

@@ -34,7 +34,7 @@ _DIGITS: Final = re.compile(r"([+-]0[xX](?=.)|[+-]?)0*([0-9a-fA-F]{1,64})")
 _NUMBERS: Final = ("int", "long", "double", "decimal")
 
 
-class Layout(NamedTuple):
+class Spelling(NamedTuple):
     """The options of `$convert` that say how a value is spelt."""
 
     form: str | None = None
@@ -43,14 +43,14 @@ class Layout(NamedTuple):
     base: int | None = None
 
 
-Conversion = Callable[[Value, str, Layout], Value]
+Conversion = Callable[[Value, str, Spelling], Value]
 
 
-def _as_ever(value: Value, target: str, layout: Layout) -> Value:
+def _as_ever(value: Value, target: str, layout: Spelling) -> Value:
     return convert(value, target, layout.form, layout.subtype)
 
 
-def _in_base(value: Value, target: str, layout: Layout) -> Value:
+def _in_base(value: Value, target: str, layout: Spelling) -> Value:
     assert layout.base is not None
     if target == "string":
         if (whole := value if type(value) in INTEGER_TYPES else as_int(value)) is None:
@@ -64,13 +64,13 @@ def _in_base(value: Value, target: str, layout: Layout) -> Value:
     return convert(Int64(number), target, None, 0)
 
 
-def _number_or_bytes(value: Value, target: str, layout: Layout) -> Value:
+def _number_or_bytes(value: Value, target: str, layout: Spelling) -> Value:
     if target == "binData":
         return binary_value(number_to_bytes(value, layout.byte_order), layout.subtype)
     return bytes_to_number(value, target, layout.byte_order)
 
 
-def _array_or_vector(value: Value, target: str, layout: Layout) -> Value:
+def _array_or_vector(value: Value, target: str, layout: Spelling) -> Value:
     return (array_to_vector if target == "binData" else vector_to_array)(value, layout.byte_order)
 
 
@@ -122,7 +122,7 @@ def forms_converting_to(target: str | None, version: Version) -> list[Feature]:
     return [form for form in found if not form.absence(version)]
 
 
-def convert_in(version: Version, value: Value, target: str, layout: Layout) -> Value:
+def convert_in(version: Version, value: Value, target: str, layout: Spelling) -> Value:
     """Converts a value that is not null or missing, if the version can."""
     pair = type_name(value), target
     if pair == ("binData", "binData") and version >= (8, 3):

@@ -21,7 +21,7 @@ from aggpipe.values.dates import from_millis
 from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.types import Document, Value, brief
 
-Reader: TypeAlias = Callable[[Any], Value]  # which leaves what the value contains as it is
+ValueReader: TypeAlias = Callable[[Any], Value]  # which leaves what the value contains as it is
 
 
 def is_loaded_subclass(kind: type, module: str, name: str) -> bool:
@@ -67,7 +67,7 @@ def _row(names: Sequence[str], values: Any) -> Document:
     return document
 
 
-def _model_reader(kind: Any, wanted: Collection[str] | None) -> Reader:
+def _model_reader(kind: Any, wanted: Collection[str] | None) -> ValueReader:
     """Fields have their aliases, as they do when models are stored or sent."""
     if wanted is None or kind.__pydantic_root_model__ or kind.model_config.get("extra") == "allow":
         return lambda model: model.model_dump(by_alias=True)
@@ -79,7 +79,7 @@ def _model_reader(kind: Any, wanted: Collection[str] | None) -> Reader:
     return lambda model: model.model_dump(by_alias=True, include=include)
 
 
-def record_reader(kind: type, wanted: Collection[str] | None = None) -> Reader | None:
+def record_reader(kind: type, wanted: Collection[str] | None = None) -> ValueReader | None:
     """What makes a dict of an object with named fields. It has at least the `wanted` ones."""
     if (names := _attribute_names(kind)) is not None:
         kept = [name for name in names if wanted is None or name in wanted]
@@ -116,7 +116,7 @@ def _in_order(members: Collection[Value]) -> list[Value]:
     return sorted(members, key=key)
 
 
-def stand_in_reader(kind: type) -> Reader | None:
+def stand_in_reader(kind: type) -> ValueReader | None:
     """What gives the value that one of this type stands for, if it stands for any."""
     is_callable = any("__call__" in vars(base) for base in kind.__mro__)
     if is_callable or kind.__module__.startswith("aggpipe."):  # a function, or the holder of one

@@ -24,7 +24,7 @@ class CannotFollow(Exception):
     """Why the changes to a source are not to be had, so that its view must be recomputed."""
 
 
-class Change(NamedTuple):
+class NetChange(NamedTuple):
     """The net change of one document. An insert has no `old`, and a delete no `new`."""
 
     position: Value  # in the order in which the source is scanned
@@ -32,10 +32,10 @@ class Change(NamedTuple):
     new: Document | None
 
 
-class Step(NamedTuple):
+class Commit(NamedTuple):
     """Changes that are committed together, with the checkpoint that they lead to."""
 
-    changes: Sequence[Change]
+    changes: Sequence[NetChange]
     checkpoint: Document
     is_current: bool = True  # no later change is known to have replaced these documents
 
@@ -74,7 +74,7 @@ class History(ABC):
         return self.now(to_scan=False)
 
     @abstractmethod
-    def steps(self, since: Document, until: Document, needs: RequiredFields) -> Iterator[Step]:
+    def steps(self, since: Document, until: Document, needs: RequiredFields) -> Iterator[Commit]:
         """Each must be committed before the next is asked for. Raises `Outdated` at a gap."""
 
     @abstractmethod

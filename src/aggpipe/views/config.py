@@ -22,7 +22,7 @@ from aggpipe.views.definition import (
     parse_definition,
 )
 from aggpipe.views.fingerprints import fingerprint
-from aggpipe.views.settings import Settings
+from aggpipe.views.settings import SettingsOutliner
 from aggpipe.views.state import Head
 
 
@@ -66,7 +66,7 @@ class ViewConfig:
 
     def _take_fingerprints(self) -> None:
         """Not at each refresh: a function may go on to fill a container, such as a cache."""
-        self.fingerprint, self.settings = fingerprint(self._stated), Settings(self._stated)
+        self.fingerprint, self.settings = fingerprint(self._stated), SettingsOutliner(self._stated)
 
     def follow_settings(self) -> bool:
         """Takes up any setting that has been given another value, and says whether one has."""

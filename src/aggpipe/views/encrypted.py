@@ -18,7 +18,7 @@ from aggpipe.runtime.stage import RequiredFields
 from aggpipe.sources.mongo.encryption import holds_ciphertext, is_ciphertext
 from aggpipe.values.paths import Path, dotted
 from aggpipe.values.types import Document, Value
-from aggpipe.views.backend import History, Step
+from aggpipe.views.backend import Commit, History
 from aggpipe.views.state import Outdated
 
 
@@ -58,7 +58,7 @@ class UnencryptedHistory(History):
     def now(self, to_scan: bool) -> Document:
         return self._history.now(to_scan)
 
-    def steps(self, since: Document, until: Document, needs: RequiredFields) -> Iterator[Step]:
+    def steps(self, since: Document, until: Document, needs: RequiredFields) -> Iterator[Commit]:
         for step in self._history.steps(since, until, needs):
             try:
                 _check((change.new for change in step.changes), needs)

@@ -25,11 +25,11 @@ from aggpipe.store.storage import Storage
 from aggpipe.store.table import DocumentChange, Table
 from aggpipe.values.canonical import canonical
 from aggpipe.values.types import MISSING, Document, Value
-from aggpipe.views.backend import Backend, Change, CollectionIds, History, Step
+from aggpipe.views.backend import Backend, CollectionIds, Commit, History, NetChange
 from aggpipe.views.state import GROUP, HEADS, Head, Outdated, Write
 
 
-def _net(earlier: dict[int, Change], change: Change) -> None:
+def _net(earlier: dict[int, NetChange], change: NetChange) -> None:
     if (before := earlier.pop(change.position, None)) is not None:
         change = change._replace(old=before.old)
     if change.old is not None or change.new is not None:
@@ -65,8 +65,8 @@ class Log:
         """No checkpoint so far can be carried on from."""
         self.moment: Document = {"log": ObjectId(), "count": 0}
         self.base: Document | None = None
-        self.held: dict[int, Change] = {}  # from `base` to `moment`
-        self.later: dict[int, Change] = {}
+        self.held: dict[int, NetChange] = {}  # from `base` to `moment`
+        self.later: dict[int, NetChange] = {}
 
     def _notice(self, change: changes.Change) -> None:
         if self.source is None or change.collection != self.source[1]:
@@ -75,7 +75,7 @@ class Log:
             self.restart()
         elif isinstance(change, DocumentChange):
             self._heard = change
-            _net(self.later, Change(change.row, change.old, change.new))
+            _net(self.later, NetChange(change.row, change.old, change.new))
         elif change.old is not change.new:
             self.restart()
 
@@ -117,14 +117,14 @@ class LoggedHistory(History):
             if moment == self._log.moment:
                 vars(self._log).update(base=moment, held={})
 
-    def steps(self, since: Document, until: Document, needs: RequiredFields) -> Iterator[Step]:
+    def steps(self, since: Document, until: Document, needs: RequiredFields) -> Iterator[Commit]:
         log = self._log
         with self._storage.lock:
             if until != log.moment or since not in (until, log.base):
                 raise Outdated("its source has been replaced")
             held = list(log.held.values())
         if since != until:
-            yield Step(held, until)
+            yield Commit(held, until)
         self._forget_until(until)
 
     def scan(

@@ -22,11 +22,11 @@ from aggpipe.views.backend import (
     NO_STREAM,
     Backend,
     CannotFollow,
-    Change,
     CollectionIds,
+    Commit,
     History,
+    NetChange,
     SnapshotExpired,
-    Step,
 )
 from aggpipe.views.config import ViewConfig
 from aggpipe.views.definition import Definition, Recomputed, Ungrouped
@@ -311,7 +311,7 @@ class Refresher(Publisher):
                 self._apply(delta, run, done, checkpoint=moment, building=building)
 
     def _catch_up(
-        self, history: History, until: Document, wanted: Callable[[Change], bool] | None = None
+        self, history: History, until: Document, wanted: Callable[[NetChange], bool] | None = None
     ) -> None:
         assert self.head.checkpoint is not None
         for step in history.steps(self.head.checkpoint, until, self._maintained.needs):
@@ -324,7 +324,7 @@ class Refresher(Publisher):
                     raise
                 raise Outdated(f"an earlier version of a document failed: {error}") from error
 
-    def _take_step(self, step: Step, changes: list[Change], run: Run) -> None:
+    def _take_step(self, step: Commit, changes: list[NetChange], run: Run) -> None:
         delta, gone = self._delta(run), [c for c in changes if c.old is not None]
         come, writes = [c for c in changes if c.new is not None], list[Write]()
         if self.head.members:
@@ -334,8 +334,8 @@ class Refresher(Publisher):
         self._apply(delta, run, Refresh(changes=len(changes)), writes, checkpoint=step.checkpoint)
 
     def _membership(
-        self, gone: list[Change], come: list[Change]
-    ) -> tuple[list[Change], list[Write]]:
+        self, gone: list[NetChange], come: list[NetChange]
+    ) -> tuple[list[NetChange], list[Write]]:
         """Of the versions that have gone, those that were counted; and the records of who is."""
         old, new = (
             [MEMBER + key_digest(c.position, BINARY) for c in side] for side in (gone, come)

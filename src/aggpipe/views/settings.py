@@ -20,7 +20,7 @@ _CALLED_UNNAMED: Final = ("__init__", "__getattr__", "__getitem__", "__contains_
 _LOOKS_UP_TEXT: Final = frozenset({"getattr", "attrgetter", "vars", "__dict__"})
 
 
-class Settings(Outliner):
+class SettingsOutliner(Outliner):
     """Follows the names in a definition's functions into modules, classes and objects.
 
     Any attribute name that the functions use is looked for on any object that they can reach, so an

@@ -24,7 +24,7 @@ from aggpipe.values.order import BINARY
 from aggpipe.values.size import deep_size
 from aggpipe.values.types import MISSING, Document, Value
 from aggpipe.views import pre_images
-from aggpipe.views.backend import Change, History, SnapshotExpired, Step
+from aggpipe.views.backend import Commit, History, NetChange, SnapshotExpired
 from aggpipe.views.state import Outdated
 
 MAX_STEP_CHANGES = 10_000
@@ -57,7 +57,7 @@ class _Feed:
         self, source: Collection[Any], since: Document, needs: RequiredFields, splits: bool
     ) -> None:
         self.since, self.reached, self.needs = since, since, needs
-        self.changes: list[Change] = []
+        self.changes: list[NetChange] = []
         self.complete: Timestamp | None = None  # no event up to this time is still to come
         self._latest: dict[Hashable, int] = {}  # the last change of each document
         self._nbytes = 0
@@ -111,7 +111,7 @@ class _Feed:
         if not all(map(event.get, images)):
             raise Outdated("the server has no pre-image of a change to its source")
         position, old, new = canonical([event["documentKey"]["_id"], *map(event.get, (_OLD, _NEW))])
-        change, identity = Change(position, old, new), BINARY.identity(position)
+        change, identity = NetChange(position, old, new), BINARY.identity(position)
         # Two shards may hold the same `_id`, so a change must start where the last one ended.
         last = self._latest.get(identity)
         if last is not None and identical(self.changes[last].new, old):
@@ -155,18 +155,18 @@ class StreamHistory(History):
     def now(self, to_scan: bool) -> Document:
         return {"time": self._last_write()}
 
-    def steps(self, since: Document, until: Document, needs: RequiredFields) -> Iterator[Step]:
+    def steps(self, since: Document, until: Document, needs: RequiredFields) -> Iterator[Commit]:
         goal = until["time"]
         if since["time"] > goal or since == until:
             return
         try:
             feed = self._feed_from(since, needs)
             while not self._fill(feed, goal):
-                yield Step(feed.changes, feed.reached, is_current=False)
+                yield Commit(feed.changes, feed.reached, is_current=False)
                 feed.committed(feed.reached)
             is_due = "token" in feed.since or goal.time - feed.since["time"].time >= _IDLE_SECONDS
             if feed.changes or is_due:
-                yield Step(feed.changes, until)
+                yield Commit(feed.changes, until)
                 feed.committed(until)
         except BaseException as error:
             self.close()

@@ -18,7 +18,7 @@ from aggpipe.values.paths import follow_documents, parse_path
 from aggpipe.values.size import deep_size
 from aggpipe.values.types import MISSING, Document, Value, is_nullish, wrong_type
 from aggpipe.views import stream
-from aggpipe.views.backend import Change, History, Step
+from aggpipe.views.backend import Commit, History, NetChange
 from aggpipe.views.state import Outdated
 
 _MAX_TIES: Final = 10_000
@@ -43,11 +43,11 @@ class WatermarkHistory(History):
     ) -> Iterator[tuple[Column, Sequence[Value]]]:
         return iter(())  # every document comes as an insert
 
-    def steps(self, since: Document, until: Document, needs: RequiredFields) -> Iterator[Step]:
+    def steps(self, since: Document, until: Document, needs: RequiredFields) -> Iterator[Commit]:
         at_start, count = estimated_count(self._source), since["count"]
         mark, ties = since.get("mark", MISSING), list(since.get("ties") or ())
         too_many = since.get("ties", []) is None
-        changes: list[Change] = []
+        changes: list[NetChange] = []
         nbytes = 0
 
         def checkpoint() -> Document:
@@ -57,14 +57,14 @@ class WatermarkHistory(History):
         for document in self._read(self._later_than(since), needs):
             if not BINARY.equal(value := self._value(document), mark):
                 if len(changes) >= stream.MAX_STEP_CHANGES or nbytes >= stream.MAX_STEP_BYTES:
-                    yield Step(changes, checkpoint())
+                    yield Commit(changes, checkpoint())
                     changes, nbytes = [], 0
                 mark, ties, too_many = value, [], False
             ties.append(document["_id"])
-            changes.append(Change(document["_id"], None, document))
+            changes.append(NetChange(document["_id"], None, document))
             count, nbytes = count + 1, nbytes + deep_size([document])
         if changes:
-            yield Step(changes, checkpoint())
+            yield Commit(changes, checkpoint())
         if since["count"] and not self._has_seen_all(checkpoint(), at_start):
             raise Outdated("its source has lost documents, or gained some below the watermark")
 

@@ -35,7 +35,7 @@ from aggpipe.values.later_conversions import (
     ANY_TEXT,
     BASES,
     BINARY_TEXT,
-    Layout,
+    Spelling,
     convert_in,
     forms_converting_to,
     named_target,
@@ -122,7 +122,7 @@ def _convert(
         return None
     form = _choice(form, "format", BINARY_FORMATS, (4341114, 4341125))
     order = _choice(order, "byteOrder", ("little", "big"), (9130001, 9130002)) or "little"
-    return convert_in(version, value, target, Layout(form, subtype, order, _base(base)))
+    return convert_in(version, value, target, Spelling(form, subtype, order, _base(base)))
 
 
 _CONVERT = Named({"input": 9, "to": 9}, {"format": None}, not_object=9, unknown=9)
@@ -174,7 +174,7 @@ def _shorthand(
     kernel: Kernel | None = None,
     since: Version = (4, 0),
 ) -> None:
-    layout = Layout(form, subtype)
+    layout = Spelling(form, subtype)
 
     @syntax(name, vectorised=bool(kernel), summary=f"Converts a value to {name[3:]}.", since=since)
     def parse(spec: Value, scope: Scope) -> Expression:

@@ -92,13 +92,15 @@ class RawBsonReader(Reader[RawBlock]):
 
 
 # How documents lie in a file: plainly, in an archive's blocks, or in a time series' buckets.
-Layout: TypeAlias = Callable[[Supply, Reading], RawBsonReader]
+RawReaderKind: TypeAlias = Callable[[Supply, Reading], RawBsonReader]
 
 
 class BsonReader(Reader[Column]):
     """Gives each block of whole documents to the scanner."""
 
-    def __init__(self, supply: Supply, reading: Reading, layout: Layout = RawBsonReader) -> None:
+    def __init__(
+        self, supply: Supply, reading: Reading, layout: RawReaderKind = RawBsonReader
+    ) -> None:
         super().__init__(supply, reading)
         self._raw = layout(supply, reading)
 

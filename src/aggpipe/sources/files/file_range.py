@@ -8,7 +8,7 @@ from functools import cache
 from typing import BinaryIO, TypeAlias, TypeVar
 
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError, MemoryLimitError
-from aggpipe.sources.files.bson_reader import Layout, RawBsonReader
+from aggpipe.sources.files.bson_reader import RawBsonReader, RawReaderKind
 from aggpipe.sources.files.file import DiskFile, File, broken
 from aggpipe.sources.files.reader import BLOCK_BYTES, Damage, Reader, Reading
 from aggpipe.sources.files.supply import Supply
@@ -23,7 +23,7 @@ class FileRange:
 
     file: File
     format: str | None = None  # None leaves it to the name, and then to the first bytes
-    layout: Layout = RawBsonReader  # if it is BSON
+    layout: RawReaderKind = RawBsonReader  # if it is BSON
     column_types: tuple[str, ...] = ()  # if it is CSV, each as a typed header would have it
     is_divisible: bool = True
     start: int = 0

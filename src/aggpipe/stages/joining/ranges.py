@@ -37,7 +37,7 @@ class Leading(NamedTuple):
     sort: Pipeline  # which puts all the foreign documents in that order; empty for their own
 
 
-class Bounds(Expression):
+class LocalBounds(Expression):
     """The local sides of some inequalities, or None if one fails, which its filter may spare."""
 
     def __init__(self, ranges: Sequence[Inequality]) -> None:

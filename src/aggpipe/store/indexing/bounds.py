@@ -37,7 +37,7 @@ _NULL: Final = point(BINARY, None)
 _PREFIX: Final = re.compile(r"\^(?:[\w /:@#,-](?![?*{]))+")
 
 
-class Bound(NamedTuple):
+class PathBounds(NamedTuple):
     """Every document that matches a clause has a key in these intervals, at this path."""
 
     path: Path
@@ -56,7 +56,7 @@ class Bounder:
         self._paths, self._order = paths, index_order
         self._compares_text = same_collation(index_order.spec, query_order.spec)
 
-    def bounds(self, clauses: Iterable[Predicate], prefix: Path = ()) -> Iterator[Bound]:
+    def bounds(self, clauses: Iterable[Predicate], prefix: Path = ()) -> Iterator[PathBounds]:
         """`prefix` is the array whose elements the clauses are about."""
         for clause in clauses:
             if isinstance(clause, FieldTest) and clause.name == "$elemMatch":
@@ -75,7 +75,7 @@ class Bounder:
             elif isinstance(clause, ExprPredicate) and isinstance(clause.expression, Call):
                 yield from self._of_call(clause.expression)
 
-    def _of_test(self, test: FieldTest, path: Path) -> Bound | None:
+    def _of_test(self, test: FieldTest, path: Path) -> PathBounds | None:
         name, operand = test.name, test.operand
         if name == "$in" or isinstance(test, Comparison):
             types = set(map(type, operand)) if name == "$in" else {type(operand)}
@@ -86,14 +86,14 @@ class Bounder:
             else:
                 intervals = self._compared(name, operand)
             if _INEXACT.isdisjoint(types):
-                return Bound(path, intervals, test)
-            return Bound(path, intervals, None, test.condition.accepts(MISSING))
+                return PathBounds(path, intervals, test)
+            return PathBounds(path, intervals, None, test.condition.accepts(MISSING))
         if name == "$regex" and self._compares_text:
-            return Bound(path, self._matching(*test.details))
+            return PathBounds(path, self._matching(*test.details))
         if name == "$type":
-            return Bound(path, _of_types(operand))
+            return PathBounds(path, _of_types(operand))
         whole = {"$exists": [EVERY_VALUE], "$mod": _NUMBERS}
-        return Bound(path, whole[name]) if name in whole else None
+        return PathBounds(path, whole[name]) if name in whole else None
 
     def _of_choice(self, choice: Value) -> list[Interval]:
         if type(choice) is Regex:
@@ -125,21 +125,21 @@ class Bounder:
             texts = Interval((rank, first), (rank, after), first, after)
         return [texts, of_rank(RANKS[Regex])]
 
-    def _in_elements(self, clause: FieldTest, path: Path) -> Iterator[Bound]:
+    def _in_elements(self, clause: FieldTest, path: Path) -> Iterator[PathBounds]:
         """An array inside an array is one key, whose elements have none."""
         test: ElementTest = clause.details
         if clause.path != ITSELF and (test.is_about_itself or ITSELF not in test.query.reads):
             for bound in self.bounds([test.query], path):
                 yield bound._replace(exact=None, elements={**bound.elements, path: clause})
 
-    def _of_choices(self, clause: Logical, prefix: Path) -> Iterator[Bound]:
+    def _of_choices(self, clause: Logical, prefix: Path) -> Iterator[PathBounds]:
         """An `$or` whose clauses are all about one field."""
         if len(clause.reads) > 1 or any(isinstance(each, Logical) for each in clause.clauses):
             return
         choices = [next(self.bounds([each], prefix), None) for each in clause.clauses]
         found = [bound for bound in choices if bound and not bound.elements]
         if len(found) == len(choices):
-            yield Bound(
+            yield PathBounds(
                 found[0].path,
                 union(interval for bound in found for interval in bound.intervals),
                 clause if all(bound.exact for bound in found) else None,
@@ -147,7 +147,7 @@ class Bounder:
                 any(bound.needs_scalars for bound in found),
             )
 
-    def _of_negation(self, clause: Not, prefix: Path) -> Iterator[Bound]:
+    def _of_negation(self, clause: Not, prefix: Path) -> Iterator[PathBounds]:
         test = clause.negated
         if isinstance(test, Logical) and len(test.clauses) == 1:
             test = test.clauses[0]
@@ -156,14 +156,16 @@ class Bounder:
         for bound in self.bounds([test], prefix):
             operands = test.operand if test.name == "$in" else [test.operand]
             if test.name == "$exists":
-                yield Bound(bound.path, [_NULL], finds_missing=True)
+                yield PathBounds(bound.path, [_NULL], finds_missing=True)
             elif test.name in ("$in", *_MIRRORED) and all(
                 value is None or type(value) not in _INEXACT for value in operands
             ):
                 has_null = bound.finds_missing  # which is also the key of an array with no match
-                yield Bound(bound.path, complement(bound.intervals), None, not has_null, has_null)
+                yield PathBounds(
+                    bound.path, complement(bound.intervals), None, not has_null, has_null
+                )
 
-    def _of_call(self, call: Call) -> Iterator[Bound]:
+    def _of_call(self, call: Call) -> Iterator[PathBounds]:
         """An `$expr` that compares a field with a constant."""
         if call.name not in _MIRRORED:
             return
@@ -183,7 +185,7 @@ class Bounder:
                 and (self._compares_text or kind not in _COLLATED)
             ):
                 intervals = self._compared(name, value, any_type=True)
-                yield Bound(field.path, intervals, None, name in ("$lt", "$lte"), True)
+                yield PathBounds(field.path, intervals, None, name in ("$lt", "$lte"), True)
 
 
 def _joined(prefix: Path, path: Path) -> Path:
@@ -199,7 +201,7 @@ def _of_types(spec: Value) -> list[Interval]:
     return union([*map(of_rank, ranks), *(_NUMBERS if RANKS[int] in ranks else ())])
 
 
-def go_together(one: Bound, other: Bound, arrays: set[Path]) -> bool:
+def go_together(one: PathBounds, other: PathBounds, arrays: set[Path]) -> bool:
     """Whether one key meets both bounds. Different elements of an array might meet each."""
     return all(
         array in one.elements and one.elements[array] is other.elements.get(array)

@@ -18,7 +18,7 @@ from aggpipe.query.predicates import Comparison, Predicate
 from aggpipe.store.filtering import is_plain
 from aggpipe.store.indexing.keys import NAN_RANK, Cut, Interval
 from aggpipe.store.indexing.planner import Query, ranked_plans
-from aggpipe.store.indexing.plans import IndexScan, Plan
+from aggpipe.store.indexing.plans import IndexPlan, IndexScan
 from aggpipe.store.table import Table
 from aggpipe.values.dates import to_millis
 from aggpipe.values.order import RANKS
@@ -41,10 +41,10 @@ _EXTREMES: Final = {
 }
 
 
-class Step:
+class PlanStage:
     """One stage of a plan. Its `results` are rows, and reading them adds to its `counts`."""
 
-    def __init__(self, name: str, *inputs: Step, **facts: Value) -> None:
+    def __init__(self, name: str, *inputs: PlanStage, **facts: Value) -> None:
         self.name, self.inputs, self.facts = name, inputs, facts
         self.counts = {"nReturned": 0}
         self.results: Iterator[int] = inputs[0].results if inputs else iter(())
@@ -58,15 +58,15 @@ class Step:
         self.counts[name] = 0
         return counting()
 
-    def giving(self, rows: Iterable[int]) -> Step:
+    def giving(self, rows: Iterable[int]) -> PlanStage:
         self.results = self.counted("nReturned", rows)
         return self
 
     def then(
         self, name: str, change: Callable[[Any], Iterable[int]] = iter, **facts: Value
-    ) -> Step:
+    ) -> PlanStage:
         """A later step, which changes the stream of results."""
-        return Step(name, self, **facts).giving(change(self.results))
+        return PlanStage(name, self, **facts).giving(change(self.results))
 
     def total(self, name: str) -> int:
         return self.counts.get(name, 0) + sum(step.total(name) for step in self.inputs)
@@ -84,11 +84,11 @@ def filter_of(clauses: Sequence[Predicate]) -> Document:
     return query_of([clause for clause in clauses if clause.portable])
 
 
-def plan_steps(table: Table, query: Query, env: Env) -> list[Step]:
+def plan_steps(table: Table, query: Query, env: Env) -> list[PlanStage]:
     """For each plan, the best first, the last of the steps that give its matches in order."""
     if not table.exists:
-        return [Step("EOF")]
-    plans: Sequence[Plan | None] = ranked_plans(table, query) or [None]
+        return [PlanStage("EOF")]
+    plans: Sequence[IndexPlan | None] = ranked_plans(table, query) or [None]
     return [_Steps(table, query, env).of(plan) for plan in plans]
 
 
@@ -96,14 +96,16 @@ class _Steps:
     def __init__(self, table: Table, query: Query, env: Env) -> None:
         self._table, self._query, self._env = table, query, env
 
-    def of(self, plan: Plan | None) -> Step:
+    def of(self, plan: IndexPlan | None) -> PlanStage:
         query = self._query
         if plan is None:
             way = query.hint.step if query.hint else 1
             rows = [row for row, _ in self._table.items()][::way]
-            step = self._filter(Step("COLLSCAN", direction=_direction(way)), rows, query.clauses)
+            step = self._filter(
+                PlanStage("COLLSCAN", direction=_direction(way)), rows, query.clauses
+            )
         elif isinstance(plan, IndexScan) and self._is_express(plan):
-            step = Step("EXPRESS_IXSCAN", keyPattern=plan.index.key, indexName=plan.index.name)
+            step = PlanStage("EXPRESS_IXSCAN", keyPattern=plan.index.key, indexName=plan.index.name)
             self._filter(step, plan.rows_of(step.counted("keysExamined", plan.examined())), ())
         else:
             step = self._fetch(plan, [*plan.rest, *(c for c in query.clauses if not is_plain(c))])
@@ -121,7 +123,9 @@ class _Steps:
         is_single = index.unique or query.limit == 1
         return is_equality and is_plain_index and is_single and not (query.hint or query.sort)
 
-    def _filter(self, step: Step, rows: Iterable[int], clauses: Sequence[Predicate]) -> Step:
+    def _filter(
+        self, step: PlanStage, rows: Iterable[int], clauses: Sequence[Predicate]
+    ) -> PlanStage:
         if clauses:
             step.facts = {"filter": filter_of(clauses), **step.facts}
         return step.giving(
@@ -132,16 +136,16 @@ class _Steps:
             )
         )
 
-    def _fetch(self, plan: Plan, clauses: Sequence[Predicate]) -> Step:
+    def _fetch(self, plan: IndexPlan, clauses: Sequence[Predicate]) -> PlanStage:
         keys = self._keys(plan)
-        return self._filter(Step("FETCH", keys), keys.results, clauses)
+        return self._filter(PlanStage("FETCH", keys), keys.results, clauses)
 
-    def _keys(self, plan: Plan) -> Step:
+    def _keys(self, plan: IndexPlan) -> PlanStage:
         if isinstance(plan, IndexScan):
-            step = Step("IXSCAN", **_facts_of(plan))
+            step = PlanStage("IXSCAN", **_facts_of(plan))
             return step.giving(plan.rows_of(step.counted("keysExamined", plan.examined())))
         parts = [self._fetch(p, p.rest) if p.rest else self._keys(p) for p in plan.parts]
-        step = Step("SORT_MERGE" if plan.merge_key else "OR", *parts)
+        step = PlanStage("SORT_MERGE" if plan.merge_key else "OR", *parts)
         return step.giving(plan.combined([part.results for part in parts]))
 
     def _sorted(self, rows: Iterator[int]) -> Iterator[int]:
@@ -151,7 +155,7 @@ class _Steps:
         yield from (table.row_of(d["_id"]) for d in documents[: self._query.limit or None])
 
 
-def paged(step: Step, skip: int, limit: int) -> Step:
+def paged(step: PlanStage, skip: int, limit: int) -> PlanStage:
     """With the steps that skip and limit, where no earlier one has done so."""
     is_limited = step.name in ("SORT", "EXPRESS_IXSCAN", "EOF")
     if skip:

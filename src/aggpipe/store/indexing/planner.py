@@ -11,10 +11,10 @@ from aggpipe.columns.sorting import SortKey
 from aggpipe.query.predicates import Comparison, Logical, Predicate
 from aggpipe.store.filtering import FEW_ROWS, MANY_ROWS, filtered, is_plain
 from aggpipe.store.indexes import Index
-from aggpipe.store.indexing.bounds import Bound, Bounder, go_together, implies
+from aggpipe.store.indexing.bounds import Bounder, PathBounds, go_together, implies
 from aggpipe.store.indexing.hints import Hint
 from aggpipe.store.indexing.keys import EVERY_VALUE, HASHED, Interval, Key, intersection, of_rank
-from aggpipe.store.indexing.plans import IndexScan, Plan, ScanUnion
+from aggpipe.store.indexing.plans import IndexPlan, IndexScan, ScanUnion
 from aggpipe.store.indexing.sorted_index import SortedIndex
 from aggpipe.store.table import Table
 from aggpipe.values.order import BINARY, RANKS, Order
@@ -49,7 +49,7 @@ def may_use_index(table: Table, query: Query) -> bool:
     return bool(query.hint or (query.sort and query.sort.fields[0].path[0] in fields))
 
 
-def ranked_plans(table: Table, query: Query) -> list[Plan]:
+def ranked_plans(table: Table, query: Query) -> list[IndexPlan]:
     """The best first. If there is none, the whole table is scanned."""
     if not may_use_index(table, query):
         return []
@@ -57,7 +57,7 @@ def ranked_plans(table: Table, query: Query) -> list[Plan]:
     if len(plans) < 2:
         return plans
     target, most = min(query.limit or _TRIAL_RESULTS, _TRIAL_RESULTS), min(p.size for p in plans)
-    costs: dict[Plan, float] = {}
+    costs: dict[IndexPlan, float] = {}
     for plan in sorted(plans, key=lambda plan: len(plan.rest)):
         if not plan.is_sorted:
             costs[plan] = plan.size + 1 + min(most, target) / 2
@@ -69,11 +69,11 @@ def ranked_plans(table: Table, query: Query) -> list[Plan]:
     return sorted(costs, key=lambda plan: (costs[plan], _unbounded_fields(plan)))
 
 
-def _unbounded_fields(plan: Plan) -> int:
+def _unbounded_fields(plan: IndexPlan) -> int:
     return sum(scan.bounds.count(_UNBOUNDED) for scan in plan.scans())
 
 
-def _keys_to_find(table: Table, plan: Plan, target: int, patience: int) -> float:
+def _keys_to_find(table: Table, plan: IndexPlan, target: int, patience: int) -> float:
     """How many keys a plan reads before it has some matches; past its patience, an estimate."""
     read = 0
 
@@ -95,7 +95,7 @@ class _Planner:
         self._indexes = table.searchable_indexes
         self._is_large = len(table) > MANY_ROWS
 
-    def plans(self) -> list[Plan]:
+    def plans(self) -> list[IndexPlan]:
         clauses, hint = self._query.clauses, self._query.hint
         if hint:
             if (index := hint.index_of(self._table)) is None or not index.directions:
@@ -128,9 +128,9 @@ class _Planner:
         bounds, rest = [_UNBOUNDED] * len(index.paths), [*filter(is_plain, self._query.clauses)]
         return self._directed(IndexScan(index, self._table.sorted_keys(index), bounds, rest, span))
 
-    def _narrowing(self, clauses: Sequence[Predicate]) -> list[Plan]:
+    def _narrowing(self, clauses: Sequence[Predicate]) -> list[IndexPlan]:
         """The plans that read only a part of some indexes."""
-        plans: list[Plan] = []
+        plans: list[IndexPlan] = []
         names = {path[0] for clause in clauses for path in clause.reads if path}
         for index in self._indexes:
             if index.paths[0][0] in names and self._may_read(
@@ -144,7 +144,7 @@ class _Planner:
                 plans.append(union)
         return plans
 
-    def _scans(self, index: Index, clauses: Sequence[Predicate]) -> Iterator[Plan]:
+    def _scans(self, index: Index, clauses: Sequence[Predicate]) -> Iterator[IndexPlan]:
         bounds = list(Bounder(index.paths, index.order, self._query.order).bounds(clauses))
         if HASHED in index.directions:
             hashed = index.paths[index.directions.index(HASHED)]
@@ -165,7 +165,7 @@ class _Planner:
                 return
             bounds = [b for b in bounds if not (b.needs_scalars and _is_multikey(b.path, arrays))]
             leading = [bound for bound in bounds if bound.path == index.paths[0]]
-        used: list[Bound] = []
+        used: list[PathBounds] = []
         for first in leading:  # in an array, each may be met by another element
             if not any(first is bound for bound in used):
                 used = [first]
@@ -174,7 +174,7 @@ class _Planner:
                         used.append(bound)
                 yield self._scan(index, keys, used, clauses)
 
-    def _keys(self, index: Index, leading: list[Bound]) -> SortedIndex | None:
+    def _keys(self, index: Index, leading: list[PathBounds]) -> SortedIndex | None:
         """Some values of `_id` are found in its hash table."""
         if index.is_id and index.sorted is None:
             for bound in leading:
@@ -185,8 +185,8 @@ class _Planner:
         return self._table.sorted_keys(index) if self._is_worth_sorting(index) else None
 
     def _scan(
-        self, index: Index, keys: SortedIndex, used: list[Bound], clauses: Sequence[Predicate]
-    ) -> Plan:
+        self, index: Index, keys: SortedIndex, used: list[PathBounds], clauses: Sequence[Predicate]
+    ) -> IndexPlan:
         by_path: dict[Path, list[Interval]] = {}
         for bound in used:
             known = by_path.get(bound.path)
@@ -265,7 +265,7 @@ class _Planner:
 
     def _union(self, choice: Predicate, clauses: Sequence[Predicate]) -> ScanUnion | None:
         """A plan for each clause of an `$or`, if each has one."""
-        placed: list[tuple[bool, int, Plan]] = []
+        placed: list[tuple[bool, int, IndexPlan]] = []
         for branch in _branches(choice):
             is_all = isinstance(branch, Logical) and not branch.decisive
             if not (plans := self._narrowing(branch.children if is_all else [branch])):  # type: ignore[arg-type]

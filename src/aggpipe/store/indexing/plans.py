@@ -77,12 +77,12 @@ class IndexScan:
             keys = _within(keys, start, cuts)
         return _distinct(map(_ROW, keys)) if self.keys.arrays else map(_ROW, keys)
 
-    def rows(self, read: Reader | None = None) -> Iterator[int]:
+    def rows(self, read: KeyReader | None = None) -> Iterator[int]:
         return self.rows_of(read(self) if read else self.examined())
 
 
 # What gives a scan its keys, in the place of `IndexScan.examined`.
-Reader: TypeAlias = Callable[[IndexScan], Iterable[Key]]
+KeyReader: TypeAlias = Callable[[IndexScan], Iterable[Key]]
 
 
 class ScanUnion:
@@ -92,11 +92,11 @@ class ScanUnion:
 
     def __init__(
         self,
-        parts: Sequence[Plan],
+        parts: Sequence[IndexPlan],
         rest: Sequence[Predicate],
         is_sorted: bool,
         merge_key: Callable[[int], Key] | None = None,
-        passes: Callable[[Plan, Iterator[int]], Iterator[int]] = lambda part, rows: rows,
+        passes: Callable[[IndexPlan, Iterator[int]], Iterator[int]] = lambda part, rows: rows,
     ) -> None:
         """`passes` filters the rows of one part."""
         self.parts, self.rest, self.is_sorted = parts, rest, is_sorted
@@ -106,7 +106,7 @@ class ScanUnion:
     def scans(self) -> Sequence[IndexScan]:
         return [scan for part in self.parts for scan in part.scans()]
 
-    def rows(self, read: Reader | None = None) -> Iterator[int]:
+    def rows(self, read: KeyReader | None = None) -> Iterator[int]:
         return self.combined([self._passes(part, part.rows(read)) for part in self.parts])
 
     def combined(self, streams: list[Iterator[int]]) -> Iterator[int]:
@@ -114,7 +114,7 @@ class ScanUnion:
         return _distinct(heapq.merge(*streams, key=key) if key else chain(*streams))
 
 
-Plan: TypeAlias = IndexScan | ScanUnion
+IndexPlan: TypeAlias = IndexScan | ScanUnion
 
 
 def _within(keys: Iterable[Key], start: int, cuts: list[Cut]) -> Iterator[Key]:

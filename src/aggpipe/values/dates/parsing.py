@@ -12,7 +12,7 @@ from aggpipe.values import dates
 from aggpipe.values.dates import MINUTE
 from aggpipe.values.dates.formatting import split_format
 from aggpipe.values.dates.phrases import read_phrases
-from aggpipe.values.dates.reading import MONTHS, Reading, Unreadable, zone_offset
+from aggpipe.values.dates.reading import MONTHS, DateFields, Unreadable, zone_offset
 from aggpipe.values.dates.zones import UTC, Zone
 from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.types import brief
@@ -104,7 +104,7 @@ def _steps(template: str) -> list[tuple[re.Pattern[str], _Step]]:
     return [(re.compile(step.pattern, re.ASCII), step) for step in steps]
 
 
-def _read(text: str, template: str) -> Reading:
+def _read(text: str, template: str) -> DateFields:
     parts: dict[str, int] = {}
     position = 0
     for pattern, step in _steps(template):
@@ -123,7 +123,7 @@ def _read(text: str, template: str) -> Reading:
         raise Unreadable(f"the format ends at position {position}, before the text does")
     if parts.keys() & {"iso_year", "week", "day_of_week"}:
         _resolve_iso_week(parts)
-    return Reading(**parts)
+    return DateFields(**parts)
 
 
 def _resolve_iso_week(parts: dict[str, int]) -> None:

@@ -11,7 +11,7 @@ from functools import cache
 from typing import Final
 
 from aggpipe.values import dates
-from aggpipe.values.dates.reading import MONTHS, ROMAN_MONTHS, Reading, Unreadable, zone_offset
+from aggpipe.values.dates.reading import MONTHS, ROMAN_MONTHS, DateFields, Unreadable, zone_offset
 
 _WEEKDAYS: Final = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _SHORT_WEEKDAYS: Final = tuple(name[:3] for name in _WEEKDAYS)
@@ -122,7 +122,7 @@ def _patterns() -> list[re.Pattern[str]]:
     ]
 
 
-def read_phrases(text: str) -> Reading:
+def read_phrases(text: str) -> DateFields:
     """Reads all of the text."""
     reader, position = _Reader(), 0
     text = text.strip(" \t\n\r\v\f")
@@ -143,7 +143,7 @@ class _Reader:
     """Gathers phrases, and refuses a second date, time or zone."""
 
     def __init__(self) -> None:
-        self.reading = Reading()
+        self.reading = DateFields()
         self.seen: set[str] = set()
         self.clock_was_cleared = False
 

@@ -84,7 +84,7 @@ def zone_offset(text: str) -> int:
 
 
 @dataclass(slots=True)
-class Reading:
+class DateFields:
     """The parts of a date and time. The date's are None until they are read."""
 
     year: int | None = None

@@ -11,7 +11,7 @@ import numpy as np
 from aggpipe.formats.bson_scanner import INVALID_BSON
 from aggpipe.formats.buckets import TimeSeries
 from aggpipe.formats.mongodump import Metadata
-from aggpipe.sources.files.bson_reader import Layout, RawBlock, RawBsonReader
+from aggpipe.sources.files.bson_reader import RawBlock, RawBsonReader, RawReaderKind
 from aggpipe.sources.files.file_range import FileRange
 from aggpipe.sources.files.reader import Damage, Reading
 from aggpipe.sources.files.supply import Supply
@@ -20,7 +20,9 @@ from aggpipe.sources.files.supply import Supply
 class _Measurements(RawBsonReader):
     """Unpacks only the columns that are used, into BSON for the one decoder."""
 
-    def __init__(self, series: TimeSeries, inner: Layout, supply: Supply, reading: Reading) -> None:
+    def __init__(
+        self, series: TimeSeries, inner: RawReaderKind, supply: Supply, reading: Reading
+    ) -> None:
         super().__init__(supply, reading)
         self._series, self._inner = series, inner(supply, reading)
 
