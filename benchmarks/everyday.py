@@ -8,6 +8,7 @@ import argparse
 
 from benchmarks import chart
 from benchmarks.beside_loop import Ratios, Suite, means, measure
+from benchmarks.course_jobs import COURSE_JOBS, COURSES, enrolments
 from benchmarks.everyday_jobs import CUSTOMERS, EVERYDAY_JOBS, orders
 from benchmarks.everyday_polars import in_polars
 from benchmarks.ticket_jobs import AGENTS, TICKET_JOBS, tickets
@@ -18,6 +19,7 @@ SUITES = {
     "orders": Suite(EVERYDAY_JOBS, orders, {"customers": CUSTOMERS}, in_polars),
     "tickets": Suite(TICKET_JOBS, tickets, {"agents": AGENTS}),
     "trips": Suite(TRIP_JOBS, trips, {"vans": VANS}),
+    "courses": Suite(COURSE_JOBS, enrolments, {"courses": COURSES}),
 }
 BOUNDS = {
     200: {"list": 2.5, "stored": 2.5},
