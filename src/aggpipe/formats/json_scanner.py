@@ -56,7 +56,8 @@ class JsonScanner:
         """The empty path stands for whole documents, of which the others are looked at first."""
         self.is_whole, self.names = () in paths, frozenset(path[0] for path in paths if path)
         used = list(map(_decodable, paths))
-        members = members_of(used, lambda tails: not all(tails))
+        # A stage that needs whole documents may read any part of a field, and name none.
+        members = members_of(used, lambda tails: self.is_whole or not all(tails))
         if wants_id and "_id" not in self.names:
             members = (*members, ("_id", LABEL))
         self._dicts = PartialDecoder(members, as_structs=False)

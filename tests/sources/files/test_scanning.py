@@ -12,7 +12,7 @@ import aggpipe
 from aggpipe.formats import bson_scanner, json_columns, json_scanner
 from aggpipe.values.encoding import to_bson
 from tests.sources.files.support import LAYOUTS, read, saved
-from tests.test_equivalence import COMPILED, assert_same, check, outcome
+from tests.test_equivalence import COMPILED, REFERENCE, assert_same, check, outcome
 
 RELAXED = json_util.RELAXED_JSON_OPTIONS.with_options()
 RELAXED.strict_number_long = True
@@ -89,6 +89,18 @@ def test_one_odd_value_in_a_column(tmp_path, monkeypatch, usual, odd):
     for pipeline in PROBES:
         want = aggpipe.aggregate(documents, pipeline)
         assert sorted(map(to_bson, read(path, pipeline))) == sorted(map(to_bson, want)), pipeline
+
+
+@pytest.mark.parametrize("path", ["a.b", "items.b"])
+def test_whole_documents_keep_the_parts_that_no_stage_names(tmp_path, path):
+    part = {"b": 1, "c": 2, "d": {"e": 3}}
+    documents = [{"_id": n, "a": part, "items": [part, part]} for n in range(3000)]
+    file, name = saved(tmp_path, "f.jsonl", relaxed(documents)), path[:-2]
+    by_variable = {"$let": {"vars": {"root": "$$ROOT"}, "in": f"$$root.{name}.d"}}
+    for stage in {"$unset": f"{name}.c"}, {"$set": {"x": by_variable}}:
+        pipeline = [{"$match": {path: 1}}, stage]
+        want = aggpipe.aggregate(documents, pipeline, tuning=REFERENCE).to_list()
+        assert read(file, pipeline) == want
 
 
 @pytest.mark.parametrize("name", ['say "hi"', "back\\slash", "tab\t", "f1", "é"])
