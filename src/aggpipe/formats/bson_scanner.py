@@ -228,8 +228,15 @@ class Scanned(Encoded):
         whole, chosen = self._whole or (self, slice(None))
         if whole._fields is None:
             return self.decoded.field(name)
-        parts = ((step.rows, step) for step in whole._named(name))
-        found = self._child(whole.size, parts, name)._at(chosen)
+        steps = list(whole._named(name))
+        # Elements that have one position are each of another row, and in order.
+        if len(steps) == 1 and type(steps[0].numbers) is int and len(steps[0].rows) == whole.size:
+            found = Scanned(
+                self._block, steps[0].words.astype(np.uint8), steps[0].starts, steps[0].ends, name
+            )
+        else:
+            found = self._child(whole.size, [(step.rows, step) for step in steps], name)
+        found = found._at(chosen)
         return found._as_dictionary() or found
 
     def _as_dictionary(self) -> Column | None:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
 from typing import Final, Generic, NamedTuple, TypeVar
 
 from aggpipe.memory.budget import WORKING_ROOM, Budget
+from aggpipe.memory.pages import reuse_pages
 from aggpipe.runtime.config import Tuning
 from aggpipe.sources.files.fields import Wanted
 from aggpipe.sources.files.supply import Supply
@@ -21,19 +21,12 @@ BLOCK_BYTES: Final = 1 << 17  # what it decodes to still fits the CPU's cache
 SCAN_BYTES: Final = 1 << 21  # enough documents to share the cost of each step of numpy's
 _SMALLEST_BLOCK: Final = 1 << 12
 _BLOCKS_PER_LIMIT: Final = 128  # decoded, a block is several times larger
-_BLOCKS_ALIVE: Final = 4
 _DECODING_COST: Final = 4  # at least: the bytes, their text, a copy and the values
 
 
 def affordable(nbytes: int, budget: Budget) -> int:
     """How many bytes of a file to decode at once: these, or fewer under a small limit."""
     return min(nbytes, max(budget.limit // _BLOCKS_PER_LIMIT, _SMALLEST_BLOCK))
-
-
-@cache
-def _reuse_pages(block: int) -> None:
-    """glibc keeps free memory up to twice the largest piece freed, and maps new pages past that."""
-    bytes(_BLOCKS_ALIVE * block)
 
 
 class Damage(Exception):
@@ -90,7 +83,7 @@ class Reader(ABC, Generic[T]):
             raise self._failure
         count, pieces = max(wanted, min(self._next_block, most)), list[bytes]()
         if count > BLOCK_BYTES:
-            _reuse_pages(self._block)
+            reuse_pages(self._block)
         self._next_block = min(4 * self._next_block, self._block)
         try:
             while count > 0 and (piece := self._supply.available(count)):

@@ -11,6 +11,7 @@ from pymongo.client_session import ClientSession
 from pymongo.errors import PyMongoError
 
 from aggpipe._compat import leave_batches_whole
+from aggpipe.memory.pages import reuse_pages
 from aggpipe.runtime.context import Context
 from aggpipe.sources.mongo.failures import retried
 from aggpipe.sources.mongo.remote import Remote
@@ -60,6 +61,8 @@ class Replies:
         """Sizes the next reply by what the last one held."""
         if documents and not self._remote.options.batch_size:
             self._wanted = min(self._wanted * _GROWTH, self._nbytes * documents // nbytes + 1)
+        if nbytes * _GROWTH > self._nbytes:
+            reuse_pages(self._nbytes)
 
     def read(self) -> Generator[bytes, None, None]:
         """The query is sent again after a failover, until a document has come.
