@@ -40,12 +40,13 @@ _RESPELT: Final = re.compile(
     rb'"\$(?:(?:numberInt|numberDouble|type|options|uuid|symbol|dbPointer|undefined)"'
     rb'|date"\s*+:\s*+(?!"[^"]*+(?<=Z)"))'
 )
+_OF_WRAPPERS: Final = MARKS | {"$options", "$scope", "$type"}
 _ANYTHING: Final = json.Decoder()
 
 
 def _decodable(path: Path) -> Path:
     """To a query a number may mean an element, and a wrapper has no fields."""
-    inner = takewhile(lambda name: as_position(name) is None and name not in MARKS, path[1:])
+    inner = takewhile(lambda name: as_position(name) is None and name not in _OF_WRAPPERS, path[1:])
     return (*path[:1], *inner)[:_MAX_STEPS]
 
 

@@ -125,6 +125,34 @@ def test_a_bad_date_far_into_a_file_fails_with_its_line(tmp_path, date, is_file)
         read(source, [{"$group": {"_id": "$a"}}])
 
 
+@pytest.mark.parametrize("bad", [b"tru", b'{"$oid": "x"}'])
+@pytest.mark.parametrize("is_replaced", [True, False])
+def test_damage_in_a_file_that_was_rotated_is_still_reported(tmp_path, bad, is_replaced):
+    good = b'{"a": 1}\n' * 100_000
+    path = saved(tmp_path, "f.jsonl", good + b'{"a": %b}\n' % bad + good)
+    (cursor := aggpipe.aggregate(path, [])).next()
+    path.rename(tmp_path / "f.jsonl.1")
+    if is_replaced:
+        path.write_bytes(good[:90])
+    with pytest.raises(aggpipe.AggregationError, match=r"since changed\): .*not valid") as raised:
+        cursor.to_list()
+    assert raised.value.code == 9
+
+
+@pytest.mark.parametrize(
+    "wrapper",
+    [
+        {"$regex": "x", "$options": "i"},
+        {"$binary": "AQ==", "$type": "00"},
+        {"$code": "f", "$scope": {}},
+    ],
+)
+def test_a_wrapper_of_two_keys_has_no_fields(tmp_path, wrapper):
+    path = saved(tmp_path, "f.jsonl", (json.dumps({"a": wrapper}) + "\n").encode() * 4000)
+    for name in wrapper:
+        assert read(path, [{"$match": {f"a.{name}": {"$exists": True}}}, {"$count": "n"}]) == []
+
+
 def test_kernels_need_no_dicts(tmp_path, monkeypatch):
     monkeypatch.setattr(json_scanner.JsonScanner, "used_fields", None)
     documents = orders(9000)

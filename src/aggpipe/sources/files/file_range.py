@@ -54,7 +54,10 @@ class FileRange:
                 raise broken(self._place(reader.place), error) from None
 
     def _place(self, place: Callable[[Iterable[bytes]], str]) -> str:
-        return f"{self.file.name}, {place(self._bytes(0, self.start))}"
+        try:
+            return f"{self.file.name}, {place(self._bytes(0, self.start))}"
+        except AggregationError:  # lines are counted by reading it again, and a log may be rotated
+            return f"{self.file.name} (which has since changed)"
 
     def _line_breaks(self, count: int) -> int:
         return sum(block.count(b"\n") for block in self._bytes(self.start, self.start + count))
@@ -63,7 +66,8 @@ class FileRange:
         if start < stop:
             with self.file.contents() as supply:
                 supply.seek(start)
-                while block := supply.read(min(BLOCK_BYTES, stop - supply.tell())):
+                part = supply.part(stop - start)
+                while block := part.available(BLOCK_BYTES):
                     yield block
 
     def cut(self, boundaries: Boundaries, targets: Sequence[int]) -> Iterator[FileRange]:

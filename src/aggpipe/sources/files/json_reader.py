@@ -80,11 +80,6 @@ def _hint(found: str, after_comma: bool) -> str:
     return _HINTS.get(found, "")
 
 
-def _place(line: int, column: int, skipped: Iterable[bytes]) -> str:
-    line += sum(block.count(b"\n") for block in skipped)
-    return f"line {line}" + (f", column {column}" if column > 1 else "")
-
-
 def _lines_end(data: bytes) -> int:
     """Where the last document ends that is followed by a line break, as far as that can be told."""
     if data[: data.find(b"\n") + 1].rstrip().endswith(b"}"):  # one to a line
@@ -170,8 +165,12 @@ class JsonReader(Reader[Column]):
         self, block: memoryview, is_array: bool, uncounted: int, line: int, column: int, start: int
     ) -> str:
         *lines, last = str(block[: start - is_array], "utf-8").split("\n")
-        line += len(lines) + self._reading.line_breaks(uncounted)
-        return self._reading.place(partial(_place, line, (1 if lines else column) + len(last)))
+        line, column = line + len(lines), (1 if lines else column) + len(last)
+        return self._reading.place(partial(self._place, uncounted, line, column))
+
+    def _place(self, uncounted: int, line: int, column: int, skipped: Iterable[bytes]) -> str:
+        line += self._reading.line_breaks(uncounted) + sum(block.count(b"\n") for block in skipped)
+        return f"line {line}" + (f", column {column}" if column > 1 else "")
 
     def _plainly(self, data: bytes, ended: bool) -> Generator[Column, None, int]:
         """The complete documents. It leaves the rest in `_text`, and returns the bytes it used."""
@@ -251,9 +250,7 @@ class JsonReader(Reader[Column]):
         raise Damage(code or FAILED_TO_PARSE, reason) from None
 
     def place(self, skipped: Iterable[bytes]) -> str:
-        return _place(
-            self._line + self._reading.line_breaks(self._uncounted), self._column, skipped
-        )
+        return self._place(self._uncounted, self._line, self._column, skipped)
 
     @staticmethod
     def boundaries(file: BinaryIO, targets: Iterable[int]) -> Iterator[int]:
