@@ -167,6 +167,8 @@ def parse_bucket_auto(spec: Value, scope: Scope) -> Stage:
     aggregates = parse_aggregates(output or COUNT, scope)
     if any(each.setting and not each.setting.is_constant for each in aggregates.values()):
         raise AggregationError(4544714, "'n' and 'initArgs' must be constants here")
+    for each in aggregates.values():  # unlike in a `$group`, a server computes them all
+        each.reads_first_only = False
     return BucketAuto(
         key=parse_expression(options["groupBy"], scope),
         count=count,
