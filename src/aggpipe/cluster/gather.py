@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Generator
 from contextlib import closing
-from dataclasses import dataclass
 from functools import partial
 from typing import cast
 
@@ -21,13 +20,13 @@ from aggpipe.columns.keys import KeyTable
 from aggpipe.runtime.context import Batches, Context, Run
 from aggpipe.runtime.execute import execute
 from aggpipe.runtime.source import Scan
-from aggpipe.runtime.stage import Pipeline
+from aggpipe.runtime.stage import Pipeline, stage_class
 from aggpipe.stages.group import Group
 from aggpipe.stages.grouping import GroupTable, Inputs, Partial, complete_tables
 from aggpipe.values.types import Document
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class Gather(Scan):
     """Gives the documents that the workers make of each split, in split order.
 
@@ -70,7 +69,7 @@ class Gather(Scan):
                     raise outcome.error
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class DistributedGroup(Gather):
     """Merges each split's groups here, until they prove many enough to be shuffled."""
 

@@ -22,7 +22,7 @@ from aggpipe.expressions.scope import Scope
 from aggpipe.memory.batching import chunked
 from aggpipe.query.parser import parse_clauses
 from aggpipe.runtime.context import Context
-from aggpipe.runtime.stage import Pipeline
+from aggpipe.runtime.stage import Pipeline, stage_class
 from aggpipe.sources.mongo.codec import Codec
 from aggpipe.stages.calling import Calling
 from aggpipe.stages.find_projection import parse_projection
@@ -77,7 +77,7 @@ class Calls:
         return _checked(self.reduce(pairs, self.params), "reduce") if self.reduce else pairs
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class DiscoMap(Calling):
     """From documents to blocks of pairs, each with the number of its partition as its `_id`."""
 
@@ -101,7 +101,7 @@ class DiscoMap(Calling):
         return parts
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class DiscoReduce(Calling):
     """From all the blocks of a partition to blocks of results."""
 

@@ -6,7 +6,6 @@ The counts travel in the rows, so they are right however the work is split, spil
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import partial
 from typing import Final, TypedDict
 
@@ -21,7 +20,7 @@ from aggpipe.expressions.scope import Scope
 from aggpipe.mapreduce.functions import Functions
 from aggpipe.mapreduce.reducing import Reducing
 from aggpipe.runtime.context import Batches, Context, Run
-from aggpipe.runtime.stage import Pipeline, StreamStage
+from aggpipe.runtime.stage import Pipeline, StreamStage, stage_class
 from aggpipe.stages.calling import Calling
 from aggpipe.stages.group import Group, parse_aggregates
 from aggpipe.stages.parser import stage
@@ -63,7 +62,7 @@ def _rows(keys: list[Value], values: list[Value], inputs: int, emit: int) -> Col
     return Record(fields | {"emit": Constant(emit, size)}, size)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class MapStage(Calling):
     """From documents to a row for each pair that they emit."""
 
@@ -104,7 +103,7 @@ def counts_of(run: Run) -> Counts:
     return counts
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class Finalize(Calling):
     """Replaces each key's value with its result."""
 

@@ -17,6 +17,7 @@ from aggpipe.runtime.stage import (
     StreamStage,
     remembered,
     required_fields_of,
+    stage_class,
 )
 from aggpipe.values.order import Order
 from aggpipe.values.paths import Path, dotted, follow
@@ -103,7 +104,7 @@ class Source(ABC):
         return documents
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class Scan(StreamStage):
     """Reads a source."""
 

@@ -5,7 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Final, NamedTuple, Protocol, Self, TypeAlias, TypeVar
+from typing import (
+    Any,
+    ClassVar,
+    Final,
+    NamedTuple,
+    Protocol,
+    Self,
+    TypeAlias,
+    TypeVar,
+    dataclass_transform,
+)
 
 from aggpipe.codegen.documents import DocumentOperand
 from aggpipe.codegen.operands import Operand
@@ -65,7 +75,15 @@ Pipeline: TypeAlias = tuple["Stage", ...]
 Optimiser: TypeAlias = Callable[[Pipeline, RequiredFields], Pipeline]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass_transform(
+    eq_default=False, kw_only_default=True, frozen_default=True, field_specifiers=(field,)
+)
+def stage_class(cls: type[T]) -> type[T]:
+    """A dataclass that only mypy freezes, since Python's own freezing makes it slow to create."""
+    return dataclass(eq=False, kw_only=True)(cls)
+
+
+@stage_class
 class Stage:
     label: str = ""  # such as "stage 2 ($group)", for messages
     spec: Document = field(default_factory=dict)  # as it was written
@@ -209,7 +227,7 @@ class Stage:
         return copy
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class PipelinedStage(Stage):
     """A stage that passes each document on at once, so that a run of them makes one function."""
 
@@ -258,7 +276,7 @@ class PipelinedStage(Stage):
         raise NotImplementedError
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class Transform(PipelinedStage):
     """A stage that treats each document by itself, and holds nothing between documents."""
 
@@ -272,7 +290,7 @@ class Transform(PipelinedStage):
         return self.is_vectorised and any(n.runs_javascript or n.prefers_batches for n in nodes)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class BatchTransform(Transform):
     """A transform that is written only for batches, as it calls a job's functions on them."""
 
@@ -287,7 +305,7 @@ class BatchTransform(Transform):
                 yield from batch.values()
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class StreamStage(Stage):
     """A stage that sees the whole stream. It overrides `rows`, `run` or both."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from bisect import bisect
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from itertools import chain, islice
 from operator import itemgetter
 from typing import Final, NamedTuple
@@ -21,7 +20,7 @@ from aggpipe.expressions.scope import Scope
 from aggpipe.memory.buffer import Buffer
 from aggpipe.memory.sorter import ROWS, Sorter, keyed, keys_of
 from aggpipe.runtime.context import Batches, Context
-from aggpipe.runtime.stage import Stage
+from aggpipe.runtime.stage import Stage, stage_class
 from aggpipe.stages.bucket import COUNT
 from aggpipe.stages.group import Accumulating, arguments_of, is_computed, parse_aggregates
 from aggpipe.stages.grouping import Grouping, Inputs, complete_tables
@@ -54,7 +53,7 @@ class _Bucket(NamedTuple):
         return {"min": self.lower, "max": self.upper}
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class BucketAuto(Accumulating):
     count: int
     rounder: Rounder | None

@@ -11,7 +11,7 @@ from aggpipe.errors import FAILED_TO_PARSE, TYPE_MISMATCH, AggregationError
 from aggpipe.expressions.scope import Scope
 from aggpipe.memory.budget import Reservation
 from aggpipe.runtime.context import Context
-from aggpipe.runtime.stage import Pipeline, RequiredFields, StreamStage
+from aggpipe.runtime.stage import Pipeline, RequiredFields, StreamStage, stage_class
 from aggpipe.stages.parser import expand, stage
 from aggpipe.stages.windows.bounds import expected_position
 from aggpipe.values.dates import DAY, calendar, from_millis, to_millis
@@ -42,7 +42,7 @@ class _Partition:
     following: Value  # the next value on the grid
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class Densify(StreamStage):
     """Its input is sorted by the field within each partition."""
 

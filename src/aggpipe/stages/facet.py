@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 
@@ -23,6 +23,7 @@ from aggpipe.runtime.stage import (
     Stage,
     StreamStage,
     required_fields_of,
+    stage_class,
 )
 from aggpipe.stages.parser import as_fetched, parse_pipeline, stage
 from aggpipe.stages.text_match import TextMatch
@@ -31,7 +32,7 @@ from aggpipe.values.size import deep_size
 from aggpipe.values.types import Document, Value, wrong_type
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class Facet(StreamStage):
     branches: dict[str, Pipeline]
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Final, TypeAlias
 
@@ -16,7 +15,7 @@ from aggpipe.query.matching import Positions
 from aggpipe.query.parser import parse_clauses
 from aggpipe.query.predicates import Predicate
 from aggpipe.runtime.context import Context
-from aggpipe.runtime.stage import BatchTransform, Transform
+from aggpipe.runtime.stage import BatchTransform, Transform, stage_class
 from aggpipe.stages.find_query import split_near, without_where
 from aggpipe.stages.parser import stage
 from aggpipe.stages.project import Project, is_switch, parse_project
@@ -34,7 +33,7 @@ _LOCAL: Final = Node()  # a server has no such stage
 _LOCAL.portable = False
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class FindProjection(BatchTransform):
     plain: Transform
     steps: tuple[Projector, ...]

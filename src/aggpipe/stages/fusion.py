@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Final, NamedTuple
 
 from aggpipe.columns.base import DECODED, Column, ObjectColumn, slices
@@ -24,6 +23,7 @@ from aggpipe.runtime.stage import (
     SourceFacts,
     Stage,
     StreamStage,
+    stage_class,
 )
 from aggpipe.stages.facet import Facet
 from aggpipe.stages.geo_near import GeoNear
@@ -84,7 +84,7 @@ class Part(NamedTuple):
     details: Document
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class Fusion(StreamStage):
     """Blocking. Reads the source once, and holds all that its pipelines give."""
 
@@ -143,7 +143,7 @@ def _inner_details(hit: Hit) -> Value:
     return hit.metadata.get(DETAILS, [])
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class RankFusion(Fusion):
     def parts(self, name: str, hits: list[Hit]) -> Iterator[Part]:
         """Documents that tie in the pipeline's last sort share their rank."""
@@ -174,7 +174,7 @@ class RankFusion(Fusion):
         return {"value": value, "description": _OF_RANKS, "details": details}
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class ScoreFusion(Fusion):
     normalisation: str
     expression: Expression | None  # in place of the mean

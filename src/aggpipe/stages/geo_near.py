@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Final, NamedTuple
 
@@ -44,6 +44,7 @@ from aggpipe.runtime.stage import (
     SourceFacts,
     Stage,
     StreamStage,
+    stage_class,
 )
 from aggpipe.stages.parser import stage
 from aggpipe.stages.sort import ASCENDING
@@ -161,7 +162,7 @@ def _locations(value: Value, spherical: bool) -> Iterator[tuple[Value, Value]]:
             yield item, location
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class GeoNear(StreamStage):
     computed: dict[str, Expression]
     spherical: bool

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from typing import Final
 
 from bson import Int64
@@ -20,7 +19,7 @@ from aggpipe.lazy import lazy
 from aggpipe.query.text import without_text
 from aggpipe.runtime.context import Context
 from aggpipe.runtime.source import catalog_of
-from aggpipe.runtime.stage import EVERYTHING, Stage
+from aggpipe.runtime.stage import EVERYTHING, Stage, stage_class
 from aggpipe.stages.joining.base import Join
 from aggpipe.stages.joining.keys import Identities, JoinKey, SpreadKey, present_values
 from aggpipe.stages.joining.table import Foreign
@@ -37,7 +36,7 @@ _VISIT_BYTES: Final = 120
 _COPY_BYTES: Final = 400
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class GraphLookup(Join):
     collection: str
     start_with: Expression

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Final
 
@@ -35,7 +34,14 @@ from aggpipe.runtime.context import Batches, Context
 from aggpipe.runtime.execute import HELD
 from aggpipe.runtime.programs import RawDocuments, program_for
 from aggpipe.runtime.segment import Segment
-from aggpipe.runtime.stage import Optimiser, Pipeline, RequiredFields, Stage, StreamStage
+from aggpipe.runtime.stage import (
+    Optimiser,
+    Pipeline,
+    RequiredFields,
+    Stage,
+    StreamStage,
+    stage_class,
+)
 from aggpipe.stages.group_sink import GroupSink
 from aggpipe.stages.grouping import Grouping, Inputs, complete_tables
 from aggpipe.stages.parser import expand, stage
@@ -88,7 +94,7 @@ def arguments_of(aggregates: dict[str, Aggregate], batch: Column, ctx: Context) 
     return arguments
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class Accumulating(StreamStage):
     """A stage that makes new documents from a key and accumulators."""
 
@@ -131,7 +137,7 @@ class Accumulating(StreamStage):
             yield result
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class Group(Accumulating):
     is_simple = True
 

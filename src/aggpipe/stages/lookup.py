@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
 from typing import Final, NamedTuple
@@ -40,6 +39,7 @@ from aggpipe.runtime.stage import (
     Stage,
     Transform,
     required_fields_of,
+    stage_class,
 )
 from aggpipe.stages.joining.base import Join
 from aggpipe.stages.joining.correlation import JoinPlan, is_correlated, plan_join
@@ -81,7 +81,7 @@ class _State:
             self.results[key] = results
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class Lookup(Join):
     collection: str | None
     fields: tuple[Path, Path] | None  # localField and foreignField

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
 from aggpipe.columns.base import Column
 from aggpipe.errors import located
@@ -15,13 +14,13 @@ from aggpipe.query.parser import parse_clauses, query_of
 from aggpipe.query.predicates import Predicate, all_of
 from aggpipe.query.text import text_search_in
 from aggpipe.runtime.context import Context
-from aggpipe.runtime.stage import Pipeline, RequiredFields, Stage, Then, Transform
+from aggpipe.runtime.stage import Pipeline, RequiredFields, Stage, Then, Transform, stage_class
 from aggpipe.stages.parser import stage
 from aggpipe.stages.text_match import TextMatch, is_indexable
 from aggpipe.values.types import Document, Value, wrong_type
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class Match(Transform):
     clauses: tuple[Predicate, ...]  # all must hold
     scope: Scope

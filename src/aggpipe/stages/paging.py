@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
@@ -13,13 +12,13 @@ from aggpipe.errors import AggregationError
 from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.scope import Scope
 from aggpipe.runtime.context import Context
-from aggpipe.runtime.stage import PipelinedStage, RequiredFields, Stage, Then
+from aggpipe.runtime.stage import PipelinedStage, RequiredFields, Stage, Then, stage_class
 from aggpipe.stages.parser import stage
 from aggpipe.values.numbers import as_long
 from aggpipe.values.types import Document, Value, wrong_type
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class _Paging(PipelinedStage):
     """A stage that counts documents. Its state is how many it has still to count."""
 

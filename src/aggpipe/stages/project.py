@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Final, TypeVar
 
@@ -19,7 +18,7 @@ from aggpipe.expressions.parser import is_operator, parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
 from aggpipe.runtime.context import Context
-from aggpipe.runtime.stage import Optimiser, RequiredFields, Stage, Then, Transform
+from aggpipe.runtime.stage import Optimiser, RequiredFields, Stage, Then, Transform, stage_class
 from aggpipe.stages.parser import stage
 from aggpipe.stages.projection import (
     Tree,
@@ -47,7 +46,7 @@ T = TypeVar("T")
 _UNCOUNTED_FIELDS: Final = 8  # of one document; from then on, each computed value is weighed
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class Project(Transform):
     """Keeps only the tree's named fields, or all but those, and then sets its computed ones."""
 
@@ -84,7 +83,7 @@ class Project(Transform):
         return "drops unused fields" if self.added else ""
 
     def nodes(self) -> Sequence[Node]:
-        return list(self.paths)
+        return list(self.paths) if any(self.tree.values()) else ()
 
     def needs(self, later: RequiredFields) -> RequiredFields:
         if self.added:

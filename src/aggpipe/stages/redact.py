@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Final
 
 from aggpipe.expressions.env import Env
@@ -11,7 +10,7 @@ from aggpipe.expressions.nodes import Expression, Node, Variable
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.runtime.context import Context
-from aggpipe.runtime.stage import Stage, Transform
+from aggpipe.runtime.stage import Stage, Transform, stage_class
 from aggpipe.stages.parser import stage
 from aggpipe.values.paths import ALL_FIELDS, Fields, if_stand_in
 from aggpipe.values.types import MISSING, Document, Opaque, Value, wrong_type
@@ -24,7 +23,7 @@ def _holds_documents(value: Value) -> bool:
     return type(value) is dict or (type(value) is list and any(map(_holds_documents, value)))
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class Redact(Transform):
     verdict: Expression
     current: str  # the slot of $$CURRENT, which moves down while $$ROOT stays

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
 from aggpipe.codegen.documents import DocumentOperand
 from aggpipe.columns.base import Column, ObjectColumn
@@ -14,7 +13,7 @@ from aggpipe.expressions.nodes import Expression, FieldPath, Literal, Node, Obje
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.runtime.context import Context
-from aggpipe.runtime.stage import Pipeline, RequiredFields, Stage, Then, Transform
+from aggpipe.runtime.stage import Pipeline, RequiredFields, Stage, Then, Transform, stage_class
 from aggpipe.stages.parser import stage
 from aggpipe.stages.project import Project
 from aggpipe.values.canonical import recognise
@@ -27,7 +26,7 @@ from aggpipe.values.types import (
 )
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class ReplaceRoot(Transform):
     root: Expression
     one_to_one = is_vectorised = is_simple = True

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Final
 
@@ -16,7 +15,7 @@ from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.memory.buffer import Buffer
 from aggpipe.runtime.context import Batches, Context
-from aggpipe.runtime.stage import RequiredFields, Stage, StreamStage
+from aggpipe.runtime.stage import RequiredFields, Stage, StreamStage, stage_class
 from aggpipe.stages.parser import stage
 from aggpipe.stages.windows.scaling import scaled
 from aggpipe.values.json_text import as_logged
@@ -57,7 +56,7 @@ def as_quoted(expression: Value) -> str:
     return as_logged({"string": expression}).replace('"', "'")
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class Score(StreamStage):
     expression: Expression
     normalisation: str

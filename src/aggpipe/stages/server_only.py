@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Final
 
 from aggpipe.errors import NOT_SUPPORTED, AggregationError
 from aggpipe.expressions.scope import Scope
 from aggpipe.runtime.context import Batches, Context
-from aggpipe.runtime.stage import Stage, StreamStage
+from aggpipe.runtime.stage import Stage, StreamStage, stage_class
 from aggpipe.stages.parser import stage
 from aggpipe.values.types import Value
 
 _NOT_ENABLED: Final = 224
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class ServerOnly(StreamStage):
     feature: str
     metadata: frozenset[str] = frozenset()

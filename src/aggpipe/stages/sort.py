@@ -5,7 +5,6 @@ from __future__ import annotations
 import operator
 import random
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Final
 
@@ -28,7 +27,7 @@ from aggpipe.memory.batching import draining
 from aggpipe.memory.sorter import Sorter, keyed
 from aggpipe.runtime.context import Batches, Context
 from aggpipe.runtime.segment import Segment
-from aggpipe.runtime.stage import RequiredFields, Stage, StreamStage
+from aggpipe.runtime.stage import RequiredFields, Stage, StreamStage, stage_class
 from aggpipe.stages.parser import stage
 from aggpipe.stages.top_k import Contenders
 from aggpipe.values.numbers import DOUBLE, clamp_long
@@ -49,7 +48,7 @@ def whole_if_few(batches: Batches, ctx: Context) -> tuple[Column | None, Iterato
     return ahead[0] if is_small and len(ahead) == 1 else None, chain(draining(ahead), batches)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class Sort(StreamStage):
     key: SortKey
     limit: int | None = None  # makes it a top-k, which holds about that many documents
@@ -166,7 +165,7 @@ def parse_sort_stage(spec: Value, scope: Scope) -> Stage:
     return Sort(key=key, features=(META_SCORE,) if is_by_score else ())
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class Sample(StreamStage):
     size: int
     buffers_documents = True

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Final
 
 import numpy as np
@@ -19,7 +19,7 @@ from aggpipe.expressions.env import Env
 from aggpipe.lazy import lazy
 from aggpipe.memory.sorter import Sorter, keyed, keys_of
 from aggpipe.runtime.context import Batches, Context
-from aggpipe.runtime.stage import RequiredFields
+from aggpipe.runtime.stage import RequiredFields, stage_class
 from aggpipe.stages.group import Group
 from aggpipe.stages.grouping import complete_tables
 from aggpipe.stages.sort import ASCENDING, Sort, whole_if_few
@@ -41,7 +41,7 @@ def needs_no_sort(group: Group) -> bool:
     )
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class SortedGroup(Group):
     """Its input is not sorted: its accumulators break their ties by the sort's keys."""
 

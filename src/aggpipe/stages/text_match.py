@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Final, TypeGuard
 
 from aggpipe.columns.base import Column, ObjectColumn, Rows
@@ -17,7 +16,7 @@ from aggpipe.query.parser import parse_query, query_of
 from aggpipe.query.predicates import ExprPredicate, FieldTest, Logical, Predicate, all_of
 from aggpipe.query.text import TEXT_SCORE, TextSearch, text_metadata
 from aggpipe.runtime.context import Batches, Context
-from aggpipe.runtime.stage import EVERYTHING, RequiredFields, SourceFacts, StreamStage
+from aggpipe.runtime.stage import EVERYTHING, RequiredFields, SourceFacts, StreamStage, stage_class
 from aggpipe.text.fields import WILDCARD, TextFields
 from aggpipe.text.search import TextQuery
 from aggpipe.values.paths import dotted, top_names
@@ -38,7 +37,7 @@ def scored(documents: Column, scores: Iterable[Value]) -> Column:
     return annotated(documents, Record({**kinds}, documents.size))
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class TextMatch(StreamStage):
     """Reads the text of each document, unless its source has scored the documents by an index."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Final
 
 from aggpipe.errors import FAILED_TO_PARSE, INVALID_NAMESPACE, TYPE_MISMATCH, AggregationError
@@ -22,6 +22,7 @@ from aggpipe.runtime.stage import (
     SourceFacts,
     Stage,
     StreamStage,
+    stage_class,
 )
 from aggpipe.stages.parser import parse_pipeline, provided_by, stage
 from aggpipe.values.size import deep_size
@@ -35,7 +36,7 @@ def _needs_no_source() -> AggregationError:
     return AggregationError(INVALID_NAMESPACE, "$documents runs on a database, not on a collection")
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class Documents(StreamStage):
     array: Expression
     generates, blocks = True, False
@@ -98,7 +99,7 @@ def parse_inner_pipeline(
     return stages
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class UnionWith(StreamStage):
     collection: str | None
     pipeline: Pipeline

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from operator import itemgetter
 from typing import Final
 
@@ -23,7 +22,7 @@ from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
 from aggpipe.runtime.context import Context
 from aggpipe.runtime.segment import without_kernel
-from aggpipe.runtime.stage import RequiredFields, Stage, Then, Transform
+from aggpipe.runtime.stage import RequiredFields, Stage, Then, Transform, stage_class
 from aggpipe.stages.parser import stage
 from aggpipe.stages.projection import emit_write
 from aggpipe.values.canonical import recognise
@@ -50,7 +49,7 @@ def _through_documents(value: Value, field: str) -> Document:
     return found if type(found := converted(recognise(value, field))) is dict else {}
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class Unwind(Transform):
     path: Path
     preserve: bool = False

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import combinations
 from typing import Final, TypeVar, cast
 
@@ -27,7 +26,7 @@ from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
 from aggpipe.memory.sorter import ROWS, Sorter, keyed, keys_of
 from aggpipe.runtime.context import Batches, Context
-from aggpipe.runtime.stage import Pipeline, RequiredFields, Stage, StreamStage
+from aggpipe.runtime.stage import Pipeline, RequiredFields, Stage, StreamStage, stage_class
 from aggpipe.stages.parser import expand, stage
 from aggpipe.stages.projection import Tree, assign, assign_to, leaves
 from aggpipe.stages.sort import parse_sort_key
@@ -50,7 +49,7 @@ def _array_partition() -> AggregationError:
     return AggregationError(TYPE_MISMATCH, "'partitionBy' may not give an array")
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class SetWindowFields(StreamStage):
     partition: Expression
     key: SortKey | None

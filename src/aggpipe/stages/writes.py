@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Final
 
 from aggpipe.columns.base import ObjectColumn
@@ -14,7 +13,7 @@ from aggpipe.expressions.scope import Scope
 from aggpipe.runtime.context import Batches, Context
 from aggpipe.runtime.execute import execute
 from aggpipe.runtime.source import MergeRule, SeriesTarget, Target, catalog_of
-from aggpipe.runtime.stage import Pipeline, Stage, StreamStage
+from aggpipe.runtime.stage import Pipeline, Stage, StreamStage, stage_class
 from aggpipe.stages.parser import parse_pipeline, stage
 from aggpipe.stages.project import Project
 from aggpipe.stages.replace_root import ReplaceRoot
@@ -38,7 +37,7 @@ def _pages(batches: Batches, target: Target, ctx: Context) -> Iterator[list[Docu
         yield from ctx.compute(lambda rows: [copy(document) for document in rows.raw()], batch)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class Out(StreamStage):
     collection: str
     database: str | None
@@ -102,7 +101,7 @@ def parse_update_pipeline(specs: Value, scope: Scope) -> Pipeline:
     return stages
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class Merge(StreamStage):
     collection: str
     database: str | None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Final
 
 import numpy as np
@@ -15,7 +14,7 @@ from aggpipe.columns.typed import Numbers
 from aggpipe.mapreduce.functions import Functions
 from aggpipe.runtime.context import Batches, Context, Run
 from aggpipe.runtime.execute import execute
-from aggpipe.runtime.stage import BatchTransform, RequiredFields, Transform
+from aggpipe.runtime.stage import BatchTransform, RequiredFields, Transform, stage_class
 from aggpipe.values.types import Value
 
 _ORIGIN: Final = "$origin"
@@ -47,7 +46,7 @@ def sort_values(batch: Column) -> list[Value]:
     return _noted(batch).field(_SORTED_BY).values()
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class NoteSortKey(BatchTransform):
     """Stands in for a `$sort` ahead of the group, whose rows are then kept in that order."""
 
@@ -65,7 +64,7 @@ class NoteSortKey(BatchTransform):
         return [annotated(batch, Record(fields, batch.size))]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class Emit(BatchTransform):
     """A map function, called for one document at a time so that each pair's origin is known."""
 
@@ -84,7 +83,7 @@ class Emit(BatchTransform):
         return [annotated(pairs, _noted(batch).take(np.array(rows, np.intp)))]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class Finish(BatchTransform):
     """From the groups of a map-reduce job to its results."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from itertools import groupby
 
 from aggpipe.columns.base import slices
@@ -12,7 +11,7 @@ from aggpipe.expressions.scope import Scope
 from aggpipe.formats.mongodump import Metadata
 from aggpipe.runtime.context import Batches, Context, Run
 from aggpipe.runtime.source import Namespace, Scan, Source
-from aggpipe.runtime.stage import Pipeline, RequiredFields
+from aggpipe.runtime.stage import Pipeline, RequiredFields, stage_class
 from aggpipe.sources.files.fields import wanted_fields
 from aggpipe.sources.files.file_range import FileRange
 from aggpipe.sources.files.formats import format_of
@@ -105,7 +104,7 @@ class FileSource(Source):
         return self.metadata.options.get("collation")
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class _FileScan(Scan):
     source: FileSource
     wants_id: bool

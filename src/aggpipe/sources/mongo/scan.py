@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from typing import Final
 
 from pymongo.errors import EncryptionError, OperationFailure
@@ -14,7 +13,7 @@ from aggpipe.expressions.nodes import Node
 from aggpipe.runtime.context import Batches, Context
 from aggpipe.runtime.execute import execute, no_batches
 from aggpipe.runtime.source import Scan, Source
-from aggpipe.runtime.stage import Pipeline, RequiredFields, Stage, StreamStage
+from aggpipe.runtime.stage import Pipeline, RequiredFields, Stage, StreamStage, stage_class
 from aggpipe.sources.mongo.command import AggregateCommand
 from aggpipe.sources.mongo.failures import is_forbidden, server_message
 from aggpipe.sources.mongo.fallback import Fallback
@@ -48,7 +47,7 @@ def _access(reply: Document) -> str:
     return " and ".join(sorted(ways)) or "names no index"
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class ServerScan(Scan):
     """Reads what the server makes of the first stages."""
 
@@ -88,7 +87,7 @@ class ScanResults(Source):
         return self._scan.run(no_batches(), ctx)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class ServerWrite(StreamStage):
     """Has the server run a whole pipeline that writes, so the scan before it is never read."""
 
@@ -107,7 +106,7 @@ class ServerWrite(StreamStage):
         yield from ()
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class LocalWrite(StreamStage):
     """A `$out` or `$merge` from here, which needs more privileges than the server's own does."""
 

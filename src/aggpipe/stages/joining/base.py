@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 from aggpipe.codegen.operands import Operand
 from aggpipe.expressions.emitter import Emitter
 from aggpipe.runtime.context import Context
-from aggpipe.runtime.stage import RequiredFields, Then, Transform
+from aggpipe.runtime.stage import RequiredFields, Then, Transform, stage_class
 from aggpipe.stages.projection import emit_write
 from aggpipe.values.paths import Path, with_value
 from aggpipe.values.types import Document
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class Join(Transform):
     target: Path
     one_to_one = True

@@ -15,7 +15,7 @@ from aggpipe.expressions.env import NOW
 from aggpipe.expressions.nodes import Node
 from aggpipe.geometry.nearest import Hits
 from aggpipe.runtime.context import Batches, Context
-from aggpipe.runtime.stage import RequiredFields, SourceFacts, Stage, StreamStage
+from aggpipe.runtime.stage import RequiredFields, SourceFacts, Stage, StreamStage, stage_class
 from aggpipe.stages.geo_near import GeoNear, Located, locate
 from aggpipe.values.types import Document
 
@@ -29,7 +29,7 @@ class _Built:
     located: dict[bool, Located] = field(default_factory=dict)  # on the sphere, or not
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class GeoJoinBuild(StreamStage):
     """The part that runs once.
 
@@ -74,7 +74,7 @@ class GeoJoinBuild(StreamStage):
         yield ObjectColumn([{}])
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class GeoJoinProbe(StreamStage):
     """The part that runs for each local document."""
 

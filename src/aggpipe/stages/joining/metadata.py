@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Final
 
 from aggpipe.columns.documents import annotated, select
 from aggpipe.expressions.scope import Scope
 from aggpipe.runtime.context import Batches, Context
-from aggpipe.runtime.stage import Pipeline, RequiredFields, StreamStage
+from aggpipe.runtime.stage import Pipeline, RequiredFields, StreamStage, stage_class
 from aggpipe.stages.match import Match
 from aggpipe.stages.parser import expand, provided_by
 from aggpipe.values.types import Document
@@ -16,7 +15,7 @@ from aggpipe.values.types import Document
 _CARRIER: Final = "\x01metadata"  # the field that holds it meanwhile
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@stage_class
 class RestoreMetadata(StreamStage):
     blocks = False
 
