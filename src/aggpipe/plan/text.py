@@ -26,7 +26,7 @@ from aggpipe.versions import DEFAULT_VERSION, Version
 PipelineLike: TypeAlias = Sequence[Mapping[str, Any]] | str
 
 
-@dataclass(eq=False)
+@dataclass
 class PipelineText:
     """What a pipeline says. Only a whole `db.sales.aggregate(...)` has a collection or options."""
 
