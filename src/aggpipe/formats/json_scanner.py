@@ -65,6 +65,7 @@ class JsonScanner:
         self._used = [path for path in used if not _ESCAPED.search("".join(path))]
         self._structs = PartialDecoder(members_of(self._used, lambda t: not any(t)), True)
         self._gain = 0  # of columns over dicts
+        self.width = len(self._used)  # the values that a document gives, even one that has none
 
     @property
     def gives_columns(self) -> bool:

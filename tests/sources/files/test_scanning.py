@@ -3,6 +3,7 @@
 import io
 import json
 import random
+import tracemalloc
 
 import bson
 import pytest
@@ -151,6 +152,17 @@ def test_a_wrapper_of_two_keys_has_no_fields(tmp_path, wrapper):
     path = saved(tmp_path, "f.jsonl", (json.dumps({"a": wrapper}) + "\n").encode() * 4000)
     for name in wrapper:
         assert read(path, [{"$match": {f"a.{name}": {"$exists": True}}}, {"$count": "n"}]) == []
+
+
+def test_many_fields_of_short_documents_stay_within_the_limit(tmp_path):
+    path, limit = saved(tmp_path, "f.jsonl", b'{"f0":1}\n' * 100_000), 80 << 20
+    group = {"$group": {"_id": None, **{f"f{n}": {"$sum": f"$f{n}"} for n in range(80)}}}
+    tracemalloc.start()
+    try:
+        assert aggpipe.aggregate(path, [group], memory_limit=limit).next()["f0"] == 100_000
+        assert tracemalloc.get_traced_memory()[1] < limit
+    finally:
+        tracemalloc.stop()
 
 
 def test_kernels_need_no_dicts(tmp_path, monkeypatch):

@@ -21,7 +21,7 @@ from aggpipe.errors import FAILED_TO_PARSE, AggregationError
 from aggpipe.formats.json_scanner import JsonScanner
 from aggpipe.memory.batching import batched
 from aggpipe.memory.budget import format_size
-from aggpipe.sources.files.reader import SCAN_BYTES, TOO_LARGE, Damage, Reader
+from aggpipe.sources.files.reader import TOO_LARGE, Damage, Reader
 from aggpipe.values.canonical import too_deep
 from aggpipe.values.extended_json import INVALID, convert_fields
 from aggpipe.values.types import Document, brief
@@ -110,6 +110,7 @@ class JsonReader(Reader[Column]):
     _text = ""  # being read one document at a time
     _line = _column = 1  # of the start of what is not yet decoded
     _uncounted = 0  # bytes whose lines only an error counts, and `_line` leaves out
+    _values_per_byte = 0  # of the last block; many used fields and short documents give several
     _expect = _Expect.ANYTHING
 
     def blocks(self) -> Iterator[Column]:
@@ -118,7 +119,8 @@ class JsonReader(Reader[Column]):
             if (held := len(rest)) > MAX_DOCUMENT_TEXT:
                 limit = format_size(MAX_DOCUMENT_TEXT)
                 raise Damage(TOO_LARGE, f"a document is longer than the limit of {limit}")
-            most = SCAN_BYTES if scanner.gives_columns else _DICT_BYTES
+            most = self._block // (self._values_per_byte + 1) + 1
+            most = most if scanner.gives_columns else min(most, _DICT_BYTES)
             # Doubling keeps the time linear for a long document, which is tried again each time.
             rest += (data := self._more(held, min(held, MAX_DOCUMENT_TEXT - held), most))
             ended = not data
@@ -151,6 +153,7 @@ class JsonReader(Reader[Column]):
             documents = scanner.scan(memoryview(text), is_array, place)
         except (*INVALID, RecursionError, AggregationError):
             return None
+        self._values_per_byte = scanner.width * documents.size // end
         if self._reading.may_wait:
             self._uncounted, self._line = self._supply.tell() - len(data) + end, 1
         else:
