@@ -2,7 +2,7 @@
 
 python -m benchmarks.stage_memory [--only REGEX] [--limit-mb 50]
 
-Each stage runs on small, large and uneven documents; from a list, a generator and a file; with and
+Each stage runs on small, large and uneven documents; from a list, a generator and files; with and
 without disk use. Each run is a forked process, and may end with code 292. It needs Linux.
 """
 
@@ -20,11 +20,13 @@ from pathlib import Path
 
 import bson
 import psutil
+from bson import json_util
 
 import aggpipe
 from aggpipe.stages.parser import STAGES
 from benchmarks.timing import report
 
+FILES = "bson", "jsonl"
 MB = 1 << 20
 PRIME = 1_000_003
 SIZE = {"$project": {"n": {"$size": "$all"}}}  # a result that the caller keeps is not the run's
@@ -182,16 +184,21 @@ def run(name: str, source, **options) -> int | None:
     return None
 
 
+def as_line(document) -> bytes:
+    return json_util.dumps(document).encode() + b"\n"
+
+
 def measure_here(shape: str, kind: str, names: list[str], limit: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        few, path = Path(folder, "few.bson"), Path(folder, "all.bson")
-        few.write_bytes(b"".join(map(bson.encode, documents("small", 100_000))))
+        suffix, encode = (".jsonl", as_line) if kind == "jsonl" else (".bson", bson.encode)
+        few, path = Path(folder, f"few{suffix}"), Path(folder, f"all{suffix}")
+        few.write_bytes(b"".join(map(encode, documents("small", 100_000))))
         for name in names:  # so that the code is loaded
             run(name, lambda: few)
         with path.open("wb") as file:
-            file.writelines(map(bson.encode, documents(shape, 3 * limit) if kind == "file" else ()))
+            file.writelines(map(encode, documents(shape, 3 * limit) if kind in FILES else ()))
         held = list(documents(shape, 3 * limit)) if kind == "list" else None
-        source = {"list": lambda: held, "file": lambda: path}.get(kind)
+        source = {"list": lambda: held, **dict.fromkeys(FILES, lambda: path)}.get(kind)
         gc.freeze()
         for name, disk in product(names, (False, True)):
             if child := os.fork():
@@ -220,7 +227,7 @@ def main() -> None:
     written = {name for stages in PIPELINES.values() for name in re.findall(r"\$\w+", repr(stages))}
     print("not covered, as only a server runs them:", *sorted({*STAGES} - written))
     results = []
-    for shape, kind in product(("small", "large", "uneven"), ("list", "generator", "file")):
+    for shape, kind in product(("small", "large", "uneven"), ("list", "generator", *FILES)):
         names = [name for name in PIPELINES if re.search(arguments.only, f"{shape} {kind} {name}")]
         job = json.dumps([shape, kind, names, arguments.limit_mb * MB])
         command = [sys.executable, "-m", __spec__.name, "--here", job]

@@ -25,6 +25,7 @@ from aggpipe.values.types import Document, Value, brief
 
 KEPT_FOR_EXPLAIN: Final = 1000  # documents of a stream
 
+_LIMIT_PER_ROW: Final = 1 << 14  # of a slice. Longer ones are a little quicker
 _NEVER_STAND_INS: Final = ATOM_TYPES | {datetime}
 
 
@@ -85,7 +86,8 @@ class SequenceSource(Source):
         return f"a {type(self.documents).__name__} of {len(self.documents):,} documents"
 
     def read(self, needs: RequiredFields, ctx: Context) -> Batches:
-        return Segment(self._slices(ctx.tuning.column_rows, needs), ctx.run)
+        affordable = max(4 * ctx.tuning.batch_rows, ctx.run.budget.limit // _LIMIT_PER_ROW)
+        return Segment(self._slices(min(ctx.tuning.column_rows, affordable), needs), ctx.run)
 
     def _slices(self, rows: int, needs: RequiredFields) -> Generator[RawDocuments, None, None]:
         documents, count = self.documents, len(self.documents)  # the caller may append results
