@@ -180,9 +180,10 @@ def test_kept_columns_stay_in_proportion_to_the_documents(c, prefix):
 
     def peak():
         tracemalloc.start()
-        for n in range(fields):
-            total = [{"$group": {"_id": None, "n": {"$sum": f"${prefix}f{n}"}}}]
-            assert c.aggregate(total).next()["n"] == size // fields
+        for first in range(0, fields, 20):
+            sums = {f"f{n}": {"$sum": f"${prefix}f{n}"} for n in range(first, first + 20)}
+            (totals,) = c.aggregate([{"$group": {"_id": None, **sums}}])
+            assert totals == {"_id": None, **dict.fromkeys(sums, size // fields)}
             forget_recent()
         return tracemalloc.get_traced_memory()[1]
 

@@ -10,11 +10,12 @@ import numpy as np
 
 from aggpipe.accumulators.base import Accumulator, Groups
 from aggpipe.columns.arrays import Arrays
-from aggpipe.columns.base import Column, Mask, ObjectColumn, Rows
+from aggpipe.columns.base import Column, Mask, ObjectColumn, Rows, slices
 from aggpipe.columns.combine import concatenate
 from aggpipe.columns.ranks import sorted_rows
 
 _SLACK_ROWS: Final = 256
+_MEASURED_BYTES: Final = 1 << 22
 
 
 class Buffered(Accumulator):
@@ -52,7 +53,8 @@ class Buffered(Accumulator):
         if self.prunes and (many_rows or many_bytes):
             self._consolidate(groups.count)
 
-    def _keep(self, values: Column, groups: Groups) -> None:
+    def _keep(self, values: Column, groups: Groups, parts: int = 1) -> None:
+        """It measures them in so many parts, since measuring takes memory too."""
         if not values.size:
             return
         ids = groups.ids
@@ -63,12 +65,15 @@ class Buffered(Accumulator):
         self._ids.append(ids)
         self._pieces.append(values)
         self._rows += values.size
-        self._nbytes += values.nbytes() + ids.nbytes
+        self._nbytes += ids.nbytes + sum(
+            p.nbytes() for p in slices(values, values.size // parts + 1)
+        )
 
     def _consolidate(self, count: int) -> None:
         ids, values = np.concatenate(self._ids), concatenate(self._pieces)
+        parts = self._nbytes // _MEASURED_BYTES + 1
         self._ids, self._pieces, self._rows, self._nbytes = [], [], 0, 0
-        self._keep(values, Groups(ids, count))
+        self._keep(values, Groups(ids, count), parts)
         self._rows_after_pruning, self._bytes_after_pruning = self._rows, self._nbytes
 
     def state(self, count: int) -> tuple[Rows, Column]:

@@ -72,6 +72,9 @@ class Arrays(TypedColumn):
         """The elements, if anyone has asked for them."""
         return vars(self).get("elements")
 
+    def cached_columns(self) -> int:
+        return super().cached_columns() + (self.listed.cached_columns() if self.listed else 0)
+
     @classmethod
     def read(cls, column: Column) -> Self:
         only_arrays, rows, loose = column.types <= {list}, column.raw(), None

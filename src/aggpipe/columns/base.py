@@ -198,9 +198,10 @@ class Column:
     def has_cached(self, key: str | type[TypedColumn]) -> bool:
         return self._cache.get(key) is not None
 
-    @property
-    def kept_fields(self) -> int:
-        return list(map(type, self._cache)).count(str)
+    def cached_columns(self) -> int:
+        """How many fields and views it keeps, at any depth; far quicker than `cached_cells`."""
+        kept = [part for key, part in self._cache.items() if isinstance(key, str | type)]
+        return len(kept) + sum([part.cached_columns() for part in kept if isinstance(part, Column)])
 
     def cached_cells(self, seen: set[int]) -> int:
         """About how many values it keeps, in itself and in the fields and views made from it."""

@@ -48,7 +48,7 @@ class Chunk:
         self.documents: dict[int, Document] = {}
         self.sizes: dict[int, int] = {}
         self._total: int | None = 0
-        self._fields = self._unmeasured = 0
+        self._columns = self._unmeasured = 0
         self._last_row, self._holes, self._is_sorted = -1, 0, True
         self._frozen: FrozenChunk | None = None
         self._is_read = False  # since the last write
@@ -107,13 +107,13 @@ class Chunk:
         return was_read or self._frozen is not None
 
     def _is_due(self, frozen: FrozenChunk) -> bool:
-        """Its columns are measured after a query that has added a field, and else now and then."""
-        if len(frozen.rows) <= BULK_ROWS or not (fields := frozen.batch.kept_fields):
+        """Its columns are measured after a query that has added one, and else now and then."""
+        if len(frozen.rows) <= BULK_ROWS or not (columns := frozen.batch.cached_columns()):
             return False
         self._unmeasured += 1
-        if fields == self._fields and self._unmeasured < _READS_UNMEASURED:
+        if columns == self._columns and self._unmeasured < _READS_UNMEASURED:
             return False
-        self._fields, self._unmeasured = fields, 0
+        self._columns, self._unmeasured = columns, 0
         return True
 
     def frozen(self) -> FrozenChunk:
