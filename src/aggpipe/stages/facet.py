@@ -25,9 +25,10 @@ from aggpipe.runtime.stage import (
     required_fields_of,
     stage_class,
 )
+from aggpipe.stages.field_order import first_narrowing
 from aggpipe.stages.parser import as_fetched, parse_pipeline, stage
 from aggpipe.stages.text_match import TextMatch
-from aggpipe.values.paths import check_name
+from aggpipe.values.paths import Path, check_name
 from aggpipe.values.size import deep_size
 from aggpipe.values.types import Document, Value, wrong_type
 
@@ -42,6 +43,10 @@ class Facet(StreamStage):
     def needs(self, later: RequiredFields) -> RequiredFields:
         each = [required_fields_of(branch) for branch in self.branches.values()]
         return RequiredFields(frozenset().union(*(n.paths for n in each)))
+
+    def keeps(self) -> list[Path]:
+        branches = filter(None, self.branches.values())
+        return [path for each in branches for path in each[first_narrowing(each)].keeps()]
 
     def provides(self, metadata: frozenset[str]) -> frozenset[str]:
         return frozenset()

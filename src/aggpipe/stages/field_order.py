@@ -43,6 +43,11 @@ def _is_set_again(path: Path, stages: Sequence[Stage]) -> bool:
     return False
 
 
+def first_narrowing(stages: Pipeline) -> int:
+    """The position of the first stage that does not pass all fields on, or else 0."""
+    return next((n for n, s in enumerate(stages) if not s.needs(EVERYTHING).everything), 0)
+
+
 def without_overwritten(
     stages: Pipeline, unset: Callable[[list[str]], Stage], fetched: RequiredFields
 ) -> Pipeline:
@@ -53,7 +58,7 @@ def without_overwritten(
     """
     if len(stages) < 2 or not any(stage.sets() for stage in stages):
         return stages
-    end = next((n for n, s in enumerate(stages) if not s.needs(EVERYTHING).everything), 0)
+    end = first_narrowing(stages)
     if not end or len(kept := top_names(stages[end].keeps())) < 2:
         return stages
     needs = required_fields_of(stages[: end + 1]).plus(fetched.paths)
