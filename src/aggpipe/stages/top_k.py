@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from aggpipe.codegen.forms import choose
 from aggpipe.codegen.operands import Operand
-from aggpipe.columns.base import Column
+from aggpipe.columns.base import DOCUMENTS_ONLY, Column, ObjectColumn
 from aggpipe.columns.sorting import SortField
 from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.operators.comparison import comparison_forms
@@ -42,5 +42,7 @@ class Contenders(IntoBatches):
             return self._emit_kept(b, is_fleeting, "cutoff")
 
     def drive(self, program: Program, raw: RawDocuments, ctx: Context) -> Iterator[Column]:
+        if program.is_identity and raw.recognise is None:  # a batch, which numpy filters sooner
+            return iter([ObjectColumn(raw.items, raw.provenance.cached(False), DOCUMENTS_ONLY)])
         out = _WithCutoff(ctx.tuning.list_rows * 5 // 4 + 1, ctx)
         return self._batches(program, raw, out, ctx)
