@@ -100,7 +100,7 @@ def test_one_view_notices_a_new_value_between_its_refreshes():
 WITH_LIBRARIES = """
 import datetime, json, logging, os, random, re, sys, time
 import aggpipe, numpy
-from aggpipe.views.settings import Settings
+from aggpipe.views.settings import SettingsOutliner
 
 log, db = logging.getLogger("job"), aggpipe.Database()
 
@@ -112,7 +112,7 @@ def work(document):
 if len(sys.argv) > 1:
     import numpy.random
     work({"name": "a"}), re.compile(sys.argv[1])
-print(Settings(work).fingerprint)
+print(SettingsOutliner(work).fingerprint)
 """
 
 
