@@ -8,7 +8,7 @@ from itertools import accumulate, chain
 from aggpipe.columns.base import Column
 from aggpipe.columns.typed import READABLE_NUMBERS
 from aggpipe.lazy import lazy
-from aggpipe.values.types import MISSING, NULLISH_TYPES, Value
+from aggpipe.values.types import NULLISH_TYPES, Value, present
 
 
 class Runs:
@@ -36,7 +36,7 @@ class Runs:
         """Like `raw`, without null and missing."""
         if self.column.types.isdisjoint(NULLISH_TYPES):
             return self.raw
-        return [[v for v in run if v is not None and v is not MISSING] for run in self.raw]
+        return list(map(present, self.raw))
 
     @lazy
     def magnitude(self) -> float:

@@ -352,11 +352,16 @@ declare_over_array(
 )
 
 
+def _suits_fsum(runs: Runs) -> bool:
+    """Whether no sum can overflow, and each integer is exact as a double."""
+    return runs.magnitude < (_TAME if runs.column.types == {float} else EXACT_IN_DOUBLE)
+
+
 def _builtin_sum(runs: Runs) -> list[Value] | None:
     column = runs.column
     if isinstance(column, Constant) and type(column.value) is int and column.value == 1:
         return runs.lengths.copy()
-    if not runs.magnitude < (_TAME if column.types == {float} else EXACT_IN_DOUBLE):
+    if not _suits_fsum(runs):
         return None
     has_long = Int64 in column.types or runs.magnitude > INT_MAX
     if not (has_long or float in column.types) and runs.magnitude**2 * column.size < INT_MAX**2:
@@ -368,7 +373,7 @@ def _builtin_sum(runs: Runs) -> list[Value] | None:
 
 
 def _builtin_mean(runs: Runs) -> list[Value] | None:
-    if not runs.magnitude < (_TAME if runs.column.types == {float} else EXACT_IN_DOUBLE):
+    if not _suits_fsum(runs):
         return None
     return [(math.fsum(run) + 0.0) / len(run) if run else None for run in runs.present]
 
