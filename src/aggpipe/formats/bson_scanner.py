@@ -15,7 +15,7 @@ from bson.errors import BSONError
 
 from aggpipe.columns.arrays import Arrays, spans
 from aggpipe.columns.base import DECODED, Array, Column, Constant, ObjectColumn, Rows, V
-from aggpipe.columns.dictionary import DictionaryColumn
+from aggpipe.columns.dictionary import DictionaryColumn, repeated
 from aggpipe.columns.encoded import DECODED_GROWTH, Encoded
 from aggpipe.columns.ranks import sorted_rows
 from aggpipe.columns.thresholds import BULK_ROWS
@@ -55,7 +55,6 @@ _BYTES_PER_ELEMENT: Final = 128  # that pymongo decodes in the time of one step 
 _SHORT_BYTES: Final = 40  # of values that numpy compares and copies more quickly than Python does
 _SHALLOW_BYTES: Final = 7 * MAX_DEPTH  # too few for a value that is nested too deeply
 _SMALL_BLOCK: Final = 1 << 14  # which is decoded sooner than numpy could start on it
-_MIXER: Final = np.uint64(0x9E3779B97F4A7C15)
 
 
 def _differ(one: Value, other: Value, path: Path) -> bool:
@@ -245,23 +244,14 @@ class Scanned(Encoded):
         lengths = self._ends - self._starts
         if not is_suitable or self.size < BULK_ROWS or (longest := lengths.max()) > _SHORT_BYTES:
             return None
-        keys, mixed = [self._kinds], self._kinds.astype(np.uint64)
+        keys = [self._kinds]
         for offset in range(0, longest, 8):
             words = self._block.u64[np.minimum(self._starts + offset, self._ends)]
             keys.append(words & LOW_BYTES.take(lengths - offset, mode="clip"))
-            mixed = (mixed ^ keys[-1]) * _MIXER
-        # A row is the same as the one that has its slot in a hash table, or else stands alone.
-        bits, rows = self.size.bit_length() + 2, np.arange(self.size)
-        slots, table = (mixed >> np.uint64(64 - bits)).view(np.intp), np.empty(1 << bits, np.intp)
-        table[slots] = rows
-        others = table.take(slots)
-        for key in keys:
-            others = np.where(key.take(others) == key, others, rows)
-        if 2 * len(entries := (others == rows).nonzero()[0]) > self.size:
+        if (found := repeated(keys)) is None:
             return None
-        rows[entries] = np.arange(len(entries))
         try:
-            return DictionaryColumn(self._at(entries).decoded, rows.take(others))
+            return DictionaryColumn(self._at(found[0]).decoded, found[1])
         except AggregationError:  # in a row that may never be used
             return None
 

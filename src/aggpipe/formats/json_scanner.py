@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from itertools import takewhile
-from json import loads
+from json import JSONDecoder, loads
 from typing import Final
 
 import numpy as np
@@ -17,10 +17,10 @@ from aggpipe.columns.documents import Record
 from aggpipe.columns.encoded import DECODED_GROWTH, Encoded
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError
 from aggpipe.formats.json_columns import columns_of
+from aggpipe.formats.json_pattern import Cutter, document_cutter, is_plain_name
 from aggpipe.formats.json_schema import (
     LABEL,
     PartialDecoder,
-    convert_members,
     has_containers,
     members_of,
 )
@@ -31,10 +31,11 @@ from aggpipe.values.paths import Fields, Path, as_position
 from aggpipe.values.types import Document, Value
 
 _MAX_STEPS: Final = 6
-_SMALL_BLOCK: Final = 1 << 16  # which compiled code is through before kernels have started
+_SMALL_BLOCK: Final = 1 << 18  # which is decoded before a pattern has been compiled
+_SAMPLES, _SAMPLE_BYTES = 32, 1 << 15
 _SECOND_PASS_COST: Final = 4  # a document that is decoded again loses what so many columns gain
 _NEWLINE, _RETURN, _OPENING, _CLOSING = b"\n\r{}"
-_ESCAPED: Final = re.compile(r'["\\\x00-\x1f]')  # in a name, which no struct may then have
+_SPACED: Final = re.compile(rb'":\s')
 # What a writer would spell in another way: canonical numbers and dates, and legacy forms.
 _RESPELT: Final = re.compile(
     rb'"\$(?:(?:numberInt|numberDouble|type|options|uuid|symbol|dbPointer|undefined)"'
@@ -50,6 +51,16 @@ def _decodable(path: Path) -> Path:
     return (*path[:1], *inner)[:_MAX_STEPS]
 
 
+def _samples(data: memoryview) -> list[Document]:
+    """The first few documents."""
+    text, end, samples = str(data[:_SAMPLE_BYTES], "utf-8", "ignore"), 0, list[Document]()
+    with suppress(ValueError, RecursionError):
+        while len(samples) < _SAMPLES:
+            document, end = JSONDecoder().raw_decode(text, text.index("{", end))
+            samples.append(document)
+    return samples
+
+
 class JsonScanner:
     """Reads blocks of whole documents, as columns for as long as those serve better than dicts."""
 
@@ -61,53 +72,62 @@ class JsonScanner:
         members = members_of(used, lambda tails: self.is_whole or not all(tails))
         if wants_id and "_id" not in self.names:
             members = (*members, ("_id", LABEL))
-        self._dicts = PartialDecoder(members, as_structs=False)
-        self._used = [path for path in used if not _ESCAPED.search("".join(path))]
-        self._structs = PartialDecoder(members_of(self._used, lambda t: not any(t)), True)
+        self._dicts = PartialDecoder(members)
+        used = [path for path in used if all(map(is_plain_name, path))]
+        self._members = members_of(used, lambda tails: not any(tails))
+        self._cutters: dict[bool, Cutter] = {}  # by whether the documents are in an array
         self._gain = 0  # of columns over dicts
-        self.width = len(self._used)  # the values that a document gives, even one that has none
+        self.width = len(used)  # the values that a document gives, even one that has none
 
     @property
     def gives_columns(self) -> bool:
-        """Kernels gain nothing on documents and arrays that are Python objects already."""
-        return self.is_whole or (self._gain >= 0 and not has_containers(self._structs.members))
+        return self.is_whole or self._gain >= 0
 
     def scan(self, data: memoryview, is_array: bool, place: Callable[[int], str]) -> Column:
         """`place` names a byte. It raises one of `INVALID` for anything that msgspec refuses."""
-        if not (self.is_whole or (self.gives_columns and len(data) >= _SMALL_BLOCK)):
-            return ObjectColumn(self._as_dicts(data, is_array), DECODED, DOCUMENTS_ONLY)
-        structs = self._structs.decode(data, is_array)
-        text = _Text(self, data, is_array, len(structs), place)
-        self._gain += text.count
-        fields = columns_of(structs, self._structs.members, text.used_fields)
-        return _LateDocuments(text, np.arange(text.count), Record(fields, text.count))
+        text = _Text(self, data, is_array, place)
+        if self._gain >= 0 and len(data) >= _SMALL_BLOCK:
+            with suppress(ValueError):
+                return self._cut(text, is_array)
+            # The next block gives a new sample.
+            self._gain -= len(data)
+            self._cutters.clear()
+        found = ObjectColumn(self._dicts.decode(data, is_array), DECODED, DOCUMENTS_ONLY)
+        text.count = found.size
+        return (
+            _LateDocuments(text, np.arange(found.size), found, self.names)
+            if self.is_whole
+            else found
+        )
 
-    def _as_dicts(self, data: bytes | memoryview, is_array: bool) -> list[Document]:
-        documents = self._dicts.decode(data, is_array)
-        convert_members(self._dicts.members, documents)
-        return documents
+    def _cut(self, text: _Text, is_array: bool) -> Column:
+        if is_array not in self._cutters:
+            # Kernels gain nothing on documents and arrays that are Python objects already.
+            if has_containers(self._members, samples := _samples(text.data)):
+                raise ValueError
+            is_spaced = bool(_SPACED.search(text.data[:_SAMPLE_BYTES]))
+            self._cutters[is_array] = document_cutter(self._members, samples, is_spaced, is_array)
+        cells = (cutter := self._cutters[is_array]).cut(bytes(text.data))
+        text.count = cells[0].size
+        fields = columns_of(cells, cutter.fields, text.used_fields)
+        self._gain += len(text.data)
+        return _LateDocuments(text, np.arange(text.count), Record(fields, text.count), fields)
 
     def used_fields(self, texts: list[bytes]) -> list[Document]:
         """Of documents that it has given as columns. It learns to avoid this second pass."""
-        self._gain -= _SECOND_PASS_COST * len(texts)
-        if self.is_whole:
-            self._structs.members = members_of(self._used, lambda _: True)
-        return self._as_dicts(b"".join(texts), is_array=False)
+        self._gain -= _SECOND_PASS_COST * len(data := b"".join(texts))
+        return self._dicts.decode(data, is_array=False)
 
 
 class _Text:
     """A block, whose documents are told apart only if one of them is needed."""
 
+    count = 0  # of its documents, once it is scanned
+
     def __init__(
-        self,
-        scanner: JsonScanner,
-        data: memoryview,
-        is_array: bool,
-        count: int,
-        place: Callable[[int], str],
+        self, scanner: JsonScanner, data: memoryview, is_array: bool, place: Callable[[int], str]
     ) -> None:
-        self.scanner, self.data, self.count = scanner, data, count
-        self._is_array, self._place = is_array, place
+        self.scanner, self.data, self._is_array, self._place = scanner, data, is_array, place
 
     @lazy
     def _starts(self) -> Rows | None:
@@ -167,9 +187,9 @@ class _Text:
 class _LateDocuments(Encoded):
     """Documents of which the used top-level fields are at hand."""
 
-    def __init__(self, text: _Text, rows: Rows, known: Record) -> None:
+    def __init__(self, text: _Text, rows: Rows, known: Column, names: Container[str]) -> None:
         super().__init__(len(rows), DECODED)
-        self._text, self._rows, self._known = text, rows, known
+        self._text, self._rows, self._known, self._names = text, rows, known, names
         self.format = "json" if text.scanner.is_whole else ""
 
     @property
@@ -177,10 +197,10 @@ class _LateDocuments(Encoded):
         return DOCUMENTS_ONLY
 
     def _taken(self, rows: Rows) -> Column:
-        return _LateDocuments(self._text, self._rows[rows], self._known.take(rows))
+        return _LateDocuments(self._text, self._rows[rows], self._known.take(rows), self._names)
 
     def _extract(self, name: str) -> Column:
-        return (self._known if name in self._known.fields else self.decoded).field(name)
+        return (self._known if name in self._names else self.decoded).field(name)
 
     def nbytes(self) -> int:
         return DECODED_GROWTH * len(self._text.data) * self.size // self._text.count

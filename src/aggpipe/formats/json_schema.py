@@ -15,7 +15,7 @@ from msgspec import Meta, ValidationError, convert, defstruct, json
 
 from aggpipe.values.extended_json import MARKS, all_unwrapped, convert_many
 from aggpipe.values.paths import Path
-from aggpipe.values.types import LONG_MAX, LONG_MIN, MISSING, Document, Value
+from aggpipe.values.types import LONG_MAX, LONG_MIN, Document, Value
 
 # What is decoded of a field: some fields of its documents, or all of a value of one of these kinds.
 PLAIN: Final = "plain"
@@ -32,9 +32,9 @@ WRAPPERS: Final = {
 Members: TypeAlias = tuple[tuple[str, "Schema"], ...]
 Schema: TypeAlias = str | Members
 
-_PLAIN_TYPE: Final[Any] = str | float | bool | None | Annotated[int, Meta(ge=LONG_MIN, le=LONG_MAX)]
-_FLAT_TYPE: Final[Any] = GenericAlias(dict, (str, _PLAIN_TYPE)) | _PLAIN_TYPE
-_TYPES: Final = {PLAIN: _PLAIN_TYPE, FLAT: GenericAlias(list, _FLAT_TYPE) | _FLAT_TYPE}
+PLAIN_TYPE: Final[Any] = str | float | bool | None | Annotated[int, Meta(ge=LONG_MIN, le=LONG_MAX)]
+_FLAT_TYPE: Final[Any] = GenericAlias(dict, (str, PLAIN_TYPE)) | PLAIN_TYPE
+_TYPES: Final = {PLAIN: PLAIN_TYPE, FLAT: GenericAlias(list, _FLAT_TYPE) | _FLAT_TYPE}
 _NO_TYPE: Final = Annotated[str, Meta(pattern="(?!)")]
 _ANYTHING: Final = json.Decoder()
 
@@ -50,38 +50,31 @@ def members_of(paths: Iterable[Path], is_whole: Callable[[Iterable[Path]], bool]
     )
 
 
-def _document_type(fields: dict[str, Any], as_structs: bool) -> Any:
-    if not as_structs:
-        return TypedDict("Document", fields, total=False)  # type: ignore[operator]
-    names = {f"f{place}": name for place, name in enumerate(fields)}
-    slots = [(slot, fields[name], MISSING) for slot, name in names.items()]
-    return defstruct("Document", slots, rename=names, gc=False)
+def _document_type(members: Members, **others: Any) -> Any:
+    fields = {name: _type(inner) for name, inner in members}
+    return TypedDict("Document", fields | others, total=False)  # type: ignore[operator]
 
 
-def _type(schema: Schema, as_structs: bool) -> Any:
+def _type(schema: Schema) -> Any:
     """A value that does not fit fails the decoding, so what does fit needs no converting."""
     if isinstance(schema, str):
-        return WRAPPERS[schema] | _PLAIN_TYPE if schema in WRAPPERS else _TYPES.get(schema, Any)
-    fields = {name: _type(inner, as_structs) for name, inner in schema}
-    marks = {} if as_structs else dict.fromkeys(MARKS, _NO_TYPE)
-    document = _document_type(fields | marks, as_structs)
-    return document | _PLAIN_TYPE | list[document | _PLAIN_TYPE]  # type: ignore[valid-type]
+        return WRAPPERS[schema] | PLAIN_TYPE if schema in WRAPPERS else _TYPES.get(schema, Any)
+    document = _document_type(schema, **dict.fromkeys(MARKS, _NO_TYPE))
+    return document | PLAIN_TYPE | list[document | PLAIN_TYPE]  # type: ignore[valid-type]
 
 
 @lru_cache(maxsize=64)
-def _decoder(members: Members, as_structs: bool, is_array: bool) -> Callable[[Any], list[Any]]:
-    fields = {name: _type(inner, as_structs) for name, inner in members}
-    document = _document_type(fields, as_structs)
+def _decoder(members: Members, is_array: bool) -> Callable[[Any], list[Any]]:
     if is_array:
-        return json.Decoder(GenericAlias(list, document)).decode
-    return json.Decoder(document).decode_lines
+        return json.Decoder(GenericAlias(list, _document_type(members))).decode
+    return json.Decoder(_document_type(members)).decode_lines
 
 
-def _values(documents: list[Document], name: str) -> list[Value]:
+def values_at(documents: list[Document], name: str) -> list[Value]:
     return [each[name] for each in documents if name in each]
 
 
-def _documents_in(values: list[Value]) -> list[Document]:
+def documents_in(values: list[Value]) -> list[Document]:
     """Those among some values, and in their arrays."""
     if (types := set(map(type, values))) == {list}:
         types = set(map(type, values := reduce(iadd, values, [])))
@@ -90,22 +83,22 @@ def _documents_in(values: list[Value]) -> list[Document]:
     return values if types == {dict} else [value for value in values if type(value) is dict]
 
 
-def _fits(schema: Schema, values: list[Value], as_structs: bool) -> bool:
+def _fits(schema: Schema, values: list[Value]) -> bool:
     with suppress(ValidationError):
-        return convert(values, GenericAlias(list, _type(schema, as_structs))) is not None
+        return convert(values, GenericAlias(list, _type(schema))) is not None
     return False
 
 
-def _widened(members: Members, documents: list[Document], as_structs: bool) -> Members:
+def _widened(members: Members, documents: list[Document]) -> Members:
     """Fields that these documents fit as well. No field's kind ever narrows."""
     fields = []
     for name, inner in members:
-        values, choices = _values(documents, name), [inner]
+        values, choices = values_at(documents, name), [inner]
         if not isinstance(inner, str):
-            choices = [_widened(inner, _documents_in(values), as_structs)]
+            choices = [_widened(inner, documents_in(values))]
         elif inner == PLAIN:
             choices += [*WRAPPERS, FLAT]
-        fitting = (each for each in choices if _fits(each, values, as_structs))
+        fitting = (each for each in choices if _fits(each, values))
         fields.append((name, next(fitting, ANY)))
     return tuple(fields)
 
@@ -115,46 +108,48 @@ def _has_kind(schema: Schema, kinds: Container[str]) -> bool:
     return schema in kinds if is_kind else any(_has_kind(each[1], kinds) for each in schema)
 
 
-def has_containers(members: Members) -> bool:
-    """Whether any documents or arrays are decoded whole."""
-    return _has_kind(members, (ANY, FLAT))
+def has_containers(members: Members, samples: list[Document]) -> bool:
+    """Whether any documents or arrays, other than wrappers, are decoded whole."""
+    for name, inner in members:
+        values = values_at(samples, name)
+        if not isinstance(inner, str):
+            if has_containers(inner, documents_in(values)):
+                return True
+        elif any(type(v) is list or (type(v) is dict and MARKS.isdisjoint(v)) for v in values):
+            return True
+    return False
 
 
-def needs_converting(kind: str, values: list[Value]) -> bool:
-    """Whether values of a kind may have Extended JSON in them."""
-    return kind == ANY or (kind == FLAT and not all(map(MARKS.isdisjoint, _documents_in(values))))
-
-
-def convert_members(members: Members, documents: list[Document]) -> None:
+def _convert_members(members: Members, documents: list[Document]) -> None:
     """Converts the Extended JSON in dicts that were decoded by a schema, in place."""
     for name, inner in members:
         if not isinstance(inner, str):
             if _has_kind(inner, (ANY, FLAT, *WRAPPERS)):
-                convert_members(inner, _documents_in(_values(documents, name)))
+                _convert_members(inner, documents_in(values_at(documents, name)))
         elif wrapper := WRAPPERS.get(inner):
             holders = [each for each in documents if type(each.get(name)) is wrapper]
             found = all_unwrapped(inner, [each[name].f0 for each in holders])
             deque(map(setitem, holders, repeat(name), found), 0)
-        elif needs_converting(inner, _values(documents, name) if inner == FLAT else []):
+        elif inner == ANY or (
+            inner == FLAT
+            and not all(map(MARKS.isdisjoint, documents_in(values_at(documents, name))))
+        ):
             convert_many(documents, [name])
 
 
 class PartialDecoder:
-    """Gives dicts, or structs, which are quicker but forget the order of their fields.
+    """Gives dicts of some fields, with their Extended JSON converted."""
 
-    The slots of a struct are `f0`, `f1` and so on, in the order of its schema. One whose slots are
-    all missing may stand for a wrapper, since slots to catch those would make it a third slower.
-    """
+    def __init__(self, members: Members) -> None:
+        self._members = members
 
-    def __init__(self, members: Members, as_structs: bool) -> None:
-        self.members, self._as_structs = members, as_structs
-
-    def decode(self, data: bytes | memoryview, is_array: bool) -> list[Any]:
+    def decode(self, data: bytes | memoryview, is_array: bool) -> list[Document]:
         """Raises one of `INVALID` for anything that msgspec refuses."""
         try:
-            return _decoder(self.members, self._as_structs, is_array)(data)
+            documents = _decoder(self._members, is_array)(data)
         except ValidationError:
             whole = _ANYTHING.decode(data) if is_array else _ANYTHING.decode_lines(data)
-            documents = [each for each in whole if type(each) is dict]
-            self.members = _widened(self.members, documents, self._as_structs)
-            return _decoder(self.members, self._as_structs, is_array)(data)
+            self._members = _widened(self._members, [each for each in whole if type(each) is dict])
+            documents = _decoder(self._members, is_array)(data)
+        _convert_members(self._members, documents)
+        return documents

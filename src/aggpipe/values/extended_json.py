@@ -16,7 +16,6 @@ from uuid import UUID
 import numpy as np
 from bson import Binary, Code, Int64, ObjectId, Regex, json_util
 from bson.errors import BSONError
-from numpy.typing import NDArray
 
 from aggpipe._compat import object_ids
 from aggpipe.errors import FAILED_TO_PARSE, OVERFLOW, AggregationError
@@ -35,9 +34,9 @@ from aggpipe.values.types import (
 
 # `convert_many` pays for so many documents, up to so many names and levels.
 _FEW, _MANY_NAMES, _MANY_LEVELS = 8, 256, 8
-_ISO_DATES: Final = re.compile(
-    r"(?:(?!0000)\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,3})?+Z\n)++", re.ASCII
-)
+# As mongoexport spells a date, up to its Z. numpy reads these as Python does.
+ISO_DATE: Final = r"(?!0000)\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,3})?+"
+_ISO_DATES: Final = re.compile(rf"(?:{ISO_DATE}Z\n)++", re.ASCII)
 
 
 def _text(value: Value) -> str:
@@ -170,17 +169,13 @@ def _object_ids(texts: list[Value]) -> list[Value]:
     return object_ids(data)
 
 
-def usual_dates(texts: list[Value]) -> NDArray[np.datetime64] | None:
-    """If all are spelt as mongoexport spells them."""
+def _dates(texts: list[Value]) -> list[Value]:
     with suppress(TypeError, ValueError):
         if _ISO_DATES.fullmatch(lines := "\n".join(texts) + "\n"):
-            dates = np.array(lines.split("Z\n")[:-1], "datetime64[ms]")
-            return dates if len(dates) == len(texts) else None
-    return None
-
-
-def _dates(texts: list[Value]) -> list[Value]:
-    return list(map(_date, texts)) if (dates := usual_dates(texts)) is None else dates.tolist()
+            dates: list[Value] = np.array(lines.split("Z\n")[:-1], "datetime64[ms]").tolist()
+            if len(dates) == len(texts):
+                return dates
+    return list(map(_date, texts))
 
 
 def _ints(texts: list[Value]) -> list[Value]:

@@ -16,11 +16,13 @@ import sys
 import time
 from collections import Counter
 from datetime import datetime
+from unittest.mock import patch
 
 import bson
 import psutil
 
 from aggpipe import AggregationError
+from aggpipe.formats import json_scanner
 from tests.sources.files.support import LAYOUTS, Trickle, read
 
 SECONDS_EACH = 10
@@ -82,6 +84,8 @@ def attempt(seed):
     data = damaged(data, rng)
     for pipeline in [], GROUPING, [{"$count": "n"}]:
         found = outcome(data, name, [1 << 20], pipeline)
+        with patch.object(json_scanner, "_SMALL_BLOCK", 0):
+            assert repr(found) == repr(outcome(data, name, [1 << 20], pipeline))
         assert repr(found) == repr(outcome(data, name, [rng.randint(1, 50)], pipeline))
     if not name.endswith((".gz", ".bson")) and b"\\ud" not in data and b"\xef\xbb" not in data[1:]:
         count = None if found is None else sum(row["n"] for row in found)

@@ -10,7 +10,7 @@ import pytest
 from bson import json_util
 
 import aggpipe
-from aggpipe.formats import bson_scanner, json_columns, json_scanner
+from aggpipe.formats import bson_scanner, json_scanner
 from aggpipe.values.encoding import to_bson
 from tests.sources.files.support import LAYOUTS, read, saved
 from tests.test_equivalence import COMPILED, REFERENCE, assert_same, check, outcome
@@ -52,11 +52,14 @@ def test_pipelines_over_json():
 
 def test_pipelines_over_columns_of_json(monkeypatch):
     def compare(case, want, rng):
-        monkeypatch.setattr(json_columns, "_SAMPLE", rng.choice([1, 3, 128]))  # which may mislead
+        monkeypatch.setattr(
+            json_scanner, "_SAMPLES", rng.choice([0, 1, 3, 32])
+        )  # which may mislead
         write = rng.choice([relaxed, relaxed, LAYOUTS[rng.choice(SCANNED)]])
         assert_same(case, outcome(case, COMPILED, lambda d: io.BytesIO(write(d))), want)
 
     monkeypatch.setattr(json_scanner, "_SMALL_BLOCK", 0)
+    monkeypatch.setattr(json_scanner, "has_containers", lambda *_: False)
     check(300, 60, compare, (json_scanner, "columns_of"), 0.8)
 
 

@@ -148,7 +148,7 @@ class JsonReader(Reader[Column]):
         block = memoryview(data)[:end]
         place = partial(self._place_in, block, is_array, self._uncounted, self._line, self._column)
         try:
-            is_ascii = data.isascii() or not str(block, "utf-8")
+            is_ascii = np.frombuffer(block, np.uint8).max() < 0x80 or not str(block, "utf-8")
             text = b"".join((b"[", block[: data.rfind(b",", 0, end)], b"]")) if is_array else block
             documents = scanner.scan(memoryview(text), is_array, place)
         except (*INVALID, RecursionError, AggregationError):
