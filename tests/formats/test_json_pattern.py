@@ -23,8 +23,10 @@ WRAPPERS = [
     {"$date": "2024-02-29T01:02:03Z"},
     {"$date": "1969-12-31T23:59:59.5Z"},
     {"$date": {"$numberLong": "5"}},
+    {"$date": {"$numberLong": "-999999999999999"}},
     {"$numberLong": "7"},
-    {"$numberDouble": "-Infinity"},
+    *({"$numberInt": text} for text in ["-0", "07", "-12", "2147483647"]),
+    *({"$numberDouble": text} for text in ["-Infinity", "-0.0", "1", "0.1234567891", "1.5e3"]),
 ]
 values = st.recursive(
     st.none()
@@ -103,6 +105,15 @@ def test_short_numbers_are_exact():
             assert spelt(found.raw()) == spelt(map(json.loads, chosen + odd))
 
 
+@pytest.mark.parametrize("usual", WRAPPERS, ids=str)
+def test_wrappers_in_every_mix(usual):
+    for odd in [*WRAPPERS, None, 1]:
+        text = json.dumps([{"a": usual}] * 3 + [{"a": odd}, {}])
+        convert_fields(expected := json.loads(text))
+        found = columns(text, [("a",)], [{"a": usual}])[1]["a"]
+        assert spelt(found.raw()) == spelt(each.get("a", MISSING) for each in expected)
+
+
 SAMPLE = {"a": 1, "s": "x", "o": {"b": 2, "c": [1, 2]}, "l": [{"b": 1}], "z": None}
 GOOD = json.dumps(SAMPLE, separators=(",", ":"))
 USED = [("a",), ("o", "b"), ("l", "b")]
@@ -132,6 +143,7 @@ def test_no_damage_passes():
         '{"o":{"\\u0062":2}}',
         '{"o":{"b":1,"$oid":"x"}}',
         '{"o":{"\\u0024date":1}}',
+        '{"l":[' + "1," * 100_000 + "1]}",
         '{"l":[[{"b":1}]]}',
         '{"z":' + "[" * 100_000 + "]" * 100_000 + "}",
     ],

@@ -13,11 +13,12 @@ from aggpipe.columns.base import DECODED, Column, Constant, Mask, ObjectColumn, 
 from aggpipe.columns.combine import interleave
 from aggpipe.columns.dictionary import DictionaryColumn
 from aggpipe.columns.encoded import Encoded
-from aggpipe.columns.typed import Numbers
+from aggpipe.columns.typed import Dates, Numbers
 from aggpipe.formats.iso_dates import iso_dates
 from aggpipe.formats.json_cells import Cells
-from aggpipe.formats.json_pattern import Slot
+from aggpipe.formats.json_pattern import MILLIS, Slot
 from aggpipe.formats.json_schema import PLAIN_TYPE
+from aggpipe.values.dates import from_millis
 from aggpipe.values.extended_json import all_unwrapped, convert_many
 from aggpipe.values.types import MISSING, Value
 
@@ -73,6 +74,11 @@ def _unwrapped(mark: str, cells: Cells, name: str) -> Column:
 
     if mark == "$date":
         return iso_dates(cells.strings())
+    if mark == MILLIS:
+        millis = np.array(_PLAIN.decode_lines(cells.spaced()))
+        return Dates(millis).settled() or ObjectColumn(list(map(from_millis, millis.tolist())))
+    if mark in ("$numberInt", "$numberDouble"):
+        return _present(cells, name)
     return _each_once(cells, read)
 
 

@@ -22,8 +22,10 @@ from aggpipe.values.types import Document, Value
 
 _MOST_NAMES: Final = 200  # of a sample, in one pattern; PCRE2 limits its size
 _MOST_LEVELS: Final = 4  # of a sample
+_MANY_CELLS: Final = 1 << 18
 _USUAL: Final = 8  # a name is spelt out if one in so many documents has it
 
+# In these patterns, a tilde stands for blanks.
 _BLANKS, _TEXT, _HEX = r"[ \t\r\n]*+", r'[^"\\\x00-\x1f]*+', "[0-9a-fA-F]"
 _STRING: Final = f'"{_TEXT}(?:"|(?&escaped))'
 _NUMBER: Final = r"-?+(?:[1-9]\d*+|0)(?:\.\d++)?+(?:[eE][-+]?+\d++)?+"
@@ -34,9 +36,16 @@ _ESCAPE: Final = (  # but half of a surrogate pair
     rf'\\(?:["\\/bfnrt]|u(?![dD][89a-fA-F]){_HEX}{{4}}'
     rf"|u[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}})"
 )
+MILLIS: Final = "millis"  # the mark of a date in canonical form
+# What wrappers usually hold. The group of a number is that number in plain JSON.
+_WRAPPED: Final = dict.fromkeys(WRAPPERS, f"({_STRING})") | {
+    "$numberInt": r'"(-?+[1-9]\d{0,8}+|0)"',
+    "$numberDouble": r'"(-?+(?:[1-9]\d*+|0)\.\d++)"',
+    "$date": f'"({ISO_DATE})Z"',
+    MILLIS: r'\{~"\$numberLong"~:~"(-?+[1-9]\d{0,14}+|0)"~\}',
+}
 
 
-# In what follows, a tilde stands for blanks.
 def _object(member: str) -> str:
     return rf'\{{~(?:{member}~(?:,~(?=")|(?=\}})))*+\}}'
 
@@ -93,8 +102,11 @@ def _slots(
     def slot(schema: Schema, values: list[Value]) -> Slot:
         cell, documents = next(cells), documents_in(values)
         if isinstance(schema, str):
-            mark = next((name for each in documents for name in each), "")
-            return Slot(next(cells) - 1, mark) if mark in WRAPPERS else Slot(cell)
+            mark, inner = next((item for each in documents for item in each.items()), ("", None))
+            if mark not in WRAPPERS:
+                return Slot(cell)
+            next(cells)
+            return Slot(cell, MILLIS if mark == "$date" and type(inner) is dict else mark)
         fields = None if list in map(type, values) else _slots(schema, documents, cells, blanks)
         return Slot(cell, "", fields, cache(partial(element_cutter, schema, documents, blanks)))
 
@@ -106,8 +118,8 @@ def _slots(
 def _captured(slot: Slot, value: str, document: Callable[[dict[str, Slot]], str]) -> str:
     """The groups of a used value, given what matches any value and a document of some fields."""
     if slot.mark:
-        wrapped = f'"({ISO_DATE})Z"' if slot.mark == "$date" else f"({_STRING})"
-        return rf"(?>\{{~{_literal(slot.mark)}~:~{wrapped}~\}}|((?&value)))"
+        name = _literal("$date" if slot.mark == MILLIS else slot.mark)
+        return rf"(?>\{{~{name}~:~{_WRAPPED[slot.mark]}~\}}|((?&value)))"
     return f"({value})" if slot.fields is None else _subdocument(document(slot.fields))
 
 
@@ -188,6 +200,8 @@ class Cutter(NamedTuple):
             text, rows = _compiled(self.source).subn(template.encode(), data)
         except pcre2.LibraryError:  # the pattern is too large, or the data nested too deeply
             raise ValueError from None
+        if rows * self.width > max(len(data), _MANY_CELLS):  # mostly empty, and too large
+            raise ValueError
         ends = (np.frombuffer(text, np.uint8) == 0).nonzero()[0]
         if len(ends) != rows * template.count("\0") or not text.endswith(b"\0"):
             raise ValueError  # what no match covers is left at the end

@@ -93,12 +93,10 @@ class JsonScanner:
             self._gain -= len(data)
             self._cutters.clear()
         found = ObjectColumn(self._dicts.decode(data, is_array), DECODED, DOCUMENTS_ONLY)
+        if not self.is_whole:
+            return found
         text.count = found.size
-        return (
-            _LateDocuments(text, np.arange(found.size), found, self.names)
-            if self.is_whole
-            else found
-        )
+        return _LateDocuments(text, np.arange(found.size), found, self.names)
 
     def _cut(self, text: _Text, is_array: bool) -> Column:
         if is_array not in self._cutters:
