@@ -28,7 +28,7 @@ def _masks(width: int) -> Array:
     return ((places < places[:, None]) * np.uint8(0xFF)).view(np.uint64)
 
 
-class Cells:
+class JsonCells:
     """Each ends at a zero byte, which JSON never has. An empty one stands for a missing value."""
 
     def __init__(self, text: bytes, starts: Rows, ends: Rows) -> None:
@@ -36,16 +36,16 @@ class Cells:
         self._text, self._starts, self._ends, self.size = text, starts, ends, len(starts)
 
     @classmethod
-    def of_rows(cls, text: bytes, ends: Array) -> list[Cells]:
+    def of_rows(cls, text: bytes, ends: Array) -> list[JsonCells]:
         """The columns of cells that follow one another, given their ends row by row."""
         starts, text = np.zeros_like(ends), text + bytes(_WIDEST)
         np.add(ends.ravel()[:-1], 1, out=starts.ravel()[1:])
         return [cls(text, *column) for column in zip(starts.T, ends.T)]
 
-    def take(self, rows: Rows) -> Cells:
+    def take(self, rows: Rows) -> JsonCells:
         """The rows must be distinct, and in order."""
         is_all = len(rows) == self.size
-        return self if is_all else Cells(self._text, self._starts[rows], self._ends[rows])
+        return self if is_all else JsonCells(self._text, self._starts[rows], self._ends[rows])
 
     @lazy
     def firsts(self) -> Array:

@@ -15,8 +15,8 @@ from aggpipe.columns.dictionary import DictionaryColumn
 from aggpipe.columns.encoded import Encoded
 from aggpipe.columns.typed import Dates, Numbers
 from aggpipe.formats.iso_dates import iso_dates
-from aggpipe.formats.json_cells import Cells
-from aggpipe.formats.json_pattern import MILLIS, Slot
+from aggpipe.formats.json_cells import JsonCells
+from aggpipe.formats.json_pattern import MILLIS, Capture
 from aggpipe.formats.json_schema import PLAIN_TYPE
 from aggpipe.values.dates import from_millis
 from aggpipe.values.extended_json import all_unwrapped, convert_many
@@ -37,7 +37,7 @@ def _merged(
     return interleave([(rows, read(rows)) for rows, read in parts if len(rows)], len(marked))
 
 
-def _decoded(cells: Cells, name: str) -> Column:
+def _decoded(cells: JsonCells, name: str) -> Column:
     try:
         values = _PLAIN.decode_lines(text := cells.spaced())
     except ValidationError:
@@ -46,12 +46,12 @@ def _decoded(cells: Cells, name: str) -> Column:
     return ObjectColumn.recognised(values, DECODED.of_part(name))
 
 
-def _each_once(cells: Cells, read: Callable[[Cells], Column]) -> Column:
+def _each_once(cells: JsonCells, read: Callable[[JsonCells], Column]) -> Column:
     found = cells.repeated()
     return read(cells) if found is None else DictionaryColumn(read(cells.take(found[0])), found[1])
 
 
-def _present(cells: Cells, name: str) -> Column:
+def _present(cells: JsonCells, name: str) -> Column:
     if (firsts := cells.firsts).min() > ord('"') and firsts.max() <= _NINE:
         return cells.short_numbers() or (column := _decoded(cells, name)).view(Numbers) or column
     if _DOCUMENT in firsts or _ARRAY in firsts:  # of which each row needs its own
@@ -59,7 +59,7 @@ def _present(cells: Cells, name: str) -> Column:
     return _each_once(cells, lambda entries: _decoded(entries, name))
 
 
-def _values(cells: Cells, name: str) -> Column:
+def _values(cells: JsonCells, name: str) -> Column:
     return _merged(
         cells.firsts == 0,
         lambda rows: Constant(MISSING, len(rows)),
@@ -67,8 +67,8 @@ def _values(cells: Cells, name: str) -> Column:
     )
 
 
-def _unwrapped(mark: str, cells: Cells, name: str) -> Column:
-    def read(entries: Cells) -> Column:
+def _unwrapped(mark: str, cells: JsonCells, name: str) -> Column:
+    def read(entries: JsonCells) -> Column:
         found = all_unwrapped(mark, _PLAIN.decode_lines(entries.spaced()))
         return ObjectColumn.recognised(found, DECODED.of_part(name))
 
@@ -83,19 +83,23 @@ def _unwrapped(mark: str, cells: Cells, name: str) -> Column:
 
 
 def _subdocuments(
-    row: list[Cells], cells: Cells, slots: dict[str, Slot], name: str, as_objects: AsObjects
+    row: list[JsonCells],
+    cells: JsonCells,
+    captures: dict[str, Capture],
+    name: str,
+    as_objects: AsObjects,
 ) -> Column:
     outline = _merged(
         cells.firsts == _DOCUMENT,
         lambda rows: Constant({}, len(rows)),
         lambda rows: _values(cells.take(rows), name),
     )
-    return Subdocuments(outline, columns_of(row, slots, as_objects), as_objects)
+    return Subdocuments(outline, columns_of(row, captures, as_objects), as_objects)
 
 
-def _arrays(cells: Cells, slot: Slot, name: str, as_objects: AsObjects) -> Column:
-    assert slot.elements
-    *row, commas = (cutter := slot.elements()).cut(cells.joined())
+def _arrays(cells: JsonCells, capture: Capture, name: str, as_objects: AsObjects) -> Column:
+    assert capture.elements
+    *row, commas = (cutter := capture.elements()).cut(cells.joined())
     lasts, loose = (commas.firsts == 0).nonzero()[0], cells.firsts != _ARRAY
     lengths = np.diff(lasts, prepend=-1)
     if (is_empty := (row[0].firsts.take(lasts) == 0) & ~loose).any():  # which has a row as well
@@ -108,23 +112,23 @@ def _arrays(cells: Cells, slot: Slot, name: str, as_objects: AsObjects) -> Colum
     return Arrays.of(_subdocuments(row, row[0], cutter.fields, name, elements), lengths, loose)
 
 
-def _column(row: list[Cells], slot: Slot, name: str, as_objects: AsObjects) -> Column:
-    cells = row[slot.cell]
-    if slot.mark:
+def _column(row: list[JsonCells], capture: Capture, name: str, as_objects: AsObjects) -> Column:
+    cells = row[capture.cell]
+    if capture.mark:
         return _merged(
             cells.firsts != 0,
-            lambda rows: _unwrapped(slot.mark, cells.take(rows), name),
-            lambda rows: _values(row[slot.cell + 1].take(rows), name),
+            lambda rows: _unwrapped(capture.mark, cells.take(rows), name),
+            lambda rows: _values(row[capture.cell + 1].take(rows), name),
         )
-    if slot.elements is None:
+    if capture.elements is None:
         return _values(cells, name)
-    if slot.fields is None or _ARRAY in cells.firsts:
-        return _arrays(cells, slot, name, as_objects)
-    return _subdocuments(row, cells, slot.fields, name, as_objects)
+    if capture.fields is None or _ARRAY in cells.firsts:
+        return _arrays(cells, capture, name, as_objects)
+    return _subdocuments(row, cells, capture.fields, name, as_objects)
 
 
 def columns_of(
-    row: list[Cells], slots: dict[str, Slot], as_objects: AsObjects
+    row: list[JsonCells], captures: dict[str, Capture], as_objects: AsObjects
 ) -> dict[str, Column]:
     """The fields of some documents. Raises one of `INVALID`, or as `convert_many` does."""
 
@@ -132,8 +136,8 @@ def columns_of(
         return lambda: as_objects().field(name)
 
     if not row[0].size:
-        return dict.fromkeys(slots, ObjectColumn([]))
-    return {name: _column(row, slot, name, field(name)) for name, slot in slots.items()}
+        return dict.fromkeys(captures, ObjectColumn([]))
+    return {name: _column(row, capture, name, field(name)) for name, capture in captures.items()}
 
 
 class Subdocuments(Encoded):

@@ -15,7 +15,7 @@ from typing import Any, Final, NamedTuple
 
 import numpy as np
 
-from aggpipe.formats.json_cells import Cells
+from aggpipe.formats.json_cells import JsonCells
 from aggpipe.formats.json_schema import WRAPPERS, Members, Schema, documents_in, values_at
 from aggpipe.values.extended_json import ISO_DATE, MARKS
 from aggpipe.values.types import Document, Value
@@ -64,12 +64,12 @@ def _any(levels: int) -> str:
 _GRAMMAR: Final = f'(?(DEFINE)(?<value>{_any(1)})(?<escaped>(?:{_ESCAPE}{_TEXT})++"))'
 
 
-class Slot(NamedTuple):
+class Capture(NamedTuple):
     """Which cell of a row has the text of a value."""
 
     cell: int
     mark: str = ""  # if it is this wrapper, the cell has what it wraps; otherwise see the next cell
-    fields: dict[str, Slot] | None = None  # the used ones, if they are cut out with it
+    fields: dict[str, Capture] | None = None  # the used ones, if they are cut out with it
     elements: Callable[[], Cutter] | None = None  # cuts the used fields out of the cells
 
 
@@ -94,33 +94,33 @@ def _usual_names(samples: list[Document]) -> list[str]:
     return names
 
 
-def _slots(
+def _captures(
     members: Members, samples: list[Document], cells: Iterator[int], blanks: str
-) -> dict[str, Slot]:
+) -> dict[str, Capture]:
     """In the order of the sample, which is that of the groups."""
 
-    def slot(schema: Schema, values: list[Value]) -> Slot:
+    def capture(schema: Schema, values: list[Value]) -> Capture:
         cell, documents = next(cells), documents_in(values)
         if isinstance(schema, str):
             mark, inner = next((item for each in documents for item in each.items()), ("", None))
             if mark not in WRAPPERS:
-                return Slot(cell)
+                return Capture(cell)
             next(cells)
-            return Slot(cell, MILLIS if mark == "$date" and type(inner) is dict else mark)
-        fields = None if list in map(type, values) else _slots(schema, documents, cells, blanks)
-        return Slot(cell, "", fields, cache(partial(element_cutter, schema, documents, blanks)))
+            return Capture(cell, MILLIS if mark == "$date" and type(inner) is dict else mark)
+        fields = None if list in map(type, values) else _captures(schema, documents, cells, blanks)
+        return Capture(cell, "", fields, cache(partial(element_cutter, schema, documents, blanks)))
 
     schemas = dict(members)
     names = dict.fromkeys([*filter(schemas.__contains__, _usual_names(samples)), *schemas])
-    return {name: slot(schemas[name], values_at(samples, name)) for name in names}
+    return {name: capture(schemas[name], values_at(samples, name)) for name in names}
 
 
-def _captured(slot: Slot, value: str, document: Callable[[dict[str, Slot]], str]) -> str:
+def _captured(capture: Capture, value: str, document: Callable[[dict[str, Capture]], str]) -> str:
     """The groups of a used value, given what matches any value and a document of some fields."""
-    if slot.mark:
-        name = _literal("$date" if slot.mark == MILLIS else slot.mark)
-        return rf"(?>\{{~{name}~:~{_WRAPPED[slot.mark]}~\}}|((?&value)))"
-    return f"({value})" if slot.fields is None else _subdocument(document(slot.fields))
+    if capture.mark:
+        name = _literal("$date" if capture.mark == MILLIS else capture.mark)
+        return rf"(?>\{{~{name}~:~{_WRAPPED[capture.mark]}~\}}|((?&value)))"
+    return f"({value})" if capture.fields is None else _subdocument(document(capture.fields))
 
 
 def _subdocument(document: str) -> str:
@@ -128,15 +128,15 @@ def _subdocument(document: str) -> str:
     return rf"(?|(?=(\{{)){document}|(?!\{{)({_ANY}))"
 
 
-def _general(slots: dict[str, Slot], is_top: bool = False) -> str:
+def _general(captures: dict[str, Capture], is_top: bool = False) -> str:
     """A document, unless a used name stands twice or may hide in escapes, or it is a wrapper."""
     members = []
-    for name, slot in slots.items():
-        groups = range(slot.cell + 1, slot.cell + 2 + bool(slot.mark))
+    for name, capture in captures.items():
+        groups = range(capture.cell + 1, capture.cell + 2 + bool(capture.mark))
         first_time = "".join(f"(?({group})(*FAIL))" for group in groups)
-        members.append(f"{_literal(name)}~:~{first_time}{_captured(slot, _ANY, _general)}")
-    taken = "".join(f"(?!{_literal(name)})" for name in [*slots, *sorted(MARKS) * (not is_top)])
-    harmless = r'["\\bfnrt]' + "|u(?!00[2-7])" * "".join(slots).isascii()  # in no used name
+        members.append(f"{_literal(name)}~:~{first_time}{_captured(capture, _ANY, _general)}")
+    taken = "".join(f"(?!{_literal(name)})" for name in [*captures, *sorted(MARKS) * (not is_top)])
+    harmless = r'["\\bfnrt]' + "|u(?!00[2-7])" * "".join(captures).isascii()  # in no used name
     name = rf'{taken}"{_TEXT}(?:"|(?=(?:\\(?:{harmless}){_TEXT})++")(?&escaped))'
     members.append(f"{name}~:~{_any(2) if is_top else _ANY}")
     return _object(f"(?:{'|'.join(members)})")
@@ -148,18 +148,22 @@ class _Usual:
     def __init__(self) -> None:
         self._names_left = _MOST_NAMES
 
-    def document(self, samples: list[Document], level: int, slots: dict[str, Slot]) -> str:
+    def document(self, samples: list[Document], level: int, captures: dict[str, Capture]) -> str:
         names = _usual_names(samples)
-        unused = [n for n in names if n not in slots and not (slots and level and n in MARKS)]
-        spelt = {*unused[: self._names_left], *slots}
+        unused = [n for n in names if n not in captures and not (captures and level and n in MARKS)]
+        spelt = {*unused[: self._names_left], *captures}
         self._names_left = max(self._names_left - len(unused), 0)
         members: list[str] = []
-        for name in dict.fromkeys(filter(spelt.__contains__, [*names, *slots])):
+        for name in dict.fromkeys(filter(spelt.__contains__, [*names, *captures])):
             values = values_at(samples, name)
-            if name in slots:
+            if name in captures:
                 inner = partial(self.document, documents_in(values), level + 1)
-                whole = "" if slots[name].mark or slots[name].fields else self._value(values, level)
-                value = _captured(slots[name], whole, inner)
+                whole = (
+                    ""
+                    if captures[name].mark or captures[name].fields
+                    else self._value(values, level)
+                )
+                value = _captured(captures[name], whole, inner)
             else:
                 value = self._value(values, level)
             member = f"{',~' * bool(members)}{_literal(name)}:~{value}"
@@ -189,9 +193,9 @@ class Cutter(NamedTuple):
 
     source: str
     width: int
-    fields: dict[str, Slot]
+    fields: dict[str, Capture]
 
-    def cut(self, data: bytes) -> list[Cells]:
+    def cut(self, data: bytes) -> list[JsonCells]:
         """The cells by column. Raises ValueError for what is not JSON, and for some rare JSON."""
         import pcre2
 
@@ -205,7 +209,7 @@ class Cutter(NamedTuple):
         ends = (np.frombuffer(text, np.uint8) == 0).nonzero()[0]
         if len(ends) != rows * template.count("\0") or not text.endswith(b"\0"):
             raise ValueError  # what no match covers is left at the end
-        return Cells.of_rows(text, ends.reshape(rows, -1))
+        return JsonCells.of_rows(text, ends.reshape(rows, -1))
 
 
 def _either(usual: str, general: str, blanks: str) -> str:
@@ -217,15 +221,17 @@ def document_cutter(
 ) -> Cutter:
     """For documents that follow one another, or are an array."""
     blanks = _BLANKS * is_spaced
-    slots = _slots(members, samples, cells := count(), blanks)
-    document = _either(_Usual().document(samples, 0, slots), _general(slots, is_top=True), blanks)
+    captures = _captures(members, samples, cells := count(), blanks)
+    document = _either(
+        _Usual().document(samples, 0, captures), _general(captures, is_top=True), blanks
+    )
     start, end = (r"(?:\A\[|(?!\A),)", r"(?:\]\z|(?=,))") if is_array else ("", "")
-    return Cutter(rf"\G{start}{_BLANKS}{document}{_BLANKS}{end}", next(cells), slots)
+    return Cutter(rf"\G{start}{_BLANKS}{document}{_BLANKS}{end}", next(cells), captures)
 
 
 def element_cutter(members: Members, samples: list[Document], blanks: str) -> Cutter:
     """For cells, which are valid. A row has an element, its fields, and any comma after it."""
-    slots = _slots(members, samples, cells := count(1), blanks)
-    document = _either(_Usual().document(samples, 1, slots), _general(slots), blanks)
+    captures = _captures(members, samples, cells := count(1), blanks)
+    document = _either(_Usual().document(samples, 1, captures), _general(captures), blanks)
     element = rf"~(?!\[){_subdocument(document)}?+~"
-    return Cutter(rf"\G(?:(?<=,)|\[?+){element}(?:(,)|\]?+\x00)", next(cells) + 1, slots)
+    return Cutter(rf"\G(?:(?<=,)|\[?+){element}(?:(,)|\]?+\x00)", next(cells) + 1, captures)
