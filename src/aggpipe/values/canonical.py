@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from contextlib import suppress
 from datetime import timedelta
 from decimal import Decimal
@@ -23,7 +23,7 @@ from aggpipe.values.dates import from_millis, to_millis
 from aggpipe.values.decimals import pack
 from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.stand_ins import ValueReader, has_missing_mark, is_missing_mark, stand_in_reader
-from aggpipe.values.types import LONG_MAX, LONG_MIN, TYPE_NAMES, Opaque, Value, brief
+from aggpipe.values.types import LONG_MAX, LONG_MIN, REAL_TYPES, TYPE_NAMES, Opaque, Value, brief
 
 MAX_DEPTH: Final = 200
 MAX_VALUES: Final = 50_000_000  # in one document, counting a shared part each time it appears
@@ -36,7 +36,6 @@ SETTLED_TYPES: Final = ATOM_TYPES - {int, Int64}
 _MAY_HOLD_STAND_INS: Final = frozenset({dict, list, Opaque})
 
 _SMALL: Final = 32  # values in a document or an array
-_REALS: Final = frozenset({int, Int64, float})
 
 # Copying counts the values it meets. Past this many it checks the whole shape, once.
 _UNCHECKED_VALUES: Final = 100_000
@@ -65,7 +64,8 @@ _READERS: Final[tuple[tuple[type | tuple[type, ...], ValueReader], ...]] = (
 )
 
 
-def _find_readers(kind: type) -> tuple[ValueReader | None, ValueReader | None, bool]:
+@lru_cache(maxsize=256)
+def _readers(kind: type) -> tuple[ValueReader | None, ValueReader | None, bool]:
     """How a type is read as pymongo would, or else as a stand-in; and whether it may mean null."""
     read = next((read for kinds, read in _READERS if issubclass(kind, kinds)), None)
     if issubclass(kind, np.timedelta64):  # which numpy counts among its integers
@@ -74,12 +74,7 @@ def _find_readers(kind: type) -> tuple[ValueReader | None, ValueReader | None, b
     return read, None if read or kind in CANONICAL_TYPES else stand_in_reader(kind), may_be_null
 
 
-_readers: Final[Callable[[type], tuple[ValueReader | None, ValueReader | None, bool]]] = lru_cache(
-    256
-)(_find_readers)
-
-
-def recognise(value: object, field: str = "") -> Value:
+def recognise(value: Value, field: str = "") -> Value:
     """Gives a value its canonical type, but leaves what it contains alone."""
     if type(value) in CANONICAL_TYPES:
         return value
@@ -354,8 +349,15 @@ def exported(values: Iterable[Value], depth: int = 1) -> list[Value]:
     return [value if type(value) in ATOM_TYPES else export(value, depth) for value in values]
 
 
-def _have_whole_millis(dates: Sequence[datetime]) -> bool:
-    return not [date for date in dates if date.microsecond % 1000 or date.tzinfo]
+def of_type(kind: type, values: Sequence[Value], types: Set[type]) -> Sequence[Value]:
+    """The values of one type, given the types of them all."""
+    if kind not in types:
+        return ()
+    return values if len(types) == 1 else [value for value in values if type(value) is kind]
+
+
+def fit_in_longs(integers: Sequence[int]) -> bool:
+    return not integers or (min(integers) >= LONG_MIN and max(integers) <= LONG_MAX)
 
 
 def are_canonical(values: Sequence[Value], types: frozenset[type], levels: int = 5) -> bool:
@@ -365,24 +367,19 @@ def are_canonical(values: Sequence[Value], types: frozenset[type], levels: int =
     if not types <= CANONICAL_TYPES or Opaque in types or not levels:
         return False
 
-    if types <= _REALS:
+    if types <= REAL_TYPES:
         with suppress(OverflowError):
             if math.hypot(*values) < LONG_MAX:  # one pass, where `min` and `max` take two
                 return True
 
-    def of_type(kind: type) -> Sequence[Value]:
-        if kind not in types:
-            return ()
-        return values if len(types) == 1 else [value for value in values if type(value) is kind]
-
-    for integers in of_type(int), of_type(Int64):
-        if integers and not (min(integers) >= LONG_MIN and max(integers) <= LONG_MAX):
+    for kind in int, Int64:
+        if kind in types and not fit_in_longs(of_type(kind, values, types)):
             return False
-    if not _have_whole_millis(of_type(datetime)):
+    if [at for at in of_type(datetime, values, types) if at.microsecond % 1000 or at.tzinfo]:
         return False
     if types.isdisjoint((dict, list)):
         return True
-    documents, arrays = of_type(dict), of_type(list)
+    documents, arrays = of_type(dict, values, types), of_type(list, values, types)
     if sum(map(len, documents)) + sum(map(len, arrays)) > _VALUES_TOGETHER:
         return False
     if not SIZES_WITH_STR_KEYS.issuperset(map(dict.__sizeof__, documents)):

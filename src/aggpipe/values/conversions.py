@@ -6,7 +6,7 @@ import base64
 import decimal
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Final
 from uuid import UUID
@@ -22,6 +22,7 @@ from aggpipe.values.numbers import as_int, truncated
 from aggpipe.values.types import (
     INT_MAX,
     LONG_MAX,
+    NUMBER_NAMES,
     Value,
     binary_parts,
     describe,
@@ -102,32 +103,25 @@ def _double_to_string(value: float) -> str:
     return repr(value).removesuffix(".0")
 
 
-_NUMBERS: Final = ("int", "long", "double", "decimal")
-_NUMERIC: Final = (*_NUMBERS, "bool", "string")
-_CONVERSIONS: Final[dict[tuple[str, str], Callable[[Value], Value]]] = {
-    **{(source, "int"): lambda v: _to_integer(v, INT_MAX) for source in _NUMERIC},
-    **{
-        (source, "long"): lambda v: Int64(_to_integer(v, LONG_MAX))
-        for source in (*_NUMERIC, "date")
-    },
-    **{(source, "double"): _to_double for source in (*_NUMERIC, "date")},
-    **{(source, "decimal"): _to_decimal for source in (*_NUMERIC, "date")},
-    **{
-        (source, "date"): lambda v: from_millis(_to_integer(v, LONG_MAX)) for source in _NUMBERS[1:]
-    },
-    **{
-        (source, "date"): lambda v: from_millis(instant(v))
-        for source in ("date", "objectId", "timestamp")
-    },
-    ("string", "date"): lambda text: from_millis(parse_date(text)),
-    **{(source, "string"): str for source in ("string", "objectId", "decimal")},
-    **{(source, "string"): int.__repr__ for source in ("int", "long")},
-    ("double", "string"): _double_to_string,
-    ("bool", "string"): lambda truth: "true" if truth else "false",
-    ("date", "string"): lambda date: format_date(to_millis(date)),
-    ("string", "objectId"): lambda text: ObjectId(_match(_OBJECT_ID, text)[0]),
-    ("objectId", "objectId"): ObjectId,
-}
+_NUMERIC: Final = (*NUMBER_NAMES, "bool", "string")
+# Some sources, a target, and how any of those becomes that.
+_RULES: Final[list[tuple[Sequence[str], str, Callable[[Value], Value]]]] = [
+    (_NUMERIC, "int", lambda v: _to_integer(v, INT_MAX)),
+    ([*_NUMERIC, "date"], "long", lambda v: Int64(_to_integer(v, LONG_MAX))),
+    ([*_NUMERIC, "date"], "double", _to_double),
+    ([*_NUMERIC, "date"], "decimal", _to_decimal),
+    (["long", "double", "decimal"], "date", lambda v: from_millis(_to_integer(v, LONG_MAX))),
+    (["date", "objectId", "timestamp"], "date", lambda v: from_millis(instant(v))),
+    (["string"], "date", lambda text: from_millis(parse_date(text))),
+    (["string", "objectId", "decimal"], "string", str),
+    (["int", "long"], "string", int.__repr__),
+    (["double"], "string", _double_to_string),
+    (["bool"], "string", lambda truth: "true" if truth else "false"),
+    (["date"], "string", lambda date: format_date(to_millis(date))),
+    (["string"], "objectId", lambda text: ObjectId(_match(_OBJECT_ID, text)[0])),
+    (["objectId"], "objectId", ObjectId),
+]
+_CONVERSIONS: Final = {(source, to): how for sources, to, how in _RULES for source in sources}
 
 
 def _subtype(given: Value) -> int:

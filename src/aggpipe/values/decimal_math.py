@@ -7,38 +7,34 @@ digits than a Decimal128 holds.
 from __future__ import annotations
 
 import decimal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from decimal import Decimal
 from functools import cache, wraps
 from itertools import count
-from typing import Final, ParamSpec
-
-P = ParamSpec("P")
+from typing import Final
 
 # Twice 34 digits and a margin, because a subtraction may cancel as many as the argument has.
 _WORKING: Final = decimal.Context(prec=80, traps=[])
 _NEGLIGIBLE: Final = Decimal("1E-25")  # below it, the second term of each series is out of sight
 
 
-def _precisely(function: Callable[P, Decimal]) -> Callable[P, Decimal]:
+@contextmanager
+def _precisely() -> Iterator[None]:
     """Makes Python's operators use the working precision, whatever the caller's context is."""
-
-    @wraps(function)
-    def in_context(*args: P.args, **kwargs: P.kwargs) -> Decimal:
-        with decimal.localcontext(_WORKING):
-            return function(*args, **kwargs)
-
-    return in_context
+    with decimal.localcontext(_WORKING):
+        yield
 
 
 def _odd(of_positive: Callable[[Decimal], Decimal]) -> Callable[[Decimal], Decimal]:
     """Extends to all numbers a function that is symmetric about zero, and has slope 1 there."""
 
     @wraps(of_positive)
+    @_precisely()
     def of_any(x: Decimal) -> Decimal:
         return x if abs(x) < _NEGLIGIBLE else of_positive(abs(x)).copy_sign(x)
 
-    return _precisely(of_any)
+    return of_any
 
 
 @cache
@@ -75,19 +71,19 @@ def _sine(x: Decimal, quarter_turns: int = 0) -> Decimal:
     return -total if quadrant >= 2 else total
 
 
-@_precisely
+@_precisely()
 def sin(x: Decimal) -> Decimal:
     """The sine."""
     return _sine(x)
 
 
-@_precisely
+@_precisely()
 def cos(x: Decimal) -> Decimal:
     """The cosine."""
     return _sine(x, 1)
 
 
-@_precisely
+@_precisely()
 def tan(x: Decimal) -> Decimal:
     """The tangent."""
     return _sine(x) / _sine(x, 1)
@@ -99,7 +95,7 @@ def asin(x: Decimal) -> Decimal:
     return atan(x / (1 - x * x).sqrt())
 
 
-@_precisely
+@_precisely()
 def acos(x: Decimal) -> Decimal:
     """The angle with a given cosine."""
     return 2 * atan(((1 - x) / (1 + x)).sqrt())
@@ -121,7 +117,7 @@ def atan(x: Decimal) -> Decimal:
     return total
 
 
-@_precisely
+@_precisely()
 def atan2(y: Decimal, x: Decimal) -> Decimal:
     """The angle of the point (x, y), from -pi to pi."""
     slope = Decimal(0) if not y else Decimal(1) if abs(y) == abs(x) else abs(y / x)
@@ -136,7 +132,7 @@ def sinh(x: Decimal) -> Decimal:
     return (growth - 1 / growth) / 2
 
 
-@_precisely
+@_precisely()
 def cosh(x: Decimal) -> Decimal:
     """The hyperbolic cosine."""
     growth = abs(x).exp()
@@ -155,7 +151,7 @@ def asinh(x: Decimal) -> Decimal:
     return (x + (x * x + 1).sqrt()).ln()
 
 
-@_precisely
+@_precisely()
 def acosh(x: Decimal) -> Decimal:
     """The inverse hyperbolic cosine."""
     return (x + (x * x - 1).sqrt()).ln()

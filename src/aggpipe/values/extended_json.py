@@ -5,9 +5,8 @@ from __future__ import annotations
 import re
 from base64 import b64decode
 from collections import deque
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
-from datetime import datetime
 from itertools import chain, compress, repeat
 from operator import itemgetter, setitem
 from typing import Final
@@ -19,9 +18,10 @@ from bson.errors import BSONError
 
 from aggpipe._compat import object_ids
 from aggpipe.errors import FAILED_TO_PARSE, OVERFLOW, AggregationError
-from aggpipe.values.canonical import MAX_DEPTH, too_deep
+from aggpipe.values.canonical import MAX_DEPTH, fit_in_longs, of_type, too_deep
 from aggpipe.values.dates import from_millis, to_millis
 from aggpipe.values.decimals import parse_decimal
+from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.types import (
     INT_MAX,
     INT_MIN,
@@ -200,12 +200,8 @@ def all_unwrapped(mark: str, contents: list[Value]) -> list[Value]:
     return _MANY[mark](contents) if is_bulk else list(map(_WRAPPERS[mark], contents))
 
 
-def _is_within(integers: list[int]) -> bool:
-    return not integers or (min(integers) >= LONG_MIN and max(integers) <= LONG_MAX)
-
-
 def convert_many(
-    documents: list[Document], names: Collection[str] | None = None, depth: int = 2
+    documents: Sequence[Document], names: Collection[str] | None = None, depth: int = 2
 ) -> None:
     """`convert_fields` a field at a time, which is far quicker where documents are alike."""
     names = set().union(*documents) if names is None else names
@@ -222,28 +218,17 @@ def convert_many(
 
 
 def _converted_alike(
-    documents: list[Document], name: str, values: list[Value], types: set[type], depth: int
+    documents: Sequence[Document], name: str, values: list[Value], types: set[type], depth: int
 ) -> bool:
     """Converts one field if it has a single kind of wrapper, or none, at this level."""
 
-    def of_type(kind: type) -> list[Value]:
-        return (
-            values if types == {kind} else [v for v in values if type(v) is kind] * (kind in types)
-        )
-
     if is_array := list in types:
-        types = set(
-            map(
-                type,
-                values := [
-                    *chain.from_iterable(of_type(list)),
-                    *(v for v in values if type(v) is not list),
-                ],
-            )
-        )
-    if list in types or not _is_within(of_type(int)):
+        loose = [value for value in values if type(value) is not list]
+        values = [*chain.from_iterable(of_type(list, values, types)), *loose]
+        types = set(map(type, values))
+    if list in types or not fit_in_longs(of_type(int, values, types)):
         return False
-    keys = set().union(*(inner := of_type(dict)))
+    keys = set().union(*(inner := of_type(dict, values, types)))
     if MARKS.isdisjoint(keys):
         convert_many(inner, keys, depth + 1 + is_array)
         return True

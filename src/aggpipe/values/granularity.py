@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
-from typing import Final, Protocol
+from typing import Final
 
 from bson import Decimal128
 
@@ -23,35 +23,28 @@ from aggpipe.values.types import Value, brief
 _ONE_WITH_ALL_DIGITS: Final = Decimal("1." + "0" * 33)
 
 
-class Rounder(Protocol):
+@dataclass(frozen=True)
+class Rounder:
     """Moves a number, which is not negative or NaN, to a series. Zero and infinity stay put."""
+
+    steps: Sequence[int] = ()  # of a decade, times any power of ten; none for the powers of two
 
     def round_up(self, value: Value) -> Value:
         """The least member of the series that is greater than the value."""
-
-    def round_down(self, value: Value) -> Value:
-        """The greatest member of the series that is less than the value."""
-
-
-def _stays_put(value: Value) -> bool:
-    return numbers.to_float(value) == 0 or numbers.to_python(value) == math.inf
-
-
-@dataclass(frozen=True)
-class _Decades:
-    """A decade's steps, times any power of ten. Members are doubles, or decimals for a decimal."""
-
-    steps: Sequence[int]
-
-    def round_up(self, value: Value) -> Value:
         return self._neighbour(value, up=True)
 
     def round_down(self, value: Value) -> Value:
+        """The greatest member of the series that is less than the value."""
         return self._neighbour(value, up=False)
 
     def _neighbour(self, value: Value, *, up: bool) -> Value:
-        if _stays_put(value):
+        """Members of decades are doubles, or decimals for a decimal."""
+        if numbers.to_float(value) == 0 or numbers.to_python(value) == math.inf:
             return value
+        if not self.steps:
+            floor, ceiling = _log2(value)
+            return _power_of_two(floor + 1 if up else ceiling - 1, value)
+
         if type(value) is Decimal128:
             with decimal.localcontext(CONTEXT):
                 steps = [to_decimal(float(step)) for step in self.steps]
@@ -75,16 +68,6 @@ def _search(steps: Sequence[Value], value: Value, scale: Value, up: bool) -> Val
     return steps[after if up else after - 1] * scale
 
 
-class _PowersOfTwo:
-    """Members are integers where they fit, else doubles, or decimals for a decimal."""
-
-    def round_up(self, value: Value) -> Value:
-        return value if _stays_put(value) else _power_of_two(_log2(value)[0] + 1, value)
-
-    def round_down(self, value: Value) -> Value:
-        return value if _stays_put(value) else _power_of_two(_log2(value)[1] - 1, value)
-
-
 def _log2(value: Value) -> tuple[int, int]:
     """The floor and the ceiling of the logarithm. A double's is rounded first, as on the server."""
     if type(value) is float:
@@ -96,6 +79,7 @@ def _log2(value: Value) -> tuple[int, int]:
 
 
 def _power_of_two(exponent: int, like: Value) -> Value:
+    """An integer where it fits, else a double, or a decimal for a decimal."""
     if type(like) is Decimal128:
         return pack(CONTEXT.multiply(CONTEXT.power(2, exponent), _ONE_WITH_ALL_DIGITS))
     if exponent >= sys.float_info.max_exp:
@@ -122,20 +106,20 @@ _E24: Final = _steps("10 11 12 13 15 16 18 20 22 24 27 30 33 36 39 43 47 51 56 6
 # Equal ratios, but for one step that the standard rounds the other way.
 _E192: Final = tuple(920 if i == 185 else round(100 * 10 ** (i / 192)) for i in range(192))
 
-_ROUNDERS: Final[dict[str, Rounder]] = {
-    "R5": _Decades((10, 16, 25, 40, 63)),
-    "R10": _Decades(_R20[::2]),
-    "R20": _Decades(_R20),
-    "R40": _Decades(sorted(_R20 + _R40_ONLY)),
-    "R80": _Decades(_R80),
-    "1-2-5": _Decades((10, 20, 50)),
-    "E6": _Decades(_E24[::4]),
-    "E12": _Decades(_E24[::2]),
-    "E24": _Decades(_E24),
-    "E48": _Decades(_E192[::4]),
-    "E96": _Decades(_E192[::2]),
-    "E192": _Decades(_E192),
-    "POWERSOF2": _PowersOfTwo(),
+_ROUNDERS: Final = {
+    "R5": Rounder((10, 16, 25, 40, 63)),
+    "R10": Rounder(_R20[::2]),
+    "R20": Rounder(_R20),
+    "R40": Rounder(sorted(_R20 + _R40_ONLY)),
+    "R80": Rounder(_R80),
+    "1-2-5": Rounder((10, 20, 50)),
+    "E6": Rounder(_E24[::4]),
+    "E12": Rounder(_E24[::2]),
+    "E24": Rounder(_E24),
+    "E48": Rounder(_E192[::4]),
+    "E96": Rounder(_E192[::2]),
+    "E192": Rounder(_E192),
+    "POWERSOF2": Rounder(),
 }
 
 

@@ -16,6 +16,7 @@ from aggpipe.values.types import (
     LONG_MAX,
     LONG_MIN,
     NAMES_BY_NUMBER,
+    NUMBER_NAMES,
     Value,
     binary_parts,
     type_name,
@@ -31,7 +32,6 @@ from aggpipe.versions import Feature, Version, later_form
 
 BASES: Final = {2: "b", 8: "o", 10: "d", 16: "X"}  # with their letters in a format
 _DIGITS: Final = re.compile(r"([+-]0[xX](?=.)|[+-]?)0*([0-9a-fA-F]{1,64})")
-_NUMBERS: Final = ("int", "long", "double", "decimal")
 
 
 class Spelling(NamedTuple):
@@ -74,6 +74,10 @@ def _array_or_vector(value: Value, target: str, layout: Spelling) -> Value:
     return (array_to_vector if target == "binData" else vector_to_array)(value, layout.byte_order)
 
 
+def _from_json(text: Value, target: str, layout: Spelling) -> Value:
+    return from_json(text, dict if target == "object" else list)
+
+
 def _both_ways(one: str, *others: str) -> list[tuple[str, str]]:
     return [pair for other in others for pair in ((one, other), (other, one))]
 
@@ -84,31 +88,18 @@ _SPELT_LATER: Final = (
 )
 BINARY_TEXT: Final = later_form((8, 0), "converting between binary data and strings")
 ANY_TEXT: Final = later_form((8, 3), "converting any value to a string")
+_BINARY_NUMBERS: Final = later_form((8, 1), "converting between binary data and numbers")
+_VECTORS: Final = later_form((8, 3), "converting between arrays and vectors")
+_JSON_TEXT: Final = later_form((8, 3), "converting JSON text to an object or an array")
 _FAMILIES: Final[list[tuple[Feature, list[tuple[str, str]], Conversion]]] = [
     (BINARY_TEXT, _both_ways("binData", "string", "binData"), _as_ever),
-    (
-        later_form((8, 1), "converting between binary data and numbers"),
-        _both_ways("binData", "int", "long", "double"),
-        _number_or_bytes,
-    ),
-    (
-        later_form((8, 3), "converting between arrays and vectors"),
-        _both_ways("binData", "array"),
-        _array_or_vector,
-    ),
-    (
-        ANY_TEXT,
-        [(source, "string") for source in _SPELT_LATER],
-        lambda value, *_: as_text(value),
-    ),
-    (
-        later_form((8, 3), "converting JSON text to an object or an array"),
-        [("string", "object"), ("string", "array")],
-        lambda text, target, _: from_json(text, dict if target == "object" else list),
-    ),
+    (_BINARY_NUMBERS, _both_ways("binData", "int", "long", "double"), _number_or_bytes),
+    (_VECTORS, _both_ways("binData", "array"), _array_or_vector),
+    (ANY_TEXT, [(source, "string") for source in _SPELT_LATER], lambda value, *_: as_text(value)),
+    (_JSON_TEXT, [("string", "object"), ("string", "array")], _from_json),
 ]
 _LATER: Final = {pair: (form, how) for form, pairs, how in _FAMILIES for pair in pairs}
-_WITH_A_BASE: Final = _both_ways("string", *_NUMBERS)
+_WITH_A_BASE: Final = _both_ways("string", *NUMBER_NAMES)
 
 
 def named_target(to: Value) -> str | None:

@@ -45,10 +45,7 @@ def integer(exact: int, width: int = INT) -> int | float:
 
 
 def to_float(number: Value) -> float:
-    if type(number) is Decimal128:
-        exact = unpack(number)
-        return math.nan if exact.is_nan() else float(exact)
-    return float(number)
+    return float(to_python(number) if type(number) is Decimal128 else number)
 
 
 def to_python(number: Value) -> Value:

@@ -15,6 +15,7 @@ from aggpipe.values.types import (
     BINARY_TYPES,
     DATE_TYPES,
     NUMBER_TYPES,
+    REAL_TYPES,
     Document,
     Missing,
     NoneType,
@@ -46,7 +47,6 @@ _BY_RANK: Final[tuple[frozenset[type] | set[type], ...]] = (
 )
 RANKS: Final = {kind: rank for rank, kinds in enumerate(_BY_RANK) for kind in kinds}
 _NUMBER, _STRING = RANKS[int], RANKS[str]
-_NATIVE_NUMBERS: Final = frozenset({int, Int64, float})
 _SELF_IDENTIFYING: Final = frozenset({int, Int64, NoneType, Missing, datetime})
 
 
@@ -106,11 +106,9 @@ class Order:
     def is_native(self, values: Collection[Value]) -> bool:
         """Whether Python orders some canonical values as BSON does."""
         types = set(map(type, values))
-        if float in types and types <= _NATIVE_NUMBERS:
+        if float in types and types <= REAL_TYPES:
             return (total := sum(values)) == total  # there is no NaN
-        return (
-            types <= _NATIVE_NUMBERS or types == {datetime} or (self.is_binary and types == {str})
-        )
+        return types <= REAL_TYPES or types == {datetime} or (self.is_binary and types == {str})
 
     def sorted(self, values: Collection[Value], reverse: bool = False) -> list[Value]:
         """A stable sort."""

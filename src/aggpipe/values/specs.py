@@ -14,6 +14,7 @@ from aggpipe.errors import (
     did_you_mean,
 )
 from aggpipe.values.numbers import clamp_long
+from aggpipe.values.paths import Path, parse_path
 from aggpipe.values.types import Document, Value, brief, is_number, wrong_type
 
 
@@ -63,17 +64,22 @@ class Options(dict[str, Value]):
         return str(self._typed(name, str, "a string", default, code))
 
     def flag(self, name: str, default: bool = False, code: int = TYPE_MISMATCH) -> bool:
-        return (
-            bool(self._typed(name, bool, "true or false", default, code))
-            if name in self
-            else default
-        )
+        return self._typed(name, bool, "true or false", default, code) is True
 
     def document(self, name: str, code: int = TYPE_MISMATCH) -> Document:
         return dict(self._typed(name, dict, "an object", {}, code)) if name in self else {}
 
     def array(self, name: str, code: int = TYPE_MISMATCH) -> list[Value]:
         return list(self._typed(name, list, "an array", [], code))
+
+    def path(self, name: str, code: int = TYPE_MISMATCH) -> Path:
+        """A field path, which is empty if the option is not given."""
+        return parse_path(self.text(name, code=code)) if name in self else ()
+
+    def paths(self, name: str) -> list[Path]:
+        if any(type(item) is not str for item in self.array(name)):
+            raise wrong_type(TYPE_MISMATCH, "field names", self[name], repr(name))
+        return list(map(parse_path, self.array(name)))
 
     def number(self, name: str, default: Value = None, code: int = TYPE_MISMATCH) -> Value:
         if name in self and not is_number(self[name]):

@@ -65,6 +65,7 @@ class Opaque:
 
 NUMBER_TYPES: Final = frozenset({int, Int64, float, Decimal128})
 INTEGER_TYPES: Final = frozenset({int, Int64})
+REAL_TYPES: Final = INTEGER_TYPES | {float}  # which Python compares as BSON does, but for NaN
 DATE_TYPES: Final = frozenset({datetime, DatetimeMS})
 BINARY_TYPES: Final = frozenset({bytes, Binary, UUID})
 NULLISH_TYPES: Final = frozenset({NoneType, Missing})
@@ -114,6 +115,7 @@ TYPE_NUMBERS: Final = {
     "maxKey": 127,
 }
 NAMES_BY_NUMBER: Final = {number: name for name, number in TYPE_NUMBERS.items()}
+NUMBER_NAMES: Final = ("int", "long", "double", "decimal")
 
 
 def type_name(value: Value) -> str:

@@ -23,7 +23,9 @@ CLOCK_UNITS: Final = {"millisecond": 1, "second": SECOND, "minute": MINUTE, "hou
 DAY_UNITS: Final = {"day": 1, "week": 7}
 MONTH_UNITS: Final = {"month": 1, "quarter": 3, "year": 12}
 UNITS: Final = (*CLOCK_UNITS, *DAY_UNITS, *MONTH_UNITS)
-_WEEKDAYS: Final = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+# The units that have one length, in milliseconds, as long as a zone keeps its offset.
+FIXED_UNITS: Final = CLOCK_UNITS | {unit: days * DAY for unit, days in DAY_UNITS.items()}
+WEEKDAYS: Final = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 SUNDAY: Final = 7
 _REFERENCE_DAY: Final = day_number(2000, 1, 1)  # bins are counted from here
 _MAX_YEARS: Final = 584_942_417
@@ -39,7 +41,7 @@ def check_unit(unit: str) -> str:
 
 def weekday_named(name: str) -> int:
     """1 for Monday to 7 for Sunday, from a full or three-letter name."""
-    for number, weekday in enumerate(_WEEKDAYS, 1):
+    for number, weekday in enumerate(WEEKDAYS, 1):
         if name.lower() in (weekday, weekday[:3]):
             return number
     raise AggregationError(5439016, f"unknown day of the week {brief(name)}")

@@ -11,10 +11,10 @@ from functools import cache
 from typing import Final
 
 from aggpipe.values import dates
+from aggpipe.values.dates.calendar import WEEKDAYS
 from aggpipe.values.dates.reading import MONTHS, ROMAN_MONTHS, DateFields, Unreadable, zone_offset
 
-_WEEKDAYS: Final = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
-_SHORT_WEEKDAYS: Final = tuple(name[:3] for name in _WEEKDAYS)
+_SHORT_WEEKDAYS: Final = tuple(name[:3] for name in WEEKDAYS)
 _UNBREAKABLE: Final = "\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 _SEPARATORS: Final = _UNBREAKABLE + " \t\n\0,."
 
@@ -56,7 +56,7 @@ _PARTS: Final = {
     "zone": rf"(?P<zone>{_OFFSET}|\(?[A-Za-z]{{1,6}}\)?)",
     "gap": r"[ \t.-]*",
     "space": rf"(?:[{_UNBREAKABLE}]+|[ \t]*)",
-    "weekday": f"(?P<weekday>(?i:{'s?|'.join(_WEEKDAYS)}s?)|{_any_case(_SHORT_WEEKDAYS)})",
+    "weekday": f"(?P<weekday>(?i:{'s?|'.join(WEEKDAYS)}s?)|{_any_case(_SHORT_WEEKDAYS)})",
     "after_day": r"[,.stndrh\t ]+",
 }
 
