@@ -13,7 +13,7 @@ import numpy as np
 
 from aggpipe.codegen.forms import Form, assume_form, choose, sample_of_results
 from aggpipe.codegen.operands import VARYING, Bound, Operand, Truth
-from aggpipe.columns.base import Column, Constant, ObjectColumn, Provenance
+from aggpipe.columns.base import Column, Constant, ObjectColumn
 from aggpipe.columns.combine import interleave, plain_path
 from aggpipe.columns.dictionary import DictionaryColumn, dictionary_encoded, distinct
 from aggpipe.columns.mixed import MixedNumbers, mixed_numbers
@@ -22,7 +22,7 @@ from aggpipe.columns.typed import Numbers
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.env import Env, Frame
-from aggpipe.expressions.nodes import Expression, Literal, over_lists
+from aggpipe.expressions.nodes import Expression, Literal, OverLists, over_lists
 from aggpipe.lazy import lazy
 from aggpipe.values.canonical import fully_converted
 from aggpipe.values.order import Order
@@ -224,10 +224,8 @@ class Call(Expression):
             return self._compute(columns, env)
         env.vector_rows += size
         if not varying:
-            return Constant(
-                self._compute([c.take(np.zeros(1, np.intp)) for c in columns], env).values()[0],
-                size,
-            )
+            first_row = [column.take(np.zeros(1, np.intp)) for column in columns]
+            return Constant(self._compute(first_row, env).values()[0], size)
         shape = [len(column.dictionary) for column in varying]
         cells = varying[0].codes
         for column in varying[1:]:
@@ -278,7 +276,7 @@ class Call(Expression):
         return ObjectColumn.recognised(function(env, lists), provenance)
 
     @lazy
-    def _over_arguments(self) -> tuple[Callable[..., list[Value]], Provenance]:
+    def _over_arguments(self) -> OverLists:
         constants = self.constants
 
         def emit(b: Emitter, varying: list[Operand]) -> Operand:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Final, TypeVar
+from typing import Any, ClassVar, Final, TypeAlias, TypeVar
 
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.calls import Body, Call, Traits
@@ -17,6 +17,7 @@ from aggpipe.values.types import Value, is_nullish
 from aggpipe.versions import OLDEST, Version
 
 B = TypeVar("B", bound=Body)
+Checks: TypeAlias = dict[str, Callable[[Value], object]]
 ANY_NUMBER: Final = range(2**31)
 
 
@@ -26,10 +27,11 @@ class Named:
 
     required: Mapping[str, int]  # each with the error code for its absence
     optional: Mapping[str, Value] = field(default_factory=dict)  # each with its default
-    # An argument that is a constant is checked at once, even if no document would reach it.
-    checks: Mapping[str, Callable[[Value], object]] = field(default_factory=dict)
     not_object: int = field(kw_only=True)
     unknown: int = field(kw_only=True)
+
+    # An argument that is a constant is checked at once, even if no document would reach it.
+    checks: ClassVar[Checks] = {}
 
     def options(self, name: str, spec: Value, *more: str) -> Options:
         optional = [*self.optional, *more]
@@ -38,34 +40,32 @@ class Named:
         )
 
     def parse(self, options: Options, scope: Scope) -> list[Expression]:
-        arguments = []
+        arguments: list[Expression] = []
         for name in (*self.required, *self.optional):
-            given = name in options
-            argument = (
-                parse_expression(options[name], scope) if given else Literal(self.optional[name])
-            )
-            if (
-                name in self.checks
-                and isinstance(argument, Literal)
-                and not is_nullish(argument.constant)
-            ):
-                self.checks[name](argument.constant)
-            arguments.append(argument)
+            if name not in options:
+                arguments.append(Literal(self.optional[name]))
+                continue
+            arguments.append(given := parse_expression(options[name], scope))
+            if name in self.checks and type(given) is Literal and not is_nullish(given.constant):
+                self.checks[name](given.constant)
         return arguments
 
 
-def positional(spec: Value, scope: Scope, arity: int | range) -> list[Expression]:
-    """Arguments given as an array, or a single one given bare."""
+def positional(spec: Value, scope: Scope, arity: int | range, code: int = 0) -> list[Expression]:
+    """Arguments given as an array, or a single one given bare.
+
+    `code` is that of the error for too many or too few, if the operator has its own.
+    """
     specs = spec if type(spec) is list else [spec]
     arguments = [parse_expression(item, scope) for item in specs]
     if isinstance(arity, int):
         if len(specs) != arity:
-            plural = "" if arity == 1 else "s"
-            raise AggregationError(16020, f"takes {arity} argument{plural}, not {len(specs)}")
+            reason = f"takes {arity} argument{'' if arity == 1 else 's'}, not {len(specs)}"
+            raise AggregationError(code or 16020, reason)
     elif len(specs) not in arity:
-        raise AggregationError(
-            28667, f"takes {arity[0]} to {arity[-1]} arguments, not {len(specs)}"
-        )
+        is_open = arity.stop == ANY_NUMBER.stop
+        wanted = f"at least {arity[0]}" if is_open else f"{arity[0]} to {arity[-1]}"
+        raise AggregationError(code or 28667, f"takes {wanted} arguments, not {len(specs)}")
     return arguments
 
 

@@ -11,7 +11,7 @@ from aggpipe.columns.base import Column
 from aggpipe.columns.combine import interleave
 from aggpipe.columns.typed import mask_of
 from aggpipe.errors import CONVERSION_FAILURE, AggregationError
-from aggpipe.expressions.calls import Body, Call, Inline, Kernel, Traits
+from aggpipe.expressions.calls import Body, Call, Traits
 from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.env import Env, Frame
 from aggpipe.expressions.nodes import Expression
@@ -62,14 +62,7 @@ class WithFallbacks(Expression):
 
 
 def with_fallbacks(
-    name: str,
-    body: Body,
-    arguments: list[Expression],
-    options: Options,
-    scope: Scope,
-    kernel: Kernel | None = None,
-    inline: Inline = (),
-    spends: bool = False,
+    name: str, body: Body, traits: Traits, arguments: list[Expression], given: Options, scope: Scope
 ) -> Expression:
     """A call whose body returns `Use.ON_NULL` for null input, and raises 241 for bad input."""
 
@@ -81,10 +74,8 @@ def with_fallbacks(
                 raise
             return Use.ON_ERROR
 
-    fallbacks = {Use.ON_NULL: parse_expression(options.get("onNull"), scope)}
-    if "onError" in options:
-        fallbacks[Use.ON_ERROR] = parse_expression(options["onError"], scope)
-    chosen = forgiving if "onError" in options else body
-    return WithFallbacks(
-        Call(name, chosen, Traits(kernel, inline, spends=spends), arguments, scope.order), fallbacks
-    )
+    fallbacks = {Use.ON_NULL: parse_expression(given.get("onNull"), scope)}
+    if "onError" in given:
+        fallbacks[Use.ON_ERROR] = parse_expression(given["onError"], scope)
+    call = Call(name, forgiving if "onError" in given else body, traits, arguments, scope.order)
+    return WithFallbacks(call, fallbacks)

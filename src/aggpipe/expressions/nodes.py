@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Self, TypeVar
+from typing import Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -21,12 +21,13 @@ from aggpipe.columns.documents import Record
 from aggpipe.columns.thresholds import KERNEL_ROWS
 from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.env import Env, Frame
-from aggpipe.lazy import lazy
+from aggpipe.lazy import OnDemand, lazy
 from aggpipe.values.paths import NO_FIELDS, Fields, Path, follow, top_names
 from aggpipe.values.types import MISSING, Document, Value
 from aggpipe.versions import Feature
 
 T = TypeVar("T")
+OverLists: TypeAlias = tuple[Callable[..., list[Value]], Provenance]
 
 
 class Node:
@@ -109,7 +110,7 @@ class Computation(Node, ABC):
         documents.prefetch(names := [] if () in self.reads else top_names(self.reads))
         columns = [documents] if () in self.reads else [documents.field(name) for name in names]
         columns += [frame.bound[slot] for slot in slots]
-        function, provenance = self._over_lists(slots)
+        function, provenance = self._compiled[slots]
         lists = [column.raw() for column in columns] or [[None] * frame.size]
         return ObjectColumn.recognised(function(env, lists), provenance)
 
@@ -124,23 +125,20 @@ class Computation(Node, ABC):
             frame.env.variables.update(zip(slots, values))
             yield reference(document, frame.env)
 
-    def _over_lists(self, slots: tuple[str, ...]) -> tuple[Callable[..., list[Value]], Provenance]:
-        if slots not in self._compiled:
-
-            def emit(b: Emitter, operands: list[Operand]) -> Operand:
-                b.variables = dict(zip(reversed(slots), reversed(operands)))
-                is_whole = () in self.reads
-                fields = None if is_whole else dict(zip(names, operands))
-                b.document = DocumentOperand(operands[0] if is_whole else None, fields)
-                return self.emit(b)
-
-            names = [""] if () in self.reads else top_names(self.reads)
-            self._compiled[slots] = over_lists([*names, *[""] * len(slots)] or [""], emit)
-        return self._compiled[slots]
-
     @lazy
-    def _compiled(self) -> dict[tuple[str, ...], tuple[Callable[..., list[Value]], Provenance]]:
-        return {}
+    def _compiled(self) -> dict[tuple[str, ...], OverLists]:
+        return OnDemand(self._over_lists)
+
+    def _over_lists(self, slots: tuple[str, ...]) -> OverLists:
+        def emit(b: Emitter, operands: list[Operand]) -> Operand:
+            b.variables = dict(zip(reversed(slots), reversed(operands)))
+            is_whole = () in self.reads
+            fields = None if is_whole else dict(zip(names, operands))
+            b.document = DocumentOperand(operands[0] if is_whole else None, fields)
+            return self.emit(b)
+
+        names = [""] if () in self.reads else top_names(self.reads)
+        return over_lists([*names, *[""] * len(slots)] or [""], emit)
 
 
 def emit_junction(b: Emitter, parts: Sequence[Computation], decisive: bool) -> Operand:
@@ -154,7 +152,7 @@ def emit_junction(b: Emitter, parts: Sequence[Computation], decisive: bool) -> O
 
 def over_lists(
     fields: Sequence[str], emit: Callable[[Emitter, list[Operand]], Operand]
-) -> tuple[Callable[..., list[Value]], Provenance]:
+) -> OverLists:
     """Compiles `function(env, lists)`, which gives a result for each row of one list per field."""
     b = Emitter("env, lists")
     operands = [Operand(b.local(), field=field) for field in fields]

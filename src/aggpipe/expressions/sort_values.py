@@ -54,11 +54,7 @@ def sort_values(key: SortKey) -> list[Expression]:
 
 def check_sort_metadata(key: SortKey, scope: Scope) -> None:
     """Refuses a sort by metadata that no earlier stage gives."""
-    for field in key.fields:
-        if field.meta:
-            check_metadata(field.meta, scope)
-            if (
-                field.meta in ("searchScore", "vectorSearchScore")
-                and field.meta not in scope.metadata
-            ):
-                raise AggregationError(224, f"no earlier stage provides {field.meta}")
+    for kind in (field.meta for field in key.fields if field.meta):
+        check_metadata(kind, scope)
+        if kind in ("searchScore", "vectorSearchScore") and kind not in scope.metadata:
+            raise AggregationError(224, f"no earlier stage provides {kind}")

@@ -14,6 +14,7 @@ from aggpipe.columns.typed import NULL, PRESENT, Dates, Numbers
 from aggpipe.expressions.calls import Kernel
 from aggpipe.expressions.date_forms import FIRST_DAY, day_texts
 from aggpipe.values.dates import DAY, Whole, calendar
+from aggpipe.values.dates.calendar import FIXED_UNITS
 from aggpipe.values.dates.formatting import TIME_SPECIFIERS
 from aggpipe.values.dates.zones import UTC, Zone, zone_named
 from aggpipe.values.numbers import LONG
@@ -156,16 +157,13 @@ def truncate(
 def add(sign: int) -> Kernel:
     def kernel(column: Column, units: Column, amounts: Column, timezone: Column) -> Column | None:
         unit, zone = _constant(units, str), _zone(timezone)
-        step = calendar.CLOCK_UNITS.get(unit)
-        if zone and zone.rules is None and unit in calendar.DAY_UNITS:
-            step = calendar.DAY_UNITS[unit] * DAY
-        if not (
-            step and zone and (amount := amounts.view(Numbers)) and (dates := column.view(Dates))
-        ):
+        if zone is None or unit not in (calendar.CLOCK_UNITS if zone.rules else FIXED_UNITS):
+            return None
+        if not ((amount := amounts.view(Numbers)) and (dates := column.view(Dates))):
             return None
         if amount.is_float or amount.gaps is not None or amount.integer_bound > _MAX_AMOUNT:
             return None
-        tags = np.minimum(dates.tags, NULL)
+        tags, step = np.minimum(dates.tags, NULL), FIXED_UNITS[unit]
         starts = dates.data - calendar.lost_second(dates.data, unit)
         return Dates(_without_gaps(starts + amount.data * (sign * step), tags), tags).settled()
 
@@ -187,9 +185,7 @@ def difference(
     else:
         if not ((first := _local_days(starts, zone)) and (last := _local_days(ends, zone))):
             return None
-        data = calendar.period(last[0], unit, week_start) - calendar.period(
-            first[0], unit, week_start
-        )
-        tags = np.maximum(first[1], last[1])
+        since, until = (calendar.period(days, unit, week_start) for days, _ in (first, last))
+        data, tags = until - since, np.maximum(first[1], last[1])
     tags = np.minimum(np.maximum(tags, np.uint8(LONG)), NULL)
     return Numbers(_without_gaps(data, tags), tags)

@@ -39,6 +39,10 @@ from aggpipe.values.types import (
 _GUARDED = decimal.Context(prec=CONTEXT.prec + 10, traps=[])
 
 numeric: Final = partial(function, gives_plain=True)
+_unary: Final = partial(numeric, arguments=1, null_gives_null=True)
+_binary: Final = partial(numeric, arguments=2, null_gives_null=True)
+_variadic: Final = partial(numeric, arguments=ANY_NUMBER, stops_at_null=True)
+_rounding: Final = partial(numeric, arguments=range(1, 3), stops_at_null=True, since=(4, 2))
 
 
 def number(value: Value, code: int = 28765, what: str = "") -> Value:
@@ -108,17 +112,17 @@ def _typed(result: Value, left: Value, right: Value) -> Value:
 
 _POSITIVE: Final = REAL & "{0} > 0 and {0} < 1e15"
 _WHOLE: Final = Form([INT], "{0}")
+_UP: Final = Form([_POSITIVE], "-(-{0} // 1)")
+_DOWN: Final = Form([_POSITIVE], "{0} // 1")
 
 
-@numeric("$add", ANY_NUMBER, stops_at_null=True, kernel=kernels.add, inline=_in_python("+"))
+@_variadic("$add", kernel=kernels.add, inline=_in_python("+"))
 def add(*operands: Value) -> Value:
     """Adds numbers, or milliseconds to a date."""
     return numbers.add(operands)
 
 
-@numeric(
-    "$multiply", ANY_NUMBER, stops_at_null=True, kernel=kernels.multiply, inline=_in_python("*")
-)
+@_variadic("$multiply", kernel=kernels.multiply, inline=_in_python("*"))
 def multiply(*operands: Value) -> Value:
     """Multiplies numbers."""
     return numbers.multiply(operands)
@@ -127,10 +131,8 @@ def multiply(*operands: Value) -> Value:
 numeric("$subtract", 2, kernel=kernels.subtract, inline=_in_python("-"))(numbers.subtract)
 
 
-@numeric(
+@_binary(
     "$divide",
-    2,
-    null_gives_null=True,
     kernel=kernels.divide,
     inline_gives=float,
     inline=[
@@ -146,13 +148,7 @@ def divide(dividend: Value, divisor: Value) -> Value:
     return numbers.divide(dividend, divisor)
 
 
-@numeric(
-    "$mod",
-    2,
-    null_gives_null=True,
-    kernel=kernels.mod,
-    inline=[Form([NATURAL, NATURAL & "{0}"], "{0} % {1}")],
-)
+@_binary("$mod", kernel=kernels.mod, inline=[Form([NATURAL, NATURAL & "{0}"], "{0} % {1}")])
 def mod(dividend: Value, divisor: Value) -> Value:
     """The remainder, with the sign of the dividend."""
     width = max(width_of(number(dividend, 16611)), width_of(number(divisor, 16611)))
@@ -161,13 +157,7 @@ def mod(dividend: Value, divisor: Value) -> Value:
     return numbers.remainder(dividend, divisor)
 
 
-@numeric(
-    "$abs",
-    1,
-    null_gives_null=True,
-    kernel=kernels.elementwise(np.abs),
-    inline=[Form([REAL], "abs({0})")],
-)
+@_unary("$abs", kernel=kernels.elementwise(np.abs), inline=[Form([REAL], "abs({0})")])
 def absolute(value: Value) -> Value:
     """The absolute value."""
     width = width_of(number(value))
@@ -187,25 +177,13 @@ def _to_whole(value: Value, of_float: Callable[[float], int], rounding: str) -> 
     return value
 
 
-@numeric(
-    "$ceil",
-    1,
-    null_gives_null=True,
-    kernel=kernels.elementwise(np.ceil),
-    inline=[_WHOLE, Form([_POSITIVE], "-(-{0} // 1)")],
-)
+@_unary("$ceil", kernel=kernels.elementwise(np.ceil), inline=[_WHOLE, _UP])
 def ceil(value: Value) -> Value:
     """The smallest whole number that is not less."""
     return _to_whole(value, math.ceil, decimal.ROUND_CEILING)
 
 
-@numeric(
-    "$floor",
-    1,
-    null_gives_null=True,
-    kernel=kernels.elementwise(np.floor),
-    inline=[_WHOLE, Form([_POSITIVE], "{0} // 1")],
-)
+@_unary("$floor", kernel=kernels.elementwise(np.floor), inline=[_WHOLE, _DOWN])
 def floor(value: Value) -> Value:
     """The largest whole number that is not greater."""
     return _to_whole(value, math.floor, decimal.ROUND_FLOOR)
@@ -233,12 +211,9 @@ def _to_places(value: Value, places: Value, rounding: str) -> Value:
     return integer(int(rounded), width)
 
 
-@numeric(
+@_rounding(
     "$round",
-    range(1, 3),
     kernel=kernels.round_half_even,
-    stops_at_null=True,
-    since=(4, 2),
     inline=[
         Form([FLOAT, NATURAL & "{0} < 16"], "round({0}, {1})"),
         Form([INT, NATURAL & "{0} < 16"], "{0}"),
@@ -251,25 +226,13 @@ def round_(value: Value, places: Value = 0) -> Value:
     return _to_places(value, places, decimal.ROUND_HALF_EVEN)
 
 
-@numeric(
-    "$trunc",
-    range(1, 3),
-    stops_at_null=True,
-    since=(4, 2),
-    inline=[_WHOLE, Form([_POSITIVE], "{0} // 1")],
-)
+@_rounding("$trunc", inline=[_WHOLE, _DOWN])
 def trunc(value: Value, places: Value = 0) -> Value:
     """Cuts to a number of decimal places."""
     return _to_places(value, places, decimal.ROUND_DOWN)
 
 
-@numeric(
-    "$sqrt",
-    1,
-    null_gives_null=True,
-    kernel=kernels.sqrt,
-    inline=[Form([_POSITIVE], "{f}({0})", f=math.sqrt)],
-)
+@_unary("$sqrt", kernel=kernels.sqrt, inline=[Form([_POSITIVE], "{f}({0})", f=math.sqrt)])
 def sqrt(value: Value) -> Value:
     """The square root."""
     if to_python(number(value)) < 0:
@@ -277,9 +240,7 @@ def sqrt(value: Value) -> Value:
     return pack(CONTEXT.sqrt(unpack(value))) if type(value) is Decimal128 else math.sqrt(value)
 
 
-@numeric(
-    "$exp", 1, null_gives_null=True, inline=[Form([REAL & "{0} < 700"], "{f}({0})", f=math.exp)]
-)
+@_unary("$exp", inline=[Form([REAL & "{0} < 700"], "{f}({0})", f=math.exp)])
 def exp(value: Value) -> Value:
     """Euler's number to a power."""
     if type(number(value)) is Decimal128:
@@ -296,7 +257,7 @@ def _positive(value: Value, code: int, what: str = "") -> Value:
     return value
 
 
-@numeric("$ln", 1, null_gives_null=True, inline=[Form([_POSITIVE], "{f}({0})", f=math.log)])
+@_unary("$ln", inline=[Form([_POSITIVE], "{f}({0})", f=math.log)])
 def ln(value: Value) -> Value:
     """The natural logarithm."""
     if is_nan(_positive(number(value), 28766)):
@@ -304,7 +265,7 @@ def ln(value: Value) -> Value:
     return pack(CONTEXT.ln(unpack(value))) if type(value) is Decimal128 else math.log(float(value))
 
 
-@numeric("$log10", 1, null_gives_null=True, inline=[Form([_POSITIVE], "{f}({0})", f=math.log10)])
+@_unary("$log10", inline=[Form([_POSITIVE], "{f}({0})", f=math.log10)])
 def log10(value: Value) -> Value:
     """The logarithm to base 10."""
     if is_nan(_positive(number(value), 28761)):
@@ -314,7 +275,7 @@ def log10(value: Value) -> Value:
     return math.log10(value)
 
 
-@numeric("$log", 2, null_gives_null=True)
+@_binary("$log")
 def log(value: Value, base: Value) -> Value:
     """The logarithm to a given base."""
     width = max(width_of(number(value, 28756)), width_of(number(base, 28757, "the base")))
@@ -339,10 +300,8 @@ def _limit_of_power(base: Decimal, exponent: float) -> Decimal128:
     return inexact(Decimal(limit)) if limit else pack(Decimal((0, (0,), CONTEXT.Etiny())))
 
 
-@numeric(
+@_binary(
     "$pow",
-    2,
-    null_gives_null=True,
     inline=[
         Form([FLOAT & "1e-9 < {0} < 1e15", REAL & "-16 < {0} < 16"], "{0} ** {1}"),
         Form([INT, NATURAL & "{0} < 32"], "{0} ** {1}", REAL),
@@ -373,18 +332,15 @@ def power(base: Value, exponent: Value) -> Value:
 
 
 def _bitwise(name: str, operation: Callable[[int, int], int], neutral: int) -> None:
-    @numeric(
-        name, ANY_NUMBER, stops_at_null=True, summary=f"Bitwise {name[4:].lower()}.", since=(6, 3)
-    )
+    @_variadic(name, summary=f"Bitwise {name[4:].lower()}.", since=(6, 3))
     def combine(*operands: Value) -> Value:
         for operand in operands:
             if is_nullish(operand):
                 return None
             if type(operand) not in INTEGER_TYPES:
                 raise wrong_type(TYPE_MISMATCH, "an int or a long", operand)
-        return integer(
-            reduce(operation, operands, neutral), max(map(width_of, operands), default=0)
-        )
+        width = max(map(width_of, operands), default=0)
+        return integer(reduce(operation, operands, neutral), width)
 
 
 _bitwise("$bitAnd", operator.and_, -1)
@@ -392,7 +348,7 @@ _bitwise("$bitOr", operator.or_, 0)
 _bitwise("$bitXor", operator.xor, 0)
 
 
-@numeric("$bitNot", 1, null_gives_null=True, since=(6, 3))
+@_unary("$bitNot", since=(6, 3))
 def bit_not(value: Value) -> Value:
     """Bitwise not."""
     if type(number(value)) not in INTEGER_TYPES:

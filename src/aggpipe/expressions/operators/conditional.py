@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -51,7 +52,7 @@ class Junction(Expression):
         return Booleans(result)
 
 
-def _junction(spec: Value, scope: Scope, decisive: bool) -> Expression:
+def _junction(decisive: bool, spec: Value, scope: Scope) -> Expression:
     """As on the server, a constant that settles the result does so wherever it stands."""
     operands = positional(spec, scope, ANY_NUMBER)
     if any(isinstance(o, Literal) and is_true(o.constant) is decisive for o in operands):
@@ -59,16 +60,8 @@ def _junction(spec: Value, scope: Scope, decisive: bool) -> Expression:
     return Junction(operands, decisive)
 
 
-@syntax("$and", vectorised=True)
-def parse_and(spec: Value, scope: Scope) -> Expression:
-    """Whether every value is true."""
-    return _junction(spec, scope, decisive=False)
-
-
-@syntax("$or", vectorised=True)
-def parse_or(spec: Value, scope: Scope) -> Expression:
-    """Whether any value is true."""
-    return _junction(spec, scope, decisive=True)
+syntax("$and", "Whether every value is true.", vectorised=True)(partial(_junction, False))
+syntax("$or", "Whether any value is true.", vectorised=True)(partial(_junction, True))
 
 
 @function(
@@ -84,6 +77,10 @@ def not_(value: Value) -> bool:
     return not is_true(value)
 
 
+def no_branch(code: int) -> AggregationError:
+    return AggregationError(code, "no branch matches, and there is no default")
+
+
 class Switch(Expression):
     def __init__(
         self,
@@ -92,20 +89,17 @@ class Switch(Expression):
         is_constant: bool = True,
     ) -> None:
         """`is_constant` says whether the cases of any branches before these are."""
-        parts = [part for branch in branches for part in branch]
-        super().__init__(*parts, *([default] if default else []))
+        last = [default] if default else []
+        super().__init__(*[part for branch in branches for part in branch], *last)
         self.branches, self.default = branches, default
         self.can_raise |= default is None
-        results = [*(then for _, then in branches), *([default] if default else [])]
+        results = [*(then for _, then in branches), *last]
         self.may_be_missing = any(result.may_be_missing for result in results)
         self._is_constant = is_constant and all(case.is_constant for case, _ in branches)
 
     def _fallback(self) -> Expression:
         if self.default is None:
-            error = AggregationError(
-                40069 if self._is_constant else 40066, "no branch matches, and there is no default"
-            )
-            raise error.locate(operator="$switch")
+            raise no_branch(40069 if self._is_constant else 40066).locate(operator="$switch")
         return self.default
 
     def value(self, document: Document, env: Env) -> Value:
@@ -218,9 +212,6 @@ class IfNull(Expression):
 @syntax("$ifNull", vectorised=True)
 def parse_if_null(spec: Value, scope: Scope) -> Expression:
     """The first value that is neither null nor missing, or else the last."""
-    choices = positional(spec, scope, ANY_NUMBER)
-    if len(choices) < 2:
-        raise AggregationError(1257300, f"takes at least 2 arguments, not {len(choices)}")
-    parsed = IfNull(choices)
+    parsed = IfNull(choices := positional(spec, scope, ANY_NUMBER[2:], 1257300))
     several = Feature((5, 0), "$ifNull of more than two values")
     return parsed.needing(several) if choices[2:] else parsed

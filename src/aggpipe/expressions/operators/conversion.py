@@ -22,7 +22,7 @@ from aggpipe.codegen.guards import (
 )
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError, did_you_mean
 from aggpipe.expressions.calls import Body, Call, Kernel, Traits, spend_on
-from aggpipe.expressions.declare import ANY_NUMBER, Named, positional, syntax
+from aggpipe.expressions.declare import Named, positional, syntax
 from aggpipe.expressions.env import Env
 from aggpipe.expressions.fallbacks import Use, with_fallbacks
 from aggpipe.expressions.kernels import arithmetic as kernels
@@ -162,7 +162,8 @@ def parse_convert(spec: Value, scope: Scope) -> Expression:
         arguments += [parse_expression(options.get(n), scope) for n in ("byteOrder", "base")]
     to = named_target(arguments[1].constant) if isinstance(arguments[1], Literal) else None
     body, spends = _accounted(partial(_convert, scope.version), to, scope)
-    parsed = with_fallbacks("$convert", body, arguments, options, scope, None, _forms, spends)
+    traits = Traits(inline=_forms, spends=spends)
+    parsed = with_fallbacks("$convert", body, traits, arguments, options, scope)
     return parsed.needing(*given, *_later_forms(to, scope))
 
 
@@ -178,17 +179,14 @@ def _shorthand(
 
     @syntax(name, vectorised=bool(kernel), summary=f"Converts a value to {name[3:]}.", since=since)
     def parse(spec: Value, scope: Scope) -> Expression:
-        if len(arguments := positional(spec, scope, ANY_NUMBER)) != 1:
-            raise AggregationError(50723, f"takes 1 argument, not {len(arguments)}")
 
         def converted(value: Value) -> Value:
             return convert_in(scope.version, value, target, layout)
 
         body, spends = _accounted(converted, target, scope)
         traits = Traits(kernel, _FORMS.get(target, ()), null_gives_null=True, spends=spends)
-        return Call(name, body, traits, arguments, scope.order).needing(
-            *_later_forms(target, scope)
-        )
+        call = Call(name, body, traits, positional(spec, scope, 1, 50723), scope.order)
+        return call.needing(*_later_forms(target, scope))
 
 
 _shorthand("$toBool", "bool")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import timedelta
 from functools import partial
 from typing import Final
@@ -14,10 +14,10 @@ from aggpipe.codegen.guards import ANY, DATE, INT, NAIVE
 from aggpipe.codegen.operands import VARYING
 from aggpipe.expressions.calls import Call
 from aggpipe.expressions.date_forms import by_day, constant_zone
-from aggpipe.expressions.declare import Named, function
+from aggpipe.expressions.declare import function
 from aggpipe.expressions.kernels import dates as kernels
 from aggpipe.expressions.nodes import Expression, Literal
-from aggpipe.expressions.operators.date_parts import ZONE_CHECK, zone_of
+from aggpipe.expressions.operators.date_parts import Zoned, zone_of
 from aggpipe.expressions.operators.strings import text
 from aggpipe.expressions.scope import Scope
 from aggpipe.values.dates import DAY, calendar, from_millis, instant
@@ -42,15 +42,15 @@ def _weekday(value: Value) -> int:
     return calendar.weekday_named(text(value, 5439015, "'startOfWeek'"))
 
 
-_CHECKS: dict[str, Callable[[Value], object]] = {
-    **ZONE_CHECK,
-    "unit": _unit,
-    "binSize": _bin_size,
-    "startOfWeek": _weekday,
-}
+class _InUnits(Zoned):
+    checks = Zoned.checks | {"unit": _unit, "binSize": _bin_size, "startOfWeek": _weekday}
 
 
-class _WithWeekStart(Named):
+_calendar_function: Final = partial(function, stops_at_null=True, since=(5, 0))
+_WEEK: Final = {"timezone": "UTC", "startOfWeek": "sunday"}
+
+
+class _WithWeekStart(_InUnits):
     """Arguments that end in `startOfWeek`, where a constant null gives null whatever the unit."""
 
     def parse(self, options: Options, scope: Scope) -> list[Expression]:
@@ -69,12 +69,10 @@ def _week_start(unit: str, value: Value) -> int | None:
 
 def _shift_forms(sign: int, call: Call) -> Iterator[Form]:
     _, unit, _, timezone = call.constants
-    if type(unit) is str and constant_zone(timezone) == UTC:
-        millis = calendar.CLOCK_UNITS.get(unit) or calendar.DAY_UNITS.get(unit, 0) * DAY
+    if type(unit) is str and constant_zone(timezone) == UTC and unit in calendar.FIXED_UNITS:
         start = DATE & "1969 < {0}.year < 9800"  # earlier ones may lose a second
-        guards = [start, ANY, INT & "-9999 < {0} < 9999", ANY]
-        if millis:
-            yield Form(guards, "{0} + {step} * {2}", step=timedelta(milliseconds=sign * millis))
+        step = timedelta(milliseconds=sign * calendar.FIXED_UNITS[unit])
+        yield Form([start, ANY, INT & "-9999 < {0} < 9999", ANY], "{0} + {step} * {2}", step=step)
 
 
 # For each unit: code that numbers the period of a UTC time.
@@ -115,19 +113,10 @@ def _truncation_forms(call: Call) -> Iterator[Form]:
 
 def _declare_shift(name: str, sign: int, summary: str) -> None:
     required = dict.fromkeys(["startDate", "unit", "amount"], 5166402)
-    arguments = Named(
-        required, {"timezone": "UTC"}, checks=_CHECKS, not_object=5166400, unknown=5166401
-    )
+    arguments = _InUnits(required, {"timezone": "UTC"}, not_object=5166400, unknown=5166401)
+    kernel, forms = kernels.add(sign), partial(_shift_forms, sign)
 
-    @function(
-        name,
-        arguments,
-        summary=summary,
-        kernel=kernels.add(sign),
-        stops_at_null=True,
-        since=(5, 0),
-        inline=partial(_shift_forms, sign),
-    )
+    @_calendar_function(name, arguments, summary=summary, kernel=kernel, inline=forms)
     def shift(
         start: Value, unit: Value = None, amount: Value = None, timezone: Value = None
     ) -> Value:
@@ -149,21 +138,13 @@ _declare_shift("$dateSubtract", -1, "Subtracts some units of time from a date.")
 
 _DIFFERENCE = _WithWeekStart(
     {"startDate": 5166303, "endDate": 5166304, "unit": 5166305},
-    {"timezone": "UTC", "startOfWeek": "sunday"},
-    checks=_CHECKS,
+    _WEEK,
     not_object=5166301,
     unknown=5166302,
 )
 
 
-@function(
-    "$dateDiff",
-    _DIFFERENCE,
-    kernel=kernels.difference,
-    stops_at_null=True,
-    since=(5, 0),
-    inline=_difference_forms,
-)
+@_calendar_function("$dateDiff", _DIFFERENCE, kernel=kernels.difference, inline=_difference_forms)
 def difference(
     start: Value,
     end: Value = None,
@@ -183,22 +164,11 @@ def difference(
 
 
 _TRUNCATE = _WithWeekStart(
-    {"date": 5439009, "unit": 5439010},
-    {"binSize": 1, "timezone": "UTC", "startOfWeek": "sunday"},
-    checks=_CHECKS,
-    not_object=5439007,
-    unknown=5439008,
+    {"date": 5439009, "unit": 5439010}, {"binSize": 1} | _WEEK, not_object=5439007, unknown=5439008
 )
 
 
-@function(
-    "$dateTrunc",
-    _TRUNCATE,
-    kernel=kernels.truncate,
-    stops_at_null=True,
-    since=(5, 0),
-    inline=_truncation_forms,
-)
+@_calendar_function("$dateTrunc", _TRUNCATE, kernel=kernels.truncate, inline=_truncation_forms)
 def truncate(
     date: Value,
     unit: Value = None,

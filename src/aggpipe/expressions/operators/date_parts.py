@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice, takewhile
-from typing import Final
+from typing import ClassVar, Final
 
 from aggpipe.codegen.forms import Form
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.calls import Call, Kernel, Traits
 from aggpipe.expressions.date_forms import by_day, in_zone
-from aggpipe.expressions.declare import Named, function, syntax
+from aggpipe.expressions.declare import Checks, Named, function, syntax
 from aggpipe.expressions.kernels import dates as kernels
 from aggpipe.expressions.nodes import Expression, Literal
 from aggpipe.expressions.operators.strings import text
@@ -55,7 +55,12 @@ def zone_of(timezone: Value, code: int = 40517) -> Zone | None:
     return None if is_nullish(timezone) else zone_named(text(timezone, code, "'timezone'"))
 
 
-ZONE_CHECK: Final = {"timezone": zone_of}
+class Zoned(Named):
+    """Arguments of which one is a time zone."""
+
+    checks: ClassVar[Checks] = {"timezone": zone_of}
+
+
 _PART = Named({"date": 40539}, {"timezone": "UTC"}, not_object=0, unknown=40535)
 
 
@@ -98,16 +103,12 @@ for _name, _part in _CLOCK_PARTS.items():
     _declare_part(f"${_name}", _part, kernels.of_clock(_part), f"The {_name}")
 
 
-@function(
-    "$dateToParts",
-    Named(
-        {"date": 40522},
-        {"timezone": "UTC", "iso8601": False},
-        checks=ZONE_CHECK,
-        not_object=40524,
-        unknown=40520,
-    ),
+_TO_PARTS = Zoned(
+    {"date": 40522}, {"timezone": "UTC", "iso8601": False}, not_object=40524, unknown=40520
 )
+
+
+@function("$dateToParts", _TO_PARTS)
 def to_parts(date: Value, timezone: Value, iso: Value) -> Document | None:
     """A date as a document of its parts."""
     if (zone := zone_of(timezone)) is None or is_nullish(iso):
@@ -147,11 +148,9 @@ def _from_parts(names: list[str], *values: Value) -> Value:
         None if is_nullish(value) else _whole_part(name, value) for name, value in zip(names, given)
     )
     hour, minute, second, millisecond = clock = _until_null(parts, len(_CLOCK_PARTS))
-    if (
-        None in clock
-        or (zone := zone_of(timezone)) is None
-        or None in (day := _until_null(parts, 3))
-    ):
+    if None in clock or (zone := zone_of(timezone)) is None:
+        return None
+    if None in (day := _until_null(parts, 3)):
         return None
     days = dates.iso_day_number(*day) if names[-1] in _ISO_NAMES else dates.day_number(*day)
     local = days * DAY + hour * HOUR + minute * MINUTE + second * SECOND + millisecond
@@ -160,7 +159,7 @@ def _from_parts(names: list[str], *values: Value) -> Value:
     return from_millis(zone.instant(local))
 
 
-_FROM_PARTS = Named({}, {"timezone": "UTC"}, checks=ZONE_CHECK, not_object=40519, unknown=40518)
+_FROM_PARTS = Zoned({}, {"timezone": "UTC"}, not_object=40519, unknown=40518)
 
 
 @syntax("$dateFromParts")

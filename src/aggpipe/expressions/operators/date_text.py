@@ -9,13 +9,13 @@ from typing import Final
 
 from aggpipe.codegen.forms import Form
 from aggpipe.errors import CONVERSION_FAILURE
-from aggpipe.expressions.calls import Call
+from aggpipe.expressions.calls import Call, Traits
 from aggpipe.expressions.date_forms import constant_zone, day_texts, in_zone
-from aggpipe.expressions.declare import Named, syntax
+from aggpipe.expressions.declare import syntax
 from aggpipe.expressions.fallbacks import Use, with_fallbacks
 from aggpipe.expressions.kernels import dates as kernels
 from aggpipe.expressions.nodes import Expression, Literal
-from aggpipe.expressions.operators.date_parts import ZONE_CHECK, zone_of
+from aggpipe.expressions.operators.date_parts import Zoned, zone_of
 from aggpipe.expressions.operators.strings import text
 from aggpipe.expressions.scope import Scope
 from aggpipe.values.dates import from_millis, instant
@@ -82,13 +82,9 @@ def _forms(has_format: bool, call: Call) -> Iterator[Form]:
         yield from in_zone(timezone, f"{{layout}} % ({parts})", call.arguments[1:], layout=layout)
 
 
-_TO_STRING = Named(
-    {"date": 18628},
-    {"format": None, "timezone": "UTC"},
-    checks=ZONE_CHECK,
-    not_object=18629,
-    unknown=18534,
-)
+_OPTIONAL: Final = {"format": None, "timezone": "UTC"}
+_TO_STRING: Final = Zoned({"date": 18628}, _OPTIONAL, not_object=18629, unknown=18534)
+_FROM_STRING: Final = Zoned({"dateString": 40542}, _OPTIONAL, not_object=40540, unknown=40541)
 
 
 @syntax("$dateToString", vectorised=True, since=(4, 0))
@@ -96,15 +92,8 @@ def parse_to_string(spec: Value, scope: Scope) -> Expression:
     """Writes a date as text."""
     options = _TO_STRING.options("$dateToString", spec, "onNull")
     body, arguments = partial(_to_string, "format" in options), _TO_STRING.parse(options, scope)
-    parsed = with_fallbacks(
-        "$dateToString",
-        body,
-        arguments,
-        options,
-        scope,
-        kernels.to_string,
-        partial(_forms, "format" in options),
-    )
+    traits = Traits(kernels.to_string, partial(_forms, "format" in options))
+    parsed = with_fallbacks("$dateToString", body, traits, arguments, options, scope)
     return _noting_months(parsed, arguments[1], scope)
 
 
@@ -120,19 +109,10 @@ def _from_string(has_format: bool, value: Value, template: Value, timezone: Valu
     return from_millis(parse_date(value, template, zone))
 
 
-_FROM_STRING = Named(
-    {"dateString": 40542},
-    {"format": None, "timezone": "UTC"},
-    checks=ZONE_CHECK,
-    not_object=40540,
-    unknown=40541,
-)
-
-
 @syntax("$dateFromString", since=(4, 0))
 def parse_from_string(spec: Value, scope: Scope) -> Expression:
     """Reads a date from text, with or without a format."""
     options = _FROM_STRING.options("$dateFromString", spec, "onNull", "onError")
     body, arguments = partial(_from_string, "format" in options), _FROM_STRING.parse(options, scope)
-    parsed = with_fallbacks("$dateFromString", body, arguments, options, scope)
+    parsed = with_fallbacks("$dateFromString", body, Traits(), arguments, options, scope)
     return _noting_months(parsed, arguments[1], scope)

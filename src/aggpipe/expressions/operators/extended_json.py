@@ -11,7 +11,7 @@ from typing import Final
 from bson import Binary, Code, Int64, MaxKey, MinKey, Regex, Timestamp
 
 from aggpipe.errors import BAD_VALUE, CONVERSION_FAILURE, AggregationError
-from aggpipe.expressions.calls import spend_on
+from aggpipe.expressions.calls import Traits, spend_on
 from aggpipe.expressions.declare import Named, syntax
 from aggpipe.expressions.env import Env
 from aggpipe.expressions.fallbacks import with_fallbacks
@@ -212,9 +212,8 @@ def _declare(name: str, summary: str, body: Callable[..., Value], **defaults: Va
     @syntax(name, summary, since=(8, 3))
     def parse(spec: Value, scope: Scope) -> Expression:
         options = arguments.options(name, spec, "onError")
-        return with_fallbacks(
-            name, body, arguments.parse(options, scope), options, scope, spends=True
-        )
+        parsed = arguments.parse(options, scope)
+        return with_fallbacks(name, body, Traits(spends=True), parsed, options, scope)
 
 
 _declare("$serializeEJSON", "A value with Extended JSON's wrappers.", _serialise, relaxed=True)

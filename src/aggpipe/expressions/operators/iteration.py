@@ -86,12 +86,7 @@ class Loop(Expression):
     gives: type | None = None  # for an array
 
     def __init__(
-        self,
-        array: Expression,
-        slots: list[str],
-        body: Expression,
-        *more: Expression,
-        index: str = "",
+        self, array: Expression, slots: list[str], body: Expression, index: str, *more: Expression
     ) -> None:
         super().__init__(array, body, *more, binds=[*slots, index])
         self.index = index if index in body.variables else ""
@@ -137,8 +132,7 @@ class Loop(Expression):
 
     def _forgetting(self, b: Emitter) -> str:
         """A line for each turn of the loop, after which the last turn's values no longer count."""
-        spends = self.body.spends
-        return f"env.spent = {b.assign('env.spent')}" if spends else ""
+        return f"env.spent = {b.assign('env.spent')}" if self.body.spends else ""
 
     def _checked(self, elements: Value) -> list[Value] | None:
         if type(elements := converted(elements)) is list:
@@ -147,11 +141,13 @@ class Loop(Expression):
             return None
         raise wrong_type(self.not_array, "an array", elements, "'input'").locate(operator=self.name)
 
+    def _arrays(self, frame: Frame) -> Arrays | None:
+        """The input of each row, if a kernel can take them."""
+        return None if self.index else only_arrays(self.array.column(frame))
+
     def _over_all_elements(self, frame: Frame) -> tuple[Arrays, Column] | None:
         """The arrays of a batch and the body's result for all their elements, in one go."""
-        arrays = (
-            only_arrays(self.array.column(frame)) if self.array.pure and not self.index else None
-        )
+        arrays = self._arrays(frame) if self.array.pure else None
         if arrays is None or not (count := int(arrays.lengths.sum())):
             return None
         frame.env.spend(count * _ELEMENT_BYTES)
@@ -194,10 +190,8 @@ class Filter(Loop):
         if is_nullish(limit := converted(limit)):
             return None
         if (count := as_int(limit)) is None or count < 1:
-            error = wrong_type(
-                327391 if count is None else 327392, "a positive int", limit, "'limit'"
-            )
-            raise error.locate(operator=self.name)
+            code = 327391 if count is None else 327392
+            raise wrong_type(code, "a positive int", limit, "'limit'").locate(operator=self.name)
         return count
 
     def value(self, document: Document, env: Env) -> Value:
@@ -281,8 +275,7 @@ def parse_map(spec: Value, scope: Scope) -> Expression:
     options = loop_options(_MAP, "$map", spec, scope)
     check_distinct([spec.get("as", "this"), spec.get("arrayIndexAs")], 9375801)
     array = parse_expression(spec["input"], scope)
-    slots, body, index = parse_body(options, "in", {"as": "this"}, scope)
-    return Map(array, slots, body, index=index)
+    return Map(array, *parse_body(options, "in", {"as": "this"}, scope))
 
 
 @syntax("$filter", vectorised=True)
@@ -293,6 +286,6 @@ def parse_filter(spec: Value, scope: Scope) -> Expression:
     array = parse_expression(spec["input"], scope)
     slots, body, index = parse_body(options, "cond", {"as": "this"}, scope)
     if "limit" not in spec:
-        return Filter(array, slots, body, index=index)
-    limited = Filter(array, slots, body, parse_expression(spec["limit"], scope), index=index)
+        return Filter(array, slots, body, index)
+    limited = Filter(array, slots, body, index, parse_expression(spec["limit"], scope))
     return limited.needing(Feature((6, 0), "$filter with a limit"))

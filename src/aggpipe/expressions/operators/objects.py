@@ -12,10 +12,11 @@ from aggpipe.expressions.declare import Named, function, syntax
 from aggpipe.expressions.nodes import Expression, FieldPath, Literal, Variable
 from aggpipe.expressions.operators.arrays import array
 from aggpipe.expressions.operators.strings import text
-from aggpipe.expressions.parser import parse_expression, variable
+from aggpipe.expressions.parser import is_operator, parse_expression, variable
 from aggpipe.expressions.scope import Scope
 from aggpipe.values.encoding import to_bson
 from aggpipe.values.paths import with_value
+from aggpipe.values.specs import Options
 from aggpipe.values.types import (
     MISSING,
     Document,
@@ -100,17 +101,12 @@ _COMPUTED_NAME = later_form((7, 2), "$getField of a computed name")
 @syntax("$getField", since=(5, 0))
 def parse_get_field(spec: Value, scope: Scope) -> Expression:
     """One field of a document, whose name may hold '.' or '$'."""
-    if type(spec) is dict and not next(iter(spec), "").startswith("$"):
+    if type(spec) is dict and not is_operator(spec):
         name, holder = _GET_FIELD.parse(_GET_FIELD.options("$getField", spec), scope)
     else:
         name, holder = parse_expression(spec, scope), variable("CURRENT", (), scope)
-    call = Call(
-        "$getField",
-        _get_field,
-        Traits(inline=[_FOUND], gives_missing=True),
-        [name, holder],
-        scope.order,
-    )
+    traits = Traits(inline=[_FOUND], gives_missing=True)
+    call = Call("$getField", _get_field, traits, [name, holder], scope.order)
     if isinstance(name, Literal) and not name.children:
         return call
     code = 5654600 if isinstance(name, FieldPath | Variable) else 5654601
@@ -123,35 +119,21 @@ def _set_field(name: str, holder: Value, value: Value) -> Document | None:
     return with_value(document(holder, 4161105, "'input'"), (name,), value)
 
 
-def _parse_field_change(name: str, spec: Value, scope: Scope, arguments: Named) -> Expression:
-    options = arguments.options(name, spec)
-    field = parse_expression(options["field"], scope)
-    if isinstance(field, FieldPath):
-        raise AggregationError(
-            4161108, f"'field' is a path; use $literal for {brief(spec['field'])}"
-        )
-    computed = type(spec["field"]) is dict and not spec["field"].keys() <= {"$literal", "$const"}
-    if computed or type(spec["field"]) is list or not isinstance(field, Literal):
-        raise AggregationError(4161106, "'field' must be a constant")
-    _field_name(field.constant, 4161107, 9534700)
-    value = parse_expression(options["value"], scope) if "value" in options else Literal(MISSING)
-    parsed = [field, parse_expression(options["input"], scope), value]
-    return Call(name, _set_field, Traits(), parsed, scope.order)
+def _declare_change(name: str, change: str, **required: int) -> None:
+    @syntax(name, f"A document {change}, whose name may hold '.' or '$'.", since=(5, 0))
+    def parse(spec: Value, scope: Scope) -> Expression:
+        Options(spec, name, required, not_object=4161100, unknown=4161101)
+        field = parse_expression(written := spec["field"], scope)
+        if isinstance(field, FieldPath):
+            raise AggregationError(4161108, f"'field' is a path; use $literal for {brief(written)}")
+        computed = type(written) is dict and not written.keys() <= {"$literal", "$const"}
+        if computed or type(written) is list or not isinstance(field, Literal):
+            raise AggregationError(4161106, "'field' must be a constant")
+        _field_name(field.constant, 4161107, 9534700)
+        value = parse_expression(spec["value"], scope) if "value" in spec else Literal(MISSING)
+        arguments = [field, parse_expression(spec["input"], scope), value]
+        return Call(name, _set_field, Traits(), arguments, scope.order)
 
 
-_SET_FIELD = Named(
-    {"field": 4161102, "value": 4161103, "input": 4161109}, not_object=4161100, unknown=4161101
-)
-_UNSET_FIELD = Named({"field": 4161102, "input": 4161109}, not_object=4161100, unknown=4161101)
-
-
-@syntax("$setField", since=(5, 0))
-def parse_set_field(spec: Value, scope: Scope) -> Expression:
-    """A document with one field set, whose name may hold '.' or '$'."""
-    return _parse_field_change("$setField", spec, scope, _SET_FIELD)
-
-
-@syntax("$unsetField", since=(5, 0))
-def parse_unset_field(spec: Value, scope: Scope) -> Expression:
-    """A document without one field, whose name may hold '.' or '$'."""
-    return _parse_field_change("$unsetField", spec, scope, _UNSET_FIELD)
+_declare_change("$setField", "with one field set", field=4161102, value=4161103, input=4161109)
+_declare_change("$unsetField", "without one field", field=4161102, input=4161109)

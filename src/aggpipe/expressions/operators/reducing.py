@@ -14,7 +14,6 @@ from aggpipe.expressions.calls import Call
 from aggpipe.expressions.declare import Named, syntax
 from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.env import Env, Frame
-from aggpipe.expressions.kernels.arrays import only_arrays
 from aggpipe.expressions.nodes import Expression, Literal, Variable
 from aggpipe.expressions.operators.conditional import Switch
 from aggpipe.expressions.operators.iteration import Loop, check_distinct, loop_options, parse_body
@@ -78,7 +77,7 @@ class Reduce(Loop):
 
     def column(self, frame: Frame) -> Column:
         """Takes the first element of every array, then the second, and so on."""
-        arrays = only_arrays(self.array.column(frame)) if self.pure and not self.index else None
+        arrays = self._arrays(frame) if self.pure else None
         if arrays is None or self.body.nests or arrays.lengths.max() > MAX_MEAN_LENGTH:
             return self.row_by_row(frame)
         rows, so_far, pieces = np.arange(frame.size), self.more[0].column(frame), []
@@ -100,10 +99,10 @@ class AssociativeReduce(Loop):
     name, not_array = Reduce.name, Reduce.not_array
 
     def __init__(self, written: Reduce, call: Call, added: Expression, prepends: bool) -> None:
-        super().__init__(written.array, written.slots, added, *written.more)
+        super().__init__(written.array, written.slots, added, "", *written.more)
         self.children, self._call, self._prepends = written.children, call, prepends
         # Steps that compute something before they read `$$value` can fail even after a null.
-        self._after_null = written if prepends or call is not written.body else None
+        self.after_null = written if prepends or call is not written.body else None
 
     def _ends(self, part: Value) -> bool:
         """Whether no later step would be computed, because this one fails or gives null."""
@@ -123,8 +122,8 @@ class AssociativeReduce(Loop):
         if not elements:
             return parts[0]
         result = self._call.result(parts[::-1] if self._prepends else parts, env)
-        if result is None and self._after_null:
-            return self._after_null.value(document, env)
+        if result is None and self.after_null:
+            return self.after_null.value(document, env)
         return result
 
     def _emit_loop(self, b: Emitter, elements: str, this: Operand, result: str) -> bool:
@@ -136,9 +135,9 @@ class AssociativeReduce(Loop):
             b.line(f"{parts}.append({self.body.emitted(b).settled(b)})")
         joined = f"{b.bind(self._call.result)}({parts}{'[::-1]' * self._prepends}, env)"
         b.line(f"{result} = {joined} if {elements} else {last}")
-        if self._after_null:
+        if self.after_null:
             with b.block(f"if {result} is None:"):
-                self._after_null.emit_reference(b, result)
+                self.after_null.emit_reference(b, result)
         return True
 
 
@@ -171,10 +170,8 @@ def _in_one_call(written: Reduce) -> AssociativeReduce | None:
 
     if (part := added(written.body)) is None or so_far in part.variables:
         return None
-    may_repeat = prepends or call is not written.body
-    return (
-        AssociativeReduce(written, call, part, prepends) if written.pure or not may_repeat else None
-    )
+    joined = AssociativeReduce(written, call, part, prepends)
+    return None if joined.after_null and not written.pure else joined  # it would compute twice
 
 
 _NAMED_FOLD: Final = later_form((8, 3), "$reduce with as or valueAs")
@@ -192,5 +189,5 @@ def parse_reduce(spec: Value, scope: Scope) -> Expression:
     check_distinct(names, 9298401)
     array, initial = (parse_expression(spec[name], scope) for name in ("input", "initialValue"))
     slots, body, index = parse_body(options, "in", {"as": "this", "valueAs": "value"}, scope)
-    written = Reduce(array, slots, body, initial, index=index)
+    written = Reduce(array, slots, body, index, initial)
     return ((scope.fold and _in_one_call(written)) or written).needing(*later)

@@ -58,11 +58,8 @@ def matching_forms(pattern: Pattern, *others: Guard) -> Iterator[Form]:
 
 def _forms(call: Call) -> Iterator[Form]:
     _, regex, options = call.constants
-    if (
-        regex is not VARYING
-        and options is not VARYING
-        and (pattern := _pattern("", regex, options))
-    ):
+    is_constant = regex is not VARYING and options is not VARYING
+    if is_constant and (pattern := _pattern("", regex, options)):
         yield from matching_forms(pattern, ANY, ANY)
         yield Form([TEXT, ANY, ANY], "{matches}({0})", matches=pattern.matches)
 

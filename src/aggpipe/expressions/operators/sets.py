@@ -6,7 +6,6 @@ from collections.abc import Hashable, Iterable
 from functools import partial
 from itertools import chain
 
-from aggpipe.errors import AggregationError
 from aggpipe.expressions.calls import Call, Traits
 from aggpipe.expressions.declare import ANY_NUMBER, function, positional, syntax
 from aggpipe.expressions.nodes import Expression
@@ -36,14 +35,12 @@ def _all_arrays(operands: Iterable[Value], code: int) -> bool:
     return all(not is_nullish(o) and array(o, code, "each operand") is o for o in operands)
 
 
-@function(
-    "$setUnion",
-    ANY_NUMBER,
-    collated=True,
-    stops_at_null=True,
-    constants_last=True,
-    associative=list,
+_combining = partial(
+    function, arguments=ANY_NUMBER, collated=True, stops_at_null=True, constants_last=True
 )
+
+
+@_combining("$setUnion", associative=list)
 def union(order: Order, *operands: Value) -> list[Value] | None:
     """The values in any of the arrays."""
     if not _all_arrays(operands, 17043):
@@ -51,7 +48,7 @@ def union(order: Order, *operands: Value) -> list[Value] | None:
     return order.sorted(distinct_values(order, chain.from_iterable(operands)).values())
 
 
-@function("$setIntersection", ANY_NUMBER, collated=True, stops_at_null=True, constants_last=True)
+@_combining("$setIntersection")
 def intersection(order: Order, *operands: Value) -> list[Value] | None:
     """The values in all of the arrays."""
     if not _all_arrays(operands, 17047):
@@ -85,9 +82,7 @@ def _equal(codes: list[int], order: Order, *operands: Value) -> bool:
 @syntax("$setEquals")
 def parse_set_equals(spec: Value, scope: Scope) -> Expression:
     """Whether the arrays hold the same values."""
-    operands = positional(spec, scope, ANY_NUMBER)
-    if len(operands) < 2:
-        raise AggregationError(17045, f"takes at least 2 arguments, not {len(operands)}")
+    operands = positional(spec, scope, ANY_NUMBER[2:], 17045)
     codes = [_BAD_CONSTANT if operand.is_constant else 17044 for operand in operands]
     return Call("$setEquals", partial(_equal, codes), Traits(collated=True), operands, scope.order)
 

@@ -92,25 +92,17 @@ def _replace(version: Version, most: int | None, env: Env, *arguments: Value) ->
     return str(new.join(kept))
 
 
-def _declare_replace(name: str, summary: str, most: int | None, form: Form) -> None:
+def _declare_replace(name: str, which: str, most: int | None, form: Form) -> None:
     traits = Traits(inline=[form], spends=True)
 
-    @syntax(name, summary, since=(4, 4))
+    @syntax(name, f"Replaces {which} occurrence of a substring.", since=(4, 4))
     def parse(spec: Value, scope: Scope) -> Expression:
         arguments = _REPLACE.parse(_REPLACE.options(name, spec), scope)
         body = partial(_replace, scope.version, most)
         return _noting_regex(Call(name, body, traits, arguments, scope.order), scope)
 
 
-_declare_replace(
-    "$replaceOne",
-    "Replaces the first occurrence of a substring.",
-    1,
-    Form([SHORT_TEXT, TEXT, SHORT_TEXT], "{0}.replace({1}, {2}, 1)"),
-)
-_declare_replace(
-    "$replaceAll",
-    "Replaces every occurrence of a substring.",
-    None,
-    Form([SHORT_TEXT, SOME_TEXT, SHORT_TEXT], "{0}.replace({1}, {2})", IS_SHORT),
-)
+_FIRST: Final = Form([SHORT_TEXT, TEXT, SHORT_TEXT], "{0}.replace({1}, {2}, 1)")
+_EVERY: Final = Form([SHORT_TEXT, SOME_TEXT, SHORT_TEXT], "{0}.replace({1}, {2})", IS_SHORT)
+_declare_replace("$replaceOne", "the first", 1, _FIRST)
+_declare_replace("$replaceAll", "every", None, _EVERY)

@@ -15,6 +15,7 @@ from aggpipe.expressions.calls import Call, spend_on
 from aggpipe.expressions.declare import ANY_NUMBER, Named, function
 from aggpipe.expressions.env import Env
 from aggpipe.expressions.kernels import strings as kernels
+from aggpipe.expressions.operators.arithmetic import number
 from aggpipe.values.dates import SECOND, to_millis
 from aggpipe.values.dates.formatting import format_date
 from aggpipe.values.numbers import as_int, coerce_long, to_python
@@ -93,28 +94,17 @@ def concat(env: Env, *parts: Value) -> str | None:
     return "".join(parts)
 
 
-@function(
-    "$toUpper",
-    1,
-    kernel=kernels.change_case(str.upper),
-    inline=[Form([ASCII], "{0}.upper()")],
-    inline_gives=str,
-)
-def to_upper(value: Value) -> str:
-    """Makes ASCII letters upper case."""
-    return _as_text(value).translate(_UPPER)
+def _declare_case(name: str, method: Callable[[str], str], table: dict[int, int]) -> None:
+    case, kernel = method.__name__, kernels.change_case(method)
+    summary, form = f"Makes ASCII letters {case} case.", Form([ASCII], f"{{0}}.{case}()")
+
+    @function(name, 1, summary=summary, kernel=kernel, inline=[form], inline_gives=str)
+    def change(value: Value) -> str:
+        return _as_text(value).translate(table)
 
 
-@function(
-    "$toLower",
-    1,
-    kernel=kernels.change_case(str.lower),
-    inline=[Form([ASCII], "{0}.lower()")],
-    inline_gives=str,
-)
-def to_lower(value: Value) -> str:
-    """Makes ASCII letters lower case."""
-    return _as_text(value).translate(_LOWER)
+_declare_case("$toUpper", str.upper, _UPPER)
+_declare_case("$toLower", str.lower, _LOWER)
 
 
 @function(
@@ -124,7 +114,7 @@ def to_lower(value: Value) -> str:
 )
 def strcasecmp(left: Value, right: Value) -> int:
     """Compares strings, ignoring the case of ASCII letters."""
-    ours, theirs = to_upper(left), to_upper(right)
+    ours, theirs = _as_text(left).translate(_UPPER), _as_text(right).translate(_UPPER)
     return (ours > theirs) - (ours < theirs)
 
 
@@ -159,9 +149,8 @@ _BY_BYTES: Final = [
 def substring_by_bytes(value: Value, start: Value, length: Value) -> str:
     """Part of a string, by UTF-8 bytes."""
     data = utf8(_as_text(value))
-    for bound, code, what in (start, 16034, "the start"), (length, 16035, "the length"):
-        if not is_number(bound):
-            raise wrong_type(code, "a number", bound, what)
+    number(start, 16034, "the start")
+    number(length, 16035, "the length")
     first = coerce_long(start)
     if first < 0:
         raise wrong_type(50752, "zero or more", start, "the start")
