@@ -25,6 +25,7 @@ from aggpipe.expressions.nodes import Literal
 from aggpipe.expressions.scope import Scope
 from aggpipe.query.logical import all_operators
 from aggpipe.query.parser import (
+    DBREF_FIELDS,
     FIELD_OPERATORS,
     TOP_OPERATORS,
     Subject,
@@ -39,7 +40,6 @@ from aggpipe.query.predicates import (
     all_of,
 )
 from aggpipe.values.numbers import as_int
-from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.types import (
     Value,
     converted,
@@ -49,10 +49,6 @@ from aggpipe.values.types import (
 
 _ELEMENT: Final = ""  # the field name under which $elemMatch tests an element
 ITSELF: Final = (_ELEMENT,)
-
-
-def _never() -> Predicate:
-    return ExprPredicate(Literal(False))
 
 
 @field_operator("$size")
@@ -83,7 +79,7 @@ def parse_all(wanted: Value, subject: Subject) -> Predicate:
             specs.append({"$regex" if type(item) is Regex else "$eq": item})
     if len({"$elemMatch" in spec for spec in specs}) > 1:
         raise AggregationError(BAD_VALUE, "$all takes either values or $elemMatch, not both")
-    return all_of([all_operators(spec, subject) for spec in specs]) if specs else _never()
+    return all_of([all_operators(s, subject) for s in specs] or [ExprPredicate(Literal(False))])
 
 
 class ElementTest:
@@ -94,12 +90,7 @@ class ElementTest:
             raise wrong_type(BAD_VALUE, "an object", spec, "the argument of $elemMatch")
         first = next(iter(spec), "")
         # It tests either the element itself, or the element's fields.
-        self.is_about_itself = has_operators(spec) and first not in (
-            *TOP_OPERATORS,
-            "$ref",
-            "$id",
-            "$db",
-        )
+        self.is_about_itself = has_operators(spec) and first not in (*TOP_OPERATORS, *DBREF_FIELDS)
         if self.is_about_itself:
             self.query = all_operators(spec, Subject(ITSELF, scope, spec, is_element=True))
         else:
@@ -135,11 +126,9 @@ class ElementTest:
         elements = arrays.elements
         if self.is_about_itself:
             elements = Record({_ELEMENT: elements}, elements.size)
-        return (
-            arrays.any(self.query.mask(Frame(elements, Env())))
-            if elements.types == {dict}
-            else None
-        )
+        if elements.types != {dict}:
+            return None
+        return arrays.any(self.query.mask(Frame(elements, Env())))
 
 
 _NO_ENV: Final = Env()  # no condition on an element reads it

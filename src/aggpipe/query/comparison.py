@@ -8,7 +8,7 @@ from functools import partial
 from typing import Final
 
 import numpy as np
-from bson import Int64, MaxKey, MinKey, ObjectId, Regex
+from bson import MaxKey, MinKey, ObjectId, Regex
 
 from aggpipe.codegen.forms import ID_BYTES, Form, plain_identities
 from aggpipe.codegen.guards import (
@@ -49,6 +49,7 @@ from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.regex import MatchLimitError, compile_pattern, flag_letters
 from aggpipe.values.types import (
     MISSING,
+    REAL_TYPES,
     Opaque,
     Value,
     is_nullish,
@@ -56,7 +57,6 @@ from aggpipe.values.types import (
     wrong_type,
 )
 
-_REALS: Final = frozenset({int, Int64, float})
 _NAN: Final = BINARY.key(float("nan"))
 
 
@@ -69,7 +69,7 @@ _SYMBOLS: Final = {"$eq": "==", "$gt": ">", "$gte": ">=", "$lt": "<", "$lte": "<
 
 def _comparison_forms(name: str, bound: Value, order: Order) -> Iterator[Form]:
     kind, test = type(bound), f" {_SYMBOLS[name]} {{bound}}"
-    if kind in (int, Int64, float) and bound == bound:
+    if kind in REAL_TYPES and bound == bound:
         yield Form([NUMBER if kind is float else INT | FLOAT | INTEGER], "{0}" + test, bound=bound)
     elif kind is bool or (kind is str and order.is_binary):
         yield Form([BOOL if kind is bool else TEXT], "{0}" + test, bound=bound)
@@ -94,7 +94,8 @@ def comparison(name: str, bound: Value, order: Order) -> Condition:
     key, any_kind = order.key(bound), (kind := type(bound)) in (MinKey, MaxKey)
 
     # The types that Python compares with the bound as BSON does.
-    native = _REALS if kind in _REALS and bound == bound else order.self_identifying & {kind}
+    is_real = kind in REAL_TYPES and bound == bound
+    native = REAL_TYPES if is_real else order.self_identifying & {kind}
 
     def accepts(value: Value) -> bool:
         if type(value) in native:
@@ -120,11 +121,9 @@ def _declare_comparison(name: str, meaning: str) -> None:
     def parse(bound: Value, subject: Subject) -> Predicate:
         if type(bound) is Regex and name != "$eq":
             raise AggregationError(BAD_VALUE, f"{name} cannot take a regular expression")
-        asked = "$eq" if name == "$ne" else name
-        condition = comparison(asked, bound, subject.scope.order)
-        test = subject.must(
-            condition, Comparison, asked, type(bound) in subject.scope.order.self_identifying
-        )
+        asked, order = "$eq" if name == "$ne" else name, subject.scope.order
+        is_native = type(bound) in order.self_identifying
+        test = subject.must(comparison(asked, bound, order), Comparison, asked, is_native)
         return Not(test) if name == "$ne" else test
 
 

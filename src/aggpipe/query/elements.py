@@ -30,12 +30,12 @@ from aggpipe.query.predicates import (
     Predicate,
 )
 from aggpipe.values.numbers import as_int, truncated
-from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.types import (
     LONG_MAX,
     LONG_MIN,
     MISSING,
     NAMES_BY_NUMBER,
+    NUMBER_NAMES,
     TYPE_NUMBERS,
     Value,
     brief,
@@ -45,8 +45,6 @@ from aggpipe.values.types import (
     type_name,
     wrong_type,
 )
-
-_NUMBER_NAMES: Final = frozenset({"int", "long", "double", "decimal"})
 
 
 @field_operator("$exists")
@@ -67,7 +65,7 @@ def type_names(spec: Value) -> frozenset[str]:
         if spec != "number" and spec not in TYPE_NUMBERS:
             hint = did_you_mean(spec, TYPE_NUMBERS)
             raise AggregationError(BAD_VALUE, f"unknown type {brief(spec)}{hint}")
-        return _NUMBER_NAMES if spec == "number" else frozenset({spec})
+        return frozenset(NUMBER_NAMES if spec == "number" else [spec])
     if (name := NAMES_BY_NUMBER.get(as_int(spec) or 0)) is None:
         code = BAD_VALUE if is_number(spec) else TYPE_MISMATCH
         raise wrong_type(code, "the name or number of a type", spec)

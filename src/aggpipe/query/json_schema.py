@@ -273,11 +273,8 @@ def _array_checks(keywords: Options) -> Iterator[Check]:
 
 
 def _present(document: Document, path: Path) -> list[Value]:
-    return [
-        value
-        for value in query_path_values(document, path, opens_arrays=False)
-        if value is not MISSING
-    ]
+    found = query_path_values(document, path, opens_arrays=False)
+    return [value for value in found if value is not MISSING]
 
 
 def _property_check(path: Path, schema: Schema) -> Check:

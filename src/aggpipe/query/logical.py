@@ -24,13 +24,14 @@ from aggpipe.query.predicates import (
     all_of,
 )
 from aggpipe.values.numbers import as_long, to_float
-from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.types import (
     Value,
     is_number,
     wrong_type,
 )
 from aggpipe.versions import Feature
+
+_NOT_REGEX = Feature((4, 0, 7), "$not of $regex")
 
 
 def all_operators(spec: Value, subject: Subject) -> Predicate:
@@ -40,16 +41,12 @@ def all_operators(spec: Value, subject: Subject) -> Predicate:
 @field_operator("$not")
 def parse_not(spec: Value, subject: Subject) -> Predicate:
     """The opposite of some operators, or of a regular expression."""
-    if type(spec) is not Regex and not (type(spec) is dict and spec):
-        raise wrong_type(BAD_VALUE, "operators or a regex", spec, "the argument of $not")
     if type(spec) is Regex:
         return Not(all_operators({"$regex": spec}, subject))
-    negated = Not(all_operators(spec, subject))
-    return (
-        negated.needing(Feature((4, 0, 7), "$not of $regex"))
-        if negated.negated.name == "$regex"
-        else negated
-    )
+    if type(spec) is not dict or not spec:
+        raise wrong_type(BAD_VALUE, "operators or a regex", spec, "the argument of $not")
+    parsed = Not(all_operators(spec, subject))
+    return parsed.needing(_NOT_REGEX) if parsed.negated.name == "$regex" else parsed
 
 
 @top_operator("$and")
@@ -67,9 +64,8 @@ def parse_or(spec: Value, scope: Scope) -> Predicate:
 @top_operator("$nor")
 def parse_nor(spec: Value, scope: Scope) -> Predicate:
     """None of the queries matches."""
-    return Not(
-        Logical([parse_query(query, scope) for query in queries_of("$nor", spec)], decisive=True)
-    )
+    choices = [parse_query(query, scope) for query in queries_of("$nor", spec)]
+    return Not(Logical(choices, decisive=True))
 
 
 def check_top_level(name: str, scope: Scope) -> None:

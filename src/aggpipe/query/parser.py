@@ -45,7 +45,7 @@ TopParser: TypeAlias = Callable[[Value, Scope], Predicate | None]
 FIELD_OPERATORS: Final = Registry[FieldParser]("unknown operator: {}")  # `{field: {$gt: 1}}`
 TOP_OPERATORS: Final = Registry[TopParser]("unknown top level operator: {}")  # such as `$or`
 field_operator, top_operator = FIELD_OPERATORS.declare, TOP_OPERATORS.declare
-_DBREF_FIELDS: Final = ("$ref", "$id", "$db")
+DBREF_FIELDS: Final = ("$ref", "$id", "$db")
 
 
 def parse_query(spec: Document, scope: Scope) -> Predicate:
@@ -73,7 +73,7 @@ def parse_clauses(spec: Document, scope: Scope) -> list[Predicate]:
     """The conditions that must all hold, each with the `spec` that means it alone."""
     clauses: list[Predicate] = []
     for name, value in conjuncts(spec):
-        if name.startswith("$") and name not in _DBREF_FIELDS:
+        if name.startswith("$") and name not in DBREF_FIELDS:
             declared = TOP_OPERATORS.find(name, BAD_VALUE, scope.version)
             if clause := declared.parse(value, scope):
                 clause.name, clause.spec = clause.name or name, {name: value}

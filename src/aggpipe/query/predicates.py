@@ -262,28 +262,19 @@ class FieldTest(Predicate):
     def _along(self, column: Column, path: Path, env: Env) -> Mask | None:
         if Opaque in column.types:
             return None
-        if not path:
-            return self._at_end(column, env)
-        if list not in column.types:
+        condition, has_arrays = self.condition, list in column.types
+        if not path and not (has_arrays and condition.opens_arrays):
+            return self._each(column, env)
+        if not has_arrays:
             return self._along(column.field(path[0]), path[1:], env)
         # Inside an array, a value that is not a document does not count as lacking the field.
-        if as_position(path[0]) is not None or self.condition.accepts(MISSING):
+        if path and (as_position(path[0]) is not None or condition.accepts(MISSING)):
             return None
-        arrays = column.view(Arrays)
-        assert arrays is not None
-        if Opaque in arrays.elements.types:
+        if (arrays := column.view(Arrays)) is None or Opaque in arrays.elements.types:
             return None
-        hits = self._along(arrays.elements.field(path[0]), path[1:], env)
-        return None if hits is None else arrays.any(hits)
-
-    def _at_end(self, column: Column, env: Env) -> Mask | None:
-        condition = self.condition
-        if list not in column.types or not condition.opens_arrays:
-            return self._each(column, env)
-        arrays = column.view(Arrays)
-        assert arrays is not None
-        if Opaque in arrays.elements.types:
-            return None
+        if path:
+            hits = self._along(arrays.elements.field(path[0]), path[1:], env)
+            return None if hits is None else arrays.any(hits)
         found = arrays.any(self._each(arrays.elements, env))
         return found | self._each(column, env) if condition.accepts_arrays else found
 

@@ -16,6 +16,7 @@ from aggpipe.columns.typed import EXACT_IN_DOUBLE, Numbers
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.calls import Call, Traits
 from aggpipe.expressions.nodes import Expression
+from aggpipe.expressions.operators.conditional import no_branch
 from aggpipe.expressions.operators.iteration import Let
 from aggpipe.expressions.parser import parse_constant
 from aggpipe.expressions.scope import Scope
@@ -53,7 +54,7 @@ def _bisection(value: Expression, boundaries: list[Value], default: Value, order
 
     def bucket(value: Value) -> Value:
         if (found := ids[bisect(keys, order.key(value))]) is MISSING:
-            raise AggregationError(40066, "no branch matches, and there is no default")
+            raise no_branch(40066)
         return found
 
     def kernel(column: Column) -> Column | None:
@@ -97,11 +98,8 @@ def parse_bucket(spec: Value, scope: Scope) -> Pipeline:
     default = MISSING
     if "default" in options:
         default = parse_constant(options["default"], scope, 40195, "'default'")
-        if (
-            scope.order.key(boundaries[0])
-            <= scope.order.key(default)
-            < scope.order.key(boundaries[-1])
-        ):
+        lowest, given, highest = map(scope.order.key, (boundaries[0], default, boundaries[-1]))
+        if lowest <= given < highest:
             raise wrong_type(40199, "outside the boundaries", default, "'default'")
         switch["default"] = {"$literal": default}
     output = options.document("output", 40196) if "output" in options else COUNT

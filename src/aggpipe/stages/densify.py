@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Final
 
-from aggpipe.errors import FAILED_TO_PARSE, TYPE_MISMATCH, AggregationError
+from aggpipe.errors import FAILED_TO_PARSE, AggregationError
 from aggpipe.expressions.scope import Scope
 from aggpipe.memory.budget import Reservation
 from aggpipe.runtime.context import Context
@@ -18,7 +18,7 @@ from aggpipe.values.dates import DAY, calendar, from_millis, to_millis
 from aggpipe.values.dates.zones import UTC
 from aggpipe.values.numbers import add, as_long, to_float, to_python
 from aggpipe.values.order import BINARY, Order
-from aggpipe.values.paths import Path, dotted, follow_documents, overlap, parse_path, with_value
+from aggpipe.values.paths import Path, dotted, follow_documents, overlap, with_value
 from aggpipe.values.size import deep_size
 from aggpipe.values.specs import Options
 from aggpipe.values.types import (
@@ -70,12 +70,8 @@ class Densify(StreamStage):
         """Roughly."""
         if self.unit is None:
             return (to_float(end) - to_float(start)) / to_float(self.step)
-        days = calendar.DAY_UNITS.get(self.unit) or 30 * calendar.MONTH_UNITS.get(self.unit, 0)
-        return float(
-            (to_millis(end) - to_millis(start))
-            / self.step
-            / (days * DAY or calendar.CLOCK_UNITS[self.unit])
-        )
+        millis = calendar.FIXED_UNITS.get(self.unit) or calendar.MONTH_UNITS[self.unit] * 30 * DAY
+        return float((to_millis(end) - to_millis(start)) / self.step / millis)
 
 
 class _Densifier:
@@ -145,10 +141,8 @@ class _Densifier:
 
     def _too_many(self, remaining: float) -> AggregationError:
         budget = self._held.budget
-        nbytes = (
-            MAX_GENERATED + remaining if math.isfinite(remaining) else 2**60
-        ) * _DOCUMENT_BYTES
-        if nbytes > budget.limit:
+        count = MAX_GENERATED + remaining if math.isfinite(remaining) else 2**60
+        if (nbytes := count * _DOCUMENT_BYTES) > budget.limit:
             return budget.refusal("the range to fill", int(nbytes))
         return AggregationError(5897900, f"may add at most {MAX_GENERATED:,} documents")
 
@@ -181,10 +175,7 @@ def parse_densify(spec: Value, scope: Scope) -> Pipeline:
         spec, "$densify", ["field", "range"], ["partitionByFields"], not_object=FAILED_TO_PARSE
     )
     steps = Options(options["range"], "'range'", ["step", "bounds"], ["unit"])
-    field, names = parse_path(options.text("field")), options.array("partitionByFields")
-    if any(type(name) is not str for name in names):
-        raise wrong_type(TYPE_MISMATCH, "field names", names, "'partitionByFields'")
-    partition_fields = list(map(parse_path, names))
+    field, partition_fields = options.path("field"), options.paths("partitionByFields")
     for path in partition_fields:
         if overlap(path, field):
             code = 8993000 if path == field else 9554500
@@ -195,7 +186,7 @@ def parse_densify(spec: Value, scope: Scope) -> Pipeline:
     if unit and (step := as_long(step)) is None:
         raise wrong_type(6586400, "a whole number, since 'unit' is given", steps["step"], "'step'")
     bounds = _parse_bounds(steps["bounds"], step, unit)
-    if bounds == "partition" and not names:
+    if bounds == "partition" and not partition_fields:
         raise AggregationError(5733408, "the bounds 'partition' need 'partitionByFields'")
     densify = Densify(
         spec={"$densify": spec},
@@ -206,5 +197,5 @@ def parse_densify(spec: Value, scope: Scope) -> Pipeline:
         bounds=bounds,
         order=scope.order,
     )
-    sort = dict.fromkeys([*(names if bounds != "full" else ()), dotted(field)], 1)
+    sort = {dotted(path): 1 for path in [*(partition_fields if bounds != "full" else ()), field]}
     return *expand(scope, {"$sort": sort}), densify

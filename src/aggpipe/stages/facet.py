@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from functools import partial
 from itertools import chain
 
@@ -52,9 +51,7 @@ class Facet(StreamStage):
         return frozenset()
 
     def optimised(self, later: RequiredFields, optimise: Optimiser) -> Stage:
-        return replace(
-            self, branches={n: optimise(b, EVERYTHING) for n, b in self.branches.items()}
-        )
+        return self.changed(branches={n: optimise(b, EVERYTHING) for n, b in self.branches.items()})
 
     def rows(self, documents: Iterable[Document], ctx: Context) -> Iterator[Document]:
         everything = list(documents)
@@ -75,16 +72,10 @@ class Facet(StreamStage):
             first, nbytes = [], 0
             for batch in batches:  # a small input is not worth any threads
                 first.append(batch)
-                if (
-                    first[1:]
-                    and (nbytes := nbytes + batch.nbytes()) > ctx.run.budget.batch_bytes // 16
-                ):
+                nbytes += batch.nbytes() if first[1:] else 0
+                if nbytes > ctx.run.budget.batch_bytes // 16:
                     consumers = [partial(collect, name) for name in result]
-                    broadcast(
-                        chain(draining(first), batches),
-                        consumers,
-                        ctx.run,
-                    )
+                    broadcast(chain(draining(first), batches), consumers, ctx.run)
                     break
             else:
                 is_few = (
@@ -101,13 +92,8 @@ class Facet(StreamStage):
 def _check_branch(stages: Pipeline) -> None:
     """What a branch may not hold, it may not hold in a `$lookup` or a `$unionWith` either."""
     for inner in stages:
-        if (
-            inner.generates
-            or (inner.leads and not isinstance(inner, TextMatch))
-            or inner.writes
-            or inner.is_server_only
-            or isinstance(inner, Facet)
-        ):
+        leads = inner.generates or (inner.leads and not isinstance(inner, TextMatch))
+        if leads or inner.writes or inner.is_server_only or isinstance(inner, Facet):
             raise AggregationError(40600, "is not allowed in $facet").locate(stage=inner.label)
         for nested in inner.pipelines().values():
             _check_branch(nested)

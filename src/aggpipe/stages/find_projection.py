@@ -9,6 +9,7 @@ from typing import Final, TypeAlias
 from aggpipe.columns.base import Column, ObjectColumn
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.nodes import Node
+from aggpipe.expressions.parser import is_operator
 from aggpipe.expressions.scope import Scope
 from aggpipe.query.arrays import ElementTest
 from aggpipe.query.matching import Positions
@@ -61,20 +62,14 @@ def _slice_bounds(spec: Value) -> tuple[int, int | None] | None:
     return None
 
 
-def _sliced(value: Value, path: Path, bounds: tuple[int, int | None]) -> Value:
+def _slice(path: Path, bounds: tuple[int, int | None], value: Value, _: object = None) -> Value:
     if type(value) is list:
         if not path:
             return value[bounds[0] :][: bounds[1]]
-        return [_sliced(item, path, bounds) if type(item) is dict else item for item in value]
+        return [_slice(path, bounds, item) if type(item) is dict else item for item in value]
     if type(value) is dict and path and path[0] in value:
-        return value | {path[0]: _sliced(value[path[0]], path[1:], bounds)}
+        return value | {path[0]: _slice(path[1:], bounds, value[path[0]])}
     return value
-
-
-def _slice(
-    path: Path, bounds: tuple[int, int | None], projected: Document, _: Document
-) -> Document:
-    return _sliced(projected, path, bounds)  # type: ignore[no-any-return]
 
 
 def _first_match(
@@ -103,7 +98,7 @@ def _positional(
 
 def _fields(spec: Document, prefix: str = "") -> Iterator[tuple[str, Value]]:
     for name, value in spec.items():
-        if type(value) is dict and value and not next(iter(value)).startswith("$"):
+        if type(value) is dict and value and not is_operator(value):
             yield from _fields(value, f"{prefix}{name}.")
         else:
             yield prefix + name, value

@@ -143,6 +143,10 @@ def _inner_details(hit: Hit) -> Value:
     return hit.metadata.get(DETAILS, [])
 
 
+def _explained(parts: dict[str, Part]) -> list[Document]:
+    return [{"inputPipelineName": name, **part.details} for name, part in parts.items()]
+
+
 @stage_class
 class RankFusion(Fusion):
     def parts(self, name: str, hits: list[Hit]) -> Iterator[Part]:
@@ -163,15 +167,9 @@ class RankFusion(Fusion):
             yield Part(1 / (_RANK_OFFSET + rank) * weight, details)
 
     def combined(self, document: Document, parts: dict[str, Part], env: Env) -> Document:
-        details = [
-            {
-                "inputPipelineName": name,
-                **(parts[name].details if name in parts else {"rank": "NA"}),
-            }
-            for name in self.branches
-        ]
+        every = {name: parts.get(name) or Part(0, {"rank": "NA"}) for name in self.branches}
         value = math.fsum(part.value for part in parts.values())
-        return {"value": value, "description": _OF_RANKS, "details": details}
+        return {"value": value, "description": _OF_RANKS, "details": _explained(every)}
 
 
 @stage_class
@@ -214,31 +212,24 @@ class ScoreFusion(Fusion):
             "description": _OF_SCORES,
             "normalization": self.normalisation,
             "combination": how,
-            "details": [
-                {"inputPipelineName": name, **part.details} for name, part in every.items()
-            ],
+            "details": _explained(every),
         }
 
 
-class _Codes(NamedTuple):
-    """The errors for a pipeline that cannot be an input."""
-
-    empty: int
-    nested: int
-    changing: int
-
-
-def _parse_inputs(owner: str, given: Options, scope: Scope, codes: _Codes) -> dict[str, Pipeline]:
+def _parse_inputs(
+    owner: str, given: Options, scope: Scope, *, empty: int, nested: int, changing: int
+) -> dict[str, Pipeline]:
+    """The keywords are the error codes for a pipeline that cannot be an input."""
     if not (pipelines := given.document("pipelines")):
         raise AggregationError(BAD_VALUE, "needs at least one pipeline")
     branches = {}
     for name, specs in sorted(pipelines.items()):
         where = f"{owner} {check_name(name)!r}"
         if specs == []:
-            raise AggregationError(codes.empty, f"the pipeline {name!r} is empty")
+            raise AggregationError(empty, f"the pipeline {name!r} is empty")
         for each in map(stage_name, specs if type(specs) is list else ()):
             if each not in _SELECTING:
-                code = codes.nested if each in ("$rankFusion", "$scoreFusion") else codes.changing
+                code = nested if each in ("$rankFusion", "$scoreFusion") else changing
                 raise AggregationError(code, f"{where} may only select documents, so not by {each}")
         branches[name] = parse_pipeline(specs, scope, where)
     return branches
@@ -283,7 +274,9 @@ def parse_rank_fusion(spec: Value, scope: Scope) -> Stage:
         return _on_a_server("$rankFusion", absence)
     options = _options(spec, "$rankFusion")
     given = Options(options["input"], "'input'", ["pipelines"])
-    branches = _parse_inputs("$rankFusion", given, scope, _Codes(9834300, 10473002, 9191103))
+    branches = _parse_inputs(
+        "$rankFusion", given, scope, empty=9834300, nested=10473002, changing=9191103
+    )
     for name, stages in branches.items():
         if any("$score" in each.spec for each in stages):
             raise AggregationError(10614800, f"the pipeline {name!r} may not have $score")
@@ -307,7 +300,9 @@ def parse_score_fusion(spec: Value, scope: Scope) -> Stage:
     options = _options(spec, "$scoreFusion")
     given = Options(options["input"], "'input'", ["pipelines", "normalization"])
     normalisation = given.choice("normalization", NORMALISATIONS)
-    branches = _parse_inputs("$scoreFusion", given, scope, _Codes(9402503, 10473003, 9402502))
+    branches = _parse_inputs(
+        "$scoreFusion", given, scope, empty=9402503, nested=10473003, changing=9402502
+    )
     for name, stages in branches.items():
         if SCORE not in provided_by(stages):
             raise AggregationError(9402500, f"the pipeline {name!r} needs a search or a $score")

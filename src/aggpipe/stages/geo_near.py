@@ -49,7 +49,7 @@ from aggpipe.runtime.stage import (
 from aggpipe.stages.parser import stage
 from aggpipe.stages.sort import ASCENDING
 from aggpipe.values.numbers import DOUBLE, to_float
-from aggpipe.values.paths import Path, dotted, parse_path, query_path_values, top_names
+from aggpipe.values.paths import Path, dotted, query_path_values, top_names
 from aggpipe.values.specs import Options
 from aggpipe.values.types import Document, Value, is_number, is_true, wrong_type
 from aggpipe.versions import later_form
@@ -77,11 +77,7 @@ class NearQuery(NamedTuple):
     search: RadiusSearch
     spherical: bool
     is_geojson: bool
-
-    @property
-    def unit(self) -> float:
-        """Around a legacy pair, distances on the sphere are given and reported in radians."""
-        return EARTH_RADIUS if self.spherical and not self.is_geojson else 1.0
+    unit: float  # around a legacy pair, distances on the sphere are given and reported in radians
 
 
 def _distance(value: Value, name: str) -> float:
@@ -108,7 +104,7 @@ def _request(values: Document, spherical: bool) -> NearQuery:
     least = _distance(values.get("minDistance", 0), "minDistance") * unit
     most = _distance(values.get("maxDistance", math.inf), "maxDistance") * unit
     search = RadiusSearch(np.array(geographic(origin) if spherical else origin), least, most)
-    return NearQuery(search, spherical or is_geojson, is_geojson)
+    return NearQuery(search, spherical or is_geojson, is_geojson, unit)
 
 
 def _indexed_field(indexes: Sequence[Document]) -> Path:
@@ -167,9 +163,9 @@ class GeoNear(StreamStage):
     computed: dict[str, Expression]
     spherical: bool
     query: Predicate | None
-    key: Path | None
-    distance_field: Path | None
-    location_field: Path | None
+    key: Path  # each of these three is empty if it is not given
+    distance_field: Path
+    location_field: Path
     multiplier: float
     indexes: Sequence[Document] | None = None  # of the source, if it can have any
     limit: int | None = None  # makes it a top-k
@@ -187,7 +183,7 @@ class GeoNear(StreamStage):
 
     def needs(self, later: RequiredFields) -> RequiredFields:
         written = filter(None, [self.distance_field, self.location_field])
-        return later.before_setting(written).plus([*self.reads, (self.key or ())[:1]])
+        return later.before_setting(written).plus([*self.reads, self.key[:1]])
 
     def optimised(self, later: RequiredFields, optimise: Optimiser) -> Stage:
         return replace(self, wanted=later)
@@ -212,7 +208,7 @@ class GeoNear(StreamStage):
     def _check_indexes(self, indexes: Sequence[Document], request: NearQuery) -> None:
         """None is used, but a pipeline that a server would refuse must not pass here."""
         kinds = ["2d"] * (not request.is_geojson) + ["2dsphere"] * request.spherical
-        name = dotted(self.key or ())
+        name = dotted(self.key)
         given = {name, *map(dotted, self.reads)}
         for index in indexes:
             if index["key"].get(name) in kinds and next(iter(index["key"])) in given:
@@ -233,7 +229,7 @@ class GeoNear(StreamStage):
         request = self.request(ctx.env)
 
         def hits(batch: Column, most: float) -> tuple[Located, Hits]:
-            located = locate(self.matching(batch, ctx), self.key or (), request.spherical)
+            located = locate(self.matching(batch, ctx), self.key, request.spherical)
             ctx.env.vector_rows += batch.size
             return located, located.places.scan(request.search._replace(most=most))
 
@@ -242,7 +238,8 @@ class GeoNear(StreamStage):
                 most = sorter.cutoff[0].values()[0] if sorter.cutoff else request.search.most
                 for among, found in ctx.compute(partial(hits, most=most), batch):
                     if len(found.places):
-                        sorter.add(keyed(self.kept(among, found), [_doubles(found.distances)]))
+                        keys = [Numbers(found.distances, DOUBLE)]
+                        sorter.add(keyed(self.kept(among, found), keys))
             for part in sorter.finish(ctx.tuning.batch_rows):
                 distances = np.array(keys_of(part, ASCENDING)[0].raw())
                 yield self.finished(part.field(ROWS), distances / request.unit)
@@ -257,18 +254,14 @@ class GeoNear(StreamStage):
     @np.errstate(all="ignore")
     def finished(self, rows: Column, distances: Floats) -> Column:
         points = rows.field(_POINT)
-        scaled = _doubles(distances * self.multiplier)
+        scaled = Numbers(distances * self.multiplier, DOUBLE)
         documents = rows.field(ROWS)
         if self.distance_field:
             documents = write_path(documents, self.distance_field, scaled)
         if self.location_field:
             documents = write_path(documents, self.location_field, points)
-        metadata = Record({_DISTANCE: _doubles(distances), _POINT: points}, rows.size)
+        metadata = Record({_DISTANCE: Numbers(distances, DOUBLE), _POINT: points}, rows.size)
         return annotated(documents, metadata)
-
-
-def _doubles(data: Floats) -> Numbers:
-    return Numbers(data, DOUBLE)
 
 
 def _parse_filter(query: Document, scope: Scope) -> Predicate | None:
@@ -299,17 +292,14 @@ def parse_geo_near(spec: Value, scope: Scope) -> Stage:
     if "key" in options and not options.text("key"):
         raise AggregationError(BAD_VALUE, "'key' may not be empty")
 
-    def path(name: str, code: int) -> Path | None:
-        return parse_path(options.text(name, code=code)) if name in options else None
-
     parsed = GeoNear(
         computed=computed,
         spherical=is_true(options.get("spherical")),
         query=_parse_filter(options.document("query"), scope),
-        key=path("key", TYPE_MISMATCH),
-        distance_field=path("distanceField", 16606),
+        key=options.path("key"),
+        distance_field=options.path("distanceField", 16606),
         features=later,
-        location_field=path("includeLocs", 16607),
+        location_field=options.path("includeLocs", 16607),
         multiplier=_distance(options.get("distanceMultiplier", 1), "distanceMultiplier"),
     )
     if Node(*computed.values()).is_constant:

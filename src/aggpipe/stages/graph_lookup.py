@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import Final
 
 from bson import Int64
@@ -28,7 +29,7 @@ from aggpipe.stages.parser import stage
 from aggpipe.stages.union import collection_name
 from aggpipe.values.canonical import canonical
 from aggpipe.values.numbers import as_long, clamp_long
-from aggpipe.values.paths import Path, parse_path, values_at, with_value
+from aggpipe.values.paths import Path, values_at, with_value
 from aggpipe.values.specs import Options
 from aggpipe.values.types import LONG_MAX, Document, Value, wrong_type
 
@@ -43,7 +44,7 @@ class GraphLookup(Join):
     from_field: Path
     to_field: Path
     max_depth: int
-    depth_field: Path | None
+    depth_field: Path  # empty if there is none
     restriction: Match
 
     def nodes(self) -> Sequence[Node]:
@@ -144,8 +145,7 @@ def parse_graph_lookup(spec: Value, scope: Scope) -> Stage:
         code = 40101 if clamp_long(depth) < 0 else 40102
         raise wrong_type(code, "a whole number, zero or more", depth, "'maxDepth'")
 
-    def path(name: str) -> Path:
-        return parse_path(options.text(name, code=40103))
+    path = partial(options.path, code=40103)
 
     parsed = GraphLookup(
         collection=collection_name(options["from"], FAILED_TO_PARSE),
@@ -154,7 +154,7 @@ def parse_graph_lookup(spec: Value, scope: Scope) -> Stage:
         from_field=path("connectFromField"),
         to_field=path("connectToField"),
         max_depth=clamp_long(depth),
-        depth_field=path("depthField") if "depthField" in options else None,
+        depth_field=path("depthField"),
         restriction=match_stage(options.document("restrictSearchWithMatch", 40185), scope, ""),
     )
     without_text(parsed.restriction.predicate, "'restrictSearchWithMatch'")

@@ -247,11 +247,7 @@ def parse_fill(spec: Value, scope: Scope) -> Pipeline:
     if "partitionByFields" in options:
         if "partitionBy" in options:
             raise AggregationError(6050204, "takes 'partitionBy' or 'partitionByFields', not both")
-        fields = options.array("partitionByFields")
-        if any(type(field) is not str for field in fields):
-            raise wrong_type(TYPE_MISMATCH, "field names", fields, "'partitionByFields'")
-        window["partitionBy"] = {
-            str(n): f"${dotted(parse_path(field))}" for n, field in enumerate(fields)
-        }
+        paths = options.paths("partitionByFields")
+        window["partitionBy"] = {str(n): f"${dotted(path)}" for n, path in enumerate(paths)}
     stages = [{"$setWindowFields": {**window, "output": windows}}] if windows else []
     return expand(scope, *stages, *([{"$addFields": values}] if values else []))

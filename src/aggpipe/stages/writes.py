@@ -42,6 +42,7 @@ class Out(StreamStage):
     collection: str
     database: str | None
     series: Document | None = None  # the option `timeseries`
+
     writes, runs_in_transactions = True, False
 
     def run(self, batches: Batches, ctx: Context) -> Batches:
@@ -127,13 +128,10 @@ class Merge(StreamStage):
             return old | new if self.when_matched == "merge" else new
         ctx.env.spent = 0
         for slot, expression in self.bindings.items():
-            if (value := expression.value(new, ctx.env)) is MISSING and any(
-                slot in inner.summary().variables for inner in self.pipeline
-            ):
-                raise AggregationError(
-                    17276, f"the variable {slot.partition('#')[0]!r} has no value"
-                )
-            ctx.env.variables[slot] = value
+            ctx.env.variables[slot] = value = expression.value(new, ctx.env)
+            if value is MISSING and any(slot in s.summary().variables for s in self.pipeline):
+                name = slot.partition("#")[0]
+                raise AggregationError(17276, f"the variable {name!r} has no value")
         return update_with(self.pipeline, old, ctx)
 
     def run(self, batches: Batches, ctx: Context) -> Batches:

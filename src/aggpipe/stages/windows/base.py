@@ -17,7 +17,8 @@ from aggpipe.expressions.registry import Registry
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
 from aggpipe.runtime.context import Context
-from aggpipe.values.types import Value
+from aggpipe.values.specs import Options
+from aggpipe.values.types import MISSING, Value
 
 
 class Partitions:
@@ -80,6 +81,18 @@ class WindowCall:
     window: Value  # MISSING if none was given
     key: SortKey | None
     scope: Scope
+
+    def options(self, required: list[str], optional: list[str]) -> Options:
+        codes = dict.fromkeys(["not_object", "unknown", "missing"], FAILED_TO_PARSE)
+        return Options(self.argument, self.name, required, optional, **codes)
+
+    def refuse_window(self, code: int = FAILED_TO_PARSE) -> None:
+        if self.window is not MISSING:
+            raise AggregationError(code, "takes no 'window'")
+
+    def require_sort(self) -> None:
+        if self.key is None:
+            raise AggregationError(FAILED_TO_PARSE, "needs a 'sortBy'")
 
     def single_sort_field(self, code: int = FAILED_TO_PARSE) -> SortField:
         if self.key is None or len(self.key.fields) != 1:

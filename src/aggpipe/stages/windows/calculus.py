@@ -2,35 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from aggpipe.columns.base import Column, ObjectColumn
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError
 from aggpipe.expressions.nodes import Expression
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.stages.windows.base import Partitions, WindowCall, WindowFunction, window_function
 from aggpipe.stages.windows.bounds import expected_position, parse_bounds
-from aggpipe.values.dates import DAY, calendar
+from aggpipe.values.dates import calendar
 from aggpipe.values.numbers import add, divide, multiply, subtract
-from aggpipe.values.specs import Options
 from aggpipe.values.totals import Total
 from aggpipe.values.types import MISSING, Value, is_date, is_number, is_true, wrong_type
 
 
-def _parse(call: WindowCall, variable_unit: int) -> tuple[Expression, int | None]:
+def _parse(call: WindowCall) -> tuple[Expression, int | None]:
     """The input, and the milliseconds in the unit if there is one."""
-    code = FAILED_TO_PARSE
-    options = Options(
-        call.argument, call.name, ["input"], ["unit"], not_object=code, unknown=code, missing=code
-    )
+    options = call.options(["input"], ["unit"])
     call.single_sort_field()
     argument = parse_expression(options["input"], call.scope)
     if "unit" not in options:
         return argument, None
-    unit = calendar.check_unit(options.text("unit", code=code))
+    unit = calendar.check_unit(options.text("unit", code=FAILED_TO_PARSE))
     if unit in calendar.MONTH_UNITS:
-        raise AggregationError(variable_unit, "'unit' must be a week or less")
-    return argument, calendar.CLOCK_UNITS.get(unit) or calendar.DAY_UNITS[unit] * DAY
+        raise AggregationError(5490710, "'unit' must be a week or less")
+    return argument, calendar.FIXED_UNITS[unit]
 
 
 def _check_position(position: Value, unit: int | None, codes: tuple[int, int, int]) -> None:
@@ -42,14 +36,14 @@ def _check_position(position: Value, unit: int | None, codes: tuple[int, int, in
 @window_function("$derivative")
 def parse_derivative(call: WindowCall) -> WindowFunction:
     """The mean rate of change between the ends of the frame."""
-    (argument, unit), bounds = _parse(call, 5490710), parse_bounds(call)
+    (argument, unit), bounds = _parse(call), parse_bounds(call)
     if call.window is MISSING:
         raise AggregationError(FAILED_TO_PARSE, "needs a 'window'")
 
-    def slope(xs: tuple[Value, Value], ys: tuple[Value, Value]) -> Value:
-        for position in xs:
+    def slope(xs: list[Value], ys: list[Value], first: int, last: int) -> Value:
+        for position in xs[first], xs[last]:
             _check_position(position, unit, (5624900, 5624901, 5624902))
-        run, rise = subtract(xs[1], xs[0]), subtract(ys[1], ys[0])
+        run, rise = subtract(xs[last], xs[first]), subtract(ys[last], ys[first])
         if rise is None:
             raise AggregationError(5624903, "the input may not be null or missing")
         if not is_number(rise):
@@ -61,13 +55,8 @@ def parse_derivative(call: WindowCall) -> WindowFunction:
     def compute(partitions: Partitions) -> Column:
         xs, ys = partitions.positions.values(), partitions.evaluate(argument).converted().values()
         frames = bounds.frames(partitions)
-        starts, ends = frames.starts.tolist(), frames.ends.tolist()
-        return ObjectColumn(
-            [
-                slope((xs[a], xs[b - 1]), (ys[a], ys[b - 1])) if a < b else None
-                for a, b in zip(starts, ends)
-            ]
-        )
+        spans = zip(frames.starts.tolist(), frames.ends.tolist())
+        return ObjectColumn([slope(xs, ys, a, b - 1) if a < b else None for a, b in spans])
 
     return WindowFunction(compute, argument)
 
@@ -75,7 +64,7 @@ def parse_derivative(call: WindowCall) -> WindowFunction:
 @window_function("$integral")
 def parse_integral(call: WindowCall) -> WindowFunction:
     """The area under the values of the frame, by the trapezoid rule."""
-    (argument, unit), bounds = _parse(call, 5490710), parse_bounds(call)
+    (argument, unit), bounds = _parse(call), parse_bounds(call)
 
     def compute(partitions: Partitions) -> Column:
         xs, ys = partitions.positions.values(), partitions.evaluate(argument).converted().values()
@@ -95,20 +84,18 @@ def parse_integral(call: WindowCall) -> WindowFunction:
                 areas[row] = divide(multiply([height, width]), 2.0)
             return areas[row]
 
-        def integrals() -> Iterator[Value]:
-            total = Total()
-            edges = frames._replace(starts=(frames.starts + 1).clip(max=frames.ends))
-            for (entering, _), (added, removed), length in zip(
-                frames.moves(), edges.moves(), frames.lengths
-            ):
-                for row in entering:
-                    check(row)
-                for row in removed:
-                    total.remove(area(row))
-                for row in added:
-                    total.add(area(row))
-                yield None if not length else divide(total.sum(), unit) if unit else total.sum()
-
-        return ObjectColumn(list(integrals()))
+        total, results = Total(), []
+        edges = frames._replace(starts=(frames.starts + 1).clip(max=frames.ends))
+        steps = zip(frames.moves(), edges.moves(), frames.lengths)
+        for (entering, _), (added, removed), length in steps:
+            for row in entering:
+                check(row)
+            for row in removed:
+                total.remove(area(row))
+            for row in added:
+                total.add(area(row))
+            whole = total.sum() if length else None
+            results.append(divide(whole, unit) if length and unit else whole)
+        return ObjectColumn(results)
 
     return WindowFunction(compute, argument)

@@ -24,20 +24,18 @@ def _declare_covariance(name: str, sample: bool) -> None:
 
         def compute(partitions: Partitions) -> Column:
             frames = bounds.frames(partitions)
-            pairs = [
-                (value[0], value[1])
-                if type(value) is list
-                and len(value) == 2
-                and all(is_number(require_bson(v)) for v in value)
-                else None
-                for value in partitions.evaluate(argument).converted().values()
-            ]
+            pairs = list(map(_pair, partitions.evaluate(argument).converted().values()))
             decimal = frames.sums(np.array(list(map(_counts_as_decimal, pairs))))
             finite = frames.sums(np.array(list(map(is_finite, pairs))))
             each = zip(frame_covariances(pairs, frames, sample), finite.tolist(), decimal.tolist())
             return ObjectColumn([_covariance(*frame, sample) for frame in each])
 
         return WindowFunction(compute, argument)
+
+
+def _pair(value: Value) -> tuple[Value, Value] | None:
+    is_pair = type(value) is list and len(value) == 2
+    return tuple(value) if is_pair and all(is_number(require_bson(v)) for v in value) else None
 
 
 def _counts_as_decimal(pair: tuple[Value, Value] | None) -> bool:

@@ -20,7 +20,6 @@ from aggpipe.values.numbers import add, as_int, as_long, divide, multiply, subtr
 from aggpipe.values.order import BINARY
 from aggpipe.values.specs import Options
 from aggpipe.values.types import (
-    MISSING,
     Value,
     is_date,
     is_nullish,
@@ -30,13 +29,7 @@ from aggpipe.values.types import (
     wrong_type,
 )
 
-_CODES = {"not_object": FAILED_TO_PARSE, "unknown": FAILED_TO_PARSE, "missing": FAILED_TO_PARSE}
 RANKS: set[str] = set()  # the names of the functions that number the rows
-
-
-def _refuse_window(call: WindowCall, code: int = FAILED_TO_PARSE) -> None:
-    if call.window is not MISSING:
-        raise AggregationError(code, "takes no 'window'")
 
 
 def _declare_rank(name: str, summary: str, number: Callable[[Partitions, Mask], Array]) -> None:
@@ -44,7 +37,7 @@ def _declare_rank(name: str, summary: str, number: Callable[[Partitions, Mask], 
 
     @window_function(name, summary)
     def parse(call: WindowCall) -> WindowFunction:
-        _refuse_window(call, 5371601)
+        call.refuse_window(5371601)
         if call.argument != {}:
             raise wrong_type(5371603, "{}", call.argument)
         call.single_sort_field(5371602)
@@ -79,23 +72,20 @@ def _from_rows(values: Column, rows: Rows, partitions: Partitions, default: Valu
     inside = (rows >= partitions.starts) & (rows < partitions.ends)
     inside[inside] = ~nullish(values, missing_only=True)[rows[inside]]
     found, others = inside.nonzero()[0], (~inside).nonzero()[0]
-    pieces = [(found, values.take(rows[found])), (others, Constant(default, len(others)))]
+    pieces = [(found, values.take(rows[found])), (others, Constant(or_null(default), len(others)))]
     return interleave(pieces, partitions.size)
 
 
 @window_function("$shift")
 def parse_shift(call: WindowCall) -> WindowFunction:
     """A value from the document so many places away."""
-    _refuse_window(call)
-    options = Options(call.argument, "$shift", ["output", "by"], ["default"], **_CODES)
+    call.refuse_window()
+    options = call.options(["output", "by"], ["default"])
     if (by := as_int(options["by"])) is None:
         raise wrong_type(FAILED_TO_PARSE, "a whole number", options["by"], "'by'")
-    if call.key is None:
-        raise AggregationError(FAILED_TO_PARSE, "needs a 'sortBy'")
+    call.require_sort()
     output = parse_expression(options["output"], call.scope)
-    default = or_null(
-        parse_constant(options.get("default"), call.scope, FAILED_TO_PARSE, "'default'")
-    )
+    default = parse_constant(options.get("default"), call.scope, FAILED_TO_PARSE, "'default'")
     return WindowFunction(lambda p: _from_rows(p.evaluate(output), p.rows + by, p, default), output)
 
 
@@ -106,7 +96,7 @@ def _last_present(values: Column, partitions: Partitions) -> Rows:
 @window_function("$locf", since=(5, 2))
 def parse_locf(call: WindowCall) -> WindowFunction:
     """The last value that was not null or missing."""
-    _refuse_window(call)
+    call.refuse_window()
     argument = parse_expression(call.argument, call.scope)
 
     def compute(partitions: Partitions) -> Column:
@@ -131,7 +121,7 @@ def _check_points(xs: list[Value], ys: list[Value], is_first: list[bool]) -> Non
 @window_function("$linearFill", since=(5, 3))
 def parse_linear_fill(call: WindowCall) -> WindowFunction:
     """The value or, for null and missing, one on the line between its neighbours."""
-    _refuse_window(call)
+    call.refuse_window()
     call.single_sort_field(605001)
     argument = parse_expression(call.argument, call.scope)
 
@@ -165,32 +155,27 @@ def _parse_weight(options: Options) -> Decimal:
 @window_function("$expMovingAvg")
 def parse_exponential_average(call: WindowCall) -> WindowFunction:
     """The exponential moving average."""
-    _refuse_window(call)
-    options = Options(call.argument, "$expMovingAvg", ["input"], ["N", "alpha"], **_CODES)
-    if call.key is None:
-        raise AggregationError(FAILED_TO_PARSE, "needs a 'sortBy'")
+    call.refuse_window()
+    options = call.options(["input"], ["N", "alpha"])
+    call.require_sort()
     argument, weight = parse_expression(options["input"], call.scope), _parse_weight(options)
     rest = CONTEXT.subtract(1, weight)
+
+    def blend(term: Decimal, average: Decimal) -> Decimal:
+        return CONTEXT.add(CONTEXT.multiply(term, weight), CONTEXT.multiply(average, rest))
 
     def compute(partitions: Partitions) -> Column:
         results: list[Value] = []
         average, is_decimal = None, False
-        for value, is_first in zip(
-            partitions.evaluate(argument).converted().values(), partitions.is_first.tolist()
-        ):
+        values = partitions.evaluate(argument).converted().values()
+        for value, is_first in zip(values, partitions.is_first.tolist()):
             if is_first:
                 average, is_decimal = None, False
             if is_number(require_bson(value)):  # in decimal arithmetic, as on the server
                 is_decimal |= type(value) is Decimal128
                 term = to_decimal(value)
-                if average is not None:
-                    term = CONTEXT.add(
-                        CONTEXT.multiply(term, weight), CONTEXT.multiply(average, rest)
-                    )
-                average = term
-            results.append(
-                None if average is None else pack(average) if is_decimal else float(average)
-            )
+                average = term if average is None else blend(term, average)
+            results.append(None if average is None else (pack if is_decimal else float)(average))
         return ObjectColumn(results)
 
     return WindowFunction(compute, argument)
