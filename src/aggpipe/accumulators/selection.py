@@ -19,6 +19,7 @@ from aggpipe.columns.base import DECODED, Array, Column, ObjectColumn
 from aggpipe.columns.combine import missing_as_null, nullish
 from aggpipe.columns.ranks import ranks
 from aggpipe.columns.sorting import parse_sort
+from aggpipe.columns.typed import Numbers
 from aggpipe.expressions.declare import Named, function
 from aggpipe.expressions.env import Env
 from aggpipe.expressions.nodes import Expression, ObjectOf
@@ -72,8 +73,8 @@ def largest(order: Order, values: list[Value]) -> Value:
 def _over_numbers(best: Callable[..., Value]) -> Form:
     def plain_best(values: list[Value]) -> Value:
         for value in values:
-            if (type(value) is not int and type(value) is not float) or not -1e9 < value < 1e9:
-                return None
+            if type(value) not in Numbers.holds or not -1e9 < value < 1e9:
+                return plain_best(present(values)) if value is None else None
         return best(values) if values else None
 
     return Form([ARRAY], "{f}({0})", IS_GIVEN, f=plain_best)

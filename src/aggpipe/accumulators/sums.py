@@ -253,7 +253,7 @@ def _plain_total(values: list[Value]) -> Value:
             has_double = True
         elif type(value) is not int or value > 1073741823 or value < -1073741823:
             if type(value) not in INTEGER_TYPES or value.bit_length() > 44:
-                return None
+                return _plain_total(present(values)) if value is None else None
             has_long = has_long or type(value) is Int64 or not INT_MIN <= value <= INT_MAX
     if not has_double:
         total = sum(values)
@@ -265,8 +265,10 @@ def _plain_total(values: list[Value]) -> Value:
 
 
 def _plain_mean(values: list[Value]) -> float | None:
-    total = _plain_total(values) if values else None
-    return None if total is None else float(total) / len(values)
+    for value in values:
+        if type(value) not in Numbers.holds or not -1e13 < value < 1e13:
+            return _plain_mean(present(values)) if value is None else None
+    return (math.fsum(values) + 0.0) / len(values) if values else None
 
 
 def total_of(order: Order, values: list[Value]) -> Value:

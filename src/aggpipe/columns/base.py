@@ -150,10 +150,6 @@ class Column:
         """The given rows, in that order. A row may be given more than once."""
         return SelectionColumn(self, rows)
 
-    def take_few(self, rows: list[int]) -> Column:
-        """The same as `take`, without numpy if that is quicker."""
-        return self.take(np.array(rows, np.intp))
-
     def gather(self, rows: Rows) -> ObjectColumn:
         """Like `take`, but done now."""
         if is_stretch(rows) or (len(rows) * 4 < self.size and np.ndarray not in self._cache):
@@ -286,11 +282,6 @@ class ObjectColumn(Column):
         if self._types is None:
             self._types = types_in(self._items)
         return self._types
-
-    def take_few(self, rows: list[int]) -> Column:
-        taken = self.like([*map(self._items.__getitem__, rows)])
-        taken._types = self._types if self._types and len(self._types) == 1 else None
-        return taken
 
     def gather(self, rows: Rows) -> ObjectColumn:
         gathered = super().gather(rows)

@@ -81,9 +81,6 @@ class Record(_Documents):
     def take(self, rows: Rows) -> Record:
         return Record({name: column.take(rows) for name, column in self.fields.items()}, len(rows))
 
-    def take_few(self, rows: list[int]) -> Column:
-        return Record({name: each.take_few(rows) for name, each in self.fields.items()}, len(rows))
-
     def _extract(self, name: str) -> Column:
         return self.fields[name] if name in self.fields else super()._extract(name)
 

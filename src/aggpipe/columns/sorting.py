@@ -14,7 +14,7 @@ from aggpipe._compat import OBJECT_ID_BYTES
 from aggpipe.columns.base import Array, Column, ObjectColumn, Rows
 from aggpipe.columns.combine import missing_as_null, plain_path
 from aggpipe.columns.documents import Record
-from aggpipe.columns.ranks import alike_fields, ranks, sorted_rows
+from aggpipe.columns.ranks import ranks, sorted_rows
 from aggpipe.errors import AggregationError
 from aggpipe.values.canonical import are_canonical, check_all_names, settled
 from aggpipe.values.numbers import clamp_long
@@ -86,19 +86,12 @@ class SortKey:
     ) -> list[int] | None:
         """The order of some rows, or its start, given their values at each path."""
         passes: list[tuple[list[Any], bool]] = []
-        for field in self.fields:
-            if field.meta or (keys := _plain_keys(values_at(field.path), self.order)) is None:
+        for path, descending, meta in self.fields:
+            if meta or not (parts := _plain_parts(values_at(path), self.order)):
                 return None
-            passes.append((keys, field.descending))
+            for keys in parts:
+                passes.append((keys, descending))
         return _stable_order(passes, limit)[:limit]
-
-    def by_parts(self, rows: Column) -> SortKey:
-        """An equal key for these rows, with the fields of a compound key in place of the whole."""
-        fields = []
-        for field in self.fields:
-            parts = None if field.meta else alike_fields(plain_path(rows, field.path))
-            fields += [field._replace(path=(*field.path, n)) for n in parts] if parts else [field]
-        return self if fields == list(self.fields) else SortKey(tuple(fields), self.order)
 
     def order_of(self, columns: Sequence[list[Value]]) -> list[int]:
         """The order of some rows, given the canonical values of each key."""
@@ -202,8 +195,19 @@ def values_of_path(documents: list[Document], path: Path) -> list[Value]:
     return [follow(value, path[1:]) for value in values] if path[1:] else values
 
 
-def _plain_keys(values: list[Value], order: Order) -> list[Any] | None:
-    types = set(map(type, values))
+def _plain_parts(values: list[Value], order: Order) -> list[list[Any]]:
+    """Keys that Python sorts as the values do, if there are any. A compound `_id` has several."""
+    if (types := set(map(type, values))) != {dict}:
+        return [] if (keys := _plain_keys(values, types, order)) is None else [keys]
+    if len(set(map(tuple, values))) > 1:
+        return []
+    check_all_names(values[:1])
+    fields = map(list, zip(*map(dict.values, values)))
+    parts = [_plain_keys(field, set(map(type, field)), order) for field in fields]
+    return [] if None in parts else parts  # type: ignore[return-value]
+
+
+def _plain_keys(values: list[Value], types: set[type], order: Order) -> list[Any] | None:
     if types == {ObjectId}:
         return list(map(attrgetter(OBJECT_ID_BYTES), values))
     if not (types <= FIXED_SIZE_TYPES or (order.is_binary and types - FIXED_SIZE_TYPES == {str})):

@@ -211,5 +211,5 @@ class _RunReader:
             self.first = self.head.size and self._key_at(self.head, 0)
 
     def _key_at(self, batch: Column, row: int) -> Any:
-        keys = (column.take_few([row]).values()[0] for column in keys_of(batch, self._key))
+        keys = (column.take(np.array([row])).values()[0] for column in keys_of(batch, self._key))
         return self._key.comparable(keys)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from contextlib import closing
 from typing import Final
 
+from aggpipe.columns.base import Column
 from aggpipe.deadline import has_deadline
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.env import NOW, Env
@@ -14,18 +15,22 @@ from aggpipe.plan.cursor import Cursor, Pages
 from aggpipe.plan.explain import join_lines, render
 from aggpipe.plan.parsed import ParsedPipeline, bounded_nesting
 from aggpipe.runtime.config import RunConfig
-from aggpipe.runtime.context import Batches, Run
-from aggpipe.runtime.execute import HELD, execute, execute_on_list
+from aggpipe.runtime.context import Run
+from aggpipe.runtime.execute import HELD, execute
 from aggpipe.runtime.interpreter import interpret, interpret_few
-from aggpipe.runtime.programs import RawDocuments
+from aggpipe.runtime.lists import execute_on_list, route_of
 from aggpipe.runtime.segment import Segment
-from aggpipe.runtime.source import Catalog, Scan, catalog_of
+from aggpipe.runtime.source import Catalog, RawDocuments, Scan, catalog_of
 from aggpipe.runtime.stage import EVERYTHING, Pipeline
 from aggpipe.stages.server_only import ServerOnly
 from aggpipe.values.canonical import export
 from aggpipe.values.types import Document, Value
 
 _LEAST_RUN: Final = 4  # documents that one interpreted run counts as
+
+
+def _as_raw(batch: Column | RawDocuments) -> RawDocuments:
+    return RawDocuments(batch.raw(), batch.provenance) if isinstance(batch, Column) else batch
 
 
 class Execution:
@@ -66,7 +71,8 @@ class Execution:
                     export(documents, 0) if type(documents) is list else map(export, documents)
                 )
                 return
-            pages = Segment.of(self._executed(), run).into(self.parsed.sink)
+            results = self._by_lists() or Segment.of(execute(self.stages, run), run)
+            pages = results.into(self.parsed.sink)
             try:
                 for page in pages:
                     yield decode(page)
@@ -75,22 +81,38 @@ class Execution:
         finally:
             run.close()
 
-    def _executed(self) -> Batches:
-        """A new filter over a small input runs apart, so the rest need not be compiled again."""
-        parsed, run = self.parsed, self.run
-        if parsed.runs_apart and (found := self._few(self.stages, run.list_rows)):
-            (first, *rest), documents = found
-            if first is parsed.stages[0] and {*map(type, documents)} <= {dict}:
-                parsed.runs_apart = max(0, parsed.runs_apart - 1)
-                kept = RawDocuments(execute_on_list([first], documents, run, Env()), HELD)
-                return execute(rest, run, Segment((each for each in [kept]), run))
-        return execute(self.stages, run)
+    def _only_batch(self, most: int) -> tuple[Pipeline, Column | RawDocuments | None]:
+        """The stages after the scan, and all that it gives if that is at hand and no more."""
+        if "stages" not in vars(self):
+            return self.parsed.stages, self._primary.only_batch(most)
+        scan = self.stages[0]
+        return self.stages[1:], scan.source.only_batch(most) if type(scan) is Scan else None
 
-    @staticmethod
-    def _few(planned: Pipeline, most: int) -> tuple[Pipeline, list[Document]] | None:
-        """The stages after the scan and all that it gives, if that is at hand and no more."""
-        documents = planned[0].source.few(most) if type(planned[0]) is Scan and most else None
-        return None if documents is None else (planned[1:], documents)
+    def _by_lists(self) -> Segment | None:
+        """A small input goes from list to list as far as it can, and the rest is streamed."""
+        parsed, run = self.parsed, self.run
+        most = 0 if has_deadline() else min(run.list_rows, run.tuning.column_rows)
+        stages, batch = self._only_batch(most)
+        given = batch
+        if batch is None:
+            return None
+        # A new filter runs apart, so that the rest need not be compiled again.
+        is_new = parsed.runs_apart and stages[:1] == parsed.stages[:1]
+        if is_new and {*map(type, documents := _as_raw(batch).items)} == {dict}:
+            parsed.runs_apart = max(0, parsed.runs_apart - 1)
+            batch = RawDocuments(execute_on_list(stages[:1], documents, run, Env()), HELD)
+            stages = stages[1:]
+        legs, tail = route_of(stages, run)
+        for number, leg in enumerate(legs):
+            found = number != parsed.good_legs and leg.run(_as_raw(batch), run.context(None))
+            if not found:
+                parsed.good_legs, tail = number, None
+                break
+            stages, batch = leg.rest, found
+        rest = Segment((each for each in [batch]), run, tail or ())
+        if tail is not None:
+            return rest
+        return None if batch is given else Segment.of(execute(stages, run, rest), run)
 
     def _interpreted(self) -> Iterable[Document] | None:
         """The results, if the stages are to run by their references."""
@@ -103,10 +125,11 @@ class Execution:
         most = run.tuning.few_rows - parsed.interpreted
         if most <= 0 or not (parsed.is_simple and run.list_rows) or has_deadline():
             return None
-        if "stages" in vars(self):
-            stages, documents = self._few(self.stages, most) or ((), None)
-        else:
+        if "stages" not in vars(self):
             stages, documents = parsed.written, self._primary.few(most)
+        else:
+            scan, stages = self.stages[0], self.stages[1:]
+            documents = scan.source.few(most) if type(scan) is Scan else None
         if documents is None or not parsed.is_pure:
             parsed.interpreted = run.tuning.few_rows  # it is about to be compiled
             return None

@@ -4,19 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import closing
-from itertools import islice
 from typing import Final, TypeAlias
 
-from aggpipe.columns.base import DOCUMENTS_ONLY, ObjectColumn, Provenance
+from aggpipe.columns.base import Provenance
 from aggpipe.deadline import check_deadline, has_deadline
 from aggpipe.errors import AggregationError
-from aggpipe.expressions.env import Env
 from aggpipe.runtime.context import Batches, Context, Run
-from aggpipe.runtime.programs import RawDocuments, program_for
 from aggpipe.runtime.segment import Segment
-from aggpipe.runtime.sinks import SINGLE_DOCUMENTS, WHILE_SMALL
+from aggpipe.runtime.sinks import SINGLE_DOCUMENTS
 from aggpipe.runtime.stage import PipelinedStage, Stage, StreamStage
-from aggpipe.values.types import Document
 
 Step: TypeAlias = StreamStage | tuple[PipelinedStage, ...]
 
@@ -126,46 +122,3 @@ def _timed(batches: Batches, ctx: Context) -> Batches:
                 return
             ctx.rows_out += batch.size
             yield batch
-
-
-def execute_on_list(
-    stages: Sequence[Stage], documents: list[Document], run: Run, env: Env
-) -> list[Document]:
-    """All the output for documents that others hold, with as little set-up as possible.
-
-    The output counts as a value that has been computed in `env`.
-    """
-    check_deadline()
-    position = 0
-    for stage in stages:
-        if len(documents) > run.list_rows:
-            break
-        own = run.context(stage)
-        results = stage.on_list(documents, own)
-        if results is None and isinstance(stage, PipelinedStage) and _is_light(stage, run):
-            raw = RawDocuments(documents, HELD)
-            program = program_for((stage,), WHILE_SMALL, raw, run)
-            outputs = documents if program.is_identity else program.start(raw, own)
-            results = list(islice(outputs, run.list_rows + 1))
-        if results is None or len(results) > run.list_rows or (results and results[-1] is None):
-            break
-        documents, position = results, position + 1
-    else:
-        return documents
-    found: list[Document] = []
-    inputs = (ObjectColumn(part, HELD, DOCUMENTS_ONLY) for part in [documents] if part)
-    for batch in execute(stages[position:], run, inputs):
-        env.spend(batch.nbytes())
-        found += batch.raw()
-    return found
-
-
-def _is_light(stage: PipelinedStage, run: Run) -> bool:
-    """Whether it computes nothing large, and may be run again if it gives too many documents."""
-    is_light = stage.memory.get("is light")
-    if is_light is None:
-        nodes = stage.nodes()
-        is_light = stage.memory["is light"] = stage.is_simple and all(
-            n.pure and not n.spends for n in nodes
-        )
-    return is_light and not stage.needs_batches(run, False)

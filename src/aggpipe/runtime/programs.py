@@ -12,16 +12,14 @@ from typing import Any, Final, Generic, NamedTuple, TypeVar
 from aggpipe.codegen.builder import Misses
 from aggpipe.codegen.documents import DocumentOperand
 from aggpipe.codegen.operands import Operand
-from aggpipe.codegen.stored_copier import Containers
-from aggpipe.columns.base import Column, Provenance
+from aggpipe.columns.base import Column
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.nodes import Node
 from aggpipe.lazy import lazy
 from aggpipe.runtime.context import Context, Run, identify
-from aggpipe.runtime.source import catalog_of
+from aggpipe.runtime.source import RawDocuments, catalog_of
 from aggpipe.runtime.stage import MAX_REMEMBERED, PipelinedStage, Then, Transform
-from aggpipe.values.types import Document
 
 T = TypeVar("T")
 
@@ -46,17 +44,6 @@ class Stretch:
 
     def __getitem__(self, every: slice) -> list[Any]:
         return self._items[self._start : self._stop : every.step]
-
-
-class RawDocuments(NamedTuple):
-    """Python objects that compiled code is to read, one at a time."""
-
-    items: Any  # a list or a `Stretch`; any iterable, if they are fleeting
-    provenance: Provenance
-    recognise: Callable[[Any], Document] | None = None  # for an item that is not a dict
-    is_fleeting: bool = False  # an item may change once the next one is asked for
-    names: tuple[str, ...] | None = None  # if so, the only fields that are worth a copy
-    containers: Containers | None = None  # if so, the items are copied without checks
 
 
 class Place(NamedTuple):

@@ -17,8 +17,9 @@ from aggpipe.deadline import check_deadline
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.env import METADATA
 from aggpipe.runtime.context import Batches, Context, Run
-from aggpipe.runtime.programs import RawDocuments, Sink, program_for
+from aggpipe.runtime.programs import Sink, program_for
 from aggpipe.runtime.sinks import BATCHES
+from aggpipe.runtime.source import RawDocuments
 from aggpipe.runtime.stage import PipelinedStage
 
 T = TypeVar("T")
@@ -33,6 +34,16 @@ def suits_kernels(batch: Column, run: Run) -> bool:
     return is_columnar and batch.size > run.tuning.list_rows and run.tuning.kernels
 
 
+def start_counting(stages: tuple[PipelinedStage, ...], run: Run) -> list[PipelinedStage]:
+    """Readies the stages for a new stream. Returns those that keep a state."""
+    counting = []
+    for stage in stages:
+        if stage.keeps_state:
+            stage.start(run.context(stage))
+            counting.append(stage)
+    return counting
+
+
 class Segment:
     """The output of some stages. Its reader may take it as batches, or `into` a sink of its own."""
 
@@ -41,7 +52,7 @@ class Segment:
 
     def __init__(
         self,
-        inputs: Batches | Generator[RawDocuments, None, None],
+        inputs: Batches | Generator[Column | RawDocuments, None, None],
         run: Run,
         stages: tuple[PipelinedStage, ...] = (),
         batched: int = 0,
@@ -70,10 +81,8 @@ class Segment:
     def into(self, sink: Sink[T], ctx: Context | None = None) -> Generator[T, None, None]:
         """What a sink makes of the results. `ctx` is that of the stage which it belongs to."""
         run, stages, inputs = self.run, self.stages, self.inputs
-        contexts = list(map(run.context, stages))
-        for stage, own in zip(stages, contexts):
-            stage.start(own)
-        ctx = ctx or (contexts[0] if stages else run.context(None))
+        counting = start_counting(stages, run)
+        ctx = ctx or run.context(stages[0] if stages else None)
         try:
             for batch in inputs:
                 check_deadline()
@@ -82,8 +91,8 @@ class Segment:
                     yield from sink.drive(program_for(stages, sink, batch, run), batch, ctx)
                 else:
                     yield from self._from(0, batch, 0, sink, ctx)
-                for stage, own in zip(stages, contexts):
-                    if stage.is_done(own):
+                for stage in counting:
+                    if stage.is_done(run.context(stage)):
                         return
         finally:
             inputs.close()

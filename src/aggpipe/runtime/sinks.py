@@ -12,7 +12,8 @@ from aggpipe.columns.base import DOCUMENTS_ONLY, Column, ObjectColumn, Provenanc
 from aggpipe.columns.export import Exporter
 from aggpipe.expressions.emitter import Emitter
 from aggpipe.runtime.context import Context
-from aggpipe.runtime.programs import Program, RawDocuments, Sink
+from aggpipe.runtime.programs import Program, Sink
+from aggpipe.runtime.source import RawDocuments
 from aggpipe.values.types import Document, Value
 
 
@@ -109,8 +110,9 @@ class IntoBatches(Sink[Column]):
 class OneAtATime(Sink[Iterable[Document]]):
     """Each result as it is, for a caller that bounds how many it takes."""
 
-    def emit(self, b: Emitter, is_fleeting: bool) -> None:
+    def emit(self, b: Emitter, is_fleeting: bool) -> object:
         b.line(f"yield {b.document.code(b)}")
+        return b.document.is_canonical
 
     def drive(
         self, program: Program, raw: RawDocuments, ctx: Context
@@ -124,12 +126,12 @@ class OneAtATime(Sink[Iterable[Document]]):
 class WhileSmall(OneAtATime):
     """The same, until what was computed for the results would fill a batch. Then it gives None."""
 
-    def emit(self, b: Emitter, is_fleeting: bool) -> None:
+    def emit(self, b: Emitter, is_fleeting: bool) -> object:
         b.document.charge(b)
         if b.is_charged:
             b.once("run.budget.batch_bytes", "room = most")
             b.line("if room < 0: yield None; return")
-        super().emit(b, is_fleeting)
+        return super().emit(b, is_fleeting)
 
 
 class ToCaller(OneAtATime):

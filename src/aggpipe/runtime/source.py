@@ -5,8 +5,10 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Protocol, cast, runtime_checkable
+from typing import Any, NamedTuple, Protocol, cast, runtime_checkable
 
+from aggpipe.codegen.stored_copier import Containers
+from aggpipe.columns.base import Column, Provenance
 from aggpipe.errors import INVALID_NAMESPACE, AggregationError
 from aggpipe.expressions.scope import Scope
 from aggpipe.runtime.context import Batches, Context, Run
@@ -23,6 +25,17 @@ from aggpipe.values.order import Order
 from aggpipe.values.paths import Path, dotted, follow
 from aggpipe.values.types import Document, Value, brief, is_nullish, wrong_type
 from aggpipe.versions import DEFAULT_VERSION, Version
+
+
+class RawDocuments(NamedTuple):
+    """Python objects that compiled code is to read, one at a time."""
+
+    items: Any  # a list or a `Stretch`; any iterable, if they are fleeting
+    provenance: Provenance
+    recognise: Callable[[Any], Document] | None = None  # for an item that is not a dict
+    is_fleeting: bool = False  # an item may change once the next one is asked for
+    names: tuple[str, ...] | None = None  # if so, the only fields that are worth a copy
+    containers: Containers | None = None  # if so, the items are copied without checks
 
 
 class Source(ABC):
@@ -46,6 +59,10 @@ class Source(ABC):
 
     def few(self, limit: int) -> list[Value] | None:
         """All its items, as they are, if they are at hand and no more than `limit`."""
+        return None
+
+    def only_batch(self, limit: int) -> Column | RawDocuments | None:
+        """The same as one batch of objects, if it has them so."""
         return None
 
     def attach(self, scope: Scope, run: Run) -> None:  # noqa: B027  (most sources need neither)

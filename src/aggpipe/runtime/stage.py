@@ -232,6 +232,7 @@ class PipelinedStage(Stage):
     """A stage that passes each document on at once, so that a run of them makes one function."""
 
     is_vectorised: ClassVar[bool] = False  # it has an `apply`
+    keeps_state: ClassVar[bool] = False  # from document to document; see `start`
     can_end: ClassVar[bool] = False  # it may need no more input; see `is_done`
 
     def needs_batches(self, run: Run, must_flow: bool) -> bool:

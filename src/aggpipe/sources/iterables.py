@@ -12,9 +12,9 @@ from aggpipe.errors import TYPE_MISMATCH, AggregationError
 from aggpipe.lazy import OnDemand, lazy
 from aggpipe.runtime.context import Batches, Context
 from aggpipe.runtime.execute import HELD
-from aggpipe.runtime.programs import RawDocuments, Stretch
+from aggpipe.runtime.programs import Stretch
 from aggpipe.runtime.segment import Segment
-from aggpipe.runtime.source import Source
+from aggpipe.runtime.source import RawDocuments, Source
 from aggpipe.runtime.stage import RequiredFields
 from aggpipe.values.canonical import ATOM_TYPES, export, fully_converted, recognise
 from aggpipe.values.paths import top_names
@@ -109,6 +109,11 @@ class SequenceSource(Source):
 
     def few(self, limit: int) -> list[Any] | None:
         return list(self.documents) if len(self.documents) <= limit else None
+
+    def only_batch(self, limit: int) -> RawDocuments | None:
+        items = self.few(limit)
+        is_plain = items and type(items[0]) is dict
+        return RawDocuments(items, HELD, self._as_document) if is_plain else None
 
     def _as_document(self, item: object) -> Document:
         return self._whole_reader(item)

@@ -12,8 +12,9 @@ from aggpipe.expressions.scope import Scope
 from aggpipe.memory.batching import draining
 from aggpipe.runtime.broadcast import broadcast
 from aggpipe.runtime.context import Batches, Context
-from aggpipe.runtime.execute import execute, execute_on_list
+from aggpipe.runtime.execute import execute
 from aggpipe.runtime.interpreter import interpret
+from aggpipe.runtime.lists import execute_on_list
 from aggpipe.runtime.stage import (
     EVERYTHING,
     Optimiser,

@@ -32,8 +32,10 @@ from aggpipe.memory.batching import draining
 from aggpipe.memory.sorter import Sorter, keyed
 from aggpipe.runtime.context import Batches, Context
 from aggpipe.runtime.execute import HELD
-from aggpipe.runtime.programs import RawDocuments, program_for
-from aggpipe.runtime.segment import Segment
+from aggpipe.runtime.lists import BY_CANONICAL, Fused
+from aggpipe.runtime.programs import program_for
+from aggpipe.runtime.segment import Segment, start_counting
+from aggpipe.runtime.source import RawDocuments
 from aggpipe.runtime.stage import (
     Optimiser,
     Pipeline,
@@ -245,14 +247,17 @@ class Group(Accumulating):
                 del table  # or it would outlive its reservation
             yield from sorter.rows(ctx.tuning.column_rows)
 
-    def on_list(self, documents: list[Document], ctx: Context) -> list[Document] | None:
-        if not (documents and self._is_compilable and self._settings is not None):
-            return None if documents else []
-        raw = RawDocuments(documents, HELD)
-        program = program_for((), self._sink, raw, ctx.run)
-        inputs, *more = islice(self._sink.drive(program, raw, ctx), 2)
-        groups = None if more else self._reduced(inputs, ctx)
-        return None if groups is None else groups.raw()
+    def on_list_after(self, stages: Fused, raw: RawDocuments, ctx: Context) -> RawDocuments | None:
+        if not self._is_compilable or self._settings is None:
+            return None
+        start_counting(stages, ctx.run)
+        program, ctx.state = program_for(stages, self._sink, raw, ctx.run), None
+        if not (inputs := list(islice(self._sink.drive(program, raw, ctx), 2))):
+            return RawDocuments([], HELD)
+        groups = None if inputs[1:] else self._reduced(inputs[0], ctx)
+        if groups is None or groups.size > ctx.run.list_rows:
+            return None
+        return RawDocuments(groups.raw(), BY_CANONICAL[groups.is_canonical])
 
     @lazy
     def _settings(self) -> list[Value] | None:

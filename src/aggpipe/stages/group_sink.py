@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import reduce
 from operator import iadd
-from typing import Final, NamedTuple
+from typing import Final, NamedTuple, TypeAlias
 
 from aggpipe.codegen.forms import identity_of
 from aggpipe.codegen.operands import Operand
@@ -15,15 +15,19 @@ from aggpipe.columns.documents import Record
 from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.nodes import Expression, FieldPath, Literal, Node, ObjectOf
 from aggpipe.runtime.context import Context
-from aggpipe.runtime.programs import Place, Program, RawDocuments, Sink
+from aggpipe.runtime.programs import Place, Program, Sink
 from aggpipe.runtime.segment import suits_kernels
 from aggpipe.runtime.sinks import Allowance, kept
+from aggpipe.runtime.source import RawDocuments
 from aggpipe.stages.grouping import Inputs
 from aggpipe.values.order import Order
 from aggpipe.values.types import Value, or_null
 
 _BUCKET_BYTES, _ROW_BYTES = 160.0, 32
 _ROWS_PER_BUCKET: Final = 4  # with fewer, a list for each key costs more than it saves
+
+# Gives an accumulator's argument, from the columns that were gathered and their length.
+_Maker: TypeAlias = Callable[[list[Column], int], Column]
 
 
 class _Gathered(Allowance):
@@ -85,6 +89,7 @@ class GroupSink(Sink[Inputs]):
             for part in _parts_of(argument):
                 if not isinstance(part, Literal):
                     self._slots.setdefault(_slot_of(part), (name, part))
+        self._makers = list(map(self._maker, arguments.values()))
 
     def nodes(self) -> Sequence[Node]:
         return self._expressions
@@ -170,19 +175,16 @@ class GroupSink(Sink[Inputs]):
         return Inputs(keys if keys[1:] else [missing_as_null(keys[0])], arguments, lengths)
 
     def _arguments_of(self, slots: list[Column], size: int) -> list[Column]:
-        found = dict(zip(self._slots, slots))
+        return [make(slots, size) for make in self._makers]
 
-        def column_of(part: Expression) -> Column:
-            if isinstance(part, Literal):
-                return Constant(part.constant, size)
-            return found[_slot_of(part)]
-
-        return [
-            Record({name: column_of(part) for name, part in each.fields.items()}, size)
-            if isinstance(each, ObjectOf)
-            else column_of(each)
-            for each in self._arguments.values()
-        ]
+    def _maker(self, argument: Expression, is_part: bool = False) -> _Maker:
+        if isinstance(argument, ObjectOf) and not is_part:
+            parts = {name: self._maker(part, True) for name, part in argument.fields.items()}
+            return lambda slots, size: Record({n: f(slots, size) for n, f in parts.items()}, size)
+        if isinstance(argument, Literal):
+            return lambda slots, size: Constant(argument.constant, size)
+        place = list(self._slots).index(_slot_of(argument))
+        return lambda slots, size: slots[place]
 
 
 def _emit_count(b: Emitter, is_fleeting: bool) -> None:

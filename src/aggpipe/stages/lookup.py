@@ -26,8 +26,9 @@ from aggpipe.expressions.operators.iteration import parse_bindings
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
 from aggpipe.runtime.context import Context, Run
-from aggpipe.runtime.execute import HELD, execute_on_list
+from aggpipe.runtime.execute import HELD
 from aggpipe.runtime.interpreter import interpret
+from aggpipe.runtime.lists import execute_on_list
 from aggpipe.runtime.programs import emit_stages
 from aggpipe.runtime.segment import suits_kernels, without_kernel
 from aggpipe.runtime.source import EmptySource, Source, catalog_of

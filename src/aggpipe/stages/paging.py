@@ -24,7 +24,7 @@ class _Paging(PipelinedStage):
 
     count: int
 
-    uses_indexes = is_vectorised = is_simple = True
+    uses_indexes = is_vectorised = is_simple = keeps_state = True
 
     def needs(self, later: RequiredFields) -> RequiredFields:
         return later

@@ -11,9 +11,8 @@ from typing import Final
 import numpy as np
 
 from aggpipe.columns.base import Column, Constant
-from aggpipe.columns.combine import plain_path, read_path
+from aggpipe.columns.combine import plain_path
 from aggpipe.columns.compare import compare
-from aggpipe.columns.documents import Record
 from aggpipe.columns.mixed import mixed_mask
 from aggpipe.columns.sorting import SortField, SortKey, parse_sort, sort_spec
 from aggpipe.columns.typed import Numbers
@@ -92,14 +91,8 @@ class Sort(StreamStage):
 
     def sorted_if_plain(self, few: Column, ctx: Context) -> Column | None:
         """Like `on_list`, for a column."""
-        if not isinstance(few, Record):
-            found = self.on_list(few.raw(), ctx)
-            return None if found is None else few.like(found)
-        try:
-            rows = self.key.by_parts(few).plain_order(lambda p: read_path(few, p).raw(), self.limit)
-        except AggregationError:
-            return None
-        return None if rows is None else few.take_few(rows)
+        found = self.on_list(few.raw(), ctx)
+        return None if found is None else few.like(found)
 
     def run(self, batches: Batches, ctx: Context) -> Batches:
         """Blocking and stable."""

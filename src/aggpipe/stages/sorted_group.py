@@ -19,6 +19,8 @@ from aggpipe.expressions.env import Env
 from aggpipe.lazy import lazy
 from aggpipe.memory.sorter import Sorter, keyed, keys_of
 from aggpipe.runtime.context import Batches, Context
+from aggpipe.runtime.lists import Fused, listed
+from aggpipe.runtime.source import RawDocuments
 from aggpipe.runtime.stage import RequiredFields, stage_class
 from aggpipe.stages.group import Group
 from aggpipe.stages.grouping import complete_tables
@@ -65,9 +67,9 @@ class SortedGroup(Group):
     def _plain(self) -> Group:
         return Group(key=self.key, aggregates=self.aggregates, order=self.order, label=self.label)
 
-    def on_list(self, documents: list[Document], ctx: Context) -> list[Document] | None:
-        found = self.sort.on_list(documents, ctx)
-        return found and self._plain.on_list(found, ctx)
+    def on_list_after(self, stages: Fused, raw: RawDocuments, ctx: Context) -> RawDocuments | None:
+        in_order = listed(stages, self.sort, raw, ctx)
+        return in_order and self._plain.on_list_after((), in_order, ctx)
 
     @lazy
     def _ties(self) -> Rankers:

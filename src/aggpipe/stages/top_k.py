@@ -11,8 +11,9 @@ from aggpipe.columns.sorting import SortField
 from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.operators.comparison import comparison_forms
 from aggpipe.runtime.context import Context
-from aggpipe.runtime.programs import Program, RawDocuments
+from aggpipe.runtime.programs import Program
 from aggpipe.runtime.sinks import Allowance, IntoBatches
+from aggpipe.runtime.source import RawDocuments
 from aggpipe.values.order import Order
 
 

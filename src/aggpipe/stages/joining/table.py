@@ -17,7 +17,8 @@ from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
 from aggpipe.memory.batching import batched
 from aggpipe.runtime.context import Batches, Context
-from aggpipe.runtime.execute import execute, execute_on_list
+from aggpipe.runtime.execute import execute
+from aggpipe.runtime.lists import execute_on_list
 from aggpipe.runtime.source import Source
 from aggpipe.runtime.stage import Pipeline, RequiredFields
 from aggpipe.stages.joining.correlation import JoinPlan
