@@ -1,4 +1,4 @@
-"""A grouping over CSV against `csv.DictReader` alone, and over a backup against a .bson file.
+"""Reading CSV against `csv.DictReader` alone, and a backup against a .bson file.
 
 python -m benchmarks.formats [DOCUMENTS]
 """
@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 from functools import partial
 from pathlib import Path
+from random import Random
 
 from bson import ObjectId
 
@@ -65,23 +66,54 @@ def group(path: Path, job: str) -> list[Doc]:
     return aggpipe.aggregate(source, JOBS[job].pipeline).to_list()
 
 
-def every_document(path: Path) -> None:
-    deque(aggpipe.aggregate(path, []), maxlen=0)
+def every_document(path: Path, *stages: Doc) -> None:
+    deque(aggpipe.aggregate(path, list(stages)), maxlen=0)
+
+
+def flat(sale: Doc) -> Doc:
+    names = "store", "status", "qty", "price", "discount"
+    return {"id": sale["customer"]["id"], "name": sale["customer"]["name"]} | {
+        name: sale[name] for name in names
+    }
+
+
+def quoted(sale: Doc) -> Doc:
+    """Text with commas, and in some rows with quotes or line breaks."""
+    said = {"paid": "thanks", "open": 'said "soon"', "void": "no\nreply"}[sale["status"]]
+    note = f"Ordered {', '.join(sale['tags'])} on {sale['at']:%A, %d %B}, and then {said}."
+    return {"to": f"{sale['customer']['name']}, {sale['store']}", "qty": sale["qty"], "note": note}
+
+
+def sparse(sale: Doc) -> Doc:
+    """A seventh of the cells are empty."""
+    rng, whole = Random(str(sale["at"])), flat(sale) | {"at": sale["at"], "gift": sale["qty"] < 9}
+    return {name: value for name, value in whole.items() if name == "qty" or rng.random() > 1 / 6}
+
+
+def whole_documents(path: Path, documents: list[Doc]) -> None:
+    aggpipe.aggregate(documents, []).write(path)
+    assert aggpipe.aggregate(path, []).to_list() == documents
+    jobs = {"every document": (), "most documents": ({"$match": {"qty": {"$gt": 3}}},)}
+    runs = {job: partial(every_document, path, *stages) for job, stages in jobs.items()}
+    times = least(runs | {"alone": partial(dict_reader, path)})
+    for job in jobs:
+        report(f"CSV, {path.stem}, {job}", times[job] / times["alone"], CSV_BOUND)
 
 
 def tables(folder: Path, documents: list[Doc], expected: dict[str, list[Doc]]) -> None:
-    aggpipe.aggregate(documents, []).write(path := folder / "sales.csv")
+    for shape in flat, quoted, sparse:
+        whole_documents(folder / f"{shape.__name__}.csv", list(map(shape, documents)))
+    whole_documents(path := folder / "sales.csv", documents)
     for job in JOBS:
         check(group(path, job), expected[job])
-    assert list(by_hand(path)) == aggpipe.aggregate(path, []).to_list() == documents
+    assert list(by_hand(path)) == documents
     groupings = {job: partial(group, path, job) for job in JOBS}
-    others = {"alone": partial(dict_reader, path), "all": partial(every_document, path)}
-    times = least(groupings | others | {"by hand": lambda: deque(by_hand(path), maxlen=0)})
+    others = {"alone": partial(dict_reader, path), "by hand": lambda: deque(by_hand(path), 0)}
+    times = least(groupings | others)
     print(f"csv.DictReader alone: {times['alone'] / len(documents) * 1e9:,.0f} ns a row")
     for job in JOBS:
         report(f"CSV, {job}", times[job] / times["alone"], CSV_BOUND)
-    print(f"CSV, every document with all its types: {times['all'] / times['alone']:.3g}")
-    print(f"the same by DictReader and a loop: {times['by hand'] / times['alone']:.3g}")
+    print(f"every sale by DictReader and a loop: {times['by hand'] / times['alone']:.3g}")
 
 
 def backups(folder: Path, documents: list[Doc], expected: list[Doc], job: str) -> None:

@@ -69,8 +69,12 @@ class Record(_Documents):
         gaps = tuple([Missing in column.types for column in self.fields.values()])
         return _zipper(gaps)(self.fields, values)
 
+    def rows(self) -> Iterator[Document]:
+        """Like `raw`, but each dict is made only when it is asked for."""
+        return self.each([_handy(column).raw() for column in self.fields.values()])
+
     def raw(self) -> list[Value]:
-        return list(self.each([_handy(column).raw() for column in self.fields.values()]))
+        return list(self.rows())
 
     def values(self) -> list[Value]:
         return list(self.each([column.values() for column in self.fields.values()]))

@@ -16,6 +16,7 @@ from aggpipe.columns.base import Column, SelectionColumn, slices
 from aggpipe.columns.chained import Chained
 from aggpipe.columns.documents import Extended, Projected, Record, annotated, as_record
 from aggpipe.columns.encoded import PIECE_ROWS, Encoded, Late
+from aggpipe.columns.mapped import Mapped
 from aggpipe.values.canonical import ATOM_TYPES
 from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.types import MISSING, Value
@@ -40,6 +41,8 @@ class Exporter:
         """The copies. Only columns that need none are listed at once; the rest come one by one."""
         if isinstance(column, Record) and "$ref" not in column.fields:
             return self._records(column)
+        if isinstance(column, Mapped):
+            return column.convert(self.each(column.source))
         column = annotated(column, None)
         if isinstance(column, Encoded) and column.is_encoded and column.format and self._depth == 1:
             return Late(column)
@@ -69,8 +72,9 @@ class Exporter:
         return (copier.copy(value) for value in column.raw())
 
     def _records(self, record: Record) -> Iterable[Value]:
-        if all(map(_is_plain, record.fields.values())):
-            return record.raw()
+        parts = record.fields.values()
+        if not any(isinstance(part, Mapped) for part in parts) and all(map(_is_plain, parts)):
+            return record.rows()
         return record.each([self._inside(n).each(part) for n, part in record.fields.items()])
 
     def _arrays(self, column: Arrays) -> Iterable[Value]:

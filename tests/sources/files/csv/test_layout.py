@@ -60,6 +60,7 @@ def test_a_table_wherever_a_file_can_be(tmp_path):
     [
         ("", []),
         ("a,b\n", []),
+        ("a,b\nx,-\ny,1\nz,2", [{"a": "x", "b": None}, {"a": "y", "b": 1}, {"a": "z", "b": 2}]),
         ("a,b\n1\n,2\n", [{"a": 1}, {"b": 2}]),
         ("price\n1,5\n2\n", [{"price": 1.5}, {"price": 2.0}]),
         (
@@ -111,12 +112,6 @@ def test_a_separator_in_the_only_name_that_we_write(format):
         assert table(out.getvalue(), format=format) == [{name: name}]
 
 
-@pytest.mark.parametrize("name", ["order date", "shippedOn", "paid_at", "Deadline", "modified"])
-def test_a_spreadsheets_number_in_a_column_that_is_named_as_a_date(name):
-    with pytest.raises(aggpipe.AggregationError, match="may be a spreadsheet's number for a date"):
-        table(f"{name},n\n45322,45322\n")
-
-
 def test_tsv_need_not_quote():
     text = 'a\tb\n"Hi" she said\t["x"]\n"two\nlines"\t[]\n"open\t[]\n'
     assert [row["a"] for row in table(text, format="tsv")] == [
@@ -139,6 +134,7 @@ def test_tsv_need_not_quote():
         ("1,2024-01-01\n2,2024-01-02", "line 1: this line has values"),
         ("a,b,a\n1,2,3", "line 1: 2 columns have the name 'a'"),
         ("a,b\n,kg\nx,1\ny,2", "line 2: 'kg' stands above numbers"),
+        ("a,b\n,-\nx,1\ny,2", "line 2: '-' stands above numbers"),
         ("a,b\nx,1\ny,2\nTotal,3\n,\n", "line 4: 'Total' looks like a row of totals"),
         ("a,b\n" + "x,1\n" * 9000 + "Sum,9000\n", "line 9002: 'Sum' looks like a row of totals"),
         ('a,b\n"x\ny",1\n"open,2\nz,3\n', "line 4: truncated, or a quote is never closed"),

@@ -6,9 +6,9 @@ import base64
 import binascii
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Set
 from functools import partial
-from itertools import count
+from itertools import chain, count, islice
 from typing import Final, NamedTuple
 
 import numpy as np
@@ -18,11 +18,12 @@ from bson.errors import BSONError
 from aggpipe._compat import object_ids
 from aggpipe.columns.base import DECODED, Column, ObjectColumn
 from aggpipe.columns.dictionary import DictionaryColumn, look_up
+from aggpipe.columns.mapped import Mapped
 from aggpipe.errors import AggregationError, did_you_mean
 from aggpipe.formats.formulas import unguarded
-from aggpipe.sources.files.csv.dates import LAYOUTS, layout_reader
+from aggpipe.sources.files.csv.dates import LAYOUTS, each_once, layout_reader
 from aggpipe.sources.files.csv.grid import Cells
-from aggpipe.sources.files.csv.json_cells import read_json
+from aggpipe.sources.files.csv.json_cells import plain_json, read_json
 from aggpipe.sources.files.csv.numbers import read_numbers
 from aggpipe.values.extended_json import all_unwrapped
 from aggpipe.values.types import INT_MAX, LONG_MAX, MISSING, Value, brief
@@ -30,9 +31,8 @@ from aggpipe.values.types import INT_MAX, LONG_MAX, MISSING, Value, brief
 NULLS: Final = ("null", "NULL", "None", "NA", "N/A", "n/a", "#N/A", "NaT", "\\N", "-", "0000-00-00")
 UNREADABLE: Final = (ValueError, LookupError, ArithmeticError, BSONError, AggregationError)
 
-_BLANK: Final = {"": MISSING}
-_BLANK_OR_NULL: Final = _BLANK | dict.fromkeys(NULLS)
 _SAMPLE: Final = 256  # cells, among which any that repeat much will
+_IDS_AT_ONCE: Final = 128  # too few to wake the garbage collector
 _EXPORTED_ID: Final = np.dtype([("start", "S9"), ("digits", "V24"), ("end", "S2")])
 _AROUND_ID: Final = str.maketrans("", "", "\"')")
 _TRUTHS: Final = {"true": True, "1": True, "false": False, "0": False}
@@ -43,19 +43,19 @@ class ColumnType(NamedTuple):
 
     description: str  # for messages
     read: Callable[[list[str]], list[Value]]  # raises one of `UNREADABLE`
-    gaps: Mapping[str, Value] = _BLANK_OR_NULL  # the cells that stand for no value
+    nulls: Set[str] = frozenset(NULLS)
     read_plain: Callable[[Cells], Column | None] | None = None  # cells in their plainest form
 
     def column(self, cells: Cells) -> Column:
-        column = self.read_plain(cells) if self.read_plain else None
+        column = self.read_plain(cells) if self.read_plain and cells.text else None
         return ObjectColumn.recognised(self.values(cells), DECODED) if column is None else column
 
     def values(self, cells: Cells) -> list[Value]:
-        items, gaps = cells.items, self.gaps
-        if gaps.keys().isdisjoint(items):
-            return self.read(items)
-        following = iter(self.read([item for item in items if item not in gaps])).__next__
-        return [gaps[item] if item in gaps else following() for item in items]
+        filled, nulls = cells.filled, self.nulls
+        if nulls.isdisjoint(filled):
+            return cells.spread(self.read(filled), MISSING)
+        following = iter(self.read([cell for cell in filled if cell not in nulls])).__next__
+        return cells.spread([None if cell in nulls else following() for cell in filled], MISSING)
 
 
 def _each(read: Callable[[str], Value]) -> Callable[[list[str]], list[Value]]:
@@ -63,11 +63,9 @@ def _each(read: Callable[[str], Value]) -> Callable[[list[str]], list[Value]]:
 
 
 def _plain_text(cells: Cells) -> Column | None:
-    if "'" in cells.lines:
+    if "'" in cells.text and "\n'" in f"\n{cells.lines}":
         return None
-    if all(items := cells.items):
-        return ObjectColumn(items, types=frozenset({str}))
-    return ObjectColumn([item or MISSING for item in items])
+    return ObjectColumn(cells.spread(cells.filled, MISSING), types=cells.types(str))
 
 
 def _within(highest: int, kind: Callable[[int], Value], cell: str) -> Value:
@@ -82,24 +80,31 @@ def _object_ids(cells: list[str]) -> list[Value]:
     return list(map(dict(zip(distinct, ids, strict=True)).__getitem__, cells))
 
 
+def _as_ids(keys: Iterable[bytes]) -> Iterable[Value]:
+    rest = iter(keys)
+    return chain.from_iterable(map(object_ids, iter(lambda: list(islice(rest, _IDS_AT_ONCE)), [])))
+
+
 def _plain_object_ids(cells: Cells) -> Column | None:
     """As mongoexport writes them. Where they repeat, only one of each is made."""
     if len(data := cells.lines.encode()) % _EXPORTED_ID.itemsize:
         return None
-    rows = np.frombuffer(data, _EXPORTED_ID)
-    if (rows["start"] != b"ObjectId(").any() or (rows["end"] != b")\n").any():
+    size = len(rows := np.frombuffer(data, _EXPORTED_ID))
+    if rows["start"].tobytes() + rows["end"].tobytes() != b"ObjectId(" * size + b")\n" * size:
         return None
     keys = np.frombuffer(binascii.unhexlify(rows["digits"].tobytes()), "V12").tolist()
+    if cells.is_empty.any():
+        return ObjectColumn(cells.spread(object_ids(keys), MISSING), types=cells.types(ObjectId))
     if len(set(sample := keys[:_SAMPLE])) == len(sample):
-        return ObjectColumn(object_ids(keys), types=frozenset({ObjectId}))
+        return Mapped(ObjectColumn(keys, types=cells.types(bytes)), _as_ids, cells.types(ObjectId))
     codes = look_up(numbers := defaultdict[Hashable, int](count().__next__), keys)
     return DictionaryColumn(ObjectColumn(object_ids(list(numbers))), codes)  # type: ignore[arg-type]
 
 
-TEXT: Final = ColumnType("text", _each(unguarded), _BLANK, _plain_text)
-BOOLEAN: Final = ColumnType("true or false", _each(lambda cell: _TRUTHS[cell.lower()]))
+TEXT: Final = ColumnType("text", _each(unguarded), frozenset(), _plain_text)
+BOOLEAN: Final = ColumnType("true or false", partial(each_once, lambda cell: _TRUTHS[cell.lower()]))
 OBJECT_ID: Final = ColumnType("an ObjectId", _object_ids, read_plain=_plain_object_ids)
-JSON: Final = ColumnType("JSON", read_json)
+JSON: Final = ColumnType("JSON", read_json, read_plain=plain_json)
 
 _NUMBERS: Final[dict[str, Callable[[str], Value]]] = {
     "int32": partial(_within, INT_MAX, int),
@@ -136,7 +141,7 @@ def declared_type(name: str, argument: str, mark: Callable[[], str | None]) -> C
         hint = "" if argument else f"; {name}(.) or {name}(,) would name its decimal mark"
         return ColumnType(description + hint, read)
     if name == "binary" and argument in _ENCODINGS:
-        return ColumnType(description, _each(_ENCODINGS[argument]), _BLANK)
+        return ColumnType(description, _each(_ENCODINGS[argument]), frozenset())
     if codes := LAYOUTS.get("date_go" if name == "date" else name):
         try:
             layout = argument.upper() if name == "date_oracle" else argument

@@ -10,7 +10,7 @@ from typing import Final
 
 import numpy as np
 
-from aggpipe.columns.typed import Dates
+from aggpipe.columns.typed import PRESENT, Dates
 from aggpipe.sources.files.csv.grid import Cells
 from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.types import Value
@@ -70,7 +70,7 @@ def _date(cell: str, is_day_first: bool) -> Value:
     return datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}T{hour:0>2}{rest}{offset}")
 
 
-def _each_once(read: Callable[[str], Value], cells: list[str]) -> list[Value]:
+def each_once(read: Callable[[str], Value], cells: list[str]) -> list[Value]:
     return list(map({cell: read(cell) for cell in set(cells)}.__getitem__, cells))
 
 
@@ -85,7 +85,7 @@ def plain_dates(cells: Cells) -> Dates | None:
     texts = np.ndarray(
         len(data) // len(shape), f"S{len(first.rstrip(_ENDING))}", data, 0, len(shape)
     )
-    return Dates(texts.astype("datetime64[ms]").view(np.int64)).settled()
+    return Dates(*cells.tagged(texts.astype("datetime64[ms]").view(np.int64), PRESENT)).settled()
 
 
 def read_dates(is_day_first: bool, cells: list[str]) -> list[Value]:
@@ -93,7 +93,7 @@ def read_dates(is_day_first: bool, cells: list[str]) -> list[Value]:
     with suppress(ValueError):
         # Without the Z a date is in its canonical form already.
         return list(map(datetime.fromisoformat, "\n".join(cells).replace("Z", "").splitlines()))
-    return _each_once(partial(_date, is_day_first=is_day_first), cells)
+    return each_once(partial(_date, is_day_first=is_day_first), cells)
 
 
 def _codes(pairs: str) -> dict[str, str]:
@@ -135,4 +135,4 @@ def layout_reader(codes: Mapping[str, str], layout: str) -> Callable[[list[str]]
     used = [code for code in re.findall("%.", format) if code != "%%"]
     if len(used) > len(set(used)) or not {"%Y", "%y"}.intersection(used):
         raise ValueError
-    return partial(_each_once, partial(_in_layout, format))
+    return partial(each_once, partial(_in_layout, format))

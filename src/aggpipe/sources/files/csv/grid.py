@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import re
 from functools import cache, reduce
-from operator import or_
-from typing import Final
+from operator import not_, or_
+from typing import Any, Final
 
 import numpy as np
 
-from aggpipe.columns.base import Array, Rows
+from aggpipe.columns.base import Array, Mask, Rows
+from aggpipe.columns.typed import ABSENT, mask_of
 from aggpipe.errors import FAILED_TO_PARSE
 from aggpipe.lazy import lazy
 from aggpipe.sources.files.csv import bitmaps
 from aggpipe.sources.files.reader import Damage
+from aggpipe.values.types import Missing, Value
 
 _LF, _CR, _SPACE, _QUOTE = b'\n\r "'
 _FILLER: Final = 0xFF  # which UTF-8 never has
+_SURROGATE: Final = "\ud800"  # which no decoded text has
 _WIDEST: Final = 96  # of cells that are quicker to gather by numpy than one by one
 _MOST_GROWTH: Final = 4  # of a block's bytes, when each cell of a column is as wide as its widest
 _QUOTED_CELL: Final = re.compile(r'"((?:[^"]++|"")*+)"')
@@ -33,20 +36,61 @@ class LineDamage(Damage):
 class Cells:
     """The text of one column of a grid, unquoted."""
 
-    def __init__(self, lines: str, items: list[str] | None = None) -> None:
-        self.lines = lines  # each ends with a line feed; any that a cell holds is a carriage return
-        if items is not None:
-            self.items = items
+    def __init__(self, text: str, is_empty: Mask, end: str = "\n") -> None:
+        """The text has the cells that are not empty, each followed by `end`, which none holds."""
+        self.text, self._end, self.is_empty = text, end, is_empty
 
     @classmethod
     def of(cls, items: list[str]) -> Cells:
-        return cls("".join([item.replace("\n", "\r") + "\n" for item in items]), items)
+        return cls(
+            _SURROGATE.join([*filter(None, items), ""]), mask_of(map(not_, items)), _SURROGATE
+        )
+
+    @lazy
+    def lines(self) -> str:
+        """The filled cells, one to a line. A line feed in one is a carriage return here."""
+        text, end = self.text, self._end
+        return text if end == "\n" else text.replace("\n", "\r").replace(end, "\n")
+
+    @lazy
+    def filled(self) -> list[str]:
+        filled = self.text.split(self._end)
+        filled.pop()
+        return filled
 
     @lazy
     def items(self) -> list[str]:
-        items = self.lines.split("\n")
-        items.pop()
-        return items
+        return self.spread(self.filled, "")
+
+    def types(self, *filled: type) -> frozenset[type]:
+        """Those of a column whose filled cells give these."""
+        return frozenset([*filled, Missing] if self.is_empty.any() else filled)
+
+    def tagged(self, data: Array, tag: int) -> tuple[Array, Any]:
+        """The data and the tags of a typed column, given those of the filled cells."""
+        if len(data) == len(self.is_empty):
+            return data, tag
+        spread = np.zeros(len(self.is_empty), data.dtype)
+        spread[~self.is_empty] = data
+        return spread, np.where(self.is_empty, np.uint8(ABSENT), np.uint8(tag))
+
+    def spread(self, values: list[Value], gap: Value) -> list[Value]:
+        """A value for each row, given those of the filled cells."""
+        if len(values) == len(self.is_empty):
+            return values
+        spread = np.full(len(self.is_empty), gap, object)
+        spread[~self.is_empty] = np.fromiter(values, object, len(values))
+        return spread.tolist()  # type: ignore[no-any-return]
+
+
+def line_breaks(data: bytes, end: int) -> int:
+    """How many there are before a position, of any style."""
+    raw = np.frombuffer(data, np.uint8, end)
+    breaks = raw == _LF
+    if _CR in data:
+        breaks[:-1] |= (raw[:-1] == _CR) > breaks[1:]
+        breaks[-1:] |= raw[-1:] == _CR
+    return int(np.count_nonzero(breaks))
 
 
 @cache
@@ -57,7 +101,7 @@ def _among(characters: bytes) -> Array:
 
 @cache
 def _fillers(width: int) -> Array:
-    """For each size of a cell, a row with fillers between its end and the line feed."""
+    """For each size of a cell, a row with fillers between its end and the last place."""
     places = np.arange(width)
     return ((places >= places[:, None]) & (places < width - 1)) * np.uint8(_FILLER)
 
@@ -74,7 +118,11 @@ class Grid:
 
     def __init__(self, data: bytes, separator: str, line: int, is_last: bool) -> None:
         """`line` is the number of the first. The last bytes of a file must end with a break."""
-        self._data, self._raw, self._line = data, np.frombuffer(data, np.uint8), line
+        self._padded = data + bytes(
+            _WIDEST
+        )  # numpy reads only this, so it stays in the CPU's cache
+        self._data, self._line = data, line
+        self._raw = np.frombuffer(self._padded, np.uint8, len(data))
         self._separator, self._is_regular = separator.encode(), True
         self._ends = self._cell_ends(is_last)
         lasts = np.flatnonzero(self._raw.take(self._ends) != ord(separator))
@@ -146,10 +194,7 @@ class Grid:
             raise LineDamage(self._line_at(error.start), reason) from None
 
     def _line_at(self, position: int) -> int:
-        data, line = self._data, self._line + int(np.count_nonzero(self._raw[:position] == _LF))
-        if _CR in data:
-            line += data.count(b"\r", 0, position) - data.count(b"\r\n", 0, position)
-        return line
+        return self._line + line_breaks(self._data, position)
 
     def line_of(self, row: int) -> int:
         """The number of the line in the file at which a row starts."""
@@ -182,36 +227,36 @@ class Grid:
     def column(self, number: int) -> Cells:
         """The cells of one column. A row that is too short has an empty one."""
         raw, cells = self._raw, self._firsts + number
-        starts, ends = self._starts.take(cells, mode="clip"), self._ends.take(cells, mode="clip")
+        starts = self._starts.take(cells, mode="clip")
+        ends = self._starts.take(cells + 1, mode="clip") - 1  # beside the starts, in the cache
         if number >= self.widths.min(initial=number + 1):
             is_short = self.widths <= number
             starts[is_short] = ends[is_short] = self.nbytes - 1
         first = raw.take(starts)
         if self._is_regular and _SPACE not in first and _SPACE not in raw.take(ends - 1):
             if not (is_quoted := first == _QUOTE).any():
-                return Cells(self._lines(starts, ends))
-            lines = self._lines(starts + is_quoted, ends - is_quoted)
-            if lines.count("\n") == len(self):
-                return Cells(lines.replace('""', '"'))
+                return Cells(self._text(starts, ends, b"\n"), starts == ends)
+            if 0 not in self._data:
+                starts, ends = starts + is_quoted, ends - is_quoted
+                text = self._text(starts, ends, b"\0")
+                return Cells(text.replace('""', '"') if '"' in text else text, starts == ends, "\0")
         spans = zip(starts.tolist(), ends.tolist())
         return Cells.of([_unquoted(self._data[start:end]) for start, end in spans])
 
-    def _lines(self, starts: Rows, ends: Rows) -> str:
-        """The text of the spans, each with a line feed in place of the byte that follows it."""
-        sizes = ends - starts
+    def _text(self, starts: Rows, ends: Rows, end: bytes) -> str:
+        """That of the spans which are not empty, each followed by `end`."""
+        if not (sizes := ends - starts).all():
+            filled = (sizes > 0).nonzero()[0]
+            starts, ends, sizes = starts.take(filled), ends.take(filled), sizes.take(filled)
         width = int(sizes.max(initial=0)) + 1
         if not len(sizes) or width > min(_WIDEST, _MOST_GROWTH * len(self._data) // len(sizes)):
             pieces = map(self._data.__getitem__, map(slice, starts.tolist(), ends.tolist()))
-            return b"\n".join([*pieces, b""]).decode()
+            return end.join([*pieces, b""]).decode()
         # Each is copied at the width of the longest, and what lies past its end is then deleted.
         windows: Array = np.ndarray(len(self._data), f"V{width}", self._padded, 0, 1)
         gathered = windows[starts].view(np.uint8).reshape(-1, width)
-        gathered[:, -1] = _LF
+        gathered[:, -1] = ord(end)
         if sizes.min() == width - 1:  # such as dates and ids
             return gathered.tobytes().decode()
         gathered |= _fillers(width).take(sizes, axis=0)
         return gathered.tobytes().translate(None, bytes([_FILLER])).decode()
-
-    @lazy
-    def _padded(self) -> bytes:
-        return self._data + bytes(_WIDEST)

@@ -138,10 +138,10 @@ class Header:
         grid = self._sample
         if len(grid) < 3 or re.search(r"\d", "".join(first := grid.row(0))):
             return
-        labels = []
+        labels, is_unitless = [], {*first} <= {"", "-"} and self.width > 1
         for heading in self.headings.values():
             label, *below = grid.column(heading.number).items[:_SAMPLE_LINES]
-            is_label = label and spelling_of(label) is None and heading.declared is None
+            is_label = label and (is_unitless or not spelling_of(label)) and not heading.declared
             if is_label and any(below) and all(map(is_number, filter(None, below))):
                 labels.append(label)
         if len(labels) > bool(first[0]):

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cache, partial
 from typing import Final, NamedTuple, NoReturn
 
 from bson import Decimal128
 
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError
-from aggpipe.sources.files.csv import column_types, dates, numbers
+from aggpipe.sources.files.csv import column_types, dates, numbers, plain
 from aggpipe.sources.files.csv.column_types import NULLS, TEXT, UNREADABLE, ColumnType
+from aggpipe.sources.files.csv.date_names import may_name_date, names_date
 from aggpipe.sources.files.csv.grid import Cells
-from aggpipe.sources.files.csv.json_cells import check_json
+from aggpipe.sources.files.csv.json_cells import read_json
 from aggpipe.values.types import LONG_MAX, LONG_MIN, brief
 
 _SPELLINGS: Final = {
@@ -25,13 +26,6 @@ _SPELLINGS: Final = {
     "json": r"[\[{].*",
     "null": "|".join(map(re.escape, NULLS)),
     "error": r"#(?:DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|ERROR!|SPILL!|##+)",
-}
-# Quicker patterns for most cells of a spelling. They also pass what would then change nothing.
-_SHORTCUTS: Final = {
-    "whole": "[1-9][0-9]{0,14}+",
-    "point": r"-?(?:[1-9][0-9]{0,14}+|0)(?:\.[0-9]++)?+",
-    "year first": "[0-9]{4}-(?:0[1-9]|1[0-2])-(?:[12][0-9]|0[1-9]|3[01])"
-    r"(?:[T ][0-9][0-9]:[0-9][0-9]:[0-9][0-9](?:\.[0-9]++)?+Z?)?+",
 }
 _OTHER_TYPES: Final = {
     "boolean": column_types.BOOLEAN,
@@ -44,19 +38,17 @@ _FAMILIES: Final = {
     **{name: name for name in _OTHER_TYPES},
 }
 _UNIT: Final = re.compile(rf"(?m)[{numbers.CURRENCIES}]|(?<=[\d\s])(?:{numbers.UNITS})$")
-_DATE_NAME: Final = re.compile(
-    r"(?<![^\W_])(?i:date(?:time)?|datum|dob|born|birthday|timestamp|deadline|expir(?:y|es))"
-    r"(?![^\W_])|[a-z](?:Date|At)$|(?i:(?:^|_)at|ed[ _]?on|^(?:day|when|created|updated|modified))$"
-)
 # Days since 1900, as spreadsheets count.
 _SERIAL_DATE: Final = re.compile(r"[1-5]\d{4}(?:[.,]\d+)?")
+# From 1982 to 2064, among what stands for no date, and for the end of 9999.
+_RECENT_DATES: Final = re.compile(r"(?:(?:[3-5]\d{4}(?:[.,]\d++)?|0|2958465|[^\d\n]++)\n)*+")
 
 
 @cache
 def _passing(spellings: tuple[str, ...]) -> re.Pattern[str]:
-    """Matches cells, one to a line, for as long as each is blank or has one of the spellings."""
-    quick = [_SHORTCUTS[name] for name in reversed(_SHORTCUTS) if name in spellings]
-    patterns = [*quick, "", *map(_SPELLINGS.__getitem__, spellings)]
+    """Matches cells, one to a line, for as long as each has one of the spellings."""
+    quick = [pattern for name, pattern in plain.SPELLINGS.items() if name in spellings]
+    patterns = [*quick, *map(_SPELLINGS.__getitem__, spellings)]
     return re.compile("(?:{})*+".format("|".join(f"(?:(?:{each})\n)++" for each in patterns)))
 
 
@@ -84,17 +76,31 @@ class Evidence:
         self.seen: dict[str, _Example] = {}  # the first of each spelling
         self._units: set[str] = set()
         self._stray: _Example | None = None  # what made text of a column that is nearly all values
+        self._may_be_serial = may_name_date(name)  # until a cell is no such date
+        self._serial: _Example | None = None
+
+    def familiar(self) -> Collection[str] | None:
+        """The spellings of which further cells would change nothing, or None for any."""
+        return None if self.is_text else () if self._may_be_serial else self.seen
 
     def add(self, cells: Cells, place_of: Callable[[int], str]) -> None:
         """`place_of` names a row, given its number among these."""
         text, position = cells.lines, 0
+
+        def example_at(position: int) -> _Example:
+            row = int((~cells.is_empty).nonzero()[0][text.count("\n", 0, position)])
+            return _Example(place_of(row), cells.items[row])
+
+        if self._may_be_serial and not _RECENT_DATES.fullmatch(text):
+            self._may_be_serial, self._serial = False, None
+        if self._may_be_serial and not self._serial and (found := re.search(r"(?m)^[3-5]", text)):
+            self._serial = example_at(found.start())
         while not self.is_text:
             passed = _passing(tuple(sorted(self.seen))).match(text, position)
             if (position := passed.end() if passed else position) == len(text):
                 self.is_text = not self._are_sound(cells)
                 break
-            row = text.count("\n", 0, position)
-            example = _Example(place_of(row), cells.items[row])
+            example = example_at(position)
             spelling = spelling_of(text[position : text.index("\n", position)])
             if spelling:
                 self.seen[spelling] = example
@@ -107,7 +113,8 @@ class Evidence:
         others = [item for item in cells.items[:100] if item and item != cell]
         families = [_FAMILIES.get(spelling_of(item) or "") for item in others]
         is_alone = set(families) in ({"numbers"}, {"dates"}) and len(others) > 1
-        return is_alone and not cell.isdigit() and cells.items.count(cell) <= len(cells.items) / 3
+        is_code = cell.isdigit() and "numbers" in families
+        return is_alone and not is_code and cells.items.count(cell) <= len(cells.items) / 3
 
     def _are_sound(self, cells: Cells) -> bool:
         """Checks what a pattern cannot."""
@@ -116,7 +123,7 @@ class Evidence:
             self._units.update(_UNIT.findall(text) if self.seen.keys() & numbers.SPELLINGS else ())
         try:
             if "json" in self.seen:
-                check_json(list(set(cells.items).difference(column_types.JSON.gaps)))
+                read_json(list(set(cells.filled).difference(NULLS)))
         except UNREADABLE:
             return False
         longest = map(int, re.findall(r"(?m)^-?\d{19}$", text) if "long" in self.seen else ())
@@ -127,8 +134,9 @@ class Evidence:
         shown = () if self.is_text else self.seen.keys() & numbers.MARKS.keys() - {"points"}
         return {numbers.MARKS[spelling] for spelling in shown}
 
-    def _refuse(self, spelling: str, problem: str, *types: str) -> NoReturn:
-        place, cell = self.seen[spelling]
+    def _refuse(self, shown: str | _Example, problem: str, *types: str) -> NoReturn:
+        """`shown` is a cell, or a spelling for its first."""
+        place, cell = self.seen[shown] if isinstance(shown, str) else shown
         choices = " or ".join(repr(f"{self.name}.{each}") for each in types)
         raise AggregationError(
             FAILED_TO_PARSE,
@@ -164,10 +172,11 @@ class Evidence:
         if len(marks) > 1:
             spelling = min(seen & {"comma", "points"})
             self._refuse(spelling, "has a decimal comma, but others have a point", "string()")
-        for spelling in seen & {"whole", "point", "comma"} if _DATE_NAME.search(self.name) else ():
-            if _SERIAL_DATE.fullmatch(self.seen[spelling].cell):
-                problem = "may be a spreadsheet's number for a date; if so, format it as one there"
-                self._refuse(spelling, problem, "double()")
+        firsts = [self.seen[each] for each in ("whole", "point", "comma") if each in seen]
+        serials = [first for first in firsts if _SERIAL_DATE.fullmatch(first.cell)]
+        if serial := serials[0] if serials and names_date(self.name) else self._serial:
+            problem = "may be a spreadsheet's number for a date; if so, format it as one there"
+            self._refuse(serial, problem, "double()")
         mark = marks.pop() if marks else self._likely_mark(separator, file_mark)
         fractions = numbers.FRACTIONS | {
             "point or thousands" if mark == "." else "comma or thousands"

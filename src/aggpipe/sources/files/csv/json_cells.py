@@ -3,26 +3,23 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Final
 
 import msgspec
 
+from aggpipe.columns.base import Column, ObjectColumn
+from aggpipe.columns.mapped import Mapped
+from aggpipe.sources.files.csv import plain
 from aggpipe.sources.files.csv.dates import AS_ZEROS
+from aggpipe.sources.files.csv.grid import Cells
 from aggpipe.values.canonical import MAX_DEPTH
 from aggpipe.values.extended_json import convert_fields
-from aggpipe.values.types import Value
+from aggpipe.values.types import MISSING, Value
 
 _LONG_NUMBER: Final = b"0" * 19
-_UNBUILT: Final = msgspec.json.Decoder(list[msgspec.Raw])
-
-
-def _joined(cells: list[str]) -> bytes:
-    return "[{}\n,0]".format("\n,0,".join(cells)).encode()
-
-
-def _is_one_each(found: list[Value], cells: list[str], zero: object) -> bool:
-    return len(found) == 2 * len(cells) and found[1::2] == [zero] * len(cells)
+_DECODER: Final = msgspec.json.Decoder()
 
 
 def _is_plain(data: bytes, cells: list[str]) -> bool:
@@ -33,7 +30,7 @@ def _is_plain(data: bytes, cells: list[str]) -> bool:
 
 def _decoded(data: bytes) -> Value:
     with suppress(msgspec.DecodeError):  # as for NaN, or a number that no double holds
-        return msgspec.json.decode(data)
+        return _DECODER.decode(data)
     json.dumps(found := json.loads(data), ensure_ascii=False).encode()  # refuses half a character
     return found
 
@@ -42,11 +39,12 @@ def read_json(cells: list[str]) -> list[Value]:
     """Raises ValueError or AggregationError unless each cell is one valid value."""
     if not cells:
         return []
+    data = "[{}\n,0]".format("\n,0,".join(cells)).encode()
     try:
-        found: list[Value] = _decoded(data := _joined(cells))
+        found: list[Value] = _decoded(data)
     except RecursionError:
         raise ValueError from None
-    if not _is_one_each(found, cells, 0):
+    if len(found) != 2 * len(cells) or found[1::2] != [0] * len(cells):
         raise ValueError
     values = found[::2]
     if not _is_plain(data, cells):
@@ -54,10 +52,14 @@ def read_json(cells: list[str]) -> list[Value]:
     return values
 
 
-def check_json(cells: list[str]) -> None:
-    """Raises what `read_json` would. Plain cells are checked without building their values."""
-    if cells and _is_plain(data := _joined(cells), cells):
-        with suppress(msgspec.DecodeError, RecursionError):
-            if _is_one_each(_UNBUILT.decode(data), cells, msgspec.Raw(b"0")):
-                return
-    read_json(cells)
+def _decoded_each(cells: Iterable[Value]) -> Iterator[Value]:
+    decode = _DECODER.decode
+    return (cell if cell is MISSING else decode(cell) for cell in cells)
+
+
+def plain_json(cells: Cells) -> Column | None:
+    """If all are plain, none can fail, and so each is decoded only when it is needed."""
+    if "\r" in cells.lines or plain.passing(plain.JSON)(data := cells.lines.encode()) < len(data):
+        return None
+    texts = ObjectColumn(cells.spread(cells.filled, MISSING), types=cells.types(str))
+    return Mapped(texts, _decoded_each, cells.types(list, dict))

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import re
+import struct
 from collections.abc import Callable
 from functools import cache
 from typing import Final
 
+import msgspec
 import numpy as np
 
-from aggpipe.columns.base import Array
 from aggpipe.columns.typed import Numbers
 from aggpipe.sources.files.csv.grid import Cells
 from aggpipe.values.numbers import DOUBLE, INT
-from aggpipe.values.types import INT_MAX, Value
+from aggpipe.values.types import Value
 
 CURRENCIES: Final = "$€£¥₹₩₽"
 UNITS: Final = "%|°[CF]|[mk]?g|[mck]?m|ms|s|min|h|m?[lL]|[kM]?Hz|V|k?Wh?|[kKMGT]B|lbs?|mi|ft"
@@ -62,8 +63,6 @@ SPELLINGS: Final = {
 MARKS: Final = {"point": ".", "commas": ".", "comma": ",", "points": ","}
 FRACTIONS: Final = frozenset({"point", "comma", "exponent", "not finite"})
 
-_EXACT_DIGITS: Final = 15  # in a double
-_POWERS_OF_TEN: Final = (10 ** np.arange(_EXACT_DIGITS + 1)).astype(float)
 _NEGATIVE: Final = re.compile(r"^\((.*)\)$|^(.*\d)-$", re.MULTILINE)
 _UNIT: Final = re.compile(rf"(?<=\d)(?:{UNITS})$", re.MULTILINE)
 
@@ -84,22 +83,18 @@ def _plain(mark: str) -> dict[int, int | None]:
 
 
 def plain_numbers(kind: type, cells: Cells) -> Numbers | None:
-    """Short numbers with a decimal point, if they are as Python writes them and none is missing."""
-    raw = np.frombuffer(data := cells.lines.encode(), np.uint8)
-    if data.translate(None, b"0123456789-.\n"):
+    """If all are as JSON has them, and integers fit 32 bits."""
+    if "," in (lines := cells.lines):
         return None
-    ends = np.flatnonzero(raw == ord("\n"))
-    sizes = np.diff(ends, prepend=-1)
-    if sizes.max() > _EXACT_DIGITS + 1 or raw.take(ends - 1).min() < ord("0"):
+    array, code = "[{}]".format(lines[:-1].replace("\n", ",")), "d" if kind is float else "i"
+    try:
+        found = msgspec.json.decode(array, type=list[float] if kind is float else list[int])
+        data = np.frombuffer(struct.pack(f"{len(found)}{code}", *found), code)
+    except (msgspec.DecodeError, struct.error):
         return None
-    digits = np.fromstring(data.replace(b".", b""), np.int64, sep="\n")
-    if kind is int:
-        return Numbers(digits, INT) if np.abs(digits).max() <= INT_MAX else None
-    points = np.flatnonzero(raw == ord("."))
-    rows = slice(None) if len(points) == len(ends) else np.searchsorted(ends, points)
-    numbers: Array = np.abs(digits).astype(float)
-    numbers[rows] /= _POWERS_OF_TEN.take(ends[rows] - points - 1)  # exact, but for one rounding
-    return Numbers(np.where(raw.take(ends - sizes + 1) == ord("-"), -numbers, numbers), DOUBLE)
+    if kind is float and not data.all() and "-0\n" in lines:  # which has lost its sign
+        return None
+    return Numbers(*cells.tagged(data.astype(kind), DOUBLE if kind is float else INT))
 
 
 def read_numbers(

@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Collection, Generator, Iterable, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from typing import Final, NamedTuple
 
 from aggpipe.columns.base import DECODED, Column, ObjectColumn
 from aggpipe.columns.documents import Record
+from aggpipe.columns.mapped import Mapped
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError
+from aggpipe.sources.files.csv import plain
 from aggpipe.sources.files.csv.column_types import UNREADABLE, ColumnType
 from aggpipe.sources.files.csv.grid import Cells, Grid
 from aggpipe.sources.files.csv.header import Header, Heading
 from aggpipe.sources.files.csv.inference import Evidence
-from aggpipe.sources.files.csv.rows import RowReader
+from aggpipe.sources.files.csv.rows import RowReader, Skips
 from aggpipe.sources.files.file_range import FileRange
 from aggpipe.sources.files.reader import Reading
 from aggpipe.values.paths import Path
-from aggpipe.values.types import MISSING, Missing, brief
+from aggpipe.values.types import MISSING, Missing, Value, brief
 
 _BLOCK_BYTES: Final = 1 << 20  # only the used cells become objects, so it can be large
 
@@ -37,21 +39,34 @@ class _Sheet(NamedTuple):
 
 
 def _sheets(
-    separator: str | None, part: FileRange, reading: Reading, is_last: bool
+    separator: str | None, part: FileRange, reading: Reading, skips: Skips | None = None
 ) -> Generator[_Sheet, None, None]:
-    reader, used = partial(RowReader, separator, part.column_types), None
-    for header, grid in part.blocks(reader, reading, is_last):
+    """Only the first pass skips rows."""
+    reader, used = partial(RowReader, separator, part.column_types, skips), None
+    for header, grid in part.blocks(reader, reading, is_last=skips is None):
         if used is None:
             wanted, headings = reading.fields, header.headings.values()
             used = [each for each in headings if wanted is None or each.path[0] in wanted]
         yield _Sheet(part.file.name, header, grid, used)
 
 
-def _inferred(files: Iterable[Generator[_Sheet, None, None]]) -> dict[str, ColumnType]:
+def _inferred(
+    separator: str | None, parts: Sequence[FileRange], reading: Reading
+) -> dict[str, ColumnType]:
     """The type of each column that has none, over all files. Reading stops when all are text."""
     found: dict[str, tuple[Evidence, Header]] = {}
-    for file in files:
-        with closing(file):
+
+    def familiar(header: Header, data: bytes) -> int:
+        """Rows whose cells are spelt as earlier ones were change no type, and need no grid."""
+        if header.width > plain.MAX_COLUMNS:
+            return 0
+        columns: list[Collection[str] | None] = [()] * header.width
+        for number, name, declared in header.headings.values():
+            columns[number] = None if declared or name not in found else found[name][0].familiar()
+        return plain.passing(plain.row(header.separator, columns))(data)
+
+    for part in parts:
+        with closing(_sheets(separator, part, reading, familiar)) as file:
             for sheet in file:
                 undecided = False
                 for number, name, declared in sheet.used:
@@ -85,6 +100,10 @@ def _column(sheet: _Sheet, heading: Heading, kind: ColumnType) -> Column:
     return ObjectColumn.recognised(values, DECODED)
 
 
+def _unless_empty(documents: Iterable[Value]) -> Iterator[Value]:
+    return (document or MISSING for document in documents)
+
+
 def _fields(sheet: _Sheet, columns: dict[Path, Column], above: Path) -> dict[str, Column]:
     groups: dict[str, dict[Path, Column]] = {}
     for path, column in columns.items():
@@ -98,10 +117,11 @@ def _field(sheet: _Sheet, columns: dict[Path, Column], path: Path) -> Column:
     if own is not None and not columns:
         return own
     record = Record(_fields(sheet, columns, path), size)
-    if own is None and any(Missing not in column.types for column in columns.values()):
-        return record
-    values, wholes = [], [MISSING] * size if own is None else own.raw()
-    for row, (whole, parts) in enumerate(zip(wholes, record.raw())):
+    if own is None:
+        is_filled = any(Missing not in column.types for column in columns.values())
+        return record if is_filled else Mapped(record, _unless_empty, frozenset({dict, Missing}))
+    values = []
+    for row, (whole, parts) in enumerate(zip(own.raw(), record.raw())):
         # mongoexport writes both if it is asked for both, and the parts then say nothing new.
         if parts and whole is not MISSING and type(whole) not in (dict, list):
             name = brief(".".join(path))
@@ -143,10 +163,10 @@ def read_tables(
         reading.report(count - again // 2)
 
     first = reading._replace(report=report_first, block_bytes=_BLOCK_BYTES)
-    types = _inferred(_sheets(separator, part, first, is_last=False) for part in parts)
+    types = _inferred(separator, parts, first)
     for part in parts:
         is_checked = False
-        for sheet in _sheets(separator, part, first._replace(report=report_second), is_last=True):
+        for sheet in _sheets(separator, part, first._replace(report=report_second)):
             columns = {h.path: _column(sheet, h, h.declared or types[h.name]) for h in sheet.used}
             if not is_checked:
                 is_checked = True

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import Final
+from typing import Final, TypeAlias
 
 from aggpipe.memory.budget import format_size
 from aggpipe.sources.files.csv.column_types import UNREADABLE
-from aggpipe.sources.files.csv.grid import Grid, LineDamage
+from aggpipe.sources.files.csv.grid import Grid, LineDamage, line_breaks
 from aggpipe.sources.files.csv.header import TITLE_HINT, Header, check_first_line, separator_in
 from aggpipe.sources.files.csv.numbers import read_numbers
 from aggpipe.sources.files.json_reader import MAX_DOCUMENT_TEXT
 from aggpipe.sources.files.reader import Reader, Reading
 from aggpipe.sources.files.supply import Supply
 from aggpipe.values.types import brief
+
+Skips: TypeAlias = Callable[[Header, bytes], int]  # the bytes of the first rows that are not wanted
 
 # The first grid has one size under any memory limit, since the header draws conclusions from it.
 _FIRST_BYTES: Final = 1 << 14
@@ -32,10 +34,18 @@ class RowReader(Reader[tuple[Header, Grid]]):
     """Gives each grid that has rows, with the file's header."""
 
     def __init__(
-        self, separator: str | None, column_types: Iterable[str], supply: Supply, reading: Reading
+        self,
+        separator: str | None,
+        column_types: Iterable[str],
+        skips: Skips | None,
+        supply: Supply,
+        reading: Reading,
     ) -> None:
+        """`skips` is asked of the blocks between the first rows and the last."""
         super().__init__(supply, reading)
         self._separator, self._column_types, self._line = separator, tuple(column_types), 1
+        self._skips = skips
+        self._given: Header | None = None
 
     def place(self, skipped: Iterable[bytes]) -> str:
         return f"line {self._line}"
@@ -52,6 +62,10 @@ class RowReader(Reader[tuple[Header, Grid]]):
         check_first_line(sample, self._line)
         return separator_in(sample, self._separator)
 
+    def _is_at_end(self) -> bool:
+        """Whether only blank rows are left."""
+        return not self._supply.peek(_FIRST_BYTES).strip(b' \t\r\n,;"')
+
     def _grids(self, separator: str) -> Iterator[tuple[Grid, bool]]:
         """Each, and whether the file ends in it with no line break."""
         rest, wanted, is_last = b"", _FIRST_BYTES, False
@@ -65,6 +79,9 @@ class RowReader(Reader[tuple[Header, Grid]]):
             if data.endswith(b"\r") and self._supply.peek(1) == b"\n":
                 data += self._supply.read(1)
             is_last = not self._supply.peek(1)
+            if self._skips and self._given and not self._is_at_end():
+                skipped = self._skips(self._given, data)
+                data, self._line = data[skipped:], self._line + line_breaks(data, skipped)
             is_unended = is_last and not data.endswith((b"\n", b"\r"))
             grid = Grid(data + b"\n" * is_unended, separator, self._line, is_last)
             yield grid, is_unended
@@ -72,17 +89,17 @@ class RowReader(Reader[tuple[Header, Grid]]):
             wanted = max(self._block, len(rest))  # doubling keeps the time linear for a long row
 
     def blocks(self) -> Iterator[tuple[Header, Grid]]:
-        header, is_first = None, True
+        header = None
         try:
             for grid, is_unended in self._grids(separator := self._start()):
                 if header is None and len(grid):
                     header = Header(grid, separator, self._column_types)
                 if header and len(grid):
+                    is_first, self._given = self._given is None, header
                     _check_widths(header, grid, is_first, is_unended)
-                    if not self._supply.peek(_FIRST_BYTES).strip(b' \t\r\n,;"'):
+                    if self._is_at_end():
                         _check_last_row(header, grid, is_first)
                     yield header, grid
-                    is_first = False
         except LineDamage as error:
             self._line = error.line
             raise
