@@ -44,6 +44,10 @@ def with_one(usual, odd, separator=",", end="\n", quoting=csv.QUOTE_MINIMAL):
         ("7", "9" * 20, ["7", "9" * 20]),
         ("0.5", "-0", [0.5, -0.0]),
         ("0.5", "1.2.3", ["0.5", "1.2.3"]),
+        ("0,5", "1,2,3", ["0,5", "1,2,3"]),
+        ("0,5", "1.250", [0.5, 1250.0]),
+        ("13.04.2024", "03.04.2024 0:00", [datetime(2024, 4, 13), DAY]),
+        ("4/13/2024", "4/3.2024", ["4/13/2024", "4/3.2024"]),
         ("", "true", [..., True]),
         ("true", "truer", ["true", "truer"]),
         ("2024-04-03", "2024-13-03", ["2024-04-03", "2024-13-03"]),
@@ -59,18 +63,24 @@ def test_one_cell_in_the_middle_decides_the_type(usual, odd, values, layout):
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
-def test_lines_are_counted_in_the_rows_that_are_passed(end):
-    with pytest.raises(AggregationError, match="line 6000: '#REF!'"):
-        table(with_one("7", "#REF!", end=end), **SMALL)
+@pytest.mark.parametrize(("usual", "odd"), [("7", "#REF!"), ("13/04/2024", "04/13/2024")])
+def test_a_refusal_after_rows_that_were_passed_has_its_line(usual, odd, end):
+    with pytest.raises(AggregationError, match=f"line 6000: '{odd}'"):
+        table(with_one(usual, odd, end=end), **SMALL)
 
 
 @pytest.mark.parametrize("width", [2, 900, plain.MAX_COLUMNS + 1])
-def test_any_width_and_blocks_that_end_with_a_row(width):
+def test_a_table_of_any_width(width):
     header = ",".join(f"c{number}" for number in range(width))
     rows = [",".join("1" * width)] * (40_000 // width)
-    text = "\n".join([header.ljust(8), *rows, ",".join(["0.5"] * width), *rows]).replace("  ", " ")
+    text = "\n".join([header, *rows, ",".join(["0.5"] * width), *rows])
     found = table(text, [{"$project": {"c1": 1}}], **SMALL)
     assert repr(found) == repr([{"c1": n} for n in [1.0] * len(rows) + [0.5] + [1.0] * len(rows)])
+
+
+def test_blocks_that_end_with_a_row():
+    found = table("a,b\n" + "1,2\n" * 20_000, [{"$sortByCount": "$b"}], **SMALL)
+    assert found == [{"_id": 2, "count": 20_000}]
 
 
 @settings(max_examples=500)

@@ -106,6 +106,15 @@ def _fillers(width: int) -> Array:
     return ((places >= places[:, None]) & (places < width - 1)) * np.uint8(_FILLER)
 
 
+def _undoubled(data: bytes) -> bytes:
+    """Without every other quote. Twice as quick as `replace`."""
+    if _QUOTE not in data:
+        return data
+    kept = (raw := np.frombuffer(data, np.uint8)) != _QUOTE
+    kept[(~kept).nonzero()[0][::2]] = True
+    return raw[kept].tobytes()
+
+
 def _unquoted(cell: bytes) -> str:
     """As in mongoimport, spaces count only inside quotes."""
     text = cell.strip(b" ").decode()
@@ -235,28 +244,28 @@ class Grid:
         first = raw.take(starts)
         if self._is_regular and _SPACE not in first and _SPACE not in raw.take(ends - 1):
             if not (is_quoted := first == _QUOTE).any():
-                return Cells(self._text(starts, ends, b"\n"), starts == ends)
+                return Cells(self._joined(starts, ends, b"\n").decode(), starts == ends)
             if 0 not in self._data:
                 starts, ends = starts + is_quoted, ends - is_quoted
-                text = self._text(starts, ends, b"\0")
-                return Cells(text.replace('""', '"') if '"' in text else text, starts == ends, "\0")
+                text = _undoubled(self._joined(starts, ends, b"\0")).decode()
+                return Cells(text, starts == ends, "\0")
         spans = zip(starts.tolist(), ends.tolist())
         return Cells.of([_unquoted(self._data[start:end]) for start, end in spans])
 
-    def _text(self, starts: Rows, ends: Rows, end: bytes) -> str:
-        """That of the spans which are not empty, each followed by `end`."""
+    def _joined(self, starts: Rows, ends: Rows, end: bytes) -> bytes:
+        """The spans which are not empty, each followed by `end`."""
         if not (sizes := ends - starts).all():
             filled = (sizes > 0).nonzero()[0]
             starts, ends, sizes = starts.take(filled), ends.take(filled), sizes.take(filled)
         width = int(sizes.max(initial=0)) + 1
         if not len(sizes) or width > min(_WIDEST, _MOST_GROWTH * len(self._data) // len(sizes)):
             pieces = map(self._data.__getitem__, map(slice, starts.tolist(), ends.tolist()))
-            return end.join([*pieces, b""]).decode()
+            return end.join([*pieces, b""])
         # Each is copied at the width of the longest, and what lies past its end is then deleted.
         windows: Array = np.ndarray(len(self._data), f"V{width}", self._padded, 0, 1)
         gathered = windows[starts].view(np.uint8).reshape(-1, width)
         gathered[:, -1] = ord(end)
         if sizes.min() == width - 1:  # such as dates and ids
-            return gathered.tobytes().decode()
+            return gathered.tobytes()
         gathered |= _fillers(width).take(sizes, axis=0)
-        return gathered.tobytes().translate(None, bytes([_FILLER])).decode()
+        return gathered.tobytes().translate(None, bytes([_FILLER]))

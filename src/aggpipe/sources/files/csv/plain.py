@@ -12,6 +12,8 @@ MAX_COLUMNS: Final = 1000  # past which a row's pattern is too large to compile
 
 _WHOLE: Final = "-?(?:[1-9][0-9]{0,14}+|0)"
 _NUMBER: Final = rf"{_WHOLE}(?:\.[0-9]++)?+(?:[eE][-+]?[0-9][0-9]?+)?+"
+_DAY, _MONTH = "(?:[12][0-9]|3[01]|0?[1-9])", "(?:1[0-2]|0?[1-9])"
+_CLOCK: Final = "(?: [0-9][0-9]?:[0-9][0-9](?::[0-9][0-9])?+(?: [AP]M)?+)?+"
 _STRING: Final = r'"[^"\\$\x00-\x1f]*+"'
 
 
@@ -25,11 +27,18 @@ def _json(levels: int) -> str:
     )
 
 
+def _year_last(first: str, second: str) -> str:
+    return f"(?:{'|'.join(first + mark + second + mark for mark in ('/', '[.]', '-'))})[0-9]{{4}}"
+
+
 JSON: Final = _json(levels=2)  # valid, and with no wrapper such as $date
-# Most cells of a spelling, with no separator or quote. They also pass what would change nothing.
+# Most cells of a spelling, with no quote. They also pass what would change nothing.
 SPELLINGS: Final = {
     "point": _NUMBER,
+    "comma": f"{_WHOLE}(?:,[0-9]++)?+",
     "whole": _WHOLE,
+    "day first": _year_last(_DAY, _MONTH) + _CLOCK,
+    "month first": _year_last(_MONTH, _DAY) + _CLOCK,
     "year first": "[0-9]{4}-(?:0[1-9]|1[0-2])-(?:[12][0-9]|0[1-9]|3[01])"
     r"(?:[T ][0-9][0-9]:[0-9][0-9]:[0-9][0-9](?:\.[0-9]++)?+(?:Z|[-+][0-9][0-9]:[0-9][0-9])?+)?+",
     "boolean": "(?i:true|false)",
@@ -62,8 +71,11 @@ def row(separator: str, columns: Iterable[Collection[str] | None]) -> str:
     def cell(spellings: Collection[str] | None) -> str:
         if spellings is None:
             return rf'(?>"(?:[^"]++|"")*+"|[^"\r\n{separator}]*+)'
-        bare = "|".join([*(SPELLINGS[name] for name in SPELLINGS if name in spellings), ""])
-        quoted = f"{JSON}|{bare}".replace('"', '""') if "json" in spellings else bare
+        known = {name: pattern for name, pattern in SPELLINGS.items() if name in spellings}
+        quoted = "|".join([JSON.replace('"', '""')] * ("json" in known) + [*known.values(), ""])
+        if separator == ",":
+            known.pop("comma", None)
+        bare = "|".join([*known.values(), ""])
         return f'(?>"(?:{quoted})"|{bare})'
 
     return re.escape(separator).join(map(cell, columns))
