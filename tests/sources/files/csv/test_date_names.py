@@ -17,7 +17,7 @@ def names(text):
 CERTAIN = names("""order date, Date, ORDERDATE, date_paid, Date of Birth, dueDate2, value_date,
     pay_date, paid_at, createdAt, CREATEDAT, paid_on, PAID_ON, Paid On, shippedOn, createdon,
     sent-on, dob, customerDOB, expiry, Deadline, Timestamp (UTC), Rechnungsdatum, fecha_de_pago,
-    Date de début, data_di_nascita, Дата заказа, 订单日期""")
+    price_changed_at, Date de début, data_di_nascita, Дата заказа, 订单日期""")
 LIKELY = names("""created, modified, due, Start, end, time, start_time, lastUpdated, Valid Until,
     valid_to, payment_due, Hired, check_in, order_dt, fällig, erstellt am, Échéance, payé le,
     vencimento, scadenza, fakturadato, 注文日""")

@@ -9,8 +9,8 @@ from typing import Final
 _QUANTITY: Final = re.compile(
     " (?:id|key|code|zip|no|nr|number|count|qty|units|amount|amt|total|sum|balance|price|cost|fee"
     "|value|salary|pay|rate|days|minutes|seconds|ms|by|betrag|montant|importe|valor) $"
-    "|^ (?:num|number|count|total|days|seconds|amount|balance|price|cost|value|salary) (?!date )"
-    "| to date $"
+    "|^ (?:num|number|count|total|days|seconds|amount|balance|price|cost|value|salary) "
+    "(?!date |.*ed (?:at|on) $)| to date $"
 )
 _CERTAIN: Final = re.compile(
     r" (?:(?!\w*(?:up|candi|man|vali|soli|qui|ommo)date )\w*date|dates|datetime|timestamp|dob|born"
@@ -25,9 +25,9 @@ _LIKELY: Final = re.compile(
     r"|member|gültig))?"
     r" (?:day|dt|time|when|on|as of|since|(?<=\w )(?:from|to)|until|due|start(?:s|ed)?"
     r"|begin|end(?:s|ed)?|finish(?:ed)?|created|updated?|modified|changed|opened|closed"
-    r"|completed|submitted|issued"
-    r"|published|posted|released|registered|joined|hired|expired|birth|seen|login|check ?(?:in|out)"
-    r"|arrival|departure|beginn|ende|ab|bis|frist|termin|fällig(?:keit)?|erstellt|geändert"
+    r"|completed|submitted|issued|published|posted|released|registered|joined|hired|expired"
+    r"|birth|seen|login|check ?(?:in|out)|arrival|departure"
+    r"|beginn|ende|ab|bis|frist|termin|fällig(?:keit)?|erstellt|geändert"
     r"|début|fin|échéance|inicio|início|fim|vencimi?ento|inizio|scadenza|data|\w*dato|forfall"
     r"|срок|\w+(?:[tn] am|ée? le|d[oa] e[lm]|t[oa] il|[dt] op| dt|[日일]))"
     r"(?: (?:time|day))? "

@@ -110,7 +110,8 @@ def _undoubled(data: bytes) -> bytes:
     """Without every other quote. Twice as quick as `replace`."""
     if _QUOTE not in data:
         return data
-    kept = (raw := np.frombuffer(data, np.uint8)) != _QUOTE
+    raw: Array = np.frombuffer(data, np.uint8)
+    kept: Mask = raw != _QUOTE
     kept[(~kept).nonzero()[0][::2]] = True
     return raw[kept].tobytes()
 

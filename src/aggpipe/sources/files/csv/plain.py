@@ -18,9 +18,8 @@ _STRING: Final = r'"[^"\\$\x00-\x1f]*+"'
 
 
 def _json(levels: int) -> str:
-    inner = (
-        f"(?:{_STRING}|{_NUMBER}|true|false|null{f'|{_json(levels - 1)}' if levels > 1 else ''})"
-    )
+    nested = f"|{_json(levels - 1)}" if levels > 1 else ""
+    inner = f"(?:{_STRING}|{_NUMBER}|true|false|null{nested})"
     return (
         rf"\[(?:{inner}(?:, ?+(?!\])|(?=\])))*+\]"
         rf"|\{{(?:{_STRING}: ?+{inner}(?:, ?+(?!\}})|(?=\}})))*+\}}"
