@@ -11,6 +11,7 @@ from benchmarks.beside_loop import Ratios, Suite, means, measure
 from benchmarks.course_jobs import COURSE_JOBS, COURSES, enrolments
 from benchmarks.everyday_jobs import CUSTOMERS, EVERYDAY_JOBS, orders
 from benchmarks.everyday_polars import in_polars
+from benchmarks.listing_jobs import BROKERS, LISTING_JOBS, listings
 from benchmarks.ticket_jobs import AGENTS, TICKET_JOBS, tickets
 from benchmarks.timing import report
 from benchmarks.trip_jobs import TRIP_JOBS, VANS, trips
@@ -20,6 +21,7 @@ SUITES = {
     "tickets": Suite(TICKET_JOBS, tickets, {"agents": AGENTS}),
     "trips": Suite(TRIP_JOBS, trips, {"vans": VANS}),
     "courses": Suite(COURSE_JOBS, enrolments, {"courses": COURSES}),
+    "listings": Suite(LISTING_JOBS, listings, {"brokers": BROKERS}),
 }
 BOUNDS = {
     200: {"list": 2.5, "stored": 2.5},
