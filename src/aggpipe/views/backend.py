@@ -94,6 +94,7 @@ class Backend(ABC):
     into: str
     lock: threading.RLock  # held during a refresh
     allows_races: bool  # a refresher may start from a head that is out of date, and does no harm
+    refuses_ciphertext = False  # in the fields that are needed, as its user's client would decrypt
 
     @abstractmethod
     def head(self) -> Head: ...
@@ -137,8 +138,7 @@ class Backend(ABC):
         self.database[head.swap].rename(self.into, dropTarget=replaces)
         return False
 
-    @abstractmethod
-    def close(self) -> None:
+    def close(self) -> None:  # noqa: B027
         """Lets go of what it holds on a server."""
 
     def release_source(self, head: Head) -> str | None:

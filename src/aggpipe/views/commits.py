@@ -8,7 +8,7 @@ the head, so a refresher that has been overtaken can change nothing.
 from __future__ import annotations
 
 import secrets
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, islice
@@ -20,6 +20,7 @@ from pymongo.database import Database
 from pymongo.errors import BulkWriteError, DuplicateKeyError, OperationFailure, PyMongoError
 from pymongo.read_concern import ReadConcern
 
+from aggpipe.lazy import lazy
 from aggpipe.sources.mongo.failures import (
     INTERRUPTED,
     TIMED_OUT,
@@ -28,8 +29,10 @@ from aggpipe.sources.mongo.failures import (
     suppress_if,
 )
 from aggpipe.sources.mongo.writing import DUPLICATE_KEY
+from aggpipe.values.canonical import canonical
 from aggpipe.values.encoding import DECODING, to_bson
 from aggpipe.values.types import Document
+from aggpipe.views.backend import Backend
 from aggpipe.views.state import HEADS, JOURNAL, Head, Outdated, Overtaken, Write, log, unpacked
 
 MAX_CHUNK_WRITES = 1000
@@ -78,39 +81,55 @@ def _is_transient(error: PyMongoError) -> bool:
     return interrupted or any(map(error.has_error_label, labels))
 
 
-class Committer:
-    def __init__(
-        self,
-        database: Database[Any],
-        read_head: Callable[[], Head],
-        session: Callable[[], ClientSession],
-        has_transactions: bool,
-    ) -> None:
-        self._database, self._heads, self._read_head = database, database[HEADS], read_head
-        self._session, self._has_transactions = session, has_transactions
-        self._patience = _PATIENCE_MS
+class Committer(Backend):
+    """The part of a server's backend that reads the head, and replaces it."""
+
+    database: Database[Any]
+    allows_races = True
+    _session: ClientSession | None = None
+    _patience = _PATIENCE_MS
+
+    @property
+    def session(self) -> ClientSession:
+        """Causally consistent, so that records are never older than the head that was read."""
+        self._session = self._session or self.database.client.start_session()
+        return self._session
+
+    def close(self) -> None:
+        if self._session:
+            self._session.end_session()
+        self._session = None
+
+    @lazy
+    def is_replicated(self) -> bool:
+        """Only then has it transactions, and change streams."""
+        return "setName" in self.database.command("hello") or self.database.client.is_mongos
+
+    def head(self) -> Head:
+        stored = self.database[HEADS].find_one({"_id": self.into}, session=self.session)
+        return Head.of(self.into, canonical(stored))
 
     def stage(self, head: Head, writes: Iterable[Write]) -> Staged:
         chunks = _chunks(writes)
         first = list(islice(chunks, 2))
-        if len(first) <= self._has_transactions:
+        if len(first) <= self.is_replicated:
             return Staged(_writes_in(b"".join(first)))
         assert head.state is not None
         name, count = JOURNAL + head.version.to_bytes(8) + secrets.token_bytes(8), 0
         for count, chunk in enumerate(chain(first, chunks), 1):
             record = {"_id": name + count.to_bytes(4), "data": chunk}
-            self._database[head.state].insert_one(record, session=self._session())
+            self.database[head.state].insert_one(record, session=self.session)
         return Staged(journal={"name": name, "version": head.version, "chunks": count, "done": 0})
 
-    def commit(self, old: Head, new: Head, staged: Staged) -> Head:
-        if staged.writes:
+    def commit(self, old: Head, new: Head, staged: Staged | None = None) -> Head:
+        if staged and staged.writes:
             return self._transact(old, new, staged.writes)
-        new = replace(new, journal=staged.journal) if staged.journal else new
+        new = replace(new, journal=staged.journal) if staged and staged.journal else new
         if old.stamp is not None:
             self._update(old, new.stored())
             return new
         try:
-            self._heads.insert_one(new.stored(), session=self._session())
+            self.database[HEADS].insert_one(new.stored(), session=self.session)
         except DuplicateKeyError:
             raise Overtaken from None
         return new
@@ -121,19 +140,20 @@ class Committer:
         The transaction of a refresher that was killed would hold the head for a minute. So each
         first names its session there, and one that keeps others waiting is ended.
         """
-        heads = self._heads if durable else self._heads.with_options(write_concern=WriteConcern(1))
+        concern = self.database.write_concern if durable else WriteConcern(1)
+        heads = self.database.get_collection(HEADS, write_concern=concern)
         change = heads.find_one_and_update if "$set" in update else heads.find_one_and_replace
         match, ended = {"_id": old.into, "stamp": old.stamp}, None
         while True:
             try:
-                if change(match, update, session=self._session(), maxTimeMS=self._patience):
+                if change(match, update, session=self.session, maxTimeMS=self._patience):
                     return
                 raise Overtaken
             except OperationFailure as error:
                 if error.code not in (TIMED_OUT, INTERRUPTED):
                     raise
             self._patience *= 2  # so that two slow refreshers do not end each other for ever
-            local = self._heads.with_options(DECODING, read_concern=ReadConcern())
+            local = heads.with_options(DECODING, read_concern=ReadConcern())
             if writer := (local.find_one(match) or {}).get("writer"):
                 if not self._end_session(writer) and writer == ended:
                     log.warning("%r waits for a transaction that this client may not end", old.into)
@@ -141,7 +161,7 @@ class Committer:
 
     def _end_session(self, writer: Document) -> bool:
         """False if it may live on: a session of another user is known by that user's hash too."""
-        admin = self._database.client.get_database("admin", DECODING)
+        admin = self.database.client.get_database("admin", DECODING)
         everyone = {"$currentOp": {"allUsers": True, "idleSessions": True}}
         with suppress_if(is_forbidden, is_unsupported):
             admin.command("killSessions", [writer])
@@ -152,12 +172,12 @@ class Committer:
         return False
 
     def _transact(self, old: Head, new: Head, writes: Sequence[Write]) -> Head:
-        session = self._session()
+        session, heads = self.session, self.database[HEADS]
         self._update(old, {"$set": {"writer": session.session_id}}, durable=False)
         match = {"_id": old.into, "stamp": old.stamp, "writer": session.session_id}
         try:
-            with session.start_transaction(write_concern=self._database.write_concern):
-                if not self._heads.replace_one(match, new.stored(), session=session).matched_count:
+            with session.start_transaction(write_concern=self.database.write_concern):
+                if not heads.replace_one(match, new.stored(), session=session).matched_count:
                     raise Overtaken
                 self._write(new, writes, new.version)
         except _RowsRefused:
@@ -174,7 +194,7 @@ class Committer:
         ordered = sorted(writes, key=lambda write: _ACTIONS.index(write.action))
         records = [w for w in ordered if w.target == "state"]
         documents = [{"_id": w.id, "version": version, "data": w.value} for w in records]
-        if self._has_transactions:
+        if self.is_replicated:
             self._bulk(head.state, list(map(_request, records, documents)))
         else:
             self._write_if_newer(head.state, documents)
@@ -190,7 +210,7 @@ class Committer:
     def _bulk(self, name: str, requests: list[Any], ordered: bool = True) -> int:
         if not requests:
             return 0
-        result = self._database[name].bulk_write(requests, ordered, session=self._session())
+        result = self.database[name].bulk_write(requests, ordered, session=self.session)
         return result.inserted_count + result.matched_count + result.deleted_count
 
     def _write_if_newer(self, state: str, records: list[Document]) -> None:
@@ -207,20 +227,20 @@ class Committer:
 
     def apply_journal(self, head: Head) -> Head:
         assert head.state is not None
-        state = self._database[head.state]
+        state = self.database[head.state]
         while journal := head.journal:
             done = journal["done"] + 1
             id = journal["name"] + done.to_bytes(4)
-            if not (chunk := state.find_one({"_id": id}, session=self._session())):
+            if not (chunk := state.find_one({"_id": id}, session=self.session)):
                 raise Outdated("a part of its state is missing")
             new = head.next(journal=journal | {"done": done} if done < journal["chunks"] else None)
-            if self._has_transactions:
+            if self.is_replicated:
                 head = self._transact(head, new, _writes_in(chunk["data"]))
             else:
                 head = self._replay(head, new, _writes_in(chunk["data"]), journal["version"])
         # Binary values sort by their length first, and only journals have `_id`s of this one.
         low, high = (JOURNAL + version.to_bytes(8) + bytes(12) for version in (0, head.version))
-        state.delete_many({"_id": {"$gte": low, "$lt": high}}, session=self._session())
+        state.delete_many({"_id": {"$gte": low, "$lt": high}}, session=self.session)
         return head
 
     def _replay(self, old: Head, new: Head, writes: Sequence[Write], version: int) -> Head:
@@ -230,10 +250,10 @@ class Committer:
         except _RowsRefused:
             new = replace(new, stale=True)
         try:
-            return self.commit(old, new, Staged())
+            return self.commit(old, new)
         except Overtaken:
-            while (head := self._read_head()).stamp is not None:
+            while (head := self.head()).stamp is not None:
                 with suppress(Overtaken):
-                    self.commit(head, head.next(stale=True), Staged())
+                    self.commit(head, head.next(stale=True))
                     break
             raise

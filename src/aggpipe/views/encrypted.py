@@ -6,10 +6,9 @@ are computed from that would not be those of a run.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 
-from aggpipe.columns.base import Column
 from aggpipe.errors import NOT_SUPPORTED, AggregationError
 from aggpipe.expressions.scope import Scope
 from aggpipe.runtime.context import Batches, Context, Run
@@ -18,8 +17,6 @@ from aggpipe.runtime.stage import RequiredFields
 from aggpipe.sources.mongo.encryption import holds_ciphertext, is_ciphertext
 from aggpipe.values.paths import Path, dotted
 from aggpipe.values.types import Document, Value
-from aggpipe.views.backend import Commit, History
-from aggpipe.views.state import Outdated
 
 
 def _encrypted_field(value: Value, wanted: Path, at: Path = ()) -> Path | None:
@@ -35,7 +32,8 @@ def _encrypted_field(value: Value, wanted: Path, at: Path = ()) -> Path | None:
     return next(filter(None, found), None)
 
 
-def _check(documents: Iterable[Document | None], needs: RequiredFields) -> None:
+def check_unencrypted(documents: Iterable[Document | None], needs: RequiredFields) -> None:
+    """Refuses ciphertext in a field that is needed."""
     for document in filter(holds_ciphertext, documents):
         for field in filter(None, (_encrypted_field(document, path) for path in needs.paths)):
             raise AggregationError(
@@ -45,42 +43,8 @@ def _check(documents: Iterable[Document | None], needs: RequiredFields) -> None:
             )
 
 
-class UnencryptedHistory(History):
-    """Another history, for as long as no field that is needed is encrypted."""
-
-    def __init__(self, history: History) -> None:
-        self._history = history
-        self.name, self.needs_pre_images = history.name, history.needs_pre_images
-
-    def prepare(self, waits: bool) -> str | None:
-        return self._history.prepare(waits)
-
-    def now(self, to_scan: bool) -> Document:
-        return self._history.now(to_scan)
-
-    def steps(self, since: Document, until: Document, needs: RequiredFields) -> Iterator[Commit]:
-        for step in self._history.steps(since, until, needs):
-            try:
-                _check((change.new for change in step.changes), needs)
-            except AggregationError:
-                if step.is_current:
-                    raise
-                raise Outdated("an earlier version of a document was encrypted") from None
-            yield step
-
-    def scan(
-        self, moment: Document, after: Value, needs: RequiredFields, size: int
-    ) -> Iterator[tuple[Column, Sequence[Value]]]:
-        for batch, positions in self._history.scan(moment, after, needs, size):
-            _check(batch.values(), needs)
-            yield batch, positions
-
-    def read_ahead(self, since: Document, needs: RequiredFields) -> None:
-        self._history.read_ahead(since, needs)
-
-
 class UnencryptedSource(Source):
-    """The same for a source. No stage goes to its server, where ciphertext would pass unseen."""
+    """Checks all that it reads. No stage goes to its server, where ciphertext would pass unseen."""
 
     def __init__(self, source: Source) -> None:
         self._source, self.description = source, source.description
@@ -96,7 +60,7 @@ class UnencryptedSource(Source):
         whole_fields = RequiredFields(frozenset(path[:1] for path in needs.paths))
         with closing(self._source.read(whole_fields, ctx)) as batches:
             for batch in batches:
-                _check(batch.values(), needs)
+                check_unencrypted(batch.values(), needs)
                 yield batch
 
 

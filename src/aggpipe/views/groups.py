@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Final
 
@@ -17,7 +17,7 @@ from aggpipe.runtime.context import Run
 from aggpipe.values.encoding import identical, to_bson
 from aggpipe.values.types import Document, Value, describe
 from aggpipe.views.definition import Definition
-from aggpipe.views.delta import Delta, GroupDelta
+from aggpipe.views.delta import Delta
 from aggpipe.views.fingerprints import digest
 from aggpipe.views.pages import Forest, Page, Read, uncounted
 from aggpipe.views.state import Write, unpacked
@@ -84,35 +84,36 @@ class GroupRecord:
         return to_bson(stored)
 
 
-class StoredGroups:
-    """A view's groups, as they are stored when this is made."""
+class StoredGroups(Delta):
+    """A view's groups as they are stored, and what some documents change in them."""
 
     def __init__(self, definition: Definition, read: Read, run: Run) -> None:
-        self._definition, self._read, self._run = definition, read, run
+        super().__init__(definition, run)
+        self._read = read
+        self.has_own_rows = definition.per_group is not None  # each record decides its results
         self.changed = False  # whether a group's output has
         self.failed = False  # whether rows had to be left out of the writes
 
     def _forest(self) -> Forest:
         return Forest(self._definition, self._read, self._run.context(self._definition.group))
 
-    def writes(self, delta: Delta, with_rows: bool) -> Iterator[Write]:
+    def writes(self, with_rows: bool) -> Iterator[Write]:
         """What brings the records up to date and, if asked for, the results."""
-        for batch in chunked(delta.groups.items(), _GROUPS_AT_ONCE):
+        for ids in chunked(self.groups, _GROUPS_AT_ONCE):
             with located(stage=self._definition.group.label):
-                yield from self._writes(dict(batch), with_rows)
+                yield from self._writes(ids, with_rows)
 
-    def _writes(self, deltas: Mapping[bytes, GroupDelta], with_rows: bool) -> Iterator[Write]:
-        stored, forest = self._read(list(deltas)), self._forest()
+    def _writes(self, ids: list[bytes], with_rows: bool) -> Iterator[Write]:
+        stored, forest = self._read(ids), self._forest()
         old = {id: GroupRecord.of(id, data) for id, data in stored.items()}
         self._complete(old.values(), forest)
-        pairs = [(old.get(id) or GroupRecord(id), delta) for id, delta in deltas.items()]
-        records = [self._tallied(*pair) for pair in pairs]
+        records = [self._tallied(old.get(id) or GroupRecord(id)) for id in ids]
         new = {record.id: record for record in records if record.spellings.total()}
         if self._definition.kept:
-            self._edit_trees(records, deltas, forest)
+            self._edit_trees(records, forest)
         self._complete(new.values(), forest)
         yield from forest.writes
-        for id in deltas:
+        for id in ids:
             if id not in new:
                 yield from [Write("state", "delete", id)] if id in old else []
             elif (data := new[id].data()) != stored.get(id):
@@ -122,14 +123,14 @@ class StoredGroups:
         self.changed |= bool(before or after)
         if with_rows and not self.failed:
             try:
-                rows = row_writes(self.results(before), self.results(after))
+                rows = row_writes(self._rows(before), self._rows(after))
                 self.failed = any(len(to_bson(row._asdict())) > _MAX_WRITE_BYTES for row in rows)
             except Exception:  # writing the results in full reports it, if it still applies then
                 self.failed = True
             yield from () if self.failed else rows
 
-    def _tallied(self, old: GroupRecord, delta: GroupDelta) -> GroupRecord:
-        spellings = old.spellings.copy()
+    def _tallied(self, old: GroupRecord) -> GroupRecord:
+        delta, spellings = self.groups[old.id], old.spellings.copy()
         spellings.update(delta.spellings)
         if spellings.total() < 0:
             raise uncounted()
@@ -139,19 +140,10 @@ class StoredGroups:
             old.id, spellings, [t.stored() for t in delta.tallies.values()], old.root
         )
 
-    def _edit_trees(
-        self,
-        records: list[GroupRecord],
-        deltas: Mapping[bytes, GroupDelta],
-        forest: Forest,
-    ) -> None:
+    def _edit_trees(self, records: list[GroupRecord], forest: Forest) -> None:
         trees = (
-            (
-                record.key if record.spellings.total() else None,
-                record.root,
-                deltas[record.id].entries,
-            )
-            for record in records
+            (r.key if r.spellings.total() else None, r.root, self.groups[r.id].entries)
+            for r in records
         )
         for record, root in zip(records, forest.edited(trees)):
             if bool(root.items) != bool(record.spellings.total()):
@@ -168,7 +160,7 @@ class StoredGroups:
                 values[name] = state.including(stored).result()
             record.row = {"_id": record.key, **{n: values[n] for n in definition.group.aggregates}}
 
-    def results(self, records: list[GroupRecord]) -> Iterator[Document]:
+    def _rows(self, records: list[GroupRecord]) -> Iterator[Document]:
         """The rows that some groups give."""
         stages, numbers = self._definition.per_group, Counter[int]()
         assert stages is not None
@@ -176,6 +168,10 @@ class StoredGroups:
             for origin, row in zip(origins(batch), batch.values()):
                 numbers[origin] += "_id" not in row
                 yield checked(identified(row, records[origin].id, numbers[origin]))
+
+    def results(self, stored: Iterable[tuple[bytes, bytes]]) -> Iterator[Document]:
+        """All the rows that some records stand for, if it `has_own_rows`."""
+        return (row for records in self.each(stored) for row in self._rows(records))
 
     def each(self, stored: Iterable[tuple[bytes, bytes]]) -> Iterator[list[GroupRecord]]:
         """Stored records with their rows, some at a time."""

@@ -238,9 +238,6 @@ class MemoryBackend(Backend):
             self._storage.put(name, table, "create")
         return table.uuid.hex
 
-    def close(self) -> None:
-        pass
-
     def forget(self) -> None:
         with self._origin.lock:
             self._log.follow(None)

@@ -30,12 +30,12 @@ from aggpipe.views.backend import (
 )
 from aggpipe.views.config import ViewConfig
 from aggpipe.views.definition import Definition, Recomputed, Ungrouped
-from aggpipe.views.delta import Delta
+from aggpipe.views.encrypted import check_unencrypted
 from aggpipe.views.fingerprints import key_digest
 from aggpipe.views.groups import StoredGroups
 from aggpipe.views.publishing import Publisher
-from aggpipe.views.results import from_groups, from_rows, from_scratch
-from aggpipe.views.rows import RowDelta, StoredRows
+from aggpipe.views.results import from_scratch, from_state
+from aggpipe.views.rows import StoredRows
 from aggpipe.views.state import MEMBER, Head, Outdated, Overtaken, Write, log
 
 _MAX_REBUILDS: Final = 3
@@ -201,10 +201,10 @@ class Refresher(Publisher):
         assert not isinstance(self.definition, Recomputed)
         return self.definition
 
-    def _delta(self, run: Run) -> Delta | RowDelta:
+    def _state(self, run: Run) -> StoredGroups | StoredRows:
         if isinstance(definition := self._maintained, Ungrouped):
-            return RowDelta(definition, run)
-        return Delta(definition, run)
+            return StoredRows(definition, self._read, run)
+        return StoredGroups(definition, self._read, run)
 
     def _note(self, note: str | None) -> None:
         if note:
@@ -295,20 +295,22 @@ class Refresher(Publisher):
         batches = history.scan(moment, after, self._maintained.needs, size)
         with closing(self._config.run()) as run:
             while self.head.building is not None:
-                delta, building, done = self._delta(run), None, Refresh()
+                state, building, done = self._state(run), None, Refresh()
                 deadline = time.monotonic() + _MAX_STEP_SECONDS
                 try:
                     for documents, positions in batches:
-                        delta.add(documents, positions)
+                        if self._backend.refuses_ciphertext:
+                            check_unencrypted(documents.values(), self._maintained.needs)
+                        state.add(documents, positions)
                         after, done.scanned = positions[-1], done.scanned + len(positions)
-                        if delta.nbytes >= most or time.monotonic() >= deadline:
+                        if state.nbytes >= most or time.monotonic() >= deadline:
                             building = {"after": after}
                             break
                 except SnapshotExpired:
                     if done.scanned:
-                        self._apply(delta, run, done, checkpoint=moment, building={"after": after})
+                        self._apply(state, done, checkpoint=moment, building={"after": after})
                     raise
-                self._apply(delta, run, done, checkpoint=moment, building=building)
+                self._apply(state, done, checkpoint=moment, building=building)
 
     def _catch_up(
         self, history: History, until: Document, wanted: Callable[[NetChange], bool] | None = None
@@ -325,13 +327,15 @@ class Refresher(Publisher):
                 raise Outdated(f"an earlier version of a document failed: {error}") from error
 
     def _take_step(self, step: Commit, changes: list[NetChange], run: Run) -> None:
-        delta, gone = self._delta(run), [c for c in changes if c.old is not None]
+        if self._backend.refuses_ciphertext:
+            check_unencrypted((change.new for change in changes), self._maintained.needs)
+        state, gone = self._state(run), [c for c in changes if c.old is not None]
         come, writes = [c for c in changes if c.new is not None], list[Write]()
         if self.head.members:
             gone, writes = self._membership(gone, come)
-        delta.add(ObjectColumn([c.old for c in gone]), [c.position for c in gone], times=-1)
-        delta.add(ObjectColumn([c.new for c in come]), [c.position for c in come])
-        self._apply(delta, run, Refresh(changes=len(changes)), writes, checkpoint=step.checkpoint)
+        state.add(ObjectColumn([c.old for c in gone]), [c.position for c in gone], times=-1)
+        state.add(ObjectColumn([c.new for c in come]), [c.position for c in come])
+        self._apply(state, Refresh(changes=len(changes)), writes, checkpoint=step.checkpoint)
 
     def _membership(
         self, gone: list[NetChange], come: list[NetChange]
@@ -351,33 +355,27 @@ class Refresher(Publisher):
 
     def _apply(
         self,
-        delta: Delta | RowDelta,
-        run: Run,
+        state: StoredGroups | StoredRows,
         done: Refresh,
         more: Sequence[Write] = (),
         **changes: Any,
     ) -> None:
         """Commits a delta, with the rows that it changes unless all are to be written later."""
-        before, definition = self.head, self._maintained
-        stored: Any  # of the same kind as the delta
-        if isinstance(definition, Ungrouped):
-            stored, with_rows = StoredRows(self._read), not before.stale
-        else:
-            stored = StoredGroups(definition, self._read, run)
-            with_rows = definition.per_group is not None and not before.stale
+        before = self.head
+        with_rows = state.has_own_rows and not before.stale
         rows: list[Write] = []
         count = 0
 
         def writes() -> Iterator[Write]:
             nonlocal count
             yield from more
-            for write in stored.writes(delta, with_rows):
+            for write in state.writes(with_rows):
                 if write.target == "rows" and (count := count + 1) <= _MAX_TOLD_ROWS:
                     rows.append(write)
                 yield write
 
         staged = self._backend.stage(before, writes())
-        stale = before.stale or stored.failed or (stored.changed and not with_rows)
+        stale = before.stale or state.failed or (state.changed and not with_rows)
         self._commit(
             staged, stale=stale, edition=ObjectId() if count else before.edition, **changes
         )
@@ -391,9 +389,6 @@ class Refresher(Publisher):
     def _from_state(self) -> Iterator[list[Document]]:
         assert self.head.state is not None
         backend, stored = self._backend, self._backend.groups(self.head.state)
-        if isinstance(definition := self._maintained, Ungrouped):
-            yield from from_rows(stored)
-            return
         with closing(self._config.run()) as run:
-            groups = StoredGroups(definition, self._read, run)
-            yield from from_groups(definition, groups, stored, backend.source(), run.config)
+            state = self._state(run)
+            yield from from_state(self.definition, state, stored, backend.source(), run.config)

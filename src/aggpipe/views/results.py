@@ -40,24 +40,18 @@ def from_scratch(
     return _pages(start(source, parsed, config))
 
 
-def from_rows(stored: Iterable[tuple[bytes, bytes]]) -> Iterator[list[Document]]:
-    """From the state of a view with no group."""
-    return chunked(StoredRows.results(stored), _PAGE_ROWS)
-
-
-def from_groups(
-    definition: Definition,
-    groups: StoredGroups,
+def from_state(
+    definition: AnyDefinition,
+    state: StoredGroups | StoredRows,
     stored: Iterable[tuple[bytes, bytes]],
     source: Source,
     config: RunConfig,
 ) -> Iterator[list[Document]]:
-    """By running the later stages over the stored groups. They may read beside the source."""
-    if definition.per_group is not None:
-        return chunked(
-            (r for some in groups.each(stored) for r in groups.results(some)), _PAGE_ROWS
-        )
-    outputs = StreamSource(record.row for some in groups.each(stored) for record in some)
+    """From all the stored records. The stages after a group may read beside the source."""
+    if state.has_own_rows:
+        return chunked(state.results(stored), _PAGE_ROWS)
+    assert isinstance(definition, Definition) and isinstance(state, StoredGroups)
+    outputs = StreamSource(record.row for some in state.each(stored) for record in some)
     parsed = ParsedPipeline(definition.specs, definition.scope, optimise(definition.behind))
     outputs.home = source.home
     return _pages(start(outputs, parsed, config))

@@ -22,45 +22,37 @@ _ROWS_AT_ONCE: Final = 1000
 _ROW_BYTES: Final = 300  # that a row takes here, besides its BSON
 
 
-class RowDelta:
-    """The rows that some documents give, as they come or go. Counts are negative for the latter."""
-
-    def __init__(self, definition: Ungrouped, run: Run) -> None:
-        self._definition, self._run = definition, run
-        self.copies: Counter[bytes] = Counter()  # by the BSON of the row
-        self.nbytes = 0
-
-    def add(self, documents: Column, positions: Sequence[Value], times: int = 1) -> None:
-        """Counts documents, or with `times=-1` takes them back."""
-        for batch in traced(self._definition.per_document, documents, self._run):
-            for row in batch.values():
-                self.copies[data := to_bson(checked(row))] += times
-                self.nbytes += len(data) + _ROW_BYTES
-
-
 def _copies(id: bytes, row: Document, numbers: range) -> Iterator[Document]:
     return (identified(row, id, number + 1) for number in numbers)
 
 
 class StoredRows:
-    """A view's rows, as they are stored when this is made."""
+    """A view's rows as they are stored, and what some documents change in them."""
 
-    failed = False  # as for `StoredGroups`, but no row is computed here
+    has_own_rows, failed = True, False  # as for `StoredGroups`, but no row is computed in a write
 
-    def __init__(self, read: Read) -> None:
-        self._read = read
-        self.changed = False
+    def __init__(self, definition: Ungrouped, read: Read, run: Run) -> None:
+        self._definition, self._read, self._run = definition, read, run
+        self._delta: Counter[bytes] = Counter()  # copies gained or lost, by the BSON of the row
+        self.nbytes, self.changed = 0, False
 
-    def writes(self, delta: RowDelta, with_rows: bool) -> Iterator[Write]:
+    def add(self, documents: Column, positions: Sequence[Value], times: int = 1) -> None:
+        """Counts documents, or with `times=-1` takes them back."""
+        for batch in traced(self._definition.per_document, documents, self._run):
+            for row in batch.values():
+                self._delta[data := to_bson(checked(row))] += times
+                self.nbytes += len(data) + _ROW_BYTES
+
+    def writes(self, with_rows: bool) -> Iterator[Write]:
         """What brings the records up to date and, if asked for, the results."""
         gone: list[Document] = []
         come: list[Document] = []
-        for batch in chunked(filter(delta.copies.get, delta.copies), _ROWS_AT_ONCE):
+        for batch in chunked(filter(self._delta.get, self._delta), _ROWS_AT_ONCE):
             self.changed, ids = True, [GROUP + digest(data) for data in batch]
             stored = self._read(ids)
             for id, data in zip(ids, batch):
                 old = unpacked(stored[id])[0]["copies"] if id in stored else 0
-                if (new := old + delta.copies[data]) < 0:
+                if (new := old + self._delta[data]) < 0:
                     raise uncounted()
                 record = to_bson({"copies": new}) + data if new else None
                 yield Write(
@@ -72,8 +64,7 @@ class StoredRows:
                     come += _copies(id, row, range(old, new))
         yield from row_writes(gone, come)
 
-    @staticmethod
-    def results(stored: Iterable[tuple[bytes, bytes]]) -> Iterator[Document]:
+    def results(self, stored: Iterable[tuple[bytes, bytes]]) -> Iterator[Document]:
         """All the rows that some records stand for."""
         for id, data in stored:
             counted, row = unpacked(data)

@@ -8,7 +8,6 @@ from typing import Any, Final
 
 from bson import Timestamp
 from pymongo import ReadPreference, WriteConcern
-from pymongo.client_session import ClientSession
 from pymongo.collection import Collection
 from pymongo.database import Database
 from pymongo.errors import BulkWriteError
@@ -16,21 +15,19 @@ from pymongo.read_concern import ReadConcern
 
 from aggpipe.engine import source_for
 from aggpipe.errors import AggregationError
-from aggpipe.lazy import lazy
 from aggpipe.runtime.source import Source
 from aggpipe.sources.mongo.codec import Codec
 from aggpipe.sources.mongo.encryption import decrypts, without_decryption
 from aggpipe.sources.mongo.failures import is_forbidden, is_unsupported, suppress_if
 from aggpipe.sources.mongo.options import ServerOptions
 from aggpipe.sources.mongo.remote import Remote
-from aggpipe.values.canonical import canonical
 from aggpipe.values.encoding import DECODING
 from aggpipe.values.types import Document
 from aggpipe.views import copying, pre_images
-from aggpipe.views.backend import NO_STREAM, Backend, CollectionIds
-from aggpipe.views.commits import Committer, Staged
-from aggpipe.views.encrypted import UnencryptedHistory, UnencryptedSource
-from aggpipe.views.state import CODEC, GROUP, HEADS, Head, Write
+from aggpipe.views.backend import NO_STREAM, CollectionIds
+from aggpipe.views.commits import Committer
+from aggpipe.views.encrypted import UnencryptedSource
+from aggpipe.views.state import CODEC, GROUP, Head
 from aggpipe.views.stream import StreamHistory
 from aggpipe.views.watermark import WatermarkHistory
 
@@ -42,18 +39,16 @@ def _identity(entry: Document | None) -> str | None:
     return None if entry is None else bytes(entry["info"].get("uuid", b"")).hex()
 
 
-class ServerBackend(Backend):
+class ServerBackend(Committer):
     """It reads what a majority has from the primary, so that it never builds on a rollback."""
-
-    allows_races = True
 
     def __init__(
         self, source: Collection[Any], into: Collection[Any], watermark: str | None
     ) -> None:
         self.into, self.lock = into.name, threading.RLock()
         client, primary = source.database.client, ReadPreference.PRIMARY
-        self._is_guarded = decrypts(client)
-        self._client = client = without_decryption(client) if self._is_guarded else client
+        self.refuses_ciphertext = decrypts(client)
+        self._client = client = without_decryption(client) if self.refuses_ciphertext else client
         self.database = client.get_database(
             into.database.name, CODEC, primary, _MAJORITY, ReadConcern("majority")
         )
@@ -64,25 +59,6 @@ class ServerBackend(Backend):
         self._source = plain[source.name]
         self._stream = StreamHistory(self._source, self._last_write)
         self._watermark = None if watermark is None else WatermarkHistory(self._source, watermark)
-        self._session: ClientSession | None = None
-
-    @property
-    def session(self) -> ClientSession:
-        """Causally consistent, so that records are never older than the head that was read."""
-        self._session = self._session or self._client.start_session()
-        return self._session
-
-    @lazy
-    def _is_replicated(self) -> bool:
-        return "setName" in self.database.command("hello") or self._client.is_mongos
-
-    @lazy
-    def _committer(self) -> Committer:
-        return Committer(self.database, self.head, lambda: self.session, self._is_replicated)
-
-    def head(self) -> Head:
-        stored = self.database[HEADS].find_one({"_id": self.into}, session=self.session)
-        return Head.of(self.into, canonical(stored))
 
     def _listing(self, *names: str | None, of: Database[Any] | None = None) -> dict[str, Document]:
         command = {"listCollections": 1, "filter": {"name": {"$in": list(filter(None, names))}}}
@@ -110,13 +86,13 @@ class ServerBackend(Backend):
             into,
             head.state in listing,
             options.get("collation"),
-            (UnencryptedHistory(history) if self._is_guarded else history) if history else None,
+            history or None,
             why_not or "",
             is_unknown and copying.is_marked(self.database, self.into),
         )
 
     def _why_no_stream(self, source: Document) -> str | None:
-        if source["type"] != "collection" or not self._is_replicated:
+        if source["type"] != "collection" or not self.is_replicated:
             return NO_STREAM
         if "uuid" not in source["info"]:
             return "this user may not list its source, to see whether that has been replaced"
@@ -136,7 +112,7 @@ class ServerBackend(Backend):
 
     def source(self) -> Source:
         source = source_for(self._source)
-        return UnencryptedSource(source) if self._is_guarded else source
+        return UnencryptedSource(source) if self.refuses_ciphertext else source
 
     def read(self, state: str, ids: list[bytes]) -> dict[bytes, bytes]:
         found = self.database[state].find(
@@ -148,15 +124,6 @@ class ServerBackend(Backend):
         span = {"$gte": GROUP + bytes(16), "$lte": GROUP + b"\xff" * 16}
         with self.database[state].find({"_id": span}, session=self.session) as records:
             yield from ((record["_id"], record["data"]) for record in records)
-
-    def stage(self, head: Head, writes: Iterable[Write]) -> Staged:
-        return self._committer.stage(head, writes)
-
-    def commit(self, old: Head, new: Head, staged: Any = None) -> Head:
-        return self._committer.commit(old, new, staged or Staged())
-
-    def apply_journal(self, head: Head) -> Head:
-        return self._committer.apply_journal(head)
 
     def fill(self, name: str, pages: Iterable[list[Document]]) -> str:
         database, results = self.database, self._listing(self.into).get(self.into)
@@ -189,6 +156,4 @@ class ServerBackend(Backend):
 
     def close(self) -> None:
         self._stream.close()
-        if self._session:
-            self._session.end_session()
-        self._session = None
+        super().close()
