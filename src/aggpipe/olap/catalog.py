@@ -10,13 +10,8 @@ from bson import ObjectId
 from pymongo import ReadPreference, WriteConcern, database
 from pymongo.errors import DuplicateKeyError
 
-from aggpipe.errors import (
-    BAD_VALUE,
-    NAMESPACE_NOT_FOUND,
-    TYPE_MISMATCH,
-    AggregationError,
-    ArgumentError,
-)
+from aggpipe.errors import NAMESPACE_NOT_FOUND, TYPE_MISMATCH, AggregationError, ArgumentError
+from aggpipe.olap.schema import invalid
 from aggpipe.store.database import Database
 from aggpipe.store.errors import NAMESPACE_EXISTS
 from aggpipe.values.canonical import canonical
@@ -52,7 +47,7 @@ class CubeCatalog:
     def record(request: Document) -> Document:
         """For a new cube. Its cells get a name that no other cube has had."""
         if not 0 < len(name := request["name"]) <= MAX_NAME_LENGTH:
-            raise ArgumentError(BAD_VALUE, f"a cube's name has 1 to {MAX_NAME_LENGTH} characters")
+            raise invalid(f"a cube's name has 1 to {MAX_NAME_LENGTH} characters")
         readable = re.sub(r"[^A-Za-z0-9_-]", "_", name[:40])
         kept = {field: request[field] for field in _KEPT if field in request}
         return {

@@ -102,7 +102,7 @@ class OLAP:
     ) -> None:
         self._database, self._catalog = database, CubeCatalog(database)
         self._updating = Periodic("the automatic update", partial(self._update, wait=False))
-        self._buffering = Periodic("buffering", self._read_ahead)
+        self._buffering = Periodic("buffering", partial(self._each_idle, LiveView.read_ahead))
         settings = self._catalog.settings()
         if settings.get("autoUpdate", background):
             self._updating.schedule(settings.get("interval", DEFAULT_INTERVAL) / 1000)
@@ -330,9 +330,6 @@ class OLAP:
                 failures.append(error)
         if failures:
             raise failures[0]
-
-    def _read_ahead(self) -> None:
-        self._each_idle(LiveView.read_ahead)
 
     def _each_idle(self, action: Callable[[LiveView], None]) -> None:
         for cube in list(self._cubes.values()):

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Final
 
-from aggpipe.errors import BAD_VALUE, AggregationError
+from aggpipe.olap.schema import chosen, invalid
 from aggpipe.store.storage import check_database_name
 from aggpipe.values.types import brief
 
@@ -35,33 +35,23 @@ _LEVELS: Final = {
 }
 
 
-def _invalid(reason: str) -> AggregationError:
-    return AggregationError(BAD_VALUE, reason)
-
-
 def _seconds(given: Mapping[str, str], name: str) -> float:
     text = given[name]
     if not (text.isdecimal() and len(text) < 10 and int(text)):
-        raise _invalid(f"{name} is a positive number of milliseconds, not {brief(text)}")
+        raise invalid(f"{name} is a positive number of milliseconds, not {brief(text)}")
     return int(text) / 1000
-
-
-def _choice(given: Mapping[str, str], name: str, *choices: str) -> str:
-    if (text := given[name].lower()) not in choices:
-        raise _invalid(f"{name} is one of {', '.join(choices)}, not {brief(given[name])}")
-    return text
 
 
 def _check_together(given: Mapping[str, str], *names: str) -> None:
     if len({name in given for name in names}) > 1:
-        raise _invalid(f"{' and '.join(names)} must be set together")
+        raise invalid(f"{' and '.join(names)} must be set together")
 
 
 def _credentials(given: Mapping[str, str]) -> dict[str, Any]:
     names = {"user": "NATS_AUTH_USER", "password": "NATS_AUTH_PASS", "token": "NATS_AUTH_TOKEN"}
     found = {option: given[name] for option, name in names.items() if name in given}
     if "token" in found and len(found) > 1:
-        raise _invalid("NATS_AUTH_TOKEN cannot be set with NATS_AUTH_USER or NATS_AUTH_PASS")
+        raise invalid("NATS_AUTH_TOKEN cannot be set with NATS_AUTH_USER or NATS_AUTH_PASS")
     _check_together(given, "NATS_AUTH_USER", "NATS_AUTH_PASS")
     return found
 
@@ -78,13 +68,13 @@ def _tls(given: Mapping[str, str]) -> dict[str, Any]:
             reading = "NATS_TLS_CERT and NATS_TLS_KEY"
             context.load_cert_chain(given["NATS_TLS_CERT"], given["NATS_TLS_KEY"], password="")
     except OSError as error:
-        raise _invalid(f"cannot read the PEM files of {reading}: {error.strerror}") from None
+        raise invalid(f"cannot read the PEM files of {reading}: {error.strerror}") from None
     return {"tls": context, "tls_hostname": given.get("NATS_TLS_SERVERNAME")}
 
 
 def _prefix(text: str) -> str:
     if not all(text.split(".")) or any(c in "*>" or c.isspace() for c in text):
-        raise _invalid(f"NATS_PREFIX must be a subject without wildcards, not {brief(text)}")
+        raise invalid(f"NATS_PREFIX must be a subject without wildcards, not {brief(text)}")
     return text
 
 
@@ -108,13 +98,13 @@ class Environment:
             "servers": [url.strip() for url in given["NATS_URL"].split(",")],
             "ping_interval": _seconds(given, "NATS_PING_INTERVAL"),
         }
-        to_file = _choice(given, "LOG_DEST", "console", "file") == "file"
+        log_files = {"console": None, "file": given["LOG_FILEPATH"]}
         return cls(
             given["DB_URL"],
             check_database_name(given["DB_NAME"]),
             _seconds(given, "DB_RETRY_INTERVAL"),
             nats | _credentials(given) | _tls(given),
             _prefix(given["NATS_PREFIX"]),
-            _LEVELS[_choice(given, "LOG_LEVEL", *_LEVELS)],
-            given["LOG_FILEPATH"] if to_file else None,
+            chosen(given["LOG_LEVEL"], _LEVELS, "LOG_LEVEL"),
+            chosen(given["LOG_DEST"], log_files, "LOG_DEST"),
         )

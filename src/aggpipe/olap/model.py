@@ -9,7 +9,7 @@ from typing import Final, TypeVar
 from aggpipe.errors import INVALID_NAMESPACE, ArgumentError, did_you_mean
 from aggpipe.olap.operations import OPERATIONS, Operation
 from aggpipe.olap.paths import Steps, Unwinding, parse_steps
-from aggpipe.olap.schema import invalid
+from aggpipe.olap.schema import chosen, invalid
 from aggpipe.olap.times import TIME_FORMATS, as_date, bucket, if_plausible
 from aggpipe.store.storage import check_collection_name
 from aggpipe.values.types import Document, Value, brief
@@ -21,13 +21,6 @@ NULL: Final = "__null__"
 MAX_FIELDS: Final = 100  # dimensions and measures together
 
 _RESERVED: Final = ("system.", "aggpipe.", "olap.")
-
-
-def _choice(name: str, choices: Mapping[str, T], what: str) -> T:
-    for known, choice in choices.items():
-        if known.lower() == name.lower():
-            return choice
-    raise invalid(f"{what} is one of {', '.join(choices)}, not {brief(name)}")
 
 
 @dataclass(frozen=True)
@@ -46,7 +39,7 @@ class Dimension:
             return cls(field, path)
         if "granularity" not in spec:
             raise invalid(f"time {what} needs a granularity")
-        unit = _choice(spec.get("timeFormat", "ms"), TIME_FORMATS, f"the timeFormat of {what}")
+        unit = chosen(spec.get("timeFormat", "ms"), TIME_FORMATS, f"the timeFormat of {what}")
         return cls(field, path, spec["granularity"], unit)
 
     def key(self, value: str, guessing: bool = False) -> Value:
@@ -70,7 +63,7 @@ class Measure:
             # Unknown properties are ignored, but this one would be summed without a word.
             if type(spec[name]) is str and spec[name] in OPERATIONS.keys() - {"sum"}:
                 raise invalid(f"{what} has the unknown property {brief(name)}; write operation")
-        operation = _choice(spec.get("operation", "sum"), OPERATIONS, f"the operation of {what}")
+        operation = chosen(spec.get("operation", "sum"), OPERATIONS, f"the operation of {what}")
         return cls(field, parse_steps(spec["path"]), operation)
 
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Final
+from typing import Final, TypeVar
 
 from bson import Int64
 
 from aggpipe.errors import BAD_VALUE, ArgumentError, did_you_mean
 from aggpipe.values.types import Document, Value, brief
+
+T = TypeVar("T")
 
 GRANULARITIES: Final = ("hour", "day", "month", "year")
 
@@ -23,8 +25,16 @@ _TYPES: Final[dict[str, tuple[type, ...]]] = {
 
 
 def invalid(reason: str) -> ArgumentError:
-    """The error for a model or a request that has the right shape, but makes no sense."""
+    """The error for a setting, or a model or request of the right shape, that makes no sense."""
     return ArgumentError(BAD_VALUE, reason)
+
+
+def chosen(name: str, choices: Mapping[str, T], what: str) -> T:
+    """The choice that has a name, in upper or lower case."""
+    for known, choice in choices.items():
+        if known.lower() == name.lower():
+            return choice
+    raise invalid(f"{what} is one of {', '.join(choices)}, not {brief(name)}")
 
 
 class InvalidRequest(ArgumentError):
@@ -92,45 +102,31 @@ class RequestSchema:
                 self.items.refuse_unknown(item, f"{path}[{number}]")
 
 
+def _object(required: Mapping[str, RequestSchema], **optional: RequestSchema) -> RequestSchema:
+    return RequestSchema("object", {**required, **optional}, list(required))
+
+
+def _array(items: RequestSchema) -> RequestSchema:
+    return RequestSchema("array", items=items)
+
+
 _TEXT, _FLAG = RequestSchema("string"), RequestSchema("boolean")
 _GRANULARITY: Final = RequestSchema("string", choices=GRANULARITIES)
-_DIMENSION: Final = RequestSchema(
-    "object",
-    {"path": _TEXT, "id": _TEXT, "type": _TEXT, "timeFormat": _TEXT, "granularity": _GRANULARITY},
-    required=("path", "id"),
-)
-_MEASURE: Final = RequestSchema(
-    "object", {"path": _TEXT, "id": _TEXT, "operation": _TEXT}, ("path", "id")
-)
-_MODEL: Final = RequestSchema(
-    "object",
-    {
-        "source": _TEXT,
-        "dimensions": RequestSchema("array", items=_DIMENSION),
-        "measures": RequestSchema("array", items=_MEASURE),
-    },
-    required=("source", "dimensions", "measures"),
-)
+_FIELD: Final = {"path": _TEXT, "id": _TEXT}
+_DIMENSIONS: Final = _array(_object(_FIELD, type=_TEXT, timeFormat=_TEXT, granularity=_GRANULARITY))
+_MEASURES: Final = _array(_object(_FIELD, operation=_TEXT))
+_MODEL: Final = _object({"source": _TEXT, "dimensions": _DIMENSIONS, "measures": _MEASURES})
 
-CREATE_CUBE: Final = RequestSchema(
-    "object",
-    {"name": _TEXT, "model": _MODEL, "principalEntity": _TEXT, "skipPreaggregation": _FLAG},
-    required=("name", "model"),
+CREATE_CUBE: Final = _object(
+    {"name": _TEXT, "model": _MODEL}, principalEntity=_TEXT, skipPreaggregation=_FLAG
 )
-AGGREGATE: Final = RequestSchema(
-    "object",
-    {
-        "cubeName": _TEXT,
-        "dimensions": RequestSchema(
-            "array",
-            items=RequestSchema("object", {"id": _TEXT, "granularity": _GRANULARITY}, ("id",)),
-        ),
-        "measures": RequestSchema("array", items=_TEXT),
-        "filters": RequestSchema("object"),
-        "dateReturnFormat": _TEXT,
-    },
-    required=("cubeName",),
+AGGREGATE: Final = _object(
+    {"cubeName": _TEXT},
+    dimensions=_array(_object({"id": _TEXT}, granularity=_GRANULARITY)),
+    measures=_array(_TEXT),
+    filters=_object({}),
+    dateReturnFormat=_TEXT,
 )
-DELETE_CUBE: Final = RequestSchema("object", {"cubeName": _TEXT}, required=("cubeName",))
-START_AUTO_UPDATE: Final = RequestSchema("object", {"interval": RequestSchema("number")})
-STOP: Final = RequestSchema("object", {"exiting": _FLAG})
+DELETE_CUBE: Final = _object({"cubeName": _TEXT})
+START_AUTO_UPDATE: Final = _object({}, interval=RequestSchema("number"))
+STOP: Final = _object({}, exiting=_FLAG)
