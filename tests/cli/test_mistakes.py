@@ -100,6 +100,14 @@ def test_an_output_that_is_also_an_input(cli, folder, arguments):
     assert contents() == before
 
 
+@pytest.mark.parametrize("name", ["sales.jsonl", "all.jsonl"])
+def test_an_output_in_the_home_folder_that_is_also_an_input(cli, folder, monkeypatch, name):
+    monkeypatch.setenv("HOME", str(folder))  # a shell leaves the ~ of --output=~/name as it is
+    before = (folder / "sales.jsonl").read_bytes()
+    assert "elsewhere" in cli("run", "*.jsonl", COUNT, f"--output=~/{name}").failure
+    assert (folder / "sales.jsonl").read_bytes() == before
+
+
 @pytest.mark.parametrize("name", ["all.json", ".all.jsonl", "out/all.jsonl", "sales_targets.json"])
 def test_an_output_beside_the_inputs(cli, name):
     os.mkdir("out")

@@ -80,6 +80,12 @@ def warn(message: str) -> None:
     print(f"warning: {message}", file=sys.stderr)
 
 
+def unreachable(error: PyMongoError) -> str:
+    """Why a server is away, without the driver's settings and its description of each member."""
+    reason = re.split(r" \(configured timeouts|, Timeout: ", str(error))[0]
+    return f"cannot reach the server: {reason}"
+
+
 def _describe(error: Exception) -> str:
     match error:
         case click.UsageError(ctx=click.Context(command_path=command)):
@@ -91,8 +97,7 @@ def _describe(error: Exception) -> str:
         case OperationFailure(details={"errmsg": message}):
             return f"the server refused: {message}"
         case ConnectionFailure():
-            reason = re.split(r" \(configured timeouts|, Timeout: ", str(error))[0]
-            return f"cannot reach the server: {reason}"
+            return unreachable(error)
         case OSError(strerror=str(reason)):
             return f"{error.filename}: {reason}" if error.filename else reason
     return str(error) or "out of memory"

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import re
+import runpy
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any, Final
 
 import click
@@ -138,3 +140,9 @@ def pipeline_text(given: str) -> str:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise click.ClickException(f"the pipeline file {given} is not UTF-8 text") from None
+
+
+def python_variables(path: Path) -> dict[str, Any]:
+    """Runs a Python file which, like any script, may import its neighbours."""
+    sys.path.insert(0, str(path.resolve().parent))
+    return runpy.run_path(os.fspath(path))

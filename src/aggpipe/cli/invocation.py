@@ -19,8 +19,8 @@ from aggpipe.cli.inputs import (
     open_source,
     pipeline_text,
 )
-from aggpipe.cli.overlap import InputFiles, files_of
-from aggpipe.cli.servers import absence, is_uri
+from aggpipe.cli.overlap import check_output, files_of
+from aggpipe.cli.servers import absence, check_exists, is_uri
 from aggpipe.dumps import DumpCollection
 from aggpipe.engine import start_call
 from aggpipe.errors import AggregationError
@@ -90,7 +90,7 @@ class Invocation:
             chosen["collections"] = _collections(collections)
         opened = open_source(source, text.collection, reading)
         check_named(opened, text.collection, "the pipeline")
-        return cls(opened, text.specs, chosen, [p for p in patterns if not is_uri(p)], pipeline)
+        return cls(opened, text.specs, chosen, patterns, pipeline)
 
     def start(self, cluster: object, analyze: bool = False) -> Execution:
         """Plans the run. A server would read a misspelt collection as an empty one."""
@@ -101,17 +101,16 @@ class Invocation:
         reads = dict.fromkeys(execution.parsed.collections)
         given = [] if stages and stages[0].generates else [self.source]
         for source in *given, *map(named.get, reads):
-            if reason := absence(source):
-                raise click.ClickException(reason)
+            check_exists(source)
         if isinstance(self.source, Collection):
             for name in reads:
                 if name not in named and (reason := absence(self.source.database[name])):
                     warn(reason)
         return execution
 
-    def files(self, execution: Execution) -> InputFiles:
-        """Those that the run reads."""
+    def check_output(self, name: str | None, execution: Execution) -> None:
+        """Refuses to write a file that the run reads."""
         named, catalog = self.options.get("collections", {}), catalog_of(execution.run)
         joined = (named.get(name, catalog.source(name)) for name in execution.parsed.collections)
         others = [file for source in joined for file in files_of(source)]
-        return InputFiles(self.patterns, self.source, [*others, self.script])
+        check_output(name, self.patterns, self.source, [*others, self.script])

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import runpy
-import sys
 from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,12 +12,13 @@ from typing import Any, Final
 import click
 
 from aggpipe.cli.cluster import cluster_options, open_cluster
-from aggpipe.cli.inputs import SourceOptions, open_source
+from aggpipe.cli.inputs import SourceOptions, open_source, python_variables
 from aggpipe.cli.options import document, engine_options, output_options, source_options
 from aggpipe.cli.output import Output
-from aggpipe.cli.overlap import InputFiles
+from aggpipe.cli.overlap import check_output
 from aggpipe.cli.progress import Progress
-from aggpipe.cli.servers import absence, is_uri
+from aggpipe.cli.servers import check_exists, is_uri
+from aggpipe.lazy import OnDemand
 from aggpipe.mapreduce import Functions, MapReduce
 from aggpipe.mapreduce.output import MODES, Destination
 from aggpipe.mapreduce.stages import counts_of
@@ -31,7 +30,7 @@ class _Files:
     """Finds the functions that options name. A Python file is run once, however many it gives."""
 
     def __init__(self) -> None:
-        self._modules: dict[Path, dict[str, Any]] = {}
+        self._modules = OnDemand(python_variables)
         self.paths: list[str] = []
 
     def function(self, role: str, given: str | None) -> object:
@@ -48,9 +47,6 @@ class _Files:
                 return path.read_text("utf-8-sig")
             except UnicodeDecodeError:
                 raise click.ClickException(f"{file['path']} is not UTF-8 text") from None
-        if path not in self._modules:
-            sys.path.insert(0, str(path.parent))  # as for any script
-            self._modules[path] = runpy.run_path(os.fspath(path))
         if not callable(function := self._modules[path].get(name)):
             raise click.ClickException(f"{file['path']} has no function {name!r}")
         return function
@@ -108,20 +104,17 @@ def map_reduce(source: Sequence[str], counts: bool, **given: Any) -> None:
     def take(*names: str) -> list[Any]:
         return list(map(given.pop, names))
 
-    name, format = take("output", "format")
-    output = Output.of(name, format, *take("rows", "plain"))
-    destination = _destination(given.pop("out"), given.pop("mode"), bool(name or format))
+    is_printed = bool(given["output"] or given["format"])
+    output = Output.taken_from(given)
+    destination = _destination(given.pop("out"), given.pop("mode"), is_printed)
     opened, files = open_source(source, None, SourceOptions.taken_from(given)), _Files()
     roles = {role: files.function(role, given.pop(role)) for role in ("map", "reduce", "finalize")}
-    if reason := absence(opened):
-        raise click.ClickException(reason)
-    patterns = [text for text in source if not is_uri(text)]
-    InputFiles(patterns, opened, files.paths).check_output(output.name)
+    check_exists(opened)
+    check_output(output.name, source, opened, files.paths)
     functions = Functions.of(**roles, scope=given.pop("scope"), source=opened)
     job = MapReduce(functions, destination, *take("query", "sort", "limit"))
     with open_cluster(*take("workers", "scheduler")) as cluster, Progress(opened) as progress:
-        options: Any = {k: v for k, v in (given | {"cluster": cluster}).items() if v is not None}
-        execution = job.execution(opened, **options)
+        execution = job.execution(opened, cluster=cluster, **given)
         with execution.cursor() as results:
             if destination is None:
                 output.write(results, progress)

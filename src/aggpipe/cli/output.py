@@ -55,9 +55,10 @@ class Output:
     plain: bool
 
     @classmethod
-    def of(cls, name: str | None, format: str | None, rows: int | None, plain: bool) -> Output:
-        """Refuses what cannot be written, before any work is done."""
-        name = None if name == "-" else name
+    def taken_from(cls, given: dict[str, Any]) -> Output:
+        """Removes them from a command's keyword arguments. Refuses what cannot be written."""
+        name, format, rows, plain = map(given.pop, ["output", "format", "rows", "plain"])
+        name = None if name in (None, "-") else os.path.expanduser(name)
         is_shown = name is None and sys.stdout.isatty()
         if name is None:
             format = format or ("table" if is_shown and not plain else "jsonl")

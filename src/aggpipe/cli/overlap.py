@@ -8,11 +8,11 @@ import stat
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from fnmatch import fnmatch
 
 import click
 
+from aggpipe.cli.servers import is_uri
 from aggpipe.dumps import DumpCollection
 from aggpipe.engine import source_for
 from aggpipe.sources.files import FileSource
@@ -58,24 +58,19 @@ def _is_among(status: os.stat_result, files: Iterable[str]) -> bool:
     return stat.S_ISREG(status.st_mode) and any(os.path.samestat(status, s) for s in existing)
 
 
-@dataclass(frozen=True)
-class InputFiles:
-    """What a command reads from the disk."""
+def check_output(name: str | None, typed: Sequence[str], source: object, others: list[str]) -> None:
+    """`name` is None for standard output. Only a source of one file may be replaced.
 
-    patterns: Sequence[str]  # as they were typed
-    source: object
-    others: Sequence[str]  # joined collections, a pipeline or functions
-
-    def check_output(self, name: str | None) -> None:
-        """`name` is None for standard output. Only a source of one file may be replaced."""
-        for pattern in self.patterns if name else ():
-            if name and _would_match(pattern, name):
-                reason = f"{name} matches {pattern!r}, so a rerun would read it; write it elsewhere"
-                raise click.UsageError(reason)
-        with suppress(OSError):  # a new file, or a stream that is no file
-            status = os.stat(name) if name else os.fstat(sys.stdout.fileno())
-            if name and _is_whole_file(self.source) and _is_among(status, files_of(self.source)):
-                return
-            if _is_among(status, [*files_of(self.source), *self.others]):
-                reason = f"{name or 'standard output'} is one of the files that this command reads"
-                raise click.UsageError(f"{reason}; write the results elsewhere")
+    `typed` are the arguments that may be globs, and `others` the other files that are read.
+    """
+    for pattern in typed:
+        if name and not is_uri(pattern) and _would_match(pattern, name):
+            reason = f"{name} matches {pattern!r}, so a rerun would read it; write it elsewhere"
+            raise click.UsageError(reason)
+    with suppress(OSError):  # a new file, or a stream that is no file
+        status = os.stat(name) if name else os.fstat(sys.stdout.fileno())
+        if name and _is_whole_file(source) and _is_among(status, files_of(source)):
+            return
+        if _is_among(status, [*files_of(source), *others]):
+            reason = f"{name or 'standard output'} is one of the files that this command reads"
+            raise click.UsageError(f"{reason}; write the results elsewhere")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import runpy
 import signal
 import sys
 from collections.abc import Sequence
@@ -12,7 +11,8 @@ from typing import Any, Final
 import click
 from pymongo.errors import PyMongoError
 
-from aggpipe.cli.inputs import check_named, pipeline_text
+from aggpipe.cli.failures import unreachable
+from aggpipe.cli.inputs import check_named, pipeline_text, python_variables
 from aggpipe.cli.options import engine_options
 from aggpipe.cli.servers import is_uri, open_collection
 from aggpipe.plan.scripts import read_value_text
@@ -36,8 +36,7 @@ def _read_definition(name: str) -> Options:
     if not (path := Path(name)).is_file():
         raise click.ClickException(f"there is no definition file {name!r}")
     if path.suffix == ".py":
-        sys.path.insert(0, str(path.resolve().parent))  # as for any script
-        variables = runpy.run_path(name)
+        variables = python_variables(path)
         fields = {field: variables[field] for field in _FIELDS if field in variables}
     else:
         fields = read_value_text(pipeline_text(name))
@@ -125,6 +124,5 @@ def refresh(
             view.follow(interval or 1.0, on_refresh=describe)
     except PyMongoError as error:
         if will_pass(error):
-            reason = str(error).partition(" (configured timeouts")[0]
-            raise _ServerAway(f"cannot reach the server: {reason}") from None
+            raise _ServerAway(unreachable(error)) from None
         raise

@@ -21,15 +21,7 @@ from aggpipe.terminal import one_line
 @pipeline_options
 @cluster_options
 @output_options
-def run(
-    output: str | None,
-    format: str | None,
-    rows: int | None,
-    plain: bool,
-    workers: int | None,
-    scheduler: str | None,
-    **given: Any,
-) -> None:
+def run(workers: int | None, scheduler: str | None, **given: Any) -> None:
     """Run a pipeline, and print or save its results.
 
     \b
@@ -44,10 +36,11 @@ def run(
     aggpipe run sales.jsonl '[{"$sortByCount": "$store"}]'
     aggpipe run backup.archive.gz --from sales report.js -o report.csv
     """
-    destination, job = Output.of(output, format, rows, plain), Invocation.of(**given)
+    destination = Output.taken_from(given)
+    job = Invocation.of(**given)
     with open_cluster(workers, scheduler) as cluster:
         execution = job.start(cluster)
-        job.files(execution).check_output(destination.name)
+        job.check_output(destination.name, execution)
         started = steady_seconds()
         with Progress(job.source) as progress, execution.cursor() as results:
             destination.write(results, progress)

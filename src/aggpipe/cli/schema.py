@@ -11,9 +11,9 @@ import click
 from aggpipe.cli.inputs import SourceOptions, open_source
 from aggpipe.cli.options import engine_options, output_options, source_options
 from aggpipe.cli.output import Output
-from aggpipe.cli.overlap import InputFiles, files_of
+from aggpipe.cli.overlap import check_output, files_of
 from aggpipe.cli.progress import Progress
-from aggpipe.cli.servers import absence, is_uri
+from aggpipe.cli.servers import check_exists
 from aggpipe.exploring.schemas import schemas
 from aggpipe.values.types import Document
 
@@ -74,13 +74,10 @@ def schema(source: Sequence[str], limit: int | None, **given: Any) -> None:
     aggpipe schema backup.archive.gz
     aggpipe schema mongodb://localhost/shop --limit 1000
     """
-    output = Output.of(*map(given.pop, ["output", "format", "rows", "plain"]))
+    output = Output.taken_from(given)
     opened = open_source(source, None, SourceOptions.taken_from(given), may_be_database=True)
-    if reason := absence(opened):
-        raise click.ClickException(reason)
-    InputFiles([text for text in source if not is_uri(text)], None, files_of(opened)).check_output(
-        output.name
-    )
+    check_exists(opened)
+    check_output(output.name, source, None, files_of(opened))
     found = schemas(opened, limit, given)  # type: ignore[arg-type]
     with Progress(opened) as progress:
         if output.format == "table":

@@ -95,3 +95,9 @@ def absence(source: object) -> str | None:
         return None
     hint = did_you_mean(source.name, names)
     return f"there is no collection {source.name!r} in the database {source.database.name!r}{hint}"
+
+
+def check_exists(source: object) -> None:
+    """Refuses a source for its `absence`."""
+    if reason := absence(source):
+        raise click.ClickException(reason)
