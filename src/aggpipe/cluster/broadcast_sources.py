@@ -9,7 +9,6 @@ from contextlib import closing
 from typing import Final
 
 from aggpipe.cluster.connection import ClientRecipe
-from aggpipe.cluster.job import AsItIs, Reachable
 from aggpipe.cluster.settings import MAX_SPLIT_BYTES
 from aggpipe.cluster.shipping import Pickled, Sent, pieces
 from aggpipe.cluster.splitting import MAX_SENT_BYTES
@@ -29,11 +28,11 @@ class BroadcastSources:
 
     def __init__(self, run: Run) -> None:
         self._run, self._room = run, MAX_SENT_BYTES
-        self.collections: dict[str, Reachable] = {}
+        self.collections: dict[str, Source | ClientRecipe] = {}
 
     def obstacle(self, stage: Stage) -> str:
         """Why the workers cannot run a stage. If they can, its collections are added."""
-        found: dict[str, Reachable] = {}
+        found: dict[str, Source | ClientRecipe] = {}
         for name in dict.fromkeys(stage.collections()):
             reachable = self.collections.get(name) or self._reachable(name, stage)
             if reachable is None:
@@ -42,10 +41,10 @@ class BroadcastSources:
         self.collections |= found
         return ""
 
-    def _reachable(self, name: str, stage: Stage) -> Reachable | None:
+    def _reachable(self, name: str, stage: Stage) -> Source | ClientRecipe | None:
         match source := catalog_of(self._run).source(name):
             case FileSource(size=int(size)) if size <= MAX_SPLIT_BYTES:
-                return AsItIs(Pickled(source))
+                return source
             case ServerSource() if not source.codec.changes_values:
                 fields = isinstance(stage, Lookup) and stage.collection == name and stage.fields
                 is_indexed = fields and source.prefers_keys(fields[1])
@@ -55,7 +54,7 @@ class BroadcastSources:
                 return self._copy(source)
         return None
 
-    def _copy(self, source: Source) -> Reachable | None:
+    def _copy(self, source: Source) -> Source | None:
         ctx, blocks, room = Context(self._run), [], self._room
         try:
             with closing(source.read(EVERYTHING, ctx)) as batches:
@@ -67,4 +66,4 @@ class BroadcastSources:
         except AggregationError:
             return None  # the client will report it, if a document gets that far
         self._room = room
-        return AsItIs(Pickled(Sent(blocks, source.indexes())))
+        return Sent(blocks, source.indexes())

@@ -6,14 +6,14 @@ its stages by their places.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from typing import Final, NamedTuple, Protocol
+from typing import Final, NamedTuple
 
 from distributed import get_worker
 
-from aggpipe.cluster.shipping import Pickled
+from aggpipe.cluster.connection import ClientRecipe
 from aggpipe.expressions.scope import Scope
 from aggpipe.plan.parsed import ParsedPipeline
 from aggpipe.runtime.config import RunConfig
@@ -81,24 +81,6 @@ class SerializedPlan:
         return ParsedPipeline(self.specs, scope)
 
 
-class Reachable(Protocol):
-    """Another collection, in a form that a worker can open."""
-
-    def open(self, stack: ExitStack) -> Source:
-        """Its source, which can be read until the stack is closed."""
-
-
-@dataclass(frozen=True)
-class AsItIs:
-    """A source that pickles."""
-
-    source: Pickled[Source]
-
-    def open(self, stack: ExitStack) -> Source:
-        """A copy of it."""
-        return self.source.open()
-
-
 class Work(NamedTuple):
     """A job's stages and its state, in one task."""
 
@@ -115,7 +97,7 @@ class WorkerPlan:
     each: list[StagePosition]  # for each split; the last may be a group
     after: list[StagePosition]  # for each partition of a shuffled group
     wanted: RequiredFields  # of the workers' output
-    collections: Mapping[str, Reachable]
+    collections: Mapping[str, Source | ClientRecipe]
     variables: dict[str, Value]
     config: RunConfig  # with the memory limit of a whole worker, and nothing that cannot be sent
     task_limit: int
@@ -134,8 +116,11 @@ class WorkerPlan:
         """The stages, ready to run on this worker."""
         parsed = self.pipeline.parsed()
         with ExitStack() as stack:
-            others = {name: other.open(stack) for name, other in self.collections.items()}
-            named = {name: _giving(source) for name, source in others.items()}
+            others = {
+                name: other.open(stack) if isinstance(other, ClientRecipe) else other
+                for name, other in self.collections.items()
+            }
+            named = {name: source._as_source for name, source in others.items()}
             run = Run(self._task_config(), Collections(Nothing(), named), self.variables)
             for source in others.values():
                 source.attach(parsed.scope, run)
@@ -145,7 +130,3 @@ class WorkerPlan:
                     for places in (self.each, self.after)
                 )
                 yield Work(run, each, after)
-
-
-def _giving(source: Source) -> Callable[[], Source]:
-    return lambda: source

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Final, TypeAlias
+from typing import Final, TypeAlias
 
 from bson import MaxKey, MinKey
-from pymongo.collection import Collection
-from pymongo.errors import OperationFailure
 
 from aggpipe.cluster.settings import Cluster
 from aggpipe.errors import AggregationError
+from aggpipe.sources.mongo.failures import is_forbidden, suppress_if
 from aggpipe.sources.mongo.remote import Remote
 from aggpipe.sources.mongo.specs import parts
 from aggpipe.values.canonical import canonical
@@ -23,14 +22,9 @@ Point: TypeAlias = list[Value]  # a value for each field of an index; for a hash
 Range: TypeAlias = tuple[Point, Point]  # from the first, and up to the second
 
 HASHED: Final = "hashed"
-_UNAUTHORIZED: Final = 13
 _INDEX_NOT_FOUND: Final = 27
 _SAMPLES_IN_A_RANGE: Final = 20
 _MAX_SAMPLES: Final = 100_000
-
-
-def _plain(remote: Remote) -> Collection[Any]:
-    return remote.database.get_collection(str(remote.name), DECODING, remote.handle.read_preference)
 
 
 @dataclass(frozen=True)
@@ -81,7 +75,10 @@ class SplitIndex:
             key[f"k{number}"] = {"$toHashedIndexKey": value} if way == HASHED else value
             order[f"_id.k{number}"] = 1 if way == HASHED or way > 0 else -1
         sample = {"$sample": {"size": min(count * _SAMPLES_IN_A_RANGE, _MAX_SAMPLES)}}
-        found = _plain(remote).aggregate(
+        plain = remote.database.get_collection(
+            str(remote.name), DECODING, remote.handle.read_preference
+        )
+        found = plain.aggregate(
             [sample, {"$group": {"_id": key}}, {"$sort": order}],
             collation=self.collation or {"locale": "simple"},
             **remote.options.for_aggregate(),
@@ -104,18 +101,15 @@ def _starting_with(key: Document, remote: Remote) -> list[Document]:
 
 
 def _by_shard_key(remote: Remote) -> list[SplitIndex]:
-    try:
+    with suppress_if(is_forbidden):
         if not remote.shard_key:
             return []
         config = remote.client.get_database("config", DECODING)
         entry = config.collections.find_one({"_id": f"{remote.database.name}.{remote.name}"}) or {}
         chunks = tuple(list(c["min"].values()) for c in config.chunks.find({"uuid": entry["uuid"]}))
-    except OperationFailure as error:
-        if error.code != _UNAUTHORIZED:
-            raise
-        return []  # ranges of `_id` are as right, though each is read from all shards
-    indexes = _starting_with(entry["key"], remote)
-    return [SplitIndex(i, len(entry["key"]), chunks) for i in indexes if "collation" not in i]
+        indexes = _starting_with(entry["key"], remote)
+        return [SplitIndex(i, len(entry["key"]), chunks) for i in indexes if "collation" not in i]
+    return []  # ranges of `_id` are as right, though each is read from all shards
 
 
 def _has_arrays(index: Document, remote: Remote) -> bool:

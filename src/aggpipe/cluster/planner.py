@@ -72,18 +72,15 @@ def _splitting(scan: Scan, execution: Execution, shares: Shares) -> Splitting:
             raise
         except OperationFailure as error:  # such as for want of a privilege
             reason = f"the server does not let it be divided (code {error.code})"
-    return Slices(scan, scan.needed, shares, reason)
-
-
-def _waits_for_changes(scan: Scan) -> bool:
-    return isinstance(scan, ServerScan) and scan.request.waits_for_changes
+    return Slices(scan, shares, reason)
 
 
 def distribute(execution: Execution, given: object) -> Pipeline:
     """The stages of a run, with one in place of all that workers do. `given` is `cluster=`."""
     run, parsed, cluster = execution.run, execution.parsed, Cluster.of(given)
     scan, local = execution.stages[0], execution.stages[1:]
-    if not isinstance(scan, Scan) or _waits_for_changes(scan):
+    is_endless = isinstance(scan, ServerScan) and scan.request.waits_for_changes
+    if is_endless or not isinstance(scan, Scan):
         return execution.stages
     shares, reach = Shares.of(cluster, run.budget.limit), BroadcastSources(run)
     splitting = _splitting(scan, execution, shares)

@@ -16,7 +16,6 @@ from aggpipe.columns.base import Column
 from aggpipe.runtime.context import Context
 from aggpipe.runtime.execute import execute
 from aggpipe.runtime.source import Scan
-from aggpipe.runtime.stage import RequiredFields
 from aggpipe.sources.files.source import FileSource
 from aggpipe.sources.iterables import SequenceSource
 from aggpipe.values.types import Document
@@ -63,7 +62,6 @@ class Slices(Splitting):
     """What only the client can read. It sends the workers the fields that they need."""
 
     scan: Scan
-    needed: RequiredFields
     shares: Shares
     reason: str = ""
 
@@ -89,7 +87,7 @@ class Slices(Splitting):
 
         def parts() -> Iterator[Column]:
             for batch in batches:
-                yield from pieces(batch, self.needed, ctx, self._rows(sent + batch.size))
+                yield from pieces(batch, self.scan.needed, ctx, self._rows(sent + batch.size))
 
         with closing(execute([self.scan], ctx.run)) as batches:
             try:

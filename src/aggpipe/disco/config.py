@@ -134,10 +134,8 @@ class Config:
 
     def target(self, stack: ExitStack) -> Collection[Any] | None:
         """The output, likewise, if there is one."""
-        if self.output_uri is None:
-            return None
-        target = _collection("output_uri", self.output_uri, stack)
-        return target.with_options(read_preference=ReadPreference.PRIMARY)
+        uri = self.output_uri
+        return None if uri is None else _collection("output_uri", uri, stack)
 
 
 def _bad(option: str, expected: str, found: object) -> AggregationError:

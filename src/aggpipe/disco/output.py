@@ -13,6 +13,7 @@ from pymongo.errors import PyMongoError
 
 from aggpipe.api import aggregate
 from aggpipe.disco.stages import Pair
+from aggpipe.memory.batching import chunked
 from aggpipe.sources.mongo.replacing import TEMPORARY_PREFIX
 from aggpipe.values.types import Document, Value
 
@@ -36,8 +37,8 @@ def _publish(staged: Collection[Any], target: Collection[Any], key_field: str) -
     old = [] if key_field == "_id" else _superseded(staged, target, key_field)
     merge = {"into": target.name, "whenMatched": "replace"}
     staged.aggregate([{"$replaceWith": "$row"}, {"$merge": merge}]).close()
-    for start in range(0, len(old), _DELETES):
-        target.delete_many({"_id": {"$in": old[start : start + _DELETES]}})
+    for ids in chunked(old, _DELETES):
+        target.delete_many({"_id": {"$in": ids}})
 
 
 def store(pairs: Iterable[Pair], target: Collection[Any], key_field: str, value_field: str) -> None:
