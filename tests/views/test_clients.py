@@ -105,6 +105,19 @@ def test_a_client_that_decrypts_maintains_views_of_other_fields(mongo_db, vault)
     assert not vault.holds_in_the_clear("secret")
 
 
+@pytest.mark.usefixtures("small_limits")
+def test_an_encrypted_document_that_was_deleted_many_changes_later(mongo_db, vault):
+    pipeline = [{"$group": {"_id": "$buyer.city", "n": {"$sum": 1}}}]
+    with vault.decrypting() as db:
+        (view := View(db.sales, pipeline, into="totals")).refresh()
+        mongo_db.sales.insert_one({"_id": "gone", "buyer": vault.encrypt({"city": "secret"})})
+        mongo_db.sales.insert_many([{} for _ in range(20)])
+        mongo_db.sales.delete_one({"_id": "gone"})
+        rebuilt = view.refresh().rebuilt
+    assert "an earlier version" in rebuilt and "encrypted field 'buyer'" in rebuilt
+    assert_fresh(mongo_db.sales, pipeline)
+
+
 @pytest.mark.parametrize(
     "pipeline",
     [
