@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
-from bson.codec_options import CodecOptions
 from bson.raw_bson import RawBSONDocument
 from pymongo.client_session import ClientSession
 from pymongo.collection import Collection
@@ -14,29 +12,9 @@ from pymongo.database import Database
 
 from aggpipe.runtime.context import Batches, Context
 from aggpipe.sources.mongo.codec import Codec
-from aggpipe.sources.mongo.decoding import decoded
-from aggpipe.sources.mongo.encryption import check_read
 from aggpipe.sources.mongo.remote import Remote
-from aggpipe.sources.mongo.replies import OpenCursor, Replies, transfer_bytes
+from aggpipe.sources.mongo.replies import Replies
 from aggpipe.values.types import Document
-
-
-def _batches(
-    open_cursor: OpenCursor,
-    remote: Remote,
-    decoding: CodecOptions[Any],
-    ctx: Context,
-    waits: bool = False,
-) -> Batches:
-    check_read(remote.client, ctx.run)
-    replies = Replies(open_cursor, remote, transfer_bytes(ctx), waits)
-    with closing(replies.read()) as each:
-        for data in each:
-            count = 0
-            for batch in decoded(data, decoding, ctx):
-                count += batch.size
-                yield batch
-            replies.counted(count, len(data))
 
 
 def fetch_found(remote: Remote, arguments: Document, codec: Codec, ctx: Context) -> Batches:
@@ -47,7 +25,7 @@ def fetch_found(remote: Remote, arguments: Document, codec: Codec, ctx: Context)
     def find(session: ClientSession | None) -> Any:
         return collection.find_raw_batches(session=session, **arguments)
 
-    return _batches(find, remote, codec.reading(as_stored=True), ctx)
+    return Replies(find, remote, ctx).batches(codec.reading(as_stored=True))
 
 
 @dataclass(frozen=True)
@@ -81,8 +59,8 @@ class AggregateCommand:
 
     def fetch(self, ctx: Context) -> Batches:
         """The results. Closing this closes the server's cursor."""
-        decoding = self.codec.reading(self.as_stored)
-        return _batches(self._open, self.remote, decoding, ctx, self.waits_for_changes)
+        replies = Replies(self._open, self.remote, ctx, self.waits_for_changes)
+        return replies.batches(self.codec.reading(self.as_stored))
 
     def _open(self, session: ClientSession | None) -> Any:
         """pymongo has no raw batches for a database, or for a client that decrypts."""

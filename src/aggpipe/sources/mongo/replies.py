@@ -1,18 +1,26 @@
-"""Reads a server's cursor as runs of BSON of bounded size, and keeps the cursor from expiring."""
+"""Reads a server's cursor as batches of bounded size, and keeps the cursor from expiring."""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any, Final, TypeAlias
 
+import numpy as np
+from bson.codec_options import CodecOptions
 from pymongo.client_session import ClientSession
 from pymongo.errors import PyMongoError
 
 from aggpipe._compat import leave_batches_whole
+from aggpipe.columns.arrays import stretches
+from aggpipe.columns.base import slices
+from aggpipe.columns.encoded import DECODED_GROWTH
+from aggpipe.formats.bson_scanner import Block
+from aggpipe.formats.bson_walk import document_bounds
 from aggpipe.memory.pages import reuse_pages
-from aggpipe.runtime.context import Context
+from aggpipe.runtime.context import Batches, Context
+from aggpipe.sources.mongo.encryption import check_read
 from aggpipe.sources.mongo.failures import retried
 from aggpipe.sources.mongo.remote import Remote
 
@@ -51,20 +59,35 @@ def _kept_alive(remote: Remote, session: ClientSession) -> Iterator[None]:
 class Replies:
     """The results of one query. Nothing is sent until the first are wanted."""
 
-    def __init__(self, open_cursor: OpenCursor, remote: Remote, nbytes: int, waits: bool) -> None:
-        """`nbytes` is the size to aim at. A cursor that `waits` for events must hold none back."""
-        self._open_cursor, self._remote = open_cursor, remote
-        self._nbytes, self._waits = nbytes, waits
-        self._wanted = remote.options.batch_size or nbytes // _FIRST_GUESS_BYTES
+    def __init__(
+        self, open_cursor: OpenCursor, remote: Remote, ctx: Context, waits: bool = False
+    ) -> None:
+        """A cursor that `waits` for events must hold none back."""
+        self._open_cursor, self._remote, self._ctx, self._waits = open_cursor, remote, ctx, waits
+        self._nbytes = transfer_bytes(ctx)  # the size to aim at
+        self._wanted = remote.options.batch_size or self._nbytes // _FIRST_GUESS_BYTES
 
-    def counted(self, documents: int, nbytes: int) -> None:
+    def batches(self, codec: CodecOptions[Any]) -> Batches:
+        """Each reply in parts, since it may be far larger than was asked for if documents grew."""
+        check_read(self._remote.client, self._ctx.run)
+        with closing(self._read()) as replies:
+            for data in replies:
+                bounds = document_bounds(data, len(data))
+                for first, last in stretches(np.diff(bounds), self._nbytes // DECODED_GROWTH):
+                    part = memoryview(data)[bounds[first] : bounds[last]]
+                    own = bounds[first : last + 1] - bounds[first]
+                    block = Block(part, own, codec, lambda _: "the server's reply")
+                    yield from slices(block.documents(), self._ctx.tuning.column_rows)
+                self._counted(len(bounds) - 1, len(data))
+
+    def _counted(self, documents: int, nbytes: int) -> None:
         """Sizes the next reply by what the last one held."""
         if documents and not self._remote.options.batch_size:
             self._wanted = min(self._wanted * _GROWTH, self._nbytes * documents // nbytes + 1)
         if nbytes * _GROWTH > self._nbytes:
             reuse_pages(self._nbytes)
 
-    def read(self) -> Generator[bytes, None, None]:
+    def _read(self) -> Generator[bytes, None, None]:
         """The query is sent again after a failover, until a document has come.
 
         A change stream is not, as it would start at a later time.

@@ -66,24 +66,23 @@ class _Work(NamedTuple):
         return reason_among(self.suspects, separable(stage)) or self.why_not(stage)
 
 
-class ServerHome:
-    """A server's database, whose collections are used with the options of the given handle."""
+class ServerHome(NamedTuple):
+    """A server's database, whose collections are used with the options of the remote's handle."""
 
-    def __init__(self, handle: Collection[Any] | Database[Any], options: ServerOptions) -> None:
-        self._remote = Remote(handle, options)
+    remote: Remote
 
     def names(self) -> Iterable[str]:
         listing = {"listCollections": 1, "nameOnly": True, "authorizedCollections": True}
-        return [entry["name"] for entry in self._remote.ask(listing)["cursor"]["firstBatch"]]
+        return [entry["name"] for entry in self.remote.ask(listing)["cursor"]["firstBatch"]]
 
     def source(self, name: str) -> ServerSource:
-        return ServerSource(self._collection(name, None), self._remote.options)
+        return ServerSource(self._collection(name, None), self.remote.options)
 
     def target(self, name: str, database: str | None) -> Target:
-        return ServerTarget(Remote(self._collection(name, database), self._remote.options))
+        return ServerTarget(Remote(self._collection(name, database), self.remote.options))
 
     def _collection(self, name: str, database: str | None) -> Collection[Any]:
-        remote, like = self._remote, self._remote.handle
+        remote, like = self.remote, self.remote.handle
         try:
             return remote.client[database or remote.database.name].get_collection(
                 name,
@@ -102,7 +101,7 @@ class ServerSource(Source):
 
     def __init__(self, handle: Collection[Any] | Database[Any], options: ServerOptions) -> None:
         self.remote, self.codec = Remote(handle, options), Codec(handle.codec_options)
-        self.home, self.is_nothing = ServerHome(handle, options), isinstance(handle, Database)
+        self.home, self.is_nothing = ServerHome(self.remote), isinstance(handle, Database)
         self.description = (
             f"the server's collection {handle.full_name!r}"
             if isinstance(handle, Collection)
