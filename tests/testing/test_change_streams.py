@@ -44,6 +44,7 @@ def test_events_are_those_of_a_real_server(mongo_client, expanded):
                 ("l.$[e].w", {"$gt": 1}),  # and both change
             ]
         ),
+        scripts.update({}, {"l": [1]}, arrayFilters=[{"e.k": 1}]),  # a replacement ignores them
         scripts.aggregate({"$set": {"m": 1}}, {"$merge": "c"}),
         scripts.index({"m": 1}),
         {"dropIndexes": "c", "index": "i"},
@@ -59,7 +60,7 @@ def test_events_are_those_of_a_real_server(mongo_client, expanded):
         twins.watch(show_expanded_events=expanded, full_document_before_change="whenAvailable")
         for command in commands:
             twins.check(command)
-        assert twins.check_events() == (23 if expanded else 16)
+        assert twins.check_events() == (24 if expanded else 17)
 
 
 @pytest.fixture(params=["server", "database"])

@@ -21,12 +21,17 @@ from aggpipe.store.time_series import TimeSeriesTable
 from aggpipe.values.types import Document, Value, brief
 
 
-def existing(collection: Stored, table: Table | None) -> Table:
-    if table is None:
-        name = f"{collection.storage.name}.{collection.name}"
-        reason = f"ns does not exist: {name} (ns not found)"
+def existing(table: Table) -> Table:
+    if not table.exists:
+        reason = f"ns does not exist: {table.namespace} (ns not found)"
         raise AggregationError(NAMESPACE_NOT_FOUND, reason)
     return table
+
+
+def _to_alter(collection: Stored) -> Table:
+    """Its table, once no transaction uses that. The lock must be held."""
+    collection.storage.exclusively(collection.name)
+    return existing(collection.table())
 
 
 def _described(table: Table) -> Document:
@@ -95,9 +100,8 @@ def create(collection: Stored, options: Document) -> None:
 
 def alter(collection: Stored, options: Document) -> None:
     """Changes the options of a collection or a view. No document is checked again."""
-    storage, name = collection.storage, collection.name
-    with storage.lock:
-        table = existing(collection, storage.exclusively(name))
+    with collection.storage.lock:
+        table = _to_alter(collection)
         defaults = {"validationLevel": "strict", "validationAction": "error"}
         if "viewOn" in options and not table.settings.view_on:
             raise AggregationError(INVALID_OPTIONS, f"{table.namespace} is not a view")
@@ -110,7 +114,7 @@ def alter(collection: Stored, options: Document) -> None:
             spec["timeseries"] = series.rebucketed(options["timeseries"])
         if spec.get("expireAfterSeconds") == "off":
             del spec["expireAfterSeconds"]
-        settings = Settings(spec, storage.version)
+        settings = Settings(spec, collection.version)
         _check_view(collection, settings)
         _alter(collection, table, partial(setattr, table, "settings", settings))
 
@@ -129,7 +133,7 @@ def rename(source: Stored, target: Stored, drop_target: bool) -> None:
     with source.storage.lock:
         while True:  # waiting for one may let a transaction in on the other
             taken = target.storage.exclusively(target.name)
-            table = existing(source, source.storage.exclusively(source.name)).not_a_view()
+            table = _to_alter(source).not_a_view()
             if taken is target.storage.get(target.name) and (taken is None or not taken.users):
                 break
         if table.settings.series:
@@ -148,7 +152,7 @@ def rename(source: Stored, target: Stored, drop_target: bool) -> None:
 def list_indexes(collection: Stored) -> list[Document]:
     """As listIndexes describes them."""
     with collection.storage.lock:
-        table = collection.storage.for_reading(collection.name)
+        table = collection.table()
         return table.settings.listed(table.indexes.values())
 
 
@@ -156,25 +160,23 @@ def create_indexes(collection: Stored, specs: Iterable[Document]) -> list[str]:
     """Builds all the indexes or none, and returns their names."""
     storage, name = collection.storage, collection.name
     with storage.lock:
-        table = storage.for_reading(name).not_a_view()
+        table = collection.table().not_a_view()
         indexes = [Index(spec, table.settings.order) for spec in specs]
-        is_new = storage.get(name) is None
-        if is_new or table.lacks(indexes):
+        if not table.exists or table.lacks(indexes):
             if (found := storage.exclusively(name)) is not None:
                 _alter(collection, found, partial(found.set_indexes, found.built(indexes)))
             else:
                 table = Table(storage.name, name)
                 table.set_indexes(table.built(indexes))
                 storage.put(name, table, "create")
-            inverted_index(storage.for_reading(name))
+            inverted_index(collection.table())
     return [index.name for index in indexes]
 
 
 def drop_indexes(collection: Stored, which: Value) -> int:
     """Drops by name, names or key, or all for "*". Returns how many there were."""
-    storage, name = collection.storage, collection.name
-    with storage.lock:
-        table = existing(collection, storage.exclusively(name)).not_a_view()
+    with collection.storage.lock:
+        table = _to_alter(collection).not_a_view()
         indexes = list(table.indexes.values())
         if which == "*":
             doomed = [index for index in indexes if not index.is_id]
@@ -187,9 +189,8 @@ def drop_indexes(collection: Stored, which: Value) -> int:
 
 def alter_index(collection: Stored, name_or_key: Value, options: Document) -> Document:
     """Changes options that do not decide what an index holds. Returns its old description."""
-    storage, name = collection.storage, collection.name
-    with storage.lock:
-        table = existing(collection, storage.exclusively(name)).not_a_view()
+    with collection.storage.lock:
+        table = _to_alter(collection).not_a_view()
         old = _find(table, name_or_key)
         new = Index(old.spec | options).with_rows(old.rows)
         new.sorted = old.sorted and old.sorted.copy()

@@ -25,9 +25,14 @@ class Statements(list[Statement]):
     ) -> None:
         self._collection, self._let, self._now = collection, let, now
 
-    def add_insert(self, document: object) -> Insert:
-        self.append(statement := Insert(self._collection, document_of(document, "a document")))
-        return statement
+    def _selection(
+        self, query: object, many: bool, given: Mapping[str, Any]
+    ) -> tuple[Stored, Document, bool, Mapping[str, Any]]:
+        options = search_options({"let": self._let, **given}) | {"now": self._now}
+        return self._collection, document_of(query, "a filter"), many, options
+
+    def add_insert(self, document: object) -> None:
+        self.append(Insert(self._collection, document_of(document, "a document")))
 
     def add_update(
         self,
@@ -41,43 +46,23 @@ class Statements(list[Statement]):
         if not (spec := encodable(update)) or is_replacement(spec):
             reason = f"an update must be operators, such as $set, or a pipeline: {brief(spec)}"
             raise AggregationError(BAD_VALUE, reason)
-        return self._modify(query, spec, multi, upsert, array_filters, **options)
+        selection = self._selection(query, multi, options)
+        filters = encodable(list(array_filters)) if array_filters else []
+        statement = Modify(*selection, update=spec, upsert=bool(upsert), array_filters=filters)
+        self.append(statement)
+        return statement
 
     def add_replace(
         self, query: object, replacement: object, upsert: bool | None, **options: Any
     ) -> Modify:
         if not is_replacement(spec := document_of(replacement, "a replacement")):
             raise AggregationError(BAD_VALUE, "a replacement may not hold update operators")
-        return self._modify(query, spec, False, upsert, **options)
-
-    def _modify(
-        self,
-        query: object,
-        update: object,
-        many: bool,
-        upsert: bool | None,
-        array_filters: Iterable[Filter] | None = None,
-        **options: Any,
-    ) -> Modify:
-        statement = Modify(
-            self._collection,
-            document_of(query, "a filter"),
-            many,
-            now=self._now,
-            update=update,
-            upsert=bool(upsert),
-            array_filters=encodable(list(array_filters)) if array_filters else [],
-            **search_options({"let": self._let, **options}),
-        )
-        self.append(statement)
+        selection = self._selection(query, False, options)
+        self.append(statement := Modify(*selection, update=spec, upsert=bool(upsert)))
         return statement
 
     def add_delete(self, query: object, limit: int, **options: Any) -> Delete:
-        options = search_options({"let": self._let, **options})
-        statement = Delete(
-            self._collection, document_of(query, "a filter"), not limit, now=self._now, **options
-        )
-        self.append(statement)
+        self.append(statement := Delete(*self._selection(query, not limit, options)))
         return statement
 
 
@@ -88,7 +73,6 @@ def _operation(statement: Statement) -> Document:
         return {"q": statement.query, "u": statement.update, **flags}
     if isinstance(statement, Delete):
         return {"q": statement.query, "limit": int(not statement.many)}
-    assert isinstance(statement, Insert)
     return statement.document
 
 

@@ -60,15 +60,9 @@ def _report(table: Table, query: Query, plans: Sequence[PlanStage], verbosity: s
 def _searching(table: Table, collection: Stored, run: Run, first: TextMatch | GeoNear) -> PlanStage:
     """The one step of a search by text or by distance, which has its own kind of index."""
     kinds = ("text",) if isinstance(first, TextMatch) else ("2dsphere", "2d")
-    name, key, kind = next(
-        (
-            (i.name, i.spec["key"], k)
-            for k in kinds
-            for i in table.indexes.values()
-            if k in i.key.values()
-        ),
-        (None, None, kinds[0]),
-    )
+    found = ((k, i) for k in kinds for i in table.indexes.values() if k in i.key.values())
+    kind, index = next(found, (kinds[0], None))
+    key, name = (index.spec["key"], index.name) if index else (None, None)
     stage = "TEXT_MATCH" if kind == "text" else f"GEO_NEAR_{kind.upper()}"
     batches = execute(collection.plan((first,), EVERYTHING), run)
     rows = (table.row_of(key) for batch in batches for key in batch.field("_id").raw())
@@ -84,7 +78,7 @@ def _explained(
     """`finish` adds the steps of a command. Without it, the later stages are listed as such."""
     with search.collection.storage.lock:
         collection, stages = search.collection.beneath_views(stages)
-        table = collection.storage.for_reading(collection.name)
+        table = collection.table()
         query, sort = leading_query(stages, collection.hint)
         rest = [s for s in stages if s is not sort and not getattr(s, "added", False)]
         if table.exists and rest and isinstance(first := rest[0], TextMatch | GeoNear):
@@ -147,7 +141,7 @@ def explain_write(statement: Delete | Modify, verbosity: str) -> Document:
     search, limit = statement.search, 0 if statement.many else 1
 
     def finish(step: PlanStage) -> PlanStage:
-        table = search.collection.storage.for_reading(search.collection.name)
+        table = search.collection.table()
         step.results = islice(step.results, limit or None)
         if not isinstance(statement, Modify):
             return _ending("DELETE", step, "nWouldDelete", tally=lambda row: [1])
@@ -163,5 +157,5 @@ def explain_write(statement: Delete | Modify, verbosity: str) -> Document:
         return last
 
     with search.collection.storage.lock:
-        search.collection.storage.for_reading(search.collection.name).not_a_view()
+        search.collection.table().not_a_view()
         return _explained(search, optimise(search.stages(0, limit)), verbosity, finish)

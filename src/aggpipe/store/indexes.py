@@ -23,7 +23,7 @@ from aggpipe.store.indexing.keys import HASHED
 from aggpipe.store.indexing.sorted_index import SortedIndex
 from aggpipe.store.indexing.text_keys import check_text_entry, described_text_index
 from aggpipe.store.options import switch
-from aggpipe.text.fields import Passage, TextFields
+from aggpipe.text.fields import CANNOT_CREATE_INDEX, Passage, TextFields
 from aggpipe.updates.splices import Splices
 from aggpipe.values.collation import full_collation, order_for, same_collation
 from aggpipe.values.dates import current_time
@@ -51,7 +51,6 @@ from aggpipe.values.types import (
 
 ID_INDEX: Final = "_id_"
 INDEX_NOT_FOUND: Final = 27
-CANNOT_CREATE_INDEX: Final = 67
 _KINDS: Final = ("2d", "2dsphere", "hashed", "text")
 _SWITCHES: Final = ("background", "unique", "hidden", "sparse")
 _LISTED: Final = (  # in the server's order

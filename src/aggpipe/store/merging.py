@@ -21,7 +21,7 @@ from aggpipe.values.types import Document, Value, brief
 _OPERATORS: Final = {"merge": "$set", "keepExisting": "$setOnInsert"}
 
 
-def _index_for(table: Table, rule: MergeRule) -> Index:
+def index_for(table: Table, rule: MergeRule) -> Index:
     if table.settings.series:
         raise AggregationError(166, f"{table.namespace} is a time series, not a collection")
     if rule.on in (None, (("_id",),)):
@@ -45,40 +45,32 @@ def _matching_row(table: Table, index: Index, new: Document) -> int | None:
     return row if table.settings.order.key(list(held)) == wanted else None
 
 
-class Merger:
-    def __init__(
-        self, storage: Storage, name: str, validate: bool, rule: MergeRule, ctx: Context
-    ) -> None:
-        self._storage, self._name, self._validate = storage, name, validate
-        self._rule, self._ctx = rule, ctx
-        with storage.lock:
-            _index_for(storage.for_reading(name).not_a_view(), rule)
-
-    def merge(self, new: Document) -> None:
-        """Writes one result. The lock must be held."""
-        storage, rule, ctx = self._storage, self._rule, self._ctx
-        table = storage.for_reading(self._name)
-        index = _index_for(table, rule)
-        if "_id" not in new and ("_id",) in index.paths:
-            new = {"_id": ObjectId(), **new}
-        rule.check_key(new, index.paths)
-        key = {dotted(path): {"$eq": follow(new, path)} for path in index.paths}
-        row = None if rule.when_matched == "fail" else _matching_row(table, index, new)
-        update = None
-        if operator := _OPERATORS.get(rule.when_matched):
-            tree = Tree({operator: new}, {}, rule.scope)
-            update = Operators(tree, parse_clauses(key, rule.scope), rule.scope, table.splices)
-        if row is not None:
-            old = table[row]
-            if update:
-                cause: Value = {operator: new}
-                new = update.apply(old).document
-            else:
-                cause = [] if rule.when_matched == "pipeline" else None  # only its kind counts
-                new = in_place_of(old, rule.combine(old, new, ctx))
-            table.replace(row, new, self._validate, cause)
-        elif rule.when_not_matched == "insert":
-            new = update.upserted() if update else new
-            storage.for_writing(self._name).insert(new, self._validate)
-        elif rule.when_not_matched == "fail":
-            raise AggregationError(13113, f"the target has no document that matches {brief(key)}")
+def merge_one(
+    storage: Storage, name: str, validate: bool, rule: MergeRule, ctx: Context, new: Document
+) -> None:
+    """Writes one result. The lock must be held."""
+    table = storage.for_reading(name)
+    index = index_for(table, rule)
+    if "_id" not in new and ("_id",) in index.paths:
+        new = {"_id": ObjectId(), **new}
+    rule.check_key(new, index.paths)
+    key = {dotted(path): {"$eq": follow(new, path)} for path in index.paths}
+    row = None if rule.when_matched == "fail" else _matching_row(table, index, new)
+    update = None
+    if operator := _OPERATORS.get(rule.when_matched):
+        tree = Tree({operator: new}, {}, rule.scope)
+        update = Operators(parse_clauses(key, rule.scope), rule.scope, tree, table.splices)
+    if row is not None:
+        old = table[row]
+        if update:
+            cause: Value = {operator: new}
+            new = update.apply(old).document
+        else:
+            cause = [] if rule.when_matched == "pipeline" else None  # only its kind counts
+            new = in_place_of(old, rule.combine(old, new, ctx))
+        table.replace(row, new, validate, cause)
+    elif rule.when_not_matched == "insert":
+        new = update.upserted() if update else new
+        storage.for_writing(name).insert(new, validate)
+    elif rule.when_not_matched == "fail":
+        raise AggregationError(13113, f"the target has no document that matches {brief(key)}")

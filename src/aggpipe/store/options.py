@@ -5,9 +5,9 @@ from aggpipe.values.specs import Options
 from aggpipe.values.types import is_number, is_true
 
 
-def switch(options: Options, name: str, default: bool = False) -> bool:
+def switch(options: Options, name: str) -> bool:
     """An option that is true or false, or a number in their place."""
-    return is_true(options[name]) if is_number(options.get(name)) else options.flag(name, default)
+    return is_true(options[name]) if is_number(options.get(name)) else options.flag(name)
 
 
 def count_in(options: Options, name: str, default: int = 0) -> int:

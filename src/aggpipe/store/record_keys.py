@@ -34,7 +34,7 @@ def find_with_keys(
 ) -> list[Document]:
     """Each result has its `$recordId` or, with `return_key`, is only an index's key."""
     with search.collection.storage.lock:
-        table = search.collection.storage.for_reading(search.collection.name).not_a_view()
+        table = search.collection.table().not_a_view()
         plan = next(iter(ranked_plans(table, search.as_query(limit and skip + limit))), None)
         documents = canonical(list(search.results(None, skip, limit)))
         rows = [table.row_of(document["_id"]) for document in documents]

@@ -158,11 +158,11 @@ class Search:
 
     def _narrowed(
         self, skip: int, limit: int, order_shows: bool = True, is_counted: bool = False
-    ) -> tuple[Table, Sequence[int] | None, Pipeline | None]:
+    ) -> tuple[Table, Sequence[int] | None, Pipeline]:
         """The table, its rows that may match or None for all, and what they must still pass."""
-        table = self.collection.storage.for_reading(self.collection.name)
+        table = self.collection.table()
         if self._is_pipeline(table) or skip < 0 or limit < 0:
-            return table, None, None
+            return table, None, self.stages(skip, limit)
         query = self.as_query(limit and skip + limit, order_shows, is_counted)
         rows, is_sorted, _ = find(table, query)
         untested = self.query if rows is None else [c for c in self.query if not is_plain(c)]
@@ -180,20 +180,15 @@ class Search:
     ) -> tuple[list[Document] | Source, Pipeline]:
         """A few documents or a source of many, and the stages that make the result of them."""
         with self.collection.storage.lock:
-            return self._source(skip, limit, *self._narrowed(skip, limit, order_shows))
+            return self._source(*self._narrowed(skip, limit, order_shows))
 
     def _source(
-        self,
-        skip: int,
-        limit: int,
-        table: Table,
-        rows: Sequence[int] | None,
-        stages: Pipeline | None,
+        self, table: Table, rows: Sequence[int] | None, stages: Pipeline
     ) -> tuple[list[Document] | Source, Pipeline]:
-        if stages is None:
-            return self.collection, optimise(self.stages(skip, limit))
         if rows is not None and len(rows) <= FEW_ROWS:
             return table.documents_at(rows), stages
+        if self._is_pipeline(table):
+            return self.collection, optimise(stages)
         return self.collection.snapshot(table, rows), optimise(stages)
 
     def _documents(self, given: list[Document] | Source, stages: Pipeline) -> Iterable[Document]:
@@ -211,9 +206,9 @@ class Search:
         if stages == () and rows is not None:
             return rows
         if self._has_text:
-            return self._rows_by_text(table, limit)
-        if stages is None or self._sort:
-            documents = self._documents(*self._source(0, limit, table, rows, stages))
+            return self._rows_by_text(table, stages)
+        if self._is_pipeline(table) or self._sort:
+            documents = self._documents(*self._source(table, rows, stages))
             return [table.row_of(document["_id"]) for document in documents]
         # One at a time, since a later document's error must not stop an earlier write.
         untested = [clause for clause in self.query if not is_plain(clause)]
@@ -221,8 +216,8 @@ class Search:
         rows = all_rows(table, self.as_query(limit)) if rows is None else rows
         return islice((row for row in rows if matches(table[row], env)), limit or None)
 
-    def _rows_by_text(self, table: Table, limit: int) -> list[int]:
-        batches = list(self._batches(self.collection, optimise(self.stages(0, limit))))
+    def _rows_by_text(self, table: Table, stages: Pipeline) -> list[int]:
+        batches = list(self._batches(self.collection, optimise(stages)))
         self.metadata = batches[0].metadata if batches else None
         self.ctx.env.variables.pop(METADATA, None)  # which an update does not see
         return [table.row_of(key) for batch in batches for key in batch.field("_id").raw()]
@@ -266,7 +261,7 @@ class Search:
             table, rows, stages = self._narrowed(skip, limit, order_shows=False, is_counted=True)
             if stages == () and rows is not None:
                 return len(rows)
-            given, stages = self._source(skip, limit, table, rows, stages)
+            given, stages = self._source(table, rows, stages)
         if isinstance(given, list):
             return sum(1 for _ in self._documents(given, stages))
         return sum(batch.size for batch in self._batches(given, stages))

@@ -26,7 +26,7 @@ from aggpipe.store.finding import all_rows, find
 from aggpipe.store.indexing.hints import Hint, parse_hint
 from aggpipe.store.indexing.pipelines import leading_query, without_sort
 from aggpipe.store.indexing.planner import Query, may_use_index
-from aggpipe.store.merging import Merger
+from aggpipe.store.merging import index_for, merge_one
 from aggpipe.store.settings import Settings
 from aggpipe.store.statistics import collection_report, index_reports
 from aggpipe.store.storage import Storage, check_collection_name
@@ -103,6 +103,10 @@ class Stored(Source):
         self.home, self.version = StoredNamespace(storage, validate), storage.version
         self.description = f"the collection {name!r}"
 
+    def table(self) -> Table:
+        """Its table, which is empty if it does not exist. The lock must be held."""
+        return self.storage.for_reading(self.name)
+
     def exists(self) -> bool:
         with self.storage.lock:
             return self.storage.get(self.name) is not None
@@ -133,7 +137,7 @@ class Stored(Source):
         """A small collection is read in its index's order, as on the server. Others are probed."""
         joined = Stored(self.storage, self.name, self.validate, Hint())
         with self.storage.lock:
-            if (table := self.storage.for_reading(self.name)).settings.view_on:
+            if (table := self.table()).settings.view_on:
                 return self
             led = [i for i in table.searchable_indexes if i.paths[0] == path and i.sorts_as(order)]
             if len(table) > MANY_ROWS:
@@ -146,7 +150,7 @@ class Stored(Source):
     def probe(self, query: Document, scope: Scope) -> list[Document]:
         wanted = Query(parse_clauses(query, scope), scope.order)
         with self.storage.lock:
-            table = self.storage.for_reading(self.name)
+            table = self.table()
             if (rows := find(table, wanted).rows) is None:
                 rows, self.probes_left = all_rows(table, wanted), 0
             self.probes_left -= 1 + len(rows) // _FOUND_PER_PROBE
@@ -190,7 +194,7 @@ class Stored(Source):
 
     def plan(self, stages: Pipeline, later: RequiredFields) -> Pipeline:
         with self.storage.lock:
-            table = self.storage.for_reading(self.name)
+            table = self.table()
             if stages and isinstance(first := stages[0], ServerOnly):
                 reports = self._reports(table, first.feature, first.spec.get(first.feature))
                 if reports is not None:
@@ -222,7 +226,7 @@ class Stored(Source):
 
     def indexes(self) -> Sequence[Document]:
         with self.storage.lock:
-            return [index.spec for index in self.storage.for_reading(self.name).indexes.values()]
+            return [index.spec for index in self.table().indexes.values()]
 
     def default_collation(self) -> Document | None:
         with self.storage.lock:
@@ -234,7 +238,7 @@ class Stored(Source):
 
     def replace_all(self, pages: Iterable[list[Document]], ctx: Context) -> None:
         with self.storage.lock:
-            table = self.storage.for_reading(self.name).not_a_view().emptied()
+            table = self.table().not_a_view().emptied()
         self._replace_with(table, pages)
 
     def replace_series(self, options: Document, pages: Iterable[list[Document]]) -> None:
@@ -262,8 +266,10 @@ class Stored(Source):
             self.storage.put(self.name, table, "replace")
 
     def merge(self, pages: Iterable[list[Document]], rule: MergeRule, ctx: Context) -> None:
-        merger = Merger(self.storage, self.name, self.validate, rule, ctx)
+        with self.storage.lock:
+            index_for(self.table().not_a_view(), rule)  # refuses the target before any result
+        write = partial(merge_one, self.storage, self.name, self.validate, rule, ctx)
         for page in pages:
             with self.storage.lock:
                 for document in page:
-                    retry_when_unblocked(partial(merger.merge, document))
+                    retry_when_unblocked(partial(write, document))

@@ -15,10 +15,11 @@ from aggpipe.store.atomic import all_atomically, atomically
 from aggpipe.store.chunks import CHUNK_ROWS, Chunk, FrozenChunk, stored_batch
 from aggpipe.store.documents import prepared, revised
 from aggpipe.store.errors import WriteError
-from aggpipe.store.indexes import CANNOT_CREATE_INDEX, ID_INDEX, Index
+from aggpipe.store.indexes import ID_INDEX, Index
 from aggpipe.store.indexing.inverted_index import InvertedIndex
 from aggpipe.store.indexing.sorted_index import SortedIndex
 from aggpipe.store.settings import DEFAULTS, Settings
+from aggpipe.text.fields import CANNOT_CREATE_INDEX
 from aggpipe.updates.splices import Splices
 from aggpipe.values.types import Document, Value
 

@@ -58,7 +58,7 @@ class Tail(Feed):
         self._to_skip, self._to_give, self._row = skip, limit or -1, -1
         self._pending: deque[tuple[int, Document]] = deque()
         with oplog.lock:
-            self._table = self._collection.storage.for_reading(self._collection.name)
+            self._table = self._collection.table()
             if self._collection.exists() and not self._table.settings.cap:
                 reason = "tailable cursor requested on non capped collection"
                 raise AggregationError(BAD_VALUE, reason)

@@ -17,12 +17,7 @@ from aggpipe.errors import AggregationError
 from aggpipe.store.atomic import Action, all_atomically, atomically
 from aggpipe.store.changes import Change
 from aggpipe.store.chunks import CHUNK_ROWS, Chunk, by_identifier
-from aggpipe.store.errors import (
-    NO_SUCH_TRANSACTION,
-    NOT_IN_TRANSACTION,
-    WRITE_CONFLICT,
-    WriteError,
-)
+from aggpipe.store.errors import NO_SUCH_TRANSACTION, NOT_IN_TRANSACTION, WRITE_CONFLICT, WriteError
 from aggpipe.store.indexes import Index
 from aggpipe.store.indexing.sorted_index import SortedIndex
 from aggpipe.store.storage import PROFILE, Instance, Storage, check_new_name

@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Final, NamedTuple, Protocol
+from typing import Any, Final, NamedTuple, TypeAlias
 
 from aggpipe.columns.base import Column, ObjectColumn
 from aggpipe.columns.documents import annotated
 from aggpipe.deadline import TIME_LIMIT_EXCEEDED, check_deadline
 from aggpipe.errors import BAD_VALUE, FAILED_TO_PARSE, AggregationError
 from aggpipe.lazy import lazy
-from aggpipe.store.documents import (
-    document_of,
-    prepared_copy,
-    restored_copy,
-    stamped,
-)
+from aggpipe.stages.writes import parse_update_pipeline
+from aggpipe.store.documents import document_of, prepared_copy, restored_copy, stamped
 from aggpipe.store.errors import (
     NO_SUCH_TRANSACTION,
     WRITE_CONFLICT,
@@ -29,11 +25,11 @@ from aggpipe.store.searching import Search
 from aggpipe.store.source import Stored
 from aggpipe.store.table import Blocked, Table, retry_when_unblocked
 from aggpipe.store.update_description import FilteredUpdate
-from aggpipe.updates.forms import Update, is_replacement, parse_update
+from aggpipe.updates.forms import Operators, Replacement, Stages, Update, is_replacement
 from aggpipe.updates.operators import FEATURE_NOT_ALLOWED, clause_names
-from aggpipe.updates.tree import parse_array_filters
+from aggpipe.updates.tree import Tree, parse_array_filters
 from aggpipe.values.canonical import export
-from aggpipe.values.types import Document, Value
+from aggpipe.values.types import Document, Value, wrong_type
 
 _ENDS_THE_COMMAND: Final = (TIME_LIMIT_EXCEEDED, WRITE_CONFLICT, NO_SUCH_TRANSACTION)
 
@@ -53,16 +49,6 @@ class Outcome:
     error: AggregationError | None = None
 
 
-class Statement(Protocol):
-    """One write. Its fields are canonical, and become the collection's own."""
-
-    @property
-    def collection(self) -> Stored: ...
-
-    def attempt(self, outcome: Outcome, done: set[int]) -> None:
-        """Writes, with the lock held. After a wait it is called again, to skip the rows `done`."""
-
-
 class Insert(NamedTuple):
     collection: Stored
     document: Document
@@ -79,33 +65,21 @@ class Selection:
     collection: Stored
     query: Document
     many: bool = False
-    sort: Document | None = None
-    hint: Value = None
-    collation: object = None
-    let: Document | None = None
-    now: Value = None  # `$$NOW`, if a whole command shares it
+    options: Mapping[str, Any] = field(default_factory=dict)  # the keywords of its `Search`
 
     def __post_init__(self) -> None:
-        if self.many and self.sort:
+        if self.many and self.options.get("sort"):
             raise AggregationError(FAILED_TO_PARSE, "a write to many documents takes no sort")
 
     @lazy
     def search(self) -> Search:
-        return Search(
-            self.collection,
-            self.query,
-            sort=self.sort,
-            hint=self.hint,
-            collation=self.collation,
-            let=self.let,
-            now=self.now,
-        )
+        return Search(self.collection, self.query, **self.options)
 
 
 class Delete(Selection):
     def attempt(self, outcome: Outcome, done: set[int]) -> None:
         search = self.search
-        table = self.collection.storage.for_reading(self.collection.name).not_a_view()
+        table = self.collection.table().not_a_view()
         for row in search.rows(0 if self.many else 1):
             outcome.old, outcome.metadata = table[row], search.metadata
             table.delete(row)
@@ -119,23 +93,32 @@ class Modify(Selection):
     array_filters: list[Value] = field(default_factory=list)
 
     def parsed(self, table: Table) -> Update:
-        search, replaces = self.search, is_replacement(self.update)
+        search, spec, replaces = self.search, self.update, is_replacement(self.update)
         if self.many and replaces:
             raise AggregationError(FAILED_TO_PARSE, "a replacement is for one document, not many")
         if self.upsert and "$expr" in clause_names(self.query):
             raise AggregationError(FEATURE_NOT_ALLOWED, "the query of an upsert cannot use $expr")
-        spec = stamped(self.update) if replaces else self.update
-        return parse_update(spec, self.array_filters, search, table.splices)
+        query, scope = search.query, search.scope
+        filters = parse_array_filters(self.array_filters, scope) if self.array_filters else {}
+        if replaces:
+            return Replacement(query, scope, stamped(spec))
+        if type(spec) is dict:
+            return Operators(query, scope, Tree(spec, filters, scope), table.splices)
+        if type(spec) is not list:
+            raise wrong_type(FAILED_TO_PARSE, "an object or a pipeline", spec, "an update")
+        if filters:
+            raise AggregationError(FAILED_TO_PARSE, "a pipeline update takes no array filters")
+        return Stages(query, scope, parse_update_pipeline(spec, scope), search.ctx)
 
     def attempt(self, outcome: Outcome, done: set[int]) -> None:
         collection, search = self.collection, self.search
-        update = self.parsed(table := collection.storage.for_reading(collection.name))
+        update = self.parsed(table := collection.table())
         table.not_a_view()
         if series := table.settings.series:
             series.check_update(search.query, self.update, self.many and not self.upsert)
         cause = self.update
-        if self.array_filters:
-            cause = FilteredUpdate(cause, parse_array_filters(self.array_filters, search.scope))
+        if self.array_filters and isinstance(update, Operators):
+            cause = FilteredUpdate(cause, update.tree.filters)
         for row in search.rows(0 if self.many else 1):
             if row not in done:
                 check_deadline()
@@ -152,6 +135,11 @@ class Modify(Selection):
             table = collection.storage.for_writing(collection.name)
             outcome.new = table.insert(update.upserted(), collection.validate)
             outcome.upserted = True
+
+
+# One write. Its fields are canonical, and become the collection's own. Its `attempt` writes, with
+# the lock held. After a wait that is called again, and skips the rows `done`.
+Statement: TypeAlias = Insert | Delete | Modify
 
 
 def perform(statement: Statement) -> Outcome:

@@ -118,9 +118,16 @@ class Cursors:
         place = {"id": Int64(number), "ns": results.namespace}
         return {"cursor": {"firstBatch": batch, **results.facts, **place}}
 
-    def _checked_out(self, number: int, namespace: str, transaction: Transaction | None) -> Results:
+    def for_reader(
+        self, number: int, namespace: str, session: object, transaction: Transaction | None
+    ) -> Results:
+        """A cursor can be read only in the session and the transaction that opened it."""
         if (results := self.open.get(number)) is None:
             raise AggregationError(CURSOR_NOT_FOUND, f"cursor id {number} not found")
+        if results.session is not session:
+            code = 50736 if results.session is None else 50738 if session else 50737
+            reason = f"Cannot run getMore on cursor {number}, which was created in another session"
+            raise AggregationError(code, reason)
         if namespace != results.namespace:
             raise AggregationError(13, f"the cursor belongs to {results.namespace}")
         if transaction is not results.transaction:
@@ -133,16 +140,9 @@ class Cursors:
             raise AggregationError(code, f"cursor id {number} can only be read {where}")
         return results
 
-    def more(
-        self,
-        number: int,
-        namespace: str,
-        transaction: Transaction | None,
-        most: int,
-        patience: float | None,
-    ) -> Document:
+    def more(self, number: int, results: Results, most: int, patience: float | None) -> Document:
         """The reply with a later batch. If `most` is 0, that is as large as a reply may be."""
-        results, points = self._checked_out(number, namespace, transaction), self._fail_points
+        points = self._fail_points
         if patience is not None and not results.awaits:
             reason = "cannot set maxTimeMS on getMore command for a non-awaitData cursor"
             raise AggregationError(BAD_VALUE, reason)
@@ -160,16 +160,8 @@ class Cursors:
         if results.has_ended:
             self.kill(number)
             number = 0
-        return {
-            "cursor": {"nextBatch": batch, **results.facts, "id": Int64(number), "ns": namespace}
-        }
-
-    def check_session(self, number: int, session: object) -> None:
-        """A cursor that was opened in a session can be read in that one alone."""
-        if (results := self.open.get(number)) and results.session is not session:
-            code = 50736 if results.session is None else 50738 if session else 50737
-            reason = f"Cannot run getMore on cursor {number}, which was created in another session"
-            raise AggregationError(code, reason)
+        place = {"id": Int64(number), "ns": results.namespace}
+        return {"cursor": {"nextBatch": batch, **results.facts, **place}}
 
     def is_change_stream(self, number: object) -> bool:
         results = self.open.get(number) if type(number) is Int64 else None

@@ -66,6 +66,16 @@ class Request:
             raise AggregationError(NOT_SUPPORTED, reason)
         return Stored(self.database(database), name, validate)
 
+    def search_options(self, spec: Options) -> dict[str, Any]:
+        """The keywords of a `Search`, from the command's own options or from one statement's."""
+        return {
+            "sort": spec.document("sort"),
+            "hint": spec.get("hint"),
+            "collation": spec.document("collation"),
+            "let": self.options.document("let"),
+            "now": self.now,
+        }
+
     def namespace(self, name: str) -> str:
         return f"{self.options['$db']}.{name}"
 
@@ -98,6 +108,7 @@ class Command:
     """A command of the test server, as `command` declares it."""
 
     run: Handler
+    names: Collection[str]
     required: Collection[str] = ()
     optional: Collection[str] | None = ()  # None if it takes any field
     in_transactions: bool = False
@@ -108,8 +119,7 @@ class Command:
 
     @lazy
     def _known(self) -> frozenset[str]:
-        names = (name for name, command in COMMANDS.items() if command is self)
-        return FOR_ANY_COMMAND.union(names, self.optional or ())
+        return FOR_ANY_COMMAND.union(self.names, self.optional or ())
 
     def options(self, name: str, fields: Document) -> Options:
         """The fields of one use of the command, checked."""
@@ -127,7 +137,7 @@ def command(*names: str, **traits: Any) -> Callable[[Handler], Handler]:
     """
 
     def declare(run: Handler) -> Handler:
-        COMMANDS.update(dict.fromkeys(names, Command(run, **traits)))
+        COMMANDS.update(dict.fromkeys(names, Command(run, names, **traits)))
         return run
 
     return declare

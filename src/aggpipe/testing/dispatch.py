@@ -206,12 +206,11 @@ class _Exchange:
         namespace = f"{fields['$db']}.{fields.get('collection' if name == 'getMore' else name)}"
         effects = {"errorCode", "closeConnection", "blockConnection"}
         has_effect = "writeConcernError" in data if after else any(map(data.get, effects))
-        aliases = [each for each, command in COMMANDS.items() if command is COMMANDS[name]]
         return (
             has_effect
             and (COMMANDS[name].writes or not after)
             and name != "configureFailPoint"
-            and any(each in aliases for each in data.array("failCommands"))
+            and any(each in COMMANDS[name].names for each in data.array("failCommands"))
             and data.get("appName", application) == application
             and data.get("namespace", namespace) == namespace
         )

@@ -17,7 +17,7 @@ from aggpipe.values.types import Document, Value, brief, is_number, wrong_type
 
 WILDCARD: Final = "$**"
 TEXT_OPTIONS: Final = ("weights", "default_language", "language_override")
-_CANNOT_CREATE_INDEX: Final = 67
+CANNOT_CREATE_INDEX: Final = 67
 _MAX_WEIGHT: Final = 99_999
 _EXACT_BOOST: Final = 1.1  # for a string that is nothing but the term
 
@@ -46,13 +46,13 @@ class TextFields:
             name: _weight(name, n) for name, n in sorted(options.document("weights").items())
         }
         if not weights:
-            raise AggregationError(_CANNOT_CREATE_INDEX, "a text index needs at least one field")
+            raise AggregationError(CANNOT_CREATE_INDEX, "a text index needs at least one field")
         override = options.text("language_override", "language")
         if override[:1] in ("", "$") or "." in override:
-            raise wrong_type(_CANNOT_CREATE_INDEX, "a field's name", override, "language_override")
+            raise wrong_type(CANNOT_CREATE_INDEX, "a field's name", override, "language_override")
         language = options.text("default_language", "english")
         return cls(
-            weights, Language.named(language, _CANNOT_CREATE_INDEX, "default_language"), override
+            weights, Language.named(language, CANNOT_CREATE_INDEX, "default_language"), override
         )
 
     @lazy
@@ -98,10 +98,10 @@ class TextFields:
 
 def _weight(name: str, given: Value) -> int:
     if name != WILDCARD and any(step[:1] in ("", "$") for step in name.split(".")):
-        raise AggregationError(_CANNOT_CREATE_INDEX, f"cannot index the field {brief(name)}")
+        raise AggregationError(CANNOT_CREATE_INDEX, f"cannot index the field {brief(name)}")
     if not (is_number(given) and 1 <= clamp_long(given) <= _MAX_WEIGHT):
         expected = f"a number from 1 to {_MAX_WEIGHT:,}"
-        raise wrong_type(_CANNOT_CREATE_INDEX, expected, given, f"the weight of {brief(name)}")
+        raise wrong_type(CANNOT_CREATE_INDEX, expected, given, f"the weight of {brief(name)}")
     return clamp_long(given)
 
 

@@ -180,7 +180,7 @@ class Tree:
     """A parsed document of update operators."""
 
     def __init__(self, spec: Document, filters: dict[str, Predicate], scope: Scope) -> None:
-        self._filters, self._changes = filters, list[Modifier]()
+        self.filters, self._changes = filters, list[Modifier]()
         shape = (*filters, *[(name, *v) if type(v) is dict else None for name, v in spec.items()])
         layout = _layouts.get(shape)
         self._root: Branch = layout.root if layout else {}
@@ -220,7 +220,7 @@ class Tree:
             raise AggregationError(BAD_VALUE, "a path takes one '$' at most, and none at its start")
         self.is_positional |= "$" in path
         for identifier in (step[2:-1] for step in path if _is_elements(step)):
-            if identifier and identifier not in self._filters:
+            if identifier and identifier not in self.filters:
                 raise AggregationError(BAD_VALUE, f"no array filter is about {brief(identifier)}")
             self._unused.discard(identifier)
         if operator == "$rename":
@@ -261,7 +261,7 @@ class Tree:
             nodes = [
                 node
                 for step, node in branch.items()
-                if not (name := step[2:-1]) or self._filters[name].value({name: element}, env)
+                if not (name := step[2:-1]) or self.filters[name].value({name: element}, env)
             ]
             new = self._apply(reduce(_merged, nodes), element, occasion) if nodes else element
             result.append(None if new is MISSING else new)

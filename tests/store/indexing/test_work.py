@@ -60,7 +60,7 @@ def test_a_transaction_writes_and_reads_at_the_same_cost_throughout():
     draft = Stored(Transaction(instance).database("d"), "c")
 
     def turn():
-        assert perform(Delete(draft, {}, sort={"k": 1})).deleted
+        assert perform(Delete(draft, {}, options={"sort": {"k": 1}})).deleted
         assert perform(Delete(draft, {})).deleted
         assert perform(Insert(draft, {"k": SMALL})).inserted
         assert Search(draft, {"k": SMALL}).count()

@@ -7,6 +7,7 @@ values, so that any interval is from one cut up to another, whatever its ends in
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial, total_ordering
 from math import inf
@@ -44,17 +45,9 @@ def ascending(order: Order, value: Value) -> Key:
 
 
 @total_ordering
+@dataclass(slots=True, unsafe_hash=True)
 class _Reversed:
-    __slots__ = ("payload",)
-
-    def __init__(self, payload: Key) -> None:
-        self.payload = payload
-
-    def __hash__(self) -> int:
-        return hash(self.payload)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Reversed) and self.payload == other.payload
+    payload: Key
 
     def __lt__(self, other: _Reversed) -> bool:
         return other.payload < self.payload

@@ -6,17 +6,16 @@ from typing import Final
 
 from aggpipe.errors import AggregationError
 from aggpipe.store.errors import WriteError
-from aggpipe.text.fields import WILDCARD, TextFields
+from aggpipe.text.fields import CANNOT_CREATE_INDEX, WILDCARD, TextFields
 from aggpipe.values.paths import follow
 from aggpipe.values.specs import Options
 from aggpipe.values.types import Document, Value, is_number
 
-_CANNOT_CREATE_INDEX: Final = 67
 _TERMS: Final = {"_fts": "text", "_ftsx": 1}  # what stands for the text fields in a listed key
 
 
 def _refusal(reason: str) -> AggregationError:
-    return AggregationError(_CANNOT_CREATE_INDEX, f"a text index {reason}")
+    return AggregationError(CANNOT_CREATE_INDEX, f"a text index {reason}")
 
 
 def _listed_key(key: Document) -> Document:

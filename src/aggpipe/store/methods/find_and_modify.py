@@ -18,9 +18,7 @@ from aggpipe.store.methods.keywords import (
     write_target,
 )
 from aggpipe.store.source import Stored
-from aggpipe.store.writing import (
-    find_and_modify,
-)
+from aggpipe.store.writing import find_and_modify
 from aggpipe.values.types import Document
 
 

@@ -31,13 +31,7 @@ from aggpipe.store.methods.keywords import (
     write_target,
 )
 from aggpipe.store.source import Stored
-from aggpipe.store.writing import (
-    Modify,
-    insert_all,
-    insert_prepared,
-    perform_all,
-    perform_one,
-)
+from aggpipe.store.writing import Modify, insert_all, insert_prepared, perform_all, perform_one
 from aggpipe.values.canonical import ATOM_TYPES, exported
 from aggpipe.values.dates import current_time
 from aggpipe.values.types import Value, brief

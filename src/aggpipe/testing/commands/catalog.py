@@ -190,7 +190,7 @@ def list_indexes(request: Request) -> Document:
     """The indexes of a collection."""
     collection = request.collection()
     with collection.storage.lock:
-        admin.existing(collection, collection.storage.get(collection.name)).not_a_view()
+        admin.existing(collection.table()).not_a_view()
         return request.cursor(admin.list_indexes(collection), collection.name)
 
 
@@ -208,7 +208,7 @@ def drop_indexes(request: Request) -> Document:
 def compact(request: Request) -> Document:
     """There is no room to win back."""
     collection = request.collection()
-    admin.existing(collection, collection.storage.get(collection.name)).not_a_view()
+    admin.existing(collection.table()).not_a_view()
     return {"bytesFreed": 0}
 
 

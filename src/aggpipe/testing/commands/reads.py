@@ -47,11 +47,7 @@ def search_of(
     return Search(
         readable(request.collection()),
         query or options.document(query_option),
-        sort=options.document("sort"),
-        hint=options.get("hint"),
-        collation=options.document("collation"),
-        let=options.document("let"),
-        now=request.now,
+        **request.search_options(options),
         least=options.document("min"),
         beyond=options.document("max"),
     )
@@ -245,8 +241,8 @@ def get_more(request: Request) -> Document:
     namespace, most = request.namespace(options.text("collection")), count_in(options, "batchSize")
     patience = options.whole("maxTimeMS") / 1000 if "maxTimeMS" in options else None
     cursors = request.state.cursors
-    cursors.check_session(request.subject, request.session)
-    return cursors.more(request.subject, namespace, request.transaction, most, patience)
+    results = cursors.for_reader(request.subject, namespace, request.session, request.transaction)
+    return cursors.more(request.subject, results, most, patience)
 
 
 @command("killCursors", required=["cursors"], in_transactions=True, stable=True)

@@ -40,7 +40,7 @@ def collection_statistics(request: Request) -> Document:
     """The same for one collection."""
     collection, scale = request.collection(), scale_in(request.options)
     with collection.storage.lock:
-        table = collection.storage.for_reading(collection.name).not_a_view()
+        table = collection.table().not_a_view()
         facts = {"ns": table.namespace} | storage_statistics(table, scale)
         return facts if collection.exists() else facts | {"nindexes": 0, "indexSizes": {}}
 
@@ -55,4 +55,4 @@ def validate(request: Request) -> Document:
     if switch(request.options, "repair"):
         raise AggregationError(INVALID_OPTIONS, "a repair can only be performed in standalone mode")
     with collection.storage.lock:
-        return validation(admin.existing(collection, collection.storage.get(collection.name)))
+        return validation(admin.existing(collection.table()))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, Final
+from typing import Final
 
 from aggpipe.errors import BAD_VALUE, FAILED_TO_PARSE, TYPE_MISMATCH, AggregationError
 from aggpipe.store.bulk import upserts, write_error
@@ -41,31 +41,18 @@ def _batch(options: Options, name: str) -> list[Document]:
     return items
 
 
-def _selection(
-    request: Request, collection: Stored, spec: Options, query: str, many: bool
-) -> tuple[Any, ...]:
-    """The fields that a delete and an update share."""
-    return (
-        collection,
-        spec.document(query),
-        many,
-        spec.document("sort"),
-        spec.get("hint"),
-        spec.document("collation"),
-        request.options.document("let"),
-        request.now,
-    )
-
-
 def _delete(request: Request, collection: Stored, spec: Options, query: str, many: bool) -> Delete:
-    return Delete(*_selection(request, collection, spec, query, many))
+    return Delete(collection, spec.document(query), many, request.search_options(spec))
 
 
 def _modify(request: Request, collection: Stored, spec: Options, query: str, update: str) -> Modify:
     if type(spec[update]) not in (dict, list):
         raise wrong_type(FAILED_TO_PARSE, "an object or a pipeline", spec[update], "an update")
     return Modify(
-        *_selection(request, collection, spec, query, spec.flag("multi")),
+        collection,
+        spec.document(query),
+        spec.flag("multi"),
+        request.search_options(spec),
         update=spec[update],
         upsert=switch(spec, "upsert"),
         array_filters=spec.array("arrayFilters"),
