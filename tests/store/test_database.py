@@ -254,6 +254,17 @@ def test_a_unique_key_is_looked_up_without_a_scan(c, monkeypatch, options, query
     assert Search(c._source, {}).aggregate([{"$match": query}]).next()["x"] == 1
 
 
+def test_a_collection_that_out_makes_is_like_any_other(c):
+    c.insert_many({"_id": n, "k": -n} for n in range(3))
+    c.aggregate([{"$out": "made"}]).to_list()
+    made = c.database.made
+    made.create_index("k")
+    assert [document["_id"] for document in made.find(hint="k_1")] == [2, 1, 0]
+    assert made.find({"k": 0}).explain()["executionStats"]["nReturned"] == 1
+    assert made.aggregate([{"$collStats": {"count": {}}}]).next()["count"] == 3
+    assert [each["name"] for each in made.aggregate([{"$indexStats": {}}])] == ["_id_", "k_1"]
+
+
 def test_threads_lose_no_write_and_see_none_half_done(c):
     c.insert_many({"_id": n, "n": 0} for n in range(50))
     spread = [{"$group": {"_id": None, "low": {"$min": "$n"}, "high": {"$max": "$n"}}}]

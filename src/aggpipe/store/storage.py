@@ -42,6 +42,10 @@ class AbsentTable(Table):
 
     exists = False
 
+    def emptied(self) -> Table:
+        """One that can take its place, and then exists."""
+        return Table(self.database, self.name)
+
 
 class Instance:
     """Databases behind one lock, so that a pipeline or a transaction can span them."""
