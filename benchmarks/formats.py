@@ -101,8 +101,6 @@ def whole_documents(path: Path, documents: list[Doc]) -> None:
 
 
 def tables(folder: Path, documents: list[Doc], expected: dict[str, list[Doc]]) -> None:
-    for shape in flat, quoted, sparse:
-        whole_documents(folder / f"{shape.__name__}.csv", list(map(shape, documents)))
     whole_documents(path := folder / "sales.csv", documents)
     for job in JOBS:
         check(group(path, job), expected[job])
@@ -114,6 +112,8 @@ def tables(folder: Path, documents: list[Doc], expected: dict[str, list[Doc]]) -
     for job in JOBS:
         report(f"CSV, {job}", times[job] / times["alone"], CSV_BOUND)
     print(f"every sale by DictReader and a loop: {times['by hand'] / times['alone']:.3g}")
+    for shape in flat, quoted, sparse:
+        whole_documents(folder / f"{shape.__name__}.csv", list(map(shape, documents)))
 
 
 def backups(folder: Path, documents: list[Doc], expected: list[Doc], job: str) -> None:
