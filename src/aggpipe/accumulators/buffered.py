@@ -65,9 +65,8 @@ class Buffered(Accumulator):
         self._ids.append(ids)
         self._pieces.append(values)
         self._rows += values.size
-        self._nbytes += ids.nbytes + sum(
-            p.nbytes() for p in slices(values, values.size // parts + 1)
-        )
+        measured = slices(values, values.size // parts + 1)
+        self._nbytes += ids.nbytes + sum(part.nbytes() for part in measured)
 
     def _consolidate(self, count: int) -> None:
         ids, values = np.concatenate(self._ids), concatenate(self._pieces)

@@ -8,12 +8,12 @@ from itertools import chain
 import numpy as np
 
 from aggpipe.accumulators.base import Accumulator, Aggregate, Groups, accumulator
-from aggpipe.accumulators.collecting import parse_add_to_set, parse_push
+from aggpipe.accumulators.collecting import AddToSet, Push, parse_add_to_set, parse_push
 from aggpipe.accumulators.frames import Frames
 from aggpipe.codegen.forms import Form
 from aggpipe.codegen.guards import ARRAY
 from aggpipe.columns.arrays import Arrays
-from aggpipe.columns.base import Column, Rows
+from aggpipe.columns.base import Column
 from aggpipe.errors import TYPE_MISMATCH
 from aggpipe.expressions.calls import Call, Traits
 from aggpipe.expressions.env import Env
@@ -37,30 +37,19 @@ def _arrays(values: Column) -> Arrays:
     return arrays
 
 
-class OfElements(Accumulator):
-    """Gives another accumulator the elements of arrays."""
-
-    def __init__(self, inner: Accumulator) -> None:
-        self._inner = inner
-
+class ConcatArrays(Push):
     def update(self, values: Column, groups: Groups) -> None:
         if values.size and (arrays := _arrays(values)).elements.size:
-            self._inner.update(arrays.elements, groups.take(arrays.owners))
-
-    def state(self, count: int) -> tuple[Rows, Column]:
-        return self._inner.state(count)
-
-    def merge(self, state: Column, groups: Groups) -> None:
-        self._inner.merge(state, groups)
-
-    def finish(self, count: int) -> Column:
-        return self._inner.finish(count)
-
-    def nbytes(self) -> int:
-        return self._inner.nbytes()
+            super().update(arrays.elements, groups.take(arrays.owners))
 
 
-def _over_elements(name: str, whole: Aggregate, scope: Scope) -> Aggregate:
+class SetUnion(ConcatArrays, AddToSet):
+    """Adds the elements to a set."""
+
+
+def _over_elements(
+    name: str, whole: Aggregate, make: Callable[[Env], Accumulator], scope: Scope
+) -> Aggregate:
     """An accumulator of values as one of the elements of arrays."""
 
     def slide(values: Column, frames: Frames, env: Env) -> Column:
@@ -74,7 +63,7 @@ def _over_elements(name: str, whole: Aggregate, scope: Scope) -> Aggregate:
 
     return Aggregate(
         argument=Call(name, _checked, _CHECKED, [whole.argument], scope.order),
-        make=lambda env: OfElements(whole.make(env)),
+        make=make,
         reduce=flattening(whole.reduce),
         slide=slide,
         reduce_frame=flattening(whole.reduce_frame),
@@ -85,10 +74,11 @@ def _over_elements(name: str, whole: Aggregate, scope: Scope) -> Aggregate:
 @accumulator("$concatArrays", since=(8, 1))
 def parse_concat_arrays(spec: Value, scope: Scope) -> Aggregate:
     """One array of the elements of all the arrays."""
-    return _over_elements("$concatArrays", parse_push(spec, scope), scope)
+    return _over_elements("$concatArrays", parse_push(spec, scope), lambda _: ConcatArrays(), scope)
 
 
 @accumulator("$setUnion", since=(8, 1))
 def parse_set_union(spec: Value, scope: Scope) -> Aggregate:
     """An array of the distinct elements of all the arrays."""
-    return _over_elements("$setUnion", parse_add_to_set(spec, scope), scope)
+    whole = parse_add_to_set(spec, scope)
+    return _over_elements("$setUnion", whole, lambda _: SetUnion(scope.order), scope)

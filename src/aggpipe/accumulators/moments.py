@@ -24,10 +24,8 @@ def _scaled(numbers: Sequence[Value]) -> tuple[list[int], int]:
 
 def _frame_sums(terms: Iterable[int], frames: Frames) -> list[int]:
     running = [0, *accumulate(terms)]
-    return [
-        running[end] - running[start]
-        for start, end in zip(frames.starts.tolist(), frames.ends.tolist())
-    ]
+    bounds = zip(frames.starts.tolist(), frames.ends.tolist())
+    return [running[end] - running[start] for start, end in bounds]
 
 
 def is_finite(pair: tuple[Value, Value] | None) -> bool:
@@ -39,21 +37,18 @@ def frame_covariances(
 ) -> list[Value]:
     """For each frame a fraction, None if it has too few pairs, or its infinite products summed."""
     finite = [pair if is_finite(pair) else None for pair in pairs]
-    (xs, x_scale), (ys, y_scale) = (
-        _scaled([p[side] if p else 0 for p in finite]) for side in (0, 1)
-    )
+    xs, x_scale = _scaled([pair[0] if pair else 0 for pair in finite])
+    ys, y_scale = _scaled([pair[1] if pair else 0 for pair in finite])
     wild = np.array([_wild_product(p) if p and not tame else 0.0 for p, tame in zip(pairs, finite)])
     nans, highs, lows = (frames.sums(found) > 0 for found in (np.isnan(wild), wild > 0, wild < 0))
-    specials = np.select(
-        [nans | highs & lows, highs, lows], [math.nan, math.inf, -math.inf]
-    ).tolist()
+    specials = np.select([nans | highs & lows, highs, lows], [math.nan, math.inf, -math.inf])
     counts = frames.sums(np.array([pair is not None for pair in pairs])).tolist()
     sums = zip(*(_frame_sums(terms, frames) for terms in (xs, ys, map(mul, xs, ys))))
     return [
         None
         if n <= sample
         else special or Fraction(n * xy - x * y, n * (n - sample) * x_scale * y_scale)
-        for n, special, (x, y, xy) in zip(counts, specials, sums)
+        for n, special, (x, y, xy) in zip(counts, specials.tolist(), sums)
     ]
 
 

@@ -34,14 +34,9 @@ def declare_over_array(
         state.update(arrays.elements, Groups(arrays.owners, arrays.size))
         return state.finish(arrays.size)
 
-    @function(
-        name,
-        ANY_NUMBER,
-        summary=summary_of(reduce),
-        collated=True,
-        kernel=make and kernel,
-        **traits,
-    )
+    traits["kernel"] = make and kernel
+
+    @function(name, ANY_NUMBER, summary=summary_of(reduce), collated=True, **traits)
     def body(order: Order, *values: Value) -> Value:
         one_array = len(values) == 1 and type(require_bson(values[0])) is list
         return reduce(order, values[0] if one_array else list(values))

@@ -24,13 +24,7 @@ from aggpipe.expressions.env import Env
 from aggpipe.expressions.nodes import Expression
 from aggpipe.values.numbers import as_long, coerce_long
 from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
-from aggpipe.values.types import (
-    LONG_MAX,
-    Value,
-    converted,
-    is_number,
-    wrong_type,
-)
+from aggpipe.values.types import LONG_MAX, Value, converted, is_number, wrong_type
 
 
 @dataclass(frozen=True)
@@ -42,6 +36,11 @@ class Ranking:
     skips: Callable[[Column], Mask] | None = None
     output: Callable[[Column], Column] = missing_as_null
     sign: int = 0  # 1 if the values themselves are ranked, smallest first; -1 for largest first
+
+    @property
+    def step(self) -> int:
+        """Of a slice that goes through sorted rows from the best."""
+        return -1 if self.from_end else 1
 
     def ranks(self, rows: Column) -> list[Array]:
         return [ranker(rows) for ranker in self.rankers]
@@ -72,6 +71,12 @@ def check_n(value: Value) -> int:
     if n < 1:
         raise wrong_type(5787908, "positive", value, "'n'")
     return n
+
+
+def _among_nulls(picked: Column, has_one: Mask) -> Column:
+    """The picked values in the rows that have one, and null in the others."""
+    rows, others = has_one.nonzero()[0], (~has_one).nonzero()[0]
+    return interleave([(rows, picked), (others, Constant(None, len(others)))], len(has_one))
 
 
 class PickOne(Buffered):
@@ -129,19 +134,24 @@ class PickOne(Buffered):
             winners = (key == best.take(places)).nonzero()[0]
             rows, places = winners if rows is None else rows[winners], places[winners]
         rows = np.arange(values.size) if rows is None else rows
-        picked, step = np.full(length, -1), 1 if from_end else -1
+        picked, step = np.full(length, -1), -self._ranking.step
         picked[places[::step]] = rows[::step]  # the last assignment to a place stands
         return picked[picked >= 0]
 
     def results(self, kept: Arrays) -> Column:
-        filled, empty = kept.lengths.nonzero()[0], (kept.lengths == 0).nonzero()[0]
-        picked = self._ranking.output(kept.elements)
-        return interleave([(filled, picked), (empty, Constant(None, len(empty)))], kept.size)
+        return _among_nulls(self._ranking.output(kept.elements), kept.lengths > 0)
 
 
 def _place_in_run(ids: Rows) -> Rows:
     numbers = np.arange(len(ids))
     return numbers - np.maximum.accumulate(numbers * run_starts([ids]))
+
+
+def _earlier_rows(ids: Rows) -> Rows:
+    """How many earlier rows are of the same group."""
+    rows, places = sorted_rows([ids]), np.empty(len(ids), np.intp)
+    places[rows] = _place_in_run(ids[rows])
+    return places
 
 
 class PickSeveral(Buffered):
@@ -153,19 +163,11 @@ class PickSeveral(Buffered):
     def update(self, values: Column, groups: Groups) -> None:
         if self._ranking is FIRST:  # a group that is full needs no more values computed
             self._seen = grown(self._seen, groups.count)
-            rows = (
-                self._places(groups.ids) + self._seen[groups.ids] < self._limits[groups.ids]
-            ).nonzero()[0]
+            earlier = _earlier_rows(groups.ids) + self._seen[groups.ids]
+            rows = (earlier < self._limits[groups.ids]).nonzero()[0]
             groups.add_sizes(self._seen)
             values, groups = values.take(rows), groups.take(rows)
         super().update(values, groups)
-
-    @staticmethod
-    def _places(ids: Rows) -> Rows:
-        """How many earlier rows are of the same group."""
-        rows, places = sorted_rows([ids]), np.empty(len(ids), np.intp)
-        places[rows] = _place_in_run(ids[rows])
-        return places
 
     def start(self, settings: Column) -> None:
         first, self._count = self._count, self._count + settings.size
@@ -189,9 +191,8 @@ class PickSeveral(Buffered):
             rows = self._contenders(rankers[0](values), groups)
             values = values.take(rows)
         rows = rows[sorted_rows([groups.ids[rows], *self._ranking.ranks(values)])]
-        step = -1 if self._ranking.from_end else 1
-        ids = groups.ids[rows][::step]
-        return rows[(_place_in_run(ids) < self._limits[ids])[::step]]
+        ids = groups.ids[rows][:: self._ranking.step]
+        return rows[(_place_in_run(ids) < self._limits[ids])[:: self._ranking.step]]
 
     def results(self, kept: Arrays) -> Column:
         return Arrays.of(self._ranking.output(kept.elements), kept.lengths)
@@ -215,26 +216,18 @@ def slide(
     n = count and min(check_n(count.value({}, env)), size)
     if n and not ranks:
         lengths = np.minimum(frames.lengths, n)
-        return row_ranges(
-            outputs, frames.ends - lengths if ranking.from_end else frames.starts, lengths, env
-        )
-    best_first = (sorted_rows(ranks) if ranks else np.arange(size))[
-        :: -1 if ranking.from_end else 1
-    ]
+        starts = frames.ends - lengths if ranking.from_end else frames.starts
+        return row_ranges(outputs, starts, lengths, env)
+    best_first = (sorted_rows(ranks) if ranks else np.arange(size))[:: ranking.step]
     places = np.empty(size, np.intp)
     places[best_first] = np.arange(size)
     if ranking.skips:
         places[ranking.skips(values)] = size
     if not n:
         least = _least(places, frames)
-        found, others = (least < size).nonzero()[0], (least == size).nonzero()[0]
-        pieces = [
-            (found, outputs.take(best_first[least[found]])),
-            (others, Constant(None, len(others))),
-        ]
-        return interleave(pieces, size)
+        return _among_nulls(outputs.take(best_first[least[least < size]]), least < size)
     env.spend(int(np.minimum(frames.lengths, n).sum()) * ELEMENT_BYTES)
     keys = [None if place == size else place for place in places.tolist()]
-    best = [inside[:n][:: -1 if ranking.from_end else 1] for inside in sorted_frames(keys, frames)]
+    best = [inside[:n][:: ranking.step] for inside in sorted_frames(keys, frames)]
     rows = best_first[[place for places in best for place in places]]
     return Arrays.of(outputs.take(rows), np.array(list(map(len, best))))

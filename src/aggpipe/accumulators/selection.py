@@ -160,26 +160,22 @@ def _declare(
     not_object: int,
 ) -> None:
     """Declares the accumulators `name` and `nameN`, and the expression `nameN`."""
+    several = f"{name}N"
     arguments = Named({"n": 5787906, "input": 5787907}, not_object=not_object, unknown=5787901)
+
+    def aggregate(argument: Expression, n: Expression | None, order: Order) -> Aggregate:
+        return _picking(argument, order, ranking(order), n, partial(pick, order))
 
     @accumulator(name, f"The {which} value.")
     def parse_one(spec: Value, scope: Scope) -> Aggregate:
-        return _picking(
-            parse_expression(spec, scope),
-            scope.order,
-            ranking(scope.order),
-            None,
-            partial(pick, scope.order),
-        )
+        return aggregate(parse_expression(spec, scope), None, scope.order)
 
-    @accumulator(f"{name}N", f"The `n` {which} values.", since=(5, 2))
+    @accumulator(several, f"The `n` {which} values.", since=(5, 2))
     def parse_several(spec: Value, scope: Scope) -> Aggregate:
-        n, argument = arguments.parse(arguments.options(f"{name}N", spec), scope)
-        return _picking(argument, scope.order, ranking(scope.order), n, partial(pick, scope.order))
+        n, argument = arguments.parse(arguments.options(several, spec), scope)
+        return aggregate(argument, n, scope.order)
 
-    @function(
-        f"{name}N", arguments, summary=f"The `n` {which} elements.", collated=True, since=(5, 2)
-    )
+    @function(several, arguments, summary=f"The `n` {which} elements.", collated=True, since=(5, 2))
     def over_array(order: Order, n: Value, values: Value) -> list[Value]:
         count = check_n(n)
         return pick(order, array(values, 5788200, "'input'"), count)
@@ -199,6 +195,10 @@ _declare(
 )
 
 
+def _outputs(rows: Column) -> Column:
+    return missing_as_null(rows.field("output"))
+
+
 def _declare_sorted(name: str, from_end: bool) -> None:
     several = name.endswith("N")
     required = {**({"n": 5788003} if several else {}), "output": 5788004, "sortBy": 5788005}
@@ -213,11 +213,7 @@ def _declare_sorted(name: str, from_end: bool) -> None:
         check_sort_metadata(key, scope)
         places = {str(place): value for place, value in enumerate(sort_values(key))}
         argument = ObjectOf({"output": parse_expression(options["output"], scope), **places})
-        ranking = Ranking(
-            key.rankers(),
-            from_end,
-            output=lambda rows: missing_as_null(rows.field("output")),
-        )
+        ranking = Ranking(key.rankers(), from_end, output=_outputs)
 
         def pick(rows: list[Value], n: int) -> list[Value]:
             order = key.order_of([[row.get(p, MISSING) for row in rows] for p in places])
@@ -229,7 +225,7 @@ def _declare_sorted(name: str, from_end: bool) -> None:
                 return None
             groups: list[list[Value]] = [[] for _ in runs.lengths]
             owners = list(chain(*map(repeat, groups, runs.lengths)))
-            outputs = missing_as_null(rows.field("output")).values()
+            outputs = _outputs(rows).values()
             for row in key.order_of([rows.field(place).values() for place in places]):
                 owners[row].append(outputs[row])
             return [each[-n:] if from_end else each[:n] for each in groups]

@@ -82,8 +82,12 @@ def _frame_deviation(sample: bool, values: list[Value], left: list[Value] | None
     return _from_variance(sum((x - mean) ** 2 for x in exact) / (count - sample), count, slides)
 
 
+def _doubles_or(other: Value, values: Column) -> list[Value]:
+    return [to_float(v) if is_number(v) else other for v in map(converted, values.values())]
+
+
 def _slide_deviation(sample: bool, values: Column, frames: Frames, env: Env) -> Column:
-    numbers = [to_float(v) if is_number(v) else None for v in map(converted, values.values())]
+    numbers = _doubles_or(None, values)
     variances = frame_covariances([None if n is None else (n, n) for n in numbers], frames, sample)
     counts = frames.sums(np.array([number is not None for number in numbers])).tolist()
     return ObjectColumn([_from_variance(*pair, frames.slide) for pair in zip(variances, counts)])
@@ -125,9 +129,7 @@ def _percentile(ordered: Sequence[float] | Array, share: float) -> float | None:
 def as_doubles(values: Column) -> Array:
     """Each number as a double, and NaN for anything else."""
     if (numbers := values.view(Numbers)) is None:
-        return np.array(
-            [to_float(v) if is_number(v) else math.nan for v in map(converted, values.values())]
-        )
+        return np.array(_doubles_or(math.nan, values))
     doubles = numbers.data.astype(np.float64)
     return doubles if numbers.gaps is None else np.where(numbers.gaps, math.nan, doubles)
 

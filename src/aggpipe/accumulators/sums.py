@@ -283,14 +283,13 @@ def mean_of(order: Order, values: list[Value]) -> Value:
     return Total(values).mean() if mean is None else mean
 
 
-def _slide(values: Column, frames: Frames, env: Env, mean: bool = False) -> Column:
+def _sums_exactly(numbers: Numbers) -> bool:
+    return numbers.integer_bound * numbers.size < EXACT_IN_DOUBLE and numbers.magnitude < _TAME
+
+
+def _slide(mean: bool, values: Column, frames: Frames, env: Env) -> Column:
     numbers = values.view(Numbers)
-    exact = (
-        numbers
-        and numbers.integer_bound * numbers.size < EXACT_IN_DOUBLE
-        and numbers.magnitude < _TAME
-    )
-    if numbers is None or not exact:
+    if not (numbers and _sums_exactly(numbers)):
         return ObjectColumn(list(_sliding_totals(values.values(), frames, mean)))
     if numbers.is_float:
         high, low = np.zeros(values.size), np.zeros(values.size)
@@ -314,16 +313,17 @@ def _slide(values: Column, frames: Frames, env: Env, mean: bool = False) -> Colu
     return result
 
 
-def _narrowest(total: Value, slides: bool) -> Value:
+def _frame_result(total: Total, mean: bool, slides: bool) -> Value:
     """A sliding sum of longs is an int if it fits."""
-    return integer(total) if slides and type(total) is Int64 else total
+    result = total.mean() if mean else total.sum()
+    return integer(result) if slides and type(result) is Int64 else result
 
 
-def _frame_total(values: list[Value], left: list[Value] | None, mean: bool = False) -> Value:
+def _frame_total(mean: bool, values: list[Value], left: list[Value] | None) -> Value:
     total = Total([*values, *(left or ())])
     for value in left or ():
         total.remove(value, keep_scale=True)
-    return total.mean() if mean else _narrowest(total.sum(), left is not None)
+    return _frame_result(total, mean, left is not None)
 
 
 def _sliding_totals(values: list[Value], frames: Frames, mean: bool) -> Iterator[Value]:
@@ -335,7 +335,7 @@ def _sliding_totals(values: list[Value], frames: Frames, mean: bool) -> Iterator
             total.remove(values[row], keep_scale=True)
         for row in entering:
             total.add(values[row])
-        yield total.mean() if mean else _narrowest(total.sum(), frames.slide)
+        yield _frame_result(total, mean, frames.slide)
 
 
 declare_over_array(
@@ -380,15 +380,16 @@ def _builtin_mean(runs: Runs) -> list[Value] | None:
     return [(math.fsum(run) + 0.0) / len(run) if run else None for run in runs.present]
 
 
-def _summing(argument: Expression) -> Aggregate:
+def _summing(argument: Expression, mean: bool = False) -> Aggregate:
+    reduce = mean_of if mean else total_of
     return Aggregate(
         argument,
-        lambda _: Sum(),
-        lambda values, _: total_of(BINARY, values),
-        _builtin_sum,
-        slide=_slide,
-        reduce_frame=_frame_total,
-        retractable=lambda: RetractableSum(Total.sum),
+        lambda _: Sum(mean),
+        lambda values, _: reduce(BINARY, values),
+        _builtin_mean if mean else _builtin_sum,
+        slide=partial(_slide, mean),
+        reduce_frame=partial(_frame_total, mean),
+        retractable=lambda: RetractableSum(Total.mean if mean else Total.sum),
         ignores_order=True,
     )
 
@@ -402,16 +403,7 @@ def parse_sum(spec: Value, scope: Scope) -> Aggregate:
 @accumulator("$avg")
 def parse_avg(spec: Value, scope: Scope) -> Aggregate:
     """The mean of the numbers."""
-    return Aggregate(
-        parse_expression(spec, scope),
-        lambda _: Sum(mean=True),
-        lambda values, _: mean_of(BINARY, values),
-        _builtin_mean,
-        slide=partial(_slide, mean=True),
-        reduce_frame=partial(_frame_total, mean=True),
-        retractable=lambda: RetractableSum(Total.mean),
-        ignores_order=True,
-    )
+    return _summing(parse_expression(spec, scope), mean=True)
 
 
 @accumulator("$count", since=(5, 0))

@@ -65,6 +65,14 @@ def _compiled(source: str) -> Callable[..., Any]:
     return defined["bind"]  # type: ignore[no-any-return]
 
 
+@lru_cache(maxsize=1024)
+def as_function(code: str, arity: int = 1, helpers: tuple[str, ...] = ()) -> Callable[..., Any]:
+    """An expression of `{0}` and so on, and of `{helper}`, as a function of those in turn."""
+    names = [f"v{number}" for number in range(arity)]
+    body = code.format(*names, **{name: name for name in helpers})
+    return eval(f"lambda {', '.join([*names, *helpers])}: ({body})", NAMESPACE)  # type: ignore[no-any-return]
+
+
 class Misses:
     """How often documents were not as code was written to expect them."""
 

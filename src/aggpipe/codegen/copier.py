@@ -9,6 +9,7 @@ from threading import Lock
 from typing import Final
 
 from aggpipe.codegen.builder import Builder
+from aggpipe.codegen.guards import DATE
 from aggpipe.values.canonical import ATOM_TYPES, export
 from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.types import Value
@@ -18,9 +19,7 @@ _SAMPLE: Final = 16  # of those, that the code is written for
 _MAX_FIELDS, _MAX_DEPTH = 128, 8
 # Of an array, and of one in an array. Longer ones take the general way, which limits their size.
 _MAX_LENGTHS: Final = (1024, 64)
-_IS_PLAIN_DATE: Final = (
-    "type({0}) is datetime and {0}.tzinfo is None and not {0}.microsecond % 1000"
-)
+(_IS_PLAIN_DATE,) = DATE.tests
 
 
 class _Shape:
@@ -105,10 +104,9 @@ class _Shape:
         tests = [f"len({value}) == {' + '.join(count)}"]
         for name, shape in self.fields.items():
             if not shape.needs_copy:
-                load = (
-                    f"{value}.get({keys[name]})" if name in optional else f"{value}[{keys[name]}]"
-                )
-                tests.append(shape.test(b, load, name in optional))
+                key, is_optional = keys[name], name in optional
+                load = f"{value}.get({key})" if is_optional else f"{value}[{key}]"
+                tests.append(shape.test(b, load, is_optional))
         b.line(f"if not ({' and '.join(tests)}): {give_up}")
         b.line(f"{copy} = {value}" if own else f"{copy} = {value}.copy()")
         for name, shape in self.fields.items():
@@ -144,9 +142,8 @@ class Copier:
         """Takes over all that was learnt of such documents before, by any pipeline."""
         document = value[0] if type(value) is list and value else value
         if type(document) is dict and len(document) <= _MAX_FIELDS:
-            self.__dict__ = vars(
-                _copier_for(self._depth, self._is_own, type(value) is list, *document)
-            )
+            shared = _copier_for(self._depth, self._is_own, type(value) is list, *document)
+            self.__dict__ = vars(shared)
             return self.copy(value)
         return self._general(value)
 

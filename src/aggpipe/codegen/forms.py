@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Sequence
 from itertools import cycle, islice
 from typing import Final
 
 from aggpipe._compat import OBJECT_ID_BYTES
-from aggpipe.codegen.builder import NAMESPACE, Builder
+from aggpipe.codegen.builder import Builder, as_function
 from aggpipe.codegen.guards import (
     ANY,
     BOOL,
@@ -29,13 +28,6 @@ from aggpipe.values.types import Value
 ID_BYTES: Final = "{0}." + OBJECT_ID_BYTES
 
 _SAMPLE_LENGTH: Final = 64  # of a text or an array in a sample
-
-
-@lru_cache(maxsize=256)
-def _as_function(code: str, count: int, helpers: tuple[str, ...]) -> Callable[..., Value]:
-    names = [f"v{number}" for number in range(count)]
-    body = code.format(*names, **{name: name for name in helpers})
-    return eval(f"lambda {', '.join([*names, *helpers])}: ({body})", NAMESPACE)  # type: ignore[no-any-return]
 
 
 class Form:
@@ -88,7 +80,7 @@ class Form:
         if not all(map(Guard.passes, self.guards, values)):
             return VARYING
         try:
-            function = _as_function(self.code, len(values), tuple(self.helpers))
+            function = as_function(self.code, len(values), tuple(self.helpers))
             result = function(*values, *self.helpers.values())
         except AggregationError:
             return VARYING

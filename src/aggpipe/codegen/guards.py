@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import lru_cache
 from typing import Final
 
-from aggpipe.codegen.builder import NAMESPACE, Builder
+from aggpipe.codegen.builder import Builder, as_function
 from aggpipe.codegen.operands import Operand
 from aggpipe.values.types import Value
 
@@ -17,18 +16,13 @@ _TRUE_IF_CANONICAL: Final = (
 )
 
 
-@lru_cache(maxsize=512)
-def _as_function(test: str) -> Callable[[Value], object]:
-    return eval(f"lambda value: {test.format('value')}", NAMESPACE)  # type: ignore[no-any-return]
-
-
 @lru_cache(maxsize=1024)
 def _open_parts(test: str, kind: type | None, is_canonical: bool) -> tuple[str, ...] | None:
     """The parts of a test that a value's type leaves open; None if the type rules it out."""
     parts = []
     for part in test.split(" and "):
         if kind and part.startswith(("type({0})", "{0} is ")):
-            if not _as_function(part.replace("type({0})", "{0}"))(kind):
+            if not as_function(part.replace("type({0})", "{0}"))(kind):
                 return None
         elif not (is_canonical and part in _TRUE_IF_CANONICAL):
             parts.append(part)
@@ -53,7 +47,7 @@ class Guard:
         return Guard(*dict.fromkeys(self.tests + other.tests))
 
     def passes(self, value: Value) -> bool:
-        return any(_as_function(test)(value) for test in self.tests)
+        return any(as_function(test)(value) for test in self.tests)
 
     def rarity(self, operand: Operand) -> int:
         """0 if an operand's commonest type passes, 1 if the next does, and so on."""
@@ -71,13 +65,13 @@ class Guard:
 
     def usual_parts(self, b: Builder, operand: Operand) -> list[str] | None:
         """What is left to check of a test that the operand's whole sample passes, if one does."""
-        usual = (test for test in self.tests if all(map(_as_function(test), operand.sample)))
+        usual = (test for test in self.tests if all(map(as_function(test), operand.sample)))
         found = [parts for test in usual if (parts := _unproven(b, operand, test)) is not None]
         return [] if [] in found else found[0] if found and operand.sample else None
 
 
 def _rarity(test: str, operand: Operand) -> int:
-    passes = _as_function(test)
+    passes = as_function(test)
     return next((n for n, value in enumerate(operand.sample.examples) if passes(value)), 1 << 8)
 
 

@@ -246,7 +246,6 @@ class Bound(Operand):
         self.sure_kind = type(constant) if type(constant) in _KINDS else None
 
     def code(self, b: Builder) -> str:
-        self._code = self._code or (
-            "MISSING" if self.constant is MISSING else b.bind(self.constant)
-        )
+        if not self._code:
+            self._code = "MISSING" if self.constant is MISSING else b.bind(self.constant)
         return self._code

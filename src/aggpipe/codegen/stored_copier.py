@@ -26,9 +26,8 @@ class Containers(NamedTuple):
 
     def without(self, names: Collection[str]) -> Containers:
         """As if these fields of the dicts held none."""
-        return self._replace(
-            fields=self.fields and tuple(f for f in self.fields if f[0] not in names)
-        )
+        fields = self.fields and tuple(each for each in self.fields if each[0] not in names)
+        return self._replace(fields=fields)
 
 
 def containers_in(values: list[Value], depth: int = 0) -> Containers:
@@ -76,8 +75,9 @@ def _write(b: Builder, found: Containers, value: str, depth: int) -> str:
                     b.line(f"{copy}[{key}] = {part}")
     if found.elements is not None:
         with b.block(f"if type({value}) is list:" if found.is_mixed else "if True:"):
-            b.line(f"{copy} = {value}.copy()" if found.elements == Containers() else f"{copy} = []")
-            if found.elements != Containers():
+            has_inner = found.elements != Containers()
+            b.line(f"{copy} = []" if has_inner else f"{copy} = {value}.copy()")
+            if has_inner:
                 with b.block(f"for {(item := b.local())} in {value}:"):
                     b.line(f"{copy}.append({_write(b, found.elements, item, depth + 1)})")
     return copy

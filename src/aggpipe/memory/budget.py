@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import cache
 from numbers import Real
 from pathlib import Path
-from typing import Final, Self
+from typing import Final
 
 from aggpipe.errors import BAD_VALUE, EXCEEDED_MEMORY, AggregationError, MemoryLimitError
 from aggpipe.values.types import brief
@@ -88,30 +88,23 @@ class Budget:
         return min(max(self.limit - self.used, WORKING_ROOM), MAX_VALUE)
 
     def refusal(self, what: str, nbytes: int, could_spill: bool = False) -> MemoryLimitError:
+        need = f"{what} needs {format_size(nbytes)} or more"
         if self.used + nbytes <= self.limit:
-            sizes = (
-                f"{format_size(nbytes)} or more, but the limit for one is {format_size(MAX_VALUE)}"
-            )
-            return MemoryLimitError(EXCEEDED_MEMORY, f"{what} needs {sizes}")
+            limit = f"the limit for one is {format_size(MAX_VALUE)}"
+            return MemoryLimitError(EXCEEDED_MEMORY, f"{need}, but {limit}")
         others = f", of which other stages hold {format_size(self.used)}" if self.used else ""
         spill = "pass allow_disk_use=True, " if could_spill and not self.allow_disk_use else ""
-        return MemoryLimitError(
-            EXCEEDED_MEMORY,
-            f"{what} needs {format_size(nbytes)} or more, but the memory limit is "
-            f"{format_size(self.limit)}{others}. "
-            f"$match or $project earlier, {spill}or raise memory_limit",
-        )
+        limit = f"the memory limit is {format_size(self.limit)}{others}"
+        advice = f"$match or $project earlier, {spill}or raise memory_limit"
+        return MemoryLimitError(EXCEEDED_MEMORY, f"{need}, but {limit}. {advice}")
 
 
-class Reservation:
+class Reservation(AbstractContextManager["Reservation"]):
     """One stage's part of the budget, released by `with`."""
 
     def __init__(self, budget: Budget, can_spill: bool, report: Callable[[int], None]) -> None:
         self.budget, self._can_spill, self._report = budget, can_spill, report
         self.held = 0
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.resize(0)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Self
+from contextlib import AbstractContextManager
 
 from aggpipe.columns.base import Column
 from aggpipe.memory.budget import Reservation
 from aggpipe.memory.spill import Extent, SpillFile, portable
 
 
-class Buffer:
+class Buffer(AbstractContextManager["Buffer"]):
     """Can be read any number of times, in the order it was filled."""
 
     def __init__(self, reservation: Reservation) -> None:
@@ -19,9 +19,6 @@ class Buffer:
         self._file: SpillFile | None = None
         self._blocks: list[Extent] = []
         self.rows = 0
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._held.clear()

@@ -56,9 +56,8 @@ class DiskIndex:
             execute = self._database.execute
             execute("CREATE INDEX IF NOT EXISTS by_hash ON keys (hash, row)")
             execute("DELETE FROM wanted")
-            self._database.executemany(
-                "INSERT OR IGNORE INTO wanted VALUES (?)", zip(map(hash, keys))
-            )
+            hashes = zip(map(hash, keys))
+            self._database.executemany("INSERT OR IGNORE INTO wanted VALUES (?)", hashes)
             for (data,) in execute(
                 "SELECT data FROM documents WHERE row IN "
                 "(SELECT row FROM keys WHERE hash IN wanted) ORDER BY row"

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import Any, Final, Self
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Final
 
 import numpy as np
 
@@ -26,17 +27,15 @@ _MERGE_SHARE: Final = 1 / 5  # of the limit, for one block of each run; a merge 
 
 def keyed(rows: Column, keys: Sequence[Column]) -> Record:
     """Rows beside the columns they sort by."""
-    packed = {
-        str(place): tagged(key) or dictionary_encoded(key) or key for place, key in enumerate(keys)
-    }
-    return Record({ROWS: rows, **packed}, rows.size)
+    packed = (tagged(key) or dictionary_encoded(key) or key for key in keys)
+    return Record({ROWS: rows, **{str(place): key for place, key in enumerate(packed)}}, rows.size)
 
 
 def keys_of(batch: Column, key: SortKey) -> list[Column]:
     return [batch.field(str(place)) for place in range(len(key.fields))]
 
 
-class Sorter:
+class Sorter(AbstractContextManager["Sorter"]):
     """Takes `keyed` batches. With a limit, it keeps only that many of the first rows."""
 
     def __init__(self, key: SortKey, reservation: Reservation, limit: int | None = None) -> None:
@@ -51,9 +50,6 @@ class Sorter:
         # With a limit: the keys of a row that `limit` rows are known to come before or equal.
         self.cutoff: list[Column] | None = None
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *_: object) -> None:
         self._pending.clear()
         self._reservation.resize(0)
@@ -65,9 +61,8 @@ class Sorter:
         return self._file is not None
 
     def add(self, batch: Column) -> None:
-        for rows in by_key_bytes(
-            keys_of(batch, self._key), self._key.order, self._reservation.budget
-        ):
+        keys = keys_of(batch, self._key)
+        for rows in by_key_bytes(keys, self._key.order, self._reservation.budget):
             self._add(batch if rows is None else batch.take(rows))
 
     def _add(self, batch: Column) -> None:
@@ -89,11 +84,9 @@ class Sorter:
 
     def _key_bytes(self, batch: Column) -> int:
         """What ranking the rows will take, if their values are not their own keys."""
-        keys = (
-            key.dictionary if isinstance(key, DictionaryColumn) else key
-            for key in keys_of(batch, self._key)
-        )
-        return sum(sum(key_bytes(key, self._key.order) or ()) for key in keys)
+        keys = keys_of(batch, self._key)
+        ranked = (key.dictionary if isinstance(key, DictionaryColumn) else key for key in keys)
+        return sum(sum(key_bytes(key, self._key.order) or ()) for key in ranked)
 
     def _take_pending(self) -> list[Column]:
         pending, self._pending, self._rows, self._nbytes = self._pending, [], 0, 0
@@ -112,7 +105,7 @@ class Sorter:
         self._write_run([self._sorted(self._take_pending())])
         self._reservation.resize(0)
 
-    def _write_run(self, batches: Iterator[Column] | list[Column]) -> None:
+    def _write_run(self, batches: Iterable[Column]) -> None:
         file = self._file = self._file or SpillFile()
         blocks = (block for batch in batches for block in slices(batch, self._block_rows))
         self._runs.append([extent for block in blocks for extent in self._written(block, file)])

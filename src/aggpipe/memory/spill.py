@@ -7,8 +7,8 @@ import os
 import pickle
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from typing import IO, Any, NamedTuple, Self
+from contextlib import AbstractContextManager, contextmanager
+from typing import IO, Any, NamedTuple
 
 from aggpipe.columns.base import Column, ObjectColumn, Provenance
 from aggpipe.columns.documents import Record, annotated
@@ -46,7 +46,7 @@ def check_owner(process: int) -> None:
         raise AggregationError(NOT_SUPPORTED, reason)
 
 
-class SpillFile:
+class SpillFile(AbstractContextManager["SpillFile"]):
     """Blocks of pickled values in one file.
 
     The file has no name and only its owner may read it, so it is gone however the process ends.
@@ -57,9 +57,6 @@ class SpillFile:
             # Closing a buffered file in a forked child would move the parent's position in it.
             self._file = tempfile.TemporaryFile(buffering=0, prefix="aggpipe-")  # noqa: SIM115
         self.nbytes, self._owner = 0, os.getpid()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
