@@ -6,39 +6,29 @@ value to the length of the next, all the documents have the same bytes, but for 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from itertools import zip_longest
 from typing import Final, NamedTuple
 
 import numpy as np
 
 from aggpipe.columns.base import Mask, Rows
-from aggpipe.formats.bson_elements import BEYOND_LENGTH, REGEX, SHORTEST, SIZES, value_end
+from aggpipe.formats.bson_elements import BEYOND_LENGTH, REGEX, SHORTEST, SIZES, elements
 from aggpipe.formats.bson_walk import Bytes, Elements
 
 _FEW_ROWS: Final = 48  # which would not repay reading a layout
 _LENGTH_BYTES: Final = 4
 
 
-def _heads(data: bytes, start: int, end: int) -> Iterator[bytes]:
-    """The type and the name of each element of a document. Raises ValueError if it is damaged."""
-    head = start + _LENGTH_BYTES
-    while head < end - 1:
-        value = data.index(0, head + 1) + 1
-        yield data[head:value]
-        head = value_end(data, data[head], value)
-
-
 def _usual_heads(data: bytes, starts: Rows, ends: Rows) -> list[bytes] | None:
-    """Those that two documents far apart share, if each name stands once."""
+    """The types and names that two documents far apart share, if each name stands once."""
     rows = len(starts) // 4, len(starts) // 4 * 3 + 1
+    documents = (elements(data[starts[row] : ends[row]]) for row in rows)
     heads = []
     try:
-        for head, other in zip_longest(*(_heads(data, int(starts[r]), int(ends[r])) for r in rows)):
-            if head != other or head[0] == REGEX:
+        for (name, (kind, _)), (other_name, (other_kind, _)) in zip(*documents, strict=True):
+            if name != other_name or kind != other_kind or kind == REGEX:
                 return None
-            heads.append(head)
-    except ValueError:
+            heads.append(b"%c%b" % (kind, name))
+    except ValueError:  # one is damaged, or has more elements
         return None
     return heads if len({head[1:] for head in heads}) == len(heads) else None
 

@@ -88,9 +88,8 @@ class Block(Bytes):
         """With `names`, other fields may be left out."""
         if self.bounds[-1] < _SMALL_BLOCK:
             with suppress(BSONError, RecursionError):
-                return ObjectColumn(
-                    bson.decode_all(self.u8[: self.bounds[-1]].data, self.codec), DECODED
-                )
+                data = self.u8[: self.bounds[-1]].data
+                return ObjectColumn(bson.decode_all(data, self.codec), DECODED)
         kinds = np.full(len(self.bounds) - 1, kind.OBJECT, np.uint8)
         return ScannedDocuments(self, kinds, self.bounds[:-1], self.bounds[1:], names)
 
@@ -98,9 +97,8 @@ class Block(Bytes):
         """Decodes a part of the document at a position, if all its text that is used is UTF-8."""
         row = self.bounds.searchsorted(position, "right")
         whole = self.data[self.bounds[row - 1] : self.bounds[row]]
-        codecs = [
-            self.codec.with_options(unicode_decode_error_handler=h) for h in ("replace", "ignore")
-        ]
+        handlers = "replace", "ignore"
+        codecs = [self.codec.with_options(unicode_decode_error_handler=h) for h in handlers]
         with suppress(BSONError, RecursionError):
             marked, unmarked = (bson.decode(whole, codec) for codec in codecs)
             if not any(_differ(marked, unmarked, path) for path in self._used):
@@ -230,9 +228,8 @@ class Scanned(Encoded):
         steps = list(whole._named(name))
         # Elements that have one position are each of another row, and in order.
         if len(steps) == 1 and type(steps[0].numbers) is int and len(steps[0].rows) == whole.size:
-            found = Scanned(
-                self._block, steps[0].words.astype(np.uint8), steps[0].starts, steps[0].ends, name
-            )
+            (only,) = steps
+            found = Scanned(self._block, only.words.astype(np.uint8), only.starts, only.ends, name)
         else:
             found = self._child(whole.size, [(step.rows, step) for step in steps], name)
         found = found._at(chosen)
@@ -332,10 +329,8 @@ class ScannedDocuments(Scanned):
         data = block.u8[starts[0] : ends[-1]] if is_stretch else block.joined(starts, ends)
         documents = self._by_pymongo(data.data)
         for row in (ends - starts > _SHALLOW_BYTES).nonzero()[0].tolist():
-            if (
-                np.count_nonzero(block.u8[starts[row] : ends[row]] - np.uint8(kind.OBJECT) < 2)
-                > MAX_DEPTH
-            ):
+            could_open = block.u8[starts[row] : ends[row]] - np.uint8(kind.OBJECT) < 2
+            if np.count_nonzero(could_open) > MAX_DEPTH:
                 check_shape(documents[row])
         return documents
 
@@ -344,9 +339,8 @@ class ScannedDocuments(Scanned):
         """For each row how many, and the ends of each: its length, named elements and last zero."""
         rows, starts, ends = np.arange(self.size), self._starts, self._ends
         parts = [(rows, starts, starts + 4), (rows, ends - 1, ends)]
-        parts += [
-            (s.rows, s.heads, s.ends) for name in self._names or () for s in self._named(name)
-        ]
+        for name in self._names or ():
+            parts += [(step.rows, step.heads, step.ends) for step in self._named(name)]
         rows, starts, ends = map(np.concatenate, zip(*parts))
         in_order = sorted_rows([rows, starts])
         return np.bincount(rows), starts[in_order], ends[in_order]

@@ -77,13 +77,12 @@ class TimeSeries(NamedTuple):
             for pick in (min, max)
         )
         least[self.time_field] = from_millis(1000 * start)
+        data = {name: dict(zip(map(str, count()), values)) for name, values in columns.items()}
         return {  # the server searches by the time in a bucket's `_id`
             "_id": ObjectId((start % 2**32).to_bytes(4) + ObjectId().binary[4:]),
             "control": {"version": 1, "min": least, "max": greatest},
             **({"meta": first[self.meta_field]} if self.meta_field in first else {}),
-            "data": {
-                name: dict(zip(map(str, count()), values)) for name, values in columns.items()
-            },
+            "data": data,
         }
 
     def measurements(self, bucket: bytes, wanted: Collection[str] | None) -> Iterator[bytes]:

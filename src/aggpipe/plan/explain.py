@@ -102,8 +102,7 @@ def _statistics(stage: Stage, ctx: Context) -> str:
     facts.append(f"peak memory {format_size(ctx.peak_bytes)}")
     if not stage.generates:
         vector, scalar = ctx.env.vector_rows, ctx.env.scalar_rows
-        facts.append(
-            f"vectorised {vector / (vector + scalar) if scalar else not ctx.is_compiled:.0%}"
-        )
+        share = vector / (vector + scalar) if scalar else not ctx.is_compiled
+        facts.append(f"vectorised {share:.0%}")
         facts += ["compiled"] * ctx.is_compiled
     return ", ".join(facts)

@@ -28,9 +28,8 @@ from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.types import Value
 
 _MAX_CHARACTERS: Final = 4 << 20  # Python's parser takes some hundred times their memory
-_MAX_ITEMS: Final = (
-    1 << 23
-)  # elements and characters, so that a short text cannot give a huge value
+# Elements and characters, so that a short text cannot give a huge value.
+_MAX_ITEMS: Final = 1 << 23
 _TRAILING_FLAGS: Final = re.compile(r"(?<!\\)\(\?([imsx]+)\)\Z")
 
 
@@ -64,6 +63,7 @@ _NAMES: Final[dict[str, Any]] = {
     "ASCENDING": 1,
     "DESCENDING": -1,
 }
+_LITERALS: Final = (ast.List, ast.Dict, ast.Tuple)
 _MODULES: Final = ("bson", "datetime", "decimal", "dt", "pymongo", "uuid", "zoneinfo")
 _SHOWING: Final = ("print", "pprint", "pprint.pprint", "list")
 _ONLY_PYTHON: Final = {"datetime", "re", "MongoClient", "Int64", "SON"}
@@ -150,6 +150,10 @@ class _Script:
         self._room, self._ends_in_literal = _MAX_ITEMS, False
 
     def read(self, statement: ast.stmt) -> None:
+        is_literal = isinstance(statement, ast.Expr) and isinstance(statement.value, _LITERALS)
+        if is_literal and self._ends_in_literal:
+            raise stray_stages(statement.lineno)
+        self._ends_in_literal = is_literal
         match statement:
             case ast.Import() | ast.ImportFrom():
                 pass
@@ -164,15 +168,10 @@ class _Script:
                 self._value(each)
             case ast.Expr(ast.Constant(str())):  # a docstring
                 pass
-            case ast.Expr(ast.List() | ast.Dict() | ast.Tuple()) if self._ends_in_literal:
-                raise stray_stages(statement.lineno)
             case ast.Expr(value):
                 self.last = found if (found := self._value(value)) is not None else self.last
             case _:
                 raise _not_read(statement)
-        self._ends_in_literal = isinstance(statement, ast.Expr) and isinstance(
-            statement.value, ast.List | ast.Dict | ast.Tuple
-        )
 
     def _data(self, node: ast.expr) -> Any:
         if isinstance(found := self._value(node), ScriptQuery | _Handle):
@@ -285,10 +284,9 @@ class _Script:
                 return owner.member(*arguments)
             case _Handle(), method if method in METHODS:
                 given, named = self.in_bson([arguments, keywords])
-                self.queries.append(
-                    ScriptQuery(owner.collection, method, given, node.lineno, [], named)
-                )
-                return self.queries[-1]
+                query = ScriptQuery(owner.collection, method, given, node.lineno, [], named)
+                self.queries.append(query)
+                return query
             case _Handle(), _:
                 raise _refusal(node, not_a_query(name))
             case ScriptQuery(method="find"), modifier if modifier in MODIFIERS:

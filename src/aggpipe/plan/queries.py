@@ -30,16 +30,12 @@ _SETTINGS: Final = (*_ANY_QUERY, "sort", "skip", "limit", "projection")
 _COUNTS: Final = ("count", "itcount", "size")
 # The methods of a find's cursor that change its results or how it runs.
 MODIFIERS: Final = (*(name for name in _SETTINGS if name != "let"), *_COUNTS)
+_SPELLINGS: Final = {"project": "projection", **{n.lower(): n for n in (*METHODS, *_SETTINGS)}}
 
 
 def in_shell_spelling(name: str) -> str:
     """A method or an option, which pymongo may write as `max_time_ms`."""
     return _SPELLINGS.get(name.replace("_", "").lower(), name)
-
-
-_SPELLINGS: Final = {name.lower(): name for name in (*METHODS, *_SETTINGS)} | {
-    "project": "projection"
-}
 
 
 @dataclass
@@ -119,9 +115,8 @@ def _as_document(keys: Value, what: str) -> Document:
 def _filter(given: Document) -> Document:
     query = given.get("filter", {})
     if type(query) is list:
-        raise wrong_type(
-            TYPE_MISMATCH, "an object (a pipeline goes in aggregate)", query, "a filter"
-        )
+        expected = "an object (a pipeline goes in aggregate)"
+        raise wrong_type(TYPE_MISMATCH, expected, query, "a filter")
     return query if type(query) is dict else {"_id": query}
 
 
@@ -207,6 +202,5 @@ def picked(queries: Sequence[ScriptQuery], pick: object) -> ScriptQuery:
     count = f"{len(queries)} queries" if queries[1:] else "one query"
     wrong = "" if pick is None else f", so none is number {brief(pick)}"
     listing = "".join(f"\n  {n}. {query}" for n, query in enumerate(queries[:50], 1))
-    raise AggregationError(
-        FAILED_TO_PARSE, f"the text has {count}{wrong}; choose with pick=N{listing}"
-    )
+    reason = f"the text has {count}{wrong}; choose with pick=N{listing}"
+    raise AggregationError(FAILED_TO_PARSE, reason)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable
+from dataclasses import fields
 from typing import Final, TypeAlias
 
 from aggpipe.expressions.env import METADATA
@@ -97,13 +97,10 @@ def top_k(first: Stage, second: Stage) -> Pipeline | None:
 def pick_without_sorting(first: Stage, second: Stage) -> Pipeline | None:
     """The first or last of each group can be found with no sort."""
     match first, second:
-        case Sort(limit=None, is_deferred=False), Group() if (
-            type(second) is Group and not first.key.has_meta and needs_no_sort(second)
-        ):
-            fields = {
-                field.name: getattr(second, field.name) for field in dataclasses.fields(Group)
-            }
-            return first.changed(is_deferred=True), SortedGroup(sort=first, **fields)
+        case Sort(limit=None, is_deferred=False), Group() if type(second) is Group:
+            if not first.key.has_meta and needs_no_sort(second):
+                same = {each.name: getattr(second, each.name) for each in fields(Group)}
+                return first.changed(is_deferred=True), SortedGroup(sort=first, **same)
     return None
 
 

@@ -7,10 +7,7 @@ from dataclasses import dataclass, field
 from os import PathLike
 from typing import Any, Final, TypeAlias
 
-from aggpipe.errors import (
-    BAD_VALUE,
-    ArgumentError,
-)
+from aggpipe.errors import BAD_VALUE, ArgumentError
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
 from aggpipe.plan.cache import RecentCache, cache_key
@@ -52,9 +49,8 @@ class PipelineText:
         """Parsed only once for the same variables, collation and options."""
         collation, fold = getattr(collation, "document", collation), config.tuning.rewrites
         fields = config.text_fields
-        is_plain = (
-            fold and not (variables or fields) and collation is None and version == DEFAULT_VERSION
-        )
+        is_default = collation is None and version == DEFAULT_VERSION
+        is_plain = fold and is_default and not (variables or fields)
         key = b"" if is_plain else cache_key([variables, collation, version, fold, repr(fields)])
         if found := self._parsed.get(key):
             return found
@@ -65,15 +61,11 @@ class PipelineText:
 
 def _parse(specs: Value, scope: Scope, collation: object) -> ParsedPipeline:
     """Applications run one pipeline behind ever new filters, so the rest is parsed only once."""
-    first = (
-        specs[0] if type(specs) is list and specs and scope.fold and not scope.text_fields else None
-    )
-    is_filtered = type(first) is dict and len(first) == 1 and type(first.get("$match")) is dict
-    key = (
-        cache_key([[*specs[0]["$match"]], specs[1:], collation, scope.version])
-        if is_filtered
-        else None
-    )
+    first = specs[0] if type(specs) is list and specs else None
+    query = first.get("$match") if type(first) is dict and len(first) == 1 else None
+    if type(query) is not dict or not scope.fold or scope.text_fields:
+        return ParsedPipeline(specs, scope)
+    key = cache_key([[*query], specs[1:], collation, scope.version])
     if key is None or any(f"$${name}".encode() in key for name in scope.variables):
         return ParsedPipeline(specs, scope)
     variant = (earlier := _by_rest.get(key)) and earlier.with_filter(specs[0], scope)

@@ -71,6 +71,10 @@ class Hit(NamedTuple):
     document: Document  # which need not be canonical
     metadata: Document
 
+    @property
+    def details(self) -> Value:
+        return self.metadata.get(DETAILS, [])
+
     def fields(self, paths: Fields) -> Document:
         """Canonical, with at least the fields that the paths start at."""
         names = self.document if () in paths else top_names(paths)
@@ -139,10 +143,6 @@ class Fusion(StreamStage):
         return annotated(documents, metadata)
 
 
-def _inner_details(hit: Hit) -> Value:
-    return hit.metadata.get(DETAILS, [])
-
-
 def _explained(parts: dict[str, Part]) -> list[Document]:
     return [{"inputPipelineName": name, **part.details} for name, part in parts.items()]
 
@@ -152,18 +152,16 @@ class RankFusion(Fusion):
     def parts(self, name: str, hits: list[Hit]) -> Iterator[Part]:
         """Documents that tie in the pipeline's last sort share their rank."""
         key = next((s.key for s in reversed(self.branches[name]) if isinstance(s, Sort)), None)
-        places = [
-            key.values_of(hit.fields(key.reads), hit.metadata)
-            if key
-            else [hit.metadata["geoNearDistance"]]
-            for hit in hits
-        ]
+        if key:
+            places = [list(key.values_of(hit.fields(key.reads), hit.metadata)) for hit in hits]
+        else:
+            places = [[hit.metadata["geoNearDistance"]] for hit in hits]
         weight, rank = self.weights[name], 0
         for number, (hit, place) in enumerate(zip(hits, places)):
-            if not number or not self.order.equal(list(place), list(places[number - 1])):
+            if not number or not self.order.equal(place, places[number - 1]):
                 rank = number + 1
             score = {"value": hit.metadata[SCORE]} if SCORE in hit.metadata else {}
-            details = {"rank": rank, "weight": weight, **score, "details": _inner_details(hit)}
+            details = {"rank": rank, "weight": weight, **score, "details": hit.details}
             yield Part(1 / (_RANK_OFFSET + rank) * weight, details)
 
     def combined(self, document: Document, parts: dict[str, Part], env: Env) -> Document:
@@ -193,7 +191,7 @@ class ScoreFusion(Fusion):
             # The server takes the greater of each and the int 0, which a tie keeps.
             value = max(0, normalised(raw * before, self.normalisation, limits) * after)
             details = {"inputPipelineRawScore": max(0, raw), "weight": weight, "value": value}
-            yield Part(value, details | {"details": _inner_details(hit)})
+            yield Part(value, details | {"details": hit.details})
 
     def combined(self, document: Document, parts: dict[str, Part], env: Env) -> Document:
         every = {

@@ -142,9 +142,8 @@ class Lookup(Join):
     def matches(self, document: Document, ctx: Context) -> list[Document]:
         """As on the server: the whole pipeline runs for each document, behind a query."""
         env, stages, local = ctx.env, list(self.pipeline), self.join.local
-        env.variables.update(
-            {slot: each.value(document, env) for slot, each in self.bindings.items()}
-        )
+        values = {slot: each.value(document, env) for slot, each in self.bindings.items()}
+        env.variables.update(values)
         if self.fields and local:
             query = any_of(self.fields[1], local.first_parts(document, env), self.scope.order)
             place = 1 if stages and stages[0].generates else 0
@@ -166,32 +165,27 @@ class Lookup(Join):
 
     def needs_batches(self, run: Run, must_flow: bool) -> bool:
         """The other side may have to be fetched for each batch of keys."""
-        join = self.join
-        by_keys = run.budget.allow_disk_use or path_to_ask_by(
-            self._source(run), join.once, join.foreign
-        )
+        join, may_spill = self.join, run.budget.allow_disk_use
+        by_keys = may_spill or path_to_ask_by(self._source(run), join.once, join.foreign)
         return bool(join.local and by_keys)
 
     def emit_matches(self, b: Emitter, ctx: str) -> Operand:
         join, outer = self.join, b.variables
         b.variables = outer | {slot: value.emitted(b) for slot, value in self.bindings.items()}
         state, by_key, is_probed = b.once("None"), b.local(), b.local()
+        foreign = f"{state}.foreign"
         with b.block(f"if {state} is None:"):
             b.line(f"{state} = {b.bind(self._state)}({ctx})")
-            b.line(
-                f"{by_key}, {is_probed} = {state}.foreign.table.by_key, {state}.foreign.is_probed"
-            )
+            b.line(f"{by_key}, {is_probed} = {foreign}.table.by_key, {foreign}.is_probed")
         keys = join.local.emitted(b) if join.local else Bound(None)
         key = keys.code(b)
         if join.local and key_path(join.once, join.foreign):
             with b.block(f"if {is_probed}:"):
                 values = KeyValues(join.local).emitted(b).code(b)
-                b.line(f"{is_probed} = {state}.foreign.probe({values})")
-                b.line(f"{by_key} = {state}.foreign.table.by_key")
-        inline = tuple(
-            takewhile(self._is_inline, () if b.is_crowded or b.is_profiled else join.each)
-        )
-        inline = inline[:_MAX_INLINE_STAGES]
+                b.line(f"{is_probed} = {foreign}.probe({values})")
+                b.line(f"{by_key} = {foreign}.table.by_key")
+        candidates = () if b.is_crowded or b.is_profiled else join.each[:_MAX_INLINE_STAGES]
+        inline = tuple(takewhile(self._is_inline, candidates))
         is_whole = self.collection and all(isinstance(stage, Match) for stage in join.once)
         sample = b.sample(b.sample_of(self.collection or "") if is_whole else [])
         if join.each[len(inline) :] and self._depends_on_key_alone:
@@ -199,12 +193,11 @@ class Lookup(Join):
         else:
             if join.ranges:
                 bounds = LocalBounds(join.ranges).emitted(b).code(b)
-                found = b.assign(f"{state}.foreign.narrowed({key}, {b.bind(join)}, {bounds})")
+                found = b.assign(f"{foreign}.narrowed({key}, {b.bind(join)}, {bounds})")
             else:
-                several = f" if type({key}) is not list else {state}.foreign.table.matches({key})"
-                found = b.assign(
-                    f"{by_key}.get({key}, {b.bind([])}){several * (not keys.is_plain)}"
-                )
+                matches = f"{by_key}.get({key}, {b.bind([])})"
+                several = f" if type({key}) is not list else {foreign}.table.matches({key})"
+                found = b.assign(matches if keys.is_plain else matches + several)
             found = self._emit_each(b, found, inline, sample)
         b.variables = outer
         result = Operand(found, is_held=not join.each, is_present=True)
@@ -225,9 +218,8 @@ class Lookup(Join):
         def keep() -> None:
             b.line(f"{results}.append({(code := b.document.code(b))})")
             if not b.document.is_held:
-                b.line(
-                    f"if len({results}) > {_UNWEIGHED}: env.spend(weigh({code}, env.budget.limit))"
-                )
+                cost = f"weigh({code}, env.budget.limit)"
+                b.line(f"if len({results}) > {_UNWEIGHED}: env.spend({cost})")
             if rest and isinstance(rest[0], Limit):
                 b.line(f"if len({results}) >= {b.bind(rest[0].count)}: break")
 
@@ -254,11 +246,9 @@ class Lookup(Join):
     def apply(self, batch: Column, ctx: Context) -> Iterable[Column]:
         foreign, local, frame = self._state(ctx).foreign, self.join.local, ctx.frame(batch)
         foreign.expect(batch.size)
-        if (
-            local is None
-            or foreign.is_probed
-            or (foreign.is_whole and not suits_kernels(batch, ctx.run))
-        ):
+        if local is None or foreign.is_probed:
+            return without_kernel(self, batch, ctx)
+        if foreign.is_whole and not suits_kernels(batch, ctx.run):
             return without_kernel(self, batch, ctx)
         frame = frame.bind({slot: value.evaluate(frame) for slot, value in self.bindings.items()})
         if not foreign.is_whole:
@@ -317,20 +307,17 @@ def parse_lookup(spec: Value, scope: Scope) -> Stage:
     options = Options(
         spec, "$lookup", ["as"], _OPTIONS, not_object=code, unknown=code, missing=code
     )
-    target, local, foreign = (
-        options.text(name, code=code) for name in ("as", "localField", "foreignField")
-    )
+    target = options.text("as", code=code)
+    local, foreign = options.text("localField", code=code), options.text("foreignField", code=code)
     if bool(local) != bool(foreign) or not (local or "pipeline" in options) or not target:
-        raise AggregationError(
-            code, "needs 'as', and 'pipeline' or both 'localField' and 'foreignField'"
-        )
+        reason = "needs 'as', and 'pipeline' or both 'localField' and 'foreignField'"
+        raise AggregationError(code, reason)
     if "let" in options and "pipeline" not in options:
         raise AggregationError(code, "'let' needs a 'pipeline'")
     inner, bindings = parse_bindings(options.document("let", code), scope)
     collection = collection_name(options["from"], code) if "from" in options else None
-    pipeline = parse_inner_pipeline(
-        options.get("pipeline", []), collection, inner, "$lookup", 51047
-    )
+    specs = options.get("pipeline", [])
+    pipeline = parse_inner_pipeline(specs, collection, inner, "$lookup", 51047)
     if local and pipeline and pipeline[0].leads:
         reason = "must come first, so it cannot follow 'localField'"
         raise AggregationError(pipeline[0].misplaced_code, reason).locate(stage=pipeline[0].label)

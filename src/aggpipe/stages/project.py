@@ -30,15 +30,7 @@ from aggpipe.stages.projection import (
     pick_from,
 )
 from aggpipe.values.paths import Fields, Path, dotted, parse_path, top_names
-from aggpipe.values.types import (
-    MISSING,
-    Document,
-    Value,
-    brief,
-    is_number,
-    is_true,
-    wrong_type,
-)
+from aggpipe.values.types import MISSING, Document, Value, brief, is_number, is_true, wrong_type
 from aggpipe.versions import later_form
 
 T = TypeVar("T")
@@ -88,29 +80,19 @@ class Project(Transform):
     def needs(self, later: RequiredFields) -> RequiredFields:
         if self.added:
             return later
-        computed = [path for path, _ in leaves(self.computed)]
+        computed = dict(leaves(self.computed))
         if not self.keep:
             # An empty array on the way spares an expression that would fail.
-            guards = [
-                path[:1]
-                for path, leaf in leaves(self.computed)
-                if path[1:] and leaf and leaf.can_raise
-            ]
+            guards = [p[:1] for p, leaf in computed.items() if p[1:] and leaf and leaf.can_raise]
             return later.before_setting(computed).plus([*self.reads, *guards])
         named = [path for path, leaf in leaves(self.tree) if not leaf and later.touches(path[0])]
         shapes = [path[:1] for path in computed if len(path) > 1]
         return RequiredFields(self.reads.union(named, shapes))
 
     def optimised(self, later: RequiredFields, optimise: Optimiser) -> Stage:
-        unused = {
-            name
-            for name, node in self.tree.items()
-            if isinstance(node, Expression)
-            and not node.can_raise
-            and not later.touches(name)
-            and not self.places
-        }
-        if not unused:
+        safe = [n for n, node in self.tree.items() if isinstance(node, Node) and not node.can_raise]
+        unused = {name for name in safe if not later.touches(name)}
+        if self.places or not unused:
             return self
         tree = {name: node for name, node in self.tree.items() if name not in unused}
         ((operator, fields),) = self.spec.items()
@@ -136,9 +118,8 @@ class Project(Transform):
         return [path for path, leaf in found if (leaf.may_be_missing if leaf else drops_in_place)]
 
     def keeps(self) -> list[Path]:
-        return [
-            path for path, leaf in leaves(self.tree) if self.keep and (not leaf or len(path) > 1)
-        ]
+        found = leaves(self.tree) if self.keep else ()
+        return [path for path, leaf in found if not leaf or len(path) > 1]
 
     def origin(self, path: Path) -> Path | None:
         if not path:
@@ -194,9 +175,8 @@ class Project(Transform):
             elif node is not None:
                 changes[name] = self._emit_branch(b, document.get(b, name), node)
         if self.keep:
-            document = document.select(
-                [n for n in tree if not isinstance(tree[n], Expression)], True
-            )
+            kept = [name for name, node in tree.items() if not isinstance(node, Expression)]
+            document = document.select(kept, True)
         elif dropped := [name for name, node in tree.items() if node is None]:
             document = document.select(document.assumed_present(b, dropped), False)
         return document.changed(b, changes)
@@ -235,9 +215,8 @@ class Project(Transform):
         with b.block("else:"):
             reads = Node(*(leaf for _, leaf in leaves(computed) if leaf))
             b.publish(reads.variables)
-            root = (
-                b.document if () in reads.reads else b.document.select(top_names(reads.reads), True)
-            )
+            paths = reads.reads
+            root = b.document if () in paths else b.document.select(top_names(paths), True)
             reference = b.bind(partial(self._projected, tree, computed))
             b.line(f"{name} = {reference}({old.settled(b)}, {root.settled(b)}, env)")
         return Operand(name, is_present=bool(computed))
@@ -257,9 +236,8 @@ class Project(Transform):
         batch.prefetch(top_names(self.reads))
         if self.picks:
             batch = pick(batch, self.tree, self.keep)
-        return (
-            assign(batch, self.computed, lambda leaf: self._located(leaf, leaf.evaluate, frame)),
-        )
+        batch = assign(batch, self.computed, lambda leaf: self._located(leaf, leaf.evaluate, frame))
+        return (batch,)
 
 
 def _projected_path(name: str) -> Path:
@@ -284,9 +262,8 @@ def _plant(tree: Tree, path: Path, leaf: Expression | None, codes: tuple[int, in
     for name in path[:-1]:
         branch = tree.setdefault(name, {})
         if not isinstance(branch, dict):
-            raise AggregationError(
-                codes[0], f"Path collision: {dotted(path)!r} lies inside another"
-            )
+            reason = f"Path collision: {dotted(path)!r} lies inside another"
+            raise AggregationError(codes[0], reason)
         tree = branch
     if path[-1] in tree:
         reason = f"Path collision: {dotted(path)!r} is given twice, or holds another path"
@@ -352,9 +329,8 @@ def _check_additions(spec: Document, nested: bool = False) -> None:
         if nested and "." in name:
             raise AggregationError(40183, f"a nested field name may not be dotted: {brief(name)}")
         if type(value) is dict and len(value) > 1 and any(key.startswith("$") for key in value):
-            raise AggregationError(
-                40181, f"an operator must be alone in its object: {brief(value)}"
-            )
+            reason = f"an operator must be alone in its object: {brief(value)}"
+            raise AggregationError(40181, reason)
         if type(value) is dict and not is_operator(value):
             _check_additions(value, nested=True)
 

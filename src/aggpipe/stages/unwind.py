@@ -118,9 +118,8 @@ class Unwind(Transform):
         for name in self.path[1:]:
             code = array.code(b)
             inner = f"{b.bind(_through_documents)}({code}, {b.bind(array.field)})"
-            array = array.part(b.assign(f"{code} if type({code}) is dict else {inner}")).get(
-                b, name
-            )
+            holder = b.assign(f"{code} if type({code}) is dict else {inner}")
+            array = array.part(holder).get(b, name)
         code, index, element = array.code(b), b.local(), b.local()
         pairs, spent = f"{b.bind(self._elements)}({code})", b.spends and b.assign("env.spent")
         nothing = b.bind((MISSING,) * self.preserve)
@@ -163,9 +162,8 @@ class Unwind(Transform):
         assert arrays is not None
         ctx.env.vector_rows += batch.size
         nothing = nullish(column) if column.types & NULLISH_TYPES else None
-        most = min(
-            max(ctx.tuning.column_rows, batch.size) * 4, ctx.run.budget.batch_bytes // _ROW_BYTES
-        )
+        fitting = ctx.run.budget.batch_bytes // _ROW_BYTES
+        most = min(max(ctx.tuning.column_rows, batch.size) * 4, fitting)
         for start, end in stretches(arrays.lengths, most):
             parts = batch, arrays
             if end - start < batch.size:
@@ -189,17 +187,13 @@ class Unwind(Transform):
             # An empty array gives one document, without the field.
             places = arrays.starts[empty]
             added = np.insert(np.zeros(len(owners), np.bool_), places, True)
-            pieces = [
-                ((~added).nonzero()[0], elements),
-                (added.nonzero()[0], Constant(MISSING, len(empty))),
-            ]
-            owners, elements = np.insert(owners, places, empty), interleave(pieces, len(added))
-            positions = np.insert(positions, places, 0)
+            absent = added.nonzero()[0], Constant(MISSING, len(empty))
+            elements = interleave([((~added).nonzero()[0], elements), absent], len(added))
+            owners, positions = np.insert(owners, places, empty), np.insert(positions, places, 0)
             unindexed = added if unindexed is None else np.insert(unindexed, places, True)
         is_each_once = len(owners) == batch.size and arrays.is_one_each
-        documents = self._write(
-            batch if is_each_once else batch.take(owners), elements, nothing is not None
-        )
+        repeated = batch if is_each_once else batch.take(owners)
+        documents = self._write(repeated, elements, nothing is not None)
         if not self.index:
             return documents
         tags = LONG if unindexed is None else np.where(unindexed, NULL, LONG).astype(np.uint8)
@@ -221,9 +215,8 @@ def parse_unwind(spec: Value, scope: Scope) -> Stage:
     if type(spec) not in (str, dict):
         raise wrong_type(15981, "a path or an object", spec)
     optional = ["path", "preserveNullAndEmptyArrays", "includeArrayIndex"]
-    options = Options(
-        {"path": spec} if type(spec) is str else spec, "$unwind", (), optional, unknown=28811
-    )
+    given = {"path": spec} if type(spec) is str else spec
+    options = Options(given, "$unwind", (), optional, unknown=28811)
     path, index = options.text("path", code=28808), options.text("includeArrayIndex", code=28810)
     preserve = options.flag("preserveNullAndEmptyArrays", code=28809)
     if "includeArrayIndex" in options and (not index or index[0] == "$"):

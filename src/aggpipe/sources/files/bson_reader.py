@@ -13,7 +13,7 @@ from bson.errors import BSONError
 
 from aggpipe.columns.base import Column, Rows
 from aggpipe.formats.bson_scanner import INVALID_BSON, Block
-from aggpipe.formats.bson_walk import document_bounds
+from aggpipe.formats.bson_walk import SMALLEST_DOCUMENT, document_bounds
 from aggpipe.formats.mongodump import ARCHIVE_MARK, TERMINATOR
 from aggpipe.sources.files.reader import BLOCK_BYTES, Damage, Reader, Reading
 from aggpipe.sources.files.supply import Supply
@@ -21,7 +21,6 @@ from aggpipe.values.encoding import DECODING, MAX_DOCUMENT_BYTES
 from aggpipe.values.types import Document, brief
 
 _LENGTH: Final = struct.Struct("<I")
-_SMALLEST: Final = 5
 _LARGEST: Final = MAX_DOCUMENT_BYTES + 16 * 1024  # the server's allowance for its own documents
 _UTF_16_STARTS: Final = (b"\xff\xfe", b"\xfe\xff")  # text, as PowerShell saves it
 
@@ -31,7 +30,8 @@ class RawBlock(NamedTuple):
 
     data: bytes
     bounds: Rows  # where each starts, and then where the last ends
-    offset: int | None  # in the file, if they stand there as they are
+    offset: int  # in the file
+    is_unpacked: bool = False  # so the file does not have them as they are
 
     def documents(self) -> Iterator[bytes]:
         return (self.data[start:end] for start, end in pairwise(self.bounds.tolist()))
@@ -40,11 +40,11 @@ class RawBlock(NamedTuple):
 def _declared_length(data: bytes) -> int:
     """The length of the document that starts here, if enough of it is there to tell."""
     if len(data) < _LENGTH.size:
-        return _SMALLEST
+        return SMALLEST_DOCUMENT
     if data.startswith(ARCHIVE_MARK):
         raise Damage(INVALID_BSON, "this is a mongodump archive; open it with aggpipe.open_dump")
     length: int = _LENGTH.unpack_from(data)[0]
-    if not _SMALLEST <= length <= _LARGEST:
+    if not SMALLEST_DOCUMENT <= length <= _LARGEST:
         reason = f"damaged, or not BSON: a document claims {length:,} bytes; 5 to 16 MB are valid"
         raise Damage(INVALID_BSON, reason)
     return length
@@ -114,17 +114,15 @@ class BsonReader(Reader[Column]):
     def blocks(self) -> Iterator[Column]:
         fields, has_id = self._fields, self._reading.wants_id
         names = None if fields is None else list({*fields, *["_id"] * has_id})
-        for data, bounds, offset in self._raw.blocks():
-            place = partial(
-                self._place_of, self._raw.offset if offset is None else offset, offset is not None
-            )
+        for data, bounds, offset, is_unpacked in self._raw.blocks():
+            place = partial(self._place_of, offset, is_unpacked)
             documents = Block(data, bounds, DECODING, place, self._reading.paths).documents(names)
             if names == []:  # even a count checks that the elements of each add up
                 documents.field("_id")
             yield documents
 
-    def _place_of(self, offset: int, is_exact: bool, start: int) -> str:
-        return self._reading.place(partial(_offset, offset + start * is_exact))
+    def _place_of(self, offset: int, is_unpacked: bool, start: int) -> str:
+        return self._reading.place(partial(_offset, offset if is_unpacked else offset + start))
 
     def place(self, skipped: Iterable[bytes]) -> str:
         return self._raw.place(skipped)
@@ -139,7 +137,7 @@ class BsonReader(Reader[Column]):
                 file.seek(offset)
                 data = file.read(max(min(target - offset, BLOCK_BYTES), _LENGTH.size))
                 length = int.from_bytes(data[: _LENGTH.size], "little")
-                if not _SMALLEST <= length <= _LARGEST:
+                if not SMALLEST_DOCUMENT <= length <= _LARGEST:
                     return  # the last split will report it
                 offset += int(document_bounds(data, _LARGEST)[-1]) or length
             yield offset

@@ -211,8 +211,6 @@ def read_as(source: Source, format: str | None, column_types: Sequence[str]) -> 
         raise AggregationError(BAD_VALUE, reason + did_you_mean(str(format), INPUT_FORMATS))
     if not isinstance(source, FileSource):
         raise AggregationError(BAD_VALUE, "only files can be given a format or types of columns")
-    parts = [
-        replace(part, format=part.format or format, column_types=tuple(column_types))
-        for part in source.parts
-    ]
+    types = tuple(column_types)
+    parts = [replace(p, format=p.format or format, column_types=types) for p in source.parts]
     return FileSource(parts, source.home, source.metadata, source.description, source.collection)

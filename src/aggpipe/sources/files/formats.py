@@ -57,6 +57,7 @@ def _read_parquet(parts: Sequence[FileRange], reading: Reading) -> Blocks:
 
 # A line with a separator, which does not start as JSON does, after any comment or fence.
 _TABLE_START: Final = re.compile(rb"(\xef\xbb\xbf)?+(\s|[#`].*\n)*+[^\[{/#`][^\r\n{]*[,;\t]")
+_JSON_SUFFIXES: Final = (".json", ".jsonl", ".ndjson")
 # The first that recognises a file reads it.
 INPUT_FORMATS: Final = {
     each.name: each
@@ -65,13 +66,7 @@ INPUT_FORMATS: Final = {
         InputFormat("bson", (".bson",), BsonReader.recognises, _read_bson, BsonReader.boundaries),
         InputFormat("csv", (".csv",), _TABLE_START.match, partial(_read_tables, None)),
         InputFormat("tsv", (".tsv", ".tab"), lambda _: False, partial(_read_tables, "\t")),
-        InputFormat(
-            "json",
-            (".json", ".jsonl", ".ndjson"),
-            lambda _: True,
-            _read_json,
-            JsonReader.boundaries,
-        ),
+        InputFormat("json", _JSON_SUFFIXES, lambda _: True, _read_json, JsonReader.boundaries),
     ]
 }
 _BY_SUFFIX: Final = {suffix: each for each in INPUT_FORMATS.values() for suffix in each.suffixes}

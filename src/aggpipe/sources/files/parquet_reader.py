@@ -92,7 +92,7 @@ def _batches(
 
 
 def _records(part: FileRange, constants: Mapping[str, Value], reading: Reading) -> Iterator[Column]:
-    wanted = None if reading.fields is None else wanted_fields(reading.paths) or reading.fields
+    wanted = None if reading.fields is None else wanted_fields(reading.paths)
     with part.file.errors(), part.file.seekable() as file:
         try:
             for batch, share in _batches(file, wanted, reading):

@@ -41,10 +41,9 @@ class Reading(NamedTuple):
     """What a run asks of a file."""
 
     budget: Budget
-    fields: Wanted | None = None  # those that will be used, or None for all
+    paths: Fields = ALL_FIELDS  # that will be used; the empty path stands for whole documents
     report: Callable[[int], object] = int  # is told of each count of bytes taken from a file
     block_bytes: int = BLOCK_BYTES
-    paths: Fields = ALL_FIELDS  # the same in full; the empty path stands for whole documents
     table_rows: int = Tuning.table_rows
     wants_id: bool = False  # for errors to name
     # Names a place in the file, given a function of the bytes that come before the reader's.
@@ -52,6 +51,11 @@ class Reading(NamedTuple):
     may_wait: bool = False  # for a full block, as all of the file is there
     # If so, this counts the line breaks in so many of the reader's bytes, by reading them again.
     line_breaks: Callable[[int], int] = lambda count: 0
+
+    @property
+    def fields(self) -> Wanted | None:
+        """Those at which the paths start, or None for all."""
+        return None if () in self.paths else {path[0]: {} for path in self.paths}
 
 
 class Reader(ABC, Generic[T]):

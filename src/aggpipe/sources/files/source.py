@@ -12,7 +12,6 @@ from aggpipe.formats.mongodump import Metadata
 from aggpipe.runtime.context import Batches, Context, Run
 from aggpipe.runtime.source import Namespace, Scan, Source
 from aggpipe.runtime.stage import Pipeline, RequiredFields, stage_class
-from aggpipe.sources.files.fields import wanted_fields
 from aggpipe.sources.files.file_range import FileRange
 from aggpipe.sources.files.formats import format_of
 from aggpipe.sources.files.reader import SCAN_BYTES, Reading
@@ -51,20 +50,12 @@ class FileSource(Source):
         return _FileScan(source=self, needed=first.needed, wants_id=reports_id(tuple(rest))), *rest
 
     def read(self, needs: RequiredFields, ctx: Context, wants_id: bool = True) -> Batches:
-        fields = None if needs.everything else wanted_fields(path[:1] for path in needs.paths)
-        reading = Reading(
-            ctx.run.budget,
-            fields,
-            self._count,
-            SCAN_BYTES,
-            needs.paths,
-            ctx.tuning.table_rows,
-            wants_id,
-        )
+        budget, rows = ctx.run.budget, ctx.tuning.table_rows
+        reading = Reading(budget, needs.paths, self._count, SCAN_BYTES, rows, wants_id)
         for format, parts in groupby(self.parts, format_of):
             with closing(format.read(list(parts), reading)) as blocks:
                 for block in blocks:
-                    yield from slices(block, ctx.tuning.table_rows)
+                    yield from slices(block, rows)
 
     def _count(self, nbytes: int) -> None:
         self.bytes_read += nbytes

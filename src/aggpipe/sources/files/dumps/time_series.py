@@ -30,7 +30,7 @@ class _Measurements(RawBsonReader):
         try:
             for block in self._inner.blocks():
                 for start, bucket in zip(block.bounds.tolist(), block.documents()):
-                    self.offset = (block.offset or 0) + start
+                    self.offset = block.offset + start
                     yield from self._series.measurements(bucket, self._fields)
         except ValueError as error:
             raise Damage(INVALID_BSON, f"a time series has a damaged bucket: {error}") from None
@@ -40,7 +40,7 @@ class _Measurements(RawBsonReader):
 
     def blocks(self) -> Iterator[RawBlock]:
         def block() -> RawBlock:
-            return RawBlock(b"".join(held), np.cumsum([0, *map(len, held)]), None)
+            return RawBlock(b"".join(held), np.cumsum([0, *map(len, held)]), self.offset, True)
 
         held: list[bytes] = []
         nbytes = 0
