@@ -181,3 +181,14 @@ def test_arguments_in_the_wrong_order(tmp_path):
     (sales := tmp_path / "sales.csv").touch()
     with pytest.raises(AggregationError, match="the source comes first"):
         aggpipe.aggregate([{"$limit": 1}], str(sales))
+
+
+def test_the_argument_of_list_is_evaluated_once():
+    assert read_value_text("import bson\na = []\nb = list([a.append(1)])\na") == [1]
+    assert read_value_text("import bson\n" + "list(" * 60 + "[1]" + ")" * 60) == [1]
+
+
+@pytest.mark.parametrize("filler", "~ a")
+def test_a_long_line_that_only_starts_like_a_fence(filler):
+    text = f"~~~{filler * 1_000_000}`\n```\n[{IN_PYTHON}]\n```"
+    assert read_pipeline_text(text).specs == STAGES

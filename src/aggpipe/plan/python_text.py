@@ -103,7 +103,7 @@ def parse_python(text: str) -> ast.Module | None:
 
 def is_only_python(tree: ast.Module) -> bool:
     """Whether the text would not mean the same in mongosh."""
-    bare = [each.value for each in tree.body if isinstance(each, ast.Expr)]
+    bare = {each.value for each in tree.body if isinstance(each, ast.Expr)}
     names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
     if names & (_ONLY_PYTHON | _ONLY_MONGOSH):
         return names.isdisjoint(_ONLY_MONGOSH)
@@ -140,6 +140,12 @@ def _not_read(node: ast.stmt | ast.expr, what: str = "") -> AggregationError:
     return _refusal(node, f"Python text is never run, so {what} cannot be read; write its value")
 
 
+def _as_data(node: ast.expr, value: Any) -> Any:
+    if isinstance(value, ScriptQuery | _Handle):
+        raise _refusal(node, "the results of a query can only be shown, not used")
+    return value
+
+
 class _Script:
     """The values and queries of one text."""
 
@@ -174,9 +180,7 @@ class _Script:
                 raise _not_read(statement)
 
     def _data(self, node: ast.expr) -> Any:
-        if isinstance(found := self._value(node), ScriptQuery | _Handle):
-            raise _refusal(node, "the results of a query can only be shown, not used")
-        return found
+        return _as_data(node, self._value(node))
 
     def _items(self, nodes: list[ast.expr]) -> list[Any]:
         items: list[Any] = []
@@ -264,6 +268,8 @@ class _Script:
                 return shown[0] if name == "list" else None
         keywords: dict[Any, Any] = {each.arg: self._data(each.value) for each in node.keywords}
         keywords |= keywords.pop(None, {})
+        if name == "list":  # evaluating its argument again would double the time at each level
+            return list(*map(_as_data, node.args, shown), **keywords)
         if callable(constructor := _NAMES.get(name)):
             return constructor(*self._items(node.args), **keywords)
         if not isinstance(method := node.func, ast.Attribute):

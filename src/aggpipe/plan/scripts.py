@@ -18,7 +18,7 @@ from aggpipe.values.types import Document, Value, wrong_type
 
 MAX_CHARACTERS: Final = 32 << 20
 
-_FENCE: Final = re.compile(r"[ \t]*(`{3,}|~{3,})[ \t]*([\w+-]*)[^`]*")
+_FENCE: Final = re.compile(r"[ \t]*(`{3,}+|~{3,}+)[ \t]*+([\w+-]*+)[^`]*")
 _CODE: Final = re.compile(
     r"|js\w*|javascript|node\w*|ts|typescript|mongo\w*|bson|ejson|py\w*|sh\w*"
 )
