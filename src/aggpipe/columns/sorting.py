@@ -11,7 +11,7 @@ from typing import Any, Final, NamedTuple
 from bson import ObjectId
 
 from aggpipe._compat import OBJECT_ID_BYTES
-from aggpipe.columns.base import Array, Column, ObjectColumn, Rows
+from aggpipe.columns.base import Array, Column, ObjectColumn, Rows, types_in
 from aggpipe.columns.combine import missing_as_null, plain_path
 from aggpipe.columns.documents import Record
 from aggpipe.columns.ranks import ranks, sorted_rows
@@ -41,6 +41,7 @@ from aggpipe.values.types import (
 )
 
 MAX_KEYS: Final = 32
+_ID_BYTES: Final = attrgetter(OBJECT_ID_BYTES)
 SORTABLE_METADATA: Final = (
     *("score", "textScore", "randVal", "geoNearDistance"),
     *("searchScore", "vectorSearchScore"),
@@ -95,9 +96,15 @@ class SortKey:
 
     def order_of(self, columns: Sequence[list[Value]]) -> list[int]:
         """The order of some rows, given the canonical values of each key."""
-        order = self.order
-        keys = [each if order.is_native(each) else list(map(order.key, each)) for each in columns]
-        return _stable_order([(own, field.descending) for own, field in zip(keys, self.fields)])
+
+        def keys(values: list[Value]) -> list[Any]:
+            if self.order.is_native(values):
+                return values
+            return list(
+                map(_ID_BYTES if types_in(values) == {ObjectId} else self.order.key, values)
+            )
+
+        return _stable_order([(keys(own), f.descending) for own, f in zip(columns, self.fields)])
 
     def columns(self, documents: Column) -> list[Column]:
         """What each document sorts by. Missing sorts as null, and an empty array before that."""
@@ -209,7 +216,7 @@ def _plain_parts(values: list[Value], order: Order) -> list[list[Any]]:
 
 def _plain_keys(values: list[Value], types: set[type], order: Order) -> list[Any] | None:
     if types == {ObjectId}:
-        return list(map(attrgetter(OBJECT_ID_BYTES), values))
+        return list(map(_ID_BYTES, values))
     if not (types <= FIXED_SIZE_TYPES or (order.is_binary and types - FIXED_SIZE_TYPES == {str})):
         return None
     values = values if are_canonical(values, frozenset(types)) else settled(values)
