@@ -23,6 +23,7 @@ from aggpipe.values.types import Document, Value
 _MOST_NAMES: Final = 200  # of a sample, in one pattern; PCRE2 limits its size
 _MOST_LEVELS: Final = 4  # of a sample
 _MANY_CELLS: Final = 1 << 18
+_WIDE: Final = 16  # cells in a row, from which rows are estimated before they are cut
 _USUAL: Final = 8  # a name is spelt out if one in so many documents has it
 
 # In these patterns, a tilde stands for blanks.
@@ -64,8 +65,12 @@ def _any(levels: int) -> str:
 _GRAMMAR: Final = f'(?(DEFINE)(?<value>{_any(1)})(?<escaped>(?:{_ESCAPE}{_TEXT})++"))'
 
 
+class Declined(ValueError):
+    """The text is not JSON, or is JSON that a decoder reads better."""
+
+
 class Capture(NamedTuple):
-    """Which cell of a row has the text of a value."""
+    """Which cell of a row has a value's text. Both branches open their groups in cell order."""
 
     cell: int
     mark: str = ""  # if it is this wrapper, the cell has what it wraps; otherwise see the next cell
@@ -136,7 +141,8 @@ def _general(captures: dict[str, Capture], is_top: bool = False) -> str:
         first_time = "".join(f"(?({group})(*FAIL))" for group in groups)
         members.append(f"{_literal(name)}~:~{first_time}{_captured(capture, _ANY, _general)}")
     taken = "".join(f"(?!{_literal(name)})" for name in [*captures, *sorted(MARKS) * (not is_top)])
-    harmless = r'["\\bfnrt]' + "|u(?!00[2-7])" * "".join(captures).isascii()  # in no used name
+    used = "".join(captures)
+    harmless = r'["\\bfnrt]' + "|/" * ("/" not in used) + "|u(?!00[2-7])" * used.isascii()
     name = rf'{taken}"{_TEXT}(?:"|(?=(?:\\(?:{harmless}){_TEXT})++")(?&escaped))'
     members.append(f"{name}~:~{_any(2) if is_top else _ANY}")
     return _object(f"(?:{'|'.join(members)})")
@@ -196,19 +202,22 @@ class Cutter(NamedTuple):
     fields: dict[str, Capture]
 
     def cut(self, data: bytes) -> list[JsonCells]:
-        """The cells by column. Raises ValueError for what is not JSON, and for some rare JSON."""
+        """The cells by column. Raises `Declined`."""
         import pcre2
 
+        most_cells = max(len(data), _MANY_CELLS)  # more are mostly empty, and too large to hold
+        if self.width > _WIDE and data.count(b",") * self.width > _WIDE * most_cells:
+            raise Declined
         template = "".join(f"${group + 1}\0" for group in range(self.width)) or "\0"
         try:
             text, rows = _compiled(self.source).subn(template.encode(), data)
         except pcre2.LibraryError:  # the pattern is too large, or the data nested too deeply
-            raise ValueError from None
-        if rows * self.width > max(len(data), _MANY_CELLS):  # mostly empty, and too large
-            raise ValueError
+            raise Declined from None
+        if rows * self.width > most_cells:
+            raise Declined
         ends = (np.frombuffer(text, np.uint8) == 0).nonzero()[0]
         if len(ends) != rows * template.count("\0") or not text.endswith(b"\0"):
-            raise ValueError  # what no match covers is left at the end
+            raise Declined  # what no match covers is left at the end
         return JsonCells.of_rows(text, ends.reshape(rows, -1))
 
 
@@ -221,6 +230,8 @@ def document_cutter(
 ) -> Cutter:
     """For documents that follow one another, or are an array."""
     blanks = _BLANKS * is_spaced
+    if max(map(len, samples), default=0) > _MOST_NAMES:
+        raise Declined  # the general branch is slower than a decoder
     captures = _captures(members, samples, cells := count(), blanks)
     document = _either(
         _Usual().document(samples, 0, captures), _general(captures, is_top=True), blanks

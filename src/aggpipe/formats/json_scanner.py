@@ -17,7 +17,7 @@ from aggpipe.columns.documents import Record
 from aggpipe.columns.encoded import DECODED_GROWTH, Encoded
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError
 from aggpipe.formats.json_columns import columns_of
-from aggpipe.formats.json_pattern import Cutter, document_cutter, is_plain_name
+from aggpipe.formats.json_pattern import Cutter, Declined, document_cutter, is_plain_name
 from aggpipe.formats.json_schema import (
     LABEL,
     PartialDecoder,
@@ -34,6 +34,7 @@ _MAX_STEPS: Final = 6
 _SMALL_BLOCK: Final = 1 << 18  # which is decoded before a pattern has been compiled
 _SAMPLES, _SAMPLE_BYTES = 32, 1 << 15
 _SECOND_PASS_COST: Final = 4  # a document that is decoded again loses what so many columns gain
+_RETRY_AFTER: Final = 16  # times as many bytes as columns have wasted
 _NEWLINE, _RETURN, _OPENING, _CLOSING = b"\n\r{}"
 _SPACED: Final = re.compile(rb'":\s')
 # What a writer would spell in another way: canonical numbers and dates, and legacy forms.
@@ -92,6 +93,8 @@ class JsonScanner:
             # The next block gives a new sample.
             self._gain -= len(data)
             self._cutters.clear()
+        elif self._gain < 0:
+            self._gain += len(data) // _RETRY_AFTER
         found = ObjectColumn(self._dicts.decode(data, is_array), DECODED, DOCUMENTS_ONLY)
         if not self.is_whole:
             return found
@@ -102,7 +105,7 @@ class JsonScanner:
         if is_array not in self._cutters:
             # Kernels gain nothing on documents and arrays that are Python objects already.
             if has_containers(self._members, samples := _samples(text.data)):
-                raise ValueError
+                raise Declined
             is_spaced = bool(_SPACED.search(text.data[:_SAMPLE_BYTES]))
             self._cutters[is_array] = document_cutter(self._members, samples, is_spaced, is_array)
         cells = (cutter := self._cutters[is_array]).cut(bytes(text.data))

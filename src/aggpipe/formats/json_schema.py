@@ -52,6 +52,7 @@ def members_of(paths: Iterable[Path], is_whole: Callable[[Iterable[Path]], bool]
 
 def _document_type(members: Members, **others: Any) -> Any:
     fields = {name: _type(inner) for name, inner in members}
+    json.encode(list(fields))  # msgspec misses a name beyond ASCII until its UTF-8 is cached
     return TypedDict("Document", fields | others, total=False)  # type: ignore[operator]
 
 

@@ -250,3 +250,20 @@ def test_canonical_and_legacy_json_are_still_written_as_relaxed(tmp_path, given,
     path = saved(tmp_path, "f.jsonl", b'{"a": %b}\n' % given * 100)
     aggpipe.aggregate(path, []).write(out := tmp_path / "out.jsonl")
     assert out.read_bytes() == b'{"a":%b}\n' % written * 100
+
+
+@pytest.mark.parametrize("count", [1000, 100_000])
+def test_a_used_name_beyond_ascii_is_found(tmp_path, count):
+    name = f"größe{count}"  # a new string, of which no UTF-8 form is cached
+    path = saved(tmp_path, "f.jsonl", b'{"gr\xc3\xb6\xc3\x9fe%d":1}\n' % count * count)
+    pipeline = [{"$group": {"_id": None, "n": {"$sum": "$" + name}}}]
+    assert read(path, pipeline) == [{"_id": None, "n": count}]
+
+
+def test_columns_come_back_after_a_block_that_gave_none():
+    scanner, block = json_scanner.JsonScanner({("a",)}, False), b'{"a":1}\n' * 40_000
+    scanner.scan(memoryview(b'{"a":1,"a":2}\n' + block), False, str)
+    assert not scanner.gives_columns
+    for _ in range(20):
+        assert scanner.scan(memoryview(block), False, str).field("a").raw() == [1] * 40_000
+    assert scanner.gives_columns
