@@ -135,13 +135,14 @@ def test_what_is_ambiguous_is_refused_and_each_remedy_works(cell, options, probl
         (["1.5", "2,5"], "line 3: .* has a decimal comma, but others have a point"),
         (["1.5", "#DIV/0!"], "line 3: .* is a spreadsheet's error"),
         (["2023-02-28", "2023-02-29"], "line 3: '2023-02-29' .* cannot be read as a date"),
+        (["2023-02-28"] * 5000 + ["2023-02-30"], "line 5002: '2023-02-30' .* cannot be read"),
         (["2023-02-28", "0000-01-01"], "line 3: .* cannot be read as a date"),
     ],
 )
 def test_cells_that_contradict_their_column(cells, message):
     with pytest.raises(AggregationError, match=message):
         column(*cells)
-    assert len(column(*cells, pipeline=[{"$project": {"x": 1}}])) == 2  # it is not used
+    assert len(column(*cells, pipeline=[{"$project": {"x": 1}}])) == len(cells)  # it is not used
 
 
 @pytest.mark.parametrize(

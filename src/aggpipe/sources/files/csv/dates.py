@@ -11,6 +11,7 @@ from typing import Final
 import numpy as np
 
 from aggpipe.columns.typed import PRESENT, Dates
+from aggpipe.formats.iso_dates import iso_dates
 from aggpipe.sources.files.csv.grid import Cells
 from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.types import Value
@@ -85,7 +86,7 @@ def plain_dates(cells: Cells) -> Dates | None:
     texts = np.ndarray(
         len(data) // len(shape), f"S{len(first.rstrip(_ENDING))}", data, 0, len(shape)
     )
-    return Dates(*cells.tagged(texts.astype("datetime64[ms]").view(np.int64), PRESENT)).settled()
+    return Dates(*cells.tagged(iso_dates(texts).data, PRESENT)).settled()
 
 
 def read_dates(is_day_first: bool, cells: list[str]) -> list[Value]:
