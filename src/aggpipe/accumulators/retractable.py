@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable
 from decimal import Decimal
-from typing import Final, Self
+from typing import Final
 
 from aggpipe.values.numbers import INT, doubles_in
 from aggpipe.values.totals import Total, scaled
@@ -43,10 +43,6 @@ class Retractable(ABC):
 
     @abstractmethod
     def result(self) -> Value: ...
-
-    def including(self, stored: Document) -> Self:
-        self.include(stored)
-        return self
 
 
 class RetractableSum(Retractable):

@@ -20,7 +20,7 @@ from aggpipe.values.types import NULLISH_TYPES, Opaque, Value
 
 # Python's equality tells all of these apart, as it does not 1, 1.0 and true.
 CODABLE: Final = NULLISH_TYPES | {str, bool}
-_MIXER: Final = np.uint64(0x9E3779B97F4A7C15)
+MIXER: Final = np.uint64(0x9E3779B97F4A7C15)
 
 
 def look_up(table: Mapping[Hashable, int], keys: Sequence[Hashable]) -> Array:
@@ -50,7 +50,7 @@ def repeated(words: Sequence[Array]) -> tuple[Rows, Rows] | None:
     """If most rows equal another in all these arrays: the distinct rows, and each row's code."""
     mixed: Array = np.zeros(len(words[0]), np.uint64)
     for word in words:
-        mixed = (mixed ^ word) * _MIXER
+        mixed = (mixed ^ word) * MIXER
     # A row is the same as the one that has its slot in a hash table, or else stands alone.
     bits, rows = len(words[0]).bit_length() + 2, np.arange(len(words[0]))
     slots, table = (mixed >> np.uint64(64 - bits)).view(np.intp), np.empty(1 << bits, np.intp)

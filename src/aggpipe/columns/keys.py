@@ -17,7 +17,7 @@ from bson import ObjectId
 
 from aggpipe._compat import OBJECT_ID_BYTES
 from aggpipe.columns.base import Array, Column, Constant, Mask, Rows
-from aggpipe.columns.dictionary import DictionaryColumn, dictionary_encoded, look_up
+from aggpipe.columns.dictionary import MIXER, DictionaryColumn, dictionary_encoded, look_up
 from aggpipe.columns.mixed import mixed_numbers
 from aggpipe.columns.thresholds import BULK_ROWS
 from aggpipe.columns.typed import EXACT_IN_DOUBLE, Numbers, int_array
@@ -30,7 +30,6 @@ _ID_BYTES: Final = 32  # each id is an int object
 _SLOTS_PER_ROW: Final = 8  # how sparse integer keys may be and still index an array
 _LEADING_ROWS: Final = 2048
 _MAX_SLOTS: Final = 1 << 22
-_MIXER: Final = np.uint64(0x9E3779B97F4A7C15)
 
 
 def identities(column: Column, order: Order) -> Sequence[Hashable]:
@@ -207,7 +206,7 @@ def stable_hashes(parts: Sequence[Column], order: Order, salt: int = 0) -> Array
     for part in parts:
         hashes = int_array([_stable_hash(key) for key in identities(part, order)], part.size)
         for _ in range(2):
-            mixed = (mixed ^ hashes.view(np.uint64)) * _MIXER
+            mixed = (mixed ^ hashes.view(np.uint64)) * MIXER
             mixed ^= mixed >> np.uint64(29)
     return mixed.view(np.int64)
 

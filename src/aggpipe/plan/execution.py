@@ -104,9 +104,9 @@ class Execution:
             stages = stages[1:]
         legs, tail = route_of(stages, run)
         for number, leg in enumerate(legs):
-            found = number != parsed.good_legs and leg.run(_as_raw(batch), run.context(None))
+            found = number != parsed.declined_leg and leg.run(_as_raw(batch), run.context(None))
             if not found:
-                parsed.good_legs, tail = number, None
+                parsed.declined_leg, tail = number, None
                 break
             stages, batch = leg.rest, found
         rest = Segment((each for each in [batch]), run, tail or ())

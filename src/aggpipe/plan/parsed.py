@@ -90,7 +90,7 @@ def evaluate_let(
 
 class ParsedPipeline:
     interpreted = 0  # how many documents, so far
-    good_legs: int | None = None  # how many, once one has declined, so that it wastes no more time
+    declined_leg: int | None = None  # by its number, so that it wastes no more time
     runs_apart = 0  # how many more small runs its leading filter is to be kept apart for
 
     def __init__(self, specs: Value, scope: Scope, stages: Pipeline | None = None) -> None:

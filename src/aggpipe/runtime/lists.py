@@ -100,7 +100,7 @@ def route_of(stages: Pipeline, run: Run, is_checked: bool = False) -> Route:
 def execute_on_list(
     stages: Pipeline, documents: list[Document], run: Run, env: Env
 ) -> list[Document]:
-    """All the output for documents that others hold. It counts as a value computed in `env`."""
+    """All the output for documents that others hold. Beyond a short list, `env` pays for it."""
     check_deadline()
     raw, ctx = RawDocuments(documents, HELD), run.context(stages)
     legs, tail = route_of(stages, run, True) if len(documents) <= run.list_rows else ([], None)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Final, NamedTuple
 
-from aggpipe.columns.base import slices
+from aggpipe.columns.base import Column, slices
 from aggpipe.errors import BAD_VALUE, AggregationError
 from aggpipe.expressions.scope import Scope
 from aggpipe.plan.optimiser import optimise
@@ -66,6 +66,10 @@ class Snapshot(Source):
         if sum(len(chunk.rows) for chunk in self.chunks) > limit:
             return None
         return [document for chunk in self.chunks for document in chunk.batch.raw()]
+
+    def only_batch(self, limit: int) -> Column | None:
+        is_small = len(self.chunks) == 1 and len(self.chunks[0].rows) <= limit
+        return self.chunks[0].batch if is_small else None
 
     def indexes(self) -> Sequence[Document]:
         return self._indexes

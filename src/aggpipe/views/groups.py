@@ -157,7 +157,8 @@ class StoredGroups(Delta):
         for number, record in enumerate(lacking):
             values = {name: results[number] for name, results in kept.items()}
             for (name, state), stored in zip(definition.retractables().items(), record.tallies):
-                values[name] = state.including(stored).result()
+                state.include(stored)
+                values[name] = state.result()
             record.row = {"_id": record.key, **{n: values[n] for n in definition.group.aggregates}}
 
     def _rows(self, records: list[GroupRecord]) -> Iterator[Document]:

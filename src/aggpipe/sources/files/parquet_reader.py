@@ -12,10 +12,11 @@ import pyarrow.parquet as pq
 
 from aggpipe.columns.base import Column
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError
+from aggpipe.memory.pages import reuse_pages
 from aggpipe.sources.files.fields import Wanted, wanted_fields
 from aggpipe.sources.files.file_range import FileRange
 from aggpipe.sources.files.reader import Reading
-from aggpipe.sources.tables.batches import keep_freed_memory, records
+from aggpipe.sources.tables.batches import records
 from aggpipe.values.stand_ins import check_distinct
 from aggpipe.values.types import Value
 
@@ -111,6 +112,6 @@ def _records(part: FileRange, constants: Mapping[str, Value], reading: Reading) 
 
 def read_parquet(parts: Sequence[FileRange], reading: Reading) -> Generator[Column, None, None]:
     """The files need not have the same columns."""
-    keep_freed_memory(reading.budget.batch_bytes)
+    reuse_pages(reading.budget.batch_bytes // 8)
     for part, constants in zip(parts, _partitions(parts)):
         yield from _records(part, constants, reading)

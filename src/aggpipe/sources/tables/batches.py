@@ -22,14 +22,6 @@ _VIEWS: Final = (pa.string_view(), pa.binary_view())
 _CONTAINER_BYTES: Final = 2 * TYPICAL_OBJECT
 
 
-def keep_freed_memory(nbytes: int) -> None:
-    """Spares each batch the page faults of its arrays, which would take a quarter of its time.
-
-    glibc returns freed memory to the system unless it has once freed a block of such a size.
-    """
-    np.empty(nbytes // 2, np.uint8)
-
-
 def _weight_of_objects(values: list[Value]) -> int:
     if types_in(values) <= FIXED_SIZE_TYPES:
         return TYPICAL_OBJECT * len(values)

@@ -13,11 +13,12 @@ import numpy as np
 import pyarrow as pa
 
 from aggpipe.errors import TYPE_MISMATCH, AggregationError
+from aggpipe.memory.pages import reuse_pages
 from aggpipe.runtime.context import Batches, Context
 from aggpipe.runtime.source import Source
 from aggpipe.runtime.stage import RequiredFields
 from aggpipe.sources.files.fields import wanted_fields
-from aggpipe.sources.tables.batches import Cells, keep_freed_memory, records
+from aggpipe.sources.tables.batches import Cells, records
 from aggpipe.values.stand_ins import check_distinct
 from aggpipe.values.types import brief
 
@@ -51,7 +52,7 @@ class TableSource(Source):
         rows = min(
             ctx.tuning.table_rows, max(_LEAST_ROWS, most // _CELL_BYTES // (len(names) or 1))
         )
-        keep_freed_memory(most)
+        reuse_pages(most // 8)
         with closing(self.pieces(names, rows, ctx)) as pieces:
             for columns, size in pieces:
                 yield from records(columns, size, wanted, rows, most)
