@@ -280,7 +280,7 @@ def total_of(order: Order, values: list[Value]) -> Value:
 def mean_of(order: Order, values: list[Value]) -> Value:
     """The mean of the numbers; other values are ignored."""
     mean = _plain_mean(values := present(values))
-    return Total(values).mean() if mean is None else mean
+    return Total(values).mean() if mean is None and values else mean
 
 
 def _sums_exactly(numbers: Numbers) -> bool:

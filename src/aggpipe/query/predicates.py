@@ -6,6 +6,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import Final
 
 import numpy as np
@@ -199,9 +200,15 @@ class FieldTest(Predicate):
         return Truth(self._emit_from(b, b.document.get(b, self.path[0]), 1))
 
     def _emit_from(self, b: Emitter, value: Operand, depth: int) -> str:
-        """Code for the test of the value that so many steps lead to. Arrays go to `_unusual`."""
+        """Code for the test of the value that so many steps lead to. The rare go to `_unusual`."""
         code = value.code(b)
         unusual = f"{b.bind(self._unusual)}[{depth}]({code})"
+        expects_array = value.sample and type(value.sample.examples[0]) is list
+        if expects_array and self._opens_array(depth) and not b.is_crowded:
+            with b.block(f"if type({code}) is list:"):
+                result = self._emit_any(b, value, depth)
+            b.line(f"else: {result} = {unusual}")
+            return result
         if depth == len(self.path):
             return choose(b, self._forms, [value], unusual)
         if value.assumed_kind(b) is dict:
@@ -210,6 +217,32 @@ class FieldTest(Predicate):
             result = b.assign(self._emit_from(b, value.get(b, self.path[depth]), depth + 1))
         b.line(f"else: {result} = {unusual}")
         return result
+
+    def _opens_array(self, depth: int) -> bool:
+        rest = self.path[depth:]
+        return as_position(rest[0]) is None if rest else self.condition.opens_arrays
+
+    def _emit_any(self, b: Emitter, array: Operand, depth: int) -> str:
+        """Code for the test of each element, and then of the array as a whole."""
+        result, accepts, rest = b.assign("True"), b.bind(self.condition.accepts), self.path[depth:]
+        element = array.element(b, item := b.local())
+        with b.block(f"for {item} in {array.code(b)}:"):
+            if rest:
+                with b.block(f"if type({item}) is dict:"):
+                    found = b.assign(self._emit_from(b, element.get(b, rest[0]), depth + 1))
+                b.line(f"else: {found} = {b.bind(partial(self._reference, depth))}([{item}])")
+            else:
+                otherwise = f"{accepts}({b.bind(if_stand_in)}({element.settled(b)}))"
+                found = choose(b, self._forms, [element], otherwise)
+            b.line(f"if {found}: break")
+        is_tested = self.condition.accepts_arrays and not rest
+        b.line(f"else: {result} = {f'{accepts}({array.settled(b)})' if is_tested else False}")
+        return result
+
+    def _reference(self, depth: int, value: Value) -> bool:
+        value, condition = settled(value, self.path[depth - 1]), self.condition
+        found = query_path_values(value, self.path[depth:], condition.opens_arrays)
+        return any(map(condition.accepts, found))
 
     @lazy
     def _forms(self) -> list[Form]:
@@ -222,36 +255,20 @@ class FieldTest(Predicate):
 
     def _compile_unusual(self, depth: int) -> Callable[[Value], bool]:
         """The test of any value at a depth. It is written only once a document needs it."""
-        b, condition, rest = Emitter("value"), self.condition, self.path[depth:]
-        accepts, element = b.bind(condition.accepts), Operand(b.local(), field=self.path[depth - 1])
-        item, field = element.code(b), b.bind(element.field)
-
-        def reference(value: Value) -> bool:
-            found = query_path_values(settled(value, element.field), rest, condition.opens_arrays)
-            return any(map(condition.accepts, found))
-
-        if as_position(rest[0]) is None if rest else condition.opens_arrays:
+        b, rest, reference = Emitter("value"), self.path[depth:], partial(self._reference, depth)
+        value = Operand("value", field=self.path[depth - 1])
+        if self._opens_array(depth):
             with b.block("if type(value) is list:"):
-                with b.block(f"for {item} in value:"):
-                    if rest:
-                        with b.block(f"if type({item}) is dict:"):
-                            found = b.assign(self._emit_from(b, element.get(b, rest[0]), depth + 1))
-                        b.line(f"else: {found} = {b.bind(reference)}([{item}])")
-                    else:
-                        otherwise = f"{accepts}({b.bind(if_stand_in)}({element.settled(b)}))"
-                        found = choose(b, self._forms, [element], otherwise)
-                    b.line(f"if {found}: return True")
-                whole = f"{accepts}(settled(value, {field}))"
-                b.line(f"return {whole if condition.accepts_arrays and not rest else False}")
+                b.line(f"return {self._emit_any(b, value, depth)}")
         elif len(rest) == 1:
             position = b.bind(as_position(rest[0]))
             with b.block(f"if type(value) is list and len(value) > {position}:"):
-                b.line(f"{item} = value[{position}]")
+                element = value.part(b.assign(f"value[{position}]"))
                 b.line(f"if {choose(b, self._forms, [element], 'False')}: return True")
         for nothing in MISSING, None:
             b.line(f"if value is {b.bind(nothing)}: return {b.bind(reference(nothing))}")
         if not rest:
-            b.line(f"if {SCALAR.code(b, Operand('value'))}: return {accepts}(value)")
+            b.line(f"if {SCALAR.code(b, value)}: return {b.bind(self.condition.accepts)}(value)")
         b.line(f"return {b.bind(reference)}(value)")
         return b.build()
 

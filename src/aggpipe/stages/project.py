@@ -7,6 +7,7 @@ from functools import partial
 from typing import Final, TypeVar
 
 from aggpipe.codegen.documents import DocumentOperand
+from aggpipe.codegen.guards import ABSENT, SCALAR
 from aggpipe.codegen.operands import Operand
 from aggpipe.columns.base import Column
 from aggpipe.errors import AggregationError
@@ -198,7 +199,8 @@ class Project(Transform):
         if computed and old.constant is MISSING and not b.is_crowded:
             return self._emit_level(b, DocumentOperand(), tree)
         code = old.code(b)
-        holder = b.assign(f"{{}} if {code} is MISSING else {code}") if computed else code
+        is_replaced = (ABSENT | SCALAR).code(b, old) or "False"
+        holder = b.assign(f"{{}} if {is_replaced} else {code}") if computed else code
         if b.is_crowded:
             b.line("if False: pass")
         else:
