@@ -152,13 +152,13 @@ class _Usual:
     """Writes what matches documents that are like a sample."""
 
     def __init__(self) -> None:
-        self._names_left = _MOST_NAMES
+        self.names_left = _MOST_NAMES
 
     def document(self, samples: list[Document], level: int, captures: dict[str, Capture]) -> str:
         names = _usual_names(samples)
         unused = [n for n in names if n not in captures and not (captures and level and n in MARKS)]
-        spelt = {*unused[: self._names_left], *captures}
-        self._names_left = max(self._names_left - len(unused), 0)
+        spelt = {*unused[: self.names_left], *captures}
+        self.names_left = max(self.names_left - len(unused), 0)
         members: list[str] = []
         for name in dict.fromkeys(filter(spelt.__contains__, [*names, *captures])):
             values = values_at(samples, name)
@@ -230,12 +230,10 @@ def document_cutter(
 ) -> Cutter:
     """For documents that follow one another, or are an array."""
     blanks = _BLANKS * is_spaced
-    if max(map(len, samples), default=0) > _MOST_NAMES:
+    captures, usual = _captures(members, samples, cells := count(), blanks), _Usual()
+    document = _either(usual.document(samples, 0, captures), _general(captures, True), blanks)
+    if not usual.names_left:
         raise Declined  # the general branch is slower than a decoder
-    captures = _captures(members, samples, cells := count(), blanks)
-    document = _either(
-        _Usual().document(samples, 0, captures), _general(captures, is_top=True), blanks
-    )
     start, end = (r"(?:\A\[|(?!\A),)", r"(?:\]\z|(?=,))") if is_array else ("", "")
     return Cutter(rf"\G{start}{_BLANKS}{document}{_BLANKS}{end}", next(cells), captures)
 

@@ -88,7 +88,7 @@ class JsonScanner:
         """`place` names a byte. It raises one of `INVALID` for anything that msgspec refuses."""
         text = _Text(self, data, is_array, place)
         if self._gain >= 0 and len(data) >= _SMALL_BLOCK:
-            with suppress(ValueError):
+            with suppress(ValueError):  # `Declined`, or a bad value, which the decoder will name
                 return self._cut(text, is_array)
             # The next block gives a new sample.
             self._gain -= len(data)

@@ -218,3 +218,10 @@ def test_what_mongoexport_wrote():
     )
     mixed = [row.get("v") for row in read(SAMPLES / "types.csv")]
     assert mixed[:7] == ["plain", 'a,"b"\nc', " lead", None, None, "true", "7"]
+
+
+@pytest.mark.parametrize("odd", [["oops", "5", "NA"], ["oops", "5", "tbd"], ["oops"] * 100])
+def test_a_late_stray_gets_a_warning_whatever_follows_it(odd):
+    rows = "".join(f"{cell},abcdefghijklmnopq\n" for cell in ["5"] * 10_000 + odd + ["5"] * 500)
+    with pytest.warns(UserWarning, match="line 10002: 'oops' makes all of the column 'v' text"):
+        table("v,t\n" + rows, [{"$project": {"v": 1}}, {"$limit": 1}])

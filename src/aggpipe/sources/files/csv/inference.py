@@ -39,7 +39,7 @@ _FAMILIES: Final = {
 }
 _UNIT: Final = re.compile(rf"(?m)[{numbers.CURRENCIES}]|(?<=[\d\s])(?:{numbers.UNITS})$")
 # Days since 1900, as spreadsheets count.
-_SERIAL_DATE: Final = re.compile(r"[1-5]\d{4}(?:[.,]\d+)?")
+_SERIAL_DATE: Final = re.compile(r"(?m)^[1-5]\d{4}(?:[.,]\d+)?$")
 # From 1982 to 2064, among what stands for no date, and for the end of 9999.
 _RECENT_DATES: Final = re.compile(r"(?:(?:[3-5]\d{4}(?:[.,]\d++)?|0|2958465|[^\d\n]++)\n)*+")
 
@@ -63,6 +63,13 @@ def is_number(cell: str) -> bool:
     return spelling_of(cell) in numbers.SPELLINGS
 
 
+def _families_around(cell: str, cells: list[str]) -> set[str]:
+    """Those of the first other cells, if the cell is an exception among them."""
+    others = [each for each in cells[:100] if each and each != cell and each not in NULLS]
+    is_rare = len(others) > 1 and cells.count(cell) <= len(cells) / 3
+    return {_FAMILIES.get(spelling_of(each) or "", "text") for each in others if is_rare}
+
+
 class _Example(NamedTuple):
     place: str
     cell: str
@@ -76,24 +83,30 @@ class Evidence:
         self.seen: dict[str, _Example] = {}  # the first of each spelling
         self._units: set[str] = set()
         self._stray: _Example | None = None  # what made text of a column that is nearly all values
-        self._may_be_serial = may_name_date(name)  # until a cell is no such date
+        self._names_date = names_date(name)
+        self._seeks_serial = self._names_date or may_name_date(name)  # until the cells settle it
         self._serial: _Example | None = None
 
     def familiar(self) -> Collection[str] | None:
         """The spellings of which further cells would change nothing, or None for any."""
-        return None if self.is_text else () if self._may_be_serial else self.seen
+        if self.is_text:
+            return None
+        return () if self._seeks_serial else self.seen
+
+    def _families(self) -> set[str]:
+        return {_FAMILIES[spelling] for spelling in self.seen if spelling in _FAMILIES}
 
     def add(self, cells: Cells, place_of: Callable[[int], str]) -> None:
         """`place_of` names a row, given its number among these."""
-        text, position = cells.lines, 0
+        text, position, earlier = cells.lines, 0, self._families()
 
         def example_at(position: int) -> _Example:
             row = int((~cells.is_empty).nonzero()[0][text.count("\n", 0, position)])
             return _Example(place_of(row), cells.items[row])
 
-        if self._may_be_serial and not _RECENT_DATES.fullmatch(text):
-            self._may_be_serial, self._serial = False, None
-        if self._may_be_serial and not self._serial and (found := re.search(r"(?m)^[3-5]", text)):
+        if self._seeks_serial and not (self._names_date or _RECENT_DATES.fullmatch(text)):
+            self._seeks_serial, self._serial = False, None
+        if self._seeks_serial and not self._serial and (found := _SERIAL_DATE.search(text)):
             self._serial = example_at(found.start())
         while not self.is_text:
             passed = _passing(tuple(sorted(self.seen))).match(text, position)
@@ -104,17 +117,12 @@ class Evidence:
             spelling = spelling_of(text[position : text.index("\n", position)])
             if spelling:
                 self.seen[spelling] = example
-            if not spelling or len({*map(_FAMILIES.get, self.seen)} - {None}) > 1:
+            if not spelling or len(self._families()) > 1:
                 self.is_text = True
-                self._stray = example if self._is_stray(example.cell, cells) else None
-
-    def _is_stray(self, cell: str, cells: Cells) -> bool:
-        """Whether a cell is an exception among numbers or dates, and not a code such as 0150."""
-        others = [item for item in cells.items[:100] if item and item != cell]
-        families = [_FAMILIES.get(spelling_of(item) or "") for item in others]
-        is_alone = set(families) in ({"numbers"}, {"dates"}) and len(others) > 1
-        is_code = cell.isdigit() and "numbers" in families
-        return is_alone and not is_code and cells.items.count(cell) <= len(cells.items) / 3
+                usual = earlier or _families_around(example.cell, cells.items)
+                is_code = example.cell.isdigit() and usual == {"numbers"}  # such as 0150
+                self._stray = example if usual in ({"numbers"}, {"dates"}) and not is_code else None
+        self._seeks_serial &= self._families() <= {"numbers"}
 
     def _are_sound(self, cells: Cells) -> bool:
         """Checks what a pattern cannot."""
@@ -146,7 +154,7 @@ class Evidence:
 
     def column_type(self, separator: str, file_mark: Callable[[], str | None]) -> ColumnType:
         """`file_mark` gives the decimal mark that the file's other columns show, if any."""
-        families = {*map(_FAMILIES.get, self.seen)} - {None}
+        families = self._families()
         if self._stray:
             place, cell = self._stray
             made = f"{brief(cell)} makes all of the column {brief(self.name)} text"
@@ -157,7 +165,7 @@ class Evidence:
             self._refuse("error", "is a spreadsheet's error; mend it if you can", "string()")
         if families == {"numbers"}:
             return self._number_type(separator, file_mark)
-        return self._date_type() if families == {"dates"} else _OTHER_TYPES[str(families.pop())]
+        return self._date_type() if families == {"dates"} else _OTHER_TYPES[families.pop()]
 
     def _number_type(self, separator: str, file_mark: Callable[[], str | None]) -> ColumnType:
         seen, marks = self.seen.keys(), self.marks()
@@ -172,11 +180,9 @@ class Evidence:
         if len(marks) > 1:
             spelling = min(seen & {"comma", "points"})
             self._refuse(spelling, "has a decimal comma, but others have a point", "string()")
-        firsts = [self.seen[each] for each in ("whole", "point", "comma") if each in seen]
-        serials = [first for first in firsts if _SERIAL_DATE.fullmatch(first.cell)]
-        if serial := serials[0] if serials and names_date(self.name) else self._serial:
+        if self._serial:
             problem = "may be a spreadsheet's number for a date; if so, format it as one there"
-            self._refuse(serial, problem, "double()")
+            self._refuse(self._serial, problem, "double()")
         mark = marks.pop() if marks else self._likely_mark(separator, file_mark)
         fractions = numbers.FRACTIONS | {
             "point or thousands" if mark == "." else "comma or thousands"
