@@ -160,3 +160,10 @@ def test_a_wide_document_that_differs_at_its_end_is_not_tried_in_all_ways():
     used = [(f"f{n}",) for n in range(40)]
     found = columns(json.dumps(sample | {"late": 1}), used, [sample], True)[1]
     assert found["f6"].raw() == [1]
+
+
+@pytest.mark.parametrize("samples", [[], [{"é": 1}]])
+def test_a_name_beyond_ascii_in_both_spellings(samples):
+    assert columns('{"é":1}{"\\u00e9":2}', [("é",)], samples)[1]["é"].raw() == [1, 2]
+    with pytest.raises(ValueError):
+        columns('{"é":1,"\\u00e9":2}', [("é",)], samples)

@@ -7,6 +7,7 @@ The general one takes any order, so a sample that misleads costs only time.
 
 from __future__ import annotations
 
+import json
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache, partial
@@ -84,7 +85,9 @@ def is_plain_name(name: str) -> bool:
 
 
 def _literal(name: str) -> str:
-    return '"' + "".join(f"\\x{byte:02x}" for byte in name.encode()) + '"'
+    """As it is, or in ASCII as Python writes it."""
+    texts = dict.fromkeys([f'"{name}"'.encode(), json.dumps(name).encode()])
+    return "(?:{})".format("|".join("".join(f"\\x{byte:02x}" for byte in each) for each in texts))
 
 
 def _usual_names(samples: list[Document]) -> list[str]:
