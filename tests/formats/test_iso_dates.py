@@ -10,10 +10,14 @@ from hypothesis import strategies as st
 from aggpipe.formats.iso_dates import iso_dates
 
 
+def words(texts):
+    return np.array(texts, "S24").view(np.uint64).reshape(-1, 3).T
+
+
 @given(st.lists(st.tuples(st.datetimes(), st.sampled_from([10, 16, 19, 21, 22, 23])), min_size=1))
 def test_any_date(cases):
     texts = [date.isoformat(timespec="milliseconds")[:length] for date, length in cases]
-    assert iso_dates(np.array(texts, "S")).raw() == list(map(datetime.fromisoformat, texts))
+    assert iso_dates(words(texts)).raw() == list(map(datetime.fromisoformat, texts))
 
 
 @pytest.mark.parametrize(
@@ -25,4 +29,4 @@ def test_any_date(cases):
 )
 def test_no_date(bad):
     with pytest.raises(ValueError, match="no such date"):
-        iso_dates(np.array(["2024-01-01"] * 1000 + [bad], "S"))
+        iso_dates(words(["2024-01-01"] * 1000 + [bad]))

@@ -142,6 +142,10 @@ class Column:
             return self
         return ObjectColumn([fully_converted(value, self.provenance.name) for value in self.raw()])
 
+    def lazily(self) -> Iterable[Value]:
+        """Like `raw`, but new objects may be made a few at a time, and so stay in the cache."""
+        return self.raw()
+
     def canonical_rows(self) -> Iterable[Value]:
         """Like `values`, but any copy is made only when it is asked for."""
         return self.raw() if self.is_canonical else map(canonical, self.raw())

@@ -56,6 +56,8 @@ def repeated(words: Sequence[Array]) -> tuple[Rows, Rows] | None:
     slots, table = (mixed >> np.uint64(64 - bits)).view(np.intp), np.empty(1 << bits, np.intp)
     table[slots] = rows
     others = table.take(slots)
+    if 2 * np.count_nonzero(others == rows) > len(rows):
+        return None
     for word in words:
         others = np.where(word.take(others) == word, others, rows)
     if 2 * len(entries := (others == rows).nonzero()[0]) > len(rows):

@@ -32,10 +32,15 @@ def _zipper(may_be_missing: tuple[bool, ...]) -> Callable[..., Iterator[Document
     b = Builder("names, iterables")
     names, values = ([b.local() for _ in may_be_missing] for _ in range(2))
     b.line(f"{', '.join(names)}, = names")
-    with b.block(f"for {', '.join(values)}, in zip(*iterables):"):
-        document = b.assign(f"{{{', '.join(map('{}: {}'.format, names, values))}}}")
-        for name, value in compress(zip(names, values), may_be_missing):
+    # Filling and copying one dict is quicker than building each.
+    model = b.assign("dict.fromkeys(names)")
+    fields = list(zip(names, values, may_be_missing))
+    targets = [value if is_gappy else f"{model}[{name}]" for name, value, is_gappy in fields]
+    with b.block(f"for {', '.join(targets)}, in zip(*iterables):"):
+        document = b.assign(f"{model}.copy()")
+        for name, value, _ in compress(fields, may_be_missing):
             b.line(f"if {value} is MISSING: del {document}[{name}]")
+            b.line(f"else: {document}[{name}] = {value}")
         b.line(f"yield {document}")
     return b.build()
 
@@ -69,12 +74,11 @@ class Record(_Documents):
         gaps = tuple([Missing in column.types for column in self.fields.values()])
         return _zipper(gaps)(self.fields, values)
 
-    def rows(self) -> Iterator[Document]:
-        """Like `raw`, but each dict is made only when it is asked for."""
-        return self.each([_handy(column).raw() for column in self.fields.values()])
+    def lazily(self) -> Iterator[Document]:
+        return self.each([_handy(column).lazily() for column in self.fields.values()])
 
     def raw(self) -> list[Value]:
-        return list(self.rows())
+        return list(self.lazily())
 
     def values(self) -> list[Value]:
         return list(self.each([column.values() for column in self.fields.values()]))

@@ -42,14 +42,14 @@ class Exporter:
         if isinstance(column, Record) and "$ref" not in column.fields:
             return self._records(column)
         if isinstance(column, Mapped):
-            return column.convert(self.each(column.source))
+            return column.convert(column.source)
         column = annotated(column, None)
         if isinstance(column, Encoded) and column.is_encoded and column.format and self._depth == 1:
             return Late(column)
         if column.is_encoded and column.size > PIECE_ROWS and self._depth == 1:
             return chain.from_iterable(map(self.each, slices(column, PIECE_ROWS)))
         if _is_plain(column):
-            return column.raw()
+            return column.lazily()
         if isinstance(column, Arrays) and column.loose is None:
             if column.is_short:
                 return self._arrays(column)
@@ -74,7 +74,7 @@ class Exporter:
     def _records(self, record: Record) -> Iterable[Value]:
         parts = record.fields.values()
         if not any(isinstance(part, Mapped) for part in parts) and all(map(_is_plain, parts)):
-            return record.rows()
+            return record.lazily()
         return record.each([self._inside(n).each(part) for n, part in record.fields.items()])
 
     def _arrays(self, column: Arrays) -> Iterable[Value]:

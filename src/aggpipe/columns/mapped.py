@@ -1,8 +1,9 @@
-"""Values that are made from those of another column, each only when it is asked for."""
+"""Values that are made from some other form of the same rows, only when they are asked for."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from aggpipe.columns.base import COMPUTED, DECODED, Column, ObjectColumn, Rows, V
 from aggpipe.lazy import lazy
@@ -16,26 +17,22 @@ class Mapped(Column):
     types: frozenset[type] = frozenset()
 
     def __init__(
-        self,
-        source: Column,
-        convert: Callable[[Iterable[Value]], Iterable[Value]],
-        types: frozenset[type],
+        self, source: Any, convert: Callable[[Any], Iterable[Value]], types: frozenset[type]
     ) -> None:
-        """What `convert` makes of the source's exported values must need no export itself."""
+        """The source has `size` and `take`. What `convert` makes of it is ready for the caller."""
         super().__init__(source.size, COMPUTED if types <= SETTLED_TYPES else DECODED)
         self.source, self.convert, self.types = source, convert, types
 
     @lazy
     def _made(self) -> Column:
-        return ObjectColumn(list(self.convert(self.source.raw())), self.provenance)
+        return ObjectColumn.recognised(list(self.convert(self.source)), self.provenance)
 
     def raw(self) -> list[Value]:
         return self._made.raw()
 
     def take(self, rows: Rows) -> Column:
-        if (
-            "_made" in vars(self) or (rows[1:] <= rows[:-1]).any()
-        ):  # a row that repeats is made once
+        may_repeat = (rows[1:] <= rows[:-1]).any()
+        if may_repeat or "_made" in vars(self):
             return self._made.take(rows)
         return Mapped(self.source.take(rows), self.convert, self.types)
 

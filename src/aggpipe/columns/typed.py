@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import struct
+from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import repeat
+from itertools import chain, repeat
 from operator import itemgetter, sub
 from typing import Any, Final, Self
 
@@ -23,6 +24,7 @@ from aggpipe.values.types import INT_MAX, INT_MIN, MISSING, NULLISH_TYPES, Missi
 PRESENT, NULL, ABSENT = 0, 4, 5
 EXACT_IN_DOUBLE: Final = 2**53
 
+_PIECE: Final = 512
 _TAGS: Final = {
     int: INT,
     Int64: LONG,
@@ -32,7 +34,7 @@ _TAGS: Final = {
     Missing: ABSENT,
 }
 _NUMBER_TYPES: Final = {INT: int, LONG: Int64, DOUBLE: float, NULL: NoneType, ABSENT: Missing}
-_GAPS: Final = {NULL: None, ABSENT: MISSING}
+_GAPS: Final = np.array([None, MISSING])
 READABLE_NUMBERS: Final = frozenset(_NUMBER_TYPES.values())
 
 
@@ -43,6 +45,15 @@ def int_array(integers: Iterable[int], count: int) -> Array:
 
 def mask_of(truths: Iterable[bool]) -> Mask:
     return np.frombuffer(bytes(truths), np.bool_)
+
+
+def listed_lazily(array: Array) -> Iterable[Value]:
+    """The items of `array.tolist()`."""
+    if len(array) <= _PIECE or array.dtype == object:
+        return array.tolist()  # type: ignore[no-any-return]
+    return chain.from_iterable(
+        array[at : at + _PIECE].tolist() for at in range(0, len(array), _PIECE)
+    )
 
 
 class Tagged(TypedColumn):
@@ -77,6 +88,23 @@ class Tagged(TypedColumn):
             return [self.top]
         used = int(np.bitwise_or.reduce(np.left_shift(np.uint8(1), self.tags)))
         return [tag for tag in _NUMBER_TYPES if used >> tag & 1]
+
+    @abstractmethod
+    def _listable(self) -> Array:
+        """An array whose `tolist` gives the values."""
+
+    def _with_gaps(self, items: Array) -> Array:
+        if self.gaps is None:
+            return items
+        items = items.astype(object, copy=False)
+        items[self.gaps] = _GAPS.take(self.row_tags()[self.gaps] - NULL)
+        return items
+
+    def raw(self) -> list[Value]:
+        return self._listable().tolist()  # type: ignore[no-any-return]
+
+    def lazily(self) -> Iterable[Value]:
+        return listed_lazily(self._listable())
 
     def take(self, rows: Rows) -> Self:
         return type(self)(self.data.take(rows), self.tags if self.uniform else self.tags.take(rows))
@@ -178,23 +206,17 @@ class Numbers(Tagged):
     def types(self) -> frozenset[type]:
         return frozenset(_NUMBER_TYPES[tag] for tag in self._tags_used())
 
-    def raw(self) -> list[Value]:
-        if self.uniform and self.top == LONG:
-            return list(map(Int64, self.data.tolist()))
-        # Most rows are converted together, and the rest one by one.
+    def _listable(self) -> Array:
         usual = DOUBLE if self.is_float else INT
-        if self.is_float and 2 * np.count_nonzero(self.row_tags() == INT) > self.size:
-            usual = INT
-        data = self.data
-        if self.is_float and usual == INT:
-            data = np.where(self.tags == INT, data, 0).astype(np.int64)
-        items: list[Value] = data.tolist()
-        if not (self.uniform and self.top == usual):
-            rows = (self.row_tags() != usual).nonzero()[0]
-            odd = zip(rows.tolist(), self.row_tags()[rows].tolist(), self.data[rows].tolist())
-            for row, tag, number in odd:
-                items[row] = _NUMBER_TYPES[tag](number) if tag < NULL else _GAPS[tag]
-        return items
+        if self.uniform and self.top == usual:
+            return self.data
+        items = self.data.astype(object)
+        for tag in {INT, LONG}.intersection(self._tags_used()) - {usual}:
+            integers = self.data[rows := self.row_tags() == tag].astype(np.int64)
+            items[rows] = (
+                integers if tag == INT else np.fromiter(map(Int64, integers.tolist()), object)
+            )
+        return self._with_gaps(items)
 
 
 class Dates(Tagged):
@@ -225,14 +247,8 @@ class Dates(Tagged):
     def types(self) -> frozenset[type]:
         return frozenset(_NUMBER_TYPES[tag] if tag else datetime for tag in self._tags_used())
 
-    def raw(self) -> list[Value]:
-        items: list[Value] = self.data.view("M8[ms]").tolist()
-        if self.gaps is not None:
-            for row, tag in zip(
-                self.gaps.nonzero()[0].tolist(), self.row_tags()[self.gaps].tolist()
-            ):
-                items[row] = _GAPS[tag]
-        return items
+    def _listable(self) -> Array:
+        return self._with_gaps(self.data.view("M8[ms]"))
 
 
 class Booleans(TypedColumn):

@@ -6,15 +6,22 @@ import numpy as np
 
 from aggpipe.columns.base import Array
 from aggpipe.columns.typed import Dates
+from aggpipe.formats.spans import EACH_BYTE
 from aggpipe.values.dates import DAY, SECOND
 
 
-def iso_dates(texts: Array) -> Dates:
-    """Each has the form 2024-02-29T01:02:03.456, or stops sooner. Raises ValueError for no date."""
-    digits = texts.astype("S23").view(np.uint8).reshape(len(texts), -1).T.copy() & 0x0F
+def iso_dates(words: Array) -> Dates:
+    """From texts such as 2024-02-29T01:02:03.456, or their starts. Raises ValueError for no date.
 
-    def pair(place: int) -> Array:
-        return np.array(digits[place] * 10 + digits[place + 1], np.intp)
+    `words` has the first eight bytes of all texts, then their next eight, and so on.
+    """
+    digits = np.zeros((3, words.shape[1]), np.uint64)
+    digits[: len(words)] = words[:3]
+    digits &= EACH_BYTE * 0x0F
+    pairs = digits * 10 + (digits >> 8)
+
+    def pair(place: int, of: Array = pairs) -> Array:
+        return np.array(of[place // 8].view(np.uint8)[place % 8 :: 8], np.intp)
 
     year, month, day = pair(0) * 100 + pair(2), pair(5) - 1, pair(8) - 1
     hour, minute, second = pair(11), pair(14), pair(17)
@@ -28,4 +35,4 @@ def iso_dates(texts: Array) -> Dates:
     if too_low or too_high or (days >= firsts.take(months + 1)).any():
         raise ValueError("no such date")
     seconds = (hour * 60 + minute) * 60 + second
-    return Dates(days * DAY + seconds * SECOND + pair(20) * 10 + digits[22])
+    return Dates(days * DAY + seconds * SECOND + pair(20) * 10 + pair(22, digits))

@@ -11,13 +11,12 @@ from msgspec import ValidationError, json
 from aggpipe.columns.arrays import Arrays
 from aggpipe.columns.base import DECODED, Column, Constant, Mask, ObjectColumn, Rows, types_in
 from aggpipe.columns.combine import interleave
-from aggpipe.columns.dictionary import DictionaryColumn
 from aggpipe.columns.encoded import Encoded
 from aggpipe.columns.typed import Dates, Numbers
 from aggpipe.formats.iso_dates import iso_dates
-from aggpipe.formats.json_cells import JsonCells
 from aggpipe.formats.json_pattern import MILLIS, Capture
 from aggpipe.formats.json_schema import PLAIN_TYPE
+from aggpipe.formats.spans import Spans
 from aggpipe.values.dates import from_millis
 from aggpipe.values.extended_json import all_unwrapped, convert_many
 from aggpipe.values.types import MISSING, Value
@@ -37,7 +36,7 @@ def _merged(
     return interleave([(rows, read(rows)) for rows, read in parts if len(rows)], len(marked))
 
 
-def _decoded(cells: JsonCells, name: str) -> Column:
+def _decoded(cells: Spans, name: str) -> Column:
     try:
         values = _PLAIN.decode_lines(text := cells.spaced())
     except ValidationError:
@@ -46,20 +45,15 @@ def _decoded(cells: JsonCells, name: str) -> Column:
     return ObjectColumn.recognised(values, DECODED.of_part(name))
 
 
-def _each_once(cells: JsonCells, read: Callable[[JsonCells], Column]) -> Column:
-    found = cells.repeated()
-    return read(cells) if found is None else DictionaryColumn(read(cells.take(found[0])), found[1])
-
-
-def _present(cells: JsonCells, name: str) -> Column:
+def _present(cells: Spans, name: str) -> Column:
     if (firsts := cells.firsts).min() > ord('"') and firsts.max() <= _NINE:
         return cells.short_numbers() or (column := _decoded(cells, name)).view(Numbers) or column
     if _DOCUMENT in firsts or _ARRAY in firsts:  # of which each row needs its own
         return _decoded(cells, name)
-    return _each_once(cells, lambda entries: _decoded(entries, name))
+    return cells.each_once(lambda entries: _decoded(entries, name))
 
 
-def _values(cells: JsonCells, name: str) -> Column:
+def _values(cells: Spans, name: str) -> Column:
     return _merged(
         cells.firsts == 0,
         lambda rows: Constant(MISSING, len(rows)),
@@ -67,24 +61,24 @@ def _values(cells: JsonCells, name: str) -> Column:
     )
 
 
-def _unwrapped(mark: str, cells: JsonCells, name: str) -> Column:
-    def read(entries: JsonCells) -> Column:
+def _unwrapped(mark: str, cells: Spans, name: str) -> Column:
+    def read(entries: Spans) -> Column:
         found = all_unwrapped(mark, _PLAIN.decode_lines(entries.spaced()))
         return ObjectColumn.recognised(found, DECODED.of_part(name))
 
     if mark == "$date":
-        return iso_dates(cells.strings())
+        return iso_dates(cells.words.T)  # type: ignore[union-attr]
     if mark == MILLIS:
         millis = np.array(_PLAIN.decode_lines(cells.spaced()))
         return Dates(millis).settled() or ObjectColumn(list(map(from_millis, millis.tolist())))
     if mark in ("$numberInt", "$numberDouble"):
         return _present(cells, name)
-    return _each_once(cells, read)
+    return cells.each_once(read)
 
 
 def _subdocuments(
-    row: list[JsonCells],
-    cells: JsonCells,
+    row: list[Spans],
+    cells: Spans,
     captures: dict[str, Capture],
     name: str,
     as_objects: AsObjects,
@@ -97,7 +91,7 @@ def _subdocuments(
     return Subdocuments(outline, columns_of(row, captures, as_objects), as_objects)
 
 
-def _arrays(cells: JsonCells, capture: Capture, name: str, as_objects: AsObjects) -> Column:
+def _arrays(cells: Spans, capture: Capture, name: str, as_objects: AsObjects) -> Column:
     assert capture.elements
     *row, commas = (cutter := capture.elements()).cut(cells.joined())
     lasts, loose = (commas.firsts == 0).nonzero()[0], cells.firsts != _ARRAY
@@ -112,7 +106,7 @@ def _arrays(cells: JsonCells, capture: Capture, name: str, as_objects: AsObjects
     return Arrays.of(_subdocuments(row, row[0], cutter.fields, name, elements), lengths, loose)
 
 
-def _column(row: list[JsonCells], capture: Capture, name: str, as_objects: AsObjects) -> Column:
+def _column(row: list[Spans], capture: Capture, name: str, as_objects: AsObjects) -> Column:
     cells = row[capture.cell]
     if capture.mark:
         return _merged(
@@ -128,7 +122,7 @@ def _column(row: list[JsonCells], capture: Capture, name: str, as_objects: AsObj
 
 
 def columns_of(
-    row: list[JsonCells], captures: dict[str, Capture], as_objects: AsObjects
+    row: list[Spans], captures: dict[str, Capture], as_objects: AsObjects
 ) -> dict[str, Column]:
     """The fields of some documents. Raises one of `INVALID`, or as `convert_many` does."""
 

@@ -16,8 +16,8 @@ from typing import Any, Final, NamedTuple
 
 import numpy as np
 
-from aggpipe.formats.json_cells import JsonCells
 from aggpipe.formats.json_schema import WRAPPERS, Members, Schema, documents_in, values_at
+from aggpipe.formats.spans import Spans
 from aggpipe.values.extended_json import ISO_DATE, MARKS
 from aggpipe.values.types import Document, Value
 
@@ -204,7 +204,7 @@ class Cutter(NamedTuple):
     width: int
     fields: dict[str, Capture]
 
-    def cut(self, data: bytes) -> list[JsonCells]:
+    def cut(self, data: bytes) -> list[Spans]:
         """The cells by column. Raises `Declined`."""
         import pcre2
 
@@ -221,7 +221,7 @@ class Cutter(NamedTuple):
         ends = (np.frombuffer(text, np.uint8) == 0).nonzero()[0]
         if len(ends) != rows * template.count("\0") or not text.endswith(b"\0"):
             raise Declined  # what no match covers is left at the end
-        return JsonCells.of_rows(text, ends.reshape(rows, -1))
+        return Spans.of_rows(text, ends.reshape(rows, -1))
 
 
 def _either(usual: str, general: str, blanks: str) -> str:

@@ -166,7 +166,7 @@ def convert_fields(
 def _object_ids(texts: list[Value]) -> list[Value]:
     if set(map(len, data := list(map(bytes.fromhex, texts)))) != {12}:
         raise ValueError("not 12 bytes")
-    return object_ids(data)
+    return list(object_ids(data))
 
 
 def _dates(texts: list[Value]) -> list[Value]:

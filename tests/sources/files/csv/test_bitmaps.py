@@ -3,7 +3,6 @@
 import random
 from itertools import accumulate
 
-import numpy as np
 import pytest
 
 from aggpipe.sources.files.csv import bitmaps
@@ -16,7 +15,15 @@ def test_each_step_across_the_ends_of_words(size):
 
     for seed in range(20):
         raw = random.Random(seed).choices([0, 7], k=size)
-        words, found = bitmaps.where(np.array(raw, np.uint8), 7), {n for n in range(size) if raw[n]}
+        (absent, words), found = (
+            bitmaps.where(bytes(raw), b"\5\7"),
+            {n for n in range(size) if raw[n]},
+        )
+        assert not absent.any()
+        assert [bitmaps.count(words, end) for end in range(size + 1)] == [
+            0,
+            *accumulate(map(bool, raw)),
+        ]
         odd = bitmaps.odd_so_far(words)
         assert bits(odd) == [n for n, total in enumerate(accumulate(raw)) if total % 2]
         assert bitmaps.ends_set(odd) == len(found) % 2

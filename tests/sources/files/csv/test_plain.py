@@ -89,7 +89,7 @@ def test_blocks_that_end_with_a_row():
 )
 def test_only_valid_json_is_plain(pieces):
     for text in "[{}]".format("".join(pieces)), "{{{}}}".format("".join(pieces)):
-        if plain.passing(plain.JSON)(f"{text}\n".encode()):
+        if plain.passing(plain.JSON + "\n")(f"{text}\n".encode()):
             assert column(text) == [json.loads(text)]
 
 

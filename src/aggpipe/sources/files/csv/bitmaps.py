@@ -9,13 +9,27 @@ import numpy as np
 from aggpipe.columns.base import Array, Rows
 
 _WORD_BITS: Final = 64
+_STRETCH: Final = 1 << 17  # bytes, which stay in the CPU's cache
 _TOP: Final = _WORD_BITS - 1
 
 
-def where(raw: Array, byte: int) -> Array:
-    """The bits of the bytes that have a value."""
-    bits = np.packbits(raw == byte, bitorder="little")
-    return np.concatenate([bits, np.zeros(-len(bits) % 8, np.uint8)]).view("<u8")
+def where(data: bytes, values: bytes) -> Array:
+    """For each value, the bits of the bytes that have it. At least one bit is left over."""
+    bits = np.zeros((len(values), (len(data) // _WORD_BITS + 1) * 8), np.uint8)
+    present = [row for row, value in enumerate(values) if value in data]
+    raw, wanted = np.frombuffer(data, np.uint8), np.frombuffer(values, np.uint8)[present, None]
+    for start in range(0, len(raw), _STRETCH):
+        found = np.packbits(raw[start : start + _STRETCH] == wanted, axis=1, bitorder="little")
+        bits[present, start // 8 : start // 8 + found.shape[1]] = found
+    return bits.view("<u8")
+
+
+def count(words: Array, end: int) -> int:
+    """How many are set before a position."""
+    whole, rest = divmod(int(end), _WORD_BITS)
+    return (
+        int(np.bitwise_count(words[:whole]).sum()) + (int(words[whole]) % (1 << rest)).bit_count()
+    )
 
 
 def positions(words: Array) -> Rows:
@@ -43,5 +57,5 @@ def neighbours(words: Array, size: int) -> tuple[Array, Array]:
     after[1:] |= words[:-1] >> _TOP
     before[:-1] |= words[1:] << _TOP
     after[0] |= 1
-    before[-1] |= 1 << (size - 1) % _WORD_BITS
+    before[(size - 1) // _WORD_BITS] |= 1 << (size - 1) % _WORD_BITS
     return after, before

@@ -5,10 +5,8 @@ from __future__ import annotations
 import base64
 import binascii
 import re
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Set
+from collections.abc import Callable, Set
 from functools import partial
-from itertools import chain, count, islice
 from typing import Final, NamedTuple
 
 import numpy as np
@@ -17,12 +15,12 @@ from bson.errors import BSONError
 
 from aggpipe._compat import object_ids
 from aggpipe.columns.base import DECODED, Column, ObjectColumn
-from aggpipe.columns.dictionary import DictionaryColumn, look_up
 from aggpipe.columns.mapped import Mapped
+from aggpipe.columns.typed import listed_lazily
 from aggpipe.errors import AggregationError, did_you_mean
 from aggpipe.formats.formulas import unguarded
-from aggpipe.sources.files.csv.dates import LAYOUTS, each_once, layout_reader
-from aggpipe.sources.files.csv.grid import Cells
+from aggpipe.sources.files.csv.cells import Cells
+from aggpipe.sources.files.csv.dates import LAYOUTS, layout_reader
 from aggpipe.sources.files.csv.json_cells import plain_json, read_json
 from aggpipe.sources.files.csv.numbers import read_numbers
 from aggpipe.values.extended_json import all_unwrapped
@@ -31,9 +29,8 @@ from aggpipe.values.types import INT_MAX, LONG_MAX, MISSING, Value, brief
 NULLS: Final = ("null", "NULL", "None", "NA", "N/A", "n/a", "#N/A", "NaT", "\\N", "-", "0000-00-00")
 UNREADABLE: Final = (ValueError, LookupError, ArithmeticError, BSONError, AggregationError)
 
-_SAMPLE: Final = 256  # cells, among which any that repeat much will
-_IDS_AT_ONCE: Final = 128  # too few to wake the garbage collector
-_EXPORTED_ID: Final = np.dtype([("start", "S9"), ("digits", "V24"), ("end", "S2")])
+_START, _END = b"ObjectId(", b")".ljust(7, b"\0")
+_EXPORTED_ID: Final = np.dtype([("start", "V9"), ("digits", "V24"), ("end", "V7")])
 _AROUND_ID: Final = str.maketrans("", "", "\"')")
 _TRUTHS: Final = {"true": True, "1": True, "false": False, "0": False}
 
@@ -44,11 +41,15 @@ class ColumnType(NamedTuple):
     description: str  # for messages
     read: Callable[[list[str]], list[Value]]  # raises one of `UNREADABLE`
     nulls: Set[str] = frozenset(NULLS)
-    read_plain: Callable[[Cells], Column | None] | None = None  # cells in their plainest form
+    in_bulk: Callable[[Cells], Column | None] | None = None  # for cells in their plainest form
 
     def column(self, cells: Cells) -> Column:
-        column = self.read_plain(cells) if self.read_plain and cells.text else None
-        return ObjectColumn.recognised(self.values(cells), DECODED) if column is None else column
+        if self.in_bulk and cells.lengths.any() and (column := self.in_bulk(cells)) is not None:
+            return column
+        return cells.each_once(self._listed)
+
+    def _listed(self, cells: Cells) -> Column:
+        return ObjectColumn.recognised(self.values(cells), DECODED)
 
     def values(self, cells: Cells) -> list[Value]:
         filled, nulls = cells.filled, self.nulls
@@ -62,10 +63,10 @@ def _each(read: Callable[[str], Value]) -> Callable[[list[str]], list[Value]]:
     return lambda cells: list(map(read, cells))
 
 
-def _plain_text(cells: Cells) -> Column | None:
-    if "'" in cells.text and "\n'" in f"\n{cells.lines}":
-        return None
-    return ObjectColumn(cells.spread(cells.filled, MISSING), types=cells.types(str))
+def _texts(cells: Cells) -> Column:
+    is_guarded = (cells.firsts == ord("'")).any()
+    texts = list(map(unguarded, cells.filled)) if is_guarded else cells.filled
+    return ObjectColumn(cells.spread(texts, MISSING), types=cells.types(str))
 
 
 def _within(highest: int, kind: Callable[[int], Value], cell: str) -> Value:
@@ -75,36 +76,32 @@ def _within(highest: int, kind: Callable[[int], Value], cell: str) -> Value:
 
 
 def _object_ids(cells: list[str]) -> list[Value]:
-    digits = "\n".join(distinct := list(dict.fromkeys(cells))).replace("ObjectId(", "")
-    ids = all_unwrapped("$oid", digits.translate(_AROUND_ID).splitlines()) if cells else []
-    return list(map(dict(zip(distinct, ids, strict=True)).__getitem__, cells))
+    digits = "\n".join(cells).replace("ObjectId(", "").translate(_AROUND_ID).splitlines()
+    if len(digits) != len(cells):
+        raise ValueError
+    return all_unwrapped("$oid", digits) if cells else []
 
 
-def _as_ids(keys: Iterable[bytes]) -> Iterable[Value]:
-    rest = iter(keys)
-    return chain.from_iterable(map(object_ids, iter(lambda: list(islice(rest, _IDS_AT_ONCE)), [])))
+def _exported_ids(cells: Cells) -> Column:
+    """As mongoexport writes them, they are made only when they are needed."""
+    words = cells.words
+    if words is not None and words[0].nbytes == _EXPORTED_ID.itemsize:
+        rows = words.view(_EXPORTED_ID).ravel()
+        if rows["start"].tobytes() + rows["end"].tobytes() == _START * len(rows) + _END * len(rows):
+            keys = np.frombuffer(binascii.unhexlify(rows["digits"].tobytes()), "V12")
+            return Mapped(keys, lambda keys: object_ids(listed_lazily(keys)), cells.types(ObjectId))
+    return OBJECT_ID._listed(cells)
 
 
-def _plain_object_ids(cells: Cells) -> Column | None:
-    """As mongoexport writes them. Where they repeat, only one of each is made."""
-    if len(data := cells.lines.encode()) % _EXPORTED_ID.itemsize:
-        return None
-    size = len(rows := np.frombuffer(data, _EXPORTED_ID))
-    if rows["start"].tobytes() + rows["end"].tobytes() != b"ObjectId(" * size + b")\n" * size:
-        return None
-    keys = np.frombuffer(binascii.unhexlify(rows["digits"].tobytes()), "V12").tolist()
-    if cells.is_empty.any():
-        return ObjectColumn(cells.spread(object_ids(keys), MISSING), types=cells.types(ObjectId))
-    if len(set(sample := keys[:_SAMPLE])) == len(sample):
-        return Mapped(ObjectColumn(keys, types=cells.types(bytes)), _as_ids, cells.types(ObjectId))
-    codes = look_up(numbers := defaultdict[Hashable, int](count().__next__), keys)
-    return DictionaryColumn(ObjectColumn(object_ids(list(numbers))), codes)  # type: ignore[arg-type]
-
-
-TEXT: Final = ColumnType("text", _each(unguarded), frozenset(), _plain_text)
-BOOLEAN: Final = ColumnType("true or false", partial(each_once, lambda cell: _TRUTHS[cell.lower()]))
-OBJECT_ID: Final = ColumnType("an ObjectId", _object_ids, read_plain=_plain_object_ids)
-JSON: Final = ColumnType("JSON", read_json, read_plain=plain_json)
+TEXT: Final = ColumnType(
+    "text", _each(unguarded), frozenset(), lambda cells: cells.each_once(_texts)
+)
+BOOLEAN: Final = ColumnType("true or false", _each(lambda cell: _TRUTHS[cell.lower()]))
+OBJECT_ID: Final = ColumnType(
+    "an ObjectId", _object_ids, in_bulk=lambda cells: cells.each_once(_exported_ids)
+)
+JSON: Final = ColumnType("JSON", read_json)
+PLAIN_JSON: Final = JSON._replace(in_bulk=plain_json)
 
 _NUMBERS: Final[dict[str, Callable[[str], Value]]] = {
     "int32": partial(_within, INT_MAX, int),
@@ -145,7 +142,7 @@ def declared_type(name: str, argument: str, mark: Callable[[], str | None]) -> C
     if codes := LAYOUTS.get("date_go" if name == "date" else name):
         try:
             layout = argument.upper() if name == "date_oracle" else argument
-            return ColumnType(description, layout_reader(codes, layout))
+            return ColumnType(description, _each(layout_reader(codes, layout)))
         except ValueError:
             examples = "date(2/1/2006 15:04) or date_ms(d/M/yyyy H:mm)"
             raise ValueError(

@@ -12,7 +12,8 @@ import numpy as np
 
 from aggpipe.columns.typed import PRESENT, Dates
 from aggpipe.formats.iso_dates import iso_dates
-from aggpipe.sources.files.csv.grid import Cells
+from aggpipe.formats.spans import EACH_BYTE
+from aggpipe.sources.files.csv.cells import Cells
 from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.types import Value
 
@@ -48,8 +49,8 @@ SPELLINGS: Final = {
     "short year": rf"(?:{_MONTH}/{_DAY}/|{_DAY}/{_MONTH}/|{_DAY}[ -]{_MONTH_NAME}[ -])\d\d{_TIME}",
 }
 
-_PLAIN: Final = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?Z?)?\n", re.A)
-AS_ZEROS, _ENDING = bytes.maketrans(b"123456789", b"0" * 9), "Z\n"
+_PLAIN: Final = re.compile(rb"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?Z?)?\0+")
+AS_ZEROS: Final = bytes.maketrans(b"123456789", b"0" * 9)
 _PARTS: Final = re.compile(
     rf"(\d+)[-/.](\d+)[-/.](\d+)(?:\D+(\d+)(:\d\d[:.,\d]*)\s?([AaPp]?)[Mm]?)? ?({_ZONE})?"
 )
@@ -71,22 +72,19 @@ def _date(cell: str, is_day_first: bool) -> Value:
     return datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}T{hour:0>2}{rest}{offset}")
 
 
-def each_once(read: Callable[[str], Value], cells: list[str]) -> list[Value]:
-    return list(map({cell: read(cell) for cell in set(cells)}.__getitem__, cells))
-
-
 def plain_dates(cells: Cells) -> Dates | None:
-    """If all are ISO dates of one length, with no offset. Raises ValueError for February 30."""
-    first = cells.lines[: cells.lines.index("\n") + 1]
-    if not _PLAIN.fullmatch(first):
+    """If all are ISO dates of one shape, with no offset. Raises ValueError for February 30."""
+    words = cells.present().words
+    if words is None or not _PLAIN.fullmatch(first := words[0].tobytes()):
         return None
-    data, shape = cells.lines.encode(), first.encode().translate(AS_ZEROS)
-    if data.translate(AS_ZEROS) != shape * (len(data) // len(shape)):
+    # What differs from the first's shape must be its digits, each by less than ten.
+    shape = np.frombuffer(first.translate(AS_ZEROS), np.uint8)
+    digits = words.T.copy() ^ shape.view(np.uint64)[:, None]
+    slack = np.where(shape == ord("0"), np.uint8(0x80 - 10), np.uint8(0x80 - 1))
+    too_far = (digits + slack.view(np.uint64)[:, None]) | digits
+    if np.bitwise_or.reduce(too_far, axis=None) & EACH_BYTE * 0x80:
         return None
-    texts = np.ndarray(
-        len(data) // len(shape), f"S{len(first.rstrip(_ENDING))}", data, 0, len(shape)
-    )
-    return Dates(*cells.tagged(iso_dates(texts).data, PRESENT)).settled()
+    return Dates(*cells.tagged(iso_dates(digits).data, PRESENT))
 
 
 def read_dates(is_day_first: bool, cells: list[str]) -> list[Value]:
@@ -94,7 +92,7 @@ def read_dates(is_day_first: bool, cells: list[str]) -> list[Value]:
     with suppress(ValueError):
         # Without the Z a date is in its canonical form already.
         return list(map(datetime.fromisoformat, "\n".join(cells).replace("Z", "").splitlines()))
-    return each_once(partial(_date, is_day_first=is_day_first), cells)
+    return [_date(cell, is_day_first) for cell in cells]
 
 
 def _codes(pairs: str) -> dict[str, str]:
@@ -128,12 +126,12 @@ def _in_layout(format: str, cell: str) -> Value:
     return datetime.strptime(to_microseconds, format.replace("%S", "%S.%f"))
 
 
-def layout_reader(codes: Mapping[str, str], layout: str) -> Callable[[list[str]], list[Value]]:
-    """Reads dates of one layout. Raises ValueError if that has no year, or has a part twice."""
+def layout_reader(codes: Mapping[str, str], layout: str) -> Callable[[str], Value]:
+    """Reads a date of one layout. Raises ValueError if that has no year, or has a part twice."""
     tokens = "|".join(map(re.escape, sorted(codes, key=len, reverse=True)))
     text = re.sub(r"(?<=5|s|S)[.,](0+|9+|f+|FF\d?)(?!\d)", "", layout)
     format = re.sub(f"{tokens}|%", lambda token: codes.get(token[0], "%%"), text)
     used = [code for code in re.findall("%.", format) if code != "%%"]
     if len(used) > len(set(used)) or not {"%Y", "%y"}.intersection(used):
         raise ValueError
-    return partial(each_once, partial(_in_layout, format))
+    return partial(_in_layout, format)

@@ -12,9 +12,9 @@ from bson import Decimal128
 
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError
 from aggpipe.sources.files.csv import column_types, dates, numbers, plain
+from aggpipe.sources.files.csv.cells import Cells
 from aggpipe.sources.files.csv.column_types import NULLS, TEXT, UNREADABLE, ColumnType
 from aggpipe.sources.files.csv.date_names import may_name_date, names_date
-from aggpipe.sources.files.csv.grid import Cells
 from aggpipe.sources.files.csv.json_cells import read_json
 from aggpipe.values.types import LONG_MAX, LONG_MIN, brief
 
@@ -83,6 +83,7 @@ class Evidence:
         self.seen: dict[str, _Example] = {}  # the first of each spelling
         self._units: set[str] = set()
         self._stray: _Example | None = None  # what made text of a column that is nearly all values
+        self._is_plain_json = True
         self._names_date = names_date(name)
         self._seeks_serial = self._names_date or may_name_date(name)  # until the cells settle it
         self._serial: _Example | None = None
@@ -130,7 +131,10 @@ class Evidence:
         if "unit" in self.seen or "$" in text or not text.isascii():
             self._units.update(_UNIT.findall(text) if self.seen.keys() & numbers.SPELLINGS else ())
         try:
-            if "json" in self.seen:
+            if "json" in self.seen and plain.passing(plain.JSON + r"\x00")(cells.data) < len(
+                cells.data
+            ):
+                self._is_plain_json = False
                 read_json(list(set(cells.filled).difference(NULLS)))
         except UNREADABLE:
             return False
@@ -165,6 +169,8 @@ class Evidence:
             self._refuse("error", "is a spreadsheet's error; mend it if you can", "string()")
         if families == {"numbers"}:
             return self._number_type(separator, file_mark)
+        if self.seen.keys() == {"json"} and self._is_plain_json:
+            return column_types.PLAIN_JSON
         return self._date_type() if families == {"dates"} else _OTHER_TYPES[families.pop()]
 
     def _number_type(self, separator: str, file_mark: Callable[[], str | None]) -> ColumnType:
@@ -188,11 +194,9 @@ class Evidence:
             "point or thousands" if mark == "." else "comma or thousands"
         }
         kind = int if fractions.isdisjoint(seen) else Decimal128 if "long" in seen else float
-        is_plain = mark == "." and kind is not Decimal128 and "null" not in seen
-        read_plain = partial(numbers.plain_numbers, kind) if is_plain else None
-        return ColumnType(
-            "a number", partial(numbers.read_numbers, kind, mark), read_plain=read_plain
-        )
+        is_plain = kind is not Decimal128 and "null" not in seen
+        in_bulk = partial(numbers.plain_numbers, kind, mark) if is_plain else None
+        return ColumnType("a number", partial(numbers.read_numbers, kind, mark), in_bulk=in_bulk)
 
     def _likely_mark(self, separator: str, file_mark: Callable[[], str | None]) -> str:
         """For a column such as 1.250 that does not show its own. Only a custom decides."""
@@ -220,7 +224,7 @@ class Evidence:
             problem = "is an ambiguous date: the day or the month could be first"
             self._refuse("either first", problem, *self._layouts("either first"))
         read = partial(dates.read_dates, "day first" in orders)
-        return ColumnType("a date", read, read_plain=None if "null" in seen else dates.plain_dates)
+        return ColumnType("a date", read, in_bulk=None if "null" in seen else dates.plain_dates)
 
     def _layouts(self, spelling: str) -> list[str]:
         """The types that would read the first cell of a spelling, day first and month first."""

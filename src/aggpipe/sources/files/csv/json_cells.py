@@ -5,20 +5,24 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain, count
 from typing import Final
 
 import msgspec
+import numpy as np
 
-from aggpipe.columns.base import Column, ObjectColumn
+from aggpipe.columns.base import Column
 from aggpipe.columns.mapped import Mapped
-from aggpipe.sources.files.csv import plain
+from aggpipe.errors import FAILED_TO_PARSE, AggregationError
+from aggpipe.sources.files.csv.cells import Cells
 from aggpipe.sources.files.csv.dates import AS_ZEROS
-from aggpipe.sources.files.csv.grid import Cells
 from aggpipe.values.canonical import MAX_DEPTH
 from aggpipe.values.extended_json import convert_fields
 from aggpipe.values.types import MISSING, Value
 
 _LONG_NUMBER: Final = b"0" * 19
+_QUOTE, _SPACE = b'" '
+_PIECE: Final = 256  # cells, which are too few to wake the garbage collector
 _DECODER: Final = msgspec.json.Decoder()
 
 
@@ -52,14 +56,33 @@ def read_json(cells: list[str]) -> list[Value]:
     return values
 
 
-def _decoded_each(cells: Iterable[Value]) -> Iterator[Value]:
-    decode = _DECODER.decode
-    return (cell if cell is MISSING else decode(cell) for cell in cells)
+def _pieces(cells: Cells) -> Iterator[list[Value]]:
+    """No quote is escaped, so each string has two before it and two after it."""
+    text = np.frombuffer(bytearray(cells.spaced()), np.uint8)
+    quotes = (text == _QUOTE).nonzero()[0]
+    text[quotes[::4]] = text[quotes[3::4]] = _SPACE
+    sizes = cells.lengths + 1 if cells.words is None else np.full(cells.size, cells.words[0].nbytes)
+    for row, piece in zip(
+        count(0, _PIECE), np.split(text, sizes.cumsum()[_PIECE - 1 : -1 : _PIECE])
+    ):
+        try:
+            found = _DECODER.decode_lines(piece.data)
+        except msgspec.DecodeError:
+            found = []
+        if len(found) != min(_PIECE, cells.size - row):
+            raise AggregationError(
+                FAILED_TO_PARSE, "a table's cells of JSON changed as it was read"
+            )
+        yield found
 
 
-def plain_json(cells: Cells) -> Column | None:
-    """If all are plain, none can fail, and so each is decoded only when it is needed."""
-    if "\r" in cells.lines or plain.passing(plain.JSON)(data := cells.lines.encode()) < len(data):
-        return None
-    texts = ObjectColumn(cells.spread(cells.filled, MISSING), types=cells.types(str))
-    return Mapped(texts, _decoded_each, cells.types(list, dict))
+def _decoded_lazily(cells: Cells) -> Iterable[Value]:
+    values = chain.from_iterable(_pieces(cells.present()))
+    if not cells.has_gaps:
+        return values
+    return (MISSING if is_empty else next(values) for is_empty in cells.is_empty.tolist())
+
+
+def plain_json(cells: Cells) -> Column:
+    """The first pass found all plain, so each is decoded only when it is needed."""
+    return Mapped(cells, _decoded_lazily, cells.types(list, dict))

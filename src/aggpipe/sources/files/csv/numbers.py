@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import struct
 from collections.abc import Callable
 from functools import cache
 from typing import Final
@@ -11,8 +10,9 @@ from typing import Final
 import msgspec
 import numpy as np
 
+from aggpipe.columns.base import ObjectColumn
 from aggpipe.columns.typed import Numbers
-from aggpipe.sources.files.csv.grid import Cells
+from aggpipe.sources.files.csv.cells import Cells
 from aggpipe.values.numbers import DOUBLE, INT
 from aggpipe.values.types import Value
 
@@ -82,19 +82,25 @@ def _plain(mark: str) -> dict[int, int | None]:
     return str.maketrans(f"{mark}\uff0e\u2212\u2013\uff0d", "..---", dropped)
 
 
-def plain_numbers(kind: type, cells: Cells) -> Numbers | None:
-    """If all are as JSON has them, and integers fit 32 bits."""
-    if "," in (lines := cells.lines):
-        return None
-    array, code = "[{}]".format(lines[:-1].replace("\n", ",")), "d" if kind is float else "i"
+def _json_numbers(kind: type, cells: Cells) -> Numbers | None:
     try:
-        found = msgspec.json.decode(array, type=list[float] if kind is float else list[int])
-        data = np.frombuffer(struct.pack(f"{len(found)}{code}", *found), code)
-    except (msgspec.DecodeError, struct.error):
+        found: list[Value] = msgspec.json.Decoder(kind).decode_lines(cells.spaced())
+    except msgspec.DecodeError:
         return None
-    if kind is float and not data.all() and "-0\n" in lines:  # which has lost its sign
+    return Numbers.read(ObjectColumn(found, types=frozenset({kind})))
+
+
+def plain_numbers(kind: type, mark: str, cells: Cells) -> Numbers | None:
+    """If all are short and have only digits and the decimal mark, or are as JSON has them."""
+    present = cells.present()
+    found = present.short_numbers(mark) or (_json_numbers(kind, present) if mark == "." else None)
+    if found is None or found.size != present.size:
         return None
-    return Numbers(*cells.tagged(data.astype(kind), DOUBLE if kind is float else INT))
+    if kind is int:
+        return Numbers(*cells.tagged(found.data, INT)) if found.top == INT else None
+    data = found.data.astype(float)
+    np.copysign(data, -1, out=data, where=present.firsts == ord("-"))  # as -0 has lost its sign
+    return Numbers(*cells.tagged(data, DOUBLE))
 
 
 def read_numbers(

@@ -14,7 +14,7 @@ _WHOLE: Final = "-?(?:[1-9][0-9]{0,14}+|0)"
 _NUMBER: Final = rf"{_WHOLE}(?:\.[0-9]++)?+(?:[eE][-+]?[0-9][0-9]?+)?+"
 _DAY, _MONTH = "(?:[12][0-9]|3[01]|0?[1-9])", "(?:1[0-2]|0?[1-9])"
 _CLOCK: Final = "(?: [0-9][0-9]?:[0-9][0-9](?::[0-9][0-9])?+(?: [AP]M)?+)?+"
-_STRING: Final = r'"[^"\\$\x00-\x1f]*+"'
+_STRING: Final = r'"[^"\\$\x00-\x1f\xfe]*+"'
 
 
 def _json(levels: int) -> str:
@@ -30,7 +30,7 @@ def _year_last(first: str, second: str) -> str:
     return f"(?:{'|'.join(first + mark + second + mark for mark in ('/', '[.]', '-'))})[0-9]{{4}}"
 
 
-JSON: Final = _json(levels=2)  # valid, and with no wrapper such as $date
+JSON: Final = f"(?:{_json(levels=2)})"  # valid, and with no wrapper such as $date
 # Most cells of a spelling, with no quote. They also pass what would change nothing.
 SPELLINGS: Final = {
     "point": _NUMBER,
@@ -58,7 +58,7 @@ def passing(line: str) -> Callable[[bytes], int]:
         return 0
 
     try:
-        pattern = pcre2.compile(rf"(?:(?:{line})\r?\n)*+".encode())
+        pattern = pcre2.compile(f"(?:{line})*+".encode())
     except pcre2.LibraryError:  # too many columns, or a system that allows no new machine code
         return lambda data: 0
     return count
@@ -77,4 +77,4 @@ def row(separator: str, columns: Iterable[Collection[str] | None]) -> str:
         bare = "|".join([*known.values(), ""])
         return f'(?>"(?:{quoted})"|{bare})'
 
-    return re.escape(separator).join(map(cell, columns))
+    return re.escape(separator).join(map(cell, columns)) + r"\r?\n"

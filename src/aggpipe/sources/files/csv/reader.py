@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from typing import Final, NamedTuple
 
 from aggpipe.columns.base import DECODED, Column, ObjectColumn
 from aggpipe.columns.documents import Record
+from aggpipe.columns.export import Exporter
 from aggpipe.columns.mapped import Mapped
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError
+from aggpipe.memory.pages import reuse_pages
 from aggpipe.sources.files.csv import plain
+from aggpipe.sources.files.csv.cells import Cells
 from aggpipe.sources.files.csv.column_types import UNREADABLE, ColumnType
-from aggpipe.sources.files.csv.grid import Cells, Grid
+from aggpipe.sources.files.csv.grid import Grid
 from aggpipe.sources.files.csv.header import Header, Heading
 from aggpipe.sources.files.csv.inference import Evidence
 from aggpipe.sources.files.csv.rows import RowReader, Skips
@@ -23,7 +26,7 @@ from aggpipe.sources.files.reader import Reading
 from aggpipe.values.paths import Path
 from aggpipe.values.types import MISSING, Missing, Value, brief
 
-_BLOCK_BYTES: Final = 1 << 20  # only the used cells become objects, so it can be large
+_BLOCK_BYTES: Final = 1 << 21  # only the used cells become objects, so it can be large
 
 
 class _Sheet(NamedTuple):
@@ -100,8 +103,8 @@ def _column(sheet: _Sheet, heading: Heading, kind: ColumnType) -> Column:
     return ObjectColumn.recognised(values, DECODED)
 
 
-def _unless_empty(documents: Iterable[Value]) -> Iterator[Value]:
-    return (document or MISSING for document in documents)
+def _unless_empty(depth: int, record: Record) -> Iterator[Value]:
+    return (document or MISSING for document in Exporter(depth).each(record))
 
 
 def _fields(sheet: _Sheet, columns: dict[Path, Column], above: Path) -> dict[str, Column]:
@@ -119,7 +122,8 @@ def _field(sheet: _Sheet, columns: dict[Path, Column], path: Path) -> Column:
     record = Record(_fields(sheet, columns, path), size)
     if own is None:
         is_filled = any(Missing not in column.types for column in columns.values())
-        return record if is_filled else Mapped(record, _unless_empty, frozenset({dict, Missing}))
+        each = partial(_unless_empty, len(path) + 1)
+        return record if is_filled else Mapped(record, each, frozenset({dict, Missing}))
     values = []
     for row, (whole, parts) in enumerate(zip(own.raw(), record.raw())):
         # mongoexport writes both if it is asked for both, and the parts then say nothing new.
@@ -163,6 +167,7 @@ def read_tables(
         reading.report(count - again // 2)
 
     first = reading._replace(report=report_first, block_bytes=_BLOCK_BYTES)
+    reuse_pages(_BLOCK_BYTES)
     types = _inferred(separator, parts, first)
     for part in parts:
         is_checked = False

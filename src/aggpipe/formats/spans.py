@@ -1,0 +1,123 @@
+"""The text of one value for each row, as places in some bytes. CSV and JSON are both cut so."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+from typing import Final, Self
+
+import numpy as np
+
+from aggpipe.columns.base import Array, Column, Rows
+from aggpipe.columns.dictionary import DictionaryColumn, repeated
+from aggpipe.columns.typed import Numbers
+from aggpipe.lazy import lazy
+from aggpipe.values.numbers import DOUBLE, INT
+
+EACH_BYTE: Final = 0x0101010101010101
+PADDING: Final = bytes(128)  # as wide as the spans that are quicker to gather by numpy
+
+_WORD: Final = 8
+_MOST_GROWTH: Final = 4  # of the text, when each span is as wide as the widest
+_MOST_HASHED: Final = 8  # words; longer texts seldom repeat
+_FILLER: Final = b"\xff"  # which UTF-8 never has
+_DIVISORS: Final = 10.0 ** np.arange(_WORD, -1, -1)  # by the number of digits before the point
+# Neighbouring digits become pairs, those become fours, and those eight.
+_STEPS: Final = (10, 8, 0x00FF00FF00FF00FF), (100, 16, 0x0000FFFF0000FFFF), (10000, 32, 0xFFFFFFFF)
+
+
+@cache
+def _masks(words: int) -> Array:
+    """For each length of a span, so many words that keep just its bytes."""
+    places = np.arange(words * _WORD)
+    return ((places < np.arange(len(places) + 1)[:, None]) * np.uint8(0xFF)).view(np.uint64)
+
+
+class Spans:
+    """Each is UTF-8 with no zero byte. An empty one stands for a missing value."""
+
+    def __init__(self, text: bytes, starts: Rows, ends: Rows) -> None:
+        """The text must end with `PADDING`."""
+        self._text, self._starts, self._ends, self.size = text, starts, ends, len(starts)
+
+    @classmethod
+    def of_rows(cls, text: bytes, ends: Array) -> list[Self]:
+        """The columns of spans that each end at a zero byte, given those places row by row."""
+        starts, text = np.zeros_like(ends), text + PADDING
+        np.add(ends.ravel()[:-1], 1, out=starts.ravel()[1:])
+        return [cls(text, *column) for column in zip(starts.T, ends.T)]
+
+    def take(self, rows: Rows) -> Self:
+        """The rows must be distinct, and in order."""
+        is_all = len(rows) == self.size
+        return self if is_all else type(self)(self._text, self._starts[rows], self._ends[rows])
+
+    @lazy
+    def lengths(self) -> Rows:
+        return self._ends - self._starts
+
+    @lazy
+    def firsts(self) -> Array:
+        """The byte at the start of each."""
+        return np.frombuffer(self._text, np.uint8).take(self._starts)
+
+    @lazy
+    def words(self) -> Array | None:
+        """If all are short: a row of words for each, filled up with one zero byte or more."""
+        count = int(self.lengths.max(initial=0)) // _WORD + 1
+        width = count * _WORD
+        if width > len(PADDING) or (width - _WORD) * self.size > _MOST_GROWTH * len(self._text):
+            return None
+        windows: Array = np.ndarray(len(self._text) - width + 1, f"V{width}", self._text, 0, (1,))
+        words = windows[self._starts].view(np.uint64).reshape(-1, count)
+        words &= _masks(count).take(self.lengths, axis=0)
+        return words
+
+    def joined(self) -> bytes:
+        """Each with a zero byte after it."""
+        text, starts, ends = self._text, self._starts, self._ends
+        if self.size and not text[ends[-1]] and (starts[1:] == ends[:-1] + 1).all():
+            return text[starts[0] : ends[-1] + 1]
+        if self.words is None:
+            pieces = map(text.__getitem__, map(slice, starts.tolist(), ends.tolist()))
+            return b"\0".join([*pieces, b""])
+        fillers = (~_masks(self.words.shape[1])[1:]).take(self.lengths, axis=0)
+        return bytes(self.words | fillers).translate(None, _FILLER)
+
+    def spaced(self) -> bytes | memoryview:
+        """Each with blanks after it."""
+        if self.words is None:
+            return self.joined().replace(b"\0", b" ")
+        return np.maximum(self.words.view(np.uint8), ord(" ")).ravel().data
+
+    def short_numbers(self, mark: str = ".") -> Numbers | None:
+        """If each has under eight bytes, and those only digits, a minus and a decimal mark."""
+        if self.words is None or self.words.shape[1] > 1:
+            return None
+        is_negative = self.firsts == ord("-")
+        words = self.words.ravel() >> is_negative * np.uint8(8)
+        others = ~words >> 4 & EACH_BYTE  # than digits
+        first_other = others & -others
+        whole_part, point = first_other - 1, words & first_other * 0xFF
+        words = words & whole_part | words >> 8 & ~whole_part
+        has_point, digits = point == first_other * ord(mark), words.view(np.uint8)
+        are_digits = ((digits - ord("0") < 10) | (digits == 0)).all() and words.all()
+        if not (are_digits and (has_point | (point == 0)).all()):
+            return None
+        words &= EACH_BYTE * 0x0F
+        for factor, shift, mask in _STEPS:
+            words = (words * factor + (words >> shift)) & mask
+        # Both are exact, so the quotient is the nearest double.
+        numbers = words.view(np.int64) / _DIVISORS.take(np.bitwise_count(whole_part) >> 3)
+        np.negative(numbers, out=numbers, where=is_negative & (has_point | (words != 0)))
+        if not has_point.any():
+            return Numbers(numbers.astype(np.int64), INT)
+        return Numbers(numbers, DOUBLE if has_point.all() else has_point * np.uint8(DOUBLE))
+
+    def each_once(self, read: Callable[[Self], Column]) -> Column:
+        """What `read` makes of them. If most repeat, it is given each only once."""
+        is_short = self.words is not None and self.words.shape[1] <= _MOST_HASHED
+        found = repeated(list(self.words.T)) if is_short else None  # type: ignore[union-attr]
+        return (
+            read(self) if found is None else DictionaryColumn(read(self.take(found[0])), found[1])
+        )
