@@ -209,10 +209,6 @@ def _refusal(name: str, expected: str, value: object, hint: str = "") -> Aggrega
     return AggregationError(BAD_VALUE, f"{name} must be {expected}, not {brief(value)}{hint}")
 
 
-def _size(value: Any, name: str) -> int:
-    return parse_limit(value, name)
-
-
 def _switch(value: Any, name: str) -> bool:
     if value not in (True, False):
         raise _refusal(name, "True or False", value)
@@ -270,9 +266,9 @@ _OPTIONS: Final[dict[str, tuple[str, Callable[[Any, str], object] | None]]] = {
     **{name: (name, None) for name in ("let", "collation", "collections", "comment", "cluster")},
     **dict.fromkeys(_DISK_USE, ("allow_disk_use", _switch)),
     "mongodb_version": ("version", parse_version),
-    "memory_limit": ("memory_limit", _size),
+    "memory_limit": ("memory_limit", parse_limit),
     "js_time_limit": ("js_time_limit", _seconds),
-    "js_memory_limit": ("js_memory_limit", _size),
+    "js_memory_limit": ("js_memory_limit", parse_limit),
     "text_index": ("text_fields", _text_index),
     "pushdown": ("pushdown", _pushdown),
     "session": ("session", _session),

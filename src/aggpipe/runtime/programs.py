@@ -96,13 +96,13 @@ class Sink(ABC, Generic[T]):
         It is called for each copy of the loop's body, and one layout has to serve them all.
         """
 
-    @abstractmethod
     def drive(self, program: Program, raw: RawDocuments, ctx: Context) -> Iterable[T]:
-        """Runs the program."""
+        """Runs the program. A sink whose callers start the program themselves need not."""
+        raise NotImplementedError
 
-    @abstractmethod
     def of_column(self, batch: Column, ctx: Context) -> Iterable[T] | None:
         """The same for a batch of results, or None if the program should read its documents."""
+        return None
 
 
 def emit_stages(b: Emitter, stages: Sequence[PipelinedStage], then: Then) -> None:
@@ -171,12 +171,11 @@ def _compile(
     if is_hot:
         b.sample_of = partial(_sample_of, run)
     b.document = DocumentOperand(item, None, raw.names or (), keep=raw.names is not None)
-    places: list[Any] = []
     is_identity, before = False, (b.document, 0)
 
     def blame(error: AggregationError, variables: dict[str, Any]) -> None:
         assert error.__traceback__ is not None
-        if place := places[0](error.__traceback__.tb_lineno):
+        if place := find_place(error.__traceback__.tb_lineno):
             document = identify(place.document.identifier(variables))
             error.locate(operator=place.operator, field=place.field, document=document)
             error.locate(stage=place.stage or None)
@@ -206,5 +205,5 @@ def _compile(
         for line in dict.fromkeys(b.epilogue or ["pass"]):
             b.line(line)
     b.line("yield from ()")
-    places.append(b.place_finder())
+    find_place = b.place_finder()
     return Program(b.build(), layouts[-1], b.misses, is_identity, is_hot)

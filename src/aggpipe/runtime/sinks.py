@@ -107,34 +107,19 @@ class IntoBatches(Sink[Column]):
         return (batch,)
 
 
-class OneAtATime(Sink[Iterable[Document]]):
-    """Each result as it is, for a caller that bounds how many it takes."""
-
-    def emit(self, b: Emitter, is_fleeting: bool) -> object:
-        b.line(f"yield {b.document.code(b)}")
-        return b.document.is_canonical
-
-    def drive(
-        self, program: Program, raw: RawDocuments, ctx: Context
-    ) -> Iterable[Iterable[Document]]:
-        return (program.start(raw, ctx),)
-
-    def of_column(self, batch: Column, ctx: Context) -> Iterable[Iterable[Document]] | None:
-        return (batch.raw(),)
-
-
-class WhileSmall(OneAtATime):
-    """The same, until what was computed for the results would fill a batch. Then it gives None."""
+class WhileSmall(Sink[Iterable[Document]]):
+    """Each result as it is, until what was computed for them would fill a batch. Then None."""
 
     def emit(self, b: Emitter, is_fleeting: bool) -> object:
         b.document.charge(b)
         if b.is_charged:
             b.once("run.budget.batch_bytes", "room = most")
             b.line("if room < 0: yield None; return")
-        return super().emit(b, is_fleeting)
+        b.line(f"yield {b.document.code(b)}")
+        return b.document.is_canonical
 
 
-class ToCaller(OneAtATime):
+class ToCaller(Sink[Iterable[Document]]):
     """Copies for the caller, each made only when it is asked for. It learns a plan's shapes."""
 
     copies = True
@@ -144,6 +129,9 @@ class ToCaller(OneAtATime):
 
     def emit(self, b: Emitter, is_fleeting: bool) -> None:
         b.line(f"yield {b.document.exported(b)}")
+
+    def drive(self, program: Program, raw: RawDocuments, ctx: Context) -> list[Iterable[Document]]:
+        return [program.start(raw, ctx)]
 
     def of_column(self, batch: Column, ctx: Context) -> Iterable[Iterable[Value]] | None:
         if batch.has_objects and not batch.is_cached:

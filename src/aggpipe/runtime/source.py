@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, Protocol, cast, runtime_checkable
 
 from aggpipe.codegen.stored_copier import Containers
@@ -73,12 +74,9 @@ class Source(ABC):
         stages = (stages[0].over(self), *stages[1:]) if stages else ()
         if stages and stages[0].generates:
             return stages
-
-        def scan() -> Scan:
-            return Scan(source=EmptySource(), needed=required_fields_of(stages, later))
-
-        found = remembered(stages[0], (stages, later), scan) if stages else scan()
-        return found.of(self), *stages
+        required = partial(required_fields_of, stages, later)
+        needed = remembered(stages[0], (stages, later), required) if stages else later
+        return Scan(source=self, needed=needed), *stages
 
     def indexes(self) -> Sequence[Document] | None:
         """Its indexes, as `listIndexes` describes them, or None if it cannot have any."""
@@ -129,12 +127,6 @@ class Scan(StreamStage):
     needed: RequiredFields
     label: str = "the source"
     generates, blocks = True, False
-
-    def of(self, source: Source) -> Scan:
-        """The same scan of another source. This is quicker than to make one."""
-        scan = object.__new__(Scan)
-        vars(scan).update(vars(self), source=source)
-        return scan
 
     def details(self, describe: Callable[[Document], str]) -> list[str]:
         """More lines for explain, given a way to write a stage."""
