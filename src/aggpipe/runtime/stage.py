@@ -131,7 +131,7 @@ class Stage:
     def summary(self) -> Node:
         """The combined properties of all that it evaluates, inner pipelines included."""
         inner = (stage.summary() for stages in self.pipelines().values() for stage in stages)
-        return Node(*self.nodes(), *inner, binds=self.binds())
+        return Node(*self.nodes(), *inner)
 
     def nested(self) -> Iterator[Stage]:
         """The stage, and those of its inner pipelines at any depth."""
@@ -143,10 +143,6 @@ class Stage:
     def walk(self) -> Iterator[Node]:
         """Every node that it evaluates, in inner pipelines too."""
         return self.summary().walk()
-
-    def binds(self) -> Iterable[str]:
-        """The slots of the variables that it sets for its inner pipelines."""
-        return ()
 
     def partial_and_final(self) -> tuple[Stage, Stage] | None:
         """If parts of its input can be cut down apart: a stage for each part, and one for all."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import Final, NamedTuple
 
 from aggpipe.columns.base import DECODED, Column, ObjectColumn, slices
@@ -177,10 +177,7 @@ class ScoreFusion(Fusion):
     slots: list[str]  # of each pipeline's score, for the expression
 
     def nodes(self) -> Sequence[Node]:
-        return () if self.expression is None else (self.expression,)
-
-    def binds(self) -> Iterable[str]:
-        return self.slots
+        return () if self.expression is None else (Node(self.expression, binds=self.slots),)
 
     def parts(self, name: str, hits: list[Hit]) -> Iterator[Part]:
         scores, weight = [hit.metadata.get(SCORE, 0.0) for hit in hits], self.weights[name]

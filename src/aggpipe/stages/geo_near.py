@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Final, NamedTuple
 
@@ -186,7 +185,7 @@ class GeoNear(StreamStage):
         return later.before_setting(written).plus([*self.reads, self.key[:1]])
 
     def optimised(self, later: RequiredFields, optimise: Optimiser) -> Stage:
-        return replace(self, wanted=later)
+        return self.changed(wanted=later)
 
     def provides(self, metadata: frozenset[str]) -> frozenset[str]:
         return metadata | {_DISTANCE, _POINT}
@@ -196,7 +195,7 @@ class GeoNear(StreamStage):
             if (indexes := source.indexes()) is None and not self.key:
                 reason = f"needs 'key', the field to search: {source.description} has no indexes"
                 raise AggregationError(_INDEX_NOT_FOUND, reason)
-            return replace(self, indexes=indexes, key=self.key or _indexed_field(indexes or ()))
+            return self.changed(indexes=indexes, key=self.key or _indexed_field(indexes or ()))
 
     def request(self, env: Env) -> NearQuery:
         values = {name: option.value({}, env) for name, option in self.computed.items()}

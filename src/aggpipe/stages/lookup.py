@@ -114,9 +114,6 @@ class Lookup(Join):
         local = [self.join.local] if self.fields and self.join.local else []
         return *self.bindings.values(), *local
 
-    def binds(self) -> Iterable[str]:
-        return self.bindings
-
     def summary(self) -> Node:
         inner = (stage.summary() for stage in self.pipeline)
         return Node(*self.nodes(), *inner, binds=self.bindings)

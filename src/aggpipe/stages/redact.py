@@ -28,7 +28,8 @@ class Redact(Transform):
     verdict: Expression
     current: str  # the slot of $$CURRENT, which moves down while $$ROOT stays
 
-    is_simple = True
+    is_simple = passes_fields = True
+    inspects = ALL_FIELDS
 
     def nodes(self) -> Sequence[Node]:
         return (Node(self.verdict, binds=[self.current]),)
@@ -39,14 +40,6 @@ class Redact(Transform):
         return self.verdict.reads.union(
             each.path for each in variables if each.slot == self.current
         )
-
-    @property
-    def inspects(self) -> Fields:
-        return ALL_FIELDS
-
-    @property
-    def passes_fields(self) -> bool:
-        return True
 
     def rows(self, documents: Iterable[Document], ctx: Context) -> Iterator[Document]:
         results = (self._redact(root, root, ctx.env) for root in documents)

@@ -120,7 +120,7 @@ class UnionWith(StreamStage):
         return metadata | (provided_by(self.pipeline) & {"searchScore", "vectorSearchScore"})
 
     def optimised(self, later: RequiredFields, optimise: Optimiser) -> Stage:
-        return replace(self, pipeline=optimise(self.pipeline, later), wanted=later)
+        return self.changed(pipeline=optimise(self.pipeline, later), wanted=later)
 
     def planned(self, catalog: Catalog) -> Pipeline:
         """What gives the documents to append."""

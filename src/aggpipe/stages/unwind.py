@@ -56,7 +56,7 @@ class Unwind(Transform):
     index: Path | None = None
     places: frozenset[Path] = frozenset()  # its path, if that keeps its place; see `field_order`
 
-    is_simple = True
+    is_simple = passes_fields = True
 
     @lazy
     def _keeps_place(self) -> bool:
@@ -72,10 +72,6 @@ class Unwind(Transform):
 
     def sets(self) -> Iterable[Path]:
         return self.written[1:]
-
-    @property
-    def passes_fields(self) -> bool:
-        return True
 
     @property
     def written(self) -> list[Path]:

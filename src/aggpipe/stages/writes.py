@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Final
 
 from aggpipe.columns.base import ObjectColumn
@@ -114,8 +114,8 @@ class Merge(StreamStage):
     scope: Scope
     writes, runs_in_transactions = True, False
 
-    def binds(self) -> Iterable[str]:
-        return self.bindings
+    def summary(self) -> Node:
+        return Node(super().summary(), binds=self.bindings)
 
     def nodes(self) -> Sequence[Node]:
         return list(self.bindings.values())

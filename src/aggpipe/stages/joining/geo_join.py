@@ -6,7 +6,7 @@ The foreign locations are read once, and each search measures only those that ar
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 from aggpipe.columns.base import Column, ObjectColumn, slices
@@ -59,7 +59,7 @@ class GeoJoinBuild(StreamStage):
         return later
 
     def over(self, source: SourceFacts) -> Stage:
-        return replace(self, bound=self.near.over(source))
+        return self.changed(bound=self.near.over(source))
 
     def run(self, batches: Batches, ctx: Context) -> Batches:
         assert self.bound is not None
