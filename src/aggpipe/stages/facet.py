@@ -34,12 +34,19 @@ from aggpipe.values.types import Document, Value, wrong_type
 
 
 @stage_class
-class Facet(StreamStage):
+class Branching(StreamStage):
+    """A stage that gives its whole input to each of several pipelines."""
+
     branches: dict[str, Pipeline]
 
     def pipelines(self) -> dict[str, Pipeline]:
         return self.branches
 
+    def optimised(self, later: RequiredFields, optimise: Optimiser) -> Stage:
+        return self.changed(branches={n: optimise(b, EVERYTHING) for n, b in self.branches.items()})
+
+
+class Facet(Branching):
     def needs(self, later: RequiredFields) -> RequiredFields:
         each = [required_fields_of(branch) for branch in self.branches.values()]
         return RequiredFields(frozenset().union(*(n.paths for n in each)))
@@ -50,9 +57,6 @@ class Facet(StreamStage):
 
     def provides(self, metadata: frozenset[str]) -> frozenset[str]:
         return frozenset()
-
-    def optimised(self, later: RequiredFields, optimise: Optimiser) -> Stage:
-        return self.changed(branches={n: optimise(b, EVERYTHING) for n, b in self.branches.items()})
 
     def rows(self, documents: Iterable[Document], ctx: Context) -> Iterator[Document]:
         everything = list(documents)
@@ -92,12 +96,10 @@ class Facet(StreamStage):
 
 def _check_branch(stages: Pipeline) -> None:
     """What a branch may not hold, it may not hold in a `$lookup` or a `$unionWith` either."""
-    for inner in stages:
+    for inner in chain.from_iterable(each.nested() for each in stages):
         leads = inner.generates or (inner.leads and not isinstance(inner, TextMatch))
         if leads or inner.writes or inner.is_server_only or isinstance(inner, Facet):
             raise AggregationError(40600, "is not allowed in $facet").locate(stage=inner.label)
-        for nested in inner.pipelines().values():
-            _check_branch(nested)
 
 
 @stage("$facet")

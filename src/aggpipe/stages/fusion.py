@@ -15,17 +15,8 @@ from aggpipe.expressions.nodes import Expression, Node
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope, check_variable_name
 from aggpipe.runtime.context import Batches, Context
-from aggpipe.runtime.stage import (
-    EVERYTHING,
-    Optimiser,
-    Pipeline,
-    RequiredFields,
-    SourceFacts,
-    Stage,
-    StreamStage,
-    stage_class,
-)
-from aggpipe.stages.facet import Facet
+from aggpipe.runtime.stage import Pipeline, SourceFacts, Stage, stage_class
+from aggpipe.stages.facet import Branching, Facet
 from aggpipe.stages.geo_near import GeoNear
 from aggpipe.stages.parser import expand, parse_pipeline, provided_by, stage, stage_name
 from aggpipe.stages.score import (
@@ -89,23 +80,16 @@ class Part(NamedTuple):
 
 
 @stage_class
-class Fusion(StreamStage):
-    """Blocking. Reads the source once, and holds all that its pipelines give."""
+class Fusion(Branching):
+    """Blocking. Reads the source once, and holds the `Hit`s that its pipelines end by making."""
 
-    branches: dict[str, Pipeline]  # each ends by making a `Hit` of its documents
     weights: dict[str, float]
     has_details: bool
     order: Order
     leads, misplaced_code = True, 10170100
 
-    def pipelines(self) -> dict[str, Pipeline]:
-        return self.branches
-
     def provides(self, metadata: frozenset[str]) -> frozenset[str]:
         return frozenset({SCORE, DETAILS} if self.has_details else {SCORE})
-
-    def optimised(self, later: RequiredFields, optimise: Optimiser) -> Stage:
-        return self.changed(branches={n: optimise(b, EVERYTHING) for n, b in self.branches.items()})
 
     def over(self, source: SourceFacts) -> Stage:
         bound = {name: (each[0].over(source), *each[1:]) for name, each in self.branches.items()}
