@@ -29,6 +29,7 @@ from aggpipe.stages.projection import (
     leaves,
     pick,
     pick_from,
+    plant,
 )
 from aggpipe.values.paths import Fields, Path, dotted, parse_path, top_names
 from aggpipe.values.types import MISSING, Document, Value, brief, is_number, is_true, wrong_type
@@ -260,19 +261,6 @@ def _flatten(
             yield path, value
 
 
-def _plant(tree: Tree, path: Path, leaf: Expression | None, codes: tuple[int, int]) -> None:
-    for name in path[:-1]:
-        branch = tree.setdefault(name, {})
-        if not isinstance(branch, dict):
-            reason = f"Path collision: {dotted(path)!r} lies inside another"
-            raise AggregationError(codes[0], reason)
-        tree = branch
-    if path[-1] in tree:
-        reason = f"Path collision: {dotted(path)!r} is given twice, or holds another path"
-        raise AggregationError(codes[1], reason)
-    tree[path[-1]] = leaf
-
-
 def _parse_leaf(path: Path, spec: Value, scope: Scope, unknown: int) -> Expression:
     try:
         return parse_expression(spec, scope, unknown)
@@ -316,7 +304,7 @@ def parse_project(spec: Value, scope: Scope) -> Stage:
             if keep not in (None, includes):
                 raise _conflict(path, value, keep)
             keep = includes
-        _plant(tree, path, leaf, (31249, 31250))
+        plant(tree, path, leaf, (31249, 31250))
     if keep is None:
         keep = keeps_id
     if keep and "_id" not in tree:
@@ -352,7 +340,7 @@ def parse_add_fields(spec: Value, scope: Scope) -> Stage:
         leaf = _parse_leaf(path, value, scope, 168)
         if value == {}:
             leaf.needing(_EMPTY_OBJECT.require(scope.version, 40180))
-        _plant(tree, path, leaf, (40176, 40176))
+        plant(tree, path, leaf, (40176, 40176))
     return Project(tree=tree, keep=False)
 
 
@@ -365,5 +353,5 @@ def parse_unset(spec: Value, scope: Scope) -> Stage:
         raise wrong_type(code, "a field name, or an array of them", spec)
     tree: Tree = {}
     for name in names:
-        _plant(tree, _projected_path(name), None, (31249, 31250))
+        plant(tree, _projected_path(name), None, (31249, 31250))
     return Project(tree=tree, keep=False)

@@ -9,11 +9,12 @@ from aggpipe.codegen.documents import DocumentOperand
 from aggpipe.codegen.operands import Operand
 from aggpipe.columns.base import Column, ObjectColumn
 from aggpipe.columns.documents import Record, select, with_fields
+from aggpipe.errors import AggregationError
 from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.nodes import Expression
 from aggpipe.lazy import OnDemand
 from aggpipe.values.canonical import recognise
-from aggpipe.values.paths import Path, if_stand_in, with_value
+from aggpipe.values.paths import Path, dotted, if_stand_in, with_value
 from aggpipe.values.types import MISSING, Document, Missing, Value, converted, or_null
 
 # A leaf is an expression, or None for a field that is simply named.
@@ -28,6 +29,20 @@ def leaves(tree: Tree, prefix: Path = ()) -> Iterator[tuple[Path, Expression | N
             yield from leaves(node, (*prefix, name))
         else:
             yield (*prefix, name), node
+
+
+def plant(tree: Tree, path: Path, leaf: Expression | None, codes: tuple[int, int]) -> None:
+    """Adds a leaf. The codes are for a path inside an earlier one, and for any other overlap."""
+    for name in path[:-1]:
+        branch = tree.setdefault(name, {})
+        if not isinstance(branch, dict):
+            reason = f"Path collision: {dotted(path)!r} lies inside another"
+            raise AggregationError(codes[0], reason)
+        tree = branch
+    if path[-1] in tree:
+        reason = f"Path collision: {dotted(path)!r} is given twice, or holds another path"
+        raise AggregationError(codes[1], reason)
+    tree[path[-1]] = leaf
 
 
 def computed_part(tree: Tree) -> Tree:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from itertools import combinations
 from typing import Final, TypeVar, cast
 
 import numpy as np
@@ -23,18 +22,17 @@ from aggpipe.errors import (
 from aggpipe.expressions.nodes import Expression, Node, Variable
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
-from aggpipe.lazy import lazy
 from aggpipe.memory.sorter import ROWS, Sorter, keyed, keys_of
 from aggpipe.runtime.context import Batches, Context
 from aggpipe.runtime.stage import Pipeline, RequiredFields, Stage, StreamStage, stage_class
 from aggpipe.stages.parser import expand, stage
-from aggpipe.stages.projection import Tree, assign, assign_to, leaves
+from aggpipe.stages.projection import Tree, assign, assign_to, leaves, plant
 from aggpipe.stages.sort import parse_sort_key
 from aggpipe.stages.windows.accumulated import parse_accumulated
 from aggpipe.stages.windows.base import WINDOW_FUNCTIONS, Partitions, WindowCall, WindowFunction
 from aggpipe.stages.windows.sequence import RANKS
 from aggpipe.values.order import Order
-from aggpipe.values.paths import Path, dotted, overlap, parse_path, top_names
+from aggpipe.values.paths import Path, dotted, parse_path, top_names
 from aggpipe.values.specs import Options
 from aggpipe.values.types import MISSING, Document, Value, brief, converted, or_null, wrong_type
 from aggpipe.versions import later_form
@@ -54,6 +52,7 @@ class SetWindowFields(StreamStage):
     partition: Expression
     key: SortKey | None
     outputs: dict[Path, WindowFunction]
+    tree: Tree  # of the outputs, each as a variable that stands for its result
     order: Order
     buffers_documents = True
 
@@ -82,7 +81,7 @@ class SetWindowFields(StreamStage):
             one = Partitions(ObjectColumn(members), np.arange(len(members)) == 0, self.key, ctx)
             results = self._results(lambda function: function.reference(one))  # noqa: B023
             for document, *values in zip(members, *results.values()):
-                yield assign_to(document, self._tree, dict(zip(results, values)).get)
+                yield assign_to(document, self.tree, dict(zip(results, values)).get)
 
     def run(self, batches: Batches, ctx: Context) -> Batches:
         """Blocking. Sorts its whole input, which may spill; each partition must fit in memory."""
@@ -152,19 +151,8 @@ class SetWindowFields(StreamStage):
             if pending:
                 yield release()
 
-    @lazy
-    def _tree(self) -> Tree:
-        """The outputs, each as a variable that stands for its result."""
-        tree: Tree = {}
-        for path in self.outputs:
-            branch = tree
-            for name in path[:-1]:
-                branch = branch.setdefault(name, {})  # type: ignore[assignment]
-            branch[path[-1]] = Variable(dotted(path))
-        return tree
-
     def _results(self, compute: Callable[[WindowFunction], T]) -> dict[Expression, T]:
-        results, variables = {}, dict(leaves(self._tree))
+        results, variables = {}, dict(leaves(self.tree))
         for path, function in self.outputs.items():
             with located(field=dotted(path), operator=function.name):
                 results[cast(Expression, variables[path])] = compute(function)
@@ -172,7 +160,7 @@ class SetWindowFields(StreamStage):
 
     def _extended(self, partitions: Partitions) -> Column:
         results = self._results(lambda function: function.compute(partitions))
-        return assign(partitions.documents, self._tree, results.__getitem__)
+        return assign(partitions.documents, self.tree, results.__getitem__)
 
 
 def _parse_function(spec: Value, key: SortKey | None, scope: Scope) -> WindowFunction:
@@ -206,13 +194,13 @@ def parse_set_window_fields(spec: Value, scope: Scope) -> Stage:
     for name, function in options.document("output").items():
         with located(field=name):
             outputs[parse_path(name)] = _parse_function(function, key, scope)
-    for one, other in combinations(outputs, 2):
-        if overlap(one, other):
-            raise AggregationError(
-                6307900, f"the outputs {dotted(one)!r} and {dotted(other)!r} overlap"
-            )
+    tree: Tree = {}
+    for path in outputs:
+        plant(tree, path, Variable(dotted(path)), (6307900, 6307900))
     partition = parse_expression(options.get("partitionBy"), scope)
-    return SetWindowFields(partition=partition, key=key, outputs=outputs, order=scope.order)
+    return SetWindowFields(
+        partition=partition, key=key, outputs=outputs, tree=tree, order=scope.order
+    )
 
 
 _BY_A_PATH: Final = later_form((7, 0), "$fill with a string as partitionBy")

@@ -17,20 +17,21 @@ from aggpipe.values.numbers import is_nan
 from aggpipe.values.types import Value, is_number, require_bson
 
 
-def _declare_covariance(name: str, sample: bool) -> None:
-    @window_function(name, f"The {'sample' if sample else 'population'} covariance of two numbers.")
-    def parse(call: WindowCall) -> WindowFunction:
-        argument, bounds = parse_expression(call.argument, call.scope), parse_bounds(call)
+@window_function("$covariancePop", "The population covariance of two numbers.")
+@window_function("$covarianceSamp", "The sample covariance of two numbers.")
+def parse_covariance(call: WindowCall) -> WindowFunction:
+    argument, bounds = parse_expression(call.argument, call.scope), parse_bounds(call)
+    sample = call.name == "$covarianceSamp"
 
-        def compute(partitions: Partitions) -> Column:
-            frames = bounds.frames(partitions)
-            pairs = list(map(_pair, partitions.evaluate(argument).converted().values()))
-            decimal = frames.sums(np.array(list(map(_counts_as_decimal, pairs))))
-            finite = frames.sums(np.array(list(map(is_finite, pairs))))
-            each = zip(frame_covariances(pairs, frames, sample), finite.tolist(), decimal.tolist())
-            return ObjectColumn([_covariance(*frame, sample) for frame in each])
+    def compute(partitions: Partitions) -> Column:
+        frames = bounds.frames(partitions)
+        pairs = list(map(_pair, partitions.evaluate(argument).converted().values()))
+        decimal = frames.sums(np.array(list(map(_counts_as_decimal, pairs))))
+        finite = frames.sums(np.array(list(map(is_finite, pairs))))
+        each = zip(frame_covariances(pairs, frames, sample), finite.tolist(), decimal.tolist())
+        return ObjectColumn([_covariance(*frame, sample) for frame in each])
 
-        return WindowFunction(compute, argument)
+    return WindowFunction(compute, argument)
 
 
 def _pair(value: Value) -> tuple[Value, Value] | None:
@@ -49,7 +50,3 @@ def _covariance(exact: Value, finite_pairs: int, decimals: int, sample: bool) ->
     if type(exact) is not Fraction:
         return pack(to_decimal(exact)) if decimals else exact
     return pack(CONTEXT.divide(exact.numerator, exact.denominator)) if decimals else as_float(exact)
-
-
-_declare_covariance("$covariancePop", sample=False)
-_declare_covariance("$covarianceSamp", sample=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from decimal import Decimal
+from typing import Final
 
 import numpy as np
 from bson import Decimal128
@@ -29,42 +30,31 @@ from aggpipe.values.types import (
     wrong_type,
 )
 
-RANKS: set[str] = set()  # the names of the functions that number the rows
+# Numbers that grow along the rows, given those whose sort key differs from the one before.
+RANKS: Final[dict[str, Callable[[Mask], Array]]] = {
+    "$documentNumber": lambda differs: np.arange(len(differs)),
+    "$rank": lambda differs: np.maximum.accumulate(np.arange(len(differs)) * differs),
+    "$denseRank": np.cumsum,
+}
 
 
-def _declare_rank(name: str, summary: str, number: Callable[[Partitions, Mask], Array]) -> None:
-    RANKS.add(name)
+@window_function("$documentNumber", "The position in the partition, from 1.")
+@window_function("$rank", "The rank; ties share one, and leave a gap.")
+@window_function("$denseRank", "The rank, with no gaps after ties.")
+def parse_rank(call: WindowCall) -> WindowFunction:
+    call.refuse_window(5371601)
+    if call.argument != {}:
+        raise wrong_type(5371603, "{}", call.argument)
+    call.single_sort_field(5371602)
 
-    @window_function(name, summary)
-    def parse(call: WindowCall) -> WindowFunction:
-        call.refuse_window(5371601)
-        if call.argument != {}:
-            raise wrong_type(5371603, "{}", call.argument)
-        call.single_sort_field(5371602)
+    def compute(partitions: Partitions) -> Column:
+        key = partitions.key
+        assert key is not None
+        differs = run_starts(key.ranks(key.columns(partitions.documents)))
+        numbers = RANKS[call.name](differs | partitions.is_first)
+        return Numbers(numbers - numbers[partitions.starts] + 1)
 
-        def compute(partitions: Partitions) -> Column:
-            key = partitions.key
-            assert key is not None
-            differs = run_starts(key.ranks(key.columns(partitions.documents)))
-            return Numbers(number(partitions, differs | partitions.is_first))
-
-        return WindowFunction(compute)
-
-
-def _dense_rank(partitions: Partitions, differs: Mask) -> Array:
-    distinct = differs.cumsum()
-    return distinct - distinct[partitions.starts] + 1  # type: ignore[no-any-return]
-
-
-_declare_rank(
-    "$documentNumber", "The position in the partition, from 1.", lambda p, _: p.rows - p.starts + 1
-)
-_declare_rank("$denseRank", "The rank, with no gaps after ties.", _dense_rank)
-_declare_rank(
-    "$rank",
-    "The rank; ties share one, and leave a gap.",
-    lambda p, differs: np.maximum.accumulate(p.rows * differs) - p.starts + 1,
-)
+    return WindowFunction(compute)
 
 
 def _from_rows(values: Column, rows: Rows, partitions: Partitions, default: Value) -> Column:
