@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Final
 
@@ -59,7 +59,7 @@ def plan_join(stages: Pipeline, fields: tuple[Path, Path] | None, order: Order) 
     )
     if not (each and isinstance(first := each[0], Match)):
         return JoinPlan(once, *keys, each)
-    clauses = list(_conjuncts(first))
+    clauses = list(_conjuncts(first.clauses))
     tests: dict[Predicate, Expression] = {
         c: c.expression for c in clauses if isinstance(c, ExprPredicate)
     }
@@ -95,25 +95,19 @@ def _hoist_filters(stages: Pipeline) -> tuple[Pipeline, Pipeline]:
     """The clauses of a leading filter that can run once, and the stages without them."""
     if not (stages and isinstance(first := stages[0], Match)):
         return (), stages
-    clauses = list(_conjuncts(first))
+    clauses = list(_conjuncts(first.clauses))
     shared = [clause for clause in clauses if not (is_correlated(clause) or clause.can_raise)]
     return first.only(shared), (*first.only(c for c in clauses if c not in shared), *stages[1:])
 
 
-def _conjuncts(match: Match) -> Iterator[Predicate]:
-    for clause in match.clauses:
-        if isinstance(clause, ExprPredicate) and clause.expression.name == "$and":
-            yield from map(_as_clause, _operands_of_and(clause.expression))
-        else:
-            yield clause
-
-
-def _operands_of_and(expression: Expression) -> Iterator[Expression]:
-    if isinstance(expression, Junction) and not expression.decisive:
-        for operand in expression.operands:
-            yield from _operands_of_and(operand)
-    else:
-        yield expression
+def _conjuncts(clauses: Iterable[Predicate]) -> Iterator[Predicate]:
+    """The clauses, with one for each operand of an `$and` in an `$expr`."""
+    for clause in clauses:
+        match clause:
+            case ExprPredicate(expression=Junction(decisive=False, operands=operands)):
+                yield from _conjuncts(map(_as_clause, operands))
+            case _:
+                yield clause
 
 
 def _as_clause(expression: Expression) -> Predicate:

@@ -6,27 +6,18 @@ The foreign locations are read once, and each search measures only those that ar
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from functools import partial
 
-from aggpipe.columns.base import Column, ObjectColumn, slices
+from aggpipe.columns.base import ObjectColumn, slices
 from aggpipe.columns.combine import concatenate
 from aggpipe.expressions.env import NOW
 from aggpipe.expressions.nodes import Node
 from aggpipe.geometry.nearest import Hits
+from aggpipe.lazy import OnDemand
 from aggpipe.runtime.context import Batches, Context
 from aggpipe.runtime.stage import RequiredFields, SourceFacts, Stage, StreamStage, stage_class
 from aggpipe.stages.geo_near import GeoNear, Located, locate
 from aggpipe.values.types import Document
-
-
-@dataclass
-class _Built:
-    """What a `GeoJoinBuild` leaves for the searches of one run."""
-
-    stage: GeoNear  # over the foreign collection
-    documents: Column
-    located: dict[bool, Located] = field(default_factory=dict)  # on the sphere, or not
 
 
 @stage_class
@@ -70,7 +61,14 @@ class GeoJoinBuild(StreamStage):
             for part in ctx.compute(matching, batch) if self.filters else [batch]:
                 kept.append(part.compacted())
                 held.grow(kept[-1].nbytes())
-        ctx.run.resources[self.near] = _Built(self.bound, concatenate(kept))
+        documents, key = concatenate(kept), self.bound.key
+
+        def located(spherical: bool) -> Located:
+            found = locate(documents, key, spherical)
+            held.grow(found.places.nbytes())
+            return found
+
+        ctx.run.resources[self.near] = self.bound, OnDemand(located)  # for the searches
         yield ObjectColumn([{}])
 
 
@@ -90,14 +88,10 @@ class GeoJoinProbe(StreamStage):
         return self.build.near.needs(later)
 
     def run(self, batches: Batches, ctx: Context) -> Batches:
-        built: _Built = ctx.run.resources[self.build.near]
-        near = built.stage
+        built: tuple[GeoNear, OnDemand[bool, Located]] = ctx.run.resources[self.build.near]
+        near, locations = built
         request = near.request(ctx.env)
-        if (located := built.located.get(request.spherical)) is None:
-            located = locate(built.documents, near.key or (), request.spherical)
-            built.located[request.spherical], held = located, ctx.reserve()
-            ctx.run.on_close.append(partial(held.resize, 0))
-            held.resize(located.places.nbytes())
+        located = locations[request.spherical]
         found = located.places.find(request.search, near.limit if self.build.filters else None)
         order = found.distances.argsort(kind="stable")
         if near.query and not self.build.filters:

@@ -162,22 +162,17 @@ class Foreign:
 
     def _load(self) -> None:
         try:
-            self._read_whole()
+            planned = self._source.plan(self._stages, self._needs)
+            with closing(execute(planned, self._ctx.run)) as batches:
+                for batch in batches:
+                    self.table.add(batch)
+                    if not self._may_spill:
+                        self._held.resize(self.table.nbytes)
+                    elif not self._held.fits(self.table.nbytes):
+                        self._spill(batches)  # which reads the rest
         except AggregationError as error:
             error.final = True  # fewer local documents would read the same again
             raise
-
-    def _read_whole(self) -> None:
-        with closing(
-            execute(self._source.plan(self._stages, self._needs), self._ctx.run)
-        ) as batches:
-            for batch in batches:
-                self.table.add(batch)
-                if not self._may_spill:
-                    self._held.resize(self.table.nbytes)
-                elif not self._held.fits(self.table.nbytes):
-                    return self._spill(batches)
-        return None
 
     def _spill(self, rest: Iterable[Column]) -> None:
         from aggpipe.memory.disk_index import DiskIndex
