@@ -8,7 +8,7 @@ from typing import Final
 
 from aggpipe.columns.base import Column
 from aggpipe.deadline import has_deadline
-from aggpipe.errors import AggregationError
+from aggpipe.errors import located
 from aggpipe.expressions.env import NOW, Env
 from aggpipe.lazy import lazy
 from aggpipe.plan.cursor import Cursor, Pages
@@ -45,11 +45,8 @@ class Execution:
         self._primary = catalog.primary
         self._primary.attach(parsed.scope, self.run)
         for stage, name in parsed.joins if parsed.collections else ():
-            try:
+            with located(stage=stage.label):
                 catalog.source(name).attach(parsed.scope, self.run)
-            except AggregationError as error:
-                error.locate(stage=stage.label)
-                raise
         # Nothing can be refused in simple stages over a list, and they may need no plan at all.
         if not (parsed.is_simple and catalog.primary.plans_late):
             self.stages  # noqa: B018

@@ -8,14 +8,13 @@ from typing import Final
 
 import numpy as np
 
-from aggpipe.accumulators.base import VALUE, Accumulator, Aggregate, Rankers
+from aggpipe.accumulators.base import VALUE, Aggregate, Rankers
 from aggpipe.accumulators.ranking import PickOne, Ranking
 from aggpipe.columns.base import Column
 from aggpipe.columns.documents import Record, select, with_fields
 from aggpipe.columns.sorting import SortKey
 from aggpipe.columns.typed import Numbers
-from aggpipe.errors import AggregationError
-from aggpipe.expressions.env import Env
+from aggpipe.errors import located
 from aggpipe.lazy import lazy
 from aggpipe.memory.sorter import Sorter, keyed, keys_of
 from aggpipe.runtime.context import Batches, Context
@@ -76,11 +75,8 @@ class SortedGroup(Group):
         return self.sort.key.rankers()
 
     def _arguments(self, batch: Column, keys: list[Column], ctx: Context) -> list[Column]:
-        try:
+        with located(stage=self.sort.label):
             ties = {str(n): column for n, column in enumerate(self.sort.key.columns(batch))}
-        except AggregationError as error:
-            error.locate(stage=self.sort.label)
-            raise
         arguments = [
             Record({VALUE: argument, **ties}, batch.size) if aggregate.make_sorted else argument
             for argument, aggregate in zip(
@@ -95,12 +91,9 @@ class SortedGroup(Group):
         ]
 
     def _picking(self, aggregate: Aggregate) -> Aggregate:
-        def make(env: Env) -> Accumulator:
-            return (
-                aggregate.make_sorted(self._ties) if aggregate.make_sorted else aggregate.make(env)
-            )
-
-        picking = replace(aggregate, make=make)
+        if (make_sorted := aggregate.make_sorted) is None:
+            return aggregate
+        picking = replace(aggregate, make=lambda _: make_sorted(self._ties))
         picking.name = aggregate.name
         return picking
 
