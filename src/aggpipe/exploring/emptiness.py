@@ -45,11 +45,9 @@ def _about_match(probe: Probe, query: Document, label: str) -> Iterator[str]:
         yield f"No document meets {_shown(culprit)} in {label}."
         yield from filter(None, [cause_of(probe, culprit)])
         return
-    count = next(
-        n
-        for n in range(2, len(conditions) + 1)
-        if n == len(conditions) or not probe.has({"$and": conditions[:n]})
-    )
+    count = 2
+    while count < len(conditions) and probe.has({"$and": conditions[:count]}):
+        count += 1
     *earlier, last = conditions[:count]
     others = " and ".join(map(_shown, earlier))
     yield f"In {label}, some documents meet {_shown(last)}, but none that meet {others}."
@@ -87,12 +85,11 @@ def why_empty(execution: Execution, started: float) -> list[str]:
     Parts of the pipeline are run again for that. `started` is the run's `steady_seconds`.
     """
     parsed, seconds = execution.parsed, max(_LEAST_SECONDS, 2 * (steady_seconds() - started))
-    config = execution.run.config._replace(is_profiled=False)
     writes = bool(parsed.stages) and parsed.stages[-1].writes
     specs, lines = parsed.specs[:-1] if writes else parsed.specs, list[str]()
     is_generated = bool(parsed.stages) and parsed.stages[0].generates
     with suppress(CannotReadAgain, PyMongoError), time_limit(seconds):
-        probe = Probe.of(execution, config, catalog_of(execution.run).primary)
+        probe = Probe.of(execution, catalog_of(execution.run).primary)
         for line in _findings(probe, specs, is_generated):
             lines.append(f"Likely cause: {line}" if lines else line)
         if lines and probe.first_only:

@@ -13,7 +13,6 @@ from aggpipe.expressions.env import NOW
 from aggpipe.plan.cursor import Cursor
 from aggpipe.plan.execution import Execution
 from aggpipe.plan.parsed import ParsedPipeline
-from aggpipe.runtime.config import RunConfig
 from aggpipe.runtime.source import Source, catalog_of
 from aggpipe.sources.catalog import Collections, Replayed
 from aggpipe.sources.files import FileSource
@@ -34,15 +33,14 @@ class Probe:
     """Asks about the output of some stages, by running them again with others after them."""
 
     original: Execution
-    config: RunConfig
     source: Source
     specs: tuple[Document, ...] = ()
     first_only: int = 0  # if the source holds just so many of the documents that the run read
 
     @classmethod
-    def of(cls, original: Execution, config: RunConfig, source: Source) -> Probe:
+    def of(cls, original: Execution, source: Source) -> Probe:
         """Of a stream, the first documents will do."""
-        whole = cls(original, config, source)
+        whole = cls(original, source)
         if source.repeatable and not isinstance(source, Replayed):
             return whole
         documents, is_all = list[Document](), False
@@ -55,7 +53,7 @@ class Probe:
                 is_all = len(documents) < 10 * KEPT_FOR_EXPLAIN
         if not (documents or is_all):
             raise CannotReadAgain
-        return cls(original, config, SequenceSource(documents), (), 0 if is_all else len(documents))
+        return cls(original, SequenceSource(documents), (), 0 if is_all else len(documents))
 
     def then(self, *specs: Document) -> Probe:
         """The same, after more stages."""
@@ -67,7 +65,7 @@ class Probe:
 
     def collection(self, name: str) -> Probe:
         """About another collection of the run."""
-        return Probe.of(self.original, self.config, catalog_of(self.original.run).source(name))
+        return Probe.of(self.original, catalog_of(self.original.run).source(name))
 
     def _run(self) -> Cursor:
         parsed = ParsedPipeline([*self.specs], self.original.parsed.scope)
@@ -76,7 +74,8 @@ class Probe:
             raise CannotReadAgain
         named = {name: other.source._as_source for name, other in others.items()}
         catalog = Collections(self.source, named, reads=parsed.collections)
-        return Execution(parsed, catalog, self.config, self.original.run.variables[NOW]).cursor()
+        config = self.original.run.config._replace(is_profiled=False)
+        return Execution(parsed, catalog, config, self.original.run.variables[NOW]).cursor()
 
     def has(self, query: Document | None = None) -> bool:
         """Whether there is any document, or any that matches."""

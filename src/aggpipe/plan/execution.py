@@ -12,7 +12,7 @@ from aggpipe.errors import located
 from aggpipe.expressions.env import NOW, Env
 from aggpipe.lazy import lazy
 from aggpipe.plan.cursor import Cursor, Pages
-from aggpipe.plan.explain import join_lines, render
+from aggpipe.plan.explain import render
 from aggpipe.plan.parsed import ParsedPipeline, bounded_nesting
 from aggpipe.runtime.config import RunConfig
 from aggpipe.runtime.context import Run
@@ -20,7 +20,7 @@ from aggpipe.runtime.execute import HELD, execute
 from aggpipe.runtime.interpreter import interpret, interpret_few
 from aggpipe.runtime.lists import execute_on_list, route_of
 from aggpipe.runtime.segment import Segment
-from aggpipe.runtime.source import Catalog, RawDocuments, Scan, catalog_of
+from aggpipe.runtime.source import Catalog, RawDocuments, Scan
 from aggpipe.runtime.stage import EVERYTHING, Pipeline
 from aggpipe.stages.server_only import ServerOnly
 from aggpipe.values.canonical import export
@@ -142,10 +142,8 @@ class Execution:
 
     def explain(self) -> str:
         """The plan as text. A profiled one is run for that, without any final write."""
-        if analyze := self.run.config.is_profiled:
+        if self.run.config.is_profiled:
             reading = self.stages[:-1] if self.stages[-1].writes else self.stages
             with bounded_nesting(), closing(self.run):
                 self.results = sum(batch.size for batch in execute(reading, self.run))
-        folded = self.parsed.scope.folded
-        joins = join_lines(self.stages, folded, catalog_of(self.run))
-        return "\n".join([render(self.stages, folded, self.run if analyze else None), *joins])
+        return render(self.stages, self.parsed.scope.folded, self.run)

@@ -8,11 +8,9 @@ from typing import Final
 
 from aggpipe.memory.budget import format_size
 from aggpipe.runtime.context import Context, Run
-from aggpipe.runtime.source import Catalog, Scan, Source
+from aggpipe.runtime.source import Catalog, Scan, catalog_of
 from aggpipe.runtime.stage import Pipeline, RequiredFields, Stage
-from aggpipe.stages.joining.table import path_to_ask_by
 from aggpipe.stages.lookup import Lookup
-from aggpipe.stages.match import match_stage
 from aggpipe.stages.union import UnionWith
 from aggpipe.values.paths import dotted
 from aggpipe.values.types import Opaque, Value
@@ -20,9 +18,10 @@ from aggpipe.values.types import Opaque, Value
 _MAX_WIDTH: Final = 400
 
 
-def render(stages: Pipeline, folded: Mapping[int, Value], run: Run | None = None) -> str:
-    """One line for each stage, and with a finished run one more for what it did."""
-    return "\n".join(_lines(stages, folded, run, ""))
+def render(stages: Pipeline, folded: Mapping[int, Value], run: Run) -> str:
+    """One line for each stage, and after a profiled run one more for what it did."""
+    lines = _lines(stages, folded, run if run.config.is_profiled else None, "")
+    return "\n".join([*lines, *_join_lines(stages, folded, catalog_of(run))])
 
 
 def _lines(
@@ -47,27 +46,16 @@ def _describe(stage: Stage, folded: Mapping[int, Value]) -> list[str]:
     return [f"{text}  [{note}]" if (note := stage.note()) else text]
 
 
-def join_lines(stages: Pipeline, folded: Mapping[int, Value], catalog: Catalog) -> Iterator[str]:
+def _join_lines(stages: Pipeline, folded: Mapping[int, Value], catalog: Catalog) -> Iterator[str]:
     """What each `$lookup` and `$unionWith` leaves to the source that it reads, if anything."""
     for stage in stages:
         if isinstance(stage, Lookup | UnionWith) and stage.collection is not None:
-            scan = _planned(stage, catalog.source(stage.collection))[0]
+            scan = stage.planned(catalog)[0]
             heading, *details = _lines((scan,), folded, None, "")
             if isinstance(scan, Scan) and details:
                 yield from (f"for {stage.label}: {heading}", *details)
         for inner in stage.pipelines().values():
-            yield from join_lines(inner, folded, catalog)
-
-
-def _planned(stage: Lookup | UnionWith, source: Source) -> Pipeline:
-    """Its inner pipeline as a run would plan it, with a stand-in for any batch of keys."""
-    if isinstance(stage, UnionWith):
-        return source.plan(stage.pipeline, stage.wanted)
-    stages = stage.join.once
-    if path := path_to_ask_by(source, stages, stage.join.foreign):
-        query = {dotted(path): {"$in": ["<a batch>", "<of keys>"]}}
-        stages = match_stage(query, stage.scope, "a join's keys"), *stages
-    return source.plan(stages, stage.foreign_needs)
+            yield from _join_lines(inner, folded, catalog)
 
 
 def describe_needs(needs: RequiredFields) -> str:

@@ -31,7 +31,7 @@ from aggpipe.runtime.interpreter import interpret
 from aggpipe.runtime.lists import execute_on_list
 from aggpipe.runtime.programs import emit_stages
 from aggpipe.runtime.segment import suits_kernels, without_kernel
-from aggpipe.runtime.source import EmptySource, Source, catalog_of
+from aggpipe.runtime.source import Catalog, EmptySource, Source, catalog_of
 from aggpipe.runtime.stage import (
     EVERYTHING,
     Optimiser,
@@ -51,7 +51,7 @@ from aggpipe.stages.match import Match, match_stage
 from aggpipe.stages.paging import Limit
 from aggpipe.stages.parser import stage
 from aggpipe.stages.union import collection_name, parse_inner_pipeline
-from aggpipe.values.paths import Path, parse_path, top_names
+from aggpipe.values.paths import Path, dotted, parse_path, top_names
 from aggpipe.values.size import weigh
 from aggpipe.values.specs import Options
 from aggpipe.values.types import Document, Value
@@ -135,6 +135,14 @@ class Lookup(Join):
     def _joined(self, run: Run) -> Source:
         source, path = self._source(run), key_path(self.join.once, self.join.foreign)
         return source.joined_by(path, self.scope.order) if path else source
+
+    def planned(self, catalog: Catalog) -> Pipeline:
+        """For explain: what runs once, with a stand-in for any batch of keys."""
+        source, stages = catalog.source(self.collection or ""), self.join.once
+        if path := path_to_ask_by(source, stages, self.join.foreign):
+            query = {dotted(path): {"$in": ["<a batch>", "<of keys>"]}}
+            stages = match_stage(query, self.scope, "a join's keys"), *stages
+        return source.plan(stages, self.foreign_needs)
 
     def matches(self, document: Document, ctx: Context) -> list[Document]:
         """As on the server: the whole pipeline runs for each document, behind a query."""
