@@ -45,12 +45,7 @@ _BUCKET_BYTES: Final = 200
 
 class _Bucket(NamedTuple):
     first: Value  # its smallest key
-    lower: Value
-    upper: Value
-
-    @property
-    def identifier(self) -> Document:
-        return {"min": self.lower, "max": self.upper}
+    identifier: Document
 
 
 @stage_class
@@ -124,7 +119,7 @@ class BucketAuto(Accumulating):
                 upper = upper if following is MISSING else self.rounder.round_down(following)
             elif following is not MISSING and not self.rounder:
                 upper = following
-            yield _Bucket(first, lower, upper)
+            yield _Bucket(first, {"min": lower, "max": upper})
 
     def _accumulate(self, inputs: Buffer, buckets: list[_Bucket], ctx: Context) -> Batches:
         firsts = ObjectColumn([bucket.first for bucket in buckets], COMPUTED.cached(True))

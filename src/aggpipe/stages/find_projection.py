@@ -19,7 +19,7 @@ from aggpipe.runtime.context import Context
 from aggpipe.runtime.stage import BatchTransform, Transform, stage_class
 from aggpipe.stages.find_query import split_near, without_where
 from aggpipe.stages.parser import stage
-from aggpipe.stages.project import Project, is_switch, parse_project
+from aggpipe.stages.project import is_switch, parse_project
 from aggpipe.values.numbers import clamp_long
 from aggpipe.values.paths import Path, dotted, parse_path, with_value
 from aggpipe.values.specs import Options
@@ -159,11 +159,13 @@ def parse_projection(spec: Document, query: Sequence[Predicate], scope: Scope) -
     plain = {name: v for name, v in fields.items() if name not in sliced and name not in matched}
     if positional or _includes(plain, bool(sliced), bool(matched)):
         places = dict.fromkeys(sliced, 1) | dict.fromkeys(matched, _PLACE)
-        reshape = _reshape(fields | places, scope)
+        reshape = parse_project(fields | places, scope)
     else:
         if sliced or matched:
-            _reshape(fields | dict.fromkeys([*sliced, *matched], 0), scope)  # refuses a collision
-        reshape = _reshape(plain if 0 in plain.values() else plain | _EXCLUDE_NOTHING, scope)
+            parse_project(
+                fields | dict.fromkeys([*sliced, *matched], 0), scope
+            )  # refuses a collision
+        reshape = parse_project(plain if 0 in plain.values() else plain | _EXCLUDE_NOTHING, scope)
     steps = (*matched.values(), *positional, *sliced.values())
     return FindProjection(plain=reshape, steps=steps) if steps else reshape
 
@@ -175,12 +177,6 @@ def _includes(plain: Document, slices: bool, matches: bool) -> bool:
             return not is_switch(value) or is_true(value)
     keeps_id = is_switch(plain.get("_id")) and is_true(plain["_id"])
     return keeps_id or (matches and not slices)
-
-
-def _reshape(spec: Document, scope: Scope) -> Project:
-    stage = parse_project(spec, scope)
-    assert isinstance(stage, Project)
-    return stage
 
 
 def projection_stages(spec: Document, query: Document) -> list[Document]:

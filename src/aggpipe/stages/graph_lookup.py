@@ -13,7 +13,7 @@ from aggpipe.columns.base import DECODED, ObjectColumn
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError
 from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.env import METADATA, NOW
-from aggpipe.expressions.nodes import Expression, Node
+from aggpipe.expressions.nodes import Node
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
@@ -40,18 +40,18 @@ _COPY_BYTES: Final = 400
 @stage_class
 class GraphLookup(Join):
     collection: str
-    start_with: Expression
-    from_field: Path
-    to_field: Path
+    starts: JoinKey  # of the search
+    link_starts: JoinKey
+    link_ends: JoinKey
     max_depth: int
     depth_field: Path  # empty if there is none
     restriction: Match
 
     def nodes(self) -> Sequence[Node]:
-        return (self.start_with,)
+        return self.starts.parts
 
     def summary(self) -> Node:
-        return Node(self.start_with, self.restriction.predicate)
+        return Node(*self.nodes(), self.restriction.predicate)
 
     def collections(self) -> list[str]:
         return [self.collection]
@@ -61,22 +61,12 @@ class GraphLookup(Join):
         """Whether the restriction reads the variables of an enclosing `$lookup`."""
         return not self.restriction.predicate.variables <= {NOW, METADATA}
 
-    @lazy
-    def _keys(self) -> tuple[JoinKey, JoinKey, JoinKey]:
-        """Where a search starts, where a link starts, and where one ends."""
-        order = self.restriction.scope.order
-        return (
-            SpreadKey(self.start_with, lambda value: values_at(value, ()), order),
-            present_values(self.from_field, order, as_query=False),
-            present_values(self.to_field, order, as_query=True),
-        )
-
     def matches(self, document: Document, ctx: Context) -> list[Document]:
-        return canonical(self._search(self._keys[0].value(document, ctx.env), ctx))  # type: ignore[no-any-return]
+        return canonical(self._search(self.starts.value(document, ctx.env), ctx))  # type: ignore[no-any-return]
 
     def emit_matches(self, b: Emitter, ctx: str) -> Operand:
         b.publish(self.restriction.predicate.variables)
-        starts = self._keys[0].emitted(b).code(b)
+        starts = self.starts.emitted(b).code(b)
         found = b.assign(f"{b.bind(self._search)}({starts}, {ctx})")
         b.line(f"env.spend({_COPY_BYTES if self.depth_field else _VISIT_BYTES} * len({found}))")
         return Operand(found, is_present=True)
@@ -86,12 +76,11 @@ class GraphLookup(Join):
     ) -> tuple[list[Document], dict[Hashable, list[int]], list[Identities]]:
         """The documents, those that each key leads to, and the keys that lead on from each."""
         if ctx.state is None:
-            source, (_, link, end) = catalog_of(ctx.run).source(self.collection), self._keys
+            source, scope = catalog_of(ctx.run).source(self.collection), self.restriction.scope
             once = () if self._restricts_each else self.restriction.only(self.restriction.clauses)
-            table = Foreign(
-                source, once, end, EVERYTHING, self.restriction.scope, ctx, whole=True
-            ).table
-            links = link.row_by_row(ctx.frame(ObjectColumn(table.documents, DECODED))).raw()
+            table = Foreign(source, once, self.link_ends, EVERYTHING, scope, ctx, whole=True).table
+            frame = ctx.frame(ObjectColumn(table.documents, DECODED))
+            links = self.link_starts.row_by_row(frame).raw()
             ctx.state = table.documents, table.rows_by_key, links
         return ctx.state  # type: ignore[no-any-return]
 
@@ -101,9 +90,9 @@ class GraphLookup(Join):
         found: list[Document] = []
         visited: set[int] = set()
         followed: set[Hashable] = set()
-        frontier, depth, path, link = [starts], 0, self.depth_field, self._keys[1]
+        frontier, depth, path, link = [starts], 0, self.depth_field, self.link_starts
         # The depth is set before a link is read.
-        is_rewired = path and path[0] == self.from_field[0]
+        is_rewired = path[:1] in link.reads
         while frontier and depth <= self.max_depth:
             level = []
             for keys in frontier:
@@ -146,13 +135,14 @@ def parse_graph_lookup(spec: Value, scope: Scope) -> Stage:
         raise wrong_type(code, "a whole number, zero or more", depth, "'maxDepth'")
 
     path = partial(options.path, code=40103)
+    each_value = partial(values_at, path=())
 
     parsed = GraphLookup(
         collection=collection_name(options["from"], FAILED_TO_PARSE),
         target=path("as"),
-        start_with=parse_expression(options["startWith"], scope),
-        from_field=path("connectFromField"),
-        to_field=path("connectToField"),
+        starts=SpreadKey(parse_expression(options["startWith"], scope), each_value, scope.order),
+        link_starts=present_values(path("connectFromField"), scope.order, as_query=False),
+        link_ends=present_values(path("connectToField"), scope.order, as_query=True),
         max_depth=clamp_long(depth),
         depth_field=path("depthField"),
         restriction=match_stage(options.document("restrictSearchWithMatch", 40185), scope, ""),

@@ -11,7 +11,14 @@ import numpy as np
 
 from aggpipe.accumulators.base import Aggregate, parse_aggregate
 from aggpipe.accumulators.runs import Runs
-from aggpipe.columns.base import COMPUTED, DECODED, Column, ObjectColumn, Rows, slices
+from aggpipe.columns.base import (
+    COMPUTED,
+    DECODED,
+    Column,
+    ObjectColumn,
+    Rows,
+    slices,
+)
 from aggpipe.columns.combine import concatenate, missing_as_null
 from aggpipe.columns.documents import Record
 from aggpipe.columns.typed import Numbers
