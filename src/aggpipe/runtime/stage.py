@@ -99,6 +99,7 @@ class Stage:
     writes: ClassVar[bool] = False  # so it must come last
     uses_indexes: ClassVar[bool] = False  # so a server should run it, if it comes early
     buffers_documents: ClassVar[bool] = False  # so unused fields are worth dropping before it
+    needs_only_reads: ClassVar[bool] = False  # and what later stages need, as it sets no field
 
     @lazy
     def memory(self) -> dict[Hashable, Any]:
@@ -164,7 +165,7 @@ class Stage:
 
     def needs(self, later: RequiredFields) -> RequiredFields:
         """What it needs of its input, given what is needed of its output."""
-        return EVERYTHING
+        return later.plus(self.reads) if self.needs_only_reads else EVERYTHING
 
     def optimised(self, later: RequiredFields, optimise: Optimiser) -> Stage:
         """Without work that nothing later needs, and with inner pipelines optimised."""

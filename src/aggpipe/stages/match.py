@@ -14,7 +14,7 @@ from aggpipe.query.parser import parse_clauses, query_of
 from aggpipe.query.predicates import Predicate, all_of
 from aggpipe.query.text import text_search_in
 from aggpipe.runtime.context import Context
-from aggpipe.runtime.stage import Pipeline, RequiredFields, Stage, Then, Transform, stage_class
+from aggpipe.runtime.stage import Pipeline, Stage, Then, Transform, stage_class
 from aggpipe.stages.parser import stage
 from aggpipe.stages.text_match import TextMatch, is_indexable
 from aggpipe.values.types import Document, Value, wrong_type
@@ -25,7 +25,7 @@ class Match(Transform):
     clauses: tuple[Predicate, ...]  # all must hold
     scope: Scope
 
-    uses_indexes = is_vectorised = is_simple = True
+    uses_indexes = is_vectorised = is_simple = needs_only_reads = True
 
     @lazy
     def predicate(self) -> Predicate:
@@ -45,9 +45,6 @@ class Match(Transform):
 
     def nodes(self) -> Sequence[Node]:
         return self.clauses
-
-    def needs(self, later: RequiredFields) -> RequiredFields:
-        return later.plus(self.reads)
 
     def rows(self, documents: Iterable[Document], ctx: Context) -> Iterator[Document]:
         matches, env = self.predicate.value, ctx.env

@@ -12,7 +12,7 @@ from aggpipe.errors import AggregationError
 from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.scope import Scope
 from aggpipe.runtime.context import Context
-from aggpipe.runtime.stage import PipelinedStage, RequiredFields, Stage, Then, stage_class
+from aggpipe.runtime.stage import PipelinedStage, Stage, Then, stage_class
 from aggpipe.stages.parser import stage
 from aggpipe.values.numbers import as_long
 from aggpipe.values.types import Document, Value, wrong_type
@@ -24,10 +24,7 @@ class _Paging(PipelinedStage):
 
     count: int
 
-    uses_indexes = is_vectorised = is_simple = keeps_state = True
-
-    def needs(self, later: RequiredFields) -> RequiredFields:
-        return later
+    uses_indexes = is_vectorised = is_simple = keeps_state = needs_only_reads = True
 
     def start(self, ctx: Context) -> None:
         ctx.state = self.count

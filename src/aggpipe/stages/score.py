@@ -15,7 +15,7 @@ from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.memory.buffer import Buffer
 from aggpipe.runtime.context import Batches, Context
-from aggpipe.runtime.stage import RequiredFields, Stage, StreamStage, stage_class
+from aggpipe.runtime.stage import Stage, StreamStage, stage_class
 from aggpipe.stages.parser import stage
 from aggpipe.stages.windows.scaling import scaled
 from aggpipe.values.json_text import as_logged
@@ -62,6 +62,7 @@ class Score(StreamStage):
     normalisation: str
     weight: float
     has_details: bool
+    needs_only_reads = True
 
     @property
     def blocks(self) -> bool:  # type: ignore[override]
@@ -69,9 +70,6 @@ class Score(StreamStage):
 
     def nodes(self) -> Sequence[Node]:
         return (self.expression,)
-
-    def needs(self, later: RequiredFields) -> RequiredFields:
-        return later.plus(self.reads)
 
     def provides(self, metadata: frozenset[str]) -> frozenset[str]:
         return metadata | ({SCORE, DETAILS} if self.has_details else {SCORE})

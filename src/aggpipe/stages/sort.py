@@ -161,10 +161,7 @@ def parse_sort_stage(spec: Value, scope: Scope) -> Stage:
 @stage_class
 class Sample(StreamStage):
     size: int
-    buffers_documents = True
-
-    def needs(self, later: RequiredFields) -> RequiredFields:
-        return later
+    buffers_documents = needs_only_reads = True
 
     def nodes(self) -> Sequence[Node]:
         draw = Node()

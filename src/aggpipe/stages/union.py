@@ -106,15 +106,13 @@ class UnionWith(StreamStage):
     wanted: RequiredFields = EVERYTHING
 
     runs_in_transactions = blocks = False
+    needs_only_reads = True
 
     def pipelines(self) -> dict[str, Pipeline]:
         return {self.collection or "documents": self.pipeline} if self.pipeline else {}
 
     def collections(self) -> list[str]:
         return [*filter(None, [self.collection]), *super().collections()]
-
-    def needs(self, later: RequiredFields) -> RequiredFields:
-        return later
 
     def provides(self, metadata: frozenset[str]) -> frozenset[str]:
         return metadata | (provided_by(self.pipeline) & {"searchScore", "vectorSearchScore"})

@@ -30,7 +30,7 @@ class GeoJoinBuild(StreamStage):
 
     near: GeoNear
     bound: GeoNear | None = None
-    leads = True
+    leads = needs_only_reads = True
 
     @property
     def filters(self) -> bool:
@@ -45,9 +45,6 @@ class GeoJoinBuild(StreamStage):
         node = Node()
         node.portable = False  # no stage of a server means this
         return node
-
-    def needs(self, later: RequiredFields) -> RequiredFields:
-        return later
 
     def over(self, source: SourceFacts) -> Stage:
         return self.changed(bound=self.near.over(source))
