@@ -16,8 +16,6 @@ def keeping_places(stages: Pipeline) -> Pipeline:
 
     A stage keeps such a field in its dicts, as MISSING, if a later stage is sure to replace it.
     """
-    if len(stages) < 2:
-        return stages
     planned, is_changed = list(stages), False
     stages = tuple(stage.as_projection() for stage in stages)
     later = {path[0] for stage in stages[1:] for path in stage.sets()}
@@ -56,15 +54,14 @@ def without_overwritten(
     That shows, because the field then goes to the end instead of keeping its place.
     `fetched` is what it fetches in any case.
     """
-    if len(stages) < 2 or not any(stage.sets() for stage in stages):
+    if not any(stage.sets() for stage in stages):
         return stages
     end = first_narrowing(stages)
     if not end or len(kept := top_names(stages[end].keeps())) < 2:
         return stages
     needs = required_fields_of(stages[: end + 1]).plus(fetched.paths)
-    if not (unread := [name for name in kept if not needs.touches(name)]):
-        return stages
-    if stages[0].generates or stages[0].leads:
+    unread = [name for name in kept if not needs.touches(name)]
+    if not unread or stages[0].generates or stages[0].leads:
         return stages
     start = next(
         n for n, s in enumerate(stages) if any(s.origin((name,)) != (name,) for name in unread)

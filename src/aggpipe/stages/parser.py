@@ -83,7 +83,7 @@ def parse_pipeline(
     if stages[MAX_OPERATORS:] and sum(isinstance(s, StreamStage) for s in stages) > MAX_OPERATORS:
         reason = f"at most {MAX_OPERATORS} stages may be ones that sort, group or count"
         raise AggregationError(7749501, reason)
-    if not [stage for stage in stages if stage.as_projection().sets()]:
+    if len(stages) < 2 or not [stage for stage in stages if stage.as_projection().sets()]:
         return stages
     stages = keeping_places(stages)
     return stages if is_branch else as_fetched(stages, scope, RequiredFields())

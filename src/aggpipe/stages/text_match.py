@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Final, TypeGuard
 
-from aggpipe.columns.base import Column, ObjectColumn, Rows
+from aggpipe.columns.base import Column, ObjectColumn
 from aggpipe.columns.documents import Record, annotated
 from aggpipe.columns.typed import mask_of
 from aggpipe.errors import AggregationError, located
@@ -129,7 +129,7 @@ class TextMatch(StreamStage):
             batch = batch.take(all_of(others).matching_rows(ctx.frame(batch)))
         batch = scored(batch, scores := self._scores(batch, ctx))
         if self.search in self.clauses:
-            return batch.take(_rows_with(scores))
+            return batch.take(mask_of(score is not MISSING for score in scores).nonzero()[0])
         rows = self._holders[0].matching_rows(ctx.frame(batch))
         for holder in self._holders[1:-1]:  # only the search's own branch gives a score
             own = set(holder.matching_rows(ctx.frame(batch)).tolist())
@@ -152,10 +152,6 @@ class TextMatch(StreamStage):
             score if score is not MISSING and query.confirms(fields.passages(each)) else MISSING
             for score, each in zip(known, batch.values())
         ]
-
-
-def _rows_with(scores: list[Value]) -> Rows:
-    return mask_of(score is not MISSING for score in scores).nonzero()[0]
 
 
 def _is_choice(node: Node) -> bool:
