@@ -24,7 +24,7 @@ from aggpipe.values.dates import current_time
 from aggpipe.values.paths import if_stand_in
 from aggpipe.values.size import FIXED_SIZE_TYPES
 from aggpipe.values.types import Document, Value, wrong_type
-from aggpipe.versions import DEFAULT_VERSION, Version
+from aggpipe.versions import Version
 
 _RUNS_APART: Final = 8
 
@@ -53,10 +53,7 @@ def with_stand_ins_converted(spec: Value) -> Value:
 
 
 def scope_for(
-    let: Mapping[str, Value] | None = None,
-    collation: object = None,
-    now: Value = None,
-    version: Version = DEFAULT_VERSION,
+    let: Mapping[str, Value] | None, collation: object, now: Value, version: Version
 ) -> Scope:
     """The scope of a command, with its `let` variables evaluated."""
     return Scope(order_for(collation), evaluate_let(let, collation, now, version), version)

@@ -62,7 +62,8 @@ def execute(stages: Sequence[Stage], run: Run, batches: Batches | None = None) -
         if isinstance(step, tuple):
             batches = _extended(batches, step, run, must_flow)
         else:
-            batches = _streamed(step, batches, run.context(step))
+            outputs = step.run(batches, run.context(step))
+            batches = outputs if isinstance(outputs, Segment) else _located(step, batches, outputs)
         if is_profiled:
             batches = _timed(batches, ctx)
     return batches
@@ -80,11 +81,6 @@ def _extended(
             return batches
         return Segment(batches, run, stages[first:], batched[-1] + 1 - first)
     return Segment(batches, run, stages, batched[-1] + 1 if batched else 0)
-
-
-def _streamed(stage: StreamStage, batches: Batches, ctx: Context) -> Batches:
-    outputs = stage.run(batches, ctx)
-    return outputs if isinstance(outputs, Segment) else _located(stage, batches, outputs)
 
 
 def _located(stage: StreamStage, inputs: Batches, outputs: Batches) -> Batches:

@@ -38,15 +38,6 @@ from aggpipe.values.types import Document, Missing, Value, wrong_type
 ASCENDING: Final = SortKey((SortField((), descending=False),), BINARY)
 
 
-def whole_if_few(batches: Batches, ctx: Context) -> tuple[Column | None, Iterator[Column]]:
-    """The whole input if it is one small batch without metadata, and in any case all batches."""
-    ahead = list(islice(batches, 1))
-    is_small = ahead and ahead[0].size <= ctx.run.list_rows and ahead[0].metadata is None
-    is_small = is_small and not ahead[0].is_encoded  # only the winners of those are decoded
-    ahead += islice(batches, 1 if is_small else 0)
-    return ahead[0] if is_small and len(ahead) == 1 else None, chain(draining(ahead), batches)
-
-
 @stage_class
 class Sort(StreamStage):
     key: SortKey
@@ -89,10 +80,16 @@ class Sort(StreamStage):
         except AggregationError:  # for the general way to locate
             return None
 
-    def sorted_if_plain(self, few: Column, ctx: Context) -> Column | None:
-        """Like `on_list`, for a column."""
-        found = self.on_list(few.raw(), ctx)
-        return None if found is None else few.like(found)
+    def sorted_if_few(
+        self, batches: Batches, ctx: Context
+    ) -> tuple[Column | None, Iterator[Column]]:
+        """The output by `on_list`, if the input is one small batch; and in any case that input."""
+        ahead = list(islice(batches, 1))
+        is_small = ahead and ahead[0].size <= ctx.run.list_rows and ahead[0].metadata is None
+        is_small = is_small and not ahead[0].is_encoded  # only the winners of those are decoded
+        ahead += islice(batches, 1 if is_small else 0)
+        found = self.on_list(ahead[0].raw(), ctx) if is_small and len(ahead) == 1 else None
+        return None if found is None else ahead[0].like(found), chain(draining(ahead), batches)
 
     def run(self, batches: Batches, ctx: Context) -> Batches:
         """Blocking and stable."""
@@ -101,8 +98,8 @@ class Sort(StreamStage):
     def _sorted(self, batches: Batches, ctx: Context) -> Batches:
         if self._contenders_sink:
             ctx.state, batches = None, Segment.of(batches, ctx.run).into(self._contenders_sink, ctx)
-        few, inputs = whole_if_few(batches, ctx)
-        if few is not None and (found := self.sorted_if_plain(few, ctx)) is not None:
+        found, inputs = self.sorted_if_few(batches, ctx)
+        if found is not None:
             yield found
             return
         with Sorter(self.key, ctx.reserve(can_spill=True), self.limit) as sorter:

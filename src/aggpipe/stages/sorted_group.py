@@ -23,7 +23,7 @@ from aggpipe.runtime.source import RawDocuments
 from aggpipe.runtime.stage import RequiredFields, stage_class
 from aggpipe.stages.group import Group
 from aggpipe.stages.grouping import complete_tables
-from aggpipe.stages.sort import ASCENDING, Sort, whole_if_few
+from aggpipe.stages.sort import ASCENDING, Sort
 from aggpipe.values.numbers import LONG
 from aggpipe.values.paths import Fields
 from aggpipe.values.types import Document
@@ -40,6 +40,15 @@ def needs_no_sort(group: Group) -> bool:
         and any(aggregate.make_sorted for aggregate in each)
         and all(aggregate.make_sorted or aggregate.ignores_order for aggregate in each)
     )
+
+
+def _picking(aggregate: Aggregate, ties: Rankers) -> Aggregate:
+    """The same accumulator for rows that are not sorted."""
+    if (make_sorted := aggregate.make_sorted) is None:
+        return aggregate
+    picking = replace(aggregate, make=lambda _: make_sorted(ties))
+    picking.name = aggregate.name
+    return picking
 
 
 @stage_class
@@ -70,10 +79,6 @@ class SortedGroup(Group):
         in_order = listed(stages, self.sort, raw, ctx)
         return in_order and self._plain.on_list_after((), in_order, ctx)
 
-    @lazy
-    def _ties(self) -> Rankers:
-        return self.sort.key.rankers()
-
     def _arguments(self, batch: Column, keys: list[Column], ctx: Context) -> list[Column]:
         with located(stage=self.sort.label):
             ties = {str(n): column for n, column in enumerate(self.sort.key.columns(batch))}
@@ -90,21 +95,15 @@ class SortedGroup(Group):
             Record({"_id": self.grouping.identify(keys), "row": row, **ties}, batch.size),
         ]
 
-    def _picking(self, aggregate: Aggregate) -> Aggregate:
-        if (make_sorted := aggregate.make_sorted) is None:
-            return aggregate
-        picking = replace(aggregate, make=lambda _: make_sorted(self._ties))
-        picking.name = aggregate.name
-        return picking
-
     def run(self, batches: Batches, ctx: Context) -> Batches:
         """Groups get the `_id` of their first documents, and come in the order of those."""
-        few, inputs = whole_if_few(batches, ctx)
-        if few is not None and (in_order := self.sort.sorted_if_plain(few, ctx)) is not None:
+        in_order, inputs = self.sort.sorted_if_few(batches, ctx)
+        if in_order is not None:
             yield from self._plain.run((batch for batch in [in_order]), ctx)
             return
-        aggregates = {name: self._picking(each) for name, each in self.aggregates.items()}
-        aggregates[_FIRST] = Aggregate(self.key, lambda _: PickOne(Ranking(self._ties)))
+        ties = self.sort.key.rankers()
+        aggregates = {name: _picking(each, ties) for name, each in self.aggregates.items()}
+        aggregates[_FIRST] = Aggregate(self.key, lambda _: PickOne(Ranking(ties)))
         ctx.state = 0
         evaluated = (part for batch in inputs for part in self.evaluated(batch, ctx))
         key, grouping = self.sort.key, replace(self.grouping, aggregates=aggregates)
