@@ -243,18 +243,13 @@ def _of_join(probe: Probe, path: str) -> str | None:
     return None
 
 
-def _other_name(probe: Probe, name: str) -> str:
-    """A server or a database reads a misspelt collection as an empty one."""
-    known = [] if probe.source.home is None else list(probe.source.home.names())
-    return (
-        f"; did you mean `{near}`?" if name not in known and (near := _nearest(name, known)) else ""
-    )
-
-
 def _of_keys(probe: Probe, join: Document) -> str | None:
     name = join["from"]
     if not (other := probe.collection(name)).has():
-        return f"`{name}` has no documents{_other_name(other, name)}"
+        # A server or a database reads a misspelt collection as an empty one.
+        known = [] if other.source.home is None else list(other.source.home.names())
+        near = name not in known and _nearest(name, known)
+        return f"`{name}` has no documents" + (f"; did you mean `{near}`?" if near else "")
     if "localField" not in join:
         return None
     local = FieldValues(probe, join["localField"])

@@ -9,7 +9,7 @@ from typing import Final
 from aggpipe.memory.budget import format_size
 from aggpipe.runtime.context import Context, Run
 from aggpipe.runtime.source import Catalog, Scan, catalog_of
-from aggpipe.runtime.stage import Pipeline, RequiredFields, Stage
+from aggpipe.runtime.stage import Pipeline, Stage
 from aggpipe.stages.lookup import Lookup
 from aggpipe.stages.union import UnionWith
 from aggpipe.values.paths import dotted
@@ -40,8 +40,9 @@ def _lines(
 def _describe(stage: Stage, folded: Mapping[int, Value]) -> list[str]:
     if isinstance(stage, Scan):
         details = stage.details(lambda spec: describe_spec(spec, folded))
-        heading = f"scan {stage.source.description}, {describe_needs(stage.needed)}"
-        return [heading, *(f"  {line}" for line in details)]
+        paths = json.dumps(sorted(map(dotted, stage.needed.paths)), ensure_ascii=False)
+        needed = "whole documents" if stage.needed.everything else f"fields {paths}"
+        return [f"scan {stage.source.description}, {needed}", *(f"  {line}" for line in details)]
     text = ", then ".join(describe_spec(spec, folded) for spec in stage.specs())
     return [f"{text}  [{note}]" if (note := stage.note()) else text]
 
@@ -56,12 +57,6 @@ def _join_lines(stages: Pipeline, folded: Mapping[int, Value], catalog: Catalog)
                 yield from (f"for {stage.label}: {heading}", *details)
         for inner in stage.pipelines().values():
             yield from _join_lines(inner, folded, catalog)
-
-
-def describe_needs(needs: RequiredFields) -> str:
-    if needs.everything:
-        return "whole documents"
-    return f"fields {json.dumps(sorted(map(dotted, needs.paths)), ensure_ascii=False)}"
 
 
 def describe_spec(spec: Mapping[str, Value], folded: Mapping[int, Value]) -> str:
