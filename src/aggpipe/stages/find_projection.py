@@ -166,6 +166,7 @@ def parse_projection(spec: Document, query: Sequence[Predicate], scope: Scope) -
                 fields | dict.fromkeys([*sliced, *matched], 0), scope
             )  # refuses a collision
         reshape = parse_project(plain if 0 in plain.values() else plain | _EXCLUDE_NOTHING, scope)
+    assert isinstance(reshape, Transform)
     steps = (*matched.values(), *positional, *sliced.values())
     return FindProjection(plain=reshape, steps=steps) if steps else reshape
 

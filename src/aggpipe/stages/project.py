@@ -282,7 +282,7 @@ def is_switch(value: Value) -> bool:
 
 
 @stage("$project")
-def parse_project(spec: Value, scope: Scope) -> Project:
+def parse_project(spec: Value, scope: Scope) -> Stage:
     """Keeps, drops or computes fields."""
     if type(spec) is not dict:
         raise wrong_type(15969, "an object", spec)
