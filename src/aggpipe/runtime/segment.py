@@ -14,7 +14,7 @@ from aggpipe.columns.documents import annotated
 from aggpipe.columns.encoded import PIECE_ROWS
 from aggpipe.columns.export import stored_containers
 from aggpipe.deadline import check_deadline
-from aggpipe.errors import AggregationError, located
+from aggpipe.errors import AggregationError
 from aggpipe.expressions.env import METADATA
 from aggpipe.runtime.context import Batches, Context, Run
 from aggpipe.runtime.programs import Sink, program_for
@@ -161,10 +161,13 @@ def _decodable(batch: Column) -> Iterator[Column]:
 
 def _applied(stage: PipelinedStage, batch: Column, ctx: Context, spent: int) -> Iterator[Column]:
     """One stage's output for a batch, with its metadata."""
-    method = stage.apply if stage.is_vectorised else partial(without_kernel, stage)
-    with located(stage=stage.label):
+    try:
+        method = stage.apply if stage.is_vectorised else partial(without_kernel, stage)
         for outputs in ctx.compute(partial(method, ctx=ctx), batch, spent):
             yield from outputs
+    except AggregationError as error:
+        error.locate(stage=stage.label)
+        raise
 
 
 def without_kernel(stage: PipelinedStage, batch: Column, ctx: Context) -> Iterable[Column]:

@@ -22,7 +22,7 @@ from aggpipe.columns.base import (
 from aggpipe.columns.combine import concatenate, missing_as_null
 from aggpipe.columns.documents import Record
 from aggpipe.columns.typed import Numbers
-from aggpipe.errors import AggregationError, located
+from aggpipe.errors import AggregationError
 from aggpipe.expressions.env import Env
 from aggpipe.expressions.nodes import Expression, Node, ObjectOf
 from aggpipe.expressions.parser import is_operator, parse_expression
@@ -85,11 +85,14 @@ def arguments_of(aggregates: dict[str, Aggregate], batch: Column, ctx: Context) 
     """The value that each accumulator takes from each document."""
     frame, arguments = ctx.frame(batch), list[Column]()
     for name, aggregate in aggregates.items():
-        with located(field=name):
+        try:
             if aggregate.reads_first_only:
                 arguments.append(_Deferred(aggregate.argument, batch, ctx))
             else:
                 arguments.append(aggregate.argument.evaluate(frame))
+        except AggregationError as error:
+            error.locate(field=name)
+            raise
     return arguments
 
 

@@ -14,7 +14,7 @@ from aggpipe.columns.base import Column, ObjectColumn, Rows
 from aggpipe.columns.combine import concatenate
 from aggpipe.columns.documents import Record
 from aggpipe.columns.keys import KeyTable, first_rows, stable_hashes
-from aggpipe.errors import located
+from aggpipe.errors import AggregationError
 from aggpipe.expressions.env import Frame
 from aggpipe.memory.batching import by_key_bytes
 from aggpipe.memory.budget import WORKING_ROOM, Budget
@@ -129,12 +129,15 @@ class GroupTable:
         if isinstance(more, Inputs) and more.lengths:
             groups = Groups(groups.ids.repeat(more.lengths), groups.count)
         for place, (name, accumulator) in enumerate(self._accumulators.items()):
-            with located(field=name, operator=self._grouping.aggregates[name].name):
+            try:
                 if isinstance(more, Inputs):
                     accumulator.update(more.arguments[place], groups)
                 else:
                     owners, state = more.states[place]
                     accumulator.merge(state, groups.take(owners))
+            except AggregationError as error:
+                error.locate(field=name, operator=self._grouping.aggregates[name].name)
+                raise
 
     def keys(self) -> list[Column]:
         return list(map(concatenate, self._keys))
@@ -146,8 +149,11 @@ class GroupTable:
     def finish(self) -> Column:
         fields = {"_id": self._grouping.identify(self.keys())}
         for name, accumulator in self._accumulators.items():
-            with located(field=name, operator=self._grouping.aggregates[name].name):
+            try:
                 fields[name] = accumulator.finish(len(self))
+            except AggregationError as error:
+                error.locate(field=name, operator=self._grouping.aggregates[name].name)
+                raise
         return Record(fields, len(self))
 
 
