@@ -70,7 +70,7 @@ class FieldValues:
 
     def __init__(self, probe: Probe, path: str) -> None:
         self._probe, self.path, self.documents = probe, path, 0
-        self._kinds: Counter[str] = Counter()
+        self.kinds: Counter[str] = Counter()
         self._texts: dict[str, None] = {}
         self._ranges: dict[str, list[Value]] = {}  # the least and the greatest number, and date
         self._has_decimals = False
@@ -79,7 +79,7 @@ class FieldValues:
                 self._add(value)
 
     def _add(self, value: Value) -> None:
-        self._kinds[kind := _kind(value)] += 1
+        self.kinds[kind := _kind(value)] += 1
         self._has_decimals |= type(value) is Decimal128
         if type(value) is str and len(self._texts) < _MAX_TEXTS:
             self._texts[value[:_MAX_SHOWN]] = None
@@ -90,7 +90,7 @@ class FieldValues:
     @lazy
     def kind(self) -> str:
         """The usual one. An array is known by its elements, if it has any."""
-        usual = [kind for kind, _ in self._kinds.most_common()]
+        usual = [kind for kind, _ in self.kinds.most_common()]
         return min(usual, key=lambda kind: (kind == "null", kind == _AN_ARRAY))
 
     def absence(self) -> str | None:
@@ -121,7 +121,7 @@ class FieldValues:
         for operand in operands:
             if type(operand) is str and operand.startswith("$") and operand not in self._texts:
                 return f"in a query, {_shown(operand)} is only text; to compare fields, use $expr"
-            if operand is not None and (kind := _kind(operand)) not in self._kinds:
+            if operand is not None and (kind := _kind(operand)) not in self.kinds:
                 if self.kind == "null":
                     return f"`{self.path}` is always null"
                 reason = f"`{self.path}` is {self.kind}, compared with {kind}"
@@ -131,9 +131,6 @@ class FieldValues:
                 inside = f"{self.path}.{next(iter(operand))}"
                 return f"a document equals only one with the same fields in order; try `{inside}`"
         return None
-
-    def not_an_array(self) -> str | None:
-        return None if _AN_ARRAY in self._kinds else f"`{self.path}` is {self.kind}, not an array"
 
     def nearby(self, wanted: Value, is_equality: bool) -> str | None:
         """The values that there are, in place of one that there is not."""
@@ -170,8 +167,8 @@ def _of_field(probe: Probe, path: str, condition: Value) -> str | None:
         return _of_join(probe, path) or field.absence()
     if field.kind == _AN_ARRAY and (cause := _of_join(probe, path)):
         return cause
-    if operators.keys() & {"$size", "$elemMatch"} and (cause := field.not_an_array()):
-        return cause
+    if operators.keys() & {"$size", "$elemMatch"} and _AN_ARRAY not in field.kinds:
+        return f"`{path}` is {field.kind}, not an array"
     if inner := operators.get("$elemMatch"):
         parts = (
             {path: inner} if has_operators(inner) else {f"{path}.{k}": v for k, v in inner.items()}

@@ -38,22 +38,17 @@ def _from_json(text: str) -> Value:
     return json.loads(text, object_pairs_hook=document)
 
 
-def _from_shell(text: str, not_json: ValueError) -> tuple[list[ScriptQuery], Value]:
-    from aggpipe.javascript.shell import evaluate
-
-    feature = f"text that is not JSON ({not_json}) or Python"
-    calls, value = evaluate(text, feature, list(METHODS), MODIFIERS, not_a_query)
-    return [ScriptQuery(*call) for call in calls], value
-
-
 def _from_code(text: str, not_json: ValueError) -> tuple[list[ScriptQuery], Value]:
     """Text that is both is read as mongosh would read it, if the `js` extra is there for that."""
+    from aggpipe.javascript.shell import evaluate
     from aggpipe.plan.python_text import evaluate_python, is_only_python, parse_python
 
     if (tree := parse_python(text)) and is_only_python(tree):
         return evaluate_python(tree)
+    feature = f"text that is not JSON ({not_json}) or Python"
     try:
-        return _from_shell(text, not_json)
+        calls, value = evaluate(text, feature, list(METHODS), MODIFIERS, not_a_query)
+        return [ScriptQuery(*call) for call in calls], value
     except AggregationError as error:
         if tree and (isinstance(error, ImportError) or "SyntaxError" in error.reason):
             with suppress(AggregationError):

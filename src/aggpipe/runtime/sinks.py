@@ -21,7 +21,7 @@ class Allowance:
     """Tells compiled code when what it has gathered makes a batch. It takes bytes from `room`."""
 
     def __init__(self, rows: int, ctx: Context) -> None:
-        self.rows, self.most = rows, ctx.run.budget.limit
+        self.rows, self.ctx, self.most = rows, ctx, ctx.run.budget.limit
         # CPython subtracts floats sooner than large ints.
         self.room = self.capacity = float(ctx.run.budget.batch_bytes)
         self.items: list[Any] = []

@@ -18,14 +18,10 @@ from aggpipe.values.order import Order
 
 
 class _WithCutoff(Allowance):
-    def __init__(self, rows: int, ctx: Context) -> None:
-        super().__init__(rows, ctx)
-        self._ctx = ctx
-
     @property
     def cutoff(self) -> object:
         """No form applies to a tuple, so without a key nothing is dropped."""
-        return () if self._ctx.state is None else self._ctx.state
+        return () if self.ctx.state is None else self.ctx.state
 
 
 class Contenders(IntoBatches):

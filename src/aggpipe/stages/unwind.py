@@ -71,21 +71,17 @@ class Unwind(Transform):
         return [self.path] if self.preserve and len(self.path) == 1 else ()
 
     def sets(self) -> Iterable[Path]:
-        return self.written[1:]
-
-    @property
-    def written(self) -> list[Path]:
-        return [self.path, *([self.index] if self.index else [])]
+        return [self.index] if self.index else []
 
     @property
     def inspects(self) -> Fields:
-        return frozenset(self.written)
+        return frozenset([self.path, *self.sets()])
 
     def needs(self, later: RequiredFields) -> RequiredFields:
-        return later.before_setting(self.written[1:]).plus([self.path[:1]])
+        return later.before_setting(self.sets()).plus([self.path[:1]])
 
     def origin(self, path: Path) -> Path | None:
-        return path if path and all(path[0] != written[0] for written in self.written) else None
+        return path if path and all(path[0] != written[0] for written in self.inspects) else None
 
     def _elements(self, value: Value) -> Iterable[tuple[Value, Value]]:
         """The index and the value of each result, given what is at the path."""
