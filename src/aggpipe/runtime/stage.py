@@ -99,6 +99,7 @@ class Stage:
     writes: ClassVar[bool] = False  # so it must come last
     uses_indexes: ClassVar[bool] = False  # so a server should run it, if it comes early
     buffers_documents: ClassVar[bool] = False  # so unused fields are worth dropping before it
+    needs_only_reads: ClassVar[bool] = False  # and what later stages need, as it sets no field
 
     @lazy
     def memory(self) -> dict[Hashable, Any]:
@@ -131,7 +132,7 @@ class Stage:
     def summary(self) -> Node:
         """The combined properties of all that it evaluates, inner pipelines included."""
         inner = (stage.summary() for stages in self.pipelines().values() for stage in stages)
-        return Node(*self.nodes(), *inner, binds=self.binds())
+        return Node(*self.nodes(), *inner)
 
     def nested(self) -> Iterator[Stage]:
         """The stage, and those of its inner pipelines at any depth."""
@@ -143,10 +144,6 @@ class Stage:
     def walk(self) -> Iterator[Node]:
         """Every node that it evaluates, in inner pipelines too."""
         return self.summary().walk()
-
-    def binds(self) -> Iterable[str]:
-        """The slots of the variables that it sets for its inner pipelines."""
-        return ()
 
     def partial_and_final(self) -> tuple[Stage, Stage] | None:
         """If parts of its input can be cut down apart: a stage for each part, and one for all."""
@@ -168,7 +165,7 @@ class Stage:
 
     def needs(self, later: RequiredFields) -> RequiredFields:
         """What it needs of its input, given what is needed of its output."""
-        return EVERYTHING
+        return later.plus(self.reads) if self.needs_only_reads else EVERYTHING
 
     def optimised(self, later: RequiredFields, optimise: Optimiser) -> Stage:
         """Without work that nothing later needs, and with inner pipelines optimised."""

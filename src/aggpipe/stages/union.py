@@ -106,6 +106,7 @@ class UnionWith(StreamStage):
     wanted: RequiredFields = EVERYTHING
 
     runs_in_transactions = blocks = False
+    needs_only_reads = True
 
     def pipelines(self) -> dict[str, Pipeline]:
         return {self.collection or "documents": self.pipeline} if self.pipeline else {}
@@ -113,14 +114,11 @@ class UnionWith(StreamStage):
     def collections(self) -> list[str]:
         return [*filter(None, [self.collection]), *super().collections()]
 
-    def needs(self, later: RequiredFields) -> RequiredFields:
-        return later
-
     def provides(self, metadata: frozenset[str]) -> frozenset[str]:
         return metadata | (provided_by(self.pipeline) & {"searchScore", "vectorSearchScore"})
 
     def optimised(self, later: RequiredFields, optimise: Optimiser) -> Stage:
-        return replace(self, pipeline=optimise(self.pipeline, later), wanted=later)
+        return self.changed(pipeline=optimise(self.pipeline, later), wanted=later)
 
     def planned(self, catalog: Catalog) -> Pipeline:
         """What gives the documents to append."""
