@@ -219,7 +219,9 @@ def _plain_keys(values: list[Value], types: set[type], order: Order) -> list[Any
         return list(map(_ID_BYTES, values))
     if not (types <= FIXED_SIZE_TYPES or (order.is_binary and types - FIXED_SIZE_TYPES == {str})):
         return None
-    values = values if are_canonical(values, frozenset(types)) else settled(values)
+    if not are_canonical(values, frozenset(types)):
+        values = settled(values)
+        types = set(map(type, values))
     if types in ({str}, {int}) or order.is_native(values):
         return values
     if order.is_native(present(values)):

@@ -59,6 +59,10 @@ class Opaque:
         error = UnconvertedError if self.convert else AggregationError
         raise error(TYPE_MISMATCH, f"{holder} a Python {kind}, which has no BSON type")
 
+    def __hash__(self) -> int:
+        # An int beyond 64 bits turns up in columns of ints, which are taken for their own keys.
+        return self.refuse() if isinstance(self.value, int) else id(self)
+
     def __repr__(self) -> str:
         return f"<{type(self.value).__name__}>"
 
