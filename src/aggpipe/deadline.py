@@ -43,9 +43,7 @@ def seconds_left() -> float:
 
 
 def timed_out() -> AggregationError:
-    error = AggregationError(TIME_LIMIT_EXCEEDED, "operation exceeded time limit")
-    error.final = True
-    return error
+    return AggregationError(TIME_LIMIT_EXCEEDED, "operation exceeded time limit", final=True)
 
 
 @contextmanager
@@ -59,9 +57,7 @@ def until_abandoned(is_abandoned: Event) -> Iterator[None]:
 
 
 def abandoned() -> AggregationError:
-    error = AggregationError(11601, "this run was cancelled")
-    error.final = True
-    return error
+    return AggregationError(11601, "this run was cancelled", final=True)
 
 
 def check_deadline() -> None:

@@ -31,11 +31,10 @@ UNKNOWN_FIELD = 40415
 class AggregationError(OperationFailure):
     """Anything the server would refuse. `code` is the server's; the message says where and why."""
 
-    final = False  # it took long to come by, so a stage must not try again to find its document
-
-    def __init__(self, code: int, reason: str) -> None:
+    def __init__(self, code: int, reason: str, *, final: bool = False) -> None:
         super().__init__(reason, code)
         self.reason = reason
+        self.final = final  # it took long to come by, so no stage tries again to find its document
         self.stage: str | None = None
         self.field: str | None = None
         self.operator: str | None = None

@@ -28,14 +28,9 @@ class Limits:
 
     def out_of_time(self) -> AggregationError:
         reason = f"JavaScript ran for more than {self.seconds:g} s; fix it, or raise js_time_limit"
-        return _final(AggregationError(_INTERRUPTED, reason))
+        return AggregationError(_INTERRUPTED, reason, final=True)
 
     def out_of_memory(self) -> AggregationError:
         size = f"{self.nbytes / (1 << 20):.4g} MB"
         reason = f"JavaScript needs more than {size}; fix it, or raise js_memory_limit"
-        return _final(MemoryLimitError(EXCEEDED_MEMORY, reason))
-
-
-def _final(error: AggregationError) -> AggregationError:
-    error.final = True
-    return error
+        return MemoryLimitError(EXCEEDED_MEMORY, reason, final=True)
