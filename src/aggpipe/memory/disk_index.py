@@ -6,10 +6,9 @@ import os
 import pickle
 import sqlite3
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from typing import Final
 
-from aggpipe.memory.spill import check_owner, out_of_disk, pickled
+from aggpipe.memory.spill import check_owner, disk_access, pickled
 from aggpipe.values.types import Document
 
 _CACHE_SHARE: Final = 8  # of the memory limit
@@ -20,7 +19,7 @@ class DiskIndex:
 
     def __init__(self, memory_limit: int) -> None:
         self._rows, self._owner = 0, os.getpid()
-        with self._access():
+        with disk_access(self._owner, sqlite3.OperationalError):
             self._database = sqlite3.connect("", check_same_thread=False)
             self._database.executescript(
                 f"""PRAGMA journal_mode = OFF;
@@ -30,20 +29,12 @@ class DiskIndex:
                 CREATE TABLE wanted (hash INTEGER PRIMARY KEY);"""
             )
 
-    @contextmanager
-    def _access(self) -> Iterator[None]:
-        check_owner(self._owner)
-        try:
-            yield
-        except sqlite3.OperationalError as error:
-            raise out_of_disk(str(error)) from error
-
     def close(self) -> None:
         self._database.close()
 
     def add(self, documents: Sequence[Document], keys: Iterable[Iterable[Hashable]]) -> None:
         """`keys` has the keys of each document."""
-        with self._access():
+        with disk_access(self._owner, sqlite3.OperationalError):
             rows = enumerate(map(pickled, documents), self._rows)
             self._database.executemany("INSERT INTO documents VALUES (?, ?)", rows)
             pairs = ((hash(key), row) for row, own in enumerate(keys, self._rows) for key in own)
@@ -52,7 +43,7 @@ class DiskIndex:
 
     def find(self, keys: Iterable[Hashable]) -> Iterator[Document]:
         """At least the documents that have one of the keys, in the order they were added."""
-        with self._access():
+        with disk_access(self._owner, sqlite3.OperationalError):
             execute = self._database.execute
             execute("CREATE INDEX IF NOT EXISTS by_hash ON keys (hash, row)")
             execute("DELETE FROM wanted")

@@ -53,10 +53,10 @@ class SpillFile(AbstractContextManager["SpillFile"]):
     """
 
     def __init__(self) -> None:
-        with _disk_errors():
+        self.nbytes, self._owner = 0, os.getpid()
+        with disk_access(self._owner):
             # Closing a buffered file in a forked child would move the parent's position in it.
             self._file = tempfile.TemporaryFile(buffering=0, prefix="aggpipe-")  # noqa: SIM115
-        self.nbytes, self._owner = 0, os.getpid()
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -66,10 +66,10 @@ class SpillFile(AbstractContextManager["SpillFile"]):
 
     def write(self, value: object) -> Extent:
         """The pickle goes straight to the disk, since the value may be as large as the budget."""
-        check_owner(self._owner)
-        with _disk_errors():
-            _dump(value, self._file, start := self.nbytes)
-            self.nbytes = self._file.tell()
+        # Without a buffer, a file may take only part of what it is given, which pickle overlooks.
+        with disk_access(self._owner), open(self._file.fileno(), "wb", closefd=False) as file:
+            _dump(value, file, start := self.nbytes)
+            self.nbytes = file.tell()
         return Extent(start, self.nbytes - start)
 
     def discard(self, last: Extent) -> None:
@@ -82,19 +82,20 @@ class SpillFile(AbstractContextManager["SpillFile"]):
             if unused and length > WORKING_ROOM:
                 with unused:
                     unused.resize(length)
-            check_owner(self._owner)
-            with _disk_errors():
+            with disk_access(self._owner):
                 self._file.seek(start)
                 loaded = [pickle.load(self._file)]
             yield loaded.pop()
 
 
 @contextmanager
-def _disk_errors() -> Iterator[None]:
+def disk_access(owner: int, failure: type[Exception] = OSError) -> Iterator[None]:
+    """One use of a temporary file of that process. A `failure` means that the disk has no room."""
+    check_owner(owner)
     try:
         yield
-    except OSError as error:
-        raise out_of_disk(error.strerror) from error
+    except failure as error:
+        raise out_of_disk(getattr(error, "strerror", str(error))) from error
 
 
 def out_of_disk(cause: str | None) -> AggregationError:
@@ -114,22 +115,11 @@ class _Recognising(pickle.Pickler):
         return (type(plain), (plain,)) if changed else NotImplemented
 
 
-class _WholeWrites(NamedTuple):
-    """A file without a buffer may take only part of what it is given, which pickle overlooks."""
-
-    file: IO[bytes]
-
-    def write(self, data: bytes) -> None:
-        rest = memoryview(data).cast("B")
-        while rest:
-            rest = rest[self.file.write(rest) :]
-
-
 def _dump(value: object, file: IO[bytes], start: int) -> None:
     for pickler in pickle.Pickler, _Recognising:
         file.seek(start)
         try:
-            return pickler(_WholeWrites(file), pickle.HIGHEST_PROTOCOL).dump(value)
+            return pickler(file, pickle.HIGHEST_PROTOCOL).dump(value)
         except _UNPICKLABLE as error:
             reason = f"a Python object in a document cannot be spilled to disk: {error}"
     raise AggregationError(TYPE_MISMATCH, reason)
