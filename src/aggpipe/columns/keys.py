@@ -9,19 +9,17 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from decimal import Decimal
 from itertools import count, repeat
-from operator import attrgetter
 from typing import Any, Final
 
 import numpy as np
 from bson import ObjectId
 
-from aggpipe._compat import OBJECT_ID_BYTES
 from aggpipe.columns.base import Array, Column, Constant, Mask, Rows
 from aggpipe.columns.dictionary import MIXER, DictionaryColumn, dictionary_encoded, look_up
 from aggpipe.columns.mixed import mixed_numbers
 from aggpipe.columns.thresholds import BULK_ROWS
 from aggpipe.columns.typed import EXACT_IN_DOUBLE, Numbers, int_array
-from aggpipe.values.order import Order
+from aggpipe.values.order import Order, id_bytes
 from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.size import deep_size
 
@@ -38,7 +36,7 @@ def identities(column: Column, order: Order) -> Sequence[Hashable]:
     if types <= order.self_identifying:
         return column.values() if int in types or datetime in types else column.raw()
     if types == {ObjectId}:
-        return list(map(attrgetter(OBJECT_ID_BYTES), column.raw()))
+        return id_bytes(column.raw())
     if (numbers := column.view(Numbers)) and not numbers.has_nan:
         return column.raw()
     return list(map(order.identity, column.values()))

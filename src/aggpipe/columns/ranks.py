@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from operator import attrgetter
 from typing import Any, Final
 
 import numpy as np
 from bson import ObjectId
 
-from aggpipe._compat import OBJECT_ID_BYTES
 from aggpipe.columns.base import Array, Column, Constant, Rows
 from aggpipe.columns.combine import tagged
 from aggpipe.columns.dictionary import DictionaryColumn, dictionary_encoded, look_up
 from aggpipe.columns.documents import Record
 from aggpipe.columns.thresholds import KERNEL_ROWS, RADIX_ROWS
 from aggpipe.columns.typed import NULL, Booleans, Tagged, int_array
-from aggpipe.values.order import Order
+from aggpipe.values.order import Order, id_bytes
 from aggpipe.values.types import LONG_MAX, LONG_MIN, Missing
 
 _MAX_PACKED_BYTES: Final = 48
@@ -52,7 +50,7 @@ def _ranks_by_key(column: Column, order: Order) -> Array:
     if column.types == {str} and order.is_binary:
         keys = column.raw()
     elif column.types == {ObjectId}:
-        keys = list(map(attrgetter(OBJECT_ID_BYTES), column.raw()))
+        keys = id_bytes(column.raw())
     else:
         keys = list(map(order.key, column.values()))
     if len(keys) >= RADIX_ROWS and type(keys[0]) is not tuple and (words := _words(keys)):

@@ -5,32 +5,24 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cmp_to_key, partial
-from operator import attrgetter, itemgetter
+from operator import itemgetter
 from typing import Any, Final, NamedTuple
 
 from bson import ObjectId
 
-from aggpipe._compat import OBJECT_ID_BYTES
-from aggpipe.columns.base import Array, Column, ObjectColumn, Rows, types_in
+from aggpipe.columns.base import Array, Column, ObjectColumn, Rows
 from aggpipe.columns.combine import missing_as_null, plain_path
 from aggpipe.columns.documents import Record
 from aggpipe.columns.ranks import ranks, sorted_rows
 from aggpipe.errors import AggregationError
 from aggpipe.values.canonical import are_canonical, check_all_names, settled
 from aggpipe.values.numbers import clamp_long
-from aggpipe.values.order import Key, Order
-from aggpipe.values.paths import (
-    Fields,
-    Path,
-    dotted,
-    follow,
-    index_keys,
-    parse_path,
-    top_names,
-)
+from aggpipe.values.order import Key, Order, id_bytes
+from aggpipe.values.paths import Fields, Path, dotted, follow, index_keys, parse_path, top_names
 from aggpipe.values.size import FIXED_SIZE_TYPES
 from aggpipe.values.types import (
     MISSING,
+    NULLISH_TYPES,
     Document,
     Opaque,
     Value,
@@ -41,7 +33,6 @@ from aggpipe.values.types import (
 )
 
 MAX_KEYS: Final = 32
-_ID_BYTES: Final = attrgetter(OBJECT_ID_BYTES)
 SORTABLE_METADATA: Final = (
     *("score", "textScore", "randVal", "geoNearDistance"),
     *("searchScore", "vectorSearchScore"),
@@ -71,9 +62,8 @@ class SortKey:
 
     def sorted(self, documents: Iterable[Document]) -> list[Document]:
         """The reference: canonical documents in order. The sort is stable."""
-        pairs = [(self.values_of(document), document) for document in documents]
         in_order = cmp_to_key(self.compare)
-        return [document for _, document in sorted(pairs, key=lambda pair: in_order(pair[0]))]
+        return sorted(documents, key=lambda document: in_order(self.values_of(document)))
 
     def sorted_plainly(
         self, documents: list[Document], limit: int | None = None
@@ -96,24 +86,17 @@ class SortKey:
 
     def order_of(self, columns: Sequence[list[Value]]) -> list[int]:
         """The order of some rows, given the canonical values of each key."""
-
-        def keys(values: list[Value]) -> list[Any]:
-            if self.order.is_native(values):
-                return values
-            return list(
-                map(_ID_BYTES if types_in(values) == {ObjectId} else self.order.key, values)
-            )
-
-        return _stable_order([(keys(own), f.descending) for own, f in zip(columns, self.fields)])
+        keys = [_keys(values, set(map(type, values)), self.order) for values in columns]
+        return _stable_order([(own, field.descending) for own, field in zip(keys, self.fields)])
 
     def columns(self, documents: Column) -> list[Column]:
         """What each document sorts by. Missing sorts as null, and an empty array before that."""
-        documents.prefetch(top_names(self.reads))
+        names = top_names(self.reads)
+        documents.prefetch(names)
         plain = [self._plain(documents, field) for field in self.fields]
         columns = [column for column in plain if column is not None]
         if len(columns) == len(plain):
             return columns
-        names = top_names(self.reads)
         parts = Record({name: documents.field(name) for name in names}, documents.size)
         keys = zip(*map(self.values_of, parts.values()))
         return [
@@ -124,9 +107,7 @@ class SortKey:
     @staticmethod
     def _plain(documents: Column, field: SortField) -> Column | None:
         if field.meta:
-            metadata = (
-                Record({}, documents.size) if documents.metadata is None else documents.metadata
-            )
+            metadata = documents.metadata or Record({}, documents.size)
             return missing_as_null(metadata.field(field.meta))
         column = plain_path(documents, field.path)
         is_plain = column is not None and column.types.isdisjoint((list, Opaque))
@@ -215,18 +196,23 @@ def _plain_parts(values: list[Value], order: Order) -> list[list[Any]]:
 
 
 def _plain_keys(values: list[Value], types: set[type], order: Order) -> list[Any] | None:
-    if types == {ObjectId}:
-        return list(map(_ID_BYTES, values))
     if not (types <= FIXED_SIZE_TYPES or (order.is_binary and types - FIXED_SIZE_TYPES == {str})):
         return None
     if not are_canonical(values, frozenset(types)):
         values = settled(values)
         types = set(map(type, values))
-    if types in ({str}, {int}) or order.is_native(values):
-        return values
+    if types.isdisjoint(NULLISH_TYPES):
+        return _keys(values, types, order)
     if order.is_native(present(values)):
         return [() if value is None or value is MISSING else (value,) for value in values]
     return [order.key(None if value is MISSING else value) for value in values]
+
+
+def _keys(values: list[Value], types: set[type], order: Order) -> list[Any]:
+    """Keys that Python sorts as BSON does some canonical values, of just those types."""
+    if order.is_native(values, types):
+        return values
+    return id_bytes(values) if types == {ObjectId} else list(map(order.key, values))
 
 
 def parse_sort(spec: Document, order: Order) -> SortKey:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Iterable
+from operator import attrgetter
 from typing import Any, Final, TypeAlias
 
 from bson import Code, Decimal128, Int64, MaxKey, MinKey, ObjectId, Regex, Timestamp
 
+from aggpipe._compat import OBJECT_ID_BYTES
 from aggpipe.values.dates import to_millis
 from aggpipe.values.numbers import to_python
 from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
@@ -50,6 +52,11 @@ _NUMBER, _STRING = RANKS[int], RANKS[str]
 _SELF_IDENTIFYING: Final = frozenset({int, Int64, NoneType, Missing, datetime})
 
 
+def id_bytes(ids: Iterable[ObjectId]) -> list[bytes]:
+    """Keys that Python hashes and orders far more quickly than it does the ObjectIds."""
+    return list(map(attrgetter(OBJECT_ID_BYTES), ids))
+
+
 def rank(value: Value) -> int:
     return RANKS[type(converted(value))]
 
@@ -76,7 +83,7 @@ class Order:
             return (_NUMBER, number) if number == number else (_NUMBER,)
         if kind is Opaque:
             return self.key(converted(value))
-        position = rank(value)
+        position = RANKS[kind]
         if kind is dict:
             keys = map(self.key, value.values())
             return position, *[(key[0], name, key) for name, key in zip(value, keys)]
@@ -103,9 +110,9 @@ class Order:
             left, right = self.key(left), self.key(right)
         return int(left > right) - int(left < right)
 
-    def is_native(self, values: Collection[Value]) -> bool:
-        """Whether Python orders some canonical values as BSON does."""
-        types = set(map(type, values))
+    def is_native(self, values: Collection[Value], types: set[type] | None = None) -> bool:
+        """Whether Python orders some canonical values, of just those types, as BSON does."""
+        types = types or set(map(type, values))
         if float in types and types <= REAL_TYPES:
             return (total := sum(values)) == total  # there is no NaN
         return types <= REAL_TYPES or types == {datetime} or (self.is_binary and types == {str})
