@@ -59,15 +59,6 @@ class Provenance(NamedTuple):
     is_cached: bool = False  # the column outlives one batch, so work on all of its rows pays off
     name: str = ""  # the field, for messages
 
-    @staticmethod
-    def of_all(parts: Iterable[Column], name: str = "") -> Provenance:
-        """For a column that has the values of all these."""
-        each = [part.provenance for part in parts]
-        is_borrowed = all(one.own_bytes == 0 for one in each)
-        return Provenance(
-            all(one.is_canonical for one in each), 0 if is_borrowed else None, False, name
-        )
-
     def of_part(self, name: str | None = None) -> Provenance:
         """For the fields or the elements of these values."""
         is_canonical, own_bytes, is_cached, own_name = self

@@ -18,13 +18,14 @@ class Chained(Column):
     """The rows of each part in turn."""
 
     def __init__(self, parts: Sequence[Column], is_cached: bool = True) -> None:
-        provenance = Provenance.of_all(parts, parts[0].provenance.name if parts else "")
         size = sum(part.size for part in parts)
         costs = [part.provenance.own_bytes for part in parts]
+        own_bytes = 0 if set(costs) <= {0} else None
         if size and any(costs) and None not in costs:
-            mean = sum((cost or 0) * part.size for cost, part in zip(costs, parts)) // size
-            provenance = provenance._replace(own_bytes=mean + 1)
-        super().__init__(size, provenance.cached(is_cached))
+            own_bytes = sum((cost or 0) * part.size for cost, part in zip(costs, parts)) // size + 1
+        is_canonical = all(part.provenance.is_canonical for part in parts)
+        name = parts[0].provenance.name if parts else ""
+        super().__init__(size, Provenance(is_canonical, own_bytes, is_cached, name))
         self.parts, self.has_objects = parts, all(part.has_objects for part in parts)
 
     @lazy

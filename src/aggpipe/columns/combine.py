@@ -67,9 +67,8 @@ def interleave(pieces: Sequence[tuple[Rows, Column]], size: int) -> Column:
     # Only codes that are at hand are worth carrying on.
     if all(source.size == 1 or dictionary_encoded(source) is not None for source in sources):
         return (joined.view(DictionaryColumn) or joined).take(positions)
-    return (Chained(sources, is_cached=False) if isinstance(joined, Chained) else joined).take(
-        positions
-    )
+    uncached = Chained(sources, is_cached=False) if isinstance(joined, Chained) else joined
+    return uncached.take(positions)
 
 
 def plain_path(documents: Column, path: Path) -> Column | None:
@@ -96,9 +95,9 @@ def read_path(documents: Column, path: Path, through_arrays: bool = True) -> Col
 
 def _through_arrays(column: Column, path: Path) -> Column | None:
     """The values at a path in the elements of arrays, for all elements at once."""
-    arrays = (
-        None if column.size < KERNEL_ROWS or isinstance(column, Constant) else column.view(Arrays)
-    )
+    if column.size < KERNEL_ROWS or isinstance(column, Constant):
+        return None
+    arrays = column.view(Arrays)
     if arrays is None or not 0 < arrays.lengths.sum() <= MAX_MEAN_LENGTH * arrays.size:
         return None
     if not _MAY_BE_ARRAYS.isdisjoint(arrays.elements.types):

@@ -31,11 +31,8 @@ class MixedNumbers(TypedColumn):
     @classmethod
     def over(cls, numbers: Numbers, rows: Rows, values: list[Value]) -> Self:
         """The numbers with other values in some rows."""
-        data, tags, odd = (
-            numbers.data.copy(),
-            numbers.row_tags().copy(),
-            np.zeros(len(numbers), bool),
-        )
+        data, tags = numbers.data.copy(), numbers.row_tags().copy()
+        odd = np.zeros(numbers.size, np.bool_)
         data[rows], tags[rows] = 0, [ABSENT if value is MISSING else NULL for value in values]
         odd[rows] = [not is_nullish(value) for value in values]
         return cls(Numbers(data, tags), odd, ObjectColumn([v for v in values if not is_nullish(v)]))
@@ -89,9 +86,8 @@ class MixedNumbers(TypedColumn):
         return kind.read(self) if self.others.size else self.numbers.view(kind)
 
     def compacted(self) -> Column:
-        return MixedNumbers(
-            self.numbers.take(np.arange(self.size)), self.odd, self.others.compacted()
-        )
+        numbers = self.numbers.take(np.arange(self.size))
+        return MixedNumbers(numbers, self.odd, self.others.compacted())
 
     def nbytes(self) -> int:
         return self.numbers.nbytes() + self.size + self.others.nbytes()
