@@ -106,8 +106,8 @@ def _whole(text: str) -> Value:
     return integer(int(text)) if fits else _double(text)
 
 
-def from_json(text: str, kind: type) -> Value:
-    """The dict or the list that plain JSON holds. Raises `ValueError` for any other text."""
+def from_json(text: str, kind: str) -> Value:
+    """The "object" or the "array" that plain JSON holds. Raises `ValueError` for any other text."""
     text = text.removeprefix("\ufeff").partition("\0")[0]
     try:
         value = json.loads(text, parse_int=_whole, parse_float=_double, parse_constant=_refuse)
@@ -116,6 +116,6 @@ def from_json(text: str, kind: type) -> Value:
             to_bson({"": value})
     except (AggregationError, RecursionError) as error:
         raise ValueError(str(error)) from None
-    if type(value) is not kind:
+    if type_name(value) != kind:
         raise ValueError("it is other JSON")
     return value

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import product
 from typing import Final, NamedTuple
 
 from bson import Int64
@@ -50,38 +51,24 @@ def _as_ever(value: Value, target: str, layout: Spelling) -> Value:
     return convert(value, target, layout.form, layout.subtype)
 
 
-def _in_base(value: Value, target: str, layout: Spelling) -> Value:
-    assert layout.base is not None
+def _in_base(value: Value, target: str, base: int) -> Value:
     if target == "string":
         if (whole := value if type(value) in INTEGER_TYPES else as_int(value)) is None:
             raise ValueError("only an int or a long has a base")
-        return format(int(whole), BASES[layout.base])
-    found, known = _DIGITS.fullmatch(value), "0123456789abcdef"[: layout.base]
+        return format(int(whole), BASES[base])
+    found, known = _DIGITS.fullmatch(value), "0123456789abcdef"[:base]
     if not found or found[2].lower().strip(known):
         raise ValueError("the text has the wrong form")
-    if not LONG_MIN <= (number := int("".join(found.groups()), layout.base)) <= LONG_MAX:
+    if not LONG_MIN <= (number := int("".join(found.groups()), base)) <= LONG_MAX:
         raise ValueError("it is out of range")
     return convert(Int64(number), target, None, 0)
 
 
-def _number_or_bytes(value: Value, target: str, layout: Spelling) -> Value:
-    if target == "binData":
-        return binary_value(number_to_bytes(value, layout.byte_order), layout.subtype)
-    return bytes_to_number(value, target, layout.byte_order)
+def _number_to_binary(number: Value, _: str, layout: Spelling) -> Value:
+    return binary_value(number_to_bytes(number, layout.byte_order), layout.subtype)
 
 
-def _array_or_vector(value: Value, target: str, layout: Spelling) -> Value:
-    return (array_to_vector if target == "binData" else vector_to_array)(value, layout.byte_order)
-
-
-def _from_json(text: Value, target: str, layout: Spelling) -> Value:
-    return from_json(text, dict if target == "object" else list)
-
-
-def _both_ways(one: str, *others: str) -> list[tuple[str, str]]:
-    return [pair for other in others for pair in ((one, other), (other, one))]
-
-
+_NUMBERS: Final = ("int", "long", "double")
 _SPELT_LATER: Final = (
     *("object", "array", "timestamp", "regex", "minKey", "maxKey"),
     *("javascript", "javascriptWithScope"),
@@ -91,15 +78,19 @@ ANY_TEXT: Final = later_form((8, 3), "converting any value to a string")
 _BINARY_NUMBERS: Final = later_form((8, 1), "converting between binary data and numbers")
 _VECTORS: Final = later_form((8, 3), "converting between arrays and vectors")
 _JSON_TEXT: Final = later_form((8, 3), "converting JSON text to an object or an array")
-_FAMILIES: Final[list[tuple[Feature, list[tuple[str, str]], Conversion]]] = [
-    (BINARY_TEXT, _both_ways("binData", "string", "binData"), _as_ever),
-    (_BINARY_NUMBERS, _both_ways("binData", "int", "long", "double"), _number_or_bytes),
-    (_VECTORS, _both_ways("binData", "array"), _array_or_vector),
-    (ANY_TEXT, [(source, "string") for source in _SPELT_LATER], lambda value, *_: as_text(value)),
-    (_JSON_TEXT, [("string", "object"), ("string", "array")], _from_json),
+# A form, some sources, some targets, and how any of the ones becomes any of the others.
+_RULES: Final[list[tuple[Feature, Sequence[str], Sequence[str], Conversion]]] = [
+    (BINARY_TEXT, ["string"], ["binData"], _as_ever),
+    (BINARY_TEXT, ["binData"], ["string", "binData"], _as_ever),
+    (_BINARY_NUMBERS, _NUMBERS, ["binData"], _number_to_binary),
+    (_BINARY_NUMBERS, ["binData"], _NUMBERS, lambda v, to, s: bytes_to_number(v, to, s.byte_order)),
+    (_VECTORS, ["array"], ["binData"], lambda v, _, s: array_to_vector(v, s.byte_order)),
+    (_VECTORS, ["binData"], ["array"], lambda v, _, s: vector_to_array(v, s.byte_order)),
+    (ANY_TEXT, _SPELT_LATER, ["string"], lambda v, *_: as_text(v)),
+    (_JSON_TEXT, ["string"], ["object", "array"], lambda text, to, _: from_json(text, to)),
 ]
-_LATER: Final = {pair: (form, how) for form, pairs, how in _FAMILIES for pair in pairs}
-_WITH_A_BASE: Final = _both_ways("string", *NUMBER_NAMES)
+_LATER: Final = {pair: (form, how) for form, of, to, how in _RULES for pair in product(of, to)}
+_WITH_A_BASE: Final = {*product(["string"], NUMBER_NAMES), *product(NUMBER_NAMES, ["string"])}
 
 
 def named_target(to: Value) -> str | None:
@@ -116,19 +107,18 @@ def forms_converting_to(target: str | None, version: Version) -> list[Feature]:
 def convert_in(version: Version, value: Value, target: str, layout: Spelling) -> Value:
     """Converts a value that is not null or missing, if the version can."""
     pair = type_name(value), target
-    if pair == ("binData", "binData") and version >= (8, 3):
-        result = convert(value, target, None, layout.subtype)
-        if binary_parts(result)[1] != binary_parts(value)[1]:
-            raise failed_conversion(value, target, "since MongoDB 8.3 its subtype cannot change")
-    if layout.base and pair in _WITH_A_BASE:
-        conversion: Conversion = _in_base
-    elif pair in _LATER:
+    try:
+        if layout.base and pair in _WITH_A_BASE:
+            return _in_base(value, target, layout.base)
+        if pair not in _LATER:
+            return convert(value, target, layout.form, layout.subtype)
         form, conversion = _LATER[pair]
         if reason := form.absence(version):
-            raise failed_conversion(value, target, reason)
-    else:
-        return convert(value, target, layout.form, layout.subtype)
-    try:
-        return conversion(value, target, layout)
+            raise ValueError(reason)
+        result = conversion(value, target, layout)
+        keeps_subtype = pair == ("binData", "binData") and version >= (8, 3)
+        if keeps_subtype and binary_parts(result)[1] != binary_parts(value)[1]:
+            raise ValueError("since MongoDB 8.3 its subtype cannot change")
+        return result
     except ValueError as error:
         raise failed_conversion(value, target, error) from None
