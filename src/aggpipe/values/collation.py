@@ -11,25 +11,16 @@ from aggpipe.values.order import BINARY, Order
 from aggpipe.values.specs import Options
 from aggpipe.values.types import Document, brief
 
-_SWITCHES: Final = {
-    "caseLevel": "CASE_LEVEL",
-    "numericOrdering": "NUMERIC_COLLATION",
-    "normalization": "NORMALIZATION_MODE",
-    "backwards": "FRENCH_COLLATION",
-}
-_CHOICES: Final = {
-    "caseFirst": ("upper", "lower", "off"),
-    "alternate": ("non-ignorable", "shifted"),
-    "maxVariable": ("punct", "space"),
-}
-_ICU_VALUES: Final = {
-    "upper": "UPPER_FIRST",
-    "lower": "LOWER_FIRST",
-    "off": "OFF",
-    "non-ignorable": "NON_IGNORABLE",
-    "shifted": "SHIFTED",
-    True: "ON",
-    False: "OFF",
+_SWITCH: Final = {True: "ON", False: "OFF"}
+# Each setting's attribute in ICU, and ICU's name for each of its values.
+_SETTINGS: Final[dict[str, tuple[str, dict[Any, str]]]] = {
+    "caseLevel": ("CASE_LEVEL", _SWITCH),
+    "numericOrdering": ("NUMERIC_COLLATION", _SWITCH),
+    "normalization": ("NORMALIZATION_MODE", _SWITCH),
+    "backwards": ("FRENCH_COLLATION", _SWITCH),
+    "caseFirst": ("CASE_FIRST", {"upper": "UPPER_FIRST", "lower": "LOWER_FIRST", "off": "OFF"}),
+    "alternate": ("ALTERNATE_HANDLING", {"non-ignorable": "NON_IGNORABLE", "shifted": "SHIFTED"}),
+    "maxVariable": ("kv", {"punct": "punct", "space": "space"}),
 }
 _STRENGTHS: Final = ("PRIMARY", "SECONDARY", "TERTIARY", "QUATERNARY", "IDENTICAL")
 _DEFAULTS: Final = {  # in the server's order
@@ -51,7 +42,6 @@ _LOCAL_CHOICES: Final = {
     "normalization": True,
     "backwards": True,
 }
-_ATTRIBUTES: Final = {**_SWITCHES, "caseFirst": "CASE_FIRST", "alternate": "ALTERNATE_HANDLING"}
 
 
 def order_for(collation: object) -> Order:
@@ -59,10 +49,13 @@ def order_for(collation: object) -> Order:
     spec = None if collation is None else canonical(getattr(collation, "document", collation))
     if spec is None or spec == {}:
         return BINARY
-    options = Options(spec, "collation", ["locale"], ["strength", "version", *_SWITCHES, *_CHOICES])
+    options = Options(spec, "collation", ["locale"], ["strength", "version", *_SETTINGS])
     locale = options.text("locale")
-    settings: dict[str, Any] = {name: options.flag(name) for name in _SWITCHES if name in options}
-    settings |= {name: options.choice(name, _CHOICES[name]) for name in _CHOICES if name in options}
+    settings = {
+        name: options.flag(name) if values is _SWITCH else options.choice(name, values)
+        for name, (_, values) in _SETTINGS.items()
+        if name in options
+    }
     strength = options.whole("strength", 3)
     if not 1 <= strength <= 5:
         raise AggregationError(BAD_VALUE, f"a collation's strength is 1 to 5, not {strength}")
@@ -86,24 +79,25 @@ def _collator(name: str, strength: int, **settings: Any) -> Any:
     collator = icu.Collator.createInstance(icu.Locale(f"{base}@{keywords}" if keywords else base))
     collator.setStrength(getattr(icu.Collator, _STRENGTHS[strength - 1]))
     for setting, value in settings.items():
-        collator.setAttribute(
-            getattr(icu.UCollAttribute, _ATTRIBUTES[setting]),
-            getattr(icu.UCollAttributeValue, _ICU_VALUES[value]),
-        )
+        collator.setAttribute(*_in_icu(icu, setting, value))
     return collator
+
+
+def _in_icu(icu: Any, setting: str, value: object) -> tuple[int, int]:
+    attribute, values = _SETTINGS[setting]
+    return getattr(icu.UCollAttribute, attribute), getattr(icu.UCollAttributeValue, values[value])
 
 
 @lru_cache(maxsize=32)
 def _defaults_of(locale: str) -> Document:
     """Danish puts upper case first, for example, and Thai ignores punctuation."""
     icu = import_extra("icu", "collation", "a collation with a locale")
-    collator = _collator(locale, 3)
-    return _DEFAULTS | {
-        setting: value
-        for setting, value in _LOCAL_CHOICES.items()
-        if collator.getAttribute(getattr(icu.UCollAttribute, _ATTRIBUTES[setting]))
-        == getattr(icu.UCollAttributeValue, _ICU_VALUES[value])
-    }
+    collator, defaults = _collator(locale, 3), dict(_DEFAULTS)
+    for setting, value in _LOCAL_CHOICES.items():
+        attribute, chosen = _in_icu(icu, setting, value)
+        if collator.getAttribute(attribute) == chosen:
+            defaults[setting] = value
+    return defaults
 
 
 def full_collation(spec: Document | None) -> Document | None:
@@ -130,6 +124,5 @@ def collection_order(spec: Document) -> Order:
     """
     if (order := order_for(spec)).is_binary:
         return order
-    return order_for(
-        {name: _DEFAULTS[name] for name in _LOCAL_CHOICES.keys() - {"backwards"}} | spec
-    )
+    ignored = _LOCAL_CHOICES.keys() - {"backwards"}
+    return order_for({name: _DEFAULTS[name] for name in ignored} | spec)
