@@ -93,7 +93,7 @@ def _stood_for(value: Value) -> Value:
     return stands_for(value) if stands_for else value
 
 
-def _whole_millis(date: datetime) -> Value:
+def to_whole_millis(date: datetime) -> Value:
     if date.tzinfo is not None:
         return from_millis(to_millis(date))
     return date - _STRAY_MICROSECONDS[stray] if (stray := date.microsecond % 1000) else date
@@ -224,7 +224,7 @@ def _inward(value: Value, field: str, depth: int, walk: _Walk) -> Value:
                 copy[place] = _inward(child, field, depth + 1, walk)
         return copy
     if kind is datetime:
-        return _whole_millis(value)
+        return to_whole_millis(value)
     if kind is int or kind is Int64:
         return value if LONG_MIN <= value <= LONG_MAX else Opaque(value, field)
     if kind is Regex or kind is Code:
@@ -253,7 +253,7 @@ def _outward(value: Value, depth: int, walk: _Walk) -> Value:
                 copy[place] = _outward(child, depth + 1, walk)
         return copy
     if kind is datetime:
-        return _whole_millis(value)
+        return to_whole_millis(value)
     if kind is Opaque:
         return value.value
     if kind is Regex or kind is Code:
@@ -288,7 +288,7 @@ def fully_converted(value: object, field: str = "") -> Value:
     if type(found := _stood_for(value)) in SETTLED_TYPES:
         return found
     if type(found) is datetime:
-        return _whole_millis(found)
+        return to_whole_millis(found)
     walk = _ConvertingWalk()
     walk.root, walk.allowance = value, _UNCHECKED_VALUES
     return _inward(found, field, 1, walk)
@@ -310,7 +310,7 @@ def settled(value: Value, field: str = "") -> Value:
     """Like `canonical`, but it may give the value itself."""
     kind = type(value)
     if kind is datetime:
-        return _whole_millis(value)
+        return to_whole_millis(value)
     if (kind is int or kind is Int64) and value.bit_length() < 64:
         return value
     is_settled = _are_settled(value, 1) if kind is list else _are_settled((value,), 2)

@@ -18,19 +18,11 @@ from bson.errors import BSONError
 
 from aggpipe._compat import object_ids
 from aggpipe.errors import FAILED_TO_PARSE, OVERFLOW, AggregationError
-from aggpipe.values.canonical import MAX_DEPTH, fit_in_longs, of_type, too_deep
-from aggpipe.values.dates import from_millis, to_millis
+from aggpipe.values.canonical import MAX_DEPTH, fit_in_longs, of_type, to_whole_millis, too_deep
+from aggpipe.values.dates import from_millis
 from aggpipe.values.decimals import parse_decimal
 from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
-from aggpipe.values.types import (
-    INT_MAX,
-    INT_MIN,
-    LONG_MAX,
-    LONG_MIN,
-    Document,
-    Value,
-    brief,
-)
+from aggpipe.values.types import INT_MAX, INT_MIN, LONG_MAX, LONG_MIN, Document, Value, brief
 
 # `convert_many` pays for so many documents, up to so many names and levels.
 _FEW, _MANY_NAMES, _MANY_LEVELS = 8, 256, 8
@@ -58,9 +50,7 @@ def _object_id(value: Value) -> ObjectId:
 
 def _date(value: Value) -> Value:
     if type(value) is str:
-        date = datetime.fromisoformat(value.removesuffix("Z"))
-        is_canonical = date.tzinfo is None and not date.microsecond % 1000
-        return date if is_canonical else from_millis(to_millis(date))
+        return to_whole_millis(datetime.fromisoformat(value.removesuffix("Z")))
     if type(value) is dict and len(value) == 1:
         value = value["$numberLong"]
     return from_millis(_integer(value))

@@ -113,22 +113,16 @@ def _whole_millis(number: Value) -> int:
     """A number to add to a date. Halves round away from zero for doubles, to even for decimals."""
     if type(number) in INTEGER_TYPES:
         return int(number)
-    if truncated(number) is None:
-        raise _date_overflow()
-    if type(number) is Decimal128:
-        return _checked_millis(round(unpack(number)))
-    fraction, whole = math.modf(number)
-    return _checked_millis(int(whole) + int(fraction * 2))
+    whole = _coerced(number)
+    if whole is not None and type(number) is float:
+        whole += int(2 * (number - whole))
+    return _checked_millis(whole)
 
 
-def _checked_millis(millis: int) -> int:
-    if not LONG_MIN <= millis <= LONG_MAX:
-        raise _date_overflow()
+def _checked_millis(millis: int | None) -> int:
+    if millis is None or not LONG_MIN <= millis <= LONG_MAX:
+        raise AggregationError(OVERFLOW, "the resulting date is out of range")
     return millis
-
-
-def _date_overflow() -> AggregationError:
-    return AggregationError(OVERFLOW, "the resulting date is out of range")
 
 
 def add(operands: Iterable[Value]) -> Value:
@@ -201,9 +195,8 @@ def subtract(left: Value, right: Value) -> Value:
         return Int64(_checked_millis(to_millis(left) - to_millis(right)))
     if type(left) in DATE_TYPES and type(right) in NUMBER_TYPES:
         return from_millis(_checked_millis(to_millis(left) - _whole_millis(right)))
-    raise AggregationError(
-        TYPE_MISMATCH, f"cannot subtract {describe(right)} from {describe(left)}"
-    )
+    reason = f"cannot subtract {describe(right)} from {describe(left)}"
+    raise AggregationError(TYPE_MISMATCH, reason)
 
 
 def divide(dividend: Value, divisor: Value) -> Value:
