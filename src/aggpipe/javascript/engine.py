@@ -14,7 +14,6 @@ from aggpipe.javascript.script import Limits, Script
 from aggpipe.lazy import per_process
 from aggpipe.values.types import Document, Value, brief
 
-_FILES: Final = ("types.js", "exchange.js", "library.js", "utc.js", "calls.js")
 _MAX_PARCEL_BYTES: Final = 1 << 20
 
 
@@ -28,7 +27,7 @@ class Engine:
     @per_process
     def _sandbox(self) -> Sandbox:
         """A forked child lacks the parent's thread, so its scripts start again from a scope."""
-        return Sandbox(_FILES, self._limits, "JavaScript")
+        return Sandbox("calls.js", self._limits, "JavaScript")
 
     @per_process
     def _defined(self) -> set[str]:

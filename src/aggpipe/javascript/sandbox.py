@@ -6,7 +6,6 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from queue import SimpleQueue
@@ -26,8 +25,9 @@ _Requests: TypeAlias = "SimpleQueue[tuple[str, float, _Replies] | None]"
 
 
 @cache
-def _program(files: tuple[str, ...]) -> str:
+def _program(main: str) -> str:
     """The files in one function, so that users' scripts see only what they put on `globalThis`."""
+    files = "types.js", "exchange.js", "library.js", "utc.js", main
     parts = (Path(__file__).with_name(name).read_text("utf-8") for name in files)
     return "\n".join(['(() => { "use strict";', *parts, "return answer; })()"])
 
@@ -76,11 +76,11 @@ def _serve(quickjs: Any, program: str, limits: Limits, requests: _Requests) -> N
 class Sandbox:
     """Any thread may ask it. Its own thread ends when it is dropped."""
 
-    def __init__(self, files: Sequence[str], limits: Limits, feature: str) -> None:
-        """Between them, the files define `answer(request)`."""
+    def __init__(self, main: str, limits: Limits, feature: str) -> None:
+        """`main` is the file that defines `answer(request)`."""
         self._requests: _Requests = SimpleQueue()
         quickjs = import_extra("quickjs", "js", feature)
-        arguments = quickjs, _program(tuple(files)), limits, self._requests
+        arguments = quickjs, _program(main), limits, self._requests
         with _STARTING.setdefault(os.getpid(), threading.Lock()):
             usual = threading.stack_size(_THREAD_STACK)
             try:

@@ -13,16 +13,11 @@ from aggpipe.javascript.sandbox import Sandbox
 from aggpipe.javascript.script import Limits
 from aggpipe.values.types import Document, Value
 
-_FILES: Final = ("types.js", "exchange.js", "library.js", "utc.js", "shell.js")
 _LIMITS: Final = Limits(seconds=5)
+_FOR_PYTHON: Final = {"True": "true", "False": "false", "None": "null", "datetime": "ISODate"}
 _REMEDIES: Final = {
     f"ReferenceError: {name} is not defined": f"; write {shell}, or quote every key to write Python"
-    for name, shell in [
-        ("True", "true"),
-        ("False", "false"),
-        ("None", "null"),
-        ("datetime", "ISODate"),
-    ]
+    for name, shell in _FOR_PYTHON.items()
 }
 
 
@@ -42,11 +37,10 @@ def evaluate(
 
     Several bare objects give a list. `refusal` says why another method cannot be called.
     """
-    sandbox, outline = Sandbox(_FILES, _LIMITS, feature), Outline(text)
+    sandbox, outline = Sandbox("shell.js", _LIMITS, feature), Outline(text)
+    request = json.dumps({"script": outline.script, "methods": methods, "modifiers": modifiers})
     try:
-        reply = sandbox.ask(
-            json.dumps({"script": outline.script, "methods": methods, "modifiers": modifiers})
-        )
+        reply = sandbox.ask(request)
     except AggregationError as error:
         most = f"{_LIMITS.seconds:g} s and {_LIMITS.nbytes >> 20} MB"
         raise AggregationError(error.code or 0, f"the text must give its value in {most}") from None
@@ -58,9 +52,8 @@ def evaluate(
         case [None, calls, value]:
             return calls, value
         case [reason, line]:
-            reason = (
-                refusal(reason[1:]) if reason[:1] == "\0" else reason + _REMEDIES.get(reason, "")
-            )
+            reason = refusal(reason[1:]) if reason[:1] == "\0" else reason
+            reason += _REMEDIES.get(reason, "")
             place = line and f"line {min(line, text.rstrip().count(chr(10)) + 1)}: "
             raise AggregationError(FAILED_TO_PARSE, f"{place or ''}{reason}")
     raise AssertionError(reply)
