@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from typing import BinaryIO, Self, Unpack
+from contextlib import AbstractContextManager
+from typing import BinaryIO, Unpack
 
 from aggpipe.engine import source_for, start_call
 from aggpipe.plan.cursor import Cursor
@@ -48,7 +49,7 @@ class DumpCollection:
         return start_call(self, pipeline, options).cursor()
 
 
-class Dump:
+class Dump(AbstractContextManager["Dump"]):
     """One database of a backup, as `open_dump` gives it. No file stays open between runs.
 
     `dump["sales"]` is a collection, and so is `dump.sales`. An unknown name is an error.
@@ -75,9 +76,6 @@ class Dump:
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._database.names())
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         pass

@@ -81,13 +81,13 @@ def source_for(given: object, config: RunConfig = DEFAULT_CONFIG) -> Source:
         from aggpipe.sources.mongo.source import ServerSource
 
         return ServerSource(given, ServerOptions.of(config))
-    if not isinstance(given, _PATH) and (table := table_source(given)):
+    if isinstance(given, _PATH):
+        return source_for([given])
+    if table := table_source(given):
         return table
-    if isinstance(given, _PATH) or hasattr(given, "read"):
-        from aggpipe.sources.files import is_open_file, open_file_source, path_source
+    if hasattr(given, "read"):
+        from aggpipe.sources.files import is_open_file, open_file_source
 
-        if isinstance(given, _PATH):
-            return path_source(given)
         if is_open_file(given):
             return open_file_source(given)
     if isinstance(given, Iterable) and not isinstance(given, Mapping | bytes):

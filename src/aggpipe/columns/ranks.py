@@ -20,19 +20,14 @@ from aggpipe.values.types import LONG_MAX, LONG_MIN, Missing
 _MAX_PACKED_BYTES: Final = 48
 
 
-def alike_fields(column: Column | None) -> dict[str, Column]:
-    """The fields of documents that all have the same ones, and so compare as those do in turn."""
-    fields = column.fields if isinstance(column, Record) else {}
-    return fields if all(Missing not in each.types for each in fields.values()) else {}
-
-
 def ranks(column: Column, order: Order) -> Array:
     """An int64 for each row: equal for equal values, and smaller for smaller ones."""
     if isinstance(column, Constant):
         return np.zeros(column.size, np.int64)
     if column.size > KERNEL_ROWS:
-        if parts := alike_fields(column):
-            return _dense_ranks([ranks(part, order) for part in parts.values()])
+        parts = list(column.fields.values()) if isinstance(column, Record) else []
+        if parts and all(Missing not in part.types for part in parts):  # they compare in turn
+            return _dense_ranks([ranks(part, order) for part in parts])
         if (typed := tagged(column)) and (numeric := _numeric_ranks(typed)) is not None:
             return numeric
         if booleans := column.view(Booleans):

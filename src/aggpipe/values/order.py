@@ -89,7 +89,7 @@ class Order:
             return position, *[(key[0], name, key) for name, key in zip(value, keys)]
         if kind is list:
             return position, *map(self.key, value)
-        return position, *_payload(value)
+        return position, *_COMPARED_BY[kind](value)
 
     def identity(self, value: Value) -> Hashable:
         """A hashable that is equal for equal values; cheaper than `key` for the common types."""
@@ -125,24 +125,19 @@ class Order:
         return self.identity(left) == self.identity(right)
 
 
-def _payload(value: Value) -> Key:
-    kind = type(value)
-    if kind is bool:
-        return (value,)
-    if kind in DATE_TYPES:
-        return (to_millis(value),)
-    if kind is ObjectId:
-        return (value.binary,)
-    if kind in BINARY_TYPES:
-        data, subtype = binary_parts(value)
-        return len(data), subtype, data
-    if kind is Timestamp:
-        return value.time, value.inc
-    if kind is Regex:
-        return value.pattern, flag_letters(value)
-    if kind is Code:
-        return value.scope is not None, str(value), BINARY.key(value.scope)
-    return ()
+def _binary_key(value: Value) -> Key:
+    data, subtype = binary_parts(value)
+    return len(data), subtype, data
 
 
-BINARY: Final = Order()
+_COMPARED_BY: Final[dict[type, Callable[[Value], Key]]] = {
+    bool: lambda truth: (truth,),
+    ObjectId: lambda identifier: (identifier.binary,),
+    Timestamp: lambda stamp: (stamp.time, stamp.inc),
+    Regex: lambda regex: (regex.pattern, flag_letters(regex)),
+    Code: lambda code: (code.scope is not None, str(code), BINARY.key(code.scope)),
+    **dict.fromkeys(DATE_TYPES, lambda date: (to_millis(date),)),
+    **dict.fromkeys(BINARY_TYPES, _binary_key),
+    **dict.fromkeys([MinKey, Missing, NoneType, MaxKey], lambda _: ()),
+}
+BINARY: Final[Order] = Order()
