@@ -210,9 +210,9 @@ def _plain_keys(values: list[Value], types: set[type], order: Order) -> list[Any
 
 def _keys(values: list[Value], types: set[type], order: Order) -> list[Any]:
     """Keys that Python sorts as BSON does some canonical values, of just those types."""
-    if order.is_native(values, types):
-        return values
-    return id_bytes(values) if types == {ObjectId} else list(map(order.key, values))
+    if types == {ObjectId}:
+        return id_bytes(values)
+    return values if order.is_native(values, types) else list(map(order.key, values))
 
 
 def parse_sort(spec: Document, order: Order) -> SortKey:

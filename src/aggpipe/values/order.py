@@ -49,12 +49,13 @@ _BY_RANK: Final[tuple[frozenset[type] | set[type], ...]] = (
 )
 RANKS: Final = {kind: rank for rank, kinds in enumerate(_BY_RANK) for kind in kinds}
 _NUMBER, _STRING = RANKS[int], RANKS[str]
+_ID_BYTES: Final = attrgetter(OBJECT_ID_BYTES)
 _SELF_IDENTIFYING: Final = frozenset({int, Int64, NoneType, Missing, datetime})
 
 
 def id_bytes(ids: Iterable[ObjectId]) -> list[bytes]:
     """Keys that Python hashes and orders far more quickly than it does the ObjectIds."""
-    return list(map(attrgetter(OBJECT_ID_BYTES), ids))
+    return list(map(_ID_BYTES, ids))
 
 
 def rank(value: Value) -> int:
