@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Iterable
+from operator import attrgetter
 from typing import Any, Final, TypeAlias
 
 from bson import Code, Decimal128, Int64, MaxKey, MinKey, ObjectId, Regex, Timestamp
 
+from aggpipe._compat import OBJECT_ID_BYTES
 from aggpipe.values.dates import to_millis
 from aggpipe.values.numbers import to_python
 from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
@@ -47,7 +49,13 @@ _BY_RANK: Final[tuple[frozenset[type] | set[type], ...]] = (
 )
 RANKS: Final = {kind: rank for rank, kinds in enumerate(_BY_RANK) for kind in kinds}
 _NUMBER, _STRING = RANKS[int], RANKS[str]
+_ID_BYTES: Final = attrgetter(OBJECT_ID_BYTES)
 _SELF_IDENTIFYING: Final = frozenset({int, Int64, NoneType, Missing, datetime})
+
+
+def id_bytes(ids: Iterable[ObjectId]) -> list[bytes]:
+    """Keys that Python hashes and orders far more quickly than it does the ObjectIds."""
+    return list(map(_ID_BYTES, ids))
 
 
 def rank(value: Value) -> int:
@@ -76,13 +84,13 @@ class Order:
             return (_NUMBER, number) if number == number else (_NUMBER,)
         if kind is Opaque:
             return self.key(converted(value))
-        position = rank(value)
+        position = RANKS[kind]
         if kind is dict:
             keys = map(self.key, value.values())
             return position, *[(key[0], name, key) for name, key in zip(value, keys)]
         if kind is list:
             return position, *map(self.key, value)
-        return position, *_payload(value)
+        return position, *_COMPARED_BY[kind](value)
 
     def identity(self, value: Value) -> Hashable:
         """A hashable that is equal for equal values; cheaper than `key` for the common types."""
@@ -103,9 +111,9 @@ class Order:
             left, right = self.key(left), self.key(right)
         return int(left > right) - int(left < right)
 
-    def is_native(self, values: Collection[Value]) -> bool:
-        """Whether Python orders some canonical values as BSON does."""
-        types = set(map(type, values))
+    def is_native(self, values: Collection[Value], types: set[type] | None = None) -> bool:
+        """Whether Python orders some canonical values, of just those types, as BSON does."""
+        types = types or set(map(type, values))
         if float in types and types <= REAL_TYPES:
             return (total := sum(values)) == total  # there is no NaN
         return types <= REAL_TYPES or types == {datetime} or (self.is_binary and types == {str})
@@ -118,24 +126,19 @@ class Order:
         return self.identity(left) == self.identity(right)
 
 
-def _payload(value: Value) -> Key:
-    kind = type(value)
-    if kind is bool:
-        return (value,)
-    if kind in DATE_TYPES:
-        return (to_millis(value),)
-    if kind is ObjectId:
-        return (value.binary,)
-    if kind in BINARY_TYPES:
-        data, subtype = binary_parts(value)
-        return len(data), subtype, data
-    if kind is Timestamp:
-        return value.time, value.inc
-    if kind is Regex:
-        return value.pattern, flag_letters(value)
-    if kind is Code:
-        return value.scope is not None, str(value), BINARY.key(value.scope)
-    return ()
+def _binary_key(value: Value) -> Key:
+    data, subtype = binary_parts(value)
+    return len(data), subtype, data
 
 
-BINARY: Final = Order()
+_COMPARED_BY: Final[dict[type, Callable[[Value], Key]]] = {
+    bool: lambda truth: (truth,),
+    ObjectId: lambda identifier: (identifier.binary,),
+    Timestamp: lambda stamp: (stamp.time, stamp.inc),
+    Regex: lambda regex: (regex.pattern, flag_letters(regex)),
+    Code: lambda code: (code.scope is not None, str(code), BINARY.key(code.scope)),
+    **dict.fromkeys(DATE_TYPES, lambda date: (to_millis(date),)),
+    **dict.fromkeys(BINARY_TYPES, _binary_key),
+    **dict.fromkeys([MinKey, Missing, NoneType, MaxKey], lambda _: ()),
+}
+BINARY: Final[Order] = Order()
