@@ -33,12 +33,13 @@ from aggpipe.expressions.operators.sets import distinct_values
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.values.canonical import without_stand_ins
-from aggpipe.values.order import BINARY, Order
+from aggpipe.values.order import Order
 from aggpipe.values.types import MISSING, Document, Missing, Value, converted, is_nullish
 from aggpipe.versions import later_form
 
 _FIELD_BYTES: Final = 40  # in a dict, without its value
 _PRUNING_BYTES: Final = 100  # for each value, to find the distinct ones again
+_IN_A_WINDOW: Final = later_form((8, 3), "$mergeObjects as a window function")
 
 
 class Push(Buffered):
@@ -155,8 +156,7 @@ def parse_add_to_set(spec: Value, scope: Scope) -> Aggregate:
     )
 
 
-def merged(order: Order, values: list[Value]) -> Document:
-    """One document with the fields of all; later ones win."""
+def _merged(values: list[Value], _: object = None) -> Document:
     result: Document = {}
     for value in values:
         if not is_nullish(value := converted(value)):
@@ -169,7 +169,7 @@ class MergeObjects(Folding):
         return {}
 
     def absorb(self, state: Document, values: list[Value]) -> Document:
-        return self.combine(state, merged(BINARY, values))
+        return self.combine(state, _merged(values))
 
     def combine(self, state: Document, later: Document) -> Document:
         state.update(later)
@@ -179,33 +179,26 @@ class MergeObjects(Folding):
         return state
 
 
-declare_over_array(
-    "$mergeObjects",
-    merged,
-    associative=dict,
-    inline=[Form([DOCUMENT, DOCUMENT], "{0} | {1}", passes_on=True)],
-)
-
-
-_IN_A_WINDOW: Final = later_form((8, 3), "$mergeObjects as a window function")
-
-
 def _slide_merge(values: Column, frames: Frames, env: Env) -> Column:
     items, so_far, results = values.values(), Document(), []
     for entering, leaving in frames.moves():  # rows leave only all at once, with their partition
-        so_far = merged(BINARY, [None if leaving else so_far, *(items[row] for row in entering)])
+        so_far = _merged([None if leaving else so_far, *(items[row] for row in entering)])
         env.spend(_FIELD_BYTES * len(so_far))
         results.append(so_far)
     return ObjectColumn(results)
 
 
-@accumulator("$mergeObjects")
+_MERGES: Final = "One document with the fields of all; later ones win."
+_OF_TWO: Final = Form([DOCUMENT, DOCUMENT], "{0} | {1}", passes_on=True)
+declare_over_array("$mergeObjects", _MERGES, _merged, associative=dict, inline=[_OF_TWO])
+
+
+@accumulator("$mergeObjects", _MERGES)
 def parse_merge_objects(spec: Value, scope: Scope) -> Aggregate:
-    """One document with the fields of all; later ones win."""
     return Aggregate(
         parse_expression(spec, scope),
         lambda _: MergeObjects(),
-        lambda values, _: merged(BINARY, values),
+        _merged,
         slide=_slide_merge,
         window_form=_IN_A_WINDOW,
         can_shrink=False,

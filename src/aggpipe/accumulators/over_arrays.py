@@ -10,14 +10,14 @@ from aggpipe.columns.arrays import Arrays
 from aggpipe.columns.base import Column, Constant
 from aggpipe.columns.thresholds import MAX_MEAN_LENGTH
 from aggpipe.expressions.declare import ANY_NUMBER, function
-from aggpipe.expressions.registry import summary_of
 from aggpipe.values.order import Order
 from aggpipe.values.types import Opaque, Value, require_bson
 
 
 def declare_over_array(
     name: str,
-    reduce: Callable[[Order, list[Value]], Value],
+    summary: str,
+    reduce: Callable[[list[Value], Order], Value],
     make: Callable[[Order], Accumulator] | None = None,
     **traits: Any,
 ) -> None:
@@ -36,7 +36,7 @@ def declare_over_array(
 
     traits["kernel"] = make and kernel
 
-    @function(name, ANY_NUMBER, summary=summary_of(reduce), collated=True, **traits)
+    @function(name, ANY_NUMBER, summary=summary, collated=True, **traits)
     def body(order: Order, *values: Value) -> Value:
         one_array = len(values) == 1 and type(require_bson(values[0])) is list
-        return reduce(order, values[0] if one_array else list(values))
+        return reduce(values[0] if one_array else list(values), order)

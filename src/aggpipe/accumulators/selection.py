@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import chain, repeat
 from operator import itemgetter
-from typing import Final
+from typing import Final, TypeAlias
 
 from aggpipe.accumulators.base import Aggregate, accumulator
 from aggpipe.accumulators.over_arrays import declare_over_array
@@ -41,36 +41,30 @@ from aggpipe.values.types import (
     wrong_type,
 )
 
+Best: TypeAlias = Callable[..., Value]  # `min` or `max`
+
 _ORDERED: Final = (FLOAT & "{0} == {0}") | INT
 _FEW_TO_SORT: Final = 1024  # rows; numpy is quicker for more
 _LAST: Final = Ranking(from_end=True)
 
 
-def _extreme(order: Order, largest: bool) -> Ranking:
+def _extreme(best: Best, order: Order) -> Ranking:
     def by_value(column: Column) -> Array:
-        return ~ranks(column, order) if largest else ranks(column, order)
+        return ~ranks(column, order) if best is max else ranks(column, order)
 
     def output(column: Column) -> Column:
         return missing_as_null(column).converted()
 
-    return Ranking((by_value,), skips=nullish, output=output, sign=-1 if largest else 1)
+    return Ranking((by_value,), skips=nullish, output=output, sign=-1 if best is max else 1)
 
 
-def smallest(order: Order, values: list[Value]) -> Value:
-    """The smallest value that is not null or missing."""
+def _best_of(best: Best, values: list[Value], order: Order) -> Value:
     if order.is_native(values) or order.is_native(values := present(values)):
-        return min(values) if values else None
-    return without_stand_ins(min(values, key=order.key))
+        return best(values) if values else None
+    return without_stand_ins(best(values, key=order.key))
 
 
-def largest(order: Order, values: list[Value]) -> Value:
-    """The largest value that is not null or missing."""
-    if order.is_native(values) or order.is_native(values := present(values)):
-        return max(values) if values else None
-    return without_stand_ins(max(values, key=order.key))
-
-
-def _over_numbers(best: Callable[..., Value]) -> Form:
+def _over_numbers(best: Best) -> Form:
     def plain_best(values: list[Value]) -> Value:
         for value in values:
             if type(value) not in Numbers.holds or not -1e9 < value < 1e9:
@@ -80,23 +74,7 @@ def _over_numbers(best: Callable[..., Value]) -> Form:
     return Form([ARRAY], "{f}({0})", IS_GIVEN, f=plain_best)
 
 
-declare_over_array(
-    "$min",
-    smallest,
-    lambda order: PickOne(_extreme(order, largest=False)),
-    constants_last=True,
-    inline=[Form([_ORDERED] * 2, "{1} if {1} < {0} else {0}"), _over_numbers(min)],
-)
-declare_over_array(
-    "$max",
-    largest,
-    lambda order: PickOne(_extreme(order, largest=True)),
-    constants_last=True,
-    inline=[Form([_ORDERED] * 2, "{1} if {1} > {0} else {0}"), _over_numbers(max)],
-)
-
-
-def _builtin_extreme(best: Callable[..., Value], order: Order, runs: Runs) -> list[Value] | None:
+def _builtin_extreme(best: Best, order: Order, runs: Runs) -> list[Value] | None:
     types = runs.column.types - NULLISH_TYPES
     if runs.magnitude < LONG_MAX or (types == {str} and order.is_binary):
         return [best(run) if run else None for run in runs.present]
@@ -181,18 +159,27 @@ def _declare(
         return pick(order, array(values, 5788200, "'input'"), count)
 
 
-def _sorted(order: Order, values: list[Value], n: int, reverse: bool = False) -> list[Value]:
-    if n == 1:
-        return present([(largest if reverse else smallest)(order, values)])
-    return list(map(without_stand_ins, order.sorted(present(values), reverse)[:n]))
+def _declare_extreme(name: str, which: str, best: Best, of_two: str) -> None:
+    def pick(order: Order, values: list[Value], n: int) -> list[Value]:
+        if n == 1:
+            return present([_best_of(best, values, order)])
+        return list(map(without_stand_ins, order.sorted(present(values), best is max)[:n]))
+
+    _declare(name, which, partial(_extreme, best), pick, 5787900)
+    declare_over_array(
+        name,
+        f"The {which} value that is not null or missing.",
+        partial(_best_of, best),
+        lambda order: PickOne(_extreme(best, order)),
+        constants_last=True,
+        inline=[Form([_ORDERED] * 2, of_two), _over_numbers(best)],
+    )
 
 
 _declare("$first", "first", lambda _: FIRST, lambda _, items, n: items[:n], 5787801)
 _declare("$last", "last", lambda _: _LAST, lambda _, items, n: items[-n:], 5787801)
-_declare("$min", "smallest", partial(_extreme, largest=False), _sorted, 5787900)
-_declare(
-    "$max", "largest", partial(_extreme, largest=True), partial(_sorted, reverse=True), 5787900
-)
+_declare_extreme("$min", "smallest", min, "{1} if {1} < {0} else {0}")
+_declare_extreme("$max", "largest", max, "{1} if {1} > {0} else {0}")
 
 
 def _outputs(rows: Column) -> Column:

@@ -27,7 +27,6 @@ from aggpipe.expressions.nodes import Expression
 from aggpipe.expressions.parser import parse_constant, parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.values.numbers import DOUBLE, doubles_in, to_float
-from aggpipe.values.order import BINARY, Order
 from aggpipe.values.specs import Options
 from aggpipe.values.types import Value, converted, is_number, wrong_type
 
@@ -95,19 +94,19 @@ def _slide_deviation(sample: bool, values: Column, frames: Frames, env: Env) -> 
 
 def _declare_deviation(name: str, sample: bool) -> None:
     deviation = Deviation(sample)
+    summary = f"The {'sample' if sample else 'population'} standard deviation."
 
-    def over_array(order: Order, values: list[Value]) -> Value:
+    def reduce(values: list[Value], _: object) -> Value:
         return deviation.result(deviation.absorb(deviation.initial(None), values))
 
-    over_array.__doc__ = f"The {'sample' if sample else 'population'} standard deviation."
-    declare_over_array(name, over_array)
+    declare_over_array(name, summary, reduce)
 
-    @accumulator(name, over_array.__doc__)
+    @accumulator(name, summary)
     def parse(spec: Value, scope: Scope) -> Aggregate:
         return Aggregate(
             parse_expression(spec, scope),
             lambda _: Deviation(sample),
-            lambda values, _: over_array(BINARY, values),
+            reduce,
             slide=partial(_slide_deviation, sample),
             reduce_frame=partial(_frame_deviation, sample),
             retractable=lambda: RetractableDeviation(sample),

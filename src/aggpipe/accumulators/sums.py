@@ -35,7 +35,6 @@ from aggpipe.expressions.nodes import Expression, Literal
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.values.numbers import DOUBLE, INT, LONG, integer
-from aggpipe.values.order import BINARY, Order
 from aggpipe.values.totals import Total, scaled
 from aggpipe.values.types import INT_MAX, INT_MIN, INTEGER_TYPES, Value, present
 
@@ -271,14 +270,12 @@ def _plain_mean(values: list[Value]) -> float | None:
     return (math.fsum(values) + 0.0) / len(values) if values else None
 
 
-def total_of(order: Order, values: list[Value]) -> Value:
-    """The sum of the numbers; other values are ignored."""
+def _sum_of(values: list[Value], _: object) -> Value:
     total = _plain_total(values := present(values))
     return Total(values).sum() if total is None else total
 
 
-def mean_of(order: Order, values: list[Value]) -> Value:
-    """The mean of the numbers; other values are ignored."""
+def _mean_of(values: list[Value], _: object) -> Value:
     mean = _plain_mean(values := present(values))
     return Total(values).mean() if mean is None and values else mean
 
@@ -338,22 +335,6 @@ def _sliding_totals(values: list[Value], frames: Frames, mean: bool) -> Iterator
         yield _frame_result(total, mean, frames.slide)
 
 
-declare_over_array(
-    "$sum",
-    total_of,
-    lambda _: Sum(),
-    gives_plain=True,
-    inline=[Form([ARRAY], "{f}({0})", IS_GIVEN, f=_plain_total)],
-)
-declare_over_array(
-    "$avg",
-    mean_of,
-    lambda _: Sum(mean=True),
-    gives_plain=True,
-    inline=[Form([ARRAY], "{f}({0})", IS_GIVEN, f=_plain_mean)],
-)
-
-
 def _suits_fsum(runs: Runs) -> bool:
     """Whether no sum can overflow, and each integer is exact as a double."""
     return runs.magnitude < (_TAME if runs.column.types == {float} else EXACT_IN_DOUBLE)
@@ -381,11 +362,10 @@ def _builtin_mean(runs: Runs) -> list[Value] | None:
 
 
 def _summing(argument: Expression, mean: bool = False) -> Aggregate:
-    reduce = mean_of if mean else total_of
     return Aggregate(
         argument,
         lambda _: Sum(mean),
-        lambda values, _: reduce(BINARY, values),
+        _mean_of if mean else _sum_of,
         _builtin_mean if mean else _builtin_sum,
         slide=partial(_slide, mean),
         reduce_frame=partial(_frame_total, mean),
@@ -394,16 +374,19 @@ def _summing(argument: Expression, mean: bool = False) -> Aggregate:
     )
 
 
-@accumulator("$sum")
-def parse_sum(spec: Value, scope: Scope) -> Aggregate:
-    """The sum of the numbers."""
-    return _summing(parse_expression(spec, scope))
+def _declare(name: str, mean: bool) -> None:
+    summary = f"The {'mean' if mean else 'sum'} of the numbers; other values are ignored."
+    reduce, plain = (_mean_of, _plain_mean) if mean else (_sum_of, _plain_total)
+    form = Form([ARRAY], "{f}({0})", IS_GIVEN, f=plain)
+    declare_over_array(name, summary, reduce, lambda _: Sum(mean), gives_plain=True, inline=[form])
+
+    @accumulator(name, summary)
+    def parse(spec: Value, scope: Scope) -> Aggregate:
+        return _summing(parse_expression(spec, scope), mean)
 
 
-@accumulator("$avg")
-def parse_avg(spec: Value, scope: Scope) -> Aggregate:
-    """The mean of the numbers."""
-    return _summing(parse_expression(spec, scope), mean=True)
+_declare("$sum", mean=False)
+_declare("$avg", mean=True)
 
 
 @accumulator("$count", since=(5, 0))
