@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Final
 
@@ -74,24 +73,17 @@ class Stepwise(Accumulator):
         return self._state_bytes + self._waiting_bytes
 
 
-@dataclass(frozen=True)
-class _Functions:
-    init: UserFunction
-    accumulate: UserFunction
-    merge: UserFunction
-    finalize: UserFunction | None = None
-
-
 class Custom(Stepwise):
     """With Python functions a state may be any object that can be pickled."""
 
-    def __init__(self, functions: _Functions, env: Env) -> None:
+    def __init__(self, functions: dict[str, UserFunction], env: Env) -> None:
         super().__init__(env)
         self._functions = functions
         self._has_rows = bytearray()
 
     def start(self, settings: Column) -> None:
-        init, rows = self._functions.init, argument_lists(settings.values(), 4544711, "'initArgs'")
+        init = self._functions["init"]
+        rows = argument_lists(settings.values(), 4544711, "'initArgs'")
         self.add_states(list(init.call(init.lend(rows), self.env)))
         self._has_rows += bytes(len(rows))
 
@@ -101,7 +93,7 @@ class Custom(Stepwise):
             self.states[group], self._has_rows[group] = state, True
 
     def step(self, groups: list[int], runs: list[list[Value]]) -> None:
-        function = self._functions.accumulate
+        function = self._functions["accumulate"]
         lent = (function.lend(argument_lists(run, 4544712, "'accumulateArgs'")) for run in runs)
         self._fold(function, groups, lent)
 
@@ -113,15 +105,15 @@ class Custom(Stepwise):
                 later.setdefault(group, []).append([other])
             else:
                 self.states[group], self._has_rows[group] = other, True
-        self._fold(self._functions.merge, list(later), later.values())
+        self._fold(self._functions["merge"], list(later), later.values())
         self.took_in(state)
 
     def finish(self, count: int) -> Column:
         self.settle()
         results: Iterable[Any] = self.states
-        if finalize := self._functions.finalize:
+        if finalize := self._functions.get("finalize"):
             results = finalize.call(([state] for state in self.states), self.env)
-        return ObjectColumn(list(self._functions.init.receive(results)))
+        return ObjectColumn(list(self._functions["init"].receive(results)))
 
 
 @accumulator("$accumulator", since=(4, 4))
@@ -142,7 +134,7 @@ def parse_accumulator(spec: Value, scope: Scope) -> Aggregate:
         raise wrong_type(4544705, "'js'", options["lang"], "'lang'")
     aggregate = Aggregate(
         parse_expression(options["accumulateArgs"], scope),
-        partial(Custom, _Functions(**functions)),
+        partial(Custom, functions),
         setting=parse_expression(options.get("initArgs", []), scope),
     )
     aggregate.pure, aggregate.can_raise = False, True

@@ -18,7 +18,6 @@ class Folding(Accumulator):
 
     def __init__(self) -> None:
         self._states: list[Any] = []
-        self._has_rows = bytearray()
         self._measured = self._taken_in = 0
 
     @abstractmethod
@@ -31,7 +30,7 @@ class Folding(Accumulator):
 
     @abstractmethod
     def combine(self, state: Any, later: Any) -> Any:
-        """The state after the documents of another."""
+        """The state after the documents of another. Either may be the `initial` one."""
 
     @abstractmethod
     def result(self, state: Any) -> Value: ...
@@ -39,7 +38,6 @@ class Folding(Accumulator):
     def start(self, settings: Column) -> None:
         states = list(map(self.initial, settings.values()))
         self._states += states
-        self._has_rows += bytes(len(states))
         self._measured += deep_size(states)
 
     def _grow(self, count: int) -> None:
@@ -50,7 +48,6 @@ class Folding(Accumulator):
         self._grow(groups.count)
         for group, run in zip(*runs_by_group(values, groups.ids)):
             self._states[group] = self.absorb(self._states[group], run)
-            self._has_rows[group] = True
         self._taken_in += values.nbytes()
 
     def state(self, count: int) -> tuple[Rows, Column]:
@@ -60,9 +57,7 @@ class Folding(Accumulator):
     def merge(self, state: Column, groups: Groups) -> None:
         self._grow(groups.count)
         for group, (later,) in zip(groups.ids.tolist(), state.raw()):
-            earlier = self._states[group]
-            self._states[group] = self.combine(earlier, later) if self._has_rows[group] else later
-            self._has_rows[group] = True
+            self._states[group] = self.combine(self._states[group], later)
         self._taken_in += state.nbytes()
 
     def finish(self, count: int) -> Column:
