@@ -50,7 +50,7 @@ class Traits:
     # While arguments have this type, calls nested in the first argument can be made as one.
     associative: type | None = None
     null_gives_null: bool = False  # if any argument is null or missing, without calling the body
-    stops_at_null: bool = False  # arguments after a null or missing one are not computed
+    stops_at_null: bool = False  # arguments after a null or missing one are null, uncomputed
     collated: bool = False  # takes the `Order` before its arguments
     spends: bool = False  # takes the `Env` before its arguments, to account for a large result
     constants_last: bool = False  # the server moves them there, and it shows in the result
@@ -99,6 +99,7 @@ class Call(Expression):
             if value is None or value is MISSING:
                 saw_null = True
                 if traits.stops_at_null:
+                    values += [None] * (len(self.arguments) - len(values))
                     break
         return None if saw_null and traits.null_gives_null else self.result(values, env)
 
@@ -135,7 +136,8 @@ class Call(Expression):
             for argument in self.arguments:
                 if argument in guarded and (is_null := _any_null(b, operands[checked:])):
                     with b.block(f"if {is_null}:"):
-                        results.append(self._emit_call(b, operands, inline=False))
+                        nulls = [Bound(None)] * (len(self.arguments) - len(operands))
+                        results.append(self._emit_call(b, [*operands, *nulls], inline=False))
                         b.line(f"{name} = {results[-1].code(b)}")
                     blocks.enter_context(b.block("else:"))
                     checked = len(operands)

@@ -28,7 +28,7 @@ def subtype(value: Value) -> int:
 
 
 @function("$hash", _HASH, stops_at_null=True, since=(8, 3))
-def hash_(value: Value, algorithm: Value = None) -> bytes | None:
+def hash_(value: Value, algorithm: Value) -> bytes | None:
     """The MD5, SHA-256 or XXH64 hash of a string or of binary data."""
     if is_nullish(value):
         return None
@@ -46,7 +46,7 @@ def hash_(value: Value, algorithm: Value = None) -> bytes | None:
 
 
 @function("$hexHash", _HASH, stops_at_null=True, since=(8, 3))
-def hex_hash(value: Value, algorithm: Value = None) -> str | None:
+def hex_hash(value: Value, algorithm: Value) -> str | None:
     """The same as `$hash`, as upper-case hexadecimal text."""
     digest = hash_(value, algorithm)
     return None if digest is None else digest.hex().upper()

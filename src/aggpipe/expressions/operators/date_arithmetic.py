@@ -117,9 +117,7 @@ def _declare_shift(name: str, sign: int, summary: str) -> None:
     kernel, forms = kernels.add(sign), partial(_shift_forms, sign)
 
     @_calendar_function(name, arguments, summary=summary, kernel=kernel, inline=forms)
-    def shift(
-        start: Value, unit: Value = None, amount: Value = None, timezone: Value = None
-    ) -> Value:
+    def shift(start: Value, unit: Value, amount: Value, timezone: Value) -> Value:
         if is_nullish(start) or is_nullish(unit):
             return None
         _unit(unit)
@@ -145,13 +143,7 @@ _DIFFERENCE = _WithWeekStart(
 
 
 @_calendar_function("$dateDiff", _DIFFERENCE, kernel=kernels.difference, inline=_difference_forms)
-def difference(
-    start: Value,
-    end: Value = None,
-    unit: Value = None,
-    timezone: Value = None,
-    first_day: Value = None,
-) -> Value:
+def difference(start: Value, end: Value, unit: Value, timezone: Value, first_day: Value) -> Value:
     """How many boundaries of a unit of time lie between two dates."""
     if is_nullish(start) or is_nullish(end) or is_nullish(unit):
         return None
@@ -169,13 +161,7 @@ _TRUNCATE = _WithWeekStart(
 
 
 @_calendar_function("$dateTrunc", _TRUNCATE, kernel=kernels.truncate, inline=_truncation_forms)
-def truncate(
-    date: Value,
-    unit: Value = None,
-    size: Value = None,
-    timezone: Value = None,
-    first_day: Value = None,
-) -> Value:
+def truncate(date: Value, unit: Value, size: Value, timezone: Value, first_day: Value) -> Value:
     """The start of the period that holds a date."""
     if is_nullish(date) or is_nullish(unit) or is_nullish(size):
         return None

@@ -196,7 +196,7 @@ def _declare_trim(name: str, strip: Callable[[str, str], str], where: str) -> No
         since=(4, 0),
         inline=[Form([TEXT, TEXT], f"{{0}}.{strip.__name__}({{1}})")],
     )
-    def trim(value: Value, chars: Value = None) -> str | None:
+    def trim(value: Value, chars: Value) -> str | None:
         if is_nullish(value):
             return None
         whole = text(value, 50699, "'input'")
@@ -225,7 +225,7 @@ def _find(whole: AnyStr, part: AnyStr, bounds: tuple[Value, ...]) -> int:
 @function(
     "$indexOfBytes", range(2, 5), stops_at_null=True, inline=[Form([ASCII, ASCII], "{0}.find({1})")]
 )
-def index_by_bytes(value: Value, part: Value = None, *bounds: Value) -> int | None:
+def index_by_bytes(value: Value, part: Value, *bounds: Value) -> int | None:
     """Where a substring first occurs, in UTF-8 bytes, or -1."""
     if is_nullish(value):
         return None
@@ -235,7 +235,7 @@ def index_by_bytes(value: Value, part: Value = None, *bounds: Value) -> int | No
 @function(
     "$indexOfCP", range(2, 5), stops_at_null=True, inline=[Form([TEXT, SOME_TEXT], "{0}.find({1})")]
 )
-def index_by_code_points(value: Value, part: Value = None, *bounds: Value) -> int | None:
+def index_by_code_points(value: Value, part: Value, *bounds: Value) -> int | None:
     """Where a substring first occurs, in code points, or -1."""
     if is_nullish(value):
         return None
