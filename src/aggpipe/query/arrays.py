@@ -23,7 +23,6 @@ from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.env import Env, Frame
 from aggpipe.expressions.nodes import Literal
 from aggpipe.expressions.scope import Scope
-from aggpipe.query.logical import all_operators
 from aggpipe.query.parser import (
     DBREF_FIELDS,
     FIELD_OPERATORS,
@@ -31,6 +30,7 @@ from aggpipe.query.parser import (
     Subject,
     field_operator,
     has_operators,
+    parse_operators,
     parse_query,
 )
 from aggpipe.query.predicates import (
@@ -79,7 +79,8 @@ def parse_all(wanted: Value, subject: Subject) -> Predicate:
             specs.append({"$regex" if type(item) is Regex else "$eq": item})
     if len({"$elemMatch" in spec for spec in specs}) > 1:
         raise AggregationError(BAD_VALUE, "$all takes either values or $elemMatch, not both")
-    return all_of([all_operators(s, subject) for s in specs] or [ExprPredicate(Literal(False))])
+    clauses = [clause for spec in specs for clause in parse_operators(spec, subject)]
+    return all_of(clauses or [ExprPredicate(Literal(False))])
 
 
 class ElementTest:
@@ -92,7 +93,8 @@ class ElementTest:
         # It tests either the element itself, or the element's fields.
         self.is_about_itself = has_operators(spec) and first not in (*TOP_OPERATORS, *DBREF_FIELDS)
         if self.is_about_itself:
-            self.query = all_operators(spec, Subject(ITSELF, scope, spec, is_element=True))
+            element = Subject(ITSELF, scope, spec, is_element=True)
+            self.query = all_of(parse_operators(spec, element))
         else:
             self.query = parse_query(spec, replace(scope, in_element=True))
 

@@ -116,23 +116,19 @@ def comparison(name: str, bound: Value, order: Order) -> Condition:
     )
 
 
-def _declare_comparison(name: str, meaning: str) -> None:
-    @field_operator(name, f"A value {meaning} the given one.")
-    def parse(bound: Value, subject: Subject) -> Predicate:
-        if type(bound) is Regex and name != "$eq":
-            raise AggregationError(BAD_VALUE, f"{name} cannot take a regular expression")
-        asked, order = "$eq" if name == "$ne" else name, subject.scope.order
-        is_native = type(bound) in order.self_identifying
-        test = subject.must(comparison(asked, bound, order), Comparison, asked, is_native)
-        return Not(test) if name == "$ne" else test
-
-
-_declare_comparison("$eq", "is equal to")
-_declare_comparison("$ne", "is never equal to")
-_declare_comparison("$gt", "is greater than")
-_declare_comparison("$gte", "is greater than or equal to")
-_declare_comparison("$lt", "is less than")
-_declare_comparison("$lte", "is less than or equal to")
+@field_operator("$eq", "A value is equal to the given one.")
+@field_operator("$ne", "A value is never equal to the given one.")
+@field_operator("$gt", "A value is greater than the given one.")
+@field_operator("$gte", "A value is greater than or equal to the given one.")
+@field_operator("$lt", "A value is less than the given one.")
+@field_operator("$lte", "A value is less than or equal to the given one.")
+def parse_comparison(bound: Value, subject: Subject) -> Predicate:
+    name, order = subject.operator, subject.scope.order
+    if type(bound) is Regex and name != "$eq":
+        raise AggregationError(BAD_VALUE, f"{name} cannot take a regular expression")
+    asked, is_native = "$eq" if name == "$ne" else name, type(bound) in order.self_identifying
+    test = subject.must(comparison(asked, bound, order), Comparison, asked, is_native)
+    return Not(test) if name == "$ne" else test
 
 
 def regex_test(source: str, options: str) -> Callable[[Value], bool]:
@@ -178,6 +174,7 @@ def parse_options(options: Value, subject: Subject) -> None:
         raise AggregationError(BAD_VALUE, "$options needs a $regex")
 
 
+@field_operator("$nin", "The opposite of `$in`.")
 @field_operator("$in")
 def parse_in(choices: Value, subject: Subject) -> Predicate:
     """A value is equal to one of those given, or matches one that is a regular expression."""
@@ -210,12 +207,5 @@ def parse_in(choices: Value, subject: Subject) -> Predicate:
             yield form.among(members)
 
     condition = Condition(accepts, None if patterns else kernel, True, has_array, forms)
-    return subject.must(condition, name="$in")
-
-
-@field_operator("$nin")
-def parse_not_in(choices: Value, subject: Subject) -> Predicate:
-    """The opposite of `$in`."""
-    test = parse_in(choices, subject)
-    assert test is not None
-    return Not(test)
+    test = subject.must(condition, name="$in")
+    return Not(test) if subject.operator == "$nin" else test

@@ -79,6 +79,9 @@ class Region:
         found[rows] = self.takes_positions(positions.take(rows, 0))
         return found
 
+    def condition(self) -> Condition:
+        return Condition(self.accepts, self.kernel, accepts_arrays=True, prefers_batches=True)
+
 
 def _on_sphere(covers: Callable[[Floats], Mask], takes_shape: Callable[[Shape], bool]) -> Region:
     def takes_positions(positions: Floats) -> Mask:
@@ -132,25 +135,18 @@ def _only_shape(spec: Value, subject: Subject, owner: str) -> tuple[str, Value]:
     return options.popitem()
 
 
-def _located_in(region: Region, subject: Subject) -> Predicate:
-    test = subject.must(
-        Condition(region.accepts, region.kernel, accepts_arrays=True, prefers_batches=True)
-    )
-    test.is_cheap = False  # so it sees only the rows that other clauses leave
-    return test
-
-
 @field_operator("$within", "An old name for `$geoWithin`.")
 @field_operator("$geoWithin")
 def parse_geo_within(spec: Value, subject: Subject) -> Predicate:
     """A location lies wholly inside a shape."""
     name, argument = _only_shape(spec, subject, "$geoWithin")
     if name != "$geometry":
-        return _located_in(_legacy_region(name, argument), subject)
+        return subject.must(_legacy_region(name, argument).condition())
     shape = _geometry(argument)
     if not any(isinstance(part, Polygon) for part in shape.parts):
         raise AggregationError(BAD_VALUE, "$geoWithin needs a geometry with an area")
-    return _located_in(_on_sphere(partial(shape.covers, areas_only=True), shape.contains), subject)
+    region = _on_sphere(partial(shape.covers, areas_only=True), shape.contains)
+    return subject.must(region.condition())
 
 
 @field_operator("$geoIntersects")
@@ -163,7 +159,7 @@ def parse_geo_intersects(spec: Value, subject: Subject) -> Predicate:
     if name != "$geometry":
         raise AggregationError(BAD_VALUE, f"$geoIntersects takes $geometry, not {name}")
     shape = _geometry(argument)
-    return _located_in(_on_sphere(shape.covers, shape.intersects), subject)
+    return subject.must(_on_sphere(shape.covers, shape.intersects).condition())
 
 
 def _declare_near(name: str) -> None:

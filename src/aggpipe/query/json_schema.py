@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from functools import partial
 from typing import Final, TypeAlias
 
 from aggpipe.errors import BAD_VALUE, FAILED_TO_PARSE, TYPE_MISMATCH, AggregationError
@@ -64,7 +63,7 @@ class Schema:
         keywords.text("description")
         # What it reads of an object. The parsers below add to this.
         self.reads: Fields = ALL_FIELDS if keywords.keys() & _WHOLE_OBJECT else frozenset()
-        self._always = list(_type_checks(keywords))
+        self._always = [_type_check(keywords)] if keywords.keys() & {"type", "bsonType"} else []
         self._by_type: dict[type, Sequence[Check]] = {
             str: list(_string_checks(keywords)),
             **dict.fromkeys(NUMBER_TYPES, tuple(_number_checks(keywords))),
@@ -159,25 +158,21 @@ def _names(spec: Value, keyword: str) -> list[str]:
     return items
 
 
-def _type_checks(keywords: Options) -> Iterator[Check]:
-    given = keywords.keys() & {"type", "bsonType"}
-    if len(given) > 1:
+def _type_check(keywords: Options) -> Check:
+    keyword, *other = keywords.keys() & {"type", "bsonType"}
+    if other:
         raise AggregationError(FAILED_TO_PARSE, "a schema may not have both 'type' and 'bsonType'")
-    for keyword in given:
-        spec = keywords[keyword]
-        names = _names(spec if type(spec) is list else [spec], keyword)
-        if "integer" in names:
-            reason = "the type 'integer' is not supported; use 'bsonType': ['int', 'long']"
-            raise AggregationError(FAILED_TO_PARSE, reason)
-        if keyword == "type":
-            if not _JSON_TYPES.keys() >= set(names):
-                raise wrong_type(BAD_VALUE, f"among {', '.join(_JSON_TYPES)}", spec, "'type'")
-            names = [_JSON_TYPES[name] for name in names]
-        yield partial(_has_type, frozenset[str]().union(*map(type_names, names)))
-
-
-def _has_type(names: frozenset[str], value: Value) -> bool:
-    return type_name(value) in names
+    spec = keywords[keyword]
+    names = _names(spec if type(spec) is list else [spec], keyword)
+    if "integer" in names:
+        reason = "the type 'integer' is not supported; use 'bsonType': ['int', 'long']"
+        raise AggregationError(FAILED_TO_PARSE, reason)
+    if keyword == "type":
+        if not _JSON_TYPES.keys() >= set(names):
+            raise wrong_type(BAD_VALUE, f"among {', '.join(_JSON_TYPES)}", spec, "'type'")
+        names = [_JSON_TYPES[name] for name in names]
+    allowed = frozenset[str]().union(*map(type_names, names))
+    return lambda value: type_name(value) in allowed
 
 
 def _identity(value: Value) -> Hashable:

@@ -34,18 +34,14 @@ from aggpipe.versions import Feature
 _NOT_REGEX = Feature((4, 0, 7), "$not of $regex")
 
 
-def all_operators(spec: Value, subject: Subject) -> Predicate:
-    return all_of([clause for _, clause in parse_operators(spec, subject)])
-
-
 @field_operator("$not")
 def parse_not(spec: Value, subject: Subject) -> Predicate:
     """The opposite of some operators, or of a regular expression."""
     if type(spec) is Regex:
-        return Not(all_operators({"$regex": spec}, subject))
+        return Not(all_of(parse_operators({"$regex": spec}, subject)))
     if type(spec) is not dict or not spec:
         raise wrong_type(BAD_VALUE, "operators or a regex", spec, "the argument of $not")
-    parsed = Not(all_operators(spec, subject))
+    parsed = Not(all_of(parse_operators(spec, subject)))
     return parsed.needing(_NOT_REGEX) if parsed.negated.name == "$regex" else parsed
 
 

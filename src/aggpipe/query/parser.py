@@ -13,7 +13,7 @@ from aggpipe.expressions.registry import Registry
 from aggpipe.expressions.scope import Scope
 from aggpipe.query.predicates import Condition, FieldTest, Predicate, all_of
 from aggpipe.values.canonical import MAX_DEPTH
-from aggpipe.values.paths import Path
+from aggpipe.values.paths import Path, dotted
 from aggpipe.values.types import Document, Value
 
 
@@ -112,22 +112,19 @@ def _parse_field(name: str, value: Value, scope: Scope) -> list[Predicate]:
         assert only is not None
         only.spec = {name: value}
         return [only]
-    parsed = parse_operators(value, Subject(path, scope, {}))
-    for spec, clause in parsed:
-        clause.spec = {name: spec}
-    return [clause for _, clause in parsed]
+    return parse_operators(value, Subject(path, scope, {}))
 
 
-def parse_operators(spec: Document, subject: Subject) -> list[tuple[Document, Predicate]]:
-    """The predicate of each operator, and the operators that it stands for."""
-    parsed = []
+def parse_operators(spec: Document, subject: Subject) -> list[Predicate]:
+    """The clause that each operator of a field stands for."""
+    clauses = []
     for name, value in spec.items():
         about = Subject(subject.path, subject.scope, spec, subject.is_element, name)
         declared = FIELD_OPERATORS.find(name, BAD_VALUE, subject.scope.version)
         if clause := declared.parse(value, about):
-            clause.name = clause.name or name
-            options = (
-                {"$options": spec["$options"]} if name == "$regex" and "$options" in spec else {}
-            )
-            parsed.append(({name: value, **options}, clause))
-    return parsed
+            own = {name: value}
+            if name == "$regex" and "$options" in spec:
+                own["$options"] = spec["$options"]
+            clause.name, clause.spec = clause.name or name, {dotted(subject.path): own}
+            clauses.append(clause)
+    return clauses

@@ -166,7 +166,7 @@ class Condition:
     opens_arrays: bool = True  # an element of the array may satisfy it
     accepts_arrays: bool = False  # the array as a whole may
     forms: Callable[[], Iterable[Form]] = tuple  # of `accepts`, for values that it does not open
-    prefers_batches: bool = False
+    prefers_batches: bool = False  # it is dear, so it sees only the rows that other clauses leave
 
 
 class FieldTest(Predicate):
@@ -180,8 +180,8 @@ class FieldTest(Predicate):
         """
         self.children, self.details = (), details
         self.path, self.condition, self.reads = path, condition, frozenset({path})
-        self.name, self.operand, self.is_cheap = name, operand, condition.kernel is not None
-        self.prefers_batches = condition.prefers_batches
+        self.name, self.operand, self.prefers_batches = name, operand, condition.prefers_batches
+        self.is_cheap = condition.kernel is not None and not condition.prefers_batches
 
     def _at(self, path: Path) -> Predicate:
         return type(self)(path, self.name, self.operand, self.condition, self.details)
