@@ -35,30 +35,29 @@ class Geometry(ABC):
     def __init__(self, vertices: Floats) -> None:
         self.vertices = vertices
 
+    @lazy
+    @abstractmethod
+    def arcs(self) -> Arcs: ...
+
     def fault(self) -> str | None:
         """Why it is not valid."""
         return None
 
-    @abstractmethod
     def covers(self, points: Floats) -> Flags:
         """Which points lie in it or on it."""
+        return self.arcs.touch(points)
 
-    @abstractmethod
     def distance(self, point: Floats) -> float:
         """In radians."""
+        return float(self.arcs.distances(point).min())
 
 
 class Points(Geometry):
     @lazy
-    def _tree(self) -> BoxTree:
+    def arcs(self) -> Arcs:
+        """Each has no length. They are sorted, so that neighbours in their tree lie close."""
         ordered = self.vertices[_bearings(self.vertices).argsort()]
-        return BoxTree(ordered - TOUCH, ordered + TOUCH)
-
-    def covers(self, points: Floats) -> Flags:
-        found = np.zeros(len(points), np.bool_)
-        for rows, _ in self._tree.overlaps(points, points):
-            found[rows] = True
-        return found
+        return Arcs(ordered, ordered)
 
     def distance(self, point: Floats) -> float:
         return float(angles(self.vertices, point).min())
@@ -68,12 +67,6 @@ class Line(Geometry):
     @lazy
     def arcs(self) -> Arcs:
         return Arcs(self.vertices[:-1], self.vertices[1:])
-
-    def covers(self, points: Floats) -> Flags:
-        return self.arcs.touch(points)
-
-    def distance(self, point: Floats) -> float:
-        return float(self.arcs.distances(point).min())
 
     def meets(self, other: Line) -> bool:
         if (close := self.arcs.close_to(other.arcs)) is None:
@@ -143,7 +136,7 @@ class Polygon(Geometry):
         return inside
 
     def distance(self, point: Floats) -> float:
-        return 0.0 if self.encloses(point[None])[0] else float(self.arcs.distances(point).min())
+        return 0.0 if self.encloses(point[None])[0] else super().distance(point)
 
     def fault(self) -> str | None:
         rings = [list(map(tuple, ring.tolist())) for ring in self._rings]
