@@ -26,7 +26,7 @@ from aggpipe.expressions.nodes import Expression, ObjectOf
 from aggpipe.expressions.operators.arrays import array
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
-from aggpipe.expressions.sort_values import check_sort_metadata, sort_values
+from aggpipe.expressions.sort_values import SortValue, check_sort_metadata
 from aggpipe.values.canonical import without_stand_ins
 from aggpipe.values.order import Order
 from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
@@ -198,7 +198,7 @@ def _declare_sorted(name: str, from_end: bool) -> None:
         if not key.fields:
             raise wrong_type(15976, "at least one sort key", {}, "'sortBy'")
         check_sort_metadata(key, scope)
-        places = {str(place): value for place, value in enumerate(sort_values(key))}
+        places = {str(place): SortValue(key, place) for place in range(len(key.fields))}
         argument = ObjectOf({"output": parse_expression(options["output"], scope), **places})
         ranking = Ranking(key.rankers(), from_end, output=_outputs)
 

@@ -9,6 +9,7 @@ from typing import Final
 
 from aggpipe.codegen.forms import Form
 from aggpipe.codegen.guards import ANY, IS_GIVEN, NAIVE
+from aggpipe.lazy import OnDemand
 from aggpipe.values.dates import DAY, EPOCH
 from aggpipe.values.dates.formatting import format_date
 from aggpipe.values.dates.zones import UTC, Zone, zone_named
@@ -19,11 +20,8 @@ FIRST_DAY: Final = EPOCH.toordinal()
 ORDINARY: Final = NAIVE & "200 < {0}.year < 9800"  # so that what is added to it cannot overflow
 
 
-class ByDay(dict[int, Value]):
+class ByDay(OnDemand[int, Value]):
     """The results of a function of the days since 1970, by the day's `datetime.toordinal()`."""
-
-    def __init__(self, compute: Callable[[int], Value]) -> None:
-        self._compute = compute
 
     def __missing__(self, ordinal: int) -> Value:
         if len(self) >= _MAX_DAYS:

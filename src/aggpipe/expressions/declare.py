@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar, Final, TypeAlias, TypeVar
 
 from aggpipe.errors import AggregationError
@@ -97,3 +98,6 @@ def function(
         return body
 
     return declare
+
+
+boolean: Final = partial(function, gives_bool=True, can_raise=False)  # a test of any value

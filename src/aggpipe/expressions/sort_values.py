@@ -48,10 +48,6 @@ class SortValue(Expression):
         return self._key.columns(frame.documents)[self._place]
 
 
-def sort_values(key: SortKey) -> list[Expression]:
-    return [SortValue(key, place) for place in range(len(key.fields))]
-
-
 def check_sort_metadata(key: SortKey, scope: Scope) -> None:
     """Refuses a sort by metadata that no earlier stage gives."""
     for kind in (field.meta for field in key.fields if field.meta):

@@ -12,11 +12,11 @@ from aggpipe.columns.base import Array, Column, Constant, ObjectColumn
 from aggpipe.columns.dictionary import DictionaryColumn, distinct
 from aggpipe.columns.typed import NULL, PRESENT, Dates, Numbers
 from aggpipe.expressions.calls import Kernel
-from aggpipe.expressions.date_forms import FIRST_DAY, day_texts
+from aggpipe.expressions.date_forms import FIRST_DAY, constant_zone, day_texts
 from aggpipe.values.dates import DAY, Whole, calendar
 from aggpipe.values.dates.calendar import FIXED_UNITS
 from aggpipe.values.dates.formatting import TIME_SPECIFIERS
-from aggpipe.values.dates.zones import UTC, Zone, zone_named
+from aggpipe.values.dates.zones import UTC, Zone
 from aggpipe.values.numbers import LONG
 from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
 from aggpipe.values.types import Value
@@ -30,8 +30,7 @@ def _constant(column: Column, kind: type) -> Value:
 
 
 def _zone(column: Column) -> Zone | None:
-    name = _constant(column, str)
-    return None if name is None else zone_named(name)
+    return constant_zone(_constant(column, str))
 
 
 def _distinct_days(days: Array) -> tuple[list[int], Array]:

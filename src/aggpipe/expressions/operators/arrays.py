@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial, reduce
 from operator import iadd
 
@@ -16,12 +16,11 @@ from aggpipe.codegen.guards import (
     NATURAL,
     NEGATIVE,
     TEXT,
-    Guard,
 )
 from aggpipe.columns.base import Constant
 from aggpipe.errors import AggregationError
 from aggpipe.expressions.calls import Call, Traits, spend_on
-from aggpipe.expressions.declare import ANY_NUMBER, function, syntax
+from aggpipe.expressions.declare import ANY_NUMBER, boolean, function, syntax
 from aggpipe.expressions.env import Env
 from aggpipe.expressions.kernels import arrays as kernels
 from aggpipe.expressions.nodes import ArrayOf, Expression
@@ -49,10 +48,19 @@ def array(value: Value, code: int, what: str = "") -> list[Value]:
     return value
 
 
-def _joined(guard: Guard, count: int) -> Form:
-    return Form(
-        [guard] * count, f"[{', '.join(f'*{{{n}}}' for n in range(count))}]", passes_on=True
-    )
+def all_arrays(values: Iterable[Value], code: int, what: str = "") -> bool:
+    """False at the first value that is null or missing. Those before it must be arrays."""
+    for value in values:
+        if is_nullish(value):
+            return False
+        array(value, code, what)
+    return True
+
+
+def _joining(call: Call) -> Iterator[Form]:
+    count = len(call.arguments)
+    parts = ", ".join(f"*{{{n}}}" for n in range(count))
+    yield Form([ARRAY & "len({0}) < 256"] * count, f"[{parts}]", passes_on=True)
 
 
 def _holds(needle: Value, elements: list[Value]) -> bool | None:
@@ -74,13 +82,7 @@ def _membership(call: Call) -> Iterator[Form]:
         yield Form([plain, ARRAY], "{holds}({0}, {1})", IS_GIVEN, holds=_holds)
 
 
-@function(
-    "$isArray",
-    1,
-    can_raise=False,
-    gives_bool=True,
-    inline=[Form([ARRAY], "True"), Form([DOCUMENT], "False")],
-)
+@boolean("$isArray", 1, inline=[Form([ARRAY], "True"), Form([DOCUMENT], "False")])
 def is_array(value: Value) -> bool:
     """Whether a value is an array."""
     return type(require_bson(value)) is list
@@ -145,21 +147,13 @@ def reverse(value: Value) -> list[Value]:
 
 
 @function(
-    "$concatArrays",
-    ANY_NUMBER,
-    stops_at_null=True,
-    spends=True,
-    associative=list,
-    inline=lambda call: [_joined(ARRAY & "len({0}) < 256", len(call.arguments))],
+    "$concatArrays", ANY_NUMBER, stops_at_null=True, spends=True, associative=list, inline=_joining
 )
 def concat_arrays(env: Env, *parts: Value) -> list[Value] | None:
     """Joins arrays."""
-    length = 0
-    for part in parts:
-        if is_nullish(part):
-            return None
-        length += len(array(part, 28664))
-    spend_on(env, length)
+    if not all_arrays(parts, 28664):
+        return None
+    spend_on(env, sum(map(len, parts)))
     return reduce(iadd, parts, [])
 
 
@@ -217,10 +211,8 @@ def range_(env: Env, start: Value, end: Value, step: Value = 1) -> list[int]:
 
 
 def _zip(longest: bool, env: Env, inputs: list[Value], defaults: list[Value]) -> Value:
-    for value in inputs:
-        if is_nullish(value):
-            return None
-        array(value, 34468, "each input")
+    if not all_arrays(inputs, 34468, "each input"):
+        return None
     length = (max if longest else min)(map(len, inputs))
     spend_on(env, length, _LIST_BYTES + 8 * len(inputs))
     fillers = defaults or [None] * len(inputs)

@@ -18,7 +18,7 @@ from aggpipe.codegen.guards import (
 from aggpipe.columns.base import Column
 from aggpipe.columns.compare import RELATIONS, compare
 from aggpipe.columns.typed import Booleans
-from aggpipe.expressions.declare import function
+from aggpipe.expressions.declare import boolean, function
 from aggpipe.values.order import Order
 from aggpipe.values.types import Value
 
@@ -54,17 +54,13 @@ def _declare(name: str, meaning: str) -> None:
         holds = compare(relation, left, right, order)
         return None if holds is None else Booleans(holds)
 
-    summary = f"Whether the first value is {meaning} the second."
-
-    @function(
+    @boolean(
         name,
         2,
-        summary=summary,
+        summary=f"Whether the first value is {meaning} the second.",
         collated=True,
-        can_raise=False,
         kernel=kernel,
         inline=lambda call: comparison_forms(name, call.order),
-        gives_bool=True,
     )
     def holds(order: Order, left: Value, right: Value) -> Value:
         return relation(order.compare(left, right), 0)

@@ -14,7 +14,7 @@ from aggpipe.columns.base import Column, Rows
 from aggpipe.columns.combine import interleave, nullish, truths
 from aggpipe.columns.typed import Booleans
 from aggpipe.errors import AggregationError
-from aggpipe.expressions.declare import ANY_NUMBER, Named, function, positional, syntax
+from aggpipe.expressions.declare import ANY_NUMBER, Named, boolean, positional, syntax
 from aggpipe.expressions.emitter import Emitter
 from aggpipe.expressions.env import Env, Frame
 from aggpipe.expressions.nodes import Expression, Literal, emit_junction
@@ -64,12 +64,10 @@ syntax("$and", "Whether every value is true.", vectorised=True)(partial(_junctio
 syntax("$or", "Whether any value is true.", vectorised=True)(partial(_junction, True))
 
 
-@function(
+@boolean(
     "$not",
     1,
-    can_raise=False,
     kernel=lambda column: Booleans(~truths(column)),
-    gives_bool=True,
     inline=[Form([BOOL], "not {0}"), Form([NULLISH], "True")],
 )
 def not_(value: Value) -> bool:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import islice, takewhile
 from typing import ClassVar, Final
 
 from aggpipe.codegen.forms import Form
@@ -125,34 +124,31 @@ def to_parts(date: Value, timezone: Value, iso: Value) -> Document | None:
     return parts | {name: part(local) for name, part in _CLOCK_PARTS.items()}
 
 
-def _whole_part(name: str, value: Value) -> int:
-    if (whole := as_long(value)) is None:
-        raise wrong_type(40515, "a whole number", value, repr(name))
-    if name in ("year", "isoWeekYear"):
-        if not 1 <= whole <= 9999:
-            raise wrong_type(40523 if name == "year" else 31095, "1 to 9999", value, repr(name))
-    elif name not in ("second", "millisecond") and not -32768 <= whole <= 32767:
-        raise wrong_type(31034, "-32768 to 32767", value, repr(name))
-    return whole
+def _whole_parts(names: Iterable[str], values: Iterable[Value]) -> list[int] | None:
+    """None if one is null or missing. Those after it are not even checked."""
+    parts = []
+    for name, value in zip(names, values):
+        if is_nullish(value):
+            return None
+        if (whole := as_long(value)) is None:
+            raise wrong_type(40515, "a whole number", value, repr(name))
+        if name in ("year", "isoWeekYear"):
+            if not 1 <= whole <= 9999:
+                raise wrong_type(40523 if name == "year" else 31095, "1 to 9999", value, repr(name))
+        elif name not in ("second", "millisecond") and not -32768 <= whole <= 32767:
+            raise wrong_type(31034, "-32768 to 32767", value, repr(name))
+        parts.append(whole)
+    return parts
 
 
-def _until_null(parts: Iterator[int | None], count: int) -> list[Value]:
-    """The next parts. Those after a null one are not even checked."""
-    found = list(takewhile(lambda part: part is not None, islice(parts, count)))
-    return found + [None] * (count - len(found))
-
-
-def _from_parts(names: list[str], *values: Value) -> Value:
-    *given, timezone = values
-    parts = (
-        None if is_nullish(value) else _whole_part(name, value) for name, value in zip(names, given)
-    )
-    hour, minute, second, millisecond = clock = _until_null(parts, len(_CLOCK_PARTS))
-    if None in clock or (zone := zone_of(timezone)) is None:
+def _from_parts(day_names: tuple[str, ...], *values: Value) -> Value:
+    """The values are the four of the clock, the three of the day, and the time zone."""
+    if not (clock := _whole_parts(_CLOCK_PARTS, values)) or not (zone := zone_of(values[-1])):
         return None
-    if None in (day := _until_null(parts, 3)):
+    if not (day := _whole_parts(day_names, values[len(clock) :])):
         return None
-    days = dates.iso_day_number(*day) if names[-1] in _ISO_NAMES else dates.day_number(*day)
+    hour, minute, second, millisecond = clock
+    days = dates.iso_day_number(*day) if day_names is _ISO_NAMES else dates.day_number(*day)
     local = days * DAY + hour * HOUR + minute * MINUTE + second * SECOND + millisecond
     if not LONG_MIN + DAY * 5 < local < LONG_MAX - DAY * 5:
         raise AggregationError(159, "the resulting date is out of range")
@@ -171,11 +167,8 @@ def parse_from_parts(spec: Value, scope: Scope) -> Expression:
     if options.keys() & _CIVIL_NAMES and options.keys() & _ISO_NAMES:
         code = 40489 if "year" in options else 40525
         raise AggregationError(code, "cannot mix calendar parts with ISO week parts")
-    defaults = dict.fromkeys(_CLOCK_PARTS, 0)
-    defaults |= dict.fromkeys(_CIVIL_NAMES if "year" in options else _ISO_NAMES, 1)
-    arguments = [
-        parse_expression(options.get(name, value), scope) for name, value in defaults.items()
-    ]
+    day_names = _CIVIL_NAMES if "year" in options else _ISO_NAMES
+    arguments = [parse_expression(options.get(name, 0), scope) for name in _CLOCK_PARTS]
+    arguments += [parse_expression(options.get(name, 1), scope) for name in day_names]
     arguments += _FROM_PARTS.parse(options, scope)
-    body = partial(_from_parts, list(defaults))
-    return Call("$dateFromParts", body, Traits(), arguments, scope.order)
+    return Call("$dateFromParts", partial(_from_parts, day_names), Traits(), arguments, scope.order)

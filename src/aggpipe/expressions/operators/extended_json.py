@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Final
 
-from bson import Binary, Code, Int64, MaxKey, MinKey, Regex, Timestamp
+from bson import Binary, Code, Int64, MaxKey, MinKey, Regex, Timestamp, json_util
 
 from aggpipe.errors import BAD_VALUE, CONVERSION_FAILURE, AggregationError
 from aggpipe.expressions.calls import Traits, spend_on
@@ -21,7 +21,6 @@ from aggpipe.values.canonical import check_shape
 from aggpipe.values.conversions import convert
 from aggpipe.values.dates import from_millis, to_millis
 from aggpipe.values.json_text import NOT_FINITE, as_text
-from aggpipe.values.regex import flag_letters
 from aggpipe.values.types import (
     INTEGER_TYPES,
     Document,
@@ -57,8 +56,6 @@ def _serialised(value: Value, is_relaxed: bool) -> Value:
             return {"$date": as_text(value)}
         case "date":
             return {"$date": {"$numberLong": str(to_millis(value))}}
-        case "objectId":
-            return {"$oid": str(value)}
         case "binData":
             data, subtype = binary_parts(value)
             if (subtype, len(data)) == (4, 16):
@@ -66,16 +63,10 @@ def _serialised(value: Value, is_relaxed: bool) -> Value:
             return {"$binary": {"base64": as_text(value), "subType": f"{subtype:x}"}}
         case "timestamp":
             return {"$timestamp": {"t": Int64(value.time), "i": Int64(value.inc)}}
-        case "regex":
-            return {
-                "$regularExpression": {"pattern": value.pattern, "options": flag_letters(value)}
-            }
-        case "javascript":
-            return {"$code": as_text(value)}
         case "javascriptWithScope":
             return {"$code": str.__str__(value), "$scope": _serialised(value.scope, False)}
-        case "minKey" | "maxKey":
-            return {f"${kind}": 1}
+        case "objectId" | "regex" | "javascript" | "minKey" | "maxKey":
+            return json_util.default(value)
     return value
 
 

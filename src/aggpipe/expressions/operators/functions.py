@@ -55,7 +55,7 @@ class FunctionCall(Expression):
         if not (isinstance(self.function, PythonFunction) and isinstance(self.arguments, ArrayOf)):
             return super().emit(b)
         items = [item.emitted(b) for item in self.arguments.items]
-        codes = [Operand(b.assign(item.or_null(b))).code(b) for item in items]
+        codes = [b.assign(item.or_null(b)) for item in items]
         lent = ", ".join(
             f"{code} if type({code}) in ATOMS else export({code}, 2)" for code in codes
         )

@@ -17,7 +17,7 @@ from aggpipe.codegen.guards import ARRAY, DOCUMENT, IS_GIVEN, NAIVE, NULLISH, NU
 from aggpipe.columns.base import Column, Constant
 from aggpipe.errors import FAILED_TO_PARSE, NOT_SUPPORTED, AggregationError, did_you_mean
 from aggpipe.expressions.calls import Call, Traits
-from aggpipe.expressions.declare import function, syntax
+from aggpipe.expressions.declare import boolean, function, syntax
 from aggpipe.expressions.env import METADATA
 from aggpipe.expressions.nodes import Expression, Literal, Variable
 from aggpipe.expressions.parser import parse_expression
@@ -82,13 +82,11 @@ def _all_or_no_numbers(column: Column) -> Column | None:
     return Constant(column.types <= NUMBER_TYPES, column.size)
 
 
-@function(
+@boolean(
     "$isNumber",
     1,
-    can_raise=False,
     kernel=_all_or_no_numbers,
     since=(4, 4),
-    gives_bool=True,
     inline=[Form([NUMBER], "True"), Form([TEXT | NULLISH], "False")],
 )
 def is_number_(value: Value) -> bool:

@@ -9,10 +9,10 @@ from itertools import chain
 from aggpipe.expressions.calls import Call, Traits
 from aggpipe.expressions.declare import ANY_NUMBER, function, positional, syntax
 from aggpipe.expressions.nodes import Expression
-from aggpipe.expressions.operators.arrays import array
+from aggpipe.expressions.operators.arrays import all_arrays, array
 from aggpipe.expressions.scope import Scope
 from aggpipe.values.order import Order
-from aggpipe.values.types import Value, is_nullish, is_true
+from aggpipe.values.types import Value, is_true
 
 _BAD_CONSTANT = 5887502
 
@@ -30,11 +30,6 @@ def _members(order: Order, value: Value, code: int) -> set[Hashable]:
     return set(distinct_values(order, array(value, code, "each operand")))
 
 
-def _all_arrays(operands: Iterable[Value], code: int) -> bool:
-    """False at the first operand that is null or missing."""
-    return all(not is_nullish(o) and array(o, code, "each operand") is o for o in operands)
-
-
 _combining = partial(
     function, arguments=ANY_NUMBER, collated=True, stops_at_null=True, constants_last=True
 )
@@ -43,7 +38,7 @@ _combining = partial(
 @_combining("$setUnion", associative=list)
 def union(order: Order, *operands: Value) -> list[Value] | None:
     """The values in any of the arrays."""
-    if not _all_arrays(operands, 17043):
+    if not all_arrays(operands, 17043, "each operand"):
         return None
     return order.sorted(distinct_values(order, chain.from_iterable(operands)).values())
 
@@ -51,7 +46,7 @@ def union(order: Order, *operands: Value) -> list[Value] | None:
 @_combining("$setIntersection")
 def intersection(order: Order, *operands: Value) -> list[Value] | None:
     """The values in all of the arrays."""
-    if not _all_arrays(operands, 17047):
+    if not all_arrays(operands, 17047, "each operand"):
         return None
     common = distinct_values(order, operands[0]) if operands else {}
     for operand in operands[1:]:

@@ -97,25 +97,14 @@ def _declare(
             return value
         if not domain.contains(to_python(value)):
             raise wrong_type(50989, domain.description, value)
-        if type(value) is not Decimal128:
+        if type(value) is Decimal128:
+            x = unpack(value)
+            answer = shortcut(x)
+            return _computed(of_decimal(x)) if answer is None else pack(answer)
+        try:
             return of_double(value)
-        x = unpack(value)
-        answer = shortcut(x)
-        return _computed(of_decimal(x)) if answer is None else pack(answer)
-
-
-def _sinh(x: float) -> float:
-    try:
-        return math.sinh(x)
-    except OverflowError:
-        return math.copysign(math.inf, x)
-
-
-def _cosh(x: float) -> float:
-    try:
-        return math.cosh(x)
-    except OverflowError:
-        return math.inf
+        except OverflowError:
+            return of_double(math.copysign(math.inf, value))
 
 
 def _atanh(x: float) -> float:
@@ -128,8 +117,8 @@ _declare("$tan", math.tan, decimal_math.tan, _finer_zero, _FINITE)
 _declare("$asin", math.asin, decimal_math.asin, _finer_zero, _UNIT)
 _declare("$acos", math.acos, decimal_math.acos, _acos_shortcut, _UNIT)
 _declare("$atan", math.atan, decimal_math.atan, _same_zero)
-_declare("$sinh", _sinh, decimal_math.sinh, _finer_zero)
-_declare("$cosh", _cosh, decimal_math.cosh, _cosh_shortcut)
+_declare("$sinh", math.sinh, decimal_math.sinh, _finer_zero)
+_declare("$cosh", math.cosh, decimal_math.cosh, _cosh_shortcut)
 _declare("$tanh", math.tanh, decimal_math.tanh, _same_zero)
 _declare("$asinh", math.asinh, decimal_math.asinh, _asinh_shortcut)
 _declare("$acosh", math.acosh, decimal_math.acosh, _acosh_shortcut, _FROM_ONE)
