@@ -21,17 +21,14 @@ _MEASURED_BYTES: Final = 1 << 22
 class Buffered(Accumulator):
     """Keeps the rows that may still matter, and prunes them again whenever they have doubled."""
 
-    prunes = True
+    # Gives the rows to keep, if some can go. Their order is kept within each group.
+    prune: Callable[[Column, Groups], Rows] | None = None
 
     def __init__(self, unwanted: Callable[[Column], Mask] | None = None) -> None:
         self._unwanted = unwanted
         self._ids: list[Rows] = []
         self._pieces: list[Column] = []
         self._rows = self._nbytes = self._rows_after_pruning = self._bytes_after_pruning = 0
-
-    def prune(self, values: Column, groups: Groups) -> Rows:
-        """The rows to keep. The order in which they are given is kept within each group."""
-        return np.arange(values.size)
 
     @abstractmethod
     def results(self, kept: Arrays) -> Column:
@@ -50,7 +47,7 @@ class Buffered(Accumulator):
         self._keep(state, groups)
         many_rows = self._rows > 2 * self._rows_after_pruning + _SLACK_ROWS
         many_bytes = self._nbytes > 2 * self._bytes_after_pruning + 256 * _SLACK_ROWS
-        if self.prunes and (many_rows or many_bytes):
+        if self.prune and (many_rows or many_bytes):
             self._consolidate(groups.count)
 
     def _keep(self, values: Column, groups: Groups, parts: int = 1) -> None:
@@ -58,7 +55,7 @@ class Buffered(Accumulator):
         if not values.size:
             return
         ids = groups.ids
-        if self.prunes:
+        if self.prune:
             rows = self.prune(values, groups)
             values, ids = values.take(rows), ids[rows]
         values = values.compacted()
@@ -78,7 +75,7 @@ class Buffered(Accumulator):
     def state(self, count: int) -> tuple[Rows, Column]:
         if not self._pieces:
             return np.zeros(0, np.intp), ObjectColumn([])
-        if self.prunes and len(self._pieces) > 1:
+        if self.prune and len(self._pieces) > 1:
             self._consolidate(count)
         return np.concatenate(self._ids), concatenate(self._pieces)
 

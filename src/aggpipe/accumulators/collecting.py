@@ -43,8 +43,6 @@ _IN_A_WINDOW: Final = later_form((8, 3), "$mergeObjects as a window function")
 
 
 class Push(Buffered):
-    prunes = False
-
     def __init__(self) -> None:
         super().__init__(partial(nullish, missing_only=True))
         self._later_bytes = 0  # that each value will take beyond what it takes now
@@ -62,8 +60,6 @@ class Push(Buffered):
 
 
 class AddToSet(Push):
-    prunes = True
-
     def __init__(self, order: Order) -> None:
         super().__init__()
         self._order, self._key_bytes = order, 0

@@ -3,29 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
-from itertools import accumulate
-from operator import mul
 
 import numpy as np
 
 from aggpipe.accumulators.frames import Frames
+from aggpipe.columns.base import Array
 from aggpipe.values.numbers import to_float, to_python, truncated
 from aggpipe.values.types import Value
 
 
-def _scaled(numbers: Sequence[Value]) -> tuple[list[int], int]:
-    """Finite numbers as whole multiples of one fraction, and its denominator."""
+def _scaled(numbers: Sequence[Value]) -> tuple[Array, int]:
+    """Finite numbers as Python's ints that are multiples of one fraction, and its denominator."""
     ratios = [to_python(number).as_integer_ratio() for number in numbers]
     scale = math.lcm(*{denominator for _, denominator in ratios})
-    return [numerator * (scale // denominator) for numerator, denominator in ratios], scale
-
-
-def _frame_sums(terms: Iterable[int], frames: Frames) -> list[int]:
-    running = [0, *accumulate(terms)]
-    bounds = zip(frames.starts.tolist(), frames.ends.tolist())
-    return [running[end] - running[start] for start, end in bounds]
+    multiples = [numerator * (scale // denominator) for numerator, denominator in ratios]
+    return np.array(multiples, object), scale
 
 
 def is_finite(pair: tuple[Value, Value] | None) -> bool:
@@ -43,7 +37,7 @@ def frame_covariances(
     nans, highs, lows = (frames.sums(found) > 0 for found in (np.isnan(wild), wild > 0, wild < 0))
     specials = np.select([nans | highs & lows, highs, lows], [math.nan, math.inf, -math.inf])
     counts = frames.sums(np.array([pair is not None for pair in pairs])).tolist()
-    sums = zip(*(_frame_sums(terms, frames) for terms in (xs, ys, map(mul, xs, ys))))
+    sums = zip(*(frames.sums(terms).tolist() for terms in (xs, ys, xs * ys)))
     return [
         None
         if n <= sample

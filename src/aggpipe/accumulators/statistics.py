@@ -136,8 +136,6 @@ def as_doubles(values: Column) -> Array:
 class Percentiles(Buffered):
     """Exact, where the server estimates once a group has many values."""
 
-    prunes = False
-
     def __init__(self, summary: Summary) -> None:
         super().__init__()
         self._summary = summary
