@@ -31,6 +31,7 @@ _CODES: Final = {
     "tr": "turkish",
 }
 _NONE: Final = "none"
+_NAMES: Final = frozenset({*_CODES.values(), _NONE})
 # The server's Snowball is older than any release, and has no rules for these letters and endings.
 # The stemmer is shown another letter in their place, which then is put back.
 _STAND_INS: Final = {
@@ -58,10 +59,10 @@ class Language(NamedTuple):
     @classmethod
     def named(cls, name: str, code: int, what: str) -> Language:
         """By its name or its two letters. `code` and `what` are for the error."""
-        if found := _LANGUAGES.get(name.lower()):
-            return found
+        if (full := _CODES.get(name.lower(), name.lower())) in _NAMES:
+            return cls(full)
         reason = f"{what} is {brief(name)}, which is not a language of text search"
-        raise AggregationError(code, reason + did_you_mean(name, [*_CODES.values(), _NONE]))
+        raise AggregationError(code, reason + did_you_mean(name, _NAMES))
 
     def terms(
         self, text: str, sensitivity: Sensitivity = INSENSITIVE, stop_words: bool = False
@@ -77,10 +78,6 @@ class Language(NamedTuple):
         """A text as phrases are compared with it."""
         text = text if sensitivity.case else fold_case(text, self.name == "turkish")
         return text if sensitivity.diacritics else strip_diacritics(text)
-
-
-_LANGUAGES: Final = {name: Language(name) for name in (*_CODES.values(), _NONE)}
-_LANGUAGES.update({code: Language(name) for code, name in _CODES.items()})
 
 
 def require_stemmers() -> None:

@@ -80,7 +80,8 @@ def _in_python(symbol: str) -> Inline:
         count = len(call.arguments)
         # The server's sum starts from zero, so it is never -0.0.
         code = f" {symbol} ".join([f"{{{n}}}" for n in range(count)] + ["0"] * (symbol == "+"))
-        in_doubles = f"1.0 * {code} if float in ({_types(count)})"
+        types = ", ".join(f"type({{{n}}})" for n in range(count))
+        in_doubles = f"1.0 * {code} if float in ({types})"
         if symbol != "*" or count < 3:
             yield _Arithmetic([REAL] * count, code, REAL)
         elif count == 3:  # the product of two ints would lose the sign of a zero
@@ -93,10 +94,6 @@ def _in_python(symbol: str) -> Inline:
             yield Form([DATE, DATE], "Int64(({0} - {1}) // {ms})", ms=timedelta(milliseconds=1))
 
     return forms
-
-
-def _types(count: int) -> str:
-    return ", ".join(f"type({{{n}}})" for n in range(count))
 
 
 def _typed(result: Value, left: Value, right: Value) -> Value:

@@ -43,21 +43,19 @@ def _weekday(value: Value) -> int:
 
 
 class _InUnits(Zoned):
+    """A constant null for `startOfWeek`, which comes last, gives null whatever the unit."""
+
     checks = Zoned.checks | {"unit": _unit, "binSize": _bin_size, "startOfWeek": _weekday}
+
+    def parse(self, options: Options, scope: Scope) -> list[Expression]:
+        *others, last = super().parse(options, scope)
+        if "startOfWeek" in options and isinstance(last, Literal) and is_nullish(last.constant):
+            others = [last] * len(others)
+        return [*others, last]
 
 
 _calendar_function: Final = partial(function, stops_at_null=True, since=(5, 0))
 _WEEK: Final = {"timezone": "UTC", "startOfWeek": "sunday"}
-
-
-class _WithWeekStart(_InUnits):
-    """Arguments that end in `startOfWeek`, where a constant null gives null whatever the unit."""
-
-    def parse(self, options: Options, scope: Scope) -> list[Expression]:
-        *others, first_day = super().parse(options, scope)
-        if isinstance(first_day, Literal) and is_nullish(first_day.constant):
-            others = [first_day] * len(others)
-        return [*others, first_day]
 
 
 def _week_start(unit: str, value: Value) -> int | None:
@@ -134,7 +132,7 @@ def _declare_shift(name: str, sign: int, summary: str) -> None:
 _declare_shift("$dateAdd", 1, "Adds some units of time to a date.")
 _declare_shift("$dateSubtract", -1, "Subtracts some units of time from a date.")
 
-_DIFFERENCE = _WithWeekStart(
+_DIFFERENCE = _InUnits(
     {"startDate": 5166303, "endDate": 5166304, "unit": 5166305},
     _WEEK,
     not_object=5166301,
@@ -155,7 +153,7 @@ def difference(start: Value, end: Value, unit: Value, timezone: Value, first_day
     return Int64(calendar.difference(first, last, unit, zone, week_start))
 
 
-_TRUNCATE = _WithWeekStart(
+_TRUNCATE = _InUnits(
     {"date": 5439009, "unit": 5439010}, {"binSize": 1} | _WEEK, not_object=5439007, unknown=5439008
 )
 

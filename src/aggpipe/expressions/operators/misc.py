@@ -42,15 +42,13 @@ from aggpipe.values.types import (
 from aggpipe.versions import Version, later_form
 
 META_SCORE: Final = later_form((8, 1), "$meta of score or scoreDetails")
-# Each kind of metadata, and whether it is an error to ask for it when no stage provides it.
-_METADATA: Final = {
-    **dict.fromkeys(
-        ["textScore", "geoNearDistance", "geoNearPoint", "score", "scoreDetails"], True
-    ),
-    **dict.fromkeys(["randVal", "indexKey", "recordId", "sortKey", "vectorSearchScore"], False),
-    **dict.fromkeys(["searchScore", "searchHighlights", "searchScoreDetails"], False),
-    "searchSequenceToken": False,
-}
+# The kinds of metadata. It is an error to ask for one of the first when no stage provides it.
+_DEMANDED: Final = ("textScore", "geoNearDistance", "geoNearPoint", "score", "scoreDetails")
+_METADATA: Final = (
+    *_DEMANDED,
+    *("randVal", "indexKey", "recordId", "sortKey", "vectorSearchScore"),
+    *("searchScore", "searchHighlights", "searchScoreDetails", "searchSequenceToken"),
+)
 
 
 @syntax("$const", summary="The same as `$literal`.")
@@ -130,7 +128,7 @@ def check_metadata(kind: str, scope: Scope) -> None:
         raise AggregationError(
             17308, f"unknown metadata {brief(kind)}{did_you_mean(kind, _METADATA)}"
         )
-    if _METADATA[kind] and kind not in scope.metadata:
+    if kind in _DEMANDED and kind not in scope.metadata:
         if kind.startswith("score"):
             META_SCORE.require(scope.version, FAILED_TO_PARSE)
         raise AggregationError(40218, f"no earlier stage provides {kind}")

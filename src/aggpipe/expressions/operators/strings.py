@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import string
 from collections.abc import Callable, Iterator
 from typing import AnyStr, Final
 
@@ -30,12 +29,7 @@ from aggpipe.values.types import (
     wrong_type,
 )
 
-# The server changes the case of ASCII letters only.
-_UPPER: Final = str.maketrans(string.ascii_lowercase, string.ascii_uppercase)
-_LOWER: Final = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _WHITESPACE: Final = "\0 \t\n\v\f\r\xa0\u1680" + "".join(map(chr, range(0x2000, 0x200B)))
-
-
 SHORT_TEXT: Final = TEXT & "len({0}) < 256"  # what is made of these needs no accounting
 SOME_TEXT: Final = TEXT & "{0}"
 
@@ -94,17 +88,18 @@ def concat(env: Env, *parts: Value) -> str | None:
     return "".join(parts)
 
 
-def _declare_case(name: str, method: Callable[[str], str], table: dict[int, int]) -> None:
+def _declare_case(name: str, method: Callable[[str], str], in_ascii: Callable[..., bytes]) -> None:
     case, kernel = method.__name__, kernels.change_case(method)
     summary, form = f"Makes ASCII letters {case} case.", Form([ASCII], f"{{0}}.{case}()")
 
     @function(name, 1, summary=summary, kernel=kernel, inline=[form], inline_gives=str)
     def change(value: Value) -> str:
-        return _as_text(value).translate(table)
+        return in_ascii(utf8(_as_text(value))).decode("utf-8", "surrogatepass")
 
 
-_declare_case("$toUpper", str.upper, _UPPER)
-_declare_case("$toLower", str.lower, _LOWER)
+# The server changes the case of ASCII letters only, as the methods of `bytes` do.
+_declare_case("$toUpper", str.upper, bytes.upper)
+_declare_case("$toLower", str.lower, bytes.lower)
 
 
 @function(
@@ -114,7 +109,7 @@ _declare_case("$toLower", str.lower, _LOWER)
 )
 def strcasecmp(left: Value, right: Value) -> int:
     """Compares strings, ignoring the case of ASCII letters."""
-    ours, theirs = _as_text(left).translate(_UPPER), _as_text(right).translate(_UPPER)
+    ours, theirs = utf8(_as_text(left)).upper(), utf8(_as_text(right)).upper()
     return (ours > theirs) - (ours < theirs)
 
 
