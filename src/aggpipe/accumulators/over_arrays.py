@@ -34,9 +34,7 @@ def declare_over_array(
         state.update(arrays.elements, Groups(arrays.owners, arrays.size))
         return state.finish(arrays.size)
 
-    traits["kernel"] = make and kernel
-
-    @function(name, ANY_NUMBER, summary=summary, collated=True, **traits)
+    @function(name, ANY_NUMBER, summary=summary, collated=True, kernel=make and kernel, **traits)
     def body(order: Order, *values: Value) -> Value:
         one_array = len(values) == 1 and type(require_bson(values[0])) is list
         return reduce(values[0] if one_array else list(values), order)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from operator import gt, lt, methodcaller
+from operator import gt, lt
+from typing import Any
 
 import numpy as np
 
@@ -47,17 +47,13 @@ class Ranking:
 
     def then_by(self, ties: Rankers) -> Ranking:
         """The same for rows that hold the value in their field `VALUE`, with more ranks."""
-        value, skips = methodcaller("field", VALUE), self.skips
+        rankers = (*map(_of_value, self.rankers), *ties)
+        skips = self.skips and _of_value(self.skips)
+        return Ranking(rankers, self.from_end, skips, _of_value(self.output))
 
-        def of_value(ranker: Callable[[Column], Array], rows: Column) -> Array:
-            return ranker(value(rows))
 
-        return Ranking(
-            (*(partial(of_value, ranker) for ranker in self.rankers), *ties),
-            self.from_end,
-            skips and (lambda rows: skips(value(rows))),
-            lambda rows: self.output(value(rows)),
-        )
+def _of_value(function: Callable[[Column], Any]) -> Callable[[Column], Any]:
+    return lambda rows: function(rows.field(VALUE))
 
 
 FIRST = Ranking()

@@ -113,7 +113,11 @@ class PythonFunction(UserFunction):
         most = _FIRST_EMITTED
         for document in documents:
             try:
-                for pair in _iterable(self.function(*exported([document]))):
+                if (pairs := self.function(*exported([document]))) is None:
+                    continue
+                if not hasattr(pairs, "__iter__"):
+                    raise _not_pairs(pairs)
+                for pair in pairs:
                     if not isinstance(pair, _PAIRS) or len(pair) != 2:
                         raise _not_pairs(pair)
                     key, value = pair
@@ -130,12 +134,6 @@ class PythonFunction(UserFunction):
                 )
                 raise
         yield _checked(flat)
-
-
-def _iterable(pairs: Any) -> Any:
-    if pairs is not None and not hasattr(pairs, "__iter__"):
-        raise _not_pairs(pairs)
-    return () if pairs is None else pairs
 
 
 def _checked(values: list[Any]) -> list[Value]:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-
 from aggpipe.errors import BAD_VALUE, FAILED_TO_PARSE
 from aggpipe.query.parser import Subject, field_operator
 from aggpipe.query.predicates import Condition, Predicate
@@ -37,21 +35,17 @@ def _positions(spec: Value, name: str) -> list[int]:
     return [position for position, bit in enumerate(reversed(f"{mask:b}")) if bit == "1"]
 
 
-def _declare(name: str, quantifier: Callable[[Iterable[bool]], bool], wanted: int) -> None:
-    summary = f"{quantifier.__name__.title()} of the given bits are {'set' if wanted else 'clear'}."
+@field_operator("$bitsAllSet", "All of the given bits are set.")
+@field_operator("$bitsAnySet", "Any of the given bits are set.")
+@field_operator("$bitsAllClear", "All of the given bits are clear.")
+@field_operator("$bitsAnyClear", "Any of the given bits are clear.")
+def parse_bits(spec: Value, subject: Subject) -> Predicate:
+    name = subject.operator
+    positions, wanted = _positions(spec, name), 1 if name.endswith("Set") else 0
+    quantifier = all if name.startswith("$bitsAll") else any
 
-    @field_operator(name, summary)
-    def parse(spec: Value, subject: Subject) -> Predicate:
-        positions = _positions(spec, name)
+    def accepts(value: Value) -> bool:
+        bits = _bits(value)
+        return bits is not None and quantifier(bits >> at & 1 == wanted for at in positions)
 
-        def accepts(value: Value) -> bool:
-            bits = _bits(value)
-            return bits is not None and quantifier(bits >> at & 1 == wanted for at in positions)
-
-        return subject.must(Condition(accepts))
-
-
-_declare("$bitsAllSet", all, 1)
-_declare("$bitsAnySet", any, 1)
-_declare("$bitsAllClear", all, 0)
-_declare("$bitsAnyClear", any, 0)
+    return subject.must(Condition(accepts))

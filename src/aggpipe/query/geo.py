@@ -162,15 +162,13 @@ def parse_geo_intersects(spec: Value, subject: Subject) -> Predicate:
     return subject.must(_on_sphere(shape.covers, shape.intersects).condition())
 
 
-def _declare_near(name: str) -> None:
-    @field_operator(name, "Sorts by distance; not in pipelines, which have the `$geoNear` stage.")
-    def parse(spec: Value, subject: Subject) -> Predicate:
-        if type(spec) not in (dict, list):
-            raise wrong_type(BAD_VALUE, "a point", spec, name)
-        reason = f"{name} sorts, so it is not allowed here; use the $geoNear stage, or $geoWithin"
-        raise AggregationError(NEAR_NOT_ALLOWED, reason)
-
-
-_declare_near("$near")
-_declare_near("$nearSphere")
-_declare_near("$geoNear")
+@field_operator("$near")
+@field_operator("$nearSphere")
+@field_operator("$geoNear")
+def parse_near(spec: Value, subject: Subject) -> Predicate:
+    """Sorts by distance; not in pipelines, which have the `$geoNear` stage."""
+    name = subject.operator
+    if type(spec) not in (dict, list):
+        raise wrong_type(BAD_VALUE, "a point", spec, name)
+    reason = f"{name} sorts, so it is not allowed here; use the $geoNear stage, or $geoWithin"
+    raise AggregationError(NEAR_NOT_ALLOWED, reason)

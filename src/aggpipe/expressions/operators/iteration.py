@@ -98,8 +98,8 @@ class Loop(Expression):
 
     def emit(self, b: Emitter) -> Operand:
         array, name = self.array.emitted(b), b.local()
+        this = b.variables[self.slots[0]] = array.element(b, b.local())
         if array.assumed_kind(b) is list:
-            this = b.variables[self.slots[0]] = array.element(b, b.local())
             result = Operand(name, self._emit_loop(b, array.code(b), this, name), field=array.field)
             result.sure_kind = self.gives
             return result
@@ -107,7 +107,6 @@ class Loop(Expression):
         checked = f"{b.bind(self._checked)}({b.bind(recognise)}({elements}, {b.bind(array.field)}))"
         is_other = f"{elements} is not MISSING and ({elements} := {checked}) is not None"
         with b.block(f"if type({elements}) is list or {is_other}:"):
-            this = b.variables[self.slots[0]] = array.element(b, b.local())
             is_canonical = self._emit_loop(b, elements, this, name)
         b.line(f"else: {name} = None")
         return Operand(name, is_canonical, field=array.field)

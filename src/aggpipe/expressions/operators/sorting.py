@@ -39,9 +39,8 @@ def _sorter(by: Value, order: Order) -> Callable[[list[Value]], list[Value]]:
         raise AggregationError(2942505, "'sortBy' may not be empty")
 
     def sort(elements: list[Value]) -> list[Value]:
-        elements = elements.copy()
         for key, descending in reversed(keys):
-            elements.sort(key=key, reverse=descending)
+            elements = sorted(elements, key=key, reverse=descending)
         return elements
 
     return sort
