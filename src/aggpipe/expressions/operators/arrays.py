@@ -48,7 +48,7 @@ def array(value: Value, code: int, what: str = "") -> list[Value]:
     return value
 
 
-def all_arrays(values: Iterable[Value], code: int, what: str = "") -> bool:
+def all_arrays(values: Iterable[Value], code: int, what: str) -> bool:
     """False at the first value that is null or missing. Those before it must be arrays."""
     for value in values:
         if is_nullish(value):
@@ -151,9 +151,12 @@ def reverse(value: Value) -> list[Value]:
 )
 def concat_arrays(env: Env, *parts: Value) -> list[Value] | None:
     """Joins arrays."""
-    if not all_arrays(parts, 28664):
-        return None
-    spend_on(env, sum(map(len, parts)))
+    length = 0
+    for part in parts:
+        if is_nullish(part):
+            return None
+        length += len(array(part, 28664))
+    spend_on(env, length)
     return reduce(iadd, parts, [])
 
 

@@ -28,6 +28,7 @@ from aggpipe.expressions.fallbacks import Use, with_fallbacks
 from aggpipe.expressions.kernels import arithmetic as kernels
 from aggpipe.expressions.nodes import Expression, Literal
 from aggpipe.expressions.operators.strings import text
+from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.values.conversions import BINARY_FORMATS
 from aggpipe.values.later_conversions import (
@@ -77,8 +78,8 @@ _FORMS: Final = {
 
 def _forms(call: Call) -> Iterator[Form]:
     _, to, *layout = call.constants
-    for form in _FORMS.get(to, ()) if type(to) is str and layout == [None] * 3 else ():
-        yield Form([*form.guards, ANY, ANY, ANY, ANY], form.code)
+    for form in _FORMS.get(to, ()) if type(to) is str and layout == [None] else ():
+        yield Form([*form.guards, ANY, ANY], form.code)
 
 
 def _target(to: Value) -> tuple[str | None, Value]:
@@ -110,7 +111,7 @@ def _base(base: Value) -> int | None:
 
 
 def _convert(
-    version: Version, value: Value, to: Value, form: Value, order: Value, base: Value
+    version: Version, value: Value, to: Value, form: Value, order: Value = None, base: Value = None
 ) -> Value:
     if type(to) is dict:
         BINARY_TEXT.require(version, FAILED_TO_PARSE)
@@ -124,12 +125,12 @@ def _convert(
     return convert_in(version, value, target, Spelling(form, subtype, order, _base(base)))
 
 
+_CONVERT = Named({"input": 9, "to": 9}, {"format": None}, not_object=9, unknown=9)
 _LATER_OPTIONS: Final = {
     "format": BINARY_TEXT,
     "byteOrder": later_form((8, 1), "$convert with a byteOrder"),
     "base": later_form((8, 3), "$convert with a base"),
 }
-_CONVERT = Named({"input": 9, "to": 9}, dict.fromkeys(_LATER_OPTIONS), not_object=9, unknown=9)
 
 
 def _later_forms(target: str | None, scope: Scope) -> list[Feature]:
@@ -154,9 +155,11 @@ def _accounted(body: Body, target: str | None, scope: Scope) -> tuple[Body, bool
 @syntax("$convert", since=(4, 0))
 def parse_convert(spec: Value, scope: Scope) -> Expression:
     """Converts a value to another type."""
-    options = _CONVERT.options("$convert", spec, "onNull", "onError")
+    options = _CONVERT.options("$convert", spec, "onNull", "onError", "byteOrder", "base")
     given = [form.require(scope.version, 9) for n, form in _LATER_OPTIONS.items() if n in options]
     arguments = _CONVERT.parse(options, scope)
+    if options.keys() & {"byteOrder", "base"}:
+        arguments += [parse_expression(options.get(n), scope) for n in ("byteOrder", "base")]
     to = named_target(arguments[1].constant) if isinstance(arguments[1], Literal) else None
     body, spends = _accounted(partial(_convert, scope.version), to, scope)
     traits = Traits(inline=_forms, spends=spends)
