@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from abc import abstractmethod
 from collections.abc import Callable
 from typing import Final
 
@@ -30,9 +29,9 @@ class Buffered(Accumulator):
         self._pieces: list[Column] = []
         self._rows = self._nbytes = self._rows_after_pruning = self._bytes_after_pruning = 0
 
-    @abstractmethod
     def results(self, kept: Arrays) -> Column:
-        """Each group's result from the array of its rows."""
+        """Each group's result from the array of its rows. By default it is that array."""
+        return kept
 
     def nbytes(self) -> int:
         return self._nbytes

@@ -21,7 +21,6 @@ from aggpipe.accumulators.over_arrays import declare_over_array
 from aggpipe.accumulators.runs import Runs
 from aggpipe.codegen.forms import Form
 from aggpipe.codegen.guards import DOCUMENT
-from aggpipe.columns.arrays import Arrays
 from aggpipe.columns.base import Column, ObjectColumn, Rows
 from aggpipe.columns.combine import nullish
 from aggpipe.columns.documents import Record
@@ -54,9 +53,6 @@ class Push(Buffered):
 
     def nbytes(self) -> int:
         return super().nbytes() + self._later_bytes * self._rows
-
-    def results(self, kept: Arrays) -> Column:
-        return kept
 
 
 class AddToSet(Push):

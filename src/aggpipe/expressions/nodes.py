@@ -223,8 +223,7 @@ class FieldPath(Expression):
     def column(self, frame: Frame) -> Column:
         return read_path(frame.documents, self.path)
 
-    def evaluate(self, frame: Frame) -> Column:
-        return self.column(frame)
+    evaluate = column
 
 
 class Variable(Expression):
