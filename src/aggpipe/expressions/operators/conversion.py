@@ -168,14 +168,9 @@ def parse_convert(spec: Value, scope: Scope) -> Expression:
 
 
 def _shorthand(
-    name: str,
-    target: str,
-    form: str = "auto",
-    subtype: int = 0,
-    kernel: Kernel | None = None,
-    since: Version = (4, 0),
+    name: str, target: str, since: Version = (4, 0), kernel: Kernel | None = None
 ) -> None:
-    layout = Spelling(form, subtype)
+    layout = Spelling("uuid", 4) if target == "binData" else Spelling("auto")
 
     @syntax(name, vectorised=bool(kernel), summary=f"Converts a value to {name[3:]}.", since=since)
     def parse(spec: Value, scope: Scope) -> Expression:
@@ -197,6 +192,6 @@ _shorthand("$toDecimal", "decimal")
 _shorthand("$toString", "string")
 _shorthand("$toDate", "date")
 _shorthand("$toObjectId", "objectId")
-_shorthand("$toUUID", "binData", "uuid", 4, since=(8, 0))
+_shorthand("$toUUID", "binData", since=(8, 0))
 _shorthand("$toArray", "array", since=(8, 3))
 _shorthand("$toObject", "object", since=(8, 3))

@@ -43,21 +43,19 @@ def _weekday(value: Value) -> int:
 
 
 class _InUnits(Zoned):
+    """A constant null for `startOfWeek`, which comes last, gives null whatever the unit."""
+
     checks = Zoned.checks | {"unit": _unit, "binSize": _bin_size, "startOfWeek": _weekday}
+
+    def parse(self, options: Options, scope: Scope) -> list[Expression]:
+        *others, last = super().parse(options, scope)
+        if "startOfWeek" in options and isinstance(last, Literal) and is_nullish(last.constant):
+            others = [last] * len(others)
+        return [*others, last]
 
 
 _calendar_function: Final = partial(function, stops_at_null=True, since=(5, 0))
 _WEEK: Final = {"timezone": "UTC", "startOfWeek": "sunday"}
-
-
-class _WithWeekStart(_InUnits):
-    """Arguments that end in `startOfWeek`, where a constant null gives null whatever the unit."""
-
-    def parse(self, options: Options, scope: Scope) -> list[Expression]:
-        *others, first_day = super().parse(options, scope)
-        if isinstance(first_day, Literal) and is_nullish(first_day.constant):
-            others = [first_day] * len(others)
-        return [*others, first_day]
 
 
 def _week_start(unit: str, value: Value) -> int | None:
@@ -117,9 +115,7 @@ def _declare_shift(name: str, sign: int, summary: str) -> None:
     kernel, forms = kernels.add(sign), partial(_shift_forms, sign)
 
     @_calendar_function(name, arguments, summary=summary, kernel=kernel, inline=forms)
-    def shift(
-        start: Value, unit: Value = None, amount: Value = None, timezone: Value = None
-    ) -> Value:
+    def shift(start: Value, unit: Value, amount: Value, timezone: Value) -> Value:
         if is_nullish(start) or is_nullish(unit):
             return None
         _unit(unit)
@@ -136,7 +132,7 @@ def _declare_shift(name: str, sign: int, summary: str) -> None:
 _declare_shift("$dateAdd", 1, "Adds some units of time to a date.")
 _declare_shift("$dateSubtract", -1, "Subtracts some units of time from a date.")
 
-_DIFFERENCE = _WithWeekStart(
+_DIFFERENCE = _InUnits(
     {"startDate": 5166303, "endDate": 5166304, "unit": 5166305},
     _WEEK,
     not_object=5166301,
@@ -145,13 +141,7 @@ _DIFFERENCE = _WithWeekStart(
 
 
 @_calendar_function("$dateDiff", _DIFFERENCE, kernel=kernels.difference, inline=_difference_forms)
-def difference(
-    start: Value,
-    end: Value = None,
-    unit: Value = None,
-    timezone: Value = None,
-    first_day: Value = None,
-) -> Value:
+def difference(start: Value, end: Value, unit: Value, timezone: Value, first_day: Value) -> Value:
     """How many boundaries of a unit of time lie between two dates."""
     if is_nullish(start) or is_nullish(end) or is_nullish(unit):
         return None
@@ -163,19 +153,13 @@ def difference(
     return Int64(calendar.difference(first, last, unit, zone, week_start))
 
 
-_TRUNCATE = _WithWeekStart(
+_TRUNCATE = _InUnits(
     {"date": 5439009, "unit": 5439010}, {"binSize": 1} | _WEEK, not_object=5439007, unknown=5439008
 )
 
 
 @_calendar_function("$dateTrunc", _TRUNCATE, kernel=kernels.truncate, inline=_truncation_forms)
-def truncate(
-    date: Value,
-    unit: Value = None,
-    size: Value = None,
-    timezone: Value = None,
-    first_day: Value = None,
-) -> Value:
+def truncate(date: Value, unit: Value, size: Value, timezone: Value, first_day: Value) -> Value:
     """The start of the period that holds a date."""
     if is_nullish(date) or is_nullish(unit) or is_nullish(size):
         return None
