@@ -13,13 +13,13 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import total_ordering
 from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any, Final, NamedTuple, TypeAlias
 
 from aggpipe.lazy import lazy
 from aggpipe.runtime.context import Context
+from aggpipe.store.indexing.keys import encoder
 from aggpipe.values.encoding import to_bson
 from aggpipe.values.order import BINARY, Key
 from aggpipe.values.types import MISSING, Document, Value
@@ -37,15 +37,6 @@ Read: TypeAlias = Callable[[list[bytes]], dict[bytes, bytes]]
 
 def uncounted() -> Outdated:
     return Outdated("a document gave other values when it was taken back than when it was counted")
-
-
-@total_ordering
-@dataclass(frozen=True)
-class _Descending:
-    key: Key
-
-    def __lt__(self, other: _Descending) -> bool:
-        return other.key < self.key
 
 
 class Page:
@@ -91,16 +82,17 @@ class Forest:
     def __init__(self, definition: Definition, read: Read, ctx: Context) -> None:
         self._definition, self._read = definition, read
         self._folds = [Fold(name, aggregate, ctx) for name, aggregate in definition.kept.items()]
+        order, fields = definition.scope.order, definition.sort_fields
+        self._sort_keys = [encoder(order, -1 if field.descending else 1) for field in fields]
         self._pages: dict[bytes, Page] = {}
         self.writes: list[Write] = []
 
     def _place(self, item: Document) -> Key:
         place = BINARY.key(item["p"]), item["n"]
-        if not (fields := self._definition.sort_fields):
+        if not self._sort_keys:
             return place
-        order = self._definition.scope.order
-        keys = (order.key(item["s"].get(str(n), MISSING)) for n in range(len(fields)))
-        return *(_Descending(k) if f.descending else k for f, k in zip(fields, keys)), *place
+        keys = (key_of(item["s"].get(str(n), MISSING)) for n, key_of in enumerate(self._sort_keys))
+        return *keys, *place
 
     def _load(self, links: Iterable[Document]) -> None:
         if wanted := [link["page"] for link in links if link["page"] not in self._pages]:
