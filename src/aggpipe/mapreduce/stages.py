@@ -13,7 +13,7 @@ import numpy as np
 
 from aggpipe.accumulators.base import Aggregate
 from aggpipe.columns.base import Column, Constant, ObjectColumn
-from aggpipe.columns.documents import Record
+from aggpipe.columns.documents import Record, annotated
 from aggpipe.columns.typed import Numbers
 from aggpipe.expressions.nodes import FieldPath, ObjectOf
 from aggpipe.expressions.scope import Scope
@@ -113,7 +113,8 @@ class Finalize(Calling):
         ctx.env.scalar_rows += batch.size
         keys, values = batch.field("_id"), batch.field("value").values()
         results = self.functions.finalized(keys.values(), values, ctx.env)
-        return [Record({"_id": keys, "value": ObjectColumn(results)}, batch.size)]
+        rows = Record({"_id": keys, "value": ObjectColumn(results)}, batch.size)
+        return [annotated(rows, batch.metadata)]  # where a view notes each row's origin
 
 
 @stage(MAP_REDUCE)

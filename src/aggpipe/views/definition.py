@@ -15,16 +15,16 @@ from aggpipe.expressions.nodes import Node
 from aggpipe.expressions.parser import parse_expression
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
-from aggpipe.mapreduce.stages import Finalize, MapStage
+from aggpipe.mapreduce.stages import MapStage
 from aggpipe.plan.optimiser import optimise
 from aggpipe.runtime.stage import Pipeline, RequiredFields, Stage, Transform, required_fields_of
 from aggpipe.stages.group import Group
-from aggpipe.stages.parser import parse_pipeline
+from aggpipe.stages.parser import expand, parse_pipeline
 from aggpipe.stages.server_only import ServerOnly
 from aggpipe.stages.sort import Sort
 from aggpipe.values.types import Document, Value
 from aggpipe.versions import Version
-from aggpipe.views.tracing import Emit, Finish, NoteSortKey
+from aggpipe.views.tracing import Emit, NoteSortKey
 
 
 def _refusal(reason: str, where: str | None = None) -> AggregationError:
@@ -60,7 +60,7 @@ def check_variables(let: Value, version: Version) -> None:
         raise _refusal("its variables must be constants, without $$NOW or $rand", "let")
 
 
-def _for_map_reduce(stages: Pipeline) -> Pipeline:
+def _for_map_reduce(stages: Pipeline, scope: Scope) -> Pipeline:
     """A map-reduce job without its counts, and in stages that keep track of origins."""
     for position, stage in enumerate(stages):
         if isinstance(stage, MapStage):
@@ -70,8 +70,8 @@ def _for_map_reduce(stages: Pipeline) -> Pipeline:
                 *stages[:position],
                 Emit(functions=stage.functions).like(stage),
                 replace(group, aggregates={"value": group.aggregates["value"]}),
-                Finish(functions=stage.functions).like(stage),
-                *(other for other in later if not isinstance(other, Finalize)),
+                *expand(scope, {"$project": {"_id": "$_id.key", "value": "$value"}}),
+                *later,
             )
     return stages
 
@@ -98,7 +98,7 @@ def _why_in_full(stage: Stage, has_group: bool) -> str | None:
 
 def parse_definition(specs: Value, scope: Scope, into: str | None) -> AnyDefinition:
     """`into` is the name of the results, if they are beside the source."""
-    stages = _for_map_reduce(parse_pipeline(specs, scope))
+    stages = _for_map_reduce(parse_pipeline(specs, scope), scope)
     for position, stage in enumerate(stages):
         _check(stage, position == 0, into)
     has_group = any(isinstance(stage, Group) for stage in stages)

@@ -81,15 +81,3 @@ class Emit(BatchTransform):
                 rows += [row] * len(more_keys)
         pairs = Record({"key": ObjectColumn(keys), "value": ObjectColumn(values)}, len(rows))
         return [annotated(pairs, _noted(batch).take(np.array(rows, np.intp)))]
-
-
-@stage_class
-class Finish(BatchTransform):
-    """From the groups of a map-reduce job to its results."""
-
-    functions: Functions
-
-    def apply(self, batch: Column, ctx: Context) -> Iterable[Column]:
-        keys, values = batch.field("_id").field("key"), batch.field("value").values()
-        results = ObjectColumn(self.functions.finalized(keys.values(), values, ctx.env))
-        return [annotated(Record({"_id": keys, "value": results}, batch.size), batch.metadata)]
