@@ -315,9 +315,10 @@ class OLAP:
 
     def _update(self, wait: bool) -> None:
         def update(cube: _Cube) -> None:
-            with cube.view.if_idle() as is_idle:
-                if wait or is_idle:
-                    cube.view.refresh()
+            if wait:
+                cube.view.refresh()
+            else:
+                cube.view.if_idle(LiveView.refresh)
 
         failures: list[PyMongoError] = []
         for name in self._load():
@@ -333,6 +334,4 @@ class OLAP:
 
     def _each_idle(self, action: Callable[[LiveView], None]) -> None:
         for cube in list(self._cubes.values()):
-            with cube.view.if_idle() as is_idle:
-                if is_idle:
-                    action(cube.view)
+            cube.view.if_idle(action)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, Final, Unpack
 from weakref import WeakKeyDictionary
 
@@ -125,14 +124,12 @@ class LiveView(View, Watcher):
         collation = self._refresher.definition.scope.order.spec
         return plan.run(results, collation=collation, allow_disk_use=True).to_list()
 
-    @contextmanager
-    def if_idle(self) -> Iterator[bool]:
-        """Holds the view, unless another thread does. Says which."""
-        is_ours = self._backend.lock.acquire(blocking=False)
-        try:
-            yield is_ours
-        finally:
-            if is_ours:
+    def if_idle(self, action: Callable[[LiveView], object]) -> None:
+        """Holds the view for an action, unless another thread has it."""
+        if self._backend.lock.acquire(blocking=False):
+            try:
+                action(self)
+            finally:
                 self._backend.lock.release()
 
     def read_ahead(self) -> None:
