@@ -130,8 +130,8 @@ class Backend(ABC):
         return head
 
     @abstractmethod
-    def fill(self, name: str, pages: Iterable[list[Document]]) -> str:
-        """Makes a collection with the indexes and options of `into`, and returns its identity."""
+    def fill(self, name: str, rows: Iterable[Document]) -> tuple[str, int]:
+        """Makes a collection with the indexes and options of `into`. Gives its UUID and count."""
 
     def put_in_place(self, head: Head, replaces: bool) -> bool:
         """Makes the head's `swap` the results. True if they are a copy, with a new identity."""

@@ -7,53 +7,26 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Final
 
-from bson import ObjectId, Regex
-
 from aggpipe.columns.base import ObjectColumn
-from aggpipe.errors import AggregationError, located
+from aggpipe.errors import located
 from aggpipe.lazy import lazy
 from aggpipe.memory.batching import chunked
+from aggpipe.plan.optimiser import optimise
 from aggpipe.runtime.context import Run
+from aggpipe.runtime.source import Source
+from aggpipe.sources.iterables import StreamSource
 from aggpipe.values.encoding import identical, to_bson
-from aggpipe.values.types import Document, Value, describe
+from aggpipe.values.types import Document, Value
 from aggpipe.views.definition import Definition
 from aggpipe.views.delta import Delta
-from aggpipe.views.fingerprints import digest
 from aggpipe.views.pages import Forest, Page, Read, uncounted
+from aggpipe.views.results import checked, computed, identified, row_writes
 from aggpipe.views.state import Write, unpacked
 from aggpipe.views.tracing import origins, traced
 
 _GROUPS_AT_ONCE: Final = 1000
 _MAX_ROW_BYTES: Final = 1 << 20  # a larger one is computed again whenever it is wanted
 _MAX_WRITE_BYTES: Final = 8 << 20  # more may not fit in a transaction
-_INVALID_ID: Final = 53
-
-
-def checked(row: Document) -> Document:
-    """A row of the results, if a collection can hold it."""
-    if type(row.get("_id")) in (list, Regex):
-        reason = f"a result's _id may not be {describe(row['_id'])}; group by {{key: ...}} instead"
-        raise AggregationError(_INVALID_ID, reason)
-    return row
-
-
-def identified(row: Document, record: bytes, number: int) -> Document:
-    """One of a record's rows. If it has no `_id`, it gets the same one every time."""
-    if "_id" in row:
-        return row
-    return {"_id": ObjectId(digest(record + number.to_bytes(8))[:12]), **row}
-
-
-def row_writes(before: Iterable[Document], after: Iterable[Document]) -> list[Write]:
-    """What turns some rows of the results into others."""
-    old = {to_bson({"": row["_id"]}): row for row in before}
-    writes = []
-    for row in after:
-        if (earlier := old.pop(to_bson({"": row["_id"]}), None)) is None:
-            writes.append(Write("rows", "insert", row["_id"], row))
-        elif not identical(earlier, row):
-            writes.append(Write("rows", "replace", row["_id"], row))
-    return [*(Write("rows", "delete", row["_id"]) for row in old.values()), *writes]
 
 
 @dataclass
@@ -170,11 +143,15 @@ class StoredGroups(Delta):
                 numbers[origin] += "_id" not in row
                 yield checked(identified(row, records[origin].id, numbers[origin]))
 
-    def results(self, stored: Iterable[tuple[bytes, bytes]]) -> Iterator[Document]:
-        """All the rows that some records stand for, if it `has_own_rows`."""
-        return (row for records in self.each(stored) for row in self._rows(records))
+    def results(self, stored: Iterable[tuple[bytes, bytes]], source: Source) -> Iterator[Document]:
+        """All the rows that some records stand for. The later stages may read beside the source."""
+        if self.has_own_rows:
+            return (row for records in self._each(stored) for row in self._rows(records))
+        outputs = StreamSource(record.row for records in self._each(stored) for record in records)
+        outputs.home, definition = source.home, self._definition
+        return computed(definition, outputs, self._run.config, optimise(definition.behind))
 
-    def each(self, stored: Iterable[tuple[bytes, bytes]]) -> Iterator[list[GroupRecord]]:
+    def _each(self, stored: Iterable[tuple[bytes, bytes]]) -> Iterator[list[GroupRecord]]:
         """Stored records with their rows, some at a time."""
         for batch in chunked(stored, _GROUPS_AT_ONCE):
             records = [GroupRecord.of(id, data) for id, data in batch]

@@ -228,15 +228,14 @@ class MemoryBackend(Backend):
                 return replace(head, stale=True)
         return head
 
-    def fill(self, name: str, pages: Iterable[list[Document]]) -> str:
+    def fill(self, name: str, rows: Iterable[Document]) -> tuple[str, int]:
         with self._storage.lock:
             table = self._storage.for_reading(self.into).emptied()
-        for page in pages:
-            for row in page:
-                table.insert(row)
+        for row in rows:
+            table.insert(row)
         with self._storage.lock:
             self._storage.put(name, table, "create")
-        return table.uuid.hex
+        return table.uuid.hex, len(table)
 
     def forget(self) -> None:
         with self._origin.lock:

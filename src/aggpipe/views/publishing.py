@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, Final
 
@@ -36,22 +36,16 @@ class Publisher:
     def _commit(self, staged: Any = None, **changes: Any) -> None:
         self.head = self._backend.commit(self.head, self.head.next(**changes), staged)
 
-    def _publish(self, pages: Iterable[list[Document]], **changes: Any) -> int:
+    def _publish(self, rows: Iterable[Document], **changes: Any) -> int:
         """Fills a new collection and renames it. Returns its number of rows."""
-        name, count = self.head.new_name(), 0
-
-        def counted() -> Iterator[list[Document]]:
-            nonlocal count
-            for page in pages:
-                count += len(page)
-                yield page
-
+        name = self.head.new_name()
         try:
-            made = [*self.head.made, self._backend.fill(name, counted())]
+            identity, count = self._backend.fill(name, rows)
         except BaseException:
             with suppress(ConnectionFailure):
                 self._backend.database.drop_collection(name)
             raise
+        made = [*self.head.made, identity]
         try:
             self._commit(swap=name, made=made, stale=False, edition=ObjectId(), **changes)
         except Overtaken:

@@ -34,7 +34,7 @@ from aggpipe.views.encrypted import check_unencrypted
 from aggpipe.views.fingerprints import key_digest
 from aggpipe.views.groups import StoredGroups
 from aggpipe.views.publishing import Publisher
-from aggpipe.views.results import from_scratch, from_state
+from aggpipe.views.results import computed
 from aggpipe.views.rows import StoredRows
 from aggpipe.views.state import MEMBER, Head, Outdated, Overtaken, Write, log
 
@@ -233,7 +233,7 @@ class Refresher(Publisher):
         self._report.rebuilt = "its source does not exist" if is_absent else reason
         if not (is_absent or self._is_defined_alike() or reason == NO_STREAM):
             self._note(f"{head.into!r} is recomputed in full, because {reason}")
-        rows = from_scratch(self.definition, self._backend.source(), self._config.run_config)
+        rows = computed(self.definition, self._backend.source(), self._config.run_config)
         nothing = dict.fromkeys(["state", "checkpoint", "building", "journal"])
         self._report.rows += self._publish(rows, members=False, **nothing, **self._basis(survey))
 
@@ -386,9 +386,8 @@ class Refresher(Publisher):
         if count == len(rows) and not self.head.stale:
             self._watcher.rows_written(before, self.head, rows)
 
-    def _from_state(self) -> Iterator[list[Document]]:
+    def _from_state(self) -> Iterator[Document]:
         assert self.head.state is not None
         backend, stored = self._backend, self._backend.groups(self.head.state)
         with closing(self._config.run()) as run:
-            state = self._state(run)
-            yield from from_state(self.definition, state, stored, backend.source(), run.config)
+            yield from self._state(run).results(stored, backend.source())

@@ -9,12 +9,13 @@ from typing import Final
 from aggpipe.columns.base import Column
 from aggpipe.memory.batching import chunked
 from aggpipe.runtime.context import Run
+from aggpipe.runtime.source import Source
 from aggpipe.values.encoding import to_bson
 from aggpipe.values.types import Document, Value
 from aggpipe.views.definition import Ungrouped
 from aggpipe.views.fingerprints import digest
-from aggpipe.views.groups import checked, identified, row_writes
 from aggpipe.views.pages import Read, uncounted
+from aggpipe.views.results import checked, identified, row_writes
 from aggpipe.views.state import GROUP, Write, unpacked
 from aggpipe.views.tracing import traced
 
@@ -64,7 +65,7 @@ class StoredRows:
                     come += _copies(id, row, range(old, new))
         yield from row_writes(gone, come)
 
-    def results(self, stored: Iterable[tuple[bytes, bytes]]) -> Iterator[Document]:
+    def results(self, stored: Iterable[tuple[bytes, bytes]], source: Source) -> Iterator[Document]:
         """All the rows that some records stand for."""
         for id, data in stored:
             counted, row = unpacked(data)

@@ -15,6 +15,7 @@ from pymongo.read_concern import ReadConcern
 
 from aggpipe.engine import source_for
 from aggpipe.errors import AggregationError
+from aggpipe.memory.batching import chunked
 from aggpipe.runtime.source import Source
 from aggpipe.sources.mongo.codec import Codec
 from aggpipe.sources.mongo.encryption import decrypts, without_decryption
@@ -32,6 +33,7 @@ from aggpipe.views.stream import StreamHistory
 from aggpipe.views.watermark import WatermarkHistory
 
 _MAJORITY: Final = WriteConcern("majority")
+_PAGE_ROWS: Final = 5000
 
 
 def _identity(entry: Document | None) -> str | None:
@@ -48,7 +50,7 @@ class ServerBackend(Committer):
         self.into, self.lock = into.name, threading.RLock()
         client, primary = source.database.client, ReadPreference.PRIMARY
         self.refuses_ciphertext = decrypts(client)
-        self._client = client = without_decryption(client) if self.refuses_ciphertext else client
+        client = without_decryption(client) if self.refuses_ciphertext else client
         self.database = client.get_database(
             into.database.name, CODEC, primary, _MAJORITY, ReadConcern("majority")
         )
@@ -105,7 +107,7 @@ class ServerBackend(Committer):
 
     def _last_write(self) -> Timestamp:
         """A primary has just reported it, with the survey. A router must ask every shard."""
-        if self._client.is_mongos:
+        if self.database.client.is_mongos:
             self._source.find_one({}, {"_id": 1}, session=self.session)
         assert self.session.operation_time is not None
         return self.session.operation_time
@@ -125,12 +127,14 @@ class ServerBackend(Committer):
         with self.database[state].find({"_id": span}, session=self.session) as records:
             yield from ((record["_id"], record["data"]) for record in records)
 
-    def fill(self, name: str, pages: Iterable[list[Document]]) -> str:
+    def fill(self, name: str, rows: Iterable[Document]) -> tuple[str, int]:
         database, results = self.database, self._listing(self.into).get(self.into)
         database.command({"create": name, **(results["options"] if results else {})})
+        count = 0
         try:
-            for page in pages:
+            for page in chunked(rows, _PAGE_ROWS):
                 database[name].insert_many(page, session=self.session)
+                count += len(page)
         except BulkWriteError as error:
             for failure in error.details["writeErrors"]:
                 reason = f"cannot write a result to {self.into!r}: {failure['errmsg']}"
@@ -138,7 +142,7 @@ class ServerBackend(Committer):
             raise
         if indexes := [i for i in database[self.into].list_indexes() if i["name"] != "_id_"]:
             database.command({"createIndexes": name, "indexes": indexes})
-        return _identity(self._listing(name).get(name)) or ""
+        return _identity(self._listing(name).get(name)) or "", count
 
     def put_in_place(self, head: Head, replaces: bool) -> bool:
         with suppress_if(is_unsupported):
@@ -149,10 +153,7 @@ class ServerBackend(Committer):
         return bool(self._listing(head.swap))  # so it was there all the while
 
     def release_source(self, head: Head) -> str | None:
-        of_source = self._client.get_database(
-            self._source.database.name, CODEC, ReadPreference.PRIMARY, _MAJORITY
-        )
-        return pre_images.release(self.database, of_source, head)
+        return pre_images.release(self.database, self._source.database, head)
 
     def close(self) -> None:
         self._stream.close()
