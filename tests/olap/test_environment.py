@@ -9,10 +9,16 @@ from aggpipe.olap.environment import Environment
 
 
 def test_defaults():
-    nats = {"servers": ["nats://localhost:4222/"], "ping_interval": 10}
-    expected = Environment("mongodb://localhost:27017/", "db", 1, nats, "olap", logging.INFO, None)
-    assert Environment.of({"NATS_AUTH_TOKEN": ""}) == expected
-    assert Environment.of({"LOG_DEST": "file"}).log_file == "mongo-olap.log"
+    assert vars(Environment({"NATS_AUTH_TOKEN": ""})) == {
+        "db_url": "mongodb://localhost:27017/",
+        "db_name": "db",
+        "db_retry_interval": 1,
+        "nats_options": {"servers": ["nats://localhost:4222/"], "ping_interval": 10},
+        "prefix": "olap",
+        "log_level": logging.INFO,
+        "log_file": None,
+    }
+    assert Environment({"LOG_DEST": "file"}).log_file == "mongo-olap.log"
 
 
 @pytest.mark.parametrize(
@@ -33,4 +39,4 @@ def test_defaults():
 )
 def test_mistakes_are_named(variables, reason):
     with pytest.raises(OperationFailure, match=reason):
-        Environment.of(variables)
+        Environment(variables)

@@ -8,6 +8,7 @@ import os
 
 import click
 
+from aggpipe.cli.servers import strict_client
 from aggpipe.olap.environment import TRACE, Environment
 from aggpipe.olap.service import Service
 
@@ -42,8 +43,13 @@ def olap() -> None:
     LOG_DEST             console or file  [default: console]
     LOG_FILEPATH         [default: mongo-olap.log]
     """
-    environment = Environment.of(os.environ)
-    service = Service(environment)
+    environment = Environment(os.environ)
+    try:
+        client = strict_client(environment.db_url, connect=False)
+    except click.ClickException:  # whose text may quote the password
+        reason = "DB_URL is not a valid URI; check its options, and percent-encode its password"
+        raise click.ClickException(reason) from None
+    service = Service(environment, client[environment.db_name])
     _start_logging(environment)
     try:
         asyncio.run(service.run())

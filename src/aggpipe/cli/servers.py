@@ -52,6 +52,18 @@ def _password(user: str, hosts: str) -> str:
     return str(click.prompt(f"Password for {user} at {hosts}", hide_input=True, err=True))
 
 
+def strict_client(uri: str, **settings: Any) -> MongoClient[Any]:
+    """Refuses a bad option, and does not wait long for a server that is away."""
+    if "serverselectiontimeoutms" not in uri.lower():
+        settings["serverSelectionTimeoutMS"] = _CONNECT_MILLISECONDS
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", UserWarning)  # pymongo would go on without a bad option
+            return MongoClient(uri, **settings)
+    except (ValueError, UserWarning, ConfigurationError) as error:
+        raise click.ClickException(f"the URI is not valid: {error}") from None
+
+
 def open_collection(text: str, default: str | None = None) -> Collection[Any]:
     """The collection that a URI names or, if the URI ends with its database, `default`."""
     if not isinstance(found := open_collection_or_database(text, default), Collection):
@@ -69,18 +81,9 @@ def open_collection_or_database(text: str, default: str | None) -> Collection[An
         )
     options, user = parts["options"] or "", parts["user"]
     settings: dict[str, Any] = {"datetime_conversion": "DATETIME_AUTO"}
-    if "serverselectiontimeoutms" not in options.lower():
-        settings["serverSelectionTimeoutMS"] = _CONNECT_MILLISECONDS
     if user and ":" not in user and not _WITHOUT_PASSWORD.search(options):
         settings["password"] = _password(unquote(user), parts["hosts"])
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("error", UserWarning)  # pymongo would go on without a bad option
-            client: MongoClient[Any] = MongoClient(
-                f"{parts['server']}/{parts['database']}{options}", **settings
-            )
-    except (ValueError, UserWarning, ConfigurationError) as error:
-        raise click.ClickException(f"the URI is not valid: {error}") from None
+    client = strict_client(f"{parts['server']}/{parts['database']}{options}", **settings)
     click.get_current_context().call_on_close(client.close)
     database, name = client[unquote(parts["database"])], unquote(parts["collection"] or "")
     return database[chosen] if (chosen := name or default) else database

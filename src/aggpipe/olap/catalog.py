@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import Any, Final
+from typing import Any, Final, Literal
 
 from bson import ObjectId
 from pymongo import ReadPreference, WriteConcern, database
@@ -79,13 +79,10 @@ class CubeCatalog:
         if self._cubes.find_one(_this(record) | {"dropped": None}) is None:
             raise NoCube.named(record["_id"])
 
-    def mark_dropped(self, record: Document) -> None:
-        self._cubes.update_one(_this(record), {"$set": {"dropped": True}})
-
-    def mark_iso_times(self, record: Document) -> None:
-        """Notes that the cube's cells hold no time that was read from other text."""
-        self._cubes.update_one(_this(record), {"$set": {"isoTimes": True}})
-        record["isoTimes"] = True
+    def mark(self, record: Document, flag: Literal["dropped", "isoTimes"]) -> None:
+        """`isoTimes` says that the cube's cells hold no time that was read from other text."""
+        self._cubes.update_one(_this(record), {"$set": {flag: True}})
+        record[flag] = True
 
     def remove(self, record: Document) -> None:
         self._cubes.delete_one(_this(record))

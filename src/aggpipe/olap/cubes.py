@@ -65,7 +65,7 @@ class _Cube:
                 earlier.refresh()  # takes back what has gone as it was counted
             if aggregate(self._source, search, pushdown="all").to_list():
                 self.view.refresh(rebuild=True)
-            self._catalog.mark_iso_times(self.record)
+            self._catalog.mark(self.record, "isoTimes")
         return self
 
     def aggregate(self, request: Document, as_of: float) -> list[Document]:
@@ -295,7 +295,7 @@ class OLAP:
         cube.view.close()
 
     def _drop(self, record: Document) -> None:
-        self._catalog.mark_dropped(record)
+        self._catalog.mark(record, "dropped")
         self._cube(record).view.drop()
         self._catalog.remove(record)
         self._forget(record)

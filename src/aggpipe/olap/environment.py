@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import ssl
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any, Final
 
 from aggpipe.olap.schema import chosen, invalid
@@ -78,33 +77,19 @@ def _prefix(text: str) -> str:
     return text
 
 
-@dataclass(frozen=True)
 class Environment:
-    """Times are in seconds. What may hold a password is left out of its `repr`."""
+    """Times are in seconds. A variable that is empty counts as not set."""
 
-    db_url: str = field(repr=False)
-    db_name: str
-    db_retry_interval: float
-    nats_options: dict[str, Any] = field(repr=False)  # the keywords of `nats.connect`
-    prefix: str
-    log_level: int
-    log_file: str | None
-
-    @classmethod
-    def of(cls, variables: Mapping[str, str]) -> Environment:
-        """A variable that is empty counts as not set."""
+    def __init__(self, variables: Mapping[str, str]) -> None:
         given = DEFAULTS | {name: value for name, value in variables.items() if value}
+        self.db_url, self.db_name = given["DB_URL"], check_database_name(given["DB_NAME"])
+        self.db_retry_interval = _seconds(given, "DB_RETRY_INTERVAL")
         nats = {
             "servers": [url.strip() for url in given["NATS_URL"].split(",")],
             "ping_interval": _seconds(given, "NATS_PING_INTERVAL"),
         }
+        self.nats_options = nats | _credentials(given) | _tls(given)  # for `nats.connect`
+        self.prefix = _prefix(given["NATS_PREFIX"])
+        self.log_level = chosen(given["LOG_LEVEL"], _LEVELS, "LOG_LEVEL")
         log_files = {"console": None, "file": given["LOG_FILEPATH"]}
-        return cls(
-            given["DB_URL"],
-            check_database_name(given["DB_NAME"]),
-            _seconds(given, "DB_RETRY_INTERVAL"),
-            nats | _credentials(given) | _tls(given),
-            _prefix(given["NATS_PREFIX"]),
-            chosen(given["LOG_LEVEL"], _LEVELS, "LOG_LEVEL"),
-            chosen(given["LOG_DEST"], log_files, "LOG_DEST"),
-        )
+        self.log_file = chosen(given["LOG_DEST"], log_files, "LOG_DEST")

@@ -7,7 +7,6 @@ import signal
 import ssl
 import threading
 import time
-import warnings
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -15,8 +14,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Final, TypeVar
 from weakref import WeakValueDictionary
 
-from pymongo import MongoClient
-from pymongo.errors import ConfigurationError, PyMongoError
+from pymongo.database import Database
+from pymongo.errors import PyMongoError
 
 from aggpipe.errors import BAD_VALUE, AggregationError, import_extra
 from aggpipe.olap.background import log
@@ -43,7 +42,6 @@ MAX_WAITING: Final = 1000  # requests for one cube; ten times as many in all
 _MAX_THREADS: Final = 64
 _GRACE_SECONDS: Final = 5
 _RECONNECT_SECONDS: Final = 1
-_SERVER_SELECTION_MS: Final = 10_000
 _UNAUTHORIZED, _AUTHENTICATION_FAILED = 13, 18
 _SHUTTING_DOWN: Final = refusal("the service is shutting down")
 
@@ -63,18 +61,6 @@ async def _in_thread(work: Callable[[], T]) -> T:
     return await asyncio.wrap_future(result)
 
 
-def _mongo_client(url: str) -> MongoClient[Any]:
-    patience = {"serverSelectionTimeoutMS": _SERVER_SELECTION_MS}
-    options: dict[str, Any] = {} if "serverselectiontimeoutms" in url.lower() else patience
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("error", UserWarning)  # pymongo would go on without a bad option
-            return MongoClient(url, connect=False, **options)
-    except (ValueError, UserWarning, ConfigurationError):  # whose text may quote the password
-        reason = "DB_URL is not a valid URI; check its options, and percent-encode its password"
-        raise AggregationError(BAD_VALUE, reason) from None
-
-
 class _Queue:
     def __init__(self) -> None:
         self.turn, self.length = asyncio.Lock(), 0
@@ -84,10 +70,9 @@ class _Queue:
 class Service:
     """Answers until it is sent SIGTERM or SIGINT."""
 
-    def __init__(self, environment: Environment) -> None:
-        self._environment = environment
+    def __init__(self, environment: Environment, database: Database[Any]) -> None:
+        self._environment, self._database = environment, database
         self._nats = import_extra("nats", "nats", "the OLAP service")
-        self._mongo = _mongo_client(environment.db_url)
         self._client: Client | None = None
         self._subscriptions: list[Any] = []
         self._olap: OLAP | None = None
@@ -192,10 +177,9 @@ class Service:
             log.warning("NATS refused a subject: %s", text.removeprefix("nats: "))
 
     async def _open_database(self) -> OLAP:
-        database = self._mongo[self._environment.db_name]
         while True:
             try:
-                return await _in_thread(lambda: ServedOLAP(database, background=True))
+                return await _in_thread(lambda: ServedOLAP(self._database, background=True))
             except PyMongoError as error:
                 if not will_pass(error):
                     raise
