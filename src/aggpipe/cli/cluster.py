@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Final
 
 import click
@@ -29,23 +27,19 @@ cluster_options: Final = together(
 )
 
 
-@contextmanager
-def open_cluster(workers: int | None, scheduler: str | None) -> Iterator[Client | None]:
-    """The value for `cluster=` that `cluster_options` ask for: None if neither is given."""
+def open_cluster(workers: int | None, scheduler: str | None) -> Client | None:
+    """The value for `cluster=` that `cluster_options` ask for. It lasts as long as the command."""
     if workers is None and scheduler is None:
-        yield None
-        return
+        return None
     if workers is not None and scheduler is not None:
         raise click.UsageError("give either --workers or --scheduler")
     from aggpipe.cluster.clients import connect, local_cluster
 
-    with ExitStack() as stack:
-        try:
-            client = stack.enter_context(
-                local_cluster(workers) if scheduler is None else connect(scheduler)
-            )
-        except ValueError as error:
-            raise click.BadParameter(str(error), param_hint="--scheduler") from None
-        if workers:
-            client.run(guard_standard_error)
-        yield client
+    try:
+        opening = local_cluster(workers) if scheduler is None else connect(scheduler)
+        client: Client = click.get_current_context().with_resource(opening)
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--scheduler") from None
+    if workers:
+        client.run(guard_standard_error)
+    return client

@@ -23,9 +23,8 @@ def explain(analyze: bool, workers: int | None, scheduler: str | None, **given: 
 
     SOURCE and PIPELINE are as for `aggpipe run`.
     """
-    job = Invocation.of(**given)
-    with open_cluster(workers, scheduler) as cluster:
-        execution = job.start(cluster, analyze)
-        with Progress(job.source):
-            plan = explain_in_full(execution)
+    job = Invocation(**given)
+    execution = job.start(open_cluster(workers, scheduler), analyze)
+    with Progress(job.source):
+        plan = explain_in_full(execution)
     click.echo(visible(plan))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Final
 
 import click
@@ -25,8 +24,7 @@ from aggpipe.dumps import DumpCollection
 from aggpipe.engine import start_call
 from aggpipe.errors import AggregationError
 from aggpipe.plan.execution import Execution
-from aggpipe.plan.text import PipelineLike, PipelineText, read_pipeline_text
-from aggpipe.runtime.config import SourceLike
+from aggpipe.plan.text import PipelineText, read_pipeline_text
 from aggpipe.runtime.source import catalog_of
 from aggpipe.sources.files.dumps.database import FileDatabase
 from aggpipe.sources.files.finding import open_backup
@@ -63,41 +61,33 @@ def _read_pipeline(given: str, pick: int | None) -> PipelineText:
         raise error.locate(stage=None if text is given else given) from None
 
 
-@dataclass(frozen=True)
 class Invocation:
     """What `pipeline_options` ask for, as the library takes it."""
 
-    source: SourceLike
-    pipeline: PipelineLike
-    options: dict[str, Any]
-    patterns: Sequence[str]  # the arguments that may be globs
-    script: str  # the argument that may be the pipeline's file
-
-    @classmethod
-    def of(
-        cls, source: Sequence[str], pipeline: str, collections: Sequence[str], **options: Any
-    ) -> Invocation:
+    def __init__(
+        self, source: Sequence[str], pipeline: str, collections: Sequence[str], **options: Any
+    ) -> None:
         """An option on the command line comes before the same one in the pipeline's text."""
         if not source:
             raise click.UsageError("expected both SOURCE and PIPELINE")
-        patterns = [*source, *(text.partition("=")[2] for text in collections)]
-        if [*patterns, pipeline].count(STANDARD_INPUT) > 1:
+        self._script = pipeline  # the argument that may be the pipeline's file
+        # The arguments that may be globs.
+        self._patterns = [*source, *(text.partition("=")[2] for text in collections)]
+        if [*self._patterns, pipeline].count(STANDARD_INPUT) > 1:
             raise click.UsageError("standard input can be read only once")
-        text = _read_pipeline(pipeline, options.pop("pick"))
+        self._text = text = _read_pipeline(pipeline, options.pop("pick"))
         reading = SourceOptions.taken_from(options)
-        chosen = {**text.options, **{k: v for k, v in options.items() if v is not None}}
+        self._options = {**text.options, **{k: v for k, v in options.items() if v is not None}}
         if collections:
-            chosen["collections"] = _collections(collections)
-        opened = open_source(source, text.collection, reading)
-        check_named(opened, text.collection, "the pipeline")
-        return cls(opened, text.specs, chosen, patterns, pipeline)
+            self._options["collections"] = _collections(collections)
+        self.source = open_source(source, text.collection, reading)
+        check_named(self.source, text.collection, "the pipeline")
 
     def start(self, cluster: object, analyze: bool = False) -> Execution:
         """Plans the run. A server would read a misspelt collection as an empty one."""
-        execution = start_call(
-            self.source, self.pipeline, self.options | {"cluster": cluster}, analyze
-        )
-        stages, named = execution.parsed.stages, self.options.get("collections", {})
+        options = self._options | {"cluster": cluster}
+        execution = start_call(self.source, self._text.specs, options, analyze)
+        stages, named = execution.parsed.stages, self._options.get("collections", {})
         reads = dict.fromkeys(execution.parsed.collections)
         given = [] if stages and stages[0].generates else [self.source]
         for source in *given, *map(named.get, reads):
@@ -110,7 +100,7 @@ class Invocation:
 
     def check_output(self, name: str | None, execution: Execution) -> None:
         """Refuses to write a file that the run reads."""
-        named, catalog = self.options.get("collections", {}), catalog_of(execution.run)
+        named, catalog = self._options.get("collections", {}), catalog_of(execution.run)
         joined = (named.get(name, catalog.source(name)) for name in execution.parsed.collections)
         others = [file for source in joined for file in files_of(source)]
-        check_output(name, self.patterns, self.source, [*others, self.script])
+        check_output(name, self._patterns, self.source, [*others, self._script])

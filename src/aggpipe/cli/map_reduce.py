@@ -100,10 +100,6 @@ def map_reduce(source: Sequence[str], counts: bool, **given: Any) -> None:
     aggpipe map-reduce posts.jsonl --map 'function () { emit(this.lang, 1) }' \\
         --reduce 'function (key, values) { return Array.sum(values) }'
     """
-
-    def take(*names: str) -> list[Any]:
-        return list(map(given.pop, names))
-
     is_printed = bool(given["output"] or given["format"])
     output = Output.taken_from(given)
     destination = _destination(given.pop("out"), given.pop("mode"), is_printed)
@@ -112,8 +108,9 @@ def map_reduce(source: Sequence[str], counts: bool, **given: Any) -> None:
     check_exists(opened)
     check_output(output.name, source, opened, files.paths)
     functions = Functions.of(**roles, scope=given.pop("scope"), source=opened)
-    job = MapReduce(functions, destination, *take("query", "sort", "limit"))
-    with open_cluster(*take("workers", "scheduler")) as cluster, Progress(opened) as progress:
+    job = MapReduce(functions, destination, *map(given.pop, ["query", "sort", "limit"]))
+    cluster = open_cluster(given.pop("workers"), given.pop("scheduler"))
+    with Progress(opened) as progress:
         execution = job.execution(opened, cluster=cluster, **given)
         with execution.cursor() as results:
             if destination is None:

@@ -67,12 +67,6 @@ def _view(source: Sequence[str], definition: Options, options: dict[str, Any]) -
     return View(collection, definition["pipeline"], **options)
 
 
-def _describe(view: View, report: Refresh) -> None:
-    rebuilt = f"rebuilt, because {report.rebuilt}; " if report.rebuilt else ""
-    counts = f"scanned {report.scanned:,}, changes {report.changes:,}, rows {report.rows:,}"
-    click.echo(visible(f"{view.into}: {rebuilt}{counts}"))
-
-
 @click.command()
 @click.argument("source", nargs=-1, metavar="[SOURCE]")
 @click.argument("definition")
@@ -112,7 +106,9 @@ def refresh(
 
     def describe(report: Refresh) -> None:
         if verbose and (not follow or report.rebuilt or report.changes):
-            _describe(view, report)
+            rebuilt = f"rebuilt, because {report.rebuilt}; " if report.rebuilt else ""
+            counts = f"scanned {report.scanned:,}, changes {report.changes:,}, rows {report.rows:,}"
+            click.echo(visible(f"{view.into}: {rebuilt}{counts}"))
 
     try:
         options = {name: value for name, value in given.items() if value is not None}

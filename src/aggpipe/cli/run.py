@@ -37,15 +37,14 @@ def run(workers: int | None, scheduler: str | None, **given: Any) -> None:
     aggpipe run backup.archive.gz --from sales report.js -o report.csv
     """
     destination = Output.taken_from(given)
-    job = Invocation.of(**given)
-    with open_cluster(workers, scheduler) as cluster:
-        execution = job.start(cluster)
-        job.check_output(destination.name, execution)
-        started = steady_seconds()
-        with Progress(job.source) as progress, execution.cursor() as results:
-            destination.write(results, progress)
-        if not (progress.written or any(stage.writes for stage in execution.parsed.stages)):
-            _say_why_empty(execution, started, destination)
+    job = Invocation(**given)
+    execution = job.start(open_cluster(workers, scheduler))
+    job.check_output(destination.name, execution)
+    started = steady_seconds()
+    with Progress(job.source) as progress, execution.cursor() as results:
+        destination.write(results, progress)
+    if not (progress.written or any(stage.writes for stage in execution.parsed.stages)):
+        _say_why_empty(execution, started, destination)
 
 
 def _say_why_empty(execution: Execution, started: float, destination: Output) -> None:
