@@ -52,7 +52,7 @@ class Gather(Scan):
     def run(self, batches: Batches, ctx: Context) -> Batches:
         with (
             closing(self.splitting.splits(ctx)) as splits,
-            Workers(self.shares, self.sealed) as workers,
+            closing(Workers(self.shares, self.sealed)) as workers,
         ):
             yield from self._merged(workers, Window(splits, self.shares.window), ctx.run)
 
@@ -93,30 +93,26 @@ class DistributedGroup(Gather):
     def _merged(self, workers: Workers, window: Window, run: Run) -> Batches:
         group, ctx = self._group, run.context(self._group)
         note = partial(TaskResult.credit, stages=self.each + self.after, run=run)
-        shuffle, is_shuffled = Shuffle(workers, group, run.budget.allow_disk_use, note), False
-
-        def gathered() -> Generator[Inputs | Partial, None, None]:
-            nonlocal is_shuffled
-            is_shuffled = yield from self._gathered(workers, window, run)
+        shuffle = Shuffle(workers, group, run.budget.allow_disk_use, note)
 
         def complete() -> Generator[GroupTable, None, None]:
-            with closing(gathered()) as states:
+            with closing(self._gathered(workers, window, run)) as states:
                 for table in complete_tables(states, group.grouping, ctx):
-                    if is_shuffled:
+                    if window.left:
                         shuffle.take_over(table)
                     else:
                         yield table
 
         with closing(complete()) as tables:
             yield from execute(self.after, run, finished_groups(tables, group, ctx))
-        if is_shuffled:
+        if window.left:
             shuffle.read(window)
             yield from shuffle.results()
 
     def _gathered(
         self, workers: Workers, window: Window, run: Run
-    ) -> Generator[Inputs | Partial, None, bool]:
-        """The groups of each split. Returns whether it has left the rest for a shuffle."""
+    ) -> Generator[Inputs | Partial, None, None]:
+        """The groups of each split, unless it leaves the rest in the window, for a shuffle."""
         group, ctx = self._group, run.context(self._group)
         many = math.inf if self.unshuffled else self.shares.cluster.many_keys
         keys = KeyTable(group.grouping.parts, group.order, run.budget.limit // 8)
@@ -136,7 +132,3 @@ class DistributedGroup(Gather):
                     yield (state := block.open())
                     if not self.unshuffled:
                         keys.ids(state.keys)
-            else:
-                return False
-        window.put_back(split)
-        return True

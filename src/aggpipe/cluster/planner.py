@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from pymongo.errors import OperationFailure
 
@@ -24,25 +24,17 @@ from aggpipe.stages.group import Group
 from aggpipe.stages.paging import Limit
 
 
-class _Cut(NamedTuple):
-    """Stages for each part of the documents, and those for all of them together."""
-
-    each: Pipeline
-    rest: Pipeline
-    reason: str = ""  # why the first of the rest is not among the others, unless that is plain
-
-    @classmethod
-    def of(cls, stages: Pipeline, reach: BroadcastSources) -> _Cut:
-        """A limit or a top-k runs on each part, and again on the whole."""
-        for count, stage in enumerate(stages):
-            each, rest = stages[:count], stages[count:]
-            if halves := stage.partial_and_final():
-                return cls((*each, halves[0]), (halves[1], *rest[1:]))
-            if not isinstance(stage, Transform):
-                return cls(each, rest)
-            if reason := reach.obstacle(stage):
-                return cls(each, rest, reason)
-        return cls(stages, ())
+def _cut(stages: Pipeline, reach: BroadcastSources) -> tuple[Pipeline, Pipeline, str]:
+    """Stages for each part of the documents, those for all together, and any obstacle between."""
+    for count, stage in enumerate(stages):
+        each, rest = stages[:count], stages[count:]
+        if halves := stage.partial_and_final():  # a limit or a top-k runs on both sides
+            return (*each, halves[0]), (halves[1], *rest[1:]), ""
+        if not isinstance(stage, Transform):
+            return each, rest, ""
+        if reason := reach.obstacle(stage):
+            return each, rest, reason
+    return stages, (), ""
 
 
 def _is_random(stages: Pipeline) -> bool:
@@ -84,14 +76,14 @@ def distribute(execution: Execution, given: object) -> Pipeline:
         return execution.stages
     shares, reach = Shares.of(cluster, run.budget.limit), BroadcastSources(run)
     splitting = _splitting(scan, execution, shares)
-    each, rest, reason = _Cut.of(local, reach)
+    each, rest, reason = _cut(local, reach)
     group = rest[0] if rest and isinstance(rest[0], Group) else None
     after: Pipeline = ()
     unshuffled = ""
     if group:
         each, rest = (*each, group), rest[1:]
         unshuffled = _against_shuffling(each, group, splitting)
-        if not unshuffled and not _is_random((cut := _Cut.of(rest, reach)).each):
+        if not unshuffled and not _is_random((cut := _cut(rest, reach))[0]):
             after, rest, reason = cut
     if isinstance(splitting, Slices) and all(isinstance(stage, Limit) for stage in each):
         return execution.stages  # the workers would only send back what they were sent

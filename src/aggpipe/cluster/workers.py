@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from operator import getitem
-from typing import Any, Final, Self, TypeAlias, TypeVar
+from typing import Any, Final, TypeAlias, TypeVar
 from uuid import uuid4
 from weakref import WeakSet
 
@@ -41,16 +41,14 @@ def outcome_of(future: Future) -> TaskResult:
 
 
 class Workers:
-    """The tasks of one run. Leaving the `with` block cancels them, and frees what they hold."""
+    """The tasks of one run."""
 
     def __init__(self, shares: Shares, job: Pickled[WorkerPlan]) -> None:
         self.shares, self.job = shares, job
         self._futures: WeakSet[Future] = WeakSet()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
+        """Cancels the tasks, and frees what they hold."""
         for future in list(self._futures):
             future.release()  # type: ignore[no-untyped-call]
 
@@ -79,20 +77,16 @@ class Workers:
 
 
 class Window:
-    """The splits that are under way. Those not yet taken can be given out again, for other work."""
+    """The splits that are under way. Those that are `left` are given out again, for other work."""
 
     def __init__(self, splits: Iterator[Source], size: int) -> None:
         self._splits, self._size = splits, size
-        self._again: deque[Source] = deque()
+        self.left: deque[Source] = deque()
         self._failure: Exception | None = None
 
-    def put_back(self, split: Source) -> None:
-        """Makes it the next split."""
-        self._again.appendleft(split)
-
     def _next(self) -> Source | None:
-        if self._again:
-            return self._again.popleft()
+        if self.left:
+            return self.left.popleft()
         try:
             return next(self._splits, None)
         except Exception as error:  # what was read before it comes first
@@ -102,7 +96,10 @@ class Window:
     def outcomes(
         self, start: Callable[[Source], tuple[Future | None, T]]
     ) -> Generator[tuple[Source, TaskResult, T], None, None]:
-        """For each split in order: its outcome, and whatever else `start` gave for it."""
+        """For each split in order: its outcome, and whatever else `start` gave for it.
+
+        If the caller stops at a split, that one and those after it are `left`.
+        """
         pending: deque[tuple[Source, Future | None, T]] = deque()
         try:
             while True:
@@ -112,10 +109,11 @@ class Window:
                         continue
                 if not pending:
                     break
-                split, future, more = pending.popleft()
+                split, future, more = pending[0]
                 yield split, outcome_of(future) if future else _unsent(), more
+                pending.popleft()
         finally:
-            self._again.extendleft(split for split, _, _ in reversed(pending))
+            self.left.extendleft(split for split, _, _ in reversed(pending))
         if self._failure:
             raise self._failure
 
