@@ -5,15 +5,16 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from queue import SimpleQueue
-from typing import Any, Final, TypeVar
+from typing import Any, Final, TypeAlias, TypeVar
 
 from aggpipe.deadline import abandoned, until_abandoned
 
 T = TypeVar("T")
+Work: TypeAlias = Coroutine[Any, Any, T]
 
 _POLL_SECONDS: Final = 0.5  # between looks at whether the loop has been closed
 
@@ -50,19 +51,15 @@ class Worker:
         self._jobs.put((job, future := Future[T]()))
         return asyncio.wrap_future(future)
 
-    def on_loop(self, start: Callable[[], Awaitable[T]], may_be_cancelled: bool = False) -> T:
+    def on_loop(self, start: Callable[[], Work[T]], may_be_cancelled: bool = False) -> T:
         """For the thread: the outcome of work on the loop.
 
         Only work that `may_be_cancelled` is cut short by `stop`. A query that opens a server's
         cursor is not, since its reply says which cursor to close.
         """
-
-        async def work() -> T:
-            return await start()
-
         if self.loop.is_closed():
             raise abandoned()
-        future = asyncio.run_coroutine_threadsafe(work(), self.loop)
+        future = asyncio.run_coroutine_threadsafe(start(), self.loop)
         if may_be_cancelled:
             self._waits.add(future)
             if self.is_abandoned.is_set():

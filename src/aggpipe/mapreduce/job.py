@@ -14,7 +14,8 @@ from aggpipe.mapreduce.sharded import ShardedTarget
 from aggpipe.mapreduce.stages import MAP_REDUCE, Counts, counts_of
 from aggpipe.plan.execution import Execution
 from aggpipe.runtime.config import RunOptions, SourceLike
-from aggpipe.runtime.source import Catalog, Source, Target, catalog_of
+from aggpipe.runtime.source import Source, Target, catalog_of
+from aggpipe.sources.catalog import Collections
 from aggpipe.sources.mongo.target import ServerTarget
 from aggpipe.values.canonical import canonical
 from aggpipe.values.specs import Options
@@ -37,22 +38,15 @@ class Job:
     counts: Counts
 
 
-@dataclass(frozen=True)
-class _Redirected:
-    """A catalog whose one write goes to a given target."""
+class _Redirected(Collections):
+    """A job's catalog, whose one write goes to a given target."""
 
-    catalog: Catalog
-    output: Target
-
-    @property
-    def primary(self) -> Source:
-        return self.catalog.primary
-
-    def source(self, name: str) -> Source:
-        return self.catalog.source(name)
+    def __init__(self, primary: Source, output: Target) -> None:
+        super().__init__(primary)
+        self._output = output
 
     def target(self, name: str, database: str | None) -> Target:
-        return self.output
+        return self._output
 
 
 @dataclass(frozen=True)
@@ -101,7 +95,7 @@ class MapReduce:
             run = execution.run
             target = catalog_of(run).target(output.name, output.database)
             if isinstance(target, ServerTarget) and target.remote.shard_key:
-                run.catalog = _Redirected(catalog_of(run), ShardedTarget(target.remote))
+                run.catalog = _Redirected(catalog_of(run).primary, ShardedTarget(target.remote))
             elif output.sharded:
                 reason = f"{output.name!r} is not sharded; shard it first, or leave 'sharded' out"
                 raise AggregationError(INVALID_OPTIONS, reason)
