@@ -205,6 +205,15 @@ def test_a_join_runs_on_the_workers_if_they_can_reach_its_collection(client, tmp
     assert (results[0]["process"] == os.getpid()) == (kind == "generator")
 
 
+def test_a_join_on_the_workers_searches_the_fields_in_text_index(client):
+    search = [{"$match": {"$text": {"$search": "t7"}}}]
+    join = {"from": "other", "pipeline": search, "as": "z"}
+    pipeline = [{"$lookup": join}, {"$project": {"z": 1, "process": PROCESS}}]
+    (result,) = run(DOCS[:1], pipeline, client, collections={"other": DOCS}, text_index="text")
+    assert result["z"] == [DOCS[7]]
+    assert result["process"] != os.getpid()
+
+
 def test_explain_shows_the_split(client, tmp_path):
     path = bson_file(tmp_path, DOCS)
     pipeline = [{"$match": {"k": 1}}, {"$group": {"_id": "$text"}}, {"$sort": {"_id": 1}}]

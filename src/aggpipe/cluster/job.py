@@ -8,13 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Final, NamedTuple
 
 from distributed import get_worker
 
 from aggpipe.cluster.connection import ClientRecipe
-from aggpipe.expressions.scope import Scope
 from aggpipe.plan.parsed import ParsedPipeline
 from aggpipe.runtime.config import RunConfig
 from aggpipe.runtime.context import Run
@@ -22,10 +21,10 @@ from aggpipe.runtime.source import Nothing, Source
 from aggpipe.runtime.stage import Pipeline, RequiredFields, Stage
 from aggpipe.sources.catalog import Collections
 from aggpipe.stages.match import Match
-from aggpipe.stages.parser import STAGES, StageParser, stage_name
+from aggpipe.stages.parser import STAGES, stage_name
 from aggpipe.values.collation import order_for
-from aggpipe.values.types import Document, Value
-from aggpipe.versions import Version
+from aggpipe.values.order import BINARY
+from aggpipe.values.types import Value
 
 _SHARE_OF_A_WORKER: Final = 0.4  # Dask pauses a worker at 0.8 of its memory
 
@@ -56,29 +55,19 @@ class StagePosition(NamedTuple):
         return stage
 
 
-@dataclass(frozen=True)
 class SerializedPlan:
     """A parsed pipeline in a form that pickles."""
 
-    specs: list[Document]
-    variables: Mapping[str, Value]  # already evaluated, so that all workers have the same
-    collation: Document | None
-    version: Version
-    fold: bool
-    parsers: list[StageParser]  # unpickling imports their modules, which declare the stages
-
-    @classmethod
-    def of(cls, parsed: ParsedPipeline) -> SerializedPlan:
-        """What it was made from."""
-        scope, parsers = parsed.scope, [STAGES[stage_name(spec)].parse for spec in parsed.specs]
-        return cls(
-            parsed.specs, scope.variables, scope.order.spec, scope.version, scope.fold, parsers
-        )
+    def __init__(self, parsed: ParsedPipeline) -> None:
+        self._specs, self._collation = parsed.specs, parsed.scope.order.spec
+        # Its variables are evaluated, so all workers have the same. A collator does not pickle.
+        self._scope = replace(parsed.scope, order=BINARY, folded={})
+        # Unpickling these imports their modules, which declare the stages.
+        self._parsers = [STAGES[stage_name(spec)].parse for spec in parsed.specs]
 
     def parsed(self) -> ParsedPipeline:
         """The same stages, in the same places."""
-        scope = Scope(order_for(self.collation), self.variables, self.version, fold=self.fold)
-        return ParsedPipeline(self.specs, scope)
+        return ParsedPipeline(self._specs, replace(self._scope, order=order_for(self._collation)))
 
 
 class Work(NamedTuple):

@@ -88,7 +88,7 @@ def distribute(execution: Execution, given: object) -> Pipeline:
     if isinstance(splitting, Slices) and all(isinstance(stage, Limit) for stage in each):
         return execution.stages  # the workers would only send back what they were sent
     job = WorkerPlan(
-        pipeline=SerializedPlan.of(parsed),
+        pipeline=SerializedPlan(parsed),
         each=[StagePosition.of(stage, parsed) for stage in each],
         after=[StagePosition.of(stage, parsed) for stage in after],
         wanted=required_fields_of(rest),
