@@ -9,7 +9,7 @@ import pytest
 from pymongo.errors import OperationFailure
 
 from aggpipe.disco import MongoJob, kvgroup
-from aggpipe.disco.config import Config, JobOptions
+from aggpipe.disco.config import with_defaults
 
 DOCS = [{"_id": n, "word": f"w{n % 4}", "tags": [n, n + 1]} for n in range(100)]
 COUNTS = [(f"w{n}", 25) for n in range(4)]
@@ -43,18 +43,17 @@ def run(client, mongo_uri, mongo_db):
     return run
 
 
-def test_each_option_has_a_type():
-    assert list(JobOptions.__annotations__) == list(Config.__annotations__)
-
-
 def test_the_defaults_are_the_readmes():
-    config = Config()
-    assert (config.input_uri, config.output_uri) == (
-        "mongodb://localhost/test.in",
-        "mongodb://localhost/test.out",
-    )
-    assert (config.split_key, config.split_size) == ({"_id": 1}, 8)
-    assert (config.create_input_splits, config.use_chunks, config.use_shards) == (True, True, False)
+    readme = {
+        "input_uri": "mongodb://localhost/test.in",
+        "output_uri": "mongodb://localhost/test.out",
+        "split_key": {"_id": 1},
+        "split_size": 8,
+        "create_input_splits": True,
+        "use_chunks": True,
+        "use_shards": False,
+    }
+    assert with_defaults({}).items() >= readme.items()
 
 
 @pytest.mark.parametrize("splits", [{"create_input_splits": False}, {"split_size": SMALL_SPLITS}])

@@ -3,17 +3,26 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack
 from itertools import groupby
 from operator import itemgetter
 from typing import Any, Self, Unpack
 
+from pymongo import ReadPreference
+
 from aggpipe._compat import before_executors_exit
 from aggpipe.api import aggregate
 from aggpipe.cluster import local_cluster
-from aggpipe.disco.config import Config, JobOptions
+from aggpipe.disco.config import (
+    JobOptions,
+    collection_at,
+    dividing,
+    keys_in,
+    selection,
+    with_defaults,
+)
 from aggpipe.disco.output import store
 from aggpipe.disco.stages import DISCO, Calls, Function, Pair, pairs_in
 from aggpipe.errors import TYPE_MISMATCH, AggregationError
@@ -40,40 +49,38 @@ def _printed(pairs: Iterable[Pair]) -> Iterator[Pair]:
         yield pair
 
 
-def _run(map: Function, reduce: Function | None, config: Config) -> list[Pair]:
+def _run(map: Function, reduce: Function | None, options: JobOptions) -> list[Pair]:
     with ExitStack() as stack:
-        source, target = config.source(stack), config.target(stack)
+        source, uri = collection_at("input_uri", options["input_uri"], stack), options["output_uri"]
+        target = None if uri is None else collection_at("output_uri", uri, stack)
+        if options["slave_ok"] and source.read_preference == ReadPreference.PRIMARY:
+            source = source.with_options(read_preference=ReadPreference.SECONDARY_PREFERRED)
         calls = Calls(
             map,
             reduce,
-            config.params,
-            config.partitions,
-            config.projection(),
-            canonical(config.query or {}),
+            options["params"],
+            options["partitions"],
+            keys_in(options, "fields"),
+            canonical(options["query"] or {}),
             source.codec_options,
         )
-        pipeline = [*config.selection(), {DISCO: calls}]
-        client = stack.enter_context(local_cluster()) if config.cluster is None else config.cluster
+        pipeline = [*selection(options), {DISCO: calls}]
+        if (client := options["cluster"]) is None:
+            client = stack.enter_context(local_cluster())
         blocks = aggregate(
             source,
             pipeline,
-            cluster=config.dividing(client),
-            memory_limit=config.memory_limit,
-            allow_disk_use=config.allow_disk_use,
+            cluster=dividing(client, options),
+            memory_limit=options["memory_limit"],
+            allow_disk_use=options["allow_disk_use"],
         )
         pairs = pairs_in(block["pairs"] for block in stack.enter_context(blocks))
         pairs = pairs if calls.reduces_on_workers else calls.reduced(pairs)
-        pairs = _printed(pairs) if config.print_to_stdout else pairs
+        pairs = _printed(pairs) if options["print_to_stdout"] else pairs
         if target is None:
             return list(pairs)
-        store(pairs, target, config.job_output_key, config.job_output_value)
+        store(pairs, target, options["job_output_key"], options["job_output_value"])
         return []
-
-
-def _in_background(run: Callable[[], None]) -> None:
-    """The program will not end before it has."""
-    (thread := threading.Thread(target=run, name="aggpipe-disco")).start()
-    before_executors_exit(thread.join)  # Dask needs its executors until then
 
 
 class MongoJob:
@@ -105,7 +112,7 @@ class MongoJob:
             AggregationError: For a bad option, or a function that yields no pairs.
             TypeError: For an unknown keyword.
         """
-        options = Config.of(config)
+        options = with_defaults(config)
         if not callable(map) or not (reduce is None or callable(reduce)):
             raise AggregationError(TYPE_MISMATCH, "map and reduce must be Python functions")
         done = self._done = Future()
@@ -116,11 +123,12 @@ class MongoJob:
             except BaseException as error:
                 done.set_exception(error)
 
-        if options.job_wait or options.print_to_stdout:
+        if options["job_wait"] or options["print_to_stdout"]:
             run()
             self.wait()
         else:
-            _in_background(run)
+            (thread := threading.Thread(target=run, name="aggpipe-disco")).start()
+            before_executors_exit(thread.join)  # the program waits, and Dask needs its executors
         return self
 
     def wait(self, timeout: float | None = None) -> list[Pair]:
