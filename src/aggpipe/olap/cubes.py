@@ -263,10 +263,8 @@ class OLAP:
     def _request(self, shape: schema.RequestSchema, **fields: Any) -> Document:
         """Arguments as the request that they stand for."""
         request: Document = canonical({k: v for k, v in fields.items() if v is not None})
-        shape.check(request)
+        shape.check(request, strict=not self._ignores_unknown_keys)
         to_bson(request)  # which refuses what could not be stored, such as half a surrogate pair
-        if not self._ignores_unknown_keys:
-            shape.refuse_unknown(request)
         return request
 
     def _with_cube(self, name: str, action: Callable[[_Cube], T]) -> T:

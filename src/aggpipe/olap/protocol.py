@@ -114,7 +114,7 @@ class ServiceRequest:
             raise InvalidRequest.of(reason, {"message": reason})
         if command.shape:
             body = {} if type(body) is not dict and not command.shape.required else body
-            command.shape.check(body)
+            command.shape.check(body, strict=False)
         self._command, self.body, self.arrived = command, body, time.monotonic()
         # Requests of one queue are answered in turn, and those of different ones side by side.
         self.queue = ("cube", body[command.cube]) if command.cube else ("command", name)

@@ -66,13 +66,13 @@ class RequestSchema:
     items: RequestSchema | None = None
     choices: Sequence[str] = ()
 
-    def check(self, value: Value, data_path: str = "", schema_path: str = "#") -> None:
-        """Raises `InvalidRequest` for the first violation."""
+    def check(self, value: Value, strict: bool, path: str = "", pointer: str = "#") -> None:
+        """Raises for the first violation. Only if it is `strict` is an unknown property one."""
 
         def violation(keyword: str, params: Document, message: str, more: str = "") -> Exception:
-            paths = {"dataPath": data_path, "schemaPath": f"{schema_path}/{keyword}"}
+            paths = {"dataPath": path, "schemaPath": f"{pointer}/{keyword}"}
             errors = [{"keyword": keyword, **paths, "params": params, "message": message}]
-            return InvalidRequest.of(f"{data_path[1:] or 'it'} {message}{more}", errors)
+            return InvalidRequest.of(f"{path[1:] or 'it'} {message}{more}", errors)
 
         if type(value) not in _TYPES[self.type]:
             raise violation("type", {"type": self.type}, f"should be {self.type}")
@@ -81,25 +81,18 @@ class RequestSchema:
             raise violation("enum", allowed, "should be equal to one of the allowed values", listed)
         for name, shape in self.properties.items():
             if name in value:
-                shape.check(value[name], f"{data_path}.{name}", f"{schema_path}/properties/{name}")
+                shape.check(value[name], strict, f"{path}.{name}", f"{pointer}/properties/{name}")
             elif name in self.required:
                 message = f"should have required property '{name}'"
                 raise violation("required", {"missingProperty": name}, message)
-        if self.items:
-            for number, item in enumerate(value):
-                self.items.check(item, f"{data_path}[{number}]", f"{schema_path}/items")
-
-    def refuse_unknown(self, value: Value, path: str = "") -> None:
-        """Raises for a property that `check` has passed over."""
-        for name in value if self.properties else ():
+        for name in value if strict and self.properties else ():
             if name not in self.properties:
                 hint = did_you_mean(name, self.properties)
                 hint = hint or f"; the known ones are {', '.join(self.properties)}"
                 raise invalid(f"{path[1:]} has the unknown key {brief(name)}{hint}")
-            self.properties[name].refuse_unknown(value[name], f"{path}.{name}")
         if self.items:
             for number, item in enumerate(value):
-                self.items.refuse_unknown(item, f"{path}[{number}]")
+                self.items.check(item, strict, f"{path}[{number}]", f"{pointer}/items")
 
 
 def _object(required: Mapping[str, RequestSchema], **optional: RequestSchema) -> RequestSchema:
