@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
+from concurrent import futures
 from operator import getitem
-from typing import Any, Final, TypeAlias, TypeVar
+from typing import Any, Final, TypeAlias, TypeVar, cast
 from uuid import uuid4
 from weakref import WeakSet
 
@@ -15,7 +16,7 @@ from aggpipe.cluster.job import WorkerPlan
 from aggpipe.cluster.settings import Shares
 from aggpipe.cluster.shipping import Pickled, UnshippableError
 from aggpipe.cluster.tasks import TaskResult
-from aggpipe.errors import TYPE_MISMATCH, AggregationError
+from aggpipe.errors import AggregationError
 from aggpipe.runtime.source import Source
 
 Future: TypeAlias = "distributed.Future[Any]"
@@ -68,12 +69,14 @@ class Workers:
         """One part of a task's result, which can then move or be freed by itself."""
         return self.submit(getitem, future, place, priority=1)
 
-    def start(self, task: Callable[..., TaskResult], split: Source, *more: Any) -> Future | None:
-        """A task for a split, unless the split cannot leave this process."""
+    def start(self, task: Callable[..., TaskResult], split: Source, *more: Any) -> Future:
+        """A task for a split. If the split cannot leave this process, it has failed already."""
         try:
             return self.submit(task, self.job, Pickled(split), *more)
-        except UnshippableError:
-            return None
+        except UnshippableError as error:
+            unsent: Any = futures.Future()
+            unsent.set_result(TaskResult(error=error))
+            return cast(Future, unsent)
 
 
 class Window:
@@ -94,33 +97,25 @@ class Window:
             return None
 
     def outcomes(
-        self, start: Callable[[Source], tuple[Future | None, T]]
+        self, start: Callable[[Source], tuple[Future, T]]
     ) -> Generator[tuple[Source, TaskResult, T], None, None]:
         """For each split in order: its outcome, and whatever else `start` gave for it.
 
         If the caller stops at a split, that one and those after it are `left`.
         """
-        pending: deque[tuple[Source, Future | None, T]] = deque()
+        pending: deque[tuple[Source, Future, T]] = deque()
         try:
             while True:
                 if (split := self._next()) is not None:
                     pending.append((split, *start(split)))
-                    if len(pending) < self._size and not _is_ready(pending[0][1]):
+                    if len(pending) < self._size and not pending[0][1].done():  # type: ignore[no-untyped-call]
                         continue
                 if not pending:
                     break
                 split, future, more = pending[0]
-                yield split, outcome_of(future) if future else _unsent(), more
+                yield split, outcome_of(future), more
                 pending.popleft()
         finally:
             self.left.extendleft(split for split, _, _ in reversed(pending))
         if self._failure:
             raise self._failure
-
-
-def _unsent() -> TaskResult:
-    return TaskResult(error=UnshippableError(TYPE_MISMATCH, "the split cannot be pickled"))
-
-
-def _is_ready(future: Future | None) -> bool:
-    return future is None or future.done()  # type: ignore[no-untyped-call]
