@@ -121,22 +121,18 @@ class Functions:
         """One value for each key, from its run of values in the order of their emits."""
         if not self.reduce.is_python:  # the server hands over the latest first
             runs = [run[::-1] for run in runs]
-        return self._results("reduce", self.reduce, keys, runs, env)
+        return self._results("reduce", keys, runs, env)
 
     def finalized(self, keys: Sequence[Value], values: list[Value], env: Env) -> list[Value]:
         """The result for each key, from its reduced value."""
         if self.finalize is None:
             return values
-        return self._results("finalize", self.finalize, keys, values, env)
+        return self._results("finalize", keys, values, env)
 
     def _results(
-        self,
-        role: str,
-        function: UserFunction,
-        keys: Sequence[Value],
-        arguments: Sequence[Value],
-        env: Env,
+        self, role: str, keys: Sequence[Value], arguments: Sequence[Value], env: Env
     ) -> list[Value]:
+        function: UserFunction = getattr(self, role)
         with located(stage=role):
             results = list(function.apply([[*pair] for pair in zip(keys, arguments)], env))
             # The server takes an arrow function for a body, whose result is then its own text.
