@@ -312,3 +312,13 @@ def test_tls(mongo_uri, mongo_db, tmp_path):
             assert "TLS with NATS failed" in refused.log
         until(lambda: "answering on olap.<command>" in (tmp_path / "olap.log").read_text())
         assert service.log == ""
+
+
+@pytest.mark.parametrize("spoilt", ["ann:open@sesame@{}/", "ann:sesame@{}/?w=1&nonsense=1"])
+def test_a_bad_db_url_is_refused_without_its_password(spoilt):
+    with NatsServer() as server:
+        url = "mongodb://" + spoilt.format(f"127.0.0.1:{server.port}")
+        with Service(DB_URL=url, NATS_URL=server.url) as service:
+            assert service.process.wait(PATIENCE) == 1
+            assert "DB_URL is not a valid URI" in service.log
+            assert "sesame" not in service.log
