@@ -65,7 +65,7 @@ class _Cube:
                 earlier.refresh()  # takes back what has gone as it was counted
             if aggregate(self._source, search, pushdown="all").to_list():
                 self.view.refresh(rebuild=True)
-            self._catalog.mark_iso_times(self.record)
+            self._catalog.mark(self.record, "isoTimes")
         return self
 
     def aggregate(self, request: Document, as_of: float) -> list[Document]:
@@ -263,10 +263,8 @@ class OLAP:
     def _request(self, shape: schema.RequestSchema, **fields: Any) -> Document:
         """Arguments as the request that they stand for."""
         request: Document = canonical({k: v for k, v in fields.items() if v is not None})
-        shape.check(request)
+        shape.check(request, strict=not self._ignores_unknown_keys)
         to_bson(request)  # which refuses what could not be stored, such as half a surrogate pair
-        if not self._ignores_unknown_keys:
-            shape.refuse_unknown(request)
         return request
 
     def _with_cube(self, name: str, action: Callable[[_Cube], T]) -> T:
@@ -295,7 +293,7 @@ class OLAP:
         cube.view.close()
 
     def _drop(self, record: Document) -> None:
-        self._catalog.mark_dropped(record)
+        self._catalog.mark(record, "dropped")
         self._cube(record).view.drop()
         self._catalog.remove(record)
         self._forget(record)
@@ -315,9 +313,10 @@ class OLAP:
 
     def _update(self, wait: bool) -> None:
         def update(cube: _Cube) -> None:
-            with cube.view.if_idle() as is_idle:
-                if wait or is_idle:
-                    cube.view.refresh()
+            if wait:
+                cube.view.refresh()
+            else:
+                cube.view.if_idle(LiveView.refresh)
 
         failures: list[PyMongoError] = []
         for name in self._load():
@@ -333,6 +332,4 @@ class OLAP:
 
     def _each_idle(self, action: Callable[[LiveView], None]) -> None:
         for cube in list(self._cubes.values()):
-            with cube.view.if_idle() as is_idle:
-                if is_idle:
-                    action(cube.view)
+            cube.view.if_idle(action)

@@ -15,6 +15,7 @@ from pymongo.read_concern import ReadConcern
 
 from aggpipe.engine import source_for
 from aggpipe.errors import AggregationError
+from aggpipe.memory.batching import chunked
 from aggpipe.runtime.source import Source
 from aggpipe.sources.mongo.codec import Codec
 from aggpipe.sources.mongo.encryption import decrypts, without_decryption
@@ -23,15 +24,16 @@ from aggpipe.sources.mongo.options import ServerOptions
 from aggpipe.sources.mongo.remote import Remote
 from aggpipe.values.encoding import DECODING
 from aggpipe.values.types import Document
-from aggpipe.views import copying, pre_images
+from aggpipe.views import pre_images
 from aggpipe.views.backend import NO_STREAM, CollectionIds
 from aggpipe.views.commits import Committer
 from aggpipe.views.encrypted import UnencryptedSource
-from aggpipe.views.state import CODEC, GROUP, Head
+from aggpipe.views.state import CODEC, GROUP, HEADS, Head
 from aggpipe.views.stream import StreamHistory
 from aggpipe.views.watermark import WatermarkHistory
 
 _MAJORITY: Final = WriteConcern("majority")
+_PAGE_ROWS: Final = 5000
 
 
 def _identity(entry: Document | None) -> str | None:
@@ -46,9 +48,10 @@ class ServerBackend(Committer):
         self, source: Collection[Any], into: Collection[Any], watermark: str | None
     ) -> None:
         self.into, self.lock = into.name, threading.RLock()
+        self._mark = f"aggpipe.{into.name}"  # the name of an index; see `_copy_over`
         client, primary = source.database.client, ReadPreference.PRIMARY
         self.refuses_ciphertext = decrypts(client)
-        self._client = client = without_decryption(client) if self.refuses_ciphertext else client
+        client = without_decryption(client) if self.refuses_ciphertext else client
         self.database = client.get_database(
             into.database.name, CODEC, primary, _MAJORITY, ReadConcern("majority")
         )
@@ -81,6 +84,7 @@ class ServerBackend(Committer):
         history = source and (self._watermark or (None if why_not else self._stream))
         into = _identity(listing.get(self.into))
         is_unknown = bool(head.made) and into not in (None, *head.made)
+        indexes = self.database[self.into].list_indexes() if is_unknown else ()
         return CollectionIds(
             _identity(source),
             into,
@@ -88,7 +92,7 @@ class ServerBackend(Committer):
             options.get("collation"),
             history or None,
             why_not or "",
-            is_unknown and copying.is_marked(self.database, self.into),
+            any(index["name"] == self._mark for index in indexes),
         )
 
     def _why_no_stream(self, source: Document) -> str | None:
@@ -105,7 +109,7 @@ class ServerBackend(Committer):
 
     def _last_write(self) -> Timestamp:
         """A primary has just reported it, with the survey. A router must ask every shard."""
-        if self._client.is_mongos:
+        if self.database.client.is_mongos:
             self._source.find_one({}, {"_id": 1}, session=self.session)
         assert self.session.operation_time is not None
         return self.session.operation_time
@@ -125,12 +129,14 @@ class ServerBackend(Committer):
         with self.database[state].find({"_id": span}, session=self.session) as records:
             yield from ((record["_id"], record["data"]) for record in records)
 
-    def fill(self, name: str, pages: Iterable[list[Document]]) -> str:
+    def fill(self, name: str, rows: Iterable[Document]) -> tuple[str, int]:
         database, results = self.database, self._listing(self.into).get(self.into)
         database.command({"create": name, **(results["options"] if results else {})})
+        count = 0
         try:
-            for page in pages:
+            for page in chunked(rows, _PAGE_ROWS):
                 database[name].insert_many(page, session=self.session)
+                count += len(page)
         except BulkWriteError as error:
             for failure in error.details["writeErrors"]:
                 reason = f"cannot write a result to {self.into!r}: {failure['errmsg']}"
@@ -138,21 +144,38 @@ class ServerBackend(Committer):
             raise
         if indexes := [i for i in database[self.into].list_indexes() if i["name"] != "_id_"]:
             database.command({"createIndexes": name, "indexes": indexes})
-        return _identity(self._listing(name).get(name)) or ""
+        return _identity(self._listing(name).get(name)) or "", count
 
     def put_in_place(self, head: Head, replaces: bool) -> bool:
         with suppress_if(is_unsupported):
             return super().put_in_place(head, replaces)
         if not self._listing(head.swap):
             return False
-        copying.copy_over(self.database, head, self.session)
+        self._copy_over(head)
         return bool(self._listing(head.swap))  # so it was there all the while
 
-    def release_source(self, head: Head) -> str | None:
-        of_source = self._client.get_database(
-            self._source.database.name, CODEC, ReadPreference.PRIMARY, _MAJORITY
+    def _copy_over(self, head: Head) -> None:
+        """For a client that may not rename. Changes nothing if another has finished this swap.
+
+        Nobody knows beforehand the UUID that `$out` gives the results. So an index that holds no
+        document, which `$out` keeps, marks the collection as the view's own.
+        """
+        assert head.swap is not None
+        never = {"aggpipe.mark": {"$exists": True}}
+        self.database[self.into].create_index(
+            "aggpipe.mark", self.session, name=self._mark, partialFilterExpression=never
         )
-        return pre_images.release(self.database, of_source, head)
+        guard: list[Document] = [
+            {"$match": {"_id": self.into, "swap": head.swap}},
+            {"$facet": {"heads": [{"$limit": 1}]}},
+            {"$replaceWith": {"$first": "$heads"}},  # an error if there is none
+            {"$redact": "$$PRUNE"},
+        ]
+        pipeline: list[Document] = [{"$unionWith": {"coll": HEADS, "pipeline": guard}}]
+        self.database[head.swap].aggregate([*pipeline, {"$out": self.into}], self.session).close()
+
+    def release_source(self, head: Head) -> str | None:
+        return pre_images.release(self.database, self._source.database, head)
 
     def close(self) -> None:
         self._stream.close()
