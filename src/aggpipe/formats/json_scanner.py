@@ -18,14 +18,9 @@ from aggpipe.columns.encoded import DECODED_GROWTH, Encoded
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError
 from aggpipe.formats.json_columns import columns_of
 from aggpipe.formats.json_pattern import Cutter, Declined, document_cutter, is_plain_name
-from aggpipe.formats.json_schema import (
-    LABEL,
-    PartialDecoder,
-    has_containers,
-    members_of,
-)
+from aggpipe.formats.json_schema import LABEL, PartialDecoder, has_containers, members_of
 from aggpipe.lazy import lazy
-from aggpipe.values.canonical import exported
+from aggpipe.values.canonical import exported, too_deep
 from aggpipe.values.extended_json import INVALID, MARKS, convert_fields, convert_many
 from aggpipe.values.paths import Fields, Path, as_position
 from aggpipe.values.types import Document, Value
@@ -44,6 +39,15 @@ _RESPELT: Final = re.compile(
 )
 _OF_WRAPPERS: Final = MARKS | {"$options", "$scope", "$type"}
 _ANYTHING: Final = json.Decoder()
+
+
+def bad_value(error: Exception) -> AggregationError:
+    """The error for valid JSON that Python's decoder, or the conversion after it, has refused."""
+    if isinstance(error, AggregationError):
+        return error
+    if isinstance(error, RecursionError):
+        return too_deep()
+    return AggregationError(FAILED_TO_PARSE, "an integer has too many digits")
 
 
 def _decodable(path: Path) -> Path:
@@ -154,7 +158,7 @@ class _Text:
 
     def decode(self, texts: list[bytes], is_whole: bool) -> list[Document]:
         """Whole documents, or at least their used fields."""
-        with suppress(AggregationError, *INVALID):
+        with suppress(AggregationError, RecursionError, *INVALID):
             if not is_whole:
                 return self.scanner.used_fields(texts)
             convert_many(documents := _ANYTHING.decode_lines(b"".join(texts)))
@@ -163,10 +167,9 @@ class _Text:
         for text in texts:
             try:
                 convert_fields([document := loads(text)], names)  # which also reads a huge number
-            except (AggregationError, ValueError) as error:
-                place = self._place(bytes(self.data).index(text))
-                code = getattr(error, "code", FAILED_TO_PARSE)
-                raise AggregationError(code, f"{place}: {error}") from None
+            except (AggregationError, RecursionError, ValueError) as error:
+                place, cause = self._place(bytes(self.data).index(text)), bad_value(error)
+                raise AggregationError(cause.code or FAILED_TO_PARSE, f"{place}: {cause}") from None
             documents.append(document)
         return documents
 

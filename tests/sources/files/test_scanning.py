@@ -267,3 +267,26 @@ def test_columns_come_back_after_a_block_that_gave_none():
     for _ in range(20):
         assert scanner.scan(memoryview(block), False, str).field("a").raw() == [1] * 40_000
     assert scanner.gives_columns
+
+
+@pytest.mark.parametrize("count", [10, 40_000])  # decoded to dicts, and cut into columns
+def test_an_integer_of_too_many_digits_in_a_document_that_is_built_late(tmp_path, count):
+    path = saved(
+        tmp_path, "f.jsonl", b'{"a": 1}\n' * count + b'{"a": 2, "b": %b}\n' % (b"9" * 5000)
+    )
+    reason = f"line {count + 1}: an integer has too many digits$"
+    with pytest.raises(aggpipe.AggregationError, match=reason) as raised:
+        read(path, [{"$match": {"a": 2}}])
+    assert raised.value.code == 9
+
+
+def test_nesting_that_passes_the_scan_and_overflows_the_stack_later():
+    text = b'{"a": 1}\n{"a": 2, "b": %b}\n' % (b"[" * 500 + b"]" * 500)
+    documents = json_scanner.JsonScanner({(), ("a",)}, False).scan(memoryview(text), False, str)
+
+    def decode_below(frames):
+        return decode_below(frames - 1) if frames else documents.decode()
+
+    with pytest.raises(aggpipe.AggregationError, match=r"^9: .*nested more than 200") as raised:
+        decode_below(600)
+    assert raised.value.code == 15

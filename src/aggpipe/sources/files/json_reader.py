@@ -18,11 +18,10 @@ from msgspec.json import Decoder
 from aggpipe.columns.base import DECODED, DOCUMENTS_ONLY, Column, ObjectColumn
 from aggpipe.columns.encoded import PIECE_ROWS
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError
-from aggpipe.formats.json_scanner import JsonScanner
+from aggpipe.formats.json_scanner import JsonScanner, bad_value
 from aggpipe.memory.batching import batched
 from aggpipe.memory.budget import format_size
 from aggpipe.sources.files.reader import TOO_LARGE, Damage, Reader
-from aggpipe.values.canonical import too_deep
 from aggpipe.values.extended_json import INVALID, convert_fields
 from aggpipe.values.types import Document, brief
 
@@ -232,12 +231,9 @@ class JsonReader(Reader[Column]):
         except UnicodeEncodeError as error:
             half = ord(error.object[error.start])
             self._fail(start, f"a string has \\u{half:04x} without the other half of its character")
-        except ValueError:
-            self._fail(start, "an integer has too many digits")
-        except RecursionError:
-            self._fail(start, too_deep().reason, too_deep().code)
-        except AggregationError as error:
-            self._fail(start, str(error), error.code)
+        except (AggregationError, RecursionError, ValueError) as error:
+            cause = bad_value(error)
+            self._fail(start, str(cause), cause.code)
         return document, end
 
     def _advance(self, end: int) -> None:
