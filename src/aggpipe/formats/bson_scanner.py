@@ -23,15 +23,13 @@ from aggpipe.columns.typed import ABSENT, NULL, Booleans, Dates, Numbers
 from aggpipe.errors import AggregationError
 from aggpipe.formats import bson_elements as kind
 from aggpipe.formats.bson_layout import Layout, usual_layout
-from aggpipe.formats.bson_walk import LOW_BYTES, Bytes, DamagedRow, Elements, walk
+from aggpipe.formats.bson_walk import LOW_BYTES, Bytes, Elements, walk
 from aggpipe.lazy import lazy
 from aggpipe.values import numbers
 from aggpipe.values.canonical import MAX_DEPTH, check_shape
 from aggpipe.values.paths import ALL_FIELDS, Fields, Path, as_position
 from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
-from aggpipe.values.types import MISSING, Missing, NoneType, Value, brief
-
-INVALID_BSON: Final = 22
+from aggpipe.values.types import MISSING, Missing, NoneType, Value
 
 _NOTHING: Final = 0  # the type of a field that is not there
 _TYPES: Final[dict[int, type]] = {
@@ -79,10 +77,8 @@ class Block(Bytes):
         place: Callable[[int], str],
         used: Fields = ALL_FIELDS,
     ) -> None:
-        """`place` says where a document stands, given its start in the data."""
-        super().__init__(data)
-        self._used = used
-        self.bounds, self.codec, self._place = bounds, codec, place
+        super().__init__(data, bounds, place)
+        self.codec, self._used = codec, used
 
     def documents(self, names: Sequence[str] | None = None) -> Column:
         """With `names`, other fields may be left out."""
@@ -104,11 +100,6 @@ class Block(Bytes):
             if not any(_differ(marked, unmarked, path) for path in self._used):
                 return bson.decode_all(data, codecs[0])
         return None
-
-    def damage(self, position: int, cause: object) -> AggregationError:
-        start = int(self.bounds[self.bounds.searchsorted(position, "right") - 1])
-        reason = f"{self._place(start)}: a document is not valid BSON: {brief(str(cause))}"
-        return AggregationError(INVALID_BSON, reason)
 
     def joined(self, starts: Rows, ends: Rows) -> Array:
         """A copy of some stretches, end to end."""
@@ -186,17 +177,14 @@ class Scanned(Encoded):
         """The elements of the documents, or the arrays, in some rows; None if pymongo is best."""
         starts, ends = self._starts, self._ends
         most = int((ends - starts).sum()) // _BYTES_PER_ELEMENT + BULK_ROWS
-        try:
-            if (steps := walk(self._block, rows, starts, ends, most)) is None:
-                try:
-                    if container == kind.OBJECT:
-                        self._fields = None  # so that whole documents are decoded
-                    self.raw()
-                except AggregationError:  # perhaps in a value that is not needed
-                    steps = walk(self._block, rows, starts, ends)
-        except DamagedRow as error:
-            raise self._block.damage(error.start, error) from None
-        return steps
+        if (steps := walk(self._block, rows, starts, ends, most)) is not None:
+            return steps
+        if container == kind.OBJECT:
+            self._fields = None  # so that whole documents are decoded
+        with suppress(AggregationError):  # perhaps in a value that is not needed
+            self.raw()
+            return None
+        return walk(self._block, rows, starts, ends)
 
     @lazy
     def _fields(self) -> Sequence[Layout | Elements] | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import Any, Final, NamedTuple
@@ -12,8 +12,11 @@ import numpy as np
 
 from aggpipe.columns.base import Array, Mask, Rows
 from aggpipe.columns.typed import int_array
+from aggpipe.errors import AggregationError
 from aggpipe.formats.bson_elements import BEYOND_LENGTH, SHORTEST, SIZES, value_end
+from aggpipe.values.types import brief
 
+INVALID_BSON: Final = 22
 SMALLEST_DOCUMENT: Final = 5
 _PADDING: Final = bytes(16)  # so that a word can be read at any place, or a little beyond
 _FEW_ROWS: Final = 24  # below this, a step of numpy's takes longer than a loop's
@@ -35,22 +38,21 @@ _HAS_LENGTH: Final = _by_type(dict.fromkeys(BEYOND_LENGTH, 1), 0)
 _SHORTEST: Final = _by_type(SHORTEST, 0)
 
 
-class DamagedRow(Exception):
-    """A document whose elements do not add up to its length."""
-
-    def __init__(self, start: int, reason: str) -> None:
-        super().__init__(reason)
-        self.start = start
-
-
 class Bytes:
-    """Bytes that can be read as numbers at any places."""
+    """Whole documents, whose bytes can be read as numbers at any places."""
 
-    def __init__(self, data: bytes | memoryview) -> None:
+    def __init__(self, data: bytes | memoryview, bounds: Rows, place: Callable[[int], str]) -> None:
+        """`place` says where a document stands, given its start in the data."""
+        self.bounds, self._place = bounds, place
         self.data = padded = b"".join((data, _PADDING))
         self.u8 = np.frombuffer(padded, np.uint8)
         self.u32: Array = np.ndarray(len(padded) - 3, "<u4", padded, 0, (1,))
         self.u64: Array = np.ndarray(len(padded) - 7, "<u8", padded, 0, (1,))
+
+    def damage(self, position: int, cause: object) -> AggregationError:
+        start = int(self.bounds[self.bounds.searchsorted(position, "right") - 1])
+        reason = f"{self._place(start)}: a document is not valid BSON: {brief(str(cause))}"
+        return AggregationError(INVALID_BSON, reason)
 
     def stretches(self, places: Rows, length: int) -> Array:
         """A copy of so many bytes from each place on, in rows. One past the end is of no use."""
@@ -147,7 +149,7 @@ def walk(
     """
     heads, limits = (starts := starts[rows]) + 4, ends[rows] - 1
     if (unended := data.u8[limits]).any():
-        raise DamagedRow(int(starts[unended.argmax()]), "it does not end with a zero")
+        raise data.damage(int(starts[unended.argmax()]), "it does not end with a zero")
     steps: list[Elements] = []
     left: list[tuple[int, ...]] = []
 
@@ -167,7 +169,7 @@ def walk(
             step, limits = step.take(~is_odd), limits[~is_odd]
         steps.append(step)
         rows, heads = step.rows, step.ends
-    found = list(islice(_one_at_a_time(data.data, left), most))
+    found = list(islice(_one_at_a_time(data, left), most))
     if len(found) == most:
         return None
     if found:
@@ -195,8 +197,9 @@ def _step(data: Bytes, rows: Rows, number: int, heads: Rows, limits: Rows) -> tu
     return Elements(rows, number, name if is_shared else None, words, heads, starts, ends), is_odd
 
 
-def _one_at_a_time(data: bytes, left: list[tuple[int, ...]]) -> Iterator[tuple[int, ...]]:
+def _one_at_a_time(block: Bytes, left: list[tuple[int, ...]]) -> Iterator[tuple[int, ...]]:
     """The rest of some documents. This is the definition, and finds every error."""
+    data = block.data
     for row, head, limit, number in left:
         while head < limit:
             try:
@@ -204,6 +207,6 @@ def _one_at_a_time(data: bytes, left: list[tuple[int, ...]]) -> Iterator[tuple[i
                 if (end := value_end(data, data[head], start)) > limit:
                     raise ValueError("a value runs past the end")
             except ValueError as error:
-                raise DamagedRow(head, str(error)) from None
+                raise block.damage(head, error) from None
             yield row, number, head, start, end
             head, number = end, number + 1

@@ -12,8 +12,8 @@ import bson
 from bson.errors import BSONError
 
 from aggpipe.columns.base import Column, Rows
-from aggpipe.formats.bson_scanner import INVALID_BSON, Block
-from aggpipe.formats.bson_walk import SMALLEST_DOCUMENT, document_bounds
+from aggpipe.formats.bson_scanner import Block
+from aggpipe.formats.bson_walk import INVALID_BSON, SMALLEST_DOCUMENT, document_bounds
 from aggpipe.formats.mongodump import ARCHIVE_MARK, TERMINATOR
 from aggpipe.sources.files.reader import BLOCK_BYTES, Damage, Reader, Reading
 from aggpipe.sources.files.supply import Supply

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import chain
 from typing import TypeAlias
 
-from aggpipe.formats.bson_scanner import INVALID_BSON
+from aggpipe.formats.bson_walk import INVALID_BSON
 from aggpipe.formats.mongodump import ARCHIVE_MARK, BUCKETS_PREFIX, Metadata, checksum
 from aggpipe.memory.budget import MAX_VALUE, Budget
 from aggpipe.sources.files.bson_reader import RawBlock, RawBsonReader, decoded

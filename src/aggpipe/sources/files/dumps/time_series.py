@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from aggpipe.formats.bson_scanner import INVALID_BSON
+from aggpipe.formats.bson_walk import INVALID_BSON
 from aggpipe.formats.buckets import TimeSeries
 from aggpipe.formats.mongodump import Metadata
 from aggpipe.sources.files.bson_reader import RawBlock, RawBsonReader, RawReaderKind
