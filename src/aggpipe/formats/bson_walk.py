@@ -18,12 +18,12 @@ from aggpipe.values.types import brief
 
 INVALID_BSON: Final = 22
 SMALLEST_DOCUMENT: Final = 5
+LENGTH: Final = struct.Struct("<I")
 _PADDING: Final = bytes(16)  # so that a word can be read at any place, or a little beyond
 _FEW_ROWS: Final = 24  # below this, a step of numpy's takes longer than a loop's
 _LONG_NAME: Final = 64
 _MANY_BYTES: Final = 1 << 14
 _SMALL_DOCUMENT: Final = 200  # in larger ones, a search for their starts is slower than a loop
-_LENGTH: Final = struct.Struct("<I")
 _ONES, _HIGH_BITS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
 LOW_BYTES: Final = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)  # masks
 
@@ -88,7 +88,7 @@ def _guessed_starts(data: bytes) -> Rows:
 
     The guesses hold for as long as each one's length leads to the next.
     """
-    if len(data) < _MANY_BYTES or _LENGTH.unpack_from(data)[0] > _SMALL_DOCUMENT:
+    if len(data) < _MANY_BYTES or LENGTH.unpack_from(data)[0] > _SMALL_DOCUMENT:
         return np.zeros(1, np.intp)
     starts: Rows = (np.frombuffer(data, np.uint8)[5:-2] == data[5]).nonzero()[0]
     words: Array = np.ndarray(len(data) - 7, "<u8", data, 0, (1,))[starts]
@@ -106,7 +106,7 @@ def document_bounds(data: bytes, most: int) -> Rows:
     It also stops at a length that is too small, or more than `most`.
     """
     guessed = _guessed_starts(data)
-    unpack, end, ends = _LENGTH.unpack_from, int(guessed[-1]), []
+    unpack, end, ends = LENGTH.unpack_from, int(guessed[-1]), []
     with suppress(struct.error):
         for _ in range((len(data) - end) // SMALLEST_DOCUMENT):
             end += unpack(data, end)[0]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import pairwise
 from typing import BinaryIO, Final, NamedTuple, TypeAlias
@@ -13,14 +13,13 @@ from bson.errors import BSONError
 
 from aggpipe.columns.base import Column, Rows
 from aggpipe.formats.bson_scanner import Block
-from aggpipe.formats.bson_walk import INVALID_BSON, SMALLEST_DOCUMENT, document_bounds
+from aggpipe.formats.bson_walk import INVALID_BSON, LENGTH, SMALLEST_DOCUMENT, document_bounds
 from aggpipe.formats.mongodump import ARCHIVE_MARK, TERMINATOR
-from aggpipe.sources.files.reader import BLOCK_BYTES, Damage, Reader, Reading
+from aggpipe.sources.files.reader import BLOCK_BYTES, Damage, Place, Reader, Reading
 from aggpipe.sources.files.supply import Supply
 from aggpipe.values.encoding import DECODING, MAX_DOCUMENT_BYTES
 from aggpipe.values.types import Document, brief
 
-_LENGTH: Final = struct.Struct("<I")
 _LARGEST: Final = MAX_DOCUMENT_BYTES + 16 * 1024  # the server's allowance for its own documents
 _UTF_16_STARTS: Final = (b"\xff\xfe", b"\xfe\xff")  # text, as PowerShell saves it
 
@@ -36,14 +35,27 @@ class RawBlock(NamedTuple):
     def documents(self) -> Iterator[bytes]:
         return (self.data[start:end] for start, end in pairwise(self.bounds.tolist()))
 
+    def scanned(self, reading: Reading, place_in_file: Place) -> Column:
+        """Its documents, with at least the fields that are used."""
+
+        def place(start: int) -> str:
+            return place_in_file(partial(_offset, self.offset + (0 if self.is_unpacked else start)))
+
+        fields = reading.fields
+        names = None if fields is None else list({*fields, *["_id"] * reading.wants_id})
+        documents = Block(self.data, self.bounds, DECODING, place, reading.paths).documents(names)
+        if names == []:  # even a count checks that the elements of each add up
+            documents.field("_id")
+        return documents
+
 
 def _declared_length(data: bytes) -> int:
     """The length of the document that starts here, if enough of it is there to tell."""
-    if len(data) < _LENGTH.size:
+    if len(data) < LENGTH.size:
         return SMALLEST_DOCUMENT
     if data.startswith(ARCHIVE_MARK):
         raise Damage(INVALID_BSON, "this is a mongodump archive; open it with aggpipe.open_dump")
-    length: int = _LENGTH.unpack_from(data)[0]
+    length: int = LENGTH.unpack_from(data)[0]
     if not SMALLEST_DOCUMENT <= length <= _LARGEST:
         reason = f"damaged, or not BSON: a document claims {length:,} bytes; 5 to 16 MB are valid"
         raise Damage(INVALID_BSON, reason)
@@ -95,49 +107,21 @@ class RawBsonReader(Reader[RawBlock]):
 RawReaderKind: TypeAlias = Callable[[Supply, Reading], RawBsonReader]
 
 
-class BsonReader(Reader[Column]):
-    """Gives each block of whole documents to the scanner."""
+def starts_as_bson(head: bytes) -> bool:
+    """The last byte of a valid length is one that text never has, unless it is UTF-16."""
+    if head.startswith(_UTF_16_STARTS) and head[2:4].strip(b"\0") >= b" ":
+        return False
+    return head[3:4] in (b"\0", b"\1") or head.startswith(ARCHIVE_MARK)
 
-    def __init__(
-        self, supply: Supply, reading: Reading, layout: RawReaderKind = RawBsonReader
-    ) -> None:
-        super().__init__(supply, reading)
-        self._raw = layout(supply, reading)
 
-    @staticmethod
-    def recognises(head: bytes) -> bool:
-        """The last byte of a valid length is one that text never has, unless it is UTF-16."""
-        if head.startswith(_UTF_16_STARTS) and head[2:4].strip(b"\0") >= b" ":
-            return False
-        return head[3:4] in (b"\0", b"\1") or head.startswith(ARCHIVE_MARK)
-
-    def blocks(self) -> Iterator[Column]:
-        fields, has_id = self._fields, self._reading.wants_id
-        names = None if fields is None else list({*fields, *["_id"] * has_id})
-        for data, bounds, offset, is_unpacked in self._raw.blocks():
-            place = partial(self._place_of, offset, is_unpacked)
-            documents = Block(data, bounds, DECODING, place, self._reading.paths).documents(names)
-            if names == []:  # even a count checks that the elements of each add up
-                documents.field("_id")
-            yield documents
-
-    def _place_of(self, offset: int, is_unpacked: bool, start: int) -> str:
-        return self._reading.place(partial(_offset, offset if is_unpacked else offset + start))
-
-    def place(self, skipped: Iterable[bytes]) -> str:
-        return self._raw.place(skipped)
-
-    @staticmethod
-    def boundaries(file: BinaryIO, targets: Iterable[int]) -> Iterator[int]:
-        """For rising offsets, the first start of a document from there on, while there is one."""
-        # Any bytes can be inside a document, so only the chain of lengths is exact.
-        offset = 0
+def bson_boundaries(file: BinaryIO, targets: Iterable[int]) -> Iterator[int]:
+    """For rising offsets, the first start of a document from there on, while there is one."""
+    # Any bytes can be inside a document, so only the chain of lengths is exact.
+    offset = 0
+    with suppress(Damage):  # the last split will report it
         for target in targets:
             while offset < target:
                 file.seek(offset)
-                data = file.read(max(min(target - offset, BLOCK_BYTES), _LENGTH.size))
-                length = int.from_bytes(data[: _LENGTH.size], "little")
-                if not SMALLEST_DOCUMENT <= length <= _LARGEST:
-                    return  # the last split will report it
-                offset += int(document_bounds(data, _LARGEST)[-1]) or length
+                data = file.read(max(min(target - offset, BLOCK_BYTES), LENGTH.size))
+                offset += int(document_bounds(data, _LARGEST)[-1]) or _declared_length(data)
             yield offset

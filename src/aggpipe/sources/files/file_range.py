@@ -42,18 +42,19 @@ class FileRange:
             if self.start or self.stop:
                 supply.seek(self.start)
                 supply = supply.part(self.stop and self.stop - self.start)
-            reading = reading._replace(place=self._place, may_wait=self.size is not None)
+            reading = reading._replace(place=self.place, may_wait=self.size is not None)
             reader = kind(supply, reading._replace(line_breaks=cache(self._line_breaks)))
             try:
                 yield from reader.blocks()
             except (Damage, MemoryLimitError) as error:
                 failure = AggregationError if isinstance(error, Damage) else MemoryLimitError
-                reason = f"{self._place(reader.place)}: {error}"
+                reason = f"{self.place(reader.place)}: {error}"
                 raise failure(error.code or FAILED_TO_PARSE, reason) from None
             except (EOFError, OSError) as error:
-                raise broken(self._place(reader.place), error) from None
+                raise broken(self.place(reader.place), error) from None
 
-    def _place(self, place: Callable[[Iterable[bytes]], str]) -> str:
+    def place(self, place: Callable[[Iterable[bytes]], str]) -> str:
+        """With the file's name, given a function of the bytes that come before the range."""
         try:
             return f"{self.file.name}, {place(self._bytes(0, self.start))}"
         except AggregationError:  # lines are counted by reading it again, and a log may be rotated

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Generator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from typing import Final, NamedTuple, TypeAlias
 
@@ -13,7 +13,7 @@ from aggpipe.columns.base import Column
 from aggpipe.errors import NOT_SUPPORTED, AggregationError, import_extra
 from aggpipe.formats.compression import MARK_BYTES, compression_by_name
 from aggpipe.formats.mongodump import ARCHIVE_MARK
-from aggpipe.sources.files.bson_reader import BsonReader
+from aggpipe.sources.files.bson_reader import bson_boundaries, starts_as_bson
 from aggpipe.sources.files.file import File
 from aggpipe.sources.files.file_range import Boundaries, FileRange
 from aggpipe.sources.files.json_reader import JsonReader
@@ -34,7 +34,8 @@ class InputFormat(NamedTuple):
 
 def _read_bson(parts: Sequence[FileRange], reading: Reading) -> Blocks:
     for part in parts:
-        yield from part.blocks(partial(BsonReader, layout=part.layout), reading)
+        with closing(part.blocks(part.layout, reading)) as blocks:
+            yield from (block.scanned(reading, part.place) for block in blocks)
 
 
 def _read_json(parts: Sequence[FileRange], reading: Reading) -> Blocks:
@@ -63,7 +64,7 @@ INPUT_FORMATS: Final = {
     each.name: each
     for each in [
         InputFormat("parquet", (".parquet", ".pq"), re.compile(b"PAR1\x15").match, _read_parquet),
-        InputFormat("bson", (".bson",), BsonReader.recognises, _read_bson, BsonReader.boundaries),
+        InputFormat("bson", (".bson",), starts_as_bson, _read_bson, bson_boundaries),
         InputFormat("csv", (".csv",), _TABLE_START.match, partial(_read_tables, None)),
         InputFormat("tsv", (".tsv", ".tab"), lambda _: False, partial(_read_tables, "\t")),
         InputFormat("json", _JSON_SUFFIXES, lambda _: True, _read_json, JsonReader.boundaries),
@@ -109,20 +110,20 @@ def refusal(name: str, what: str, remedy: str) -> AggregationError:
 
 
 def _head(file: File) -> bytes:
-    """The first bytes, or those before any damage, which is left for a reader to report."""
+    """The first bytes, or those before any damage, which is left for a reader to report.
+
+    A file of a foreign kind is refused.
+    """
     head = b""
     with suppress(AggregationError), file.contents() as supply:
         head = supply.read(MARK_BYTES)
         if not _JSON_START.match(head):  # the next bytes of a live feed may be long in coming
-            is_live = file.size is None and BsonReader.recognises(head)
+            is_live = file.size is None and starts_as_bson(head)
             head += (supply.available if is_live else supply.read)(_HEAD_BYTES)
-    return head
-
-
-def _refuse_foreign(file: File, head: bytes) -> None:
     for mark, (what, remedy) in _FOREIGN.items():
         if re.match(mark, head):
             raise refusal(file.name, what, remedy)
+    return head
 
 
 def _container_by_mark(head: bytes) -> str | None:
@@ -131,9 +132,8 @@ def _container_by_mark(head: bytes) -> str | None:
 
 def container_of(file: File) -> str | None:
     """Whether a file is an "archive", a "zip" or a "tar": by its first bytes, or else its name."""
-    _refuse_foreign(file, head := _head(file))
     suffix = os.path.splitext(compression_by_name(file.name.lower())[0])[1][1:]
-    return _container_by_mark(head) or (suffix if suffix in _CONTAINERS else None)
+    return _container_by_mark(_head(file)) or (suffix if suffix in _CONTAINERS else None)
 
 
 def stem_and_format(name: str) -> tuple[str, InputFormat | None]:
@@ -142,17 +142,13 @@ def stem_and_format(name: str) -> tuple[str, InputFormat | None]:
     return stem, _BY_SUFFIX.get(suffix.lower())
 
 
-def declared_format(part: FileRange) -> InputFormat | None:
-    """The format that is known without reading."""
-    return INPUT_FORMATS[part.format] if part.format else stem_and_format(part.file.name)[1]
-
-
 def format_of(part: FileRange) -> InputFormat:
     """The name decides the format; where it does not say, the first bytes do."""
-    if declared := declared_format(part):
-        return declared
-    _refuse_foreign(part.file, head := _head(part.file))
-    if kind := _container_by_mark(head):
+    if part.format:
+        return INPUT_FORMATS[part.format]
+    if named := stem_and_format(part.file.name)[1]:
+        return named
+    if kind := _container_by_mark(head := _head(part.file)):
         what = "a mongodump archive" if kind == "archive" else f"a {kind} file"
         raise refusal(part.file.name, what, "give its path, or open it with aggpipe.open_dump")
     return next(each for each in INPUT_FORMATS.values() if each.recognises(head))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from typing import Final, Generic, NamedTuple, TypeVar
+from typing import Final, Generic, NamedTuple, TypeAlias, TypeVar
 
 from aggpipe.memory.budget import WORKING_ROOM, Budget
 from aggpipe.memory.pages import reuse_pages
@@ -14,6 +14,8 @@ from aggpipe.sources.files.supply import Supply
 from aggpipe.values.paths import ALL_FIELDS, Fields
 
 T = TypeVar("T")
+# Names a place in a file, given a function of the bytes that come before the reader's.
+Place: TypeAlias = Callable[[Callable[[Iterable[bytes]], str]], str]
 
 TOO_LARGE: Final = 10334
 
@@ -22,11 +24,6 @@ SCAN_BYTES: Final = 1 << 21  # enough documents to share the cost of each step o
 _SMALLEST_BLOCK: Final = 1 << 12
 _BLOCKS_PER_LIMIT: Final = 128  # decoded, a block is several times larger
 _DECODING_COST: Final = 4  # at least: the bytes, their text, a copy and the values
-
-
-def affordable(nbytes: int, budget: Budget) -> int:
-    """How many bytes of a file to decode at once: these, or fewer under a small limit."""
-    return min(nbytes, max(budget.limit // _BLOCKS_PER_LIMIT, _SMALLEST_BLOCK))
 
 
 class Damage(Exception):
@@ -46,8 +43,7 @@ class Reading(NamedTuple):
     block_bytes: int = BLOCK_BYTES
     table_rows: int = Tuning.table_rows
     wants_id: bool = False  # for errors to name
-    # Names a place in the file, given a function of the bytes that come before the reader's.
-    place: Callable[[Callable[[Iterable[bytes]], str]], str] = lambda place: place(())
+    place: Place = lambda place: place(())
     may_wait: bool = False  # for a full block, as all of the file is there
     # If so, this counts the line breaks in so many of the reader's bytes, by reading them again.
     line_breaks: Callable[[int], int] = lambda count: 0
@@ -65,7 +61,8 @@ class Reader(ABC, Generic[T]):
         self._supply, self._budget, self._fields = supply, reading.budget, reading.fields
         self._reading = reading
         self._failure: Exception | None = None
-        self._block = affordable(reading.block_bytes, reading.budget)
+        affordable = max(reading.budget.limit // _BLOCKS_PER_LIMIT, _SMALLEST_BLOCK)
+        self._block = min(reading.block_bytes, affordable)
         self._next_block = min(self._block, BLOCK_BYTES)  # so that a `$limit` reads little
 
     @abstractmethod
