@@ -13,9 +13,9 @@ import pyarrow.parquet as pq
 from aggpipe.columns.base import Column
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError
 from aggpipe.memory.pages import reuse_pages
-from aggpipe.sources.files.fields import Wanted, wanted_fields
 from aggpipe.sources.files.file_range import FileRange
 from aggpipe.sources.files.reader import Reading
+from aggpipe.sources.tables.arrow_columns import Wanted, wanted_fields
 from aggpipe.sources.tables.batches import records
 from aggpipe.values.stand_ins import check_distinct
 from aggpipe.values.types import Value
@@ -43,7 +43,7 @@ def _partitions(parts: Sequence[FileRange]) -> list[dict[str, Value]]:
     return found
 
 
-def _selection(fields: Any, wanted: Wanted | None, prefix: str = "") -> Iterator[str]:
+def _selection(fields: Any, wanted: Wanted, prefix: str = "") -> Iterator[str]:
     """The dotted names of the columns to read. A struct is whole if it has no wanted field."""
     for field in fields:
         if wanted is None or field.name in wanted:
@@ -68,7 +68,7 @@ def _is_coded(chunk: pq.ColumnChunkMetaData) -> bool:
 
 
 def _batches(
-    file: IO[bytes], wanted: Wanted | None, reading: Reading
+    file: IO[bytes], wanted: Wanted, reading: Reading
 ) -> Iterator[tuple[pa.RecordBatch, float]]:
     """Each with its share of the file."""
     metadata = (opened := pq.ParquetFile(file)).metadata
@@ -93,7 +93,7 @@ def _batches(
 
 
 def _records(part: FileRange, constants: Mapping[str, Value], reading: Reading) -> Iterator[Column]:
-    wanted = None if reading.fields is None else wanted_fields(reading.paths)
+    wanted = wanted_fields(reading.paths)
     with part.file.errors(), part.file.seekable() as file:
         try:
             for batch, share in _batches(file, wanted, reading):
@@ -102,7 +102,7 @@ def _records(part: FileRange, constants: Mapping[str, Value], reading: Reading) 
                 for name, value in constants.items():
                     if name not in columns and (wanted is None or name in wanted):
                         columns[name] = pa.repeat(value, size)
-                yield from records(columns, size, wanted, size, reading.budget.batch_bytes)
+                yield from records(columns, size, wanted, reading.budget.batch_bytes)
                 reading.report(int(share * (part.size or 0)))
         except (pa.ArrowException, OSError, UnicodeError) as error:
             cause = " ".join(str(error).split())

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Final, Generic, NamedTuple, TypeAlias, TypeVar
 
 from aggpipe.memory.budget import WORKING_ROOM, Budget
 from aggpipe.memory.pages import reuse_pages
 from aggpipe.runtime.config import Tuning
-from aggpipe.sources.files.fields import Wanted
 from aggpipe.sources.files.supply import Supply
-from aggpipe.values.paths import ALL_FIELDS, Fields
+from aggpipe.values.paths import ALL_FIELDS, Fields, top_names
 
 T = TypeVar("T")
 # Names a place in a file, given a function of the bytes that come before the reader's.
@@ -49,9 +48,9 @@ class Reading(NamedTuple):
     line_breaks: Callable[[int], int] = lambda count: 0
 
     @property
-    def fields(self) -> Wanted | None:
+    def fields(self) -> Collection[str] | None:
         """Those at which the paths start, or None for all."""
-        return None if () in self.paths else {path[0]: {} for path in self.paths}
+        return None if () in self.paths else dict.fromkeys(top_names(self.paths))
 
 
 class Reader(ABC, Generic[T]):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from datetime import timedelta
 from typing import Any, Final, TypeAlias
 
@@ -19,22 +19,34 @@ from aggpipe.columns.documents import Record
 from aggpipe.columns.typed import NULL, PRESENT, Booleans, Dates, Numbers
 from aggpipe.errors import BAD_VALUE, AggregationError
 from aggpipe.lazy import lazy
-from aggpipe.sources.files.fields import Wanted
 from aggpipe.sources.tables.short_strings import short_strings
 from aggpipe.values.canonical import fully_converted
 from aggpipe.values.dates import DAY, from_millis
 from aggpipe.values.decimals import sign_and_exponent
 from aggpipe.values.numbers import DOUBLE, INT
+from aggpipe.values.paths import Path
 from aggpipe.values.stand_ins import check_distinct
-from aggpipe.values.types import LONG_MAX, Document, NoneType, Value
+from aggpipe.values.types import LONG_MAX, NoneType, Value
 
 ArrowArray: TypeAlias = Any
+# The fields that are used, each with those used inside it. None stands for the whole value.
+Wanted: TypeAlias = Mapping[str, "Wanted"] | None
 
 _SAMPLE: Final = 256  # strings, from which to tell whether they repeat
 _PER_MILLISECOND: Final = {"ms": 1, "us": 1000, "ns": 1_000_000}
 _WITHOUT_VIEWS: Final = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 TEXT_TYPES: Final = frozenset({pa.string(), pa.large_string(), pa.string_view()})
 _BINARY_TYPES: Final = frozenset({pa.binary(), pa.large_binary(), pa.binary_view()})
+
+
+def wanted_fields(paths: Collection[Path]) -> Wanted:
+    """The paths as a tree."""
+    if () in paths:
+        return None
+    tails: dict[str, list[Path]] = {}
+    for path in paths:
+        tails.setdefault(path[0], []).append(path[1:])
+    return {name: wanted_fields(rest) for name, rest in tails.items()}
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -141,7 +153,7 @@ def _texts(array: ArrowArray) -> Column:
 def _coded(array: ArrowArray, name: str = "") -> Column:
     dictionary, codes = array.dictionary, array.indices
     if len(dictionary) > len(array) or dictionary.type not in TEXT_TYPES:
-        return column_of(_taken(dictionary, codes), {}, name)
+        return column_of(_taken(dictionary, codes), name)
     values = _objects(dictionary)
     if codes.null_count:
         codes = codes.cast(pa.int64()).fill_null(len(values))
@@ -161,16 +173,16 @@ def _with_nulls(array: ArrowArray, column: Column) -> Column:
 def _record(array: ArrowArray, wanted: Wanted) -> Column:
     check_distinct(names := [field.name for field in array.type], "a struct")
     fields = {
-        name: column_of(child, wanted.get(name, {}), name)
+        name: column_of(child, name, wanted and wanted[name])
         for name, child in zip(names, array.flatten())
-        if name in wanted or not wanted
+        if wanted is None or name in wanted
     }
     return Record(fields, len(array))
 
 
 def _arrays(array: ArrowArray, name: str) -> Arrays:
     lengths = pa.compute.list_value_length(array).fill_null(0).to_numpy().astype(np.int64)
-    return Arrays(ObjectColumn([]), lambda: column_of(array.flatten(), {}, name), lengths)
+    return Arrays(ObjectColumn([]), lambda: column_of(array.flatten(), name), lengths)
 
 
 def _maps(array: ArrowArray, name: str) -> Column:
@@ -178,11 +190,7 @@ def _maps(array: ArrowArray, name: str) -> Column:
     pairs = _arrays(entries(array), name)
     if array.type.key_type not in TEXT_TYPES:
         return pairs
-
-    def document(items: list[Document]) -> Document:
-        return {item["key"]: item["value"] for item in items}
-
-    return ObjectColumn(list(map(document, pairs.raw())))
+    return ObjectColumn([{item["key"]: item["value"] for item in items} for items in pairs.raw()])
 
 
 def _others(array: ArrowArray, name: str) -> Column:
@@ -193,8 +201,8 @@ def _others(array: ArrowArray, name: str) -> Column:
     return ObjectColumn([fully_converted(value, name) for value in values])
 
 
-def column_of(array: ArrowArray, wanted: Wanted, name: str) -> Column:
-    """The values in canonical form. Of a struct, only the `wanted` fields, if there are any."""
+def column_of(array: ArrowArray, name: str, wanted: Wanted = None) -> Column:
+    """The values in canonical form. Of a struct, only the `wanted` fields."""
     kind, types = array.type, pa.types
     if not len(array):
         return ObjectColumn([])

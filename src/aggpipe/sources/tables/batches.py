@@ -10,8 +10,7 @@ import pyarrow as pa
 
 from aggpipe.columns.base import DECODED, Column, ObjectColumn, types_in
 from aggpipe.columns.documents import Record
-from aggpipe.sources.files.fields import Wanted
-from aggpipe.sources.tables.arrow_columns import ArrowArray, column_of, entries, is_list
+from aggpipe.sources.tables.arrow_columns import ArrowArray, Wanted, column_of, entries, is_list
 from aggpipe.sources.tables.short_strings import view_words
 from aggpipe.values.size import FIXED_SIZE_TYPES, TYPICAL_OBJECT, weigh
 from aggpipe.values.types import Value
@@ -46,23 +45,20 @@ def _weight(cells: Cells) -> int:
     return TYPICAL_OBJECT * count + (0 if is_small else cells.nbytes)
 
 
-def _column(cells: Cells, wanted: Wanted, name: str) -> Column:
+def _column(cells: Cells, name: str, wanted: Wanted) -> Column:
     if isinstance(cells, list):
         return ObjectColumn.recognised(cells, DECODED._replace(name=name)).converted()
-    return column_of(cells, wanted, name)
+    return column_of(cells, name, wanted)
 
 
-def records(
-    columns: Mapping[str, Cells], size: int, wanted: Wanted | None, rows: int, nbytes: int
-) -> Iterator[Column]:
-    """Batches of at most so many rows and bytes, unless one row is larger than that."""
-    if size <= rows:
-        weight = sum(map(_weight, columns.values()))
-        if size < 2 or weight <= nbytes:
-            fields = {n: _column(c, (wanted or {}).get(n, {}), n) for n, c in columns.items()}
-            yield from [Record(fields, size)] if size else []
-            return
-        rows = max(1, size * nbytes // weight * 7 // 8)
-    for start in range(0, size, rows):
-        part = {name: cells[start : start + rows] for name, cells in columns.items()}
-        yield from records(part, min(rows, size - start), wanted, rows, nbytes)
+def records(columns: Mapping[str, Cells], size: int, wanted: Wanted, most: int) -> Iterator[Column]:
+    """Batches of at most so many bytes, unless one row is larger than that."""
+    weight = sum(map(_weight, columns.values()))
+    if size > 1 and weight > most:
+        rows = max(1, size * most // weight * 7 // 8)
+        for start in range(0, size, rows):
+            part = {name: cells[start : start + rows] for name, cells in columns.items()}
+            yield from records(part, min(rows, size - start), wanted, most)
+    elif size:
+        fields = {n: _column(cells, n, wanted and wanted.get(n)) for n, cells in columns.items()}
+        yield Record(fields, size)

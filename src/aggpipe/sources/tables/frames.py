@@ -17,15 +17,21 @@ from aggpipe.memory.pages import reuse_pages
 from aggpipe.runtime.context import Batches, Context
 from aggpipe.runtime.source import Source
 from aggpipe.runtime.stage import RequiredFields
-from aggpipe.sources.files.fields import wanted_fields
+from aggpipe.sources.tables.arrow_columns import wanted_fields
 from aggpipe.sources.tables.batches import Cells, records
 from aggpipe.values.stand_ins import check_distinct
 from aggpipe.values.types import brief
 
-Pieces: TypeAlias = Generator[tuple[Mapping[str, Cells], int], None, None]  # columns, and rows
+Pieces: TypeAlias = Generator[tuple[Mapping[str, Any], int], None, None]  # columns, and rows
 
 _LEAST_ROWS: Final = 256
 _CELL_BYTES: Final = 80  # a guess at a value's size as an object; a piece that is larger gets cut
+
+
+def _single(array: Any) -> Any:
+    if not isinstance(array, pa.ChunkedArray):
+        return array
+    return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
 
 
 class TableSource(Source):
@@ -42,10 +48,14 @@ class TableSource(Source):
 
     @abstractmethod
     def pieces(self, names: Sequence[str], rows: int, ctx: Context) -> Pieces:
-        """These columns, in pieces of any size. What is converted goes about `rows` at a time."""
+        """These columns, in pieces of any size. What streams comes about `rows` at a time."""
+
+    def cells(self, values: Any) -> Cells:
+        """A slice of a piece's column, as an array of Arrow or as a list."""
+        return _single(values)
 
     def read(self, needs: RequiredFields, ctx: Context) -> Batches:
-        wanted = None if needs.everything else wanted_fields(needs.paths)
+        wanted = wanted_fields(needs.paths)
         names = [name for name in self.names() if wanted is None or name in wanted]
         check_distinct(names, self.description)
         most = ctx.run.budget.batch_bytes
@@ -55,18 +65,14 @@ class TableSource(Source):
         reuse_pages(most // 8)
         with closing(self.pieces(names, rows, ctx)) as pieces:
             for columns, size in pieces:
-                yield from records(columns, size, wanted, rows, most)
+                for start in range(0, size, rows):
+                    part = {n: self.cells(col[start : start + rows]) for n, col in columns.items()}
+                    yield from records(part, min(rows, size - start), wanted, most)
 
 
 def _from_batches(batches: Iterable[pa.RecordBatch], names: Sequence[str]) -> Pieces:
     for batch in batches:
         yield {name: batch.column(name) for name in names}, batch.num_rows
-
-
-def _single(array: Any) -> Any:
-    if not isinstance(array, pa.ChunkedArray):
-        return array
-    return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
 
 
 class ArrowTableSource(TableSource):
@@ -76,9 +82,7 @@ class ArrowTableSource(TableSource):
         return self.table.schema.names  # type: ignore[no-any-return]
 
     def pieces(self, names: Sequence[str], rows: int, ctx: Context) -> Pieces:
-        for start in range(0, self.table.num_rows, rows):
-            part = self.table.slice(start, rows)
-            yield {name: _single(part.column(name)) for name in names}, part.num_rows
+        return _from_batches([self.table], names)
 
 
 class ArrowDatasetSource(ArrowTableSource):
@@ -128,12 +132,9 @@ class PandasSource(TableSource):
             else frame.iloc[:, places[name]].array
             for name in names
         }
-        for start in range(0, size := len(frame), rows):
-            part = {name: self._cells(each[start : start + rows]) for name, each in columns.items()}
-            yield part, min(rows, size - start)
+        yield columns, len(frame)
 
-    @staticmethod
-    def _cells(values: Any) -> Cells:
+    def cells(self, values: Any) -> Cells:
         import pandas as pd
 
         if isinstance(values.dtype, pd.DatetimeTZDtype):
@@ -178,13 +179,9 @@ class PolarsSource(TableSource):
 
     def pieces(self, names: Sequence[str], rows: int, ctx: Context) -> Pieces:
         for frame in self._frames(names, rows):
-            columns = {name: frame.get_column(name) for name in names}
-            for start in range(0, frame.height, rows):
-                part = {n: self._cells(series.slice(start, rows)) for n, series in columns.items()}
-                yield part, min(rows, frame.height - start)
+            yield {name: frame.get_column(name) for name in names}, frame.height
 
-    @staticmethod
-    def _cells(series: Any) -> Cells:
+    def cells(self, series: Any) -> Cells:
         import polars as pl
 
         if series.dtype != pl.Object:
@@ -236,10 +233,10 @@ class DuckDBSource(TableSource):
         with closing(_Result(reader)) as result:
             ctx.run.resources[_Result] = result
             for columns, size in _from_batches(result, names):
-                yield {name: self._cells(columns[name], kinds[name]) for name in names}, size
+                yield {name: self._restored(columns[name], kinds[name]) for name in names}, size
 
     @staticmethod
-    def _cells(array: Any, kind: str) -> Cells:
+    def _restored(array: Any, kind: str) -> Cells:
         """Arrow is given a sum of integers as a decimal, and a UUID as text."""
         if kind == "UUID" and pa.types.is_string(array.type):
             return [text and UUID(text) for text in array.to_pylist()]
