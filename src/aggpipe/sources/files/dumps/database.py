@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable
-from contextvars import ContextVar
+from functools import partial
 from typing import Final
 
 from aggpipe.errors import (
@@ -13,6 +13,7 @@ from aggpipe.errors import (
     NOT_SUPPORTED,
     AggregationError,
     did_you_mean,
+    located,
 )
 from aggpipe.formats.mongodump import BUCKETS_PREFIX, Metadata
 from aggpipe.runtime.source import Nothing, Source, Target
@@ -24,7 +25,6 @@ from aggpipe.stages.union import MAX_NESTED_PIPELINES
 from aggpipe.values.types import brief
 
 _MOST_NAMES: Final = 30  # in a message
-_views_being_opened: Final = ContextVar[tuple[str, ...]]("views", default=())
 
 
 def listed(names: Iterable[str]) -> str:
@@ -73,11 +73,12 @@ class FileDatabase(ABC):
             reason = f"there is no collection {brief(name)} in {self.place}; {self.listing()}"
             raise AggregationError(NAMESPACE_NOT_FOUND, reason + did_you_mean(name, self.names()))
 
-    def source(self, name: str) -> Source:
+    def source(self, name: str, outer: tuple[str, ...] = ()) -> Source:
+        """`outer` are the views through which it is reached."""
         self.check_name(name)
         metadata = self.metadata(name)
         if metadata.kind == "view":
-            return self._view(name, metadata)
+            return self._view(name, metadata, outer)
         # Since server 8.3, buckets are dumped under the name of their time series.
         buckets = self.data(BUCKETS_PREFIX + name) if metadata.kind == "timeseries" else None
         if (part := buckets or self.data(name)) is None:
@@ -85,19 +86,13 @@ class FileDatabase(ABC):
             raise AggregationError(NAMESPACE_NOT_FOUND, reason)
         return FileSource([as_described(part, metadata)], self, metadata, self.describe(name), name)
 
-    def _view(self, name: str, metadata: Metadata) -> Source:
-        outer = _views_being_opened.get()
+    def _view(self, name: str, metadata: Metadata, outer: tuple[str, ...]) -> Source:
         if name in outer:
             raise AggregationError(5, f"the view {brief(name)} depends on itself")
         if len(outer) >= MAX_NESTED_PIPELINES:
             raise AggregationError(165, f"views may be nested at most {MAX_NESTED_PIPELINES} deep")
-        token = _views_being_opened.set((*outer, name))
-        try:
-            return DumpedView(name, metadata, self)
-        except AggregationError as error:
-            raise error.locate(stage=f"the view {brief(name)}") from None
-        finally:
-            _views_being_opened.reset(token)
+        with located(stage=f"the view {brief(name)}"):
+            return DumpedView(name, metadata, self, partial(self.source, outer=(*outer, name)))
 
     def target(self, name: str, database: str | None) -> Target:
         """A pipeline never changes files."""

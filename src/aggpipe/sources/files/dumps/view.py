@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from typing import Final
 
@@ -27,15 +27,17 @@ _OPTION_NOT_ON_VIEW: Final = 167
 class DumpedView(Source):
     """Runs the view's pipeline over the other collections of its dump."""
 
-    def __init__(self, name: str, metadata: Metadata, home: Namespace) -> None:
+    def __init__(
+        self, name: str, metadata: Metadata, home: Namespace, find: Callable[[str], Source]
+    ) -> None:
         self.home, self.metadata, self.description = home, metadata, f"the view {name!r}"
         self.name, self._order = name, order_for(metadata.options.get("collation"))
-        self.on: Source = home.source(metadata.options["viewOn"])
+        self.on = find(metadata.options["viewOn"])
         self._version = VERSIONS[-1]  # until a run has chosen
         stages = self._stages()
         if any(stage.writes for stage in stages):
             raise AggregationError(_OPTION_NOT_ON_VIEW, "the pipeline of a view cannot write")
-        self.joined = [home.source(name) for stage in stages for name in stage.collections()]
+        self.joined = [find(name) for stage in stages for name in stage.collections()]
 
     def _stages(self) -> Pipeline:
         """Parsed anew for each use, since a run keeps its state by stage."""
