@@ -27,7 +27,7 @@ class Compression(NamedTuple):
     mark: bytes  # a pattern of its first bytes
     module: str
     decompressor: Callable[[ModuleType], Any]  # for one member, with the interface of bz2's
-    compressor: Callable[[ModuleType, IO[bytes]], IO[bytes]]
+    compressor: Callable[[ModuleType, IO[bytes]], IO[bytes]] = lambda m, file: m.open(file, "wb")
 
     def reading(self, read: Read) -> Read:
         """Decompresses what `read` gives. Damage raises OSError, and a cut EOFError."""
@@ -109,20 +109,8 @@ _COMPRESSIONS: Final = (
         _zstd_member,
         _zstd_file,
     ),
-    Compression(
-        (".bz2", ".tbz2"),
-        rb"BZh[1-9]",
-        "bz2",
-        lambda bz2: bz2.BZ2Decompressor(),
-        lambda bz2, file: bz2.BZ2File(file, "wb"),
-    ),
-    Compression(
-        (".xz", ".txz"),
-        rb"\xfd7zX",
-        "lzma",
-        lambda lzma: lzma.LZMADecompressor(),
-        lambda lzma, file: lzma.LZMAFile(file, "wb"),
-    ),
+    Compression((".bz2", ".tbz2"), rb"BZh[1-9]", "bz2", lambda bz2: bz2.BZ2Decompressor()),
+    Compression((".xz", ".txz"), rb"\xfd7zX", "lzma", lambda lzma: lzma.LZMADecompressor()),
 )
 
 

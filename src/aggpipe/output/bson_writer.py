@@ -12,17 +12,13 @@ from aggpipe.values.encoding import MAX_DOCUMENT_BYTES, to_bson
 from aggpipe.values.types import Document
 
 
-def _to_bson(document: Document) -> bytes:
-    """A result may hold stand-ins, which have passed through the pipeline."""
-    try:
-        return to_bson(document)
-    except AggregationError:
-        return to_bson(fully_converted(document))
-
-
 def encoded(document: Document) -> bytes:
     """Refuses a document that no reader of BSON would take."""
-    if len(data := _to_bson(document)) > MAX_DOCUMENT_BYTES:
+    try:
+        data = to_bson(document)
+    except AggregationError:  # a result may hold stand-ins, which have passed through the pipeline
+        data = to_bson(fully_converted(document))
+    if len(data) > MAX_DOCUMENT_BYTES:
         reason = f"a result of {format_size(len(data))} is too large for BSON; write JSON"
         raise AggregationError(10334, reason)
     return data
