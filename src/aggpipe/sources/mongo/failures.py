@@ -101,9 +101,6 @@ def retried(call: Callable[[], T], done_if: int | None = None) -> T:
     """
     with suppress_if(is_retryable):
         return call()
-    try:
+    with suppress_if(lambda error: done_if is not None and server_code(error) == done_if):
         return call()
-    except OperationFailure as error:
-        if done_if is None or error.code != done_if:
-            raise
-        return None  # type: ignore[return-value]
+    return None  # type: ignore[return-value]

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from bson.codec_options import CodecOptions
@@ -9,7 +12,7 @@ from pymongo import MongoClient
 from pymongo.client_session import ClientSession
 from pymongo.collection import Collection
 from pymongo.database import Database
-from pymongo.errors import EncryptionError, OperationFailure
+from pymongo.errors import EncryptionError
 from pymongo.read_concern import ReadConcern
 
 from aggpipe.lazy import lazy
@@ -38,31 +41,21 @@ class Remote:
         self.name = handle.name if isinstance(handle, Collection) else None
         self.client = self.database.client
         self.session: ClientSession | None = options.session_for(self.client)
+        self.decrypts, self.retries_reads = decrypts(self.client), self.client.options.retry_reads
 
     @property
     def in_transaction(self) -> bool:
         return bool(self.session and self.session.in_transaction)
 
-    @property
-    def decrypts(self) -> bool:
-        return decrypts(self.client)
-
-    @property
-    def retries_reads(self) -> bool:
-        return self.client.options.retry_reads
-
     def ask(self, command: Document, codec: CodecOptions[Any] = DECODING) -> Document:
         """Runs a command that reads no documents. It stays out of any transaction."""
-
-        def send() -> Document:
-            reply: Document = self.database.command(
-                command,
-                read_preference=self.handle.read_preference,
-                codec_options=codec,
-                comment=self.options.comment,
-            )
-            return reply
-
+        send: Callable[[], Document] = partial(
+            self.database.command,
+            command,
+            read_preference=self.handle.read_preference,
+            codec_options=codec,
+            comment=self.options.comment,
+        )
         return retried(send) if self.retries_reads else send()
 
     @lazy
@@ -145,20 +138,13 @@ class Remote:
         """The fields by which it is sharded, if it is. Only then is the `config` database read."""
         if not (self.is_behind_router and self.listing.get("type") == "collection"):
             return []
-        if not self._may_be_sharded():
-            return []
+        # Neither the Stable API nor automatic encryption has the command that tells.
+        with suppress_if(is_unsupported), suppress(EncryptionError):
+            if not self.ask({"collStats": self.name}).get("sharded"):
+                return []
         namespace = f"{self.database.name}.{self.name}"
         entry = self.client.config.collections.find_one({"_id": namespace}) or {}
         return list(entry.get("key", ()))
-
-    def _may_be_sharded(self) -> bool:
-        """Neither the Stable API nor automatic encryption has the command that tells."""
-        try:
-            return bool(self.ask({"collStats": self.name}).get("sharded"))
-        except (OperationFailure, EncryptionError) as error:
-            if isinstance(error, EncryptionError) or is_unsupported(error):
-                return True
-            raise
 
     def is_called(self, name: str, database: str, client: MongoClient[Any]) -> bool:
         """Whether it is the collection that these names mean to a client's server."""

@@ -10,11 +10,11 @@ from uuid import uuid4
 
 from pymongo import InsertOne
 from pymongo.collection import Collection
-from pymongo.errors import OperationFailure, PyMongoError
+from pymongo.errors import PyMongoError
 
 from aggpipe.errors import NAMESPACE_NOT_FOUND, AggregationError
 from aggpipe.sources.mongo.encryption import check_write
-from aggpipe.sources.mongo.failures import is_forbidden, is_unsupported, retried
+from aggpipe.sources.mongo.failures import is_forbidden, is_unsupported, retried, suppress_if
 from aggpipe.sources.mongo.remote import Remote, estimated_count
 from aggpipe.sources.mongo.writing import Writer
 from aggpipe.values.types import Document
@@ -81,15 +81,12 @@ def _renamed_over_target(temporary: Collection[Any], writer: Writer) -> bool:
     indexes = [i for i in now.indexes if i["name"] != "_id_" and not i.get("clustered")]
     create = {"createIndexes": temporary.name, "indexes": [_as_requested(i, now) for i in indexes]}
     rename = partial(temporary.rename, writer.collection.name, dropTarget=True, **writer.common)
-    try:
+    with suppress_if(is_unsupported, is_forbidden):
         if indexes:
             retried(lambda: now.database.command(create, **writer.common))
         retried(rename, done_if=NAMESPACE_NOT_FOUND)
-    except OperationFailure as error:
-        if is_unsupported(error) or is_forbidden(error):
-            return False
-        raise
-    return True
+        return True
+    return False
 
 
 def _as_requested(index: Document, target: Remote) -> Document:

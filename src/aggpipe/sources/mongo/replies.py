@@ -98,12 +98,10 @@ class Replies:
 
         may_retry = self._remote.retries_reads and not (self._remote.in_transaction or self._waits)
         first, others = retried(start) if may_retry else start()
-        try:
+        with closing(others):
             yield first
             del first
             yield from others
-        finally:
-            others.close()
 
     def _read_once(self) -> Generator[bytes, None, None]:
         remote = self._remote
