@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from functools import partial
 from itertools import pairwise
 from typing import BinaryIO, Final, NamedTuple, TypeAlias
@@ -118,10 +117,12 @@ def bson_boundaries(file: BinaryIO, targets: Iterable[int]) -> Iterator[int]:
     """For rising offsets, the first start of a document from there on, while there is one."""
     # Any bytes can be inside a document, so only the chain of lengths is exact.
     offset = 0
-    with suppress(Damage):  # the last split will report it
-        for target in targets:
-            while offset < target:
-                file.seek(offset)
-                data = file.read(max(min(target - offset, BLOCK_BYTES), LENGTH.size))
-                offset += int(document_bounds(data, _LARGEST)[-1]) or _declared_length(data)
-            yield offset
+    for target in targets:
+        while offset < target:
+            file.seek(offset)
+            data = file.read(max(min(target - offset, BLOCK_BYTES), LENGTH.size))
+            length = int.from_bytes(data[: LENGTH.size], "little")
+            if not SMALLEST_DOCUMENT <= length <= _LARGEST:
+                return  # the last split will report it
+            offset += int(document_bounds(data, _LARGEST)[-1]) or length
+        yield offset
