@@ -90,11 +90,8 @@ def _server_merge(writer: Writer, rule: MergeRule) -> Callable[[list[Document]],
     needed = (*expand(rule.scope, {"$documents": []}), rule.stage)
     if any(obstacle(each, rule.scope, remote) for each in needed):
         return None
-    options = remote.options.for_aggregate()
-    if let := let_for(stage, rule.scope):
-        options["let"] = let
-    if rule.order.spec:
-        options["collation"] = rule.order.spec
+    let = let_for(stage, rule.scope) or None
+    options = remote.options.for_aggregate(let=let, collation=rule.order.spec)
     stage = at_time(stage, writer.ctx.run.variables[NOW])
     return lambda bulk: AggregateCommand(
         remote, [{"$documents": {"$literal": bulk}}, stage], options, writer.codec

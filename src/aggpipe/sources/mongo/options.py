@@ -43,11 +43,11 @@ class ServerOptions:
         """The caller's session, if it is this client's."""
         return self.session if self.session and self.session.client is client else None
 
-    def for_aggregate(self) -> Document:
-        """The fields that every `aggregate` command gets."""
+    def for_aggregate(self, **own: Any) -> Document:
+        """The fields that every `aggregate` command gets, and one's own, unless they are None."""
         fields = {
             "comment": self.comment,
             "maxTimeMS": self.max_time_ms,
             "allowDiskUse": self.allow_disk_use,
         }
-        return {name: value for name, value in fields.items() if value is not None}
+        return {name: value for name, value in (fields | own).items() if value is not None}

@@ -291,14 +291,12 @@ class ServerSource(Source):
         return differs and (self._is_primary or not self._refuses_collation)
 
     def _request(self, specs: list[Document]) -> AggregateCommand:
-        remote, collation = self.remote, self._scope.order.spec
-        options = remote.options.for_aggregate()
-        if self._names_collation():
-            options["collation"] = collation or {"locale": "simple"}
-        if let := let_for(specs, self._scope):
-            options["let"] = let
-        if self._is_primary and remote.options.hint is not None:
-            options["hint"] = remote.options.hint
+        remote, collation = self.remote, self._scope.order.spec or {"locale": "simple"}
+        options = remote.options.for_aggregate(
+            collation=collation if self._names_collation() else None,
+            let=let_for(specs, self._scope) or None,
+            hint=remote.options.hint if self._is_primary else None,
+        )
         if self._run is None:
             return AggregateCommand(remote, specs, options, self.codec)
         specs = at_time(specs, self._run.variables[NOW])
