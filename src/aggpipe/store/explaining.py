@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import Final
 
@@ -22,6 +23,7 @@ from aggpipe.store.searching import Search
 from aggpipe.store.source import Stored
 from aggpipe.store.table import Table
 from aggpipe.store.writing import Delete, Modify
+from aggpipe.updates.forms import Update
 from aggpipe.values.canonical import export
 from aggpipe.values.encoding import identical
 from aggpipe.values.types import Document, Value
@@ -97,65 +99,57 @@ def _explained(
     return export({"explainVersion": "1", **reply})  # type: ignore[no-any-return]
 
 
-def explain_find(
-    search: Search, projection: Document | None, skip: int, limit: int, verbosity: str
-) -> Document:
+def explain_find(search: Search, projection: Document | None, verbosity: str) -> Document:
     def finish(step: PlanStage) -> PlanStage:
-        step = paged(step, skip, limit)
+        step = paged(step, search.skip, search.limit)
         return step.then("PROJECTION_DEFAULT", transformBy=projection) if projection else step
 
     reshape = search.projection(projection)
-    return _explained(search, optimise(search.stages(skip, limit)) + reshape, verbosity, finish)
+    return _explained(search, optimise(search.stages()) + reshape, verbosity, finish)
 
 
 def explain_pipeline(search: Search, pipeline: Value, verbosity: str) -> Document:
     return _explained(search, ParsedPipeline(pipeline, search.scope).stages, verbosity, None)
 
 
-def _ending(
-    name: str, step: PlanStage, *counts: str, tally: Callable[[int], Sequence[int]]
-) -> PlanStage:
-    """A step that gives no result, but adds up some numbers for each row."""
+def _ending(name: str, step: PlanStage, tally: Callable[[list[int]], Document]) -> PlanStage:
+    """A step that gives no result, but only counts."""
     last = PlanStage(name, step)
-    last.counts |= dict.fromkeys(counts, 0)
 
     def drained() -> Iterator[int]:
-        for row in step.results:
-            for count, more in zip(counts, tally(row)):
-                last.counts[count] += more
-        if "nWouldUpsert" in counts:
-            last.counts["nWouldUpsert"] = int(not last.counts["nMatched"])
+        last.counts |= tally(list(step.results))
         yield from ()
 
     return last.giving(drained())
 
 
-def explain_count(search: Search, skip: int, limit: int, verbosity: str) -> Document:
+def explain_count(search: Search, verbosity: str) -> Document:
     def finish(step: PlanStage) -> PlanStage:
-        return _ending("COUNT", paged(step, skip, limit), "nCounted", tally=lambda row: [1])
+        step = paged(step, search.skip, search.limit)
+        return _ending("COUNT", step, lambda rows: {"nCounted": len(rows)})
 
-    return _explained(search, optimise(search.stages(skip, limit)), verbosity, finish)
+    return _explained(search, optimise(search.stages()), verbosity, finish)
+
+
+def _would_update(table: Table, update: Update, upsert: bool, rows: list[int]) -> Document:
+    results = ((table[row], *update.apply(table[row])) for row in rows)
+    return {
+        "nMatched": len(rows),
+        "nWouldModify": sum(counts or not identical(new, old) for old, new, counts in results),
+        "nWouldUpsert": int(upsert and not rows),
+    }
 
 
 def explain_write(statement: Delete | Modify, verbosity: str) -> Document:
-    search, limit = statement.search, 0 if statement.many else 1
+    search = statement.search
 
     def finish(step: PlanStage) -> PlanStage:
-        table = search.collection.table()
-        step.results = islice(step.results, limit or None)
+        step.results = islice(step.results, search.limit or None)
         if not isinstance(statement, Modify):
-            return _ending("DELETE", step, "nWouldDelete", tally=lambda row: [1])
-        update = statement.parsed(table)
-
-        def tally(row: int) -> Sequence[int]:
-            new, counts = update.apply(table[row])
-            return 1, counts or not identical(new, table[row])
-
-        upserts = ["nWouldUpsert"] if statement.upsert else []
-        last = _ending("UPDATE", step, "nMatched", "nWouldModify", *upserts, tally=tally)
-        last.counts["nWouldUpsert"] = 0
-        return last
+            return _ending("DELETE", step, lambda rows: {"nWouldDelete": len(rows)})
+        tally = partial(_would_update, table, statement.parsed(table), statement.upsert)
+        return _ending("UPDATE", step, tally)
 
     with search.collection.storage.lock:
-        search.collection.table().not_a_view()
-        return _explained(search, optimise(search.stages(0, limit)), verbosity, finish)
+        table = search.collection.table().not_a_view()
+        return _explained(search, optimise(search.stages()), verbosity, finish)

@@ -25,18 +25,12 @@ def _key_by(plan: IndexPlan | None, document: Document) -> Document:
     return {}
 
 
-def find_with_keys(
-    search: Search,
-    projection: Document | None,
-    skip: int,
-    limit: int,
-    return_key: bool,
-) -> list[Document]:
+def find_with_keys(search: Search, projection: Document, return_key: bool) -> list[Document]:
     """Each result has its `$recordId` or, with `return_key`, is only an index's key."""
     with search.collection.storage.lock:
         table = search.collection.table().not_a_view()
-        plan = next(iter(ranked_plans(table, search.as_query(limit and skip + limit))), None)
-        documents = canonical(list(search.results(None, skip, limit)))
+        plan = next(iter(ranked_plans(table, search.as_query())), None)
+        documents = canonical(list(search.results(None)))
         rows = [table.row_of(document["_id"]) for document in documents]
         if return_key:
             return exported(_key_by(plan, document) for document in documents)

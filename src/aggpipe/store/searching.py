@@ -1,4 +1,4 @@
-"""Which documents a find or a write is about: a query, with its sort, hint and collation."""
+"""Which documents a find or a write is about: a query, with its sort, paging and hint."""
 
 from __future__ import annotations
 
@@ -67,12 +67,6 @@ def _only_names_fields(projection: Document) -> bool:
     return {int, bool}.issuperset(map(type, projection.values())) and "$" not in "".join(projection)
 
 
-def _paging(skip: int, limit: int) -> Pipeline:
-    if skip < 0 or limit < 0:
-        return expand(Scope(), {"$skip": skip}, {"$limit": limit})  # which refuses them
-    return (*([Skip(count=skip)] if skip else ()), *([Limit(count=limit)] if limit else ()))
-
-
 class Search:
     """A parsed query over one collection. Its arguments are canonical.
 
@@ -87,6 +81,8 @@ class Search:
         query: Document,
         *,
         sort: Document | None = None,
+        skip: int = 0,
+        limit: int = 0,
         hint: Value = None,
         collation: object = None,
         let: Document | None = None,
@@ -116,7 +112,7 @@ class Search:
         self._nearest = nearest_first(near, rest, self.scope) if near else ()
         if hint is not None or sort or least or beyond:
             collection = collection.following(parse_hint(hint, sort, least, beyond))
-        self.collection = collection
+        self.collection, self.skip, self.limit = collection, skip, limit
         self._sort = self._parse_sort(sort) if sort and NATURAL not in sort else ()
 
     def _parse_sort(self, spec: Document) -> Pipeline:
@@ -139,17 +135,27 @@ class Search:
     def ctx(self) -> Context:
         return Context(Run(DEFAULT_CONFIG, Collections(self.collection), {NOW: self.now}))
 
-    def stages(self, skip: int = 0, limit: int = 0) -> Pipeline:
+    def stages(self) -> Pipeline:
         """The whole search as a pipeline."""
-        match = self._nearest if self._nearest and self.collection.exists() else None
-        return (*(match or self._match(self.query)), *self._sort, *_paging(skip, limit))
+        return (*self.matching(), *self._sort, *self._paging())
+
+    def matching(self) -> Pipeline:
+        """Its first part, which gives all matches."""
+        is_near = self._nearest and self.collection.exists()
+        return self._nearest if is_near else self._match(self.query)
+
+    def _paging(self) -> Pipeline:
+        skip, limit = self.skip, self.limit
+        if skip < 0 or limit < 0:
+            return expand(Scope(), {"$skip": skip}, {"$limit": limit})  # which refuses them
+        return (*([Skip(count=skip)] if skip else ()), *([Limit(count=limit)] if limit else ()))
 
     def _match(self, clauses: Sequence[Predicate]) -> Pipeline:
         return filter_stages(clauses, self.scope) if clauses else ()
 
-    def as_query(self, limit: int, order_shows: bool = True, is_counted: bool = False) -> Query:
+    def as_query(self, order_shows: bool = True, is_counted: bool = False) -> Query:
         sort = self._sort[0].key if self._sort else None  # type: ignore[attr-defined]
-        hint = self.collection.hint
+        limit, hint = self.limit and self.skip + self.limit, self.collection.hint
         return Query(self.query, self.scope.order, sort, limit, hint, order_shows, is_counted)
 
     def _is_pipeline(self, table: Table) -> bool:
@@ -157,13 +163,13 @@ class Search:
         return bool(self._nearest or self._has_text or table.settings.view_on)
 
     def _narrowed(
-        self, skip: int, limit: int, order_shows: bool = True, is_counted: bool = False
+        self, order_shows: bool = True, is_counted: bool = False
     ) -> tuple[Table, Sequence[int] | None, Pipeline]:
         """The table, its rows that may match or None for all, and what they must still pass."""
         table = self.collection.table()
-        if self._is_pipeline(table) or skip < 0 or limit < 0:
-            return table, None, self.stages(skip, limit)
-        query = self.as_query(limit and skip + limit, order_shows, is_counted)
+        if self._is_pipeline(table) or self.skip < 0 or self.limit < 0:
+            return table, None, self.stages()
+        query = self.as_query(order_shows, is_counted)
         rows, is_sorted, _ = find(table, query)
         untested = self.query if rows is None else [c for c in self.query if not is_plain(c)]
         if rows is not None and not untested:
@@ -171,16 +177,14 @@ class Search:
                 rows if is_sorted or not query.sort else plainly_sorted(table, rows, query.sort)
             )
             if ordered is not None:
-                return table, ordered[skip : query.limit or None], ()
+                return table, ordered[self.skip : query.limit or None], ()
         sort = () if is_sorted else self._sort
-        return table, rows, (*self._match(untested), *sort, *_paging(skip, limit))
+        return table, rows, (*self._match(untested), *sort, *self._paging())
 
-    def _input(
-        self, skip: int, limit: int, order_shows: bool = True
-    ) -> tuple[list[Document] | Source, Pipeline]:
+    def _input(self, order_shows: bool = True) -> tuple[list[Document] | Source, Pipeline]:
         """A few documents or a source of many, and the stages that make the result of them."""
         with self.collection.storage.lock:
-            return self._source(*self._narrowed(skip, limit, order_shows))
+            return self._source(*self._narrowed(order_shows))
 
     def _source(
         self, table: Table, rows: Sequence[int] | None, stages: Pipeline
@@ -200,9 +204,9 @@ class Search:
     def _batches(self, source: Source, stages: Pipeline) -> Iterator[Column]:
         return execute(source.plan(stages, EVERYTHING), self.ctx.run)
 
-    def rows(self, limit: int = 0) -> Iterable[int]:
+    def rows(self) -> Iterable[int]:
         """The rows that match, in order. The lock must be held while they are used."""
-        table, rows, stages = self._narrowed(0, limit)
+        table, rows, stages = self._narrowed()
         if stages == () and rows is not None:
             return rows
         if self._has_text:
@@ -213,8 +217,8 @@ class Search:
         # One at a time, since a later document's error must not stop an earlier write.
         untested = [clause for clause in self.query if not is_plain(clause)]
         matches, env = all_of(untested).value, self.ctx.env
-        rows = all_rows(table, self.as_query(limit)) if rows is None else rows
-        return islice((row for row in rows if matches(table[row], env)), limit or None)
+        rows = all_rows(table, self.as_query()) if rows is None else rows
+        return islice((row for row in rows if matches(table[row], env)), self.limit or None)
 
     def _rows_by_text(self, table: Table, stages: Pipeline) -> list[int]:
         batches = list(self._batches(self.collection, optimise(stages)))
@@ -222,19 +226,19 @@ class Search:
         self.ctx.env.variables.pop(METADATA, None)  # which an update does not see
         return [table.row_of(key) for batch in batches for key in batch.field("_id").raw()]
 
-    def results(self, projection: Document | None, skip: int, limit: int) -> Iterator[Document]:
+    def results(self, projection: Document | None) -> Iterator[Document]:
         """The documents that match now. They may be the stored ones, which must not be changed."""
         reshape = self.projection(projection)
-        given, stages = self._input(skip, limit)
+        given, stages = self._input()
         if not isinstance(given, list):
             return self._cursor(given, stages + reshape)
         if projection and not stages and _only_names_fields(projection):
             return reshape[0].rows(given, _unused_context())
         return self._interpreted(given, stages + reshape)
 
-    def find(self, projection: Document | None = None, skip: int = 0, limit: int = 0) -> Cursor:
+    def find(self, projection: Document | None = None) -> Cursor:
         """Copies of the same."""
-        found = self.results(projection, skip, limit)
+        found = self.results(projection)
         return found if isinstance(found, Cursor) else Cursor(page for page in [map(export, found)])
 
     def _interpreted(self, documents: list[Document], stages: Pipeline) -> Iterator[Document]:
@@ -256,9 +260,9 @@ class Search:
         parsed = ParsedPipeline([], self.scope, stages)
         return start(source, parsed, DEFAULT_CONFIG, self.now).cursor()
 
-    def count(self, skip: int = 0, limit: int = 0) -> int:
+    def count(self) -> int:
         with self.collection.storage.lock:
-            table, rows, stages = self._narrowed(skip, limit, order_shows=False, is_counted=True)
+            table, rows, stages = self._narrowed(order_shows=False, is_counted=True)
             if stages == () and rows is not None:
                 return len(rows)
             given, stages = self._source(table, rows, stages)
@@ -269,6 +273,6 @@ class Search:
     def distinct(self, key: str) -> list[Value]:
         """The distinct values of a field, in BSON's order. An array counts as its elements."""
         path, order = parse_path(key), self.scope.order
-        documents = self._documents(*self._input(0, 0, order_shows=False))
+        documents = self._documents(*self._input(order_shows=False))
         found = distinct_values(order, (v for d in documents for v in values_at(d, path)))
         return exported(sorted(found.values(), key=order.key), depth=2)

@@ -49,13 +49,11 @@ class Feed(ABC):
 class Tail(Feed):
     """The matches in a capped collection, in the order of insertion."""
 
-    def __init__(
-        self, oplog: Oplog, search: Search, projection: Document, skip: int, limit: int
-    ) -> None:
+    def __init__(self, oplog: Oplog, search: Search, projection: Document) -> None:
         super().__init__(oplog)
         self._collection, self._run = search.collection, search.ctx.run
-        self._match, self._projection = search.stages(), search.projection(projection)
-        self._to_skip, self._to_give, self._row = skip, limit or -1, -1
+        self._match, self._projection = search.matching(), search.projection(projection)
+        self._to_skip, self._to_give, self._row = search.skip, search.limit or -1, -1
         self._pending: deque[tuple[int, Document]] = deque()
         with oplog.lock:
             self._table = self._collection.table()

@@ -73,14 +73,14 @@ class Selection:
 
     @lazy
     def search(self) -> Search:
-        return Search(self.collection, self.query, **self.options)
+        return Search(self.collection, self.query, limit=0 if self.many else 1, **self.options)
 
 
 class Delete(Selection):
     def attempt(self, outcome: Outcome, done: set[int]) -> None:
         search = self.search
         table = self.collection.table().not_a_view()
-        for row in search.rows(0 if self.many else 1):
+        for row in search.rows():
             outcome.old, outcome.metadata = table[row], search.metadata
             table.delete(row)
             outcome.deleted += 1
@@ -119,7 +119,7 @@ class Modify(Selection):
         cause = self.update
         if self.array_filters and isinstance(update, Operators):
             cause = FilteredUpdate(cause, update.tree.filters)
-        for row in search.rows(0 if self.many else 1):
+        for row in search.rows():
             if row not in done:
                 check_deadline()
                 old = table[row]

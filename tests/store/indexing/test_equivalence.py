@@ -47,8 +47,8 @@ def filled(rng, indexes=3):
     return instance, c, arrays
 
 
-def identifiers(search, limit=0):
-    return [document["_id"] for document in search.find(limit=limit)]
+def identifiers(search):
+    return [document["_id"] for document in search.find()]
 
 
 def check_against_scans(c, rng, count, tally):
@@ -65,7 +65,7 @@ def check_against_scans(c, rng, count, tally):
                 [order.key([*key.values_of(d)]) for d in each] for each in (found, expected)
             )
             assert ours == theirs, (query, sort)
-        plans = planner.ranked_plans(c.storage.get("c"), search.as_query(0))
+        plans = planner.ranked_plans(c.storage.get("c"), search.as_query())
         tally[type(plans[0]).__name__ if plans else None] += bool(found)
 
 
@@ -114,11 +114,11 @@ def test_a_large_table_gives_the_same_order_by_other_ways(monkeypatch):
         _, c, _ = filled(rng, indexes=1)
         name = c.indexes()[1]["name"]
         queries = [canonical(cases.query(rng)) for _ in range(20)]
-        searches = [(Search(c, query, hint=name), rng.choice([0, 1, 3])) for query in queries]
-        small = [identifiers(*each) for each in searches]
+        searches = [Search(c, query, hint=name, limit=rng.choice([0, 1, 3])) for query in queries]
+        small = [identifiers(each) for each in searches]
         with monkeypatch.context() as patch:
             pretend_large(patch, few=1)
-            assert [identifiers(*each) for each in searches] == small
+            assert [identifiers(each) for each in searches] == small
 
 
 def test_a_small_scan_and_sort_give_what_the_references_do():

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from operator import index
-from typing import Any, Self
+from typing import Any, Final, Self
 
 from pymongo.errors import InvalidOperation
 
 from aggpipe.plan.cursor import Cursor
 from aggpipe.runtime.config import CollationLike
+from aggpipe.store.documents import encodable
 from aggpipe.store.explaining import explain_find
-from aggpipe.store.methods.keywords import Direction, Keys, KeyValues, key_document
+from aggpipe.store.methods.keywords import Direction, Keys, KeyValues, key_document, search_options
 from aggpipe.store.searching import Search
+from aggpipe.store.source import Stored
 from aggpipe.values.types import Document
+
+_ENDS: Final = (("min", "least"), ("max", "beyond"))
 
 
 class FindCursor(Iterator[Document]):
@@ -31,12 +35,10 @@ class FindCursor(Iterator[Document]):
     """
 
     def __init__(
-        self,
-        search: Callable[[Mapping[str, Any]], Search],
-        projection: Document | None,
-        options: Mapping[str, Any],
+        self, source: Stored, query: Document, fields: Document | None, options: Mapping[str, Any]
     ) -> None:
-        self._search, self._projection, self._options = search, projection, dict(options)
+        self._source, self._query, self._projection = source, query, fields
+        self._options = dict(options)
         self._started: list[Cursor] = []  # if threads race to start it, all read the first
         self._closed = False
 
@@ -83,10 +85,7 @@ class FindCursor(Iterator[Document]):
         >>> stock.find({"qty": {"$lt": 2}}).explain()["executionStats"]["totalDocsExamined"]
         2
         """
-        search = self._search(self._options)
-        skip = self._options["skip"]
-        limit = self._options["limit"]
-        return explain_find(search, self._projection, skip, limit, "allPlansExecution")
+        return explain_find(self._search(), self._projection, "allPlansExecution")
 
     def batch_size(self, batch_size: int) -> Self:
         """Changes nothing, since there are no round trips."""
@@ -104,10 +103,17 @@ class FindCursor(Iterator[Document]):
         """Changes nothing, since the documents are in memory already."""
         return self
 
+    def _search(self) -> Search:
+        given = self._options
+        ends = {end: encodable(dict(given[name])) for name, end in _ENDS if given.get(name)}
+        options = search_options(given) | ends
+        return Search(
+            self._source, self._query, skip=given["skip"], limit=given["limit"], **options
+        )
+
     def _cursor(self) -> Cursor:
         if not self._started:
-            skip, limit = self._options["skip"], self._options["limit"]
-            self._started.append(self._search(self._options).find(self._projection, skip, limit))
+            self._started.append(self._search().find(self._projection))
         return self._started[0]
 
     def next(self) -> Document:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from operator import index
-from typing import Any, Final, Unpack
+from typing import Any, Unpack
 
-from aggpipe.store.documents import document_of, encodable
+from aggpipe.store.documents import document_of
 from aggpipe.store.methods.cursor import FindCursor
 from aggpipe.store.methods.keywords import (
     CommandOptions,
@@ -22,17 +22,15 @@ from aggpipe.store.searching import Search
 from aggpipe.store.source import Stored
 from aggpipe.values.types import Document, Value
 
-_ENDS: Final = (("min", "least"), ("max", "beyond"))
-
 
 class ReadMethods:
     """A part of `Collection`."""
 
     _source: Stored
 
-    def _search(self, filter: Filter | None, options: Mapping[str, Any]) -> Search:
+    def _search(self, filter: Filter | None, options: Mapping[str, Any], **paging: Any) -> Search:
         query = {} if filter is None else document_of(filter, "a filter")
-        return Search(self._source, query, **search_options(options))
+        return Search(self._source, query, **search_options(options), **paging)
 
     def find(
         self,
@@ -62,13 +60,8 @@ class ReadMethods:
         """
         check_keywords(options, FindOptions)
         query = {} if filter is None else document_of(filter, "a filter")
-        fields = projection_document(projection)
-
-        def search(chosen: Mapping[str, Any]) -> Search:
-            ends = {end: encodable(dict(chosen[name])) for name, end in _ENDS if chosen.get(name)}
-            return Search(self._source, query, **search_options(chosen), **ends)
-
-        cursor = FindCursor(search, fields, options).skip(skip).limit(limit)
+        cursor = FindCursor(self._source, query, projection_document(projection), options)
+        cursor.skip(skip).limit(limit)
         return cursor.sort(sort) if (sort := options.get("sort")) else cursor
 
     def find_one(
@@ -114,7 +107,7 @@ class ReadMethods:
         1
         """
         check_keywords(options, QueryOptions)
-        return self._search(filter, options).count(index(skip), index(limit))
+        return self._search(filter, options, skip=index(skip), limit=index(limit)).count()
 
     def estimated_document_count(self, **options: Unpack[CommandOptions]) -> int:
         """How many documents there are, which here is exact. For keywords, see `CommandOptions`.

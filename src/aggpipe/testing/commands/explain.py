@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from aggpipe.errors import AggregationError
 from aggpipe.store import explaining
-from aggpipe.store.options import count_in
-from aggpipe.testing.commands import reads, writes
+from aggpipe.testing.commands.reads import search_of
+from aggpipe.testing.commands.writes import STATEMENTS_OF
 from aggpipe.testing.concerns import COMMITTED_LEVELS
 from aggpipe.testing.declare import COMMANDS, Request, command
 from aggpipe.values.types import Document, brief
@@ -16,21 +16,16 @@ from aggpipe.values.types import Document, brief
 def _explained(request: Request, name: str, verbosity: str) -> Document:
     options = request.options
     if name == "aggregate":
-        return explaining.explain_pipeline(
-            reads.search_of(request), options.array("pipeline"), verbosity
-        )
+        return explaining.explain_pipeline(search_of(request), options.array("pipeline"), verbosity)
     if name in ("find", "distinct", "mapReduce", "mapreduce"):
-        search = reads.search_of(request, "filter" if name == "find" else "query")
-        skip, limit = count_in(options, "skip"), count_in(options, "limit")
         return explaining.explain_find(
-            search, options.document("projection"), skip, limit, verbosity
+            search_of(request), options.document("projection"), verbosity
         )
     if name == "count":
-        skip, limit = count_in(options, "skip"), abs(options.whole("limit"))
-        return explaining.explain_count(reads.search_of(request, "query"), skip, limit, verbosity)
-    if name not in writes.STATEMENTS_OF:
+        return explaining.explain_count(search_of(request), verbosity)
+    if name not in STATEMENTS_OF:
         raise AggregationError(20, f"Cannot explain cmd: {name}")
-    statement, *more = writes.STATEMENTS_OF[name](request)
+    statement, *more = STATEMENTS_OF[name](request)
     if more:
         raise AggregationError(16, "explained write batches must be of size 1")
     return explaining.explain_write(statement, verbosity)

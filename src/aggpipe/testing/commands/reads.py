@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Final
 
 from bson import Int64, Regex
@@ -33,6 +32,7 @@ from aggpipe.testing.declare import Request, command, read_command
 from aggpipe.testing.reports import REPORTS
 from aggpipe.values.encoding import MAX_DOCUMENT_BYTES, to_bson
 from aggpipe.values.numbers import as_long
+from aggpipe.values.specs import Options
 from aggpipe.values.types import Document, Value, is_number, wrong_type
 
 _NO_COLLECTION: Final = "$cmd.aggregate"
@@ -40,17 +40,17 @@ _COUNT: Final = repr([{"$group": {"_id": 1, "n": {"$sum": 1}}}])  # as text, whi
 _OF_A_JOB: Final = ("finalize", "query", "sort", "limit", "scope", "jsMode")
 
 
-def search_of(
-    request: Request, query_option: str = "filter", query: Document | None = None
-) -> Search:
+def search_of(request: Request, **given: Value) -> Search:
+    """The search that a read's options describe. Keywords of `Search` take their place."""
     options = request.options
-    return Search(
-        readable(request.collection()),
-        query or options.document(query_option),
-        **request.search_options(options),
-        least=options.document("min"),
-        beyond=options.document("max"),
-    )
+    described = request.search_options(options) | {
+        "query": options.document("filter" if "find" in options else "query"),
+        "skip": count_in(options, "skip"),
+        "limit": abs(options.whole("limit")) if "count" in options else count_in(options, "limit"),
+        "least": options.document("min"),
+        "beyond": options.document("max"),
+    }
+    return Search(readable(request.collection()), **described | given)
 
 
 @read_command(
@@ -64,33 +64,30 @@ def search_of(
 def find(request: Request) -> Document:
     """The documents that match a query."""
     options = request.options
-    skip, limit = count_in(options, "skip"), count_in(options, "limit")
-    search, namespace = search_of(request), request.namespace(request.subject)
+    search, fields = search_of(request), options.document("projection")
     if options.flag("tailable") or options.flag("awaitData"):
-        results = _tailed(request, search, skip, limit)
+        results = _tailed(request, search, fields)
     else:
-        is_counted = limit and not options.document("sort")  # the server's sort knows no end
-        fields, keys = options.document("projection"), options.flag("returnKey")
-        if keys or options.flag("showRecordId"):
-            found: Iterable[Document] = iter(find_with_keys(search, fields, skip, limit, keys))
+        if (keys := options.flag("returnKey")) or options.flag("showRecordId"):
+            found = iter(find_with_keys(search, fields, keys))
         else:
-            found = search.results(fields, skip, limit)
-        results = Results(
-            found, namespace, limit if is_counted else 1 if _is_by_id(options) else -1
-        )
+            found = search.results(fields)
+        results = Results(found, request.namespace(request.subject), _most_results(options))
     results.times_out = not options.flag("noCursorTimeout")
     most = count_in(options, "batchSize", FIRST_BATCH)
     only = options.flag("singleBatch") or not (most or search.collection.exists())
     return request.first_batch(results, most, only)
 
 
-def _is_by_id(options: Document) -> bool:
-    """Whether the server knows that there is no more than one match."""
+def _most_results(options: Options) -> int:
+    """After how many results the server knows that a find has ended, or -1."""
+    if (limit := options.whole("limit")) and not options.get("sort"):  # its sort knows no end
+        return limit
     query = options.get("filter", {})
-    return list(query) == ["_id"] and type(query["_id"]) not in (dict, Regex)
+    return 1 if list(query) == ["_id"] and type(query["_id"]) not in (dict, Regex) else -1
 
 
-def _tailed(request: Request, search: Search, skip: int, limit: int) -> Results:
+def _tailed(request: Request, search: Search, projection: Document) -> Results:
     options = request.options
     if not options.flag("tailable"):
         raise AggregationError(FAILED_TO_PARSE, "Cannot set 'awaitData' without 'tailable'")
@@ -99,7 +96,7 @@ def _tailed(request: Request, search: Search, skip: int, limit: int) -> Results:
         raise AggregationError(BAD_VALUE, reason)
     if request.transaction:
         raise AggregationError(NOT_IN_TRANSACTION, "cannot tail a collection in a transaction")
-    tail = Tail(request.state.oplog, search, options.document("projection"), skip, limit)
+    tail = Tail(request.state.oplog, search, projection)
     return FeedResults(tail, request.namespace(request.subject), options.flag("awaitData"))
 
 
@@ -113,19 +110,18 @@ def _change_stream(request: Request, pipeline: list[Value]) -> Document:
     return request.first_batch(FeedResults(feed, request.namespace(name or _NO_COLLECTION), True))
 
 
-def _counted_by(pipeline: list[Value]) -> tuple[Document, int, int] | None:
-    """The filter, the skip and the limit, if a pipeline is the drivers' `countDocuments`."""
+def _counted_by(pipeline: list[Value]) -> Document | None:
+    """The keywords of a `Search`, if a pipeline is the drivers' `countDocuments`."""
     if repr(pipeline[-1:]) != _COUNT or {*map(type, pipeline)} != {dict}:
         return None
     given = {name: value for stage in pipeline[:-1] for name, value in stage.items()}
     names = [name for name in ("$match", "$skip", "$limit") if name in given]
     query, skip, limit = given.get("$match"), given.get("$skip", 0), given.get("$limit", 1)
     is_usual = [[*stage] for stage in pipeline[:-1]] == [[name] for name in names]
-    if not (
-        is_usual and type(query) is dict and type(skip) is type(limit) is int and skip >= 0 < limit
-    ):
-        return None
-    return None if has_find_only(query) else (query, skip, given.get("$limit", 0))
+    is_valid = type(query) is dict and type(skip) is type(limit) is int and skip >= 0 < limit
+    if is_usual and is_valid and not has_find_only(given["$match"]):
+        return {"query": query, "skip": skip, "limit": given.get("$limit", 0)}
+    return None
 
 
 @read_command(
@@ -161,7 +157,7 @@ def aggregate(request: Request) -> Document:
             )
             raise AggregationError(INVALID_NAMESPACE, reason)
         if counted := _counted_by(pipeline):
-            n = search_of(request, query=counted[0]).count(*counted[1:])
+            n = search_of(request, **counted).count()
             return request.cursor(iter([{"_id": 1, "n": n}] if n else []), request.subject)
         return request.cursor(search_of(request).aggregate(pipeline), request.subject)
     if as_long(request.subject) != 1:
@@ -213,8 +209,7 @@ def map_reduce_collection(request: Request) -> Document:
 )
 def count(request: Request) -> Document:
     """How many documents match a query."""
-    skip, limit = count_in(request.options, "skip"), abs(request.options.whole("limit"))
-    return {"n": search_of(request, "query").count(skip, limit)}
+    return {"n": search_of(request).count()}
 
 
 @command(
@@ -226,7 +221,7 @@ def count(request: Request) -> Document:
 )
 def distinct(request: Request) -> Document:
     """The distinct values of a field."""
-    reply = {"values": search_of(request, "query").distinct(request.options.text("key"))}
+    reply = {"values": search_of(request).distinct(request.options.text("key"))}
     if len(to_bson(reply)) > MAX_DOCUMENT_BYTES:
         raise AggregationError(17217, "the distinct values take more than 16 MB")
     return reply | request.read_time
