@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 
 from bson import Timestamp
 
-from aggpipe.store.changes import Change, CollectionChange
+from aggpipe.store.changes import Change
 from aggpipe.store.settings import Settings
 from aggpipe.store.storage import PROFILE, Storage
 from aggpipe.store.table import DocumentChange, Table
@@ -66,7 +66,8 @@ class Oplog:
         self, databases: Mapping[str, Storage], lock: threading.RLock, after: int = 0
     ) -> None:
         """Every time that it gives is later than `after`."""
-        self.databases, self.lock, self._grown = databases, lock, threading.Condition(lock)
+        self.databases, self.lock = databases, lock
+        self.grown = threading.Condition(lock)  # by an entry, or it has closed
         self.time = after
         self.began = self._tick(time.time())
         tables = [table for storage in databases.values() for table in storage.tables.values()]
@@ -99,14 +100,13 @@ class Oplog:
         if isinstance(change, DocumentChange):
             table = self.databases[change.database].tables[change.collection]
             shape = self._shapes[table]
-            nbytes = change.size or _ENTRY_BYTES
-            self._append(change, table, shape, shape, {}, nbytes)
+            self._append(change, table, shape, shape, {}, change.size or _ENTRY_BYTES)
             return
         old, new, origin = change.old, change.new, {}
         before = None if old is None else self._shapes[old]
-        after = None if new is None else CollectionShape.of(new)
-        if new is not None and after is not None:
-            self._shapes[new] = after
+        after = None
+        if new is not None:
+            after = self._shapes[new] = CollectionShape.of(new)
         if change.kind == "rename" and new is not None and last:
             origin = {"db": last.change.database, "coll": last.change.collection}
         nbytes = 0 if old is None or old is new else old.total_bytes
@@ -114,10 +114,6 @@ class Oplog:
         if change.kind == "create" and new is not None:  # a transaction may have filled it
             for row, document in new.items():
                 self.record(DocumentChange(*change[:2], row, None, document, new.size_of(row)))
-
-    def record_drop(self, database: str) -> None:
-        """Follows the drops of all its collections."""
-        self._append(CollectionChange(database, "", "drop", None, None), None, None, None, {}, 0)
 
     def _append(
         self,
@@ -140,7 +136,7 @@ class Oplog:
         self._nbytes += nbytes
         if self._nbytes > MAX_OPLOG_BYTES:
             self._forget_oldest()
-        self._grown.notify_all()
+        self.grown.notify_all()
 
     def _forget_oldest(self) -> None:
         entries, count = self._entries, 0
@@ -154,12 +150,8 @@ class Oplog:
         start = bisect_right(self._entries, position, key=itemgetter(0))
         return map(self._entries.__getitem__, range(start, len(self._entries)))
 
-    def wait(self, seconds: float) -> None:
-        """Lets go of the lock until there is a new entry, or for so long."""
-        self._grown.wait(seconds)
-
     def close(self) -> None:
         """Ends the waits of its readers."""
         with self.lock:
             self.is_closed = True
-            self._grown.notify_all()
+            self.grown.notify_all()

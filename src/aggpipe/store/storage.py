@@ -8,7 +8,7 @@ from typing import Final
 from aggpipe.errors import INVALID_NAMESPACE, NAMESPACE_NOT_FOUND, AggregationError
 from aggpipe.locks import fork_safe_lock
 from aggpipe.store.atomic import atomically
-from aggpipe.store.changes import Change, CollectionChange, CollectionChangeKind, Listener
+from aggpipe.store.changes import CollectionChange, CollectionChangeKind, Listener
 from aggpipe.store.table import Table
 from aggpipe.values.types import Value, brief
 from aggpipe.versions import DEFAULT_VERSION, Version
@@ -86,19 +86,16 @@ class Storage:
         The listener is called just after the change, with the lock held. It may read, but must
         not write or raise. After an interrupt it may be given the same change again, whether or
         not its last call ended. Hold the lock to subscribe and take a snapshot at one moment.
+        The databases of an instance share their listeners.
         """
-
-        def relay(change: Change) -> None:
-            if change.database == self.name:
-                listener(change)
 
         def unsubscribe() -> None:
             with self.lock:
-                if relay in self._listeners:
-                    self._listeners.remove(relay)
+                if listener in self._listeners:
+                    self._listeners.remove(listener)
 
         with self.lock:
-            self._listeners.append(relay)
+            self._listeners.append(listener)
         return unsubscribe
 
     def get(self, name: str) -> Table | None:

@@ -307,11 +307,8 @@ class Table:
     def sorted_keys(self, index: Index) -> SortedIndex:
         """The keys of one of its indexes, in order. They are sorted now if they have not been."""
         if index.sorted is None:
-            index.sorted = self._sorted_anew(index)
+            index.sorted = index.sorted_over(self.items())
         return index.sorted
-
-    def _sorted_anew(self, index: Index) -> SortedIndex:
-        return index.sorted_over(self.items())
 
     def chunks_in_order(self) -> list[Chunk]:
         return [self.chunks[number] for number in sorted(self.chunks)]

@@ -43,7 +43,7 @@ class Feed(ABC):
                 if oplog.is_closed:
                     raise AggregationError(CURSOR_NOT_FOUND, "cursor not found: it has been closed")
                 if oplog.time == seen:
-                    oplog.wait(end - steady_seconds())
+                    oplog.grown.wait(end - steady_seconds())
 
 
 class Tail(Feed):

@@ -10,7 +10,7 @@ import threading
 from collections import ChainMap, defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Final, Literal
 
 from aggpipe.deadline import check_deadline, seconds_left, steady_seconds
 from aggpipe.errors import AggregationError
@@ -24,6 +24,8 @@ from aggpipe.store.storage import PROFILE, Instance, Storage, check_new_name
 from aggpipe.store.table import DocumentChange, Table, keys_of
 from aggpipe.values.encoding import to_bson
 from aggpipe.values.types import Document
+
+_ALREADY_COMMITTED: Final = 256
 
 
 def _conflict(namespace: str) -> AggregationError:
@@ -94,17 +96,17 @@ class Draft(Table):
         chunks = [chunk for _, chunk in sorted((self.base.chunks | self.chunks).items())]
         return by_identifier(chunks, self.settings.order) if self.settings.cluster else chunks
 
-    def _sorted_anew(self, index: Index) -> SortedIndex:
-        """A copy of the base's keys, which shares their blocks, with the differences."""
+    def sorted_keys(self, index: Index) -> SortedIndex:
+        """At first a copy of the base's keys, which shares their blocks, with the differences."""
         shared = self.base.indexes.get(index.name)
-        if shared is None or shared.spec is not index.spec:
-            return super()._sorted_anew(index)
-        keys = self.base.sorted_keys(shared).copy()
-        for number, differences in self._differences.items():
-            committed = self.base.chunks.get(number, Chunk()).documents
-            for row, (document, _) in differences.items():
-                keys.move(row, committed.get(row), document)
-        return keys
+        if index.sorted is None and shared and shared.spec is index.spec:
+            keys = self.base.sorted_keys(shared).copy()
+            for number, differences in self._differences.items():
+                committed = self.base.chunks.get(number, Chunk()).documents
+                for row, (document, _) in differences.items():
+                    keys.move(row, committed.get(row), document)
+            index.sorted = keys
+        return super().sorted_keys(index)
 
     def _store(self, change: DocumentChange) -> None:
         self._differences[number := change.row // CHUNK_ROWS][change.row] = change.new, change.size
@@ -162,12 +164,12 @@ class Transaction:
         self._instance, self._ended = instance, threading.Condition(instance.lock)
         self._expires = steady_seconds() + lifetime
         self._drafts: dict[Table, Draft] = {}
-        self._earlier: dict[tuple[str, str], Table | None] = {}  # what a name stood for
+        self.earlier: dict[tuple[str, str], Table | None] = {}  # what a name stood for
         self.created: dict[tuple[str, str], Table] = {}
         with instance.lock:
             instance.listeners.append(self._notice)
 
-    def _draft(self, table: Table) -> Draft:
+    def draft(self, table: Table) -> Draft:
         if table not in self._drafts:
             self._drafts[table] = Draft(table, self)
         return self._drafts[table]
@@ -175,40 +177,24 @@ class Transaction:
     def _notice(self, change: Change) -> None:
         if isinstance(change, DocumentChange):
             table = self._instance.databases[change.database].tables[change.collection]
-            self._draft(table).hide(change)
+            self.draft(table).hide(change)
             return
-        self._earlier.setdefault((change.database, change.collection), change.old)
+        self.earlier.setdefault((change.database, change.collection), change.old)
         if change.old is not None:
-            self._draft(change.old).is_outdated = True
+            self.draft(change.old).is_outdated = True
 
     def database(self, name: str) -> Storage:
-        return _Isolated(self._instance.database(name), self, self._instance)
-
-    def table(self, storage: Storage, name: str) -> Table | None:
-        """A collection as this transaction sees it."""
-        if not self.is_open():
-            raise AggregationError(NO_SUCH_TRANSACTION, "the transaction has ended")
-        if storage.name in ("local", "config") or name in (PROFILE, "system.views"):
-            reason = f"Cannot run command against {storage.name}.{name} in a transaction"
-            raise AggregationError(NOT_IN_TRANSACTION, reason)
-        if (storage.name, name) in self.created:
-            return self.created[storage.name, name]
-        if (table := self._earlier.get((storage.name, name), storage.get(name))) is None:
-            return None
-        table.users.add(self)
-        return self._draft(table)
-
-    def create(self, storage: Storage, name: str, table: Table) -> None:
-        check_new_name(storage.name, name)
-        _check_writable(table)
-        if (storage.name, name) in self._earlier:
-            raise _conflict(table.namespace)
-        self.created[storage.name, name] = table
+        return _Isolated(name, self._instance, self)
 
     def is_open(self) -> bool:
         if steady_seconds() >= self._expires:
             self.abort()
         return self.state == "open"
+
+    def check_open(self) -> None:
+        if not self.is_open():
+            code = _ALREADY_COMMITTED if self.state == "committed" else NO_SUCH_TRANSACTION
+            raise AggregationError(code, f"the transaction has been {self.state}")
 
     def wait_until_ended(self) -> None:
         """Waits for it to end. The lock must be held, and is let go meanwhile."""
@@ -236,9 +222,8 @@ class Transaction:
         with self._instance.lock:
             if self.state == "committed":
                 return
-            if not self.is_open():
-                raise AggregationError(NO_SUCH_TRANSACTION, "the transaction has been aborted")
-            for name in self.created.keys() & self._earlier.keys():
+            self.check_open()
+            for name in self.created.keys() & self.earlier.keys():
                 self.abort()
                 raise _conflict(".".join(name))
             steps: list[Action] = [partial(self._end, "committed")]
@@ -255,12 +240,22 @@ class _Isolated(Storage):
 
     in_transaction = True
 
-    def __init__(self, shared: Storage, transaction: Transaction, instance: Instance) -> None:
-        super().__init__(shared.name, instance)
-        self._shared, self._transaction = shared, transaction
+    def __init__(self, name: str, instance: Instance, transaction: Transaction) -> None:
+        super().__init__(name, instance)
+        self._shared, self._transaction = instance.database(name), transaction
 
     def get(self, name: str) -> Table | None:
-        return self._transaction.table(self._shared, name)
+        transaction, place = self._transaction, (self.name, name)
+        transaction.check_open()
+        if self.name in ("local", "config") or name in (PROFILE, "system.views"):
+            reason = f"Cannot run command against {self.name}.{name} in a transaction"
+            raise AggregationError(NOT_IN_TRANSACTION, reason)
+        if place in transaction.created:
+            return transaction.created[place]
+        if (table := transaction.earlier.get(place, self._shared.get(name))) is None:
+            return None
+        table.users.add(transaction)
+        return transaction.draft(table)
 
     def exclusively(self, name: str) -> Table | None:
         table = self.get(name)
@@ -271,4 +266,8 @@ class _Isolated(Storage):
 
     def put(self, name: str, table: Table | None, kind: str) -> None:
         assert table is not None
-        self._transaction.create(self._shared, name, table)
+        check_new_name(self.name, name)
+        _check_writable(table)
+        if (self.name, name) in self._transaction.earlier:
+            raise _conflict(table.namespace)
+        self._transaction.created[self.name, name] = table

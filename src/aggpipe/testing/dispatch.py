@@ -14,7 +14,7 @@ from aggpipe.deadline import check_deadline, steady_seconds
 from aggpipe.errors import BAD_VALUE, INVALID_OPTIONS, AggregationError, did_you_mean
 from aggpipe.plan.parsed import bounded_nesting
 from aggpipe.store.change_feed import is_change_stream
-from aggpipe.store.errors import NO_SUCH_TRANSACTION, NOT_IN_TRANSACTION
+from aggpipe.store.errors import NOT_IN_TRANSACTION
 from aggpipe.store.oplog import as_timestamp
 from aggpipe.store.transactions import Transaction
 from aggpipe.testing import commands, fail_points  # noqa: F401  (the first fills COMMANDS)
@@ -23,7 +23,6 @@ from aggpipe.testing.concerns import snapshot_time, write_concern_error
 from aggpipe.testing.declare import COMMANDS, FOR_ANY_COMMAND, Command, Request
 from aggpipe.testing.labels import error_labels
 from aggpipe.testing.protocol import Message
-from aggpipe.testing.sessions import ALREADY_COMMITTED
 from aggpipe.testing.stable_api import check_api
 from aggpipe.testing.state import Connection, State
 from aggpipe.values.canonical import canonical
@@ -134,7 +133,7 @@ class _Exchange:
         try:
             moment = self._check_concerns(command, common, transaction)
             if transaction and name != "commitTransaction":
-                _check_open(transaction)
+                transaction.check_open()
             options = command.options(name, fields)
             request = Request(options, state, self._connection, session, transaction, moment)
             reply = (retried and retried.reply) or self._within_limit(command, request)
@@ -221,10 +220,3 @@ def _has_output(command: Document) -> bool:
         case [*_, {"$out": _} | {"$merge": _}]:
             return True
     return False
-
-
-def _check_open(transaction: Transaction) -> None:
-    if transaction.state == "committed":
-        raise AggregationError(ALREADY_COMMITTED, "the transaction has been committed")
-    if not transaction.is_open():
-        raise AggregationError(NO_SUCH_TRANSACTION, "the transaction has been aborted")

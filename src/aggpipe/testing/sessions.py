@@ -17,7 +17,6 @@ from aggpipe.store.transactions import Transaction
 from aggpipe.values.specs import Options
 from aggpipe.values.types import Document, Value, wrong_type
 
-ALREADY_COMMITTED: Final = 256
 SESSION_MINUTES: Final = 30
 _NO_USER: Final = hashlib.sha256().digest()
 

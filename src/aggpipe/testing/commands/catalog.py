@@ -12,6 +12,7 @@ from aggpipe.expressions.env import Env
 from aggpipe.expressions.scope import Scope
 from aggpipe.query.parser import parse_query
 from aggpipe.store import admin
+from aggpipe.store.changes import CollectionChange
 from aggpipe.store.options import switch
 from aggpipe.store.settings import IMAGES, OPTIONS, VALIDATION_OPTIONS
 from aggpipe.store.source import Stored
@@ -106,7 +107,7 @@ def drop_database(request: Request) -> Document:
         for name in (names := database.names()):
             admin.drop(Stored(database, name))
         if names:
-            request.state.oplog.record_drop(database.name)
+            request.state.oplog.record(CollectionChange(database.name, "", "drop", None, None))
     return {}
 
 
