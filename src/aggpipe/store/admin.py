@@ -16,7 +16,6 @@ from aggpipe.store.settings import Settings
 from aggpipe.store.source import Stored
 from aggpipe.store.storage import Storage, check_new_name
 from aggpipe.store.table import Table
-from aggpipe.store.text_search import inverted_index
 from aggpipe.store.time_series import TimeSeriesTable
 from aggpipe.values.types import Document, Value, brief
 
@@ -169,7 +168,7 @@ def create_indexes(collection: Stored, specs: Iterable[Document]) -> list[str]:
                 table = Table(storage.name, name)
                 table.set_indexes(table.built(indexes))
                 storage.put(name, table, "create")
-            inverted_index(collection.table())
+            collection.table().inverted_index()
     return [index.name for index in indexes]
 
 

@@ -18,7 +18,7 @@ from aggpipe.runtime.stage import EVERYTHING, Pipeline, RequiredFields
 from aggpipe.sources.iterables import SequenceSource
 from aggpipe.stages.parser import through_view
 from aggpipe.stages.server_only import ServerOnly
-from aggpipe.stages.text_match import TextMatch
+from aggpipe.stages.text_match import TextMatch, scored
 from aggpipe.store.chunks import FrozenChunk
 from aggpipe.store.errors import NOT_IN_TRANSACTION, OPTION_NOT_ON_VIEW
 from aggpipe.store.filtering import MANY_ROWS
@@ -31,13 +31,12 @@ from aggpipe.store.settings import Settings
 from aggpipe.store.statistics import collection_report, index_reports
 from aggpipe.store.storage import Storage, check_collection_name
 from aggpipe.store.table import Table, retry_when_unblocked
-from aggpipe.store.text_search import scored_snapshot
 from aggpipe.store.time_series import TimeSeriesTable
 from aggpipe.values.canonical import canonical
 from aggpipe.values.collation import same_collation
 from aggpipe.values.order import Order
 from aggpipe.values.paths import Path
-from aggpipe.values.types import Document, Value
+from aggpipe.values.types import MISSING, Document, Value
 
 _ROWS_PER_PROBE: Final = 1024  # so that probing in vain adds little to the time of a large join
 _FOUND_PER_PROBE: Final = 64  # documents that take as long to hold as a probe takes
@@ -170,13 +169,20 @@ class Stored(Source):
         return snapshot
 
     def _searched(self, table: Table, stage: TextMatch) -> Snapshot:
-        """In a transaction, whose view no inverted index holds, the stage reads every document."""
+        """The documents that may match, with their scores. No inverted index holds a draft."""
         if self.hint:
             reason = "$text chooses its own index, so it takes no hint and no $natural sort"
             raise AggregationError(BAD_VALUE, reason)
-        if self.storage.in_transaction:
+        if self.storage.in_transaction or (index := table.inverted_index()) is None:
             return self.snapshot(table, None)
-        return Snapshot(scored_snapshot(table, stage.over(self)), self.description, self.indexes())
+        stage = stage.over(self)
+        scores = index.scores(stage.query.terms)
+        snapshot = self.snapshot(table, sorted(scores) if stage.needs_a_hit else None)
+        snapshot.chunks = [
+            each._replace(batch=scored(each.batch, (scores.get(row, MISSING) for row in each.rows)))  # type: ignore[arg-type]
+            for each in snapshot.chunks
+        ]
+        return snapshot
 
     def _planned(self, table: Table, stages: Pipeline, later: RequiredFields) -> Pipeline:
         if stages and isinstance(first := stages[0], TextMatch):

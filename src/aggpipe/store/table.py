@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import count, islice
 from typing import Final, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 from uuid import UUID, uuid4
 
 from aggpipe.columns.keys import identities
-from aggpipe.errors import AggregationError
+from aggpipe.errors import AggregationError, MissingExtraError
 from aggpipe.lazy import lazy
 from aggpipe.store.atomic import all_atomically, atomically
 from aggpipe.store.chunks import CHUNK_ROWS, Chunk, FrozenChunk, stored_batch
@@ -73,7 +74,7 @@ class Table:
     """
 
     exists = True
-    inverted: InvertedIndex | None = None  # of its text index; `text_search` builds it
+    _inverted: InvertedIndex | None = None
 
     def __init__(self, database: str, name: str, settings: Settings = DEFAULTS) -> None:
         self.database, self.name, self.settings = database, name, settings
@@ -242,8 +243,8 @@ class Table:
             if index.sorted:
                 versions = index.difference(change.old, change.new, self.splices)
                 index.edit_sorted(SortedIndex.move, change.row, *versions)
-        if self.inverted:
-            self.inverted.apply(change.row, change.old, change.new)
+        if self._inverted:
+            self._inverted.apply(change.row, change.old, change.new)
         self._store(change)
         if self.listeners:
             self._notify(change)
@@ -267,8 +268,8 @@ class Table:
     def set_indexes(self, indexes: Iterable[Index]) -> None:
         """They must be built already."""
         self.indexes = {index.name: index for index in indexes}
-        if self.inverted and not any(index.text for index in self.indexes.values()):
-            self.inverted = None
+        if self._inverted and not any(index.text for index in self.indexes.values()):
+            self._inverted = None
         self._unique = [index for index in self.indexes.values() if index.unique]
         self._demanding = [i for i in self.indexes.values() if i.unique or i.is_choosy]
         self._sortable = [index for index in self.indexes.values() if index.directions]
@@ -309,6 +310,14 @@ class Table:
         if index.sorted is None:
             index.sorted = index.sorted_over(self.items())
         return index.sorted
+
+    def inverted_index(self) -> InvertedIndex | None:
+        """That of its text index, built if need be. From then on, writes keep it up to date."""
+        index = next((index for index in self.indexes.values() if index.text), None)
+        if index and self._inverted is None:
+            with suppress(MissingExtraError):  # only a search needs the extra
+                self._inverted = InvertedIndex(index.passages, self.items())
+        return self._inverted
 
     def chunks_in_order(self) -> list[Chunk]:
         return [self.chunks[number] for number in sorted(self.chunks)]
