@@ -8,15 +8,13 @@ from functools import partial
 from aggpipe.errors import INVALID_OPTIONS, NAMESPACE_NOT_FOUND, AggregationError, did_you_mean
 from aggpipe.stages.union import MAX_NESTED_PIPELINES
 from aggpipe.store.atomic import Action, all_atomically
-from aggpipe.store.capped import CappedTable
-from aggpipe.store.clustered import ClusteredTable
 from aggpipe.store.errors import NAMESPACE_EXISTS, NOT_IN_TRANSACTION
 from aggpipe.store.indexes import ID_INDEX, INDEX_NOT_FOUND, Index
 from aggpipe.store.settings import Settings
 from aggpipe.store.source import Stored
 from aggpipe.store.storage import Storage, check_new_name
 from aggpipe.store.table import Table
-from aggpipe.store.time_series import TimeSeriesTable
+from aggpipe.store.table_kinds import CappedTable, ClusteredTable, TimeSeriesTable
 from aggpipe.values.types import Document, Value, brief
 
 

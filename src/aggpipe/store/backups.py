@@ -18,7 +18,7 @@ from aggpipe.store.indexes import ID_INDEX
 from aggpipe.store.settings import OPTIONS
 from aggpipe.store.source import Stored
 from aggpipe.store.storage import Instance, Storage, check_database_name
-from aggpipe.store.time_series import TimeSeriesTable
+from aggpipe.store.table_kinds import TimeSeriesTable
 from aggpipe.store.writing import insert_all
 from aggpipe.values.canonical import canonical
 from aggpipe.values.encoding import to_bson

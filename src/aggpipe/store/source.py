@@ -31,7 +31,7 @@ from aggpipe.store.settings import Settings
 from aggpipe.store.statistics import collection_report, index_reports
 from aggpipe.store.storage import Storage, check_collection_name
 from aggpipe.store.table import Table, retry_when_unblocked
-from aggpipe.store.time_series import TimeSeriesTable
+from aggpipe.store.table_kinds import TimeSeriesTable
 from aggpipe.values.canonical import canonical
 from aggpipe.values.collation import same_collation
 from aggpipe.values.order import Order

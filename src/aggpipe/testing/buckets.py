@@ -5,8 +5,7 @@ from __future__ import annotations
 from aggpipe.formats.mongodump import BUCKETS_PREFIX
 from aggpipe.store.source import Stored
 from aggpipe.store.storage import Storage
-from aggpipe.store.time_series import TimeSeriesTable
-from aggpipe.values.types import Document
+from aggpipe.store.table_kinds import TimeSeriesTable
 
 
 def series_behind(collection: Stored) -> TimeSeriesTable | None:
@@ -29,11 +28,3 @@ def readable(collection: Stored) -> Stored:
     for bucket in buckets:
         table.insert(bucket)
     return copy
-
-
-def insert_buckets(collection: Stored, series: TimeSeriesTable, buckets: list[Document]) -> None:
-    """Adds the measurements of all of them, or of none if one is damaged."""
-    measurements = [each for bucket in buckets for each in series.unpacked(bucket)]
-    with collection.storage.lock:
-        for document, size in measurements:
-            series.add(document, size, validate=False)

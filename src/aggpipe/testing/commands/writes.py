@@ -19,7 +19,7 @@ from aggpipe.store.writing import (
     insert_all,
     perform_all,
 )
-from aggpipe.testing.buckets import insert_buckets, series_behind
+from aggpipe.testing.buckets import series_behind
 from aggpipe.testing.declare import Request, write_command
 from aggpipe.values.specs import Options
 from aggpipe.values.types import Document, wrong_type
@@ -110,7 +110,8 @@ def insert(request: Request) -> Document:
     """Stores documents."""
     documents, ordered = _batch(request.options, "documents"), request.options.flag("ordered", True)
     if (series := series_behind(collection := request.collection())) is not None:
-        insert_buckets(collection, series, documents)
+        with collection.storage.lock:
+            series.add_buckets(documents)
         return {"n": len(documents)}
     ids, refusals = insert_all(collection, documents, ordered, switch(request.options, _AS_GIVEN))
     errors = [write_error(position, error) for position, (error, _) in refusals.items()]
