@@ -51,10 +51,10 @@ def _restore(collection: Stored, metadata: Metadata, documents: list[Document]) 
         with collection.storage.lock:
             for document in map(canonical, documents):  # each with the `_id` that it has, or none
                 series.add(document, len(to_bson(document)), validate=False)
-    elif documents and (
-        refusals := insert_all(collection, documents, ordered=True, restores=True)[1]
-    ):
-        raise next(iter(refusals.values())).error
+    else:
+        _, refusals = insert_all(collection, documents, ordered=True, restores=True)
+        for error, _document in refusals.values():
+            raise error
     for spec in metadata.indexes or ():
         _create_index(collection, spec)
 

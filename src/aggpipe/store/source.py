@@ -282,4 +282,4 @@ class Stored(Source):
         for page in pages:
             with self.storage.lock:
                 for document in page:
-                    retry_when_unblocked(partial(write, document))
+                    retry_when_unblocked(write, document)

@@ -6,13 +6,13 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from contextlib import suppress
 from functools import partial
 from itertools import count, islice
-from typing import Final, NamedTuple, Protocol, Self, TypeAlias, TypeVar
+from typing import Final, NamedTuple, Protocol, Self, TypeAlias
 from uuid import UUID, uuid4
 
 from aggpipe.columns.keys import identities
 from aggpipe.errors import AggregationError, MissingExtraError
 from aggpipe.lazy import lazy
-from aggpipe.store.atomic import all_atomically, atomically
+from aggpipe.store.atomic import Arguments, all_atomically, atomically
 from aggpipe.store.chunks import CHUNK_ROWS, Chunk, FrozenChunk, stored_batch
 from aggpipe.store.documents import prepared, revised
 from aggpipe.store.errors import WriteError
@@ -26,7 +26,6 @@ from aggpipe.values.types import Document, Value
 
 MAX_INDEXES: Final = 64
 
-T = TypeVar("T")
 # The keys that a unique index holds for a document, before and after a write.
 Move: TypeAlias = tuple[Index, Mapping[Hashable, object], Mapping[Hashable, Sequence[Value]]]
 
@@ -58,11 +57,11 @@ class Blocked(Exception):
         self.holder = holder
 
 
-def retry_when_unblocked(write: Callable[[], T]) -> T:
+def retry_when_unblocked(write: Callable[[*Arguments], None], *arguments: *Arguments) -> None:
     """Does a write, with the lock held, once no open transaction stands in its way."""
     while True:
         try:
-            return write()
+            return write(*arguments)
         except Blocked as blocked:
             blocked.holder.wait_until_ended()
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, Final, NamedTuple, TypeAlias
 
 from aggpipe.columns.base import Column, ObjectColumn
@@ -23,7 +22,7 @@ from aggpipe.store.errors import (
 )
 from aggpipe.store.searching import Search
 from aggpipe.store.source import Stored
-from aggpipe.store.table import Blocked, Table, retry_when_unblocked
+from aggpipe.store.table import Table, retry_when_unblocked
 from aggpipe.store.update_description import FilteredUpdate
 from aggpipe.updates.forms import Operators, Replacement, Stages, Update, is_replacement
 from aggpipe.updates.operators import FEATURE_NOT_ALLOWED, clause_names
@@ -32,6 +31,8 @@ from aggpipe.values.canonical import export
 from aggpipe.values.types import Document, Value, wrong_type
 
 _ENDS_THE_COMMAND: Final = (TIME_LIMIT_EXCEEDED, WRITE_CONFLICT, NO_SUCH_TRANSACTION)
+
+Refusals: TypeAlias = dict[int, tuple[WriteError, Document]]  # by position in a batch
 
 
 @dataclass
@@ -147,7 +148,7 @@ def perform(statement: Statement) -> Outcome:
     outcome = Outcome()
     try:
         with statement.collection.storage.lock:
-            retry_when_unblocked(partial(statement.attempt, outcome, set()))
+            retry_when_unblocked(statement.attempt, outcome, set())
     except AggregationError as error:
         if error.code in _ENDS_THE_COMMAND or isinstance(error, InvalidDocumentError):
             raise
@@ -171,27 +172,10 @@ def perform_all(statements: Iterable[Statement], ordered: bool) -> Iterator[Outc
             return
 
 
-def insert_prepared(collection: Stored, document: Document, size: int) -> Value:
-    """Stores a `prepared` document, and gives its `_id`. The lock must be held."""
-    while True:
-        try:
-            collection.storage.for_writing(collection.name).add(document, size, collection.validate)
-            return document["_id"]
-        except Blocked as blocked:
-            blocked.holder.wait_until_ended()
-
-
-class FailedInsert(NamedTuple):
-    """An insert of a batch that failed."""
-
-    error: WriteError
-    document: Document
-
-
 def insert_all(
     collection: Stored, given: Iterable[object], ordered: bool, restores: bool = False
-) -> tuple[list[Value], dict[int, FailedInsert]]:
-    """Stores copies of mappings, faster than `perform_all`: each `_id`, and refusals by position.
+) -> tuple[list[Value], Refusals]:
+    """Stores copies of mappings, faster than `perform_all`: each `_id`, and the refusals.
 
     If a document cannot be encoded, none is stored, since a driver would have sent none.
     """
@@ -203,20 +187,25 @@ def insert_all(
             document, size, unfit[len(sizes)] = document_of(mapping, "a document"), 0, error
         documents.append(document)
         sizes.append(size)
+
+    def add(position: int) -> None:
+        table = storage.for_writing(collection.name)  # as on the server, even if it stays empty
+        if position in unfit:
+            raise unfit[position]
+        table.add(documents[position], sizes[position], collection.validate)
+
     ids: list[Value] = []
-    refusals: dict[int, FailedInsert] = {}
+    refusals: Refusals = {}
     with storage.lock:
         may_all_fit = documents and not unfit and not collection.view()
         if may_all_fit and storage.for_writing(collection.name).add_together(documents, sizes):
             return [document["_id"] for document in documents], refusals
-        for position, (document, size) in enumerate(zip(documents, sizes)):
+        for position, document in enumerate(documents):
             try:
-                if position in unfit:
-                    storage.for_writing(collection.name)  # as on the server, it comes to exist
-                    raise unfit[position]
-                ids.append(insert_prepared(collection, document, size))
+                retry_when_unblocked(add, position)
+                ids.append(document["_id"])
             except WriteError as error:
-                refusals[position] = FailedInsert(error, document)
+                refusals[position] = error, document
                 if ordered or storage.in_transaction:
                     break
     return ids, refusals

@@ -31,7 +31,7 @@ from aggpipe.store.methods.keywords import (
     write_target,
 )
 from aggpipe.store.source import Stored
-from aggpipe.store.writing import Modify, insert_all, insert_prepared, perform_all, perform_one
+from aggpipe.store.writing import Modify, insert_all, perform_all, perform_one
 from aggpipe.values.canonical import ATOM_TYPES, exported
 from aggpipe.values.dates import current_time
 from aggpipe.values.types import Value, brief
@@ -79,8 +79,9 @@ class WriteMethods:
         """
         target = write_target(self._source, options, InsertOptions) if options else self._source
         copy, size = prepared_copy(document)
-        with target.storage.lock:
-            return InsertOneResult(_exported_id(insert_prepared(target, copy, size)), True)
+        with target.storage.lock:  # a `Database` has no transactions to wait for
+            target.storage.for_writing(target.name).add(copy, size, target.validate)
+        return InsertOneResult(_exported_id(copy["_id"]), True)
 
     def insert_many(
         self,
