@@ -146,13 +146,6 @@ def rename(source: Stored, target: Stored, drop_target: bool) -> None:
         )
 
 
-def list_indexes(collection: Stored) -> list[Document]:
-    """As listIndexes describes them."""
-    with collection.storage.lock:
-        table = collection.table()
-        return table.settings.listed(table.indexes.values())
-
-
 def create_indexes(collection: Stored, specs: Iterable[Document]) -> list[str]:
     """Builds all the indexes or none, and returns their names."""
     storage, name = collection.storage, collection.name

@@ -97,13 +97,15 @@ def dump(storage: Storage, path: str | os.PathLike[str], gzip: bool) -> None:
     """All collections as they are at one moment. Writers need not wait for the disk."""
     collections = []
     with storage.lock:
-        for entry in admin.listing(storage):
-            stored, is_view = Stored(storage, entry["name"]), entry["type"] == "view"
-            metadata = Metadata(entry["options"], [] if is_view else admin.list_indexes(stored))
+        for name, table in storage.tables.items():
+            is_view = bool(table.settings.view_on)
+            metadata = Metadata(
+                table.settings.described(), [] if is_view else table.listed_indexes()
+            )
             documents: Iterable[Document] = ()
-            if isinstance(series := storage.get(stored.name), TimeSeriesTable):
-                documents = series.buckets()
+            if isinstance(table, TimeSeriesTable):
+                documents = table.buckets()
             elif not is_view:
-                documents = start_call(stored, [], {}).cursor()
-            collections.append(SavedCollection(entry["name"], metadata, documents))
+                documents = start_call(Stored(storage, name), [], {}).cursor()
+            collections.append(SavedCollection(name, metadata, documents))
     write_dump(path, check_database_name(storage.name), collections, gzip)

@@ -33,7 +33,7 @@ from aggpipe.values.paths import (
     Path,
     as_position,
     dotted,
-    follow_documents,
+    follow,
     index_keys,
     query_path_values,
     top_names,
@@ -243,12 +243,13 @@ class Index:
         elif self.text and self.covers(document):
             check_text_entry(self.spec["key"], self.text, document)
         elif self.covers(document):
-            if "hashed" in self.key.values():  # then no field of the index may be in an array
-                for path in self.paths:
-                    _refuse_arrays(document, path)
+            for path in self.paths if "hashed" in self.key.values() else ():
+                if type(follow(document, path)) is list:
+                    reason = f"a hashed index cannot hold the array on {dotted(path)!r}"
+                    raise WriteError(16766, reason)
             for path, kind in zip(self.paths, self.key.values()):
-                for value in query_path_values(document, path, opens_arrays=False):
-                    _check_value(value, path, kind)
+                if kind == "2dsphere":
+                    _check_places(document, path)
 
     def _identity(self, values: Sequence[Value]) -> Hashable:
         identities = tuple(map(self.order.identity, values))
@@ -270,17 +271,13 @@ def _directions(key: Document, order: Order) -> list[int]:
     return [HASHED if way == "hashed" else BINARY.compare(way, 0) for way in key.values()]
 
 
-def _refuse_arrays(document: Document, path: Path) -> None:
-    if any(type(follow_documents(document, path[: n + 1])) is list for n in range(len(path))):
-        raise WriteError(16766, f"a hashed index cannot hold the array on {dotted(path)!r}")
-
-
-def _check_value(value: Value, path: Path, kind: Value) -> None:
-    if kind == "2dsphere" and not is_nullish(value) and value not in ([], {}):
-        place = stored_location(value)
-        if place is None or not (isinstance(place, Shape) or on_globe(np.array([place]))[0]):
-            reason = f"Can't extract geo keys: {dotted(path)!r} holds {brief(value)}"
-            raise WriteError(16755, reason)
+def _check_places(document: Document, path: Path) -> None:
+    for value in query_path_values(document, path, opens_arrays=False):
+        if not is_nullish(value) and value not in ([], {}):
+            place = stored_location(value)
+            if place is None or not (isinstance(place, Shape) or on_globe(np.array([place]))[0]):
+                reason = f"Can't extract geo keys: {dotted(path)!r} holds {brief(value)}"
+                raise WriteError(16755, reason)
 
 
 def _checked_key(key: Document) -> Document:

@@ -43,7 +43,7 @@ class CollectionShape(NamedTuple):
 
     @classmethod
     def of(cls, table: Table) -> CollectionShape:
-        return cls(table.settings, [index.spec for index in table.indexes.values()])
+        return cls(table.settings, table.index_specs)
 
 
 class Entry(NamedTuple):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Final
 
 from bson import Int64
@@ -15,7 +14,7 @@ from aggpipe.query.text import without_text
 from aggpipe.runtime.stage import Pipeline
 from aggpipe.stages.parser import parse_pipeline
 from aggpipe.store.errors import OPTION_NOT_ON_VIEW, WriteError
-from aggpipe.store.indexes import ID_INDEX, Index
+from aggpipe.store.indexes import ID_INDEX
 from aggpipe.store.options import count_in
 from aggpipe.store.series import Series
 from aggpipe.store.violations import details, first_violation
@@ -117,11 +116,6 @@ class Settings:
                 {"expireAfterSeconds": None} | given | {"expireAfterSeconds": Int64(self.lifetime)}
             )
         return given | {"pipeline": given.get("pipeline", [])} if self.view_on else given
-
-    def listed(self, indexes: Iterable[Index]) -> list[Document]:
-        """A collection's indexes as listIndexes gives them."""
-        own = self.cluster and self.cluster | {"clustered": True}
-        return [own if own and index.is_id else index.spec for index in indexes]
 
     def view_stages(self) -> Pipeline:
         """Parsed anew for each use, since a run keeps its state by stage."""

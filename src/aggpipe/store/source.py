@@ -164,7 +164,7 @@ class Stored(Source):
         chunks = table.snapshot() if rows is None else [table.picked(list(rows))]
         if rows is None and self.hint and self.hint.step < 0:
             chunks = [chunk.reversed() for chunk in reversed(chunks)]
-        snapshot = Snapshot(chunks, self.description, [i.spec for i in table.indexes.values()])
+        snapshot = Snapshot(chunks, self.description, table.index_specs)
         snapshot.home = self.home
         return snapshot
 
@@ -236,7 +236,7 @@ class Stored(Source):
 
     def indexes(self) -> Sequence[Document]:
         with self.storage.lock:
-            return [index.spec for index in self.table().indexes.values()]
+            return self.table().index_specs
 
     def default_collation(self) -> Document | None:
         with self.storage.lock:

@@ -19,7 +19,7 @@ def scale_in(options: Options) -> int:
 
 
 def _index_names(table: Table) -> list[str]:
-    return [spec["name"] for spec in table.settings.listed(table.indexes.values())]
+    return [spec["name"] for spec in table.listed_indexes()]
 
 
 def storage_statistics(table: Table, scale: int) -> Document:

@@ -269,11 +269,17 @@ class Table:
         self.indexes = {index.name: index for index in indexes}
         if self._inverted and not any(index.text for index in self.indexes.values()):
             self._inverted = None
+        self.index_specs = [index.spec for index in self.indexes.values()]
         self._unique = [index for index in self.indexes.values() if index.unique]
         self._demanding = [i for i in self.indexes.values() if i.unique or i.is_choosy]
         self._sortable = [index for index in self.indexes.values() if index.directions]
         self.searchable_indexes = [index for index in self._sortable if not index.is_hidden]
         self.leading_fields = {index.paths[0][0] for index in self.searchable_indexes}
+
+    def listed_indexes(self) -> list[Document]:
+        """As listIndexes describes them."""
+        own = self.settings.cluster and self.settings.cluster | {"clustered": True}
+        return [own if own and index.is_id else index.spec for index in self.indexes.values()]
 
     def lacks(self, indexes: Iterable[Index]) -> list[Index]:
         """Those of the indexes that it does not have. Refuses any that clash."""
@@ -326,8 +332,9 @@ class Table:
         return [chunk.frozen() for chunk in self.chunks_in_order()]
 
     def picked(self, rows: list[int]) -> FrozenChunk:
-        batch = stored_batch([self[row] for row in rows])
-        return FrozenChunk(rows, batch, sum(map(self.size_of, rows)))
+        return FrozenChunk(
+            rows, stored_batch(self.documents_at(rows)), sum(map(self.size_of, rows))
+        )
 
 
 def move_in(index: Index, old: Document | None, new: Document | None) -> Move:

@@ -251,7 +251,7 @@ class _Planner:
                 for points in product(*leading)
             ]
             if all(part.is_sorted for part in parts):
-                return ScanUnion(parts, scan.rest, True, self._merge_key())
+                return ScanUnion(self._table, parts, scan.rest, True, self._merge_key())
         return None
 
     def _merge_key(self) -> Callable[[int], Key]:
@@ -275,13 +275,8 @@ class _Planner:
         parts = [part for *_, part in sorted(placed, key=lambda each: each[:2])]  # as on the server
         rest = [clause for clause in clauses if clause is not choice and is_plain(clause)]
         is_merged = self._sort is not None and all(part.is_sorted for part in parts)
-        return ScanUnion(
-            parts,
-            rest,
-            is_merged or self._sort is None,
-            self._merge_key() if is_merged else None,
-            lambda part, rows: filtered(self._table, part.rest, rows),
-        )
+        merge_key = self._merge_key() if is_merged else None
+        return ScanUnion(self._table, parts, rest, is_merged or self._sort is None, merge_key)
 
 
 def _is_multikey(path: Path, arrays: set[Path]) -> bool:

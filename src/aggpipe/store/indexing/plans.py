@@ -5,14 +5,18 @@ from __future__ import annotations
 import heapq
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import chain
 from operator import itemgetter
 from typing import Final, TypeAlias
 
+from aggpipe.lazy import lazy
 from aggpipe.query.predicates import Predicate
+from aggpipe.store.filtering import filtered
 from aggpipe.store.indexes import Index
 from aggpipe.store.indexing.keys import EVERY_VALUE, Cut, Interval, Key, as_stored
 from aggpipe.store.indexing.sorted_index import SortedIndex
+from aggpipe.store.table import Table
 
 _MAX_SEEKS: Final = 10_000  # for combinations of values; further fields are tested key by key
 _ROW: Final = itemgetter(-1)
@@ -85,29 +89,26 @@ class IndexScan:
 KeyReader: TypeAlias = Callable[[IndexScan], Iterable[Key]]
 
 
+@dataclass(eq=False)
 class ScanUnion:
     """The rows of several plans, once each: one plan after another, or merged by a sort key."""
 
+    table: Table
+    parts: Sequence[IndexPlan]
+    rest: Sequence[Predicate]
+    is_sorted: bool
+    merge_key: Callable[[int], Key] | None
     is_stable = is_counted = False
 
-    def __init__(
-        self,
-        parts: Sequence[IndexPlan],
-        rest: Sequence[Predicate],
-        is_sorted: bool,
-        merge_key: Callable[[int], Key] | None = None,
-        passes: Callable[[IndexPlan, Iterator[int]], Iterator[int]] = lambda part, rows: rows,
-    ) -> None:
-        """`passes` filters the rows of one part."""
-        self.parts, self.rest, self.is_sorted = parts, rest, is_sorted
-        self.merge_key, self._passes = merge_key, passes
-        self.size: int = sum(part.size for part in parts)
+    @lazy
+    def size(self) -> int:
+        return sum(part.size for part in self.parts)
 
     def scans(self) -> Sequence[IndexScan]:
         return [scan for part in self.parts for scan in part.scans()]
 
     def rows(self, read: KeyReader | None = None) -> Iterator[int]:
-        return self.combined([self._passes(part, part.rows(read)) for part in self.parts])
+        return self.combined([filtered(self.table, p.rest, p.rows(read)) for p in self.parts])
 
     def combined(self, streams: list[Iterator[int]]) -> Iterator[int]:
         key = self.merge_key

@@ -79,7 +79,9 @@ class IndexMethods:
         [{'v': 2, 'key': {'_id': 1}, 'name': '_id_'}]
         """
         check_keywords(options, CallOptions)
-        return iter(exported(admin.list_indexes(self._source)) if self._source.exists() else [])
+        with self._source.storage.lock:
+            table = self._source.table()
+            return iter(exported(table.listed_indexes()) if table.exists else [])
 
     def index_information(self, **options: Unpack[CallOptions]) -> dict[str, Document]:
         """The options of each index by its name, with "key" as a list of pairs.

@@ -191,8 +191,8 @@ def list_indexes(request: Request) -> Document:
     """The indexes of a collection."""
     collection = request.collection()
     with collection.storage.lock:
-        admin.existing(collection.table()).not_a_view()
-        return request.cursor(admin.list_indexes(collection), collection.name)
+        table = admin.existing(collection.table()).not_a_view()
+        return request.cursor(table.listed_indexes(), collection.name)
 
 
 @command("dropIndexes", "deleteIndexes", required=["index"], writes=True, stable=True)
