@@ -9,7 +9,7 @@ from pymongo.errors import BulkWriteError
 
 from aggpipe.errors import BAD_VALUE, AggregationError
 from aggpipe.store.documents import document_of, encodable
-from aggpipe.store.methods.keywords import Filter, search_options
+from aggpipe.store.methods.keywords import Filter, search_options, write_target
 from aggpipe.store.source import Stored
 from aggpipe.store.writing import Delete, Insert, Modify, Outcome, Statement
 from aggpipe.updates.forms import is_replacement
@@ -21,14 +21,16 @@ class Statements(list[Statement]):
     """Collects statements, through the methods by which pymongo's requests describe themselves."""
 
     def __init__(
-        self, collection: Stored, let: Mapping[str, Any] | None = None, now: Value = None
+        self, collection: Stored, options: Mapping[str, Any], kind: Any, now: Value = None
     ) -> None:
-        self._collection, self._let, self._now = collection, let, now
+        """`options` are a method's keywords, of the `TypedDict` `kind`. They hold for each."""
+        self._collection = write_target(collection, options, kind)
+        self._options, self._now = options, now
 
     def _selection(
         self, query: object, many: bool, given: Mapping[str, Any]
     ) -> tuple[Stored, Document, bool, Mapping[str, Any]]:
-        options = search_options({"let": self._let, **given}) | {"now": self._now}
+        options = search_options({**self._options, **given}) | {"now": self._now}
         return self._collection, document_of(query, "a filter"), many, options
 
     def add_insert(self, document: object) -> None:

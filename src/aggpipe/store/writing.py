@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple, TypeAlias
 
@@ -164,12 +164,14 @@ def perform_one(statement: Statement) -> Outcome:
     return outcome
 
 
-def perform_all(statements: Iterable[Statement], ordered: bool) -> Iterator[Outcome]:
+def perform_all(statements: Iterable[Statement], ordered: bool) -> list[Outcome]:
     """An ordered batch stops at its first error, and so does any batch in a transaction."""
+    outcomes = []
     for statement in statements:
-        yield (outcome := perform(statement))
+        outcomes.append(outcome := perform(statement))
         if outcome.error and (ordered or statement.collection.storage.in_transaction):
-            return
+            break
+    return outcomes
 
 
 def insert_all(

@@ -13,9 +13,7 @@ from aggpipe.store.methods.keywords import (
     Keys,
     Projection,
     QueryOptions,
-    check_keywords,
     projection_document,
-    write_target,
 )
 from aggpipe.store.source import Stored
 from aggpipe.store.writing import find_and_modify
@@ -59,10 +57,8 @@ class FindAndModifyMethods:
         >>> stock.find_one_and_update({}, {"$inc": {"qty": -1}}, sort={"qty": -1})
         {'_id': 'jam', 'qty': 5}
         """
-        statements = Statements(write_target(self._source, options, FindAndModifyOptions))
-        statement = statements.add_update(
-            filter, update, False, upsert, array_filters, sort=sort, **options
-        )
+        statements = Statements(self._source, options, FindAndModifyOptions)
+        statement = statements.add_update(filter, update, False, upsert, array_filters, sort=sort)
         return find_and_modify(statement, projection_document(projection), return_document)[1]
 
     def find_one_and_replace(
@@ -85,8 +81,8 @@ class FindAndModifyMethods:
         >>> stock.find_one_and_replace({"_id": "tea"}, {"sold": True}, return_document=True)
         {'_id': 'tea', 'sold': True}
         """
-        statements = Statements(write_target(self._source, options, FindAndModifyOptions))
-        statement = statements.add_replace(filter, replacement, upsert, sort=sort, **options)
+        statements = Statements(self._source, options, FindAndModifyOptions)
+        statement = statements.add_replace(filter, replacement, upsert, sort=sort)
         return find_and_modify(statement, projection_document(projection), return_document)[1]
 
     def find_one_and_delete(
@@ -106,6 +102,5 @@ class FindAndModifyMethods:
         >>> stock.find_one_and_delete({}, sort="qty")
         {'_id': 'tea', 'qty': 2}
         """
-        check_keywords(options, QueryOptions)
-        statement = Statements(self._source).add_delete(filter, 1, sort=sort, **options)
+        statement = Statements(self._source, options, QueryOptions).add_delete(filter, 1, sort=sort)
         return find_and_modify(statement, projection_document(projection), after=False)[1]

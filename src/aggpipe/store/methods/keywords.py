@@ -169,13 +169,10 @@ def write_target(collection: Stored, given: Mapping[str, object], kind: Any) -> 
 
 
 def without_keywords(given: Mapping[str, Any], *kinds: Any) -> dict[str, Any]:
-    """Checks the keywords of some `TypedDict`s, and leaves the others to the command."""
-    rest = dict(given)
-    for kind in kinds:
-        check_keywords(
-            {name: rest.pop(name) for name in rest.keys() & kind.__optional_keys__}, kind
-        )
-    return rest
+    """Leaves to the command those keywords that some `TypedDict`s do not have."""
+    check_keywords({"session": given.get("session")}, CallOptions)
+    known = {name for kind in kinds for name in kind.__optional_keys__}
+    return {name: value for name, value in given.items() if name not in known}
 
 
 def key_document(keys: Keys, direction: Direction | None = None) -> Document:

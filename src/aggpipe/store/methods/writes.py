@@ -27,7 +27,6 @@ from aggpipe.store.methods.keywords import (
     InsertOptions,
     Keys,
     UpdateOptions,
-    check_keywords,
     write_target,
 )
 from aggpipe.store.source import Stored
@@ -146,12 +145,9 @@ class WriteMethods:
         >>> stock.update_one({"_id": "tea"}, {"$inc": {"qty": 1}}).modified_count
         1
         """
-        statements = Statements(write_target(self._source, options, UpdateOptions))
-        return _updated(
-            statements.add_update(
-                filter, update, False, upsert, array_filters, sort=sort, **options
-            )
-        )
+        statements = Statements(self._source, options, UpdateOptions)
+        statement = statements.add_update(filter, update, False, upsert, array_filters, sort=sort)
+        return _updated(statement)
 
     def update_many(
         self,
@@ -171,10 +167,8 @@ class WriteMethods:
         >>> stock.update_many({}, [{"$set": {"qty": {"$multiply": ["$qty", 2]}}}]).modified_count
         2
         """
-        statements = Statements(write_target(self._source, options, UpdateOptions))
-        return _updated(
-            statements.add_update(filter, update, True, upsert, array_filters, **options)
-        )
+        statements = Statements(self._source, options, UpdateOptions)
+        return _updated(statements.add_update(filter, update, True, upsert, array_filters))
 
     def replace_one(
         self,
@@ -203,8 +197,8 @@ class WriteMethods:
         >>> stock.replace_one({"_id": "tea"}, {"qty": 2}, upsert=True).upserted_id
         'tea'
         """
-        statements = Statements(write_target(self._source, options, UpdateOptions))
-        return _updated(statements.add_replace(filter, replacement, upsert, sort=sort, **options))
+        statements = Statements(self._source, options, UpdateOptions)
+        return _updated(statements.add_replace(filter, replacement, upsert, sort=sort))
 
     def delete_one(self, filter: Filter, **options: Unpack[FilterOptions]) -> DeleteResult:
         """Deletes the first document that matches a query.
@@ -222,8 +216,7 @@ class WriteMethods:
         >>> stock.delete_one({}).deleted_count
         1
         """
-        check_keywords(options, FilterOptions)
-        statement = Statements(self._source).add_delete(filter, 1, **options)
+        statement = Statements(self._source, options, FilterOptions).add_delete(filter, 1)
         return DeleteResult({"n": perform_one(statement).deleted}, acknowledged=True)
 
     def delete_many(self, filter: Filter, **options: Unpack[FilterOptions]) -> DeleteResult:
@@ -235,8 +228,7 @@ class WriteMethods:
         >>> stock.delete_many({"qty": {"$lt": 9}}).deleted_count
         2
         """
-        check_keywords(options, FilterOptions)
-        statement = Statements(self._source).add_delete(filter, 0, **options)
+        statement = Statements(self._source, options, FilterOptions).add_delete(filter, 0)
         return DeleteResult({"n": perform_one(statement).deleted}, acknowledged=True)
 
     def bulk_write(
@@ -259,12 +251,8 @@ class WriteMethods:
         >>> result.inserted_count, result.deleted_count
         (1, 1)
         """
-        statements = Statements(
-            write_target(self._source, options, BulkOptions), options.get("let"), current_time()
-        )
+        statements = Statements(self._source, options, BulkOptions, current_time())
         for request in requests:
             if not add_to_bulk(request, statements):
                 raise AggregationError(TYPE_MISMATCH, f"{brief(request)} is not a write request")
-        return BulkWriteResult(
-            bulk_result(statements, list(perform_all(statements, ordered))), True
-        )
+        return BulkWriteResult(bulk_result(statements, perform_all(statements, ordered)), True)

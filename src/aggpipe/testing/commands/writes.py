@@ -96,10 +96,6 @@ STATEMENTS_OF: Final[dict[str, Callable[[Request], Sequence[Delete | Modify]]]] 
 }
 
 
-def _perform(request: Request, statements: Sequence[Statement]) -> list[Outcome]:
-    return list(perform_all(statements, request.options.flag("ordered", True)))
-
-
 def _write_errors(outcomes: list[Outcome]) -> Document:
     errors = [write_error(n, outcome.error) for n, outcome in enumerate(outcomes) if outcome.error]
     return {"writeErrors": errors} if errors else {}
@@ -121,7 +117,7 @@ def insert(request: Request) -> Document:
 @write_command("update", required=["updates"], optional=_FOR_ANY_WRITE)
 def update(request: Request) -> Document:
     """Updates, replaces or upserts."""
-    outcomes = _perform(request, _updates(request))
+    outcomes = perform_all(_updates(request), request.options.flag("ordered", True))
     return {
         "n": sum(outcome.matched + outcome.upserted for outcome in outcomes),
         **_write_errors(outcomes),
@@ -133,7 +129,7 @@ def update(request: Request) -> Document:
 @write_command("delete", required=["deletes"], optional=_FOR_ANY_WRITE)
 def delete(request: Request) -> Document:
     """Deletes the first match of each query, or all its matches."""
-    outcomes = _perform(request, _deletes(request))
+    outcomes = perform_all(_deletes(request), request.options.flag("ordered", True))
     return {"n": sum(outcome.deleted for outcome in outcomes), **_write_errors(outcomes)}
 
 
@@ -200,7 +196,7 @@ def bulk_write(request: Request) -> Document:
     infos = [Options(info, "'nsInfo'", ["ns"]) for info in options.array("nsInfo")]
     collections = [request.collection(info.text("ns")) for info in infos]
     statements = [_bulk_statement(request, item, collections) for item in _batch(options, "ops")]
-    outcomes = _perform(request, statements)
+    outcomes = perform_all(statements, options.flag("ordered", True))
     entries = [_bulk_entry(n, *pair) for n, pair in enumerate(zip(statements, outcomes))]
     if options.flag("errorsOnly"):
         entries = [entry for entry in entries if not entry["ok"]]
