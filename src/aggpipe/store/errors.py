@@ -44,16 +44,17 @@ class DuplicateKeyError(WriteError, errors.DuplicateKeyError):
     @classmethod
     def of(cls, namespace: str, index: str, pattern: Document, key: Document) -> DuplicateKeyError:
         """In the server's words, since applications pick the index and the key out of them."""
-        fields = ", ".join(f"{name}: {_shown(value)}" for name, value in key.items())
+        fields = ", ".join(f"{name}: {shown(value, 1000)}" for name, value in key.items())
         where = f"collection: {namespace} index: {index}"
         reason = f"E11000 duplicate key error {where} dup key: {{ {fields} }}"
         values = {name: None if value is MISSING else value for name, value in key.items()}
         return cls(11000, reason, keyPattern=pattern, keyValue=values)
 
 
-def _shown(value: Value) -> str:
+def shown(value: Value, most: int | None = None) -> str:
+    """A value of an index's key as the server writes it, with at `most` so much of a string."""
     if value is None or type(value) in (str, bool):
-        return json.dumps(value[:1000] if type(value) is str else value, ensure_ascii=False)
+        return json.dumps(value[:most] if type(value) is str else value, ensure_ascii=False)
     return "undefined" if value is MISSING else brief(value)
 
 

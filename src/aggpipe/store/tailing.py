@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterator
 from itertools import takewhile
 from typing import Final
 
 from aggpipe.deadline import steady_seconds
 from aggpipe.errors import BAD_VALUE, AggregationError
 from aggpipe.runtime.interpreter import interpret
+from aggpipe.store.filtering import scanned
 from aggpipe.store.oplog import Oplog
 from aggpipe.store.searching import Search
 from aggpipe.values.canonical import exported
@@ -62,13 +62,6 @@ class Tail(Feed):
                 raise AggregationError(BAD_VALUE, reason)
             self.is_alive = len(self._table) > 0
 
-    def _unread(self) -> Iterator[tuple[int, Document]]:
-        """The rows after the last that was read, latest first."""
-        chunks = self._table.chunks
-        for number in sorted(chunks, reverse=True):
-            rows = reversed(chunks[number].in_order().items())
-            yield from takewhile(lambda item: item[0] > self._row, rows)
-
     def _read_on(self) -> None:
         with self.oplog.lock:
             if self._collection.storage.get(self._collection.name) is not self._table:
@@ -79,7 +72,8 @@ class Tail(Feed):
                 reason = "the cursor's position in the capped collection has been deleted"
                 raise AggregationError(_POSITION_LOST, reason)
             if not self._pending:
-                self._pending.extendleft(self._unread())
+                unread = takewhile(lambda row: row > self._row, scanned(self._table, (), step=-1))
+                self._pending.extendleft(self._table.items_at(unread))
 
     def poll(self) -> Document | None:
         self.is_alive &= self._to_give != 0

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple, TypeAlias
 
-from aggpipe.columns.base import Column, ObjectColumn
+from aggpipe.columns.base import ObjectColumn
 from aggpipe.columns.documents import annotated
 from aggpipe.deadline import TIME_LIMIT_EXCEEDED, check_deadline
 from aggpipe.errors import BAD_VALUE, FAILED_TO_PARSE, AggregationError
@@ -46,7 +46,6 @@ class Outcome:
     upserted: bool = False
     old: Document | None = None  # the last document that it was about, before and after
     new: Document | None = None
-    metadata: Column | None = None  # what the search found out about a single document
     error: AggregationError | None = None
 
 
@@ -82,7 +81,7 @@ class Delete(Selection):
         search = self.search
         table = self.collection.table().not_a_view()
         for row in search.rows():
-            outcome.old, outcome.metadata = table[row], search.metadata
+            outcome.old = table[row]
             table.delete(row)
             outcome.deleted += 1
 
@@ -131,7 +130,6 @@ class Modify(Selection):
                 outcome.modified += is_changed or counts
                 outcome.matched, outcome.old, outcome.new = outcome.matched + 1, old, table[row]
                 done.add(row)
-        outcome.metadata = search.metadata
         if self.upsert and not outcome.matched:
             table = collection.storage.for_writing(collection.name)
             outcome.new = table.insert(update.upserted(), collection.validate)
@@ -225,7 +223,7 @@ def find_and_modify(
     outcome = perform_one(statement)
     if (document := outcome.new if after else outcome.old) is None:
         return outcome, None
-    batch = annotated(ObjectColumn([document]), outcome.metadata)
+    batch = annotated(ObjectColumn([document]), search.metadata)
     for stage in stages:
         (batch,) = stage.apply(batch, search.ctx)
     return outcome, export(batch.raw()[0])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Iterator
 from typing import Final
 
 from aggpipe.errors import AggregationError
@@ -26,7 +25,7 @@ _ERRORS: Final = {"errmsg": "errMsg", "codeName": "errName", "code": "errCode"}
 _MAX_COMMAND_BYTES: Final = 50 << 10
 
 
-def _operations(command: Document, reply: Document) -> Iterator[tuple[str, Document, Document]]:
+def _operations(command: Document, reply: Document) -> list[tuple[str, Document, Document]]:
     """The kind of each, its command and its outcome. Each statement of a write is one."""
     name = next(iter(command))
     facts = {
@@ -37,15 +36,9 @@ def _operations(command: Document, reply: Document) -> Iterator[tuple[str, Docum
         facts |= {"cursorid": cursor["id"]} if cursor["id"] else {"cursorExhausted": True}
     if name in _STATEMENTS and reply["ok"]:
         kind, field = _STATEMENTS[name]
-        yield from (
-            (kind, each, facts if len(command[field]) == 1 else {}) for each in command[field]
-        )
-    else:
-        yield (
-            _KINDS.get(name, "command"),
-            {k: v for k, v in command.items() if k != "documents"},
-            facts,
-        )
+        return [(kind, each, facts if len(command[field]) == 1 else {}) for each in command[field]]
+    shown = {key: value for key, value in command.items() if key != "documents"}
+    return [(_KINDS.get(name, "command"), shown, facts)]
 
 
 class Profiler:

@@ -38,14 +38,6 @@ def _socket_folder() -> str | None:
     return tempfile.mkdtemp(prefix="aggpipe-", dir=usual if is_plain else "/tmp")
 
 
-def _listener(folder: str | None, port: int) -> socket.socket:
-    if folder:
-        return socket.create_server(
-            f"{folder}/db.sock", family=socket.AF_UNIX, backlog=socket.SOMAXCONN
-        )
-    return socket.create_server(("127.0.0.1", port), backlog=socket.SOMAXCONN)
-
-
 class Server:
     """A MongoDB for tests, in this process. It serves from creation until `close`.
 
@@ -90,7 +82,9 @@ class Server:
         self._connections: set[socket.socket] = set()
         self._lock, self._closed = threading.Lock(), False
         self._folder = _socket_folder() if port is None else None
-        self._listener = _listener(self._folder, port or 0)
+        place = f"{self._folder}/db.sock" if self._folder else ("127.0.0.1", port or 0)
+        family = socket.AF_UNIX if self._folder else socket.AF_INET
+        self._listener = socket.create_server(place, family=family, backlog=socket.SOMAXCONN)
         self.address: str | tuple[str, int] = self._listener.getsockname()
         """The socket's path, or its host and port."""
         at = self.address

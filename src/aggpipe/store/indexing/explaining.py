@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
@@ -15,6 +14,7 @@ from aggpipe.columns.sorting import sort_spec
 from aggpipe.expressions.env import Env
 from aggpipe.query.parser import query_of
 from aggpipe.query.predicates import Comparison, Predicate
+from aggpipe.store.errors import shown
 from aggpipe.store.filtering import is_plain
 from aggpipe.store.indexing.keys import NAN_RANK, Cut, Interval
 from aggpipe.store.indexing.planner import Query, ranked_plans
@@ -24,7 +24,7 @@ from aggpipe.values.dates import to_millis
 from aggpipe.values.order import RANKS
 from aggpipe.values.paths import dotted
 from aggpipe.values.real_datetime import __dir__, datetime  # noqa: F401
-from aggpipe.values.types import MISSING, Document, Value, brief, is_date
+from aggpipe.values.types import Document, Value, is_date
 
 T = TypeVar("T")
 
@@ -194,18 +194,11 @@ def _facts_of(scan: IndexScan) -> Document:
     }
 
 
-def _value_text(value: Value) -> str:
-    if value is MISSING:
-        return "undefined"
-    if value is None or type(value) in (str, bool):
-        return json.dumps(value, ensure_ascii=False)
-    return f"new Date({to_millis(value)})" if is_date(value) else brief(value)
-
-
 def _end(cut: Cut, value: Value, is_low: bool) -> tuple[str, bool]:
     """One end of an interval as text, and whether the interval includes it."""
     if len(cut) > 1:
-        return _value_text(value), (len(cut) == 2) == is_low
+        text = f"new Date({to_millis(value)})" if is_date(value) else shown(value)
+        return text, (len(cut) == 2) == is_low
     for rank, (least, greatest) in sorted(_EXTREMES.items(), reverse=is_low):
         if cut[0] == rank - 0.25:
             return least, is_low

@@ -43,7 +43,8 @@ _OF_A_JOB: Final = ("finalize", "query", "sort", "limit", "scope", "jsMode")
 def search_of(request: Request, **given: Value) -> Search:
     """The search that a read's options describe. Keywords of `Search` take their place."""
     options = request.options
-    described = request.search_options(options) | {
+    described: Document = {
+        **request.search_options(options),
         "query": options.document("filter" if "find" in options else "query"),
         "skip": count_in(options, "skip"),
         "limit": abs(options.whole("limit")) if "count" in options else count_in(options, "limit"),
@@ -151,10 +152,8 @@ def aggregate(request: Request) -> Document:
     first = STAGES[stage_name(pipeline[0])] if pipeline else None
     report = REPORTS.get(first.name) if first else None
     if not is_number(request.subject):
-        if report:
-            reason = (
-                f"{stage_name(pipeline[0])} must be run against a database, with {{aggregate: 1}}"
-            )
+        if first and report:
+            reason = f"{first.name} must be run against a database, with {{aggregate: 1}}"
             raise AggregationError(INVALID_NAMESPACE, reason)
         if counted := _counted_by(pipeline):
             n = search_of(request, **counted).count()
