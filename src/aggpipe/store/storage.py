@@ -37,16 +37,6 @@ def check_database_name(name: Value) -> str:
     return name
 
 
-class AbsentTable(Table):
-    """Stands in for a collection that does not exist."""
-
-    exists = False
-
-    def emptied(self) -> Table:
-        """One that can take its place, and then exists."""
-        return Table(self.database, self.name)
-
-
 class Instance:
     """Databases behind one lock, so that a pipeline or a transaction can span them."""
 
@@ -103,8 +93,10 @@ class Storage:
 
     def for_reading(self, name: str) -> Table:
         """A collection that does not exist is empty."""
-        table = self.get(name)
-        return AbsentTable(self.name, name) if table is None else table
+        if (table := self.get(name)) is None:
+            table = Table(self.name, name)
+            table.exists = False
+        return table
 
     def for_writing(self, name: str) -> Table:
         """A collection that does not exist is created."""

@@ -142,23 +142,13 @@ Statement: TypeAlias = Insert | Delete | Modify
 
 
 def perform(statement: Statement) -> Outcome:
-    """Does one statement. What a server reports as a write error is left in the outcome."""
+    """Does one statement, or raises its write error."""
     outcome = Outcome()
     try:
         with statement.collection.storage.lock:
             retry_when_unblocked(statement.attempt, outcome, set())
     except AggregationError as error:
-        if error.code in _ENDS_THE_COMMAND or isinstance(error, InvalidDocumentError):
-            raise
-        return Outcome(error=as_write_error(error))
-    return outcome
-
-
-def perform_one(statement: Statement) -> Outcome:
-    """Does a statement that stands alone, and so raises its write error."""
-    outcome = perform(statement)
-    if outcome.error:
-        raise outcome.error
+        raise as_write_error(error) from None
     return outcome
 
 
@@ -166,9 +156,14 @@ def perform_all(statements: Iterable[Statement], ordered: bool) -> list[Outcome]
     """An ordered batch stops at its first error, and so does any batch in a transaction."""
     outcomes = []
     for statement in statements:
-        outcomes.append(outcome := perform(statement))
-        if outcome.error and (ordered or statement.collection.storage.in_transaction):
-            break
+        try:
+            outcomes.append(perform(statement))
+        except AggregationError as error:
+            if error.code in _ENDS_THE_COMMAND or isinstance(error, InvalidDocumentError):
+                raise
+            outcomes.append(Outcome(error=error))
+            if ordered or statement.collection.storage.in_transaction:
+                break
     return outcomes
 
 
@@ -220,7 +215,7 @@ def find_and_modify(
     if after and any(name.endswith(".$") for name in projection or ()):
         reason = "a positional projection cannot be applied to the new document"
         raise AggregationError(BAD_VALUE, reason)
-    outcome = perform_one(statement)
+    outcome = perform(statement)
     if (document := outcome.new if after else outcome.old) is None:
         return outcome, None
     batch = annotated(ObjectColumn([document]), search.metadata)

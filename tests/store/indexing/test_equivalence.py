@@ -34,7 +34,7 @@ def write(c, rng, arrays, count, identifiers=range(40)):
         replace = Modify(c, {"_id": key}, update=body, upsert=True)
         update = Modify(c, {"_id": key}, update={"$set": {"b": cases.value(rng, 0)}})
         statement = rng.choice([replace, replace, update, Delete(c, {"_id": key})])
-        assert perform(statement).error is None
+        perform(statement)
 
 
 def filled(rng, indexes=3):

@@ -30,7 +30,7 @@ from aggpipe.store.methods.keywords import (
     write_target,
 )
 from aggpipe.store.source import Stored
-from aggpipe.store.writing import Modify, insert_all, perform_all, perform_one
+from aggpipe.store.writing import Modify, insert_all, perform, perform_all
 from aggpipe.values.canonical import ATOM_TYPES, exported
 from aggpipe.values.dates import current_time
 from aggpipe.values.types import Value, brief
@@ -45,7 +45,7 @@ def _exported_id(identifier: Value) -> Value:
 
 
 def _updated(statement: Modify) -> UpdateResult:
-    outcome = perform_one(statement)
+    outcome = perform(statement)
     reply = {"n": outcome.matched + outcome.upserted, "nModified": outcome.modified}
     if outcome.upserted and outcome.new:
         reply["upserted"] = _exported_id(outcome.new["_id"])
@@ -217,7 +217,7 @@ class WriteMethods:
         1
         """
         statement = Statements(self._source, options, FilterOptions).add_delete(filter, 1)
-        return DeleteResult({"n": perform_one(statement).deleted}, acknowledged=True)
+        return DeleteResult({"n": perform(statement).deleted}, acknowledged=True)
 
     def delete_many(self, filter: Filter, **options: Unpack[FilterOptions]) -> DeleteResult:
         """Deletes every document that matches. The arguments and errors are `delete_one`'s.
@@ -229,7 +229,7 @@ class WriteMethods:
         2
         """
         statement = Statements(self._source, options, FilterOptions).add_delete(filter, 0)
-        return DeleteResult({"n": perform_one(statement).deleted}, acknowledged=True)
+        return DeleteResult({"n": perform(statement).deleted}, acknowledged=True)
 
     def bulk_write(
         self, requests: Iterable[WriteRequest], ordered: bool = True, **options: Unpack[BulkOptions]

@@ -6,9 +6,10 @@ from typing import Final
 from uuid import uuid4
 
 from aggpipe.errors import BAD_VALUE, TYPE_MISMATCH, AggregationError
+from aggpipe.store.errors import DuplicateKeyError
 from aggpipe.store.searching import Search
 from aggpipe.store.source import Stored
-from aggpipe.store.writing import Delete, Insert, Modify, perform, perform_one
+from aggpipe.store.writing import Delete, Insert, Modify, perform
 from aggpipe.testing import scram
 from aggpipe.testing.declare import Request, command
 from aggpipe.values.specs import Options
@@ -85,7 +86,7 @@ def _given_fields(request: Request) -> Document:
 
 def _update(request: Request, update: Document) -> Document:
     query = {"_id": _existing(request)["_id"]}
-    perform_one(Modify(_users(request), query, update=update))
+    perform(Modify(_users(request), query, update=update))
     return {}
 
 
@@ -96,8 +97,10 @@ def create_user(request: Request) -> Document:
     if "pwd" not in request.options or not name:
         raise AggregationError(BAD_VALUE, "Must provide a name and a 'pwd' field for a user")
     user = {"_id": identifier, "userId": uuid4(), "user": name, "db": database}
-    if perform(Insert(_users(request), user | _given_fields(request))).error:
-        raise AggregationError(51003, f'User "{name}@{database}" already exists')
+    try:
+        perform(Insert(_users(request), user | _given_fields(request)))
+    except DuplicateKeyError:
+        raise AggregationError(51003, f'User "{name}@{database}" already exists') from None
     return {}
 
 
