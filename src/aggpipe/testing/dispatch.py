@@ -13,15 +13,15 @@ from bson.raw_bson import RawBSONDocument
 from aggpipe.deadline import check_deadline, steady_seconds
 from aggpipe.errors import BAD_VALUE, INVALID_OPTIONS, AggregationError, did_you_mean
 from aggpipe.plan.parsed import bounded_nesting
-from aggpipe.store.change_feed import is_change_stream
-from aggpipe.store.errors import NOT_IN_TRANSACTION
+from aggpipe.sources.mongo.failures import RETRYABLE_CODES
+from aggpipe.store.change_feed import FATAL, HISTORY_LOST, is_change_stream
+from aggpipe.store.errors import NO_SUCH_TRANSACTION, NOT_IN_TRANSACTION, WRITE_CONFLICT
 from aggpipe.store.oplog import as_timestamp
 from aggpipe.store.transactions import Transaction
 from aggpipe.testing import commands, fail_points  # noqa: F401  (the first fills COMMANDS)
 from aggpipe.testing.code_names import CODE_NAMES
 from aggpipe.testing.concerns import snapshot_time, write_concern_error
 from aggpipe.testing.declare import COMMANDS, FOR_ANY_COMMAND, Command, Request
-from aggpipe.testing.labels import error_labels
 from aggpipe.testing.protocol import Message
 from aggpipe.testing.stable_api import check_api
 from aggpipe.testing.state import Connection, State
@@ -35,6 +35,8 @@ INTERNAL_ERROR: Final = 1
 _LOG: Final = logging.getLogger("aggpipe.testing")
 _HANDSHAKE: Final = ("hello", "isMaster", "ismaster")
 _UNREAD: Final = frozenset({"$clusterTime", "$readPreference", "lsid"})  # by the commands
+_TRANSIENT: Final = frozenset({WRITE_CONFLICT, 24, 239, 246, 250, 267})
+_RESUMABLE: Final = frozenset({*RETRYABLE_CODES, 63, 133, 150, 234, 13388})
 
 
 def answers(state: State, message: Message, connection: Connection) -> Iterator[bytes]:
@@ -61,6 +63,23 @@ def _times(now: int) -> Document:
 
 def _failure(error: AggregationError) -> Document:
     return error.details | {"codeName": CODE_NAMES.get(error.code or 0, f"Location{error.code}")}
+
+
+def _error_labels(command: Document, reply: Document, is_stream: bool) -> list[str]:
+    """What tells a driver whether to try again, after an error or a write concern error."""
+    code, unmet = reply.get("code"), reply.get("writeConcernError")
+    is_ending = "commitTransaction" in command or "abortTransaction" in command
+    is_lost = code == NO_SUCH_TRANSACTION and not unmet
+    if "autocommit" in command and (
+        is_lost or code in _TRANSIENT or (code in RETRYABLE_CODES and not is_ending)
+    ):
+        return ["TransientTransactionError"]
+    may_retry = is_ending or ("txnNumber" in command and "autocommit" not in command)
+    if may_retry and (code in RETRYABLE_CODES or (unmet and unmet.get("code") in RETRYABLE_CODES)):
+        return ["RetryableWriteError"]
+    if code in (FATAL, HISTORY_LOST):
+        return ["NonResumableChangeStreamError"]
+    return ["ResumableChangeStreamError"] if is_stream and code in _RESUMABLE else []
 
 
 class _Exchange:
@@ -92,7 +111,7 @@ class _Exchange:
             reply["writeConcernError"] = self._unmet
         if self._unmet is not None or not reply["ok"]:
             is_stream = self._is_change_stream or is_change_stream(given.get("pipeline"))
-            labels = error_labels(given, reply, is_stream)
+            labels = _error_labels(given, reply, is_stream)
             if labels := self._fault.get("errorLabels", labels) if self._fault else labels:
                 reply["errorLabels"] = labels
         if started is not None and self._name not in _HANDSHAKE:

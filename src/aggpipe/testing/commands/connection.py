@@ -16,7 +16,6 @@ from aggpipe.testing.commands.users import user_with_id
 from aggpipe.testing.commands.writes import MAX_BATCH
 from aggpipe.testing.declare import COMMANDS, Request, command
 from aggpipe.testing.protocol import MAX_MESSAGE_BYTES
-from aggpipe.testing.reports import current_operations
 from aggpipe.testing.scram import MECHANISMS
 from aggpipe.testing.sessions import SESSION_MINUTES
 from aggpipe.testing.state import PARAMETERS
@@ -144,12 +143,6 @@ def flush(request: Request) -> Document:
 def get_log(request: Request) -> Document:
     """It keeps none."""
     return {"totalLinesWritten": 0, "log": []}
-
-
-@command("currentOp", optional=None, admin_only=True)
-def current_operation(request: Request) -> Document:
-    """Nothing else is known to be under way."""
-    return {"inprog": current_operations(request, {})}
 
 
 @command("replSetGetStatus", optional=None, admin_only=True)

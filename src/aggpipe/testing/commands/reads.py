@@ -26,10 +26,10 @@ from aggpipe.store.searching import Search
 from aggpipe.store.source import StoredNamespace
 from aggpipe.store.tailing import Tail
 from aggpipe.testing.buckets import readable
+from aggpipe.testing.commands.statistics import REPORTS
 from aggpipe.testing.concerns import ALL_LEVELS, COMMITTED_LEVELS
 from aggpipe.testing.cursors import FIRST_BATCH, FeedResults, Results
 from aggpipe.testing.declare import Request, command, read_command
-from aggpipe.testing.reports import REPORTS
 from aggpipe.values.encoding import MAX_DOCUMENT_BYTES, to_bson
 from aggpipe.values.numbers import as_long
 from aggpipe.values.specs import Options

@@ -1,15 +1,21 @@
-"""Reports on databases and collections. A size is that of the documents as BSON."""
+"""Reports on the server and what it holds. A size is that of the documents as BSON."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Final
+
 from bson import Int64
 
-from aggpipe.errors import INVALID_OPTIONS, AggregationError
+from aggpipe.deadline import steady_seconds
+from aggpipe.errors import INVALID_NAMESPACE, INVALID_OPTIONS, AggregationError
 from aggpipe.store import admin
 from aggpipe.store.options import switch
 from aggpipe.store.statistics import scale_in, storage_statistics, validation
 from aggpipe.testing.declare import Request, command
-from aggpipe.values.types import Document
+from aggpipe.values.specs import Options
+from aggpipe.values.types import Document, Value
 
 
 @command("dbStats", "dbstats", optional=("scale", "freeStorage"))
@@ -56,3 +62,41 @@ def validate(request: Request) -> Document:
         raise AggregationError(INVALID_OPTIONS, "a repair can only be performed in standalone mode")
     with collection.storage.lock:
         return validation(admin.existing(collection.table()))
+
+
+def _local_sessions(request: Request, spec: Value) -> list[Document]:
+    Options(spec, "$listLocalSessions", (), ("allUsers", "users"))
+    now = steady_seconds()
+    return [
+        {"_id": each.described, "lastUse": request.now - timedelta(seconds=int(now - each.used_at))}
+        for each in request.state.sessions.active.copy().values()
+    ]
+
+
+def _current_operations(request: Request, spec: Value) -> list[Document]:
+    """The command that asks, and on request the cursors. Others' commands are not tracked."""
+    flags = ("allUsers", "idleConnections", "idleCursors", "idleSessions", "localOps")
+    options = Options(spec, "$currentOp", (), (*flags, "truncateOps", "backtrace"))
+    if request.options["$db"] != "admin":
+        reason = "$currentOp must be run against the 'admin' database with {aggregate: 1}"
+        raise AggregationError(INVALID_NAMESPACE, reason)
+    own = {"type": "op", "active": True, "op": "command", "ns": "admin.$cmd.aggregate"}
+    own |= {"connectionId": request.connection.number, "command": dict(request.options)}
+    cursors = request.state.cursors.open.copy() if options.flag("idleCursors") else {}
+    return [own | request.connection.described()] + [
+        {"type": "idleCursor", "ns": results.namespace, "cursor": {"cursorId": Int64(number)}}
+        for number, results in cursors.items()
+    ]
+
+
+# The stages that report on the server, and so start a pipeline on a database.
+REPORTS: Final[dict[str, Callable[[Request, Value], list[Document]]]] = {
+    "$listLocalSessions": _local_sessions,
+    "$currentOp": _current_operations,
+}
+
+
+@command("currentOp", optional=None, admin_only=True)
+def current_operation(request: Request) -> Document:
+    """Nothing else is known to be under way."""
+    return {"inprog": _current_operations(request, {})}
