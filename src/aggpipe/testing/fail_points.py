@@ -23,9 +23,8 @@ _NAMES: Final = (COMMAND, GET_MORE, _ALWAYS_LATE, _NEVER_LATE)
 class _FailPoint:
     def __init__(self, mode: Value, data: Options) -> None:
         self.data, self.count = data, 0
-        self._times, self._skip, self._chance = 0 if mode == "off" else math.inf, 0, 1.0
         if mode in ("off", "alwaysOn"):
-            return
+            mode = {"times": 0} if mode == "off" else {"skip": 0}
         kinds = ("times", "skip", "activationProbability")
         if type(mode) is not dict or not mode.keys() & kinds:
             reason = f"a mode is 'off', 'alwaysOn', or an object with one of {', '.join(kinds)}"

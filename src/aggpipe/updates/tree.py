@@ -184,7 +184,6 @@ class Tree:
         shape = (*filters, *[(name, *v) if type(v) is dict else None for name, v in spec.items()])
         layout = _layouts.get(shape)
         self._root: Branch = layout.root if layout else {}
-        self._unused, self.is_positional = set(() if layout else filters), False
         for operator, fields in spec.items():
             if operator not in OPERATORS and operator != "$rename":
                 hint = did_you_mean(operator, [*OPERATORS, "$rename"])
@@ -203,12 +202,13 @@ class Tree:
                 except AggregationError as error:
                     error.locate(field=field, operator=operator)
                     raise
-        if self._unused:
-            reason = f"the update does not use the array filter for {min(self._unused)!r}"
-            raise AggregationError(FAILED_TO_PARSE, reason)
         if layout is None:
+            steps = {step for leaf in _leaves(self._root) for step in leaf.field.split(".")}
+            if unused := [name for name in filters if f"$[{name}]" not in steps]:
+                reason = f"the update does not use the array filter for {min(unused)!r}"
+                raise AggregationError(FAILED_TO_PARSE, reason)
             dollar = [(name, type(v) is Leaf) for name, v in self._root.items() if name[0] == "$"]
-            layout = _Layout(self._root, self.is_positional, dollar)
+            layout = _Layout(self._root, "$" in steps, dollar)
             if len(_layouts) >= _MAX_LAYOUTS:
                 _layouts.clear()
             if "$rename" not in spec and len(self._changes) <= _MAX_REMEMBERED_PATHS:
@@ -218,11 +218,9 @@ class Tree:
     def _add(self, operator: str, path: Path, argument: Value, scope: Scope) -> None:
         if path.count("$") > 1 or _is_dynamic(path[0]):
             raise AggregationError(BAD_VALUE, "a path takes one '$' at most, and none at its start")
-        self.is_positional |= "$" in path
         for identifier in (step[2:-1] for step in path if _is_elements(step)):
             if identifier and identifier not in self.filters:
                 raise AggregationError(BAD_VALUE, f"no array filter is about {brief(identifier)}")
-            self._unused.discard(identifier)
         if operator == "$rename":
             changes = _parse_rename(path, argument, scope)
         else:

@@ -90,12 +90,9 @@ def drop(request: Request) -> Document:
         raise AggregationError(20, f"turn off profiling before dropping {PROFILE} collection")
     if (table := admin.drop(request.collection())) is None:
         return {}
-    indexes = (
-        {}
-        if table.settings.view_on
-        else {"nIndexesWas": len(table.indexes) - bool(table.settings.cluster)}
-    )
-    return indexes | {"ns": table.namespace}
+    if table.settings.view_on:
+        return {"ns": table.namespace}
+    return {"nIndexesWas": len(table.indexes) - bool(table.settings.cluster), "ns": table.namespace}
 
 
 @command("dropDatabase", writes=True, stable=True)
