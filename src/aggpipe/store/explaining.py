@@ -10,7 +10,6 @@ from typing import Final
 from aggpipe.deadline import steady_seconds
 from aggpipe.plan.optimiser import optimise
 from aggpipe.plan.parsed import ParsedPipeline
-from aggpipe.runtime.context import Run
 from aggpipe.runtime.execute import execute
 from aggpipe.runtime.stage import EVERYTHING, Pipeline
 from aggpipe.stages.geo_near import GeoNear
@@ -20,7 +19,6 @@ from aggpipe.store.indexing.explaining import PlanStage, filter_of, paged, plan_
 from aggpipe.store.indexing.pipelines import leading_query
 from aggpipe.store.indexing.planner import Query
 from aggpipe.store.searching import Search
-from aggpipe.store.source import Stored
 from aggpipe.store.table import Table
 from aggpipe.store.writing import Delete, Modify
 from aggpipe.updates.forms import Update
@@ -59,15 +57,13 @@ def _report(table: Table, query: Query, plans: Sequence[PlanStage], verbosity: s
     return report
 
 
-def _searching(table: Table, collection: Stored, run: Run, first: TextMatch | GeoNear) -> PlanStage:
+def _searching(table: Table, first: TextMatch | GeoNear, rows: Iterator[int]) -> PlanStage:
     """The one step of a search by text or by distance, which has its own kind of index."""
     kinds = ("text",) if isinstance(first, TextMatch) else ("2dsphere", "2d")
     found = ((k, i) for k in kinds for i in table.indexes.values() if k in i.key.values())
     kind, index = next(found, (kinds[0], None))
     key, name = (index.spec["key"], index.name) if index else (None, None)
     stage = "TEXT_MATCH" if kind == "text" else f"GEO_NEAR_{kind.upper()}"
-    batches = execute(collection.plan((first,), EVERYTHING), run)
-    rows = (table.row_of(key) for batch in batches for key in batch.field("_id").raw())
     return PlanStage(stage, keyPattern=key, indexName=name).giving(rows)
 
 
@@ -84,7 +80,11 @@ def _explained(
         query, sort = leading_query(stages, collection.hint)
         rest = [s for s in stages if s is not sort and not getattr(s, "added", False)]
         if table.exists and rest and isinstance(first := rest[0], TextMatch | GeoNear):
-            plans, rest = [_searching(table, collection, search.ctx.run, first)], rest[1:]
+            batches = execute(collection.plan((first,), EVERYTHING), search.ctx.run)
+            ids = (key for batch in batches for key in batch.field("_id").raw())
+            # A pipeline's are only counted. That serves a time series, which cannot look them up.
+            rows = map(table.row_of, ids) if finish else ids
+            plans, rest = [_searching(table, first, rows)], rest[1:]
         else:
             plans = plan_steps(table, query._replace(order_shows=True), search.ctx.env)
             del rest[: bool(stages) and isinstance(stages[0], Match)]

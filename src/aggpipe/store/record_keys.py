@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bson import Int64
 
+from aggpipe.errors import AggregationError
 from aggpipe.runtime.interpreter import interpret
 from aggpipe.store.indexing.planner import ranked_plans
 from aggpipe.store.indexing.plans import IndexPlan
@@ -28,7 +29,9 @@ def _key_by(plan: IndexPlan | None, document: Document) -> Document:
 def find_with_keys(search: Search, projection: Document, return_key: bool) -> list[Document]:
     """Each result has its `$recordId` or, with `return_key`, is only an index's key."""
     with search.collection.storage.lock:
-        table = search.collection.table().not_a_view()
+        if (table := search.collection.table()).settings.kind != "collection":
+            reason = "returnKey and showRecordId are not supported on a view or a time series"
+            raise AggregationError(168, reason)
         plan = next(iter(ranked_plans(table, search.as_query())), None)
         documents = canonical(list(search.results(None)))
         rows = [table.row_of(document["_id"]) for document in documents]

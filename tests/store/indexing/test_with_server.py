@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from datetime import datetime
 
 import pytest
 
@@ -80,6 +81,29 @@ def test_explain_of_a_look_up_by_id_and_of_a_pipelines_option(twins):
         )
         assert reply["queryPlanner"]["winningPlan"]["stage"] == "DELETE"
         assert "executionStats" not in reply
+
+
+def test_a_time_series_is_explained_though_it_has_no_index_on_id(twins):
+    series = {"timeField": "t", "metaField": "m"}
+    rows = [{"_id": 1, "t": datetime(2024, 1, day), "v": -day, "m": [day, 0]} for day in (1, 2, 3)]
+    near = {"near": {"type": "Point", "coordinates": [0, 0]}, "distanceField": "d", "key": "m"}
+    twins.check({"create": "series", "timeseries": series})
+    twins.check({"insert": "series", "documents": rows})
+    for side in twins.ours, twins.real:
+        side.database.series.create_index([("m", "2dsphere")])
+    for command, count in (
+        ({"find": "series", "sort": {"v": 1}, "limit": 2}, 2),
+        ({"aggregate": "series", "pipeline": [{"$geoNear": near}], "cursor": {}}, 3),
+    ):
+        assert twins.real.database.command("explain", command)["ok"]
+        assert twins.ours.run({"explain": command})["executionStats"]["nReturned"] == count
+
+
+@pytest.mark.parametrize("option", ["returnKey", "showRecordId"])
+@pytest.mark.parametrize("kind", [{"viewOn": "c"}, {"timeseries": {"timeField": "t"}}], ids=min)
+def test_only_a_collection_tells_how_its_documents_are_stored(twins, kind, option):
+    twins.check({"create": min(kind), **kind})
+    twins.check({"find": min(kind), option: True})
 
 
 def test_generated_queries_come_in_the_servers_order(twins):

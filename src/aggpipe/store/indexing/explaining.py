@@ -150,9 +150,10 @@ class _Steps:
 
     def _sorted(self, rows: Iterator[int]) -> Iterator[int]:
         assert self._query.sort is not None
-        table = self._table
-        documents = self._query.sort.sorted(table[row] for row in rows)
-        yield from (table.row_of(d["_id"]) for d in documents[: self._query.limit or None])
+        items = list(self._table.items_at(rows))
+        row_of = {id(document): row for row, document in items}  # a time series may repeat an `_id`
+        documents = self._query.sort.sorted(document for _, document in items)
+        yield from (row_of[id(document)] for document in documents[: self._query.limit or None])
 
 
 def paged(step: PlanStage, skip: int, limit: int) -> PlanStage:
