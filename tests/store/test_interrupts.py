@@ -177,7 +177,7 @@ def test_a_commit_is_whole_or_absent_and_hidden_from_an_earlier_transaction(stri
         perform(Insert(Stored(writer.database("d"), "new"), {"_id": 1}))
 
         def check():
-            seen = reader.table(storage, "c")
+            seen = reader.database("d").get("c")
             assert [document for _, document in seen.items()] == [{"_id": 1, "k": 1}]
             assert seen[seen.indexes["k_1"].rows[1]] == {"_id": 1, "k": 1}
             writer.abort()

@@ -14,6 +14,7 @@ from typing import Any, Final, Literal
 
 from aggpipe.deadline import check_deadline, seconds_left, steady_seconds
 from aggpipe.errors import AggregationError
+from aggpipe.lazy import OnDemand
 from aggpipe.store.atomic import Action, all_atomically, atomically
 from aggpipe.store.changes import Change
 from aggpipe.store.chunks import CHUNK_ROWS, Chunk, by_identifier
@@ -163,25 +164,20 @@ class Transaction:
         self.state: Literal["open", "committed", "aborted"] = "open"
         self._instance, self._ended = instance, threading.Condition(instance.lock)
         self._expires = steady_seconds() + lifetime
-        self._drafts: dict[Table, Draft] = {}
+        self.drafts: dict[Table, Draft] = OnDemand(partial(Draft, transaction=self))
         self.earlier: dict[tuple[str, str], Table | None] = {}  # what a name stood for
         self.created: dict[tuple[str, str], Table] = {}
         with instance.lock:
             instance.listeners.append(self._notice)
 
-    def draft(self, table: Table) -> Draft:
-        if table not in self._drafts:
-            self._drafts[table] = Draft(table, self)
-        return self._drafts[table]
-
     def _notice(self, change: Change) -> None:
         if isinstance(change, DocumentChange):
             table = self._instance.databases[change.database].tables[change.collection]
-            self.draft(table).hide(change)
+            self.drafts[table].hide(change)
             return
         self.earlier.setdefault((change.database, change.collection), change.old)
         if change.old is not None:
-            self.draft(change.old).is_outdated = True
+            self.drafts[change.old].is_outdated = True
 
     def database(self, name: str) -> Storage:
         return _Isolated(name, self._instance, self)
@@ -212,9 +208,9 @@ class Transaction:
         self.state = state
         if self._notice in self._instance.listeners:
             self._instance.listeners.remove(self._notice)
-        for draft in self._drafts.values():
+        for draft in self.drafts.values():
             draft.release()
-        self._drafts.clear()
+        self.drafts.clear()
         self._ended.notify_all()
 
     def commit(self) -> None:
@@ -230,7 +226,7 @@ class Transaction:
             for (database, collection), table in self.created.items():
                 storage = self._instance.database(database)
                 steps.append(partial(storage.apply, storage.change_to(collection, table, "create")))
-            for draft in self._drafts.values():
+            for draft in self.drafts.values():
                 steps += draft.publication()
             all_atomically(steps)
 
@@ -255,7 +251,7 @@ class _Isolated(Storage):
         if (table := transaction.earlier.get(place, self._shared.get(name))) is None:
             return None
         table.users.add(transaction)
-        return transaction.draft(table)
+        return transaction.drafts[table]
 
     def exclusively(self, name: str) -> Table | None:
         table = self.get(name)

@@ -105,11 +105,11 @@ class FindCursor(Iterator[Document]):
 
     def _search(self) -> Search:
         given = self._options
-        ends = {end: encodable(dict(given[name])) for name, end in _ENDS if given.get(name)}
-        options = search_options(given) | ends
-        return Search(
-            self._source, self._query, skip=given["skip"], limit=given["limit"], **options
-        )
+        chosen = search_options(given)
+        for name, end in _ENDS:
+            if given.get(name):
+                chosen[end] = encodable(dict(given[name]))
+        return Search(self._source, self._query, skip=given["skip"], limit=given["limit"], **chosen)
 
     def _cursor(self) -> Cursor:
         if not self._started:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from operator import index
-from typing import Any, Unpack
+from typing import Unpack
 
 from aggpipe.store.documents import document_of
 from aggpipe.store.methods.cursor import FindCursor
@@ -23,14 +23,14 @@ from aggpipe.store.source import Stored
 from aggpipe.values.types import Document, Value
 
 
+def _query(filter: Filter | None) -> Document:
+    return {} if filter is None else document_of(filter, "a filter")
+
+
 class ReadMethods:
     """A part of `Collection`."""
 
     _source: Stored
-
-    def _search(self, filter: Filter | None, options: Mapping[str, Any], **paging: Any) -> Search:
-        query = {} if filter is None else document_of(filter, "a filter")
-        return Search(self._source, query, **search_options(options), **paging)
 
     def find(
         self,
@@ -59,8 +59,7 @@ class ReadMethods:
         [{'_id': 'jam'}, {'_id': 'tea'}]
         """
         check_keywords(options, FindOptions)
-        query = {} if filter is None else document_of(filter, "a filter")
-        cursor = FindCursor(self._source, query, projection_document(projection), options)
+        cursor = FindCursor(self._source, _query(filter), projection_document(projection), options)
         cursor.skip(skip).limit(limit)
         return cursor.sort(sort) if (sort := options.get("sort")) else cursor
 
@@ -107,7 +106,8 @@ class ReadMethods:
         1
         """
         check_keywords(options, QueryOptions)
-        return self._search(filter, options, skip=index(skip), limit=index(limit)).count()
+        query, chosen = _query(filter), search_options(options)
+        return Search(self._source, query, skip=index(skip), limit=index(limit), **chosen).count()
 
     def estimated_document_count(self, **options: Unpack[CommandOptions]) -> int:
         """How many documents there are, which here is exact. For keywords, see `CommandOptions`.
@@ -141,4 +141,4 @@ class ReadMethods:
         ['jam', 'tea']
         """
         check_keywords(options, QueryOptions)
-        return self._search(filter, options).distinct(key)
+        return Search(self._source, _query(filter), **search_options(options)).distinct(key)
