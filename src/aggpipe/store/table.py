@@ -218,16 +218,18 @@ class Table:
                 index.check(after)
             if index.unique and (before or after):
                 moves.append(move := move_in(index, before, after))
-                taken = []
-                for key, values in move[2].items():
+                for key in move[2]:
                     if index.rows.get(key) not in (None, row):
-                        taken.append(values)
-                if taken:
-                    raise index.duplicate(self.namespace, taken)
+                        raise self._duplicate(move, row)
                 if self.users:
                     self._claim(keys_of(move))
         change = DocumentChange(self.database, self.name, row, old, new, size, update)
         atomically(self.apply, change, moves)
+
+    def _duplicate(self, move: Move, row: int) -> WriteError:
+        index, _, entries = move
+        taken = [v for key, v in entries.items() if index.rows.get(key) not in (None, row)]
+        return index.duplicate(self.namespace, taken)
 
     def apply(self, change: DocumentChange, moves: Iterable[Move]) -> None:
         """Makes a change that has been checked, with its `moves`. Doing so twice does no harm."""

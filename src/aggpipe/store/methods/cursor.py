@@ -109,7 +109,7 @@ class FindCursor(Iterator[Document]):
         for name, end in _ENDS:
             if given.get(name):
                 chosen[end] = encodable(dict(given[name]))
-        return Search(self._source, self._query, skip=given["skip"], limit=given["limit"], **chosen)
+        return Search(self._source, self._query, given["skip"], given["limit"], **chosen)
 
     def _cursor(self) -> Cursor:
         if not self._started:

@@ -107,7 +107,7 @@ class ReadMethods:
         """
         check_keywords(options, QueryOptions)
         query, chosen = _query(filter), search_options(options)
-        return Search(self._source, query, skip=index(skip), limit=index(limit), **chosen).count()
+        return Search(self._source, query, index(skip), index(limit), **chosen).count()
 
     def estimated_document_count(self, **options: Unpack[CommandOptions]) -> int:
         """How many documents there are, which here is exact. For keywords, see `CommandOptions`.
