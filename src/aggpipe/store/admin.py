@@ -8,16 +8,13 @@ from functools import partial
 from aggpipe.errors import INVALID_OPTIONS, NAMESPACE_NOT_FOUND, AggregationError, did_you_mean
 from aggpipe.stages.union import MAX_NESTED_PIPELINES
 from aggpipe.store.atomic import Action, all_atomically
-from aggpipe.store.capped import CappedTable
-from aggpipe.store.clustered import ClusteredTable
 from aggpipe.store.errors import NAMESPACE_EXISTS, NOT_IN_TRANSACTION
 from aggpipe.store.indexes import ID_INDEX, INDEX_NOT_FOUND, Index
 from aggpipe.store.settings import Settings
 from aggpipe.store.source import Stored
 from aggpipe.store.storage import Storage, check_new_name
 from aggpipe.store.table import Table
-from aggpipe.store.text_search import inverted_index
-from aggpipe.store.time_series import TimeSeriesTable
+from aggpipe.store.table_kinds import CappedTable, ClusteredTable, TimeSeriesTable
 from aggpipe.values.types import Document, Value, brief
 
 
@@ -149,13 +146,6 @@ def rename(source: Stored, target: Stored, drop_target: bool) -> None:
         )
 
 
-def list_indexes(collection: Stored) -> list[Document]:
-    """As listIndexes describes them."""
-    with collection.storage.lock:
-        table = collection.table()
-        return table.settings.listed(table.indexes.values())
-
-
 def create_indexes(collection: Stored, specs: Iterable[Document]) -> list[str]:
     """Builds all the indexes or none, and returns their names."""
     storage, name = collection.storage, collection.name
@@ -169,7 +159,7 @@ def create_indexes(collection: Stored, specs: Iterable[Document]) -> list[str]:
                 table = Table(storage.name, name)
                 table.set_indexes(table.built(indexes))
                 storage.put(name, table, "create")
-            inverted_index(collection.table())
+            collection.table().inverted_index()
     return [index.name for index in indexes]
 
 

@@ -18,7 +18,7 @@ from aggpipe.store.indexes import ID_INDEX
 from aggpipe.store.settings import OPTIONS
 from aggpipe.store.source import Stored
 from aggpipe.store.storage import Instance, Storage, check_database_name
-from aggpipe.store.time_series import TimeSeriesTable
+from aggpipe.store.table_kinds import TimeSeriesTable
 from aggpipe.store.writing import insert_all
 from aggpipe.values.canonical import canonical
 from aggpipe.values.encoding import to_bson
@@ -51,10 +51,10 @@ def _restore(collection: Stored, metadata: Metadata, documents: list[Document]) 
         with collection.storage.lock:
             for document in map(canonical, documents):  # each with the `_id` that it has, or none
                 series.add(document, len(to_bson(document)), validate=False)
-    elif documents and (
-        refusals := insert_all(collection, documents, ordered=True, restores=True)[1]
-    ):
-        raise next(iter(refusals.values())).error
+    else:
+        _, refusals = insert_all(collection, documents, ordered=True, restores=True)
+        for error, _document in refusals.values():
+            raise error
     for spec in metadata.indexes or ():
         _create_index(collection, spec)
 
@@ -97,13 +97,15 @@ def dump(storage: Storage, path: str | os.PathLike[str], gzip: bool) -> None:
     """All collections as they are at one moment. Writers need not wait for the disk."""
     collections = []
     with storage.lock:
-        for entry in admin.listing(storage):
-            stored, is_view = Stored(storage, entry["name"]), entry["type"] == "view"
-            metadata = Metadata(entry["options"], [] if is_view else admin.list_indexes(stored))
+        for name, table in storage.tables.items():
+            is_view = bool(table.settings.view_on)
+            metadata = Metadata(
+                table.settings.described(), [] if is_view else table.listed_indexes()
+            )
             documents: Iterable[Document] = ()
-            if isinstance(series := storage.get(stored.name), TimeSeriesTable):
-                documents = series.buckets()
+            if isinstance(table, TimeSeriesTable):
+                documents = table.buckets()
             elif not is_view:
-                documents = start_call(stored, [], {}).cursor()
-            collections.append(SavedCollection(entry["name"], metadata, documents))
+                documents = start_call(Stored(storage, name), [], {}).cursor()
+            collections.append(SavedCollection(name, metadata, documents))
     write_dump(path, check_database_name(storage.name), collections, gzip)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import Final
 
 from aggpipe.deadline import steady_seconds
 from aggpipe.plan.optimiser import optimise
 from aggpipe.plan.parsed import ParsedPipeline
-from aggpipe.runtime.context import Run
 from aggpipe.runtime.execute import execute
 from aggpipe.runtime.stage import EVERYTHING, Pipeline
 from aggpipe.stages.geo_near import GeoNear
@@ -19,9 +19,9 @@ from aggpipe.store.indexing.explaining import PlanStage, filter_of, paged, plan_
 from aggpipe.store.indexing.pipelines import leading_query
 from aggpipe.store.indexing.planner import Query
 from aggpipe.store.searching import Search
-from aggpipe.store.source import Stored
 from aggpipe.store.table import Table
 from aggpipe.store.writing import Delete, Modify
+from aggpipe.updates.forms import Update
 from aggpipe.values.canonical import export
 from aggpipe.values.encoding import identical
 from aggpipe.values.types import Document, Value
@@ -57,15 +57,13 @@ def _report(table: Table, query: Query, plans: Sequence[PlanStage], verbosity: s
     return report
 
 
-def _searching(table: Table, collection: Stored, run: Run, first: TextMatch | GeoNear) -> PlanStage:
+def _searching(table: Table, first: TextMatch | GeoNear, rows: Iterator[int]) -> PlanStage:
     """The one step of a search by text or by distance, which has its own kind of index."""
     kinds = ("text",) if isinstance(first, TextMatch) else ("2dsphere", "2d")
     found = ((k, i) for k in kinds for i in table.indexes.values() if k in i.key.values())
     kind, index = next(found, (kinds[0], None))
     key, name = (index.spec["key"], index.name) if index else (None, None)
     stage = "TEXT_MATCH" if kind == "text" else f"GEO_NEAR_{kind.upper()}"
-    batches = execute(collection.plan((first,), EVERYTHING), run)
-    rows = (table.row_of(key) for batch in batches for key in batch.field("_id").raw())
     return PlanStage(stage, keyPattern=key, indexName=name).giving(rows)
 
 
@@ -82,7 +80,11 @@ def _explained(
         query, sort = leading_query(stages, collection.hint)
         rest = [s for s in stages if s is not sort and not getattr(s, "added", False)]
         if table.exists and rest and isinstance(first := rest[0], TextMatch | GeoNear):
-            plans, rest = [_searching(table, collection, search.ctx.run, first)], rest[1:]
+            batches = execute(collection.plan((first,), EVERYTHING), search.ctx.run)
+            ids = (key for batch in batches for key in batch.field("_id").raw())
+            # A pipeline's are only counted. That serves a time series, which cannot look them up.
+            rows = map(table.row_of, ids) if finish else ids
+            plans, rest = [_searching(table, first, rows)], rest[1:]
         else:
             plans = plan_steps(table, query._replace(order_shows=True), search.ctx.env)
             del rest[: bool(stages) and isinstance(stages[0], Match)]
@@ -97,65 +99,57 @@ def _explained(
     return export({"explainVersion": "1", **reply})  # type: ignore[no-any-return]
 
 
-def explain_find(
-    search: Search, projection: Document | None, skip: int, limit: int, verbosity: str
-) -> Document:
+def explain_find(search: Search, projection: Document | None, verbosity: str) -> Document:
     def finish(step: PlanStage) -> PlanStage:
-        step = paged(step, skip, limit)
+        step = paged(step, search.skip, search.limit)
         return step.then("PROJECTION_DEFAULT", transformBy=projection) if projection else step
 
     reshape = search.projection(projection)
-    return _explained(search, optimise(search.stages(skip, limit)) + reshape, verbosity, finish)
+    return _explained(search, optimise(search.stages()) + reshape, verbosity, finish)
 
 
 def explain_pipeline(search: Search, pipeline: Value, verbosity: str) -> Document:
     return _explained(search, ParsedPipeline(pipeline, search.scope).stages, verbosity, None)
 
 
-def _ending(
-    name: str, step: PlanStage, *counts: str, tally: Callable[[int], Sequence[int]]
-) -> PlanStage:
-    """A step that gives no result, but adds up some numbers for each row."""
+def _ending(name: str, step: PlanStage, tally: Callable[[list[int]], Document]) -> PlanStage:
+    """A step that gives no result, but only counts."""
     last = PlanStage(name, step)
-    last.counts |= dict.fromkeys(counts, 0)
 
     def drained() -> Iterator[int]:
-        for row in step.results:
-            for count, more in zip(counts, tally(row)):
-                last.counts[count] += more
-        if "nWouldUpsert" in counts:
-            last.counts["nWouldUpsert"] = int(not last.counts["nMatched"])
+        last.counts |= tally(list(step.results))
         yield from ()
 
     return last.giving(drained())
 
 
-def explain_count(search: Search, skip: int, limit: int, verbosity: str) -> Document:
+def explain_count(search: Search, verbosity: str) -> Document:
     def finish(step: PlanStage) -> PlanStage:
-        return _ending("COUNT", paged(step, skip, limit), "nCounted", tally=lambda row: [1])
+        step = paged(step, search.skip, search.limit)
+        return _ending("COUNT", step, lambda rows: {"nCounted": len(rows)})
 
-    return _explained(search, optimise(search.stages(skip, limit)), verbosity, finish)
+    return _explained(search, optimise(search.stages()), verbosity, finish)
+
+
+def _would_update(table: Table, update: Update, upsert: bool, rows: list[int]) -> Document:
+    results = ((table[row], *update.apply(table[row])) for row in rows)
+    return {
+        "nMatched": len(rows),
+        "nWouldModify": sum(counts or not identical(new, old) for old, new, counts in results),
+        "nWouldUpsert": int(upsert and not rows),
+    }
 
 
 def explain_write(statement: Delete | Modify, verbosity: str) -> Document:
-    search, limit = statement.search, 0 if statement.many else 1
+    search = statement.search
 
     def finish(step: PlanStage) -> PlanStage:
-        table = search.collection.table()
-        step.results = islice(step.results, limit or None)
+        step.results = islice(step.results, search.limit or None)
         if not isinstance(statement, Modify):
-            return _ending("DELETE", step, "nWouldDelete", tally=lambda row: [1])
-        update = statement.parsed(table)
-
-        def tally(row: int) -> Sequence[int]:
-            new, counts = update.apply(table[row])
-            return 1, counts or not identical(new, table[row])
-
-        upserts = ["nWouldUpsert"] if statement.upsert else []
-        last = _ending("UPDATE", step, "nMatched", "nWouldModify", *upserts, tally=tally)
-        last.counts["nWouldUpsert"] = 0
-        return last
+            return _ending("DELETE", step, lambda rows: {"nWouldDelete": len(rows)})
+        tally = partial(_would_update, table, statement.parsed(table), statement.upsert)
+        return _ending("UPDATE", step, tally)
 
     with search.collection.storage.lock:
-        search.collection.table().not_a_view()
-        return _explained(search, optimise(search.stages(0, limit)), verbosity, finish)
+        table = search.collection.table().not_a_view()
+        return _explained(search, optimise(search.stages()), verbosity, finish)

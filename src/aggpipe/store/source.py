@@ -18,7 +18,7 @@ from aggpipe.runtime.stage import EVERYTHING, Pipeline, RequiredFields
 from aggpipe.sources.iterables import SequenceSource
 from aggpipe.stages.parser import through_view
 from aggpipe.stages.server_only import ServerOnly
-from aggpipe.stages.text_match import TextMatch
+from aggpipe.stages.text_match import TextMatch, scored
 from aggpipe.store.chunks import FrozenChunk
 from aggpipe.store.errors import NOT_IN_TRANSACTION, OPTION_NOT_ON_VIEW
 from aggpipe.store.filtering import MANY_ROWS
@@ -31,13 +31,12 @@ from aggpipe.store.settings import Settings
 from aggpipe.store.statistics import collection_report, index_reports
 from aggpipe.store.storage import Storage, check_collection_name
 from aggpipe.store.table import Table, retry_when_unblocked
-from aggpipe.store.text_search import scored_snapshot
-from aggpipe.store.time_series import TimeSeriesTable
+from aggpipe.store.table_kinds import TimeSeriesTable
 from aggpipe.values.canonical import canonical
 from aggpipe.values.collation import same_collation
 from aggpipe.values.order import Order
 from aggpipe.values.paths import Path
-from aggpipe.values.types import Document, Value
+from aggpipe.values.types import MISSING, Document, Value
 
 _ROWS_PER_PROBE: Final = 1024  # so that probing in vain adds little to the time of a large join
 _FOUND_PER_PROBE: Final = 64  # documents that take as long to hold as a probe takes
@@ -165,18 +164,25 @@ class Stored(Source):
         chunks = table.snapshot() if rows is None else [table.picked(list(rows))]
         if rows is None and self.hint and self.hint.step < 0:
             chunks = [chunk.reversed() for chunk in reversed(chunks)]
-        snapshot = Snapshot(chunks, self.description, [i.spec for i in table.indexes.values()])
+        snapshot = Snapshot(chunks, self.description, table.index_specs)
         snapshot.home = self.home
         return snapshot
 
     def _searched(self, table: Table, stage: TextMatch) -> Snapshot:
-        """In a transaction, whose view no inverted index holds, the stage reads every document."""
+        """The documents that may match, with their scores. No inverted index holds a draft."""
         if self.hint:
             reason = "$text chooses its own index, so it takes no hint and no $natural sort"
             raise AggregationError(BAD_VALUE, reason)
-        if self.storage.in_transaction:
+        if self.storage.in_transaction or (index := table.inverted_index()) is None:
             return self.snapshot(table, None)
-        return Snapshot(scored_snapshot(table, stage.over(self)), self.description, self.indexes())
+        stage = stage.over(self)
+        scores = index.scores(stage.query.terms)
+        snapshot = self.snapshot(table, sorted(scores) if stage.needs_a_hit else None)
+        snapshot.chunks = [
+            each._replace(batch=scored(each.batch, (scores.get(row, MISSING) for row in each.rows)))  # type: ignore[arg-type]
+            for each in snapshot.chunks
+        ]
+        return snapshot
 
     def _planned(self, table: Table, stages: Pipeline, later: RequiredFields) -> Pipeline:
         if stages and isinstance(first := stages[0], TextMatch):
@@ -230,7 +236,7 @@ class Stored(Source):
 
     def indexes(self) -> Sequence[Document]:
         with self.storage.lock:
-            return [index.spec for index in self.table().indexes.values()]
+            return self.table().index_specs
 
     def default_collation(self) -> Document | None:
         with self.storage.lock:
@@ -276,4 +282,4 @@ class Stored(Source):
         for page in pages:
             with self.storage.lock:
                 for document in page:
-                    retry_when_unblocked(partial(write, document))
+                    retry_when_unblocked(write, document)

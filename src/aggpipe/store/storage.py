@@ -8,7 +8,7 @@ from typing import Final
 from aggpipe.errors import INVALID_NAMESPACE, NAMESPACE_NOT_FOUND, AggregationError
 from aggpipe.locks import fork_safe_lock
 from aggpipe.store.atomic import atomically
-from aggpipe.store.changes import Change, CollectionChange, CollectionChangeKind, Listener
+from aggpipe.store.changes import CollectionChange, CollectionChangeKind, Listener
 from aggpipe.store.table import Table
 from aggpipe.values.types import Value, brief
 from aggpipe.versions import DEFAULT_VERSION, Version
@@ -35,16 +35,6 @@ def check_database_name(name: Value) -> str:
     if type(name) is not str or not 0 < len(name) < 64 or set(name) & set('/\\. "$\0'):
         raise AggregationError(INVALID_NAMESPACE, f"{brief(name)} cannot name a database")
     return name
-
-
-class AbsentTable(Table):
-    """Stands in for a collection that does not exist."""
-
-    exists = False
-
-    def emptied(self) -> Table:
-        """One that can take its place, and then exists."""
-        return Table(self.database, self.name)
 
 
 class Instance:
@@ -86,19 +76,16 @@ class Storage:
         The listener is called just after the change, with the lock held. It may read, but must
         not write or raise. After an interrupt it may be given the same change again, whether or
         not its last call ended. Hold the lock to subscribe and take a snapshot at one moment.
+        The databases of an instance share their listeners.
         """
-
-        def relay(change: Change) -> None:
-            if change.database == self.name:
-                listener(change)
 
         def unsubscribe() -> None:
             with self.lock:
-                if relay in self._listeners:
-                    self._listeners.remove(relay)
+                if listener in self._listeners:
+                    self._listeners.remove(listener)
 
         with self.lock:
-            self._listeners.append(relay)
+            self._listeners.append(listener)
         return unsubscribe
 
     def get(self, name: str) -> Table | None:
@@ -106,8 +93,10 @@ class Storage:
 
     def for_reading(self, name: str) -> Table:
         """A collection that does not exist is empty."""
-        table = self.get(name)
-        return AbsentTable(self.name, name) if table is None else table
+        if (table := self.get(name)) is None:
+            table = Table(self.name, name)
+            table.exists = False
+        return table
 
     def for_writing(self, name: str) -> Table:
         """A collection that does not exist is created."""

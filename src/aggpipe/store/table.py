@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import count, islice
-from typing import Final, NamedTuple, Protocol, Self, TypeAlias, TypeVar
+from typing import Final, NamedTuple, Protocol, Self, TypeAlias
 from uuid import UUID, uuid4
 
 from aggpipe.columns.keys import identities
-from aggpipe.errors import AggregationError
+from aggpipe.errors import AggregationError, MissingExtraError
 from aggpipe.lazy import lazy
-from aggpipe.store.atomic import all_atomically, atomically
+from aggpipe.store.atomic import Arguments, all_atomically, atomically
 from aggpipe.store.chunks import CHUNK_ROWS, Chunk, FrozenChunk, stored_batch
 from aggpipe.store.documents import prepared, revised
 from aggpipe.store.errors import WriteError
@@ -25,7 +26,6 @@ from aggpipe.values.types import Document, Value
 
 MAX_INDEXES: Final = 64
 
-T = TypeVar("T")
 # The keys that a unique index holds for a document, before and after a write.
 Move: TypeAlias = tuple[Index, Mapping[Hashable, object], Mapping[Hashable, Sequence[Value]]]
 
@@ -57,11 +57,11 @@ class Blocked(Exception):
         self.holder = holder
 
 
-def retry_when_unblocked(write: Callable[[], T]) -> T:
+def retry_when_unblocked(write: Callable[[*Arguments], None], *arguments: *Arguments) -> None:
     """Does a write, with the lock held, once no open transaction stands in its way."""
     while True:
         try:
-            return write()
+            return write(*arguments)
         except Blocked as blocked:
             blocked.holder.wait_until_ended()
 
@@ -72,8 +72,8 @@ class Table:
     Its database's lock must be held to use it.
     """
 
-    exists = True
-    inverted: InvertedIndex | None = None  # of its text index; `text_search` builds it
+    exists = True  # or else it stands in for a collection that does not
+    _inverted: InvertedIndex | None = None
 
     def __init__(self, database: str, name: str, settings: Settings = DEFAULTS) -> None:
         self.database, self.name, self.settings = database, name, settings
@@ -242,8 +242,8 @@ class Table:
             if index.sorted:
                 versions = index.difference(change.old, change.new, self.splices)
                 index.edit_sorted(SortedIndex.move, change.row, *versions)
-        if self.inverted:
-            self.inverted.apply(change.row, change.old, change.new)
+        if self._inverted:
+            self._inverted.apply(change.row, change.old, change.new)
         self._store(change)
         if self.listeners:
             self._notify(change)
@@ -267,13 +267,19 @@ class Table:
     def set_indexes(self, indexes: Iterable[Index]) -> None:
         """They must be built already."""
         self.indexes = {index.name: index for index in indexes}
-        if self.inverted and not any(index.text for index in self.indexes.values()):
-            self.inverted = None
+        if self._inverted and not any(index.text for index in self.indexes.values()):
+            self._inverted = None
+        self.index_specs = [index.spec for index in self.indexes.values()]
         self._unique = [index for index in self.indexes.values() if index.unique]
         self._demanding = [i for i in self.indexes.values() if i.unique or i.is_choosy]
         self._sortable = [index for index in self.indexes.values() if index.directions]
         self.searchable_indexes = [index for index in self._sortable if not index.is_hidden]
         self.leading_fields = {index.paths[0][0] for index in self.searchable_indexes}
+
+    def listed_indexes(self) -> list[Document]:
+        """As listIndexes describes them."""
+        own = self.settings.cluster and self.settings.cluster | {"clustered": True}
+        return [own if own and index.is_id else index.spec for index in self.indexes.values()]
 
     def lacks(self, indexes: Iterable[Index]) -> list[Index]:
         """Those of the indexes that it does not have. Refuses any that clash."""
@@ -307,11 +313,16 @@ class Table:
     def sorted_keys(self, index: Index) -> SortedIndex:
         """The keys of one of its indexes, in order. They are sorted now if they have not been."""
         if index.sorted is None:
-            index.sorted = self._sorted_anew(index)
+            index.sorted = index.sorted_over(self.items())
         return index.sorted
 
-    def _sorted_anew(self, index: Index) -> SortedIndex:
-        return index.sorted_over(self.items())
+    def inverted_index(self) -> InvertedIndex | None:
+        """That of its text index, built if need be. From then on, writes keep it up to date."""
+        index = next((index for index in self.indexes.values() if index.text), None)
+        if index and self._inverted is None:
+            with suppress(MissingExtraError):  # only a search needs the extra
+                self._inverted = InvertedIndex(index.passages, self.items())
+        return self._inverted
 
     def chunks_in_order(self) -> list[Chunk]:
         return [self.chunks[number] for number in sorted(self.chunks)]
@@ -321,8 +332,9 @@ class Table:
         return [chunk.frozen() for chunk in self.chunks_in_order()]
 
     def picked(self, rows: list[int]) -> FrozenChunk:
-        batch = stored_batch([self[row] for row in rows])
-        return FrozenChunk(rows, batch, sum(map(self.size_of, rows)))
+        return FrozenChunk(
+            rows, stored_batch(self.documents_at(rows)), sum(map(self.size_of, rows))
+        )
 
 
 def move_in(index: Index, old: Document | None, new: Document | None) -> Move:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterator
 from itertools import takewhile
 from typing import Final
 
 from aggpipe.deadline import steady_seconds
 from aggpipe.errors import BAD_VALUE, AggregationError
 from aggpipe.runtime.interpreter import interpret
+from aggpipe.store.filtering import scanned
 from aggpipe.store.oplog import Oplog
 from aggpipe.store.searching import Search
 from aggpipe.values.canonical import exported
@@ -43,19 +43,17 @@ class Feed(ABC):
                 if oplog.is_closed:
                     raise AggregationError(CURSOR_NOT_FOUND, "cursor not found: it has been closed")
                 if oplog.time == seen:
-                    oplog.wait(end - steady_seconds())
+                    oplog.grown.wait(end - steady_seconds())
 
 
 class Tail(Feed):
     """The matches in a capped collection, in the order of insertion."""
 
-    def __init__(
-        self, oplog: Oplog, search: Search, projection: Document, skip: int, limit: int
-    ) -> None:
+    def __init__(self, oplog: Oplog, search: Search, projection: Document) -> None:
         super().__init__(oplog)
         self._collection, self._run = search.collection, search.ctx.run
-        self._match, self._projection = search.stages(), search.projection(projection)
-        self._to_skip, self._to_give, self._row = skip, limit or -1, -1
+        self._match, self._projection = search.matching(), search.projection(projection)
+        self._to_skip, self._to_give, self._row = search.skip, search.limit or -1, -1
         self._pending: deque[tuple[int, Document]] = deque()
         with oplog.lock:
             self._table = self._collection.table()
@@ -63,13 +61,6 @@ class Tail(Feed):
                 reason = "tailable cursor requested on non capped collection"
                 raise AggregationError(BAD_VALUE, reason)
             self.is_alive = len(self._table) > 0
-
-    def _unread(self) -> Iterator[tuple[int, Document]]:
-        """The rows after the last that was read, latest first."""
-        chunks = self._table.chunks
-        for number in sorted(chunks, reverse=True):
-            rows = reversed(chunks[number].in_order().items())
-            yield from takewhile(lambda item: item[0] > self._row, rows)
 
     def _read_on(self) -> None:
         with self.oplog.lock:
@@ -81,7 +72,8 @@ class Tail(Feed):
                 reason = "the cursor's position in the capped collection has been deleted"
                 raise AggregationError(_POSITION_LOST, reason)
             if not self._pending:
-                self._pending.extendleft(self._unread())
+                unread = takewhile(lambda row: row > self._row, scanned(self._table, (), step=-1))
+                self._pending.extendleft(self._table.items_at(unread))
 
     def poll(self) -> Document | None:
         self.is_alive &= self._to_give != 0

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, Final, NamedTuple, TypeAlias
 
-from aggpipe.columns.base import Column, ObjectColumn
+from aggpipe.columns.base import ObjectColumn
 from aggpipe.columns.documents import annotated
 from aggpipe.deadline import TIME_LIMIT_EXCEEDED, check_deadline
 from aggpipe.errors import BAD_VALUE, FAILED_TO_PARSE, AggregationError
@@ -23,7 +22,7 @@ from aggpipe.store.errors import (
 )
 from aggpipe.store.searching import Search
 from aggpipe.store.source import Stored
-from aggpipe.store.table import Blocked, Table, retry_when_unblocked
+from aggpipe.store.table import Table, retry_when_unblocked
 from aggpipe.store.update_description import FilteredUpdate
 from aggpipe.updates.forms import Operators, Replacement, Stages, Update, is_replacement
 from aggpipe.updates.operators import FEATURE_NOT_ALLOWED, clause_names
@@ -32,6 +31,8 @@ from aggpipe.values.canonical import export
 from aggpipe.values.types import Document, Value, wrong_type
 
 _ENDS_THE_COMMAND: Final = (TIME_LIMIT_EXCEEDED, WRITE_CONFLICT, NO_SUCH_TRANSACTION)
+
+Refusals: TypeAlias = dict[int, tuple[WriteError, Document]]  # by position in a batch
 
 
 @dataclass
@@ -45,7 +46,6 @@ class Outcome:
     upserted: bool = False
     old: Document | None = None  # the last document that it was about, before and after
     new: Document | None = None
-    metadata: Column | None = None  # what the search found out about a single document
     error: AggregationError | None = None
 
 
@@ -73,15 +73,15 @@ class Selection:
 
     @lazy
     def search(self) -> Search:
-        return Search(self.collection, self.query, **self.options)
+        return Search(self.collection, self.query, limit=0 if self.many else 1, **self.options)
 
 
 class Delete(Selection):
     def attempt(self, outcome: Outcome, done: set[int]) -> None:
         search = self.search
         table = self.collection.table().not_a_view()
-        for row in search.rows(0 if self.many else 1):
-            outcome.old, outcome.metadata = table[row], search.metadata
+        for row in search.rows():
+            outcome.old = table[row]
             table.delete(row)
             outcome.deleted += 1
 
@@ -119,7 +119,7 @@ class Modify(Selection):
         cause = self.update
         if self.array_filters and isinstance(update, Operators):
             cause = FilteredUpdate(cause, update.tree.filters)
-        for row in search.rows(0 if self.many else 1):
+        for row in search.rows():
             if row not in done:
                 check_deadline()
                 old = table[row]
@@ -130,7 +130,6 @@ class Modify(Selection):
                 outcome.modified += is_changed or counts
                 outcome.matched, outcome.old, outcome.new = outcome.matched + 1, old, table[row]
                 done.add(row)
-        outcome.metadata = search.metadata
         if self.upsert and not outcome.matched:
             table = collection.storage.for_writing(collection.name)
             outcome.new = table.insert(update.upserted(), collection.validate)
@@ -143,55 +142,35 @@ Statement: TypeAlias = Insert | Delete | Modify
 
 
 def perform(statement: Statement) -> Outcome:
-    """Does one statement. What a server reports as a write error is left in the outcome."""
+    """Does one statement, or raises its write error."""
     outcome = Outcome()
     try:
         with statement.collection.storage.lock:
-            retry_when_unblocked(partial(statement.attempt, outcome, set()))
+            retry_when_unblocked(statement.attempt, outcome, set())
     except AggregationError as error:
-        if error.code in _ENDS_THE_COMMAND or isinstance(error, InvalidDocumentError):
-            raise
-        return Outcome(error=as_write_error(error))
+        raise as_write_error(error) from None
     return outcome
 
 
-def perform_one(statement: Statement) -> Outcome:
-    """Does a statement that stands alone, and so raises its write error."""
-    outcome = perform(statement)
-    if outcome.error:
-        raise outcome.error
-    return outcome
-
-
-def perform_all(statements: Iterable[Statement], ordered: bool) -> Iterator[Outcome]:
+def perform_all(statements: Iterable[Statement], ordered: bool) -> list[Outcome]:
     """An ordered batch stops at its first error, and so does any batch in a transaction."""
+    outcomes = []
     for statement in statements:
-        yield (outcome := perform(statement))
-        if outcome.error and (ordered or statement.collection.storage.in_transaction):
-            return
-
-
-def insert_prepared(collection: Stored, document: Document, size: int) -> Value:
-    """Stores a `prepared` document, and gives its `_id`. The lock must be held."""
-    while True:
         try:
-            collection.storage.for_writing(collection.name).add(document, size, collection.validate)
-            return document["_id"]
-        except Blocked as blocked:
-            blocked.holder.wait_until_ended()
-
-
-class FailedInsert(NamedTuple):
-    """An insert of a batch that failed."""
-
-    error: WriteError
-    document: Document
+            outcomes.append(perform(statement))
+        except AggregationError as error:
+            if error.code in _ENDS_THE_COMMAND or isinstance(error, InvalidDocumentError):
+                raise
+            outcomes.append(Outcome(error=error))
+            if ordered or statement.collection.storage.in_transaction:
+                break
+    return outcomes
 
 
 def insert_all(
     collection: Stored, given: Iterable[object], ordered: bool, restores: bool = False
-) -> tuple[list[Value], dict[int, FailedInsert]]:
-    """Stores copies of mappings, faster than `perform_all`: each `_id`, and refusals by position.
+) -> tuple[list[Value], Refusals]:
+    """Stores copies of mappings, faster than `perform_all`: each `_id`, and the refusals.
 
     If a document cannot be encoded, none is stored, since a driver would have sent none.
     """
@@ -203,20 +182,25 @@ def insert_all(
             document, size, unfit[len(sizes)] = document_of(mapping, "a document"), 0, error
         documents.append(document)
         sizes.append(size)
+
+    def add(position: int) -> None:
+        table = storage.for_writing(collection.name)  # as on the server, even if it stays empty
+        if position in unfit:
+            raise unfit[position]
+        table.add(documents[position], sizes[position], collection.validate)
+
     ids: list[Value] = []
-    refusals: dict[int, FailedInsert] = {}
+    refusals: Refusals = {}
     with storage.lock:
         may_all_fit = documents and not unfit and not collection.view()
         if may_all_fit and storage.for_writing(collection.name).add_together(documents, sizes):
             return [document["_id"] for document in documents], refusals
-        for position, (document, size) in enumerate(zip(documents, sizes)):
+        for position, document in enumerate(documents):
             try:
-                if position in unfit:
-                    storage.for_writing(collection.name)  # as on the server, it comes to exist
-                    raise unfit[position]
-                ids.append(insert_prepared(collection, document, size))
+                retry_when_unblocked(add, position)
+                ids.append(document["_id"])
             except WriteError as error:
-                refusals[position] = FailedInsert(error, document)
+                refusals[position] = error, document
                 if ordered or storage.in_transaction:
                     break
     return ids, refusals
@@ -231,10 +215,10 @@ def find_and_modify(
     if after and any(name.endswith(".$") for name in projection or ()):
         reason = "a positional projection cannot be applied to the new document"
         raise AggregationError(BAD_VALUE, reason)
-    outcome = perform_one(statement)
+    outcome = perform(statement)
     if (document := outcome.new if after else outcome.old) is None:
         return outcome, None
-    batch = annotated(ObjectColumn([document]), outcome.metadata)
+    batch = annotated(ObjectColumn([document]), search.metadata)
     for stage in stages:
         (batch,) = stage.apply(batch, search.ctx)
     return outcome, export(batch.raw()[0])

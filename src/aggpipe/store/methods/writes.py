@@ -1,4 +1,4 @@
-"""The methods of a collection that insert, update and delete, and report how many documents."""
+"""The methods of a collection that insert, update and delete."""
 
 from __future__ import annotations
 
@@ -24,17 +24,20 @@ from aggpipe.store.methods.keywords import (
     Changes,
     Filter,
     FilterOptions,
+    FindAndModifyOptions,
     InsertOptions,
     Keys,
+    Projection,
+    QueryOptions,
     UpdateOptions,
-    check_keywords,
+    projection_document,
     write_target,
 )
 from aggpipe.store.source import Stored
-from aggpipe.store.writing import Modify, insert_all, insert_prepared, perform_all, perform_one
+from aggpipe.store.writing import Modify, find_and_modify, insert_all, perform, perform_all
 from aggpipe.values.canonical import ATOM_TYPES, exported
 from aggpipe.values.dates import current_time
-from aggpipe.values.types import Value, brief
+from aggpipe.values.types import Document, Value, brief
 
 WriteRequest: TypeAlias = (
     InsertOne[Any] | ReplaceOne[Any] | UpdateOne | UpdateMany | DeleteOne | DeleteMany
@@ -46,7 +49,7 @@ def _exported_id(identifier: Value) -> Value:
 
 
 def _updated(statement: Modify) -> UpdateResult:
-    outcome = perform_one(statement)
+    outcome = perform(statement)
     reply = {"n": outcome.matched + outcome.upserted, "nModified": outcome.modified}
     if outcome.upserted and outcome.new:
         reply["upserted"] = _exported_id(outcome.new["_id"])
@@ -79,8 +82,9 @@ class WriteMethods:
         """
         target = write_target(self._source, options, InsertOptions) if options else self._source
         copy, size = prepared_copy(document)
-        with target.storage.lock:
-            return InsertOneResult(_exported_id(insert_prepared(target, copy, size)), True)
+        with target.storage.lock:  # a `Database` has no transactions to wait for
+            target.storage.for_writing(target.name).add(copy, size, target.validate)
+        return InsertOneResult(_exported_id(copy["_id"]), True)
 
     def insert_many(
         self,
@@ -145,12 +149,9 @@ class WriteMethods:
         >>> stock.update_one({"_id": "tea"}, {"$inc": {"qty": 1}}).modified_count
         1
         """
-        statements = Statements(write_target(self._source, options, UpdateOptions))
-        return _updated(
-            statements.add_update(
-                filter, update, False, upsert, array_filters, sort=sort, **options
-            )
-        )
+        statements = Statements(self._source, options, UpdateOptions)
+        statement = statements.add_update(filter, update, False, upsert, array_filters, sort=sort)
+        return _updated(statement)
 
     def update_many(
         self,
@@ -170,10 +171,8 @@ class WriteMethods:
         >>> stock.update_many({}, [{"$set": {"qty": {"$multiply": ["$qty", 2]}}}]).modified_count
         2
         """
-        statements = Statements(write_target(self._source, options, UpdateOptions))
-        return _updated(
-            statements.add_update(filter, update, True, upsert, array_filters, **options)
-        )
+        statements = Statements(self._source, options, UpdateOptions)
+        return _updated(statements.add_update(filter, update, True, upsert, array_filters))
 
     def replace_one(
         self,
@@ -202,8 +201,8 @@ class WriteMethods:
         >>> stock.replace_one({"_id": "tea"}, {"qty": 2}, upsert=True).upserted_id
         'tea'
         """
-        statements = Statements(write_target(self._source, options, UpdateOptions))
-        return _updated(statements.add_replace(filter, replacement, upsert, sort=sort, **options))
+        statements = Statements(self._source, options, UpdateOptions)
+        return _updated(statements.add_replace(filter, replacement, upsert, sort=sort))
 
     def delete_one(self, filter: Filter, **options: Unpack[FilterOptions]) -> DeleteResult:
         """Deletes the first document that matches a query.
@@ -221,9 +220,8 @@ class WriteMethods:
         >>> stock.delete_one({}).deleted_count
         1
         """
-        check_keywords(options, FilterOptions)
-        statement = Statements(self._source).add_delete(filter, 1, **options)
-        return DeleteResult({"n": perform_one(statement).deleted}, acknowledged=True)
+        statement = Statements(self._source, options, FilterOptions).add_delete(filter, 1)
+        return DeleteResult({"n": perform(statement).deleted}, acknowledged=True)
 
     def delete_many(self, filter: Filter, **options: Unpack[FilterOptions]) -> DeleteResult:
         """Deletes every document that matches. The arguments and errors are `delete_one`'s.
@@ -234,9 +232,88 @@ class WriteMethods:
         >>> stock.delete_many({"qty": {"$lt": 9}}).deleted_count
         2
         """
-        check_keywords(options, FilterOptions)
-        statement = Statements(self._source).add_delete(filter, 0, **options)
-        return DeleteResult({"n": perform_one(statement).deleted}, acknowledged=True)
+        statement = Statements(self._source, options, FilterOptions).add_delete(filter, 0)
+        return DeleteResult({"n": perform(statement).deleted}, acknowledged=True)
+
+    def find_one_and_update(
+        self,
+        filter: Filter,
+        update: Changes,
+        projection: Projection | None = None,
+        sort: Keys | None = None,
+        upsert: bool = False,
+        return_document: bool = False,
+        array_filters: Iterable[Filter] | None = None,
+        **options: Unpack[FindAndModifyOptions],
+    ) -> Document | None:
+        """Updates the first document that matches a query, and gives a copy, or None.
+
+        Args:
+            filter: The query.
+            update: Update operators, such as `$set`, or a pipeline.
+            projection: The fields to give, as a list or as a projection document.
+            sort: The order in which a match is first.
+            upsert: Whether to insert a document if none matches.
+            return_document: pymongo's `ReturnDocument.AFTER` gives the new document, not the old.
+            array_filters: The conditions for the `$[name]` steps of the update's paths.
+            options: See `FindAndModifyOptions`.
+
+        Raises:
+            AggregationError: If an argument or the updated document is refused.
+
+        >>> import aggpipe
+        >>> stock = aggpipe.Database().stock
+        >>> _ = stock.insert_many([{"_id": "tea", "qty": 2}, {"_id": "jam", "qty": 5}])
+        >>> stock.find_one_and_update({}, {"$inc": {"qty": -1}}, sort={"qty": -1})
+        {'_id': 'jam', 'qty': 5}
+        """
+        statements = Statements(self._source, options, FindAndModifyOptions)
+        statement = statements.add_update(filter, update, False, upsert, array_filters, sort=sort)
+        return find_and_modify(statement, projection_document(projection), return_document)[1]
+
+    def find_one_and_replace(
+        self,
+        filter: Filter,
+        replacement: Mapping[str, Any],
+        projection: Projection | None = None,
+        sort: Keys | None = None,
+        upsert: bool = False,
+        return_document: bool = False,
+        **options: Unpack[FindAndModifyOptions],
+    ) -> Document | None:
+        """Replaces the first document that matches a query, and gives a copy, or None.
+
+        `replacement` is the new document. The rest is as for `find_one_and_update`.
+
+        >>> import aggpipe
+        >>> stock = aggpipe.Database().stock
+        >>> _ = stock.insert_many([{"_id": "tea", "qty": 2}, {"_id": "jam", "qty": 5}])
+        >>> stock.find_one_and_replace({"_id": "tea"}, {"sold": True}, return_document=True)
+        {'_id': 'tea', 'sold': True}
+        """
+        statements = Statements(self._source, options, FindAndModifyOptions)
+        statement = statements.add_replace(filter, replacement, upsert, sort=sort)
+        return find_and_modify(statement, projection_document(projection), return_document)[1]
+
+    def find_one_and_delete(
+        self,
+        filter: Filter,
+        projection: Projection | None = None,
+        sort: Keys | None = None,
+        **options: Unpack[QueryOptions],
+    ) -> Document | None:
+        """Deletes the first document that matches a query, and gives that document, or None.
+
+        The arguments and errors are as for `find_one_and_update`; see `QueryOptions`.
+
+        >>> import aggpipe
+        >>> stock = aggpipe.Database().stock
+        >>> _ = stock.insert_many([{"_id": "tea", "qty": 2}, {"_id": "jam", "qty": 5}])
+        >>> stock.find_one_and_delete({}, sort="qty")
+        {'_id': 'tea', 'qty': 2}
+        """
+        statement = Statements(self._source, options, QueryOptions).add_delete(filter, 1, sort=sort)
+        return find_and_modify(statement, projection_document(projection), after=False)[1]
 
     def bulk_write(
         self, requests: Iterable[WriteRequest], ordered: bool = True, **options: Unpack[BulkOptions]
@@ -258,12 +335,8 @@ class WriteMethods:
         >>> result.inserted_count, result.deleted_count
         (1, 1)
         """
-        statements = Statements(
-            write_target(self._source, options, BulkOptions), options.get("let"), current_time()
-        )
+        statements = Statements(self._source, options, BulkOptions, current_time())
         for request in requests:
             if not add_to_bulk(request, statements):
                 raise AggregationError(TYPE_MISMATCH, f"{brief(request)} is not a write request")
-        return BulkWriteResult(
-            bulk_result(statements, list(perform_all(statements, ordered))), True
-        )
+        return BulkWriteResult(bulk_result(statements, perform_all(statements, ordered)), True)

@@ -12,6 +12,7 @@ from aggpipe.expressions.env import Env
 from aggpipe.expressions.scope import Scope
 from aggpipe.query.parser import parse_query
 from aggpipe.store import admin
+from aggpipe.store.changes import CollectionChange
 from aggpipe.store.options import switch
 from aggpipe.store.settings import IMAGES, OPTIONS, VALIDATION_OPTIONS
 from aggpipe.store.source import Stored
@@ -89,12 +90,9 @@ def drop(request: Request) -> Document:
         raise AggregationError(20, f"turn off profiling before dropping {PROFILE} collection")
     if (table := admin.drop(request.collection())) is None:
         return {}
-    indexes = (
-        {}
-        if table.settings.view_on
-        else {"nIndexesWas": len(table.indexes) - bool(table.settings.cluster)}
-    )
-    return indexes | {"ns": table.namespace}
+    if table.settings.view_on:
+        return {"ns": table.namespace}
+    return {"nIndexesWas": len(table.indexes) - bool(table.settings.cluster), "ns": table.namespace}
 
 
 @command("dropDatabase", writes=True, stable=True)
@@ -106,7 +104,7 @@ def drop_database(request: Request) -> Document:
         for name in (names := database.names()):
             admin.drop(Stored(database, name))
         if names:
-            request.state.oplog.record_drop(database.name)
+            request.state.oplog.record(CollectionChange(database.name, "", "drop", None, None))
     return {}
 
 
@@ -190,8 +188,8 @@ def list_indexes(request: Request) -> Document:
     """The indexes of a collection."""
     collection = request.collection()
     with collection.storage.lock:
-        admin.existing(collection.table()).not_a_view()
-        return request.cursor(admin.list_indexes(collection), collection.name)
+        table = admin.existing(collection.table()).not_a_view()
+        return request.cursor(table.listed_indexes(), collection.name)
 
 
 @command("dropIndexes", "deleteIndexes", required=["index"], writes=True, stable=True)

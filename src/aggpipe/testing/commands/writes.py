@@ -19,7 +19,7 @@ from aggpipe.store.writing import (
     insert_all,
     perform_all,
 )
-from aggpipe.testing.buckets import insert_buckets, series_behind
+from aggpipe.testing.buckets import series_behind
 from aggpipe.testing.declare import Request, write_command
 from aggpipe.values.specs import Options
 from aggpipe.values.types import Document, wrong_type
@@ -96,10 +96,6 @@ STATEMENTS_OF: Final[dict[str, Callable[[Request], Sequence[Delete | Modify]]]] 
 }
 
 
-def _perform(request: Request, statements: Sequence[Statement]) -> list[Outcome]:
-    return list(perform_all(statements, request.options.flag("ordered", True)))
-
-
 def _write_errors(outcomes: list[Outcome]) -> Document:
     errors = [write_error(n, outcome.error) for n, outcome in enumerate(outcomes) if outcome.error]
     return {"writeErrors": errors} if errors else {}
@@ -110,7 +106,8 @@ def insert(request: Request) -> Document:
     """Stores documents."""
     documents, ordered = _batch(request.options, "documents"), request.options.flag("ordered", True)
     if (series := series_behind(collection := request.collection())) is not None:
-        insert_buckets(collection, series, documents)
+        with collection.storage.lock:
+            series.add_buckets(documents)
         return {"n": len(documents)}
     ids, refusals = insert_all(collection, documents, ordered, switch(request.options, _AS_GIVEN))
     errors = [write_error(position, error) for position, (error, _) in refusals.items()]
@@ -120,7 +117,7 @@ def insert(request: Request) -> Document:
 @write_command("update", required=["updates"], optional=_FOR_ANY_WRITE)
 def update(request: Request) -> Document:
     """Updates, replaces or upserts."""
-    outcomes = _perform(request, _updates(request))
+    outcomes = perform_all(_updates(request), request.options.flag("ordered", True))
     return {
         "n": sum(outcome.matched + outcome.upserted for outcome in outcomes),
         **_write_errors(outcomes),
@@ -132,7 +129,7 @@ def update(request: Request) -> Document:
 @write_command("delete", required=["deletes"], optional=_FOR_ANY_WRITE)
 def delete(request: Request) -> Document:
     """Deletes the first match of each query, or all its matches."""
-    outcomes = _perform(request, _deletes(request))
+    outcomes = perform_all(_deletes(request), request.options.flag("ordered", True))
     return {"n": sum(outcome.deleted for outcome in outcomes), **_write_errors(outcomes)}
 
 
@@ -199,7 +196,7 @@ def bulk_write(request: Request) -> Document:
     infos = [Options(info, "'nsInfo'", ["ns"]) for info in options.array("nsInfo")]
     collections = [request.collection(info.text("ns")) for info in infos]
     statements = [_bulk_statement(request, item, collections) for item in _batch(options, "ops")]
-    outcomes = _perform(request, statements)
+    outcomes = perform_all(statements, options.flag("ordered", True))
     entries = [_bulk_entry(n, *pair) for n, pair in enumerate(zip(statements, outcomes))]
     if options.flag("errorsOnly"):
         entries = [entry for entry in entries if not entry["ok"]]
