@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
+from functools import reduce
 from itertools import count
-from operator import attrgetter, itemgetter
+from operator import itemgetter, or_
 from typing import Final, Self
 
 import numpy as np
 from bson import ObjectId
 
-from aggpipe._compat import OBJECT_ID_BYTES
 from aggpipe.columns.base import Array, Column, Constant, ObjectColumn, Rows, TypedColumn, V
 from aggpipe.columns.chained import Chained
 from aggpipe.columns.typed import int_array
+from aggpipe.values.order import id_bytes
 from aggpipe.values.size import POINTER
 from aggpipe.values.types import NULLISH_TYPES, Opaque, Value
 
@@ -58,8 +59,8 @@ def repeated(words: Sequence[Array]) -> tuple[Rows, Rows] | None:
     others = table.take(slots)
     if 2 * np.count_nonzero(others == rows) > len(rows):
         return None
-    for word in words:
-        others = np.where(word.take(others) == word, others, rows)
+    differs = reduce(or_, (word.take(others) != word for word in words))
+    others[differs] = rows[differs]
     if 2 * len(entries := (others == rows).nonzero()[0]) > len(rows):
         return None
     rows[entries] = np.arange(len(entries))
@@ -80,7 +81,7 @@ class DictionaryColumn(TypedColumn):
         if column.types <= CODABLE:
             entries, codes = numbered(column.raw())
         elif column.types == {ObjectId} and column.is_cached:  # whose own hash is slow
-            entries, codes = numbered(list(map(attrgetter(OBJECT_ID_BYTES), column.raw())))
+            entries, codes = numbered(id_bytes(column.raw()))
             rows = np.empty(len(entries), np.intp)
             rows[codes] = np.arange(column.size)
             entries = column.gather(rows).raw()

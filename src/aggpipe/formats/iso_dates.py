@@ -21,7 +21,7 @@ def iso_dates(words: Array) -> Dates:
     pairs = digits * 10 + (digits >> 8)
 
     def pair(place: int, of: Array = pairs) -> Array:
-        return np.array(of[place // 8].view(np.uint8)[place % 8 :: 8], np.intp)
+        return np.array(of[place // 8].view(np.uint8)[place % 8 :: 8], np.int32)
 
     year, month, day = pair(0) * 100 + pair(2), pair(5) - 1, pair(8) - 1
     hour, minute, second = pair(11), pair(14), pair(17)

@@ -9,7 +9,7 @@ from typing import Final, Self
 import numpy as np
 
 from aggpipe.columns.base import Array, Column, Rows
-from aggpipe.columns.dictionary import DictionaryColumn, repeated
+from aggpipe.columns.dictionary import MIXER, DictionaryColumn, repeated
 from aggpipe.columns.typed import Numbers
 from aggpipe.lazy import lazy
 from aggpipe.values.numbers import DOUBLE, INT
@@ -18,8 +18,8 @@ EACH_BYTE: Final = 0x0101010101010101
 PADDING: Final = bytes(128)  # as wide as the spans that are quicker to gather by numpy
 
 _WORD: Final = 8
-_MOST_GROWTH: Final = 4  # of the text, when each span is as wide as the widest
-_MOST_HASHED: Final = 8  # words; longer texts seldom repeat
+_MOST_GROWTH: Final = 4  # of their bytes, when each span is as wide as the widest
+_MIXERS: Final = MIXER ** np.arange(8, dtype=np.uint64)  # for so many words; more seldom repeat
 _FILLER: Final = b"\xff"  # which UTF-8 never has
 _DIVISORS: Final = 10.0 ** np.arange(_WORD, -1, -1)  # by the number of digits before the point
 # Neighbouring digits become pairs, those become fours, and those eight.
@@ -66,7 +66,7 @@ class Spans:
         """If all are short: a row of words for each, filled up with one zero byte or more."""
         count = int(self.lengths.max(initial=0)) // _WORD + 1
         width = count * _WORD
-        if width > len(PADDING) or (width - _WORD) * self.size > _MOST_GROWTH * len(self._text):
+        if width > len(PADDING) or (width - _WORD) * self.size > _MOST_GROWTH * self.lengths.sum():
             return None
         windows: Array = np.ndarray(len(self._text) - width + 1, f"V{width}", self._text, 0, (1,))
         words = windows[self._starts].view(np.uint64).reshape(-1, count)
@@ -116,8 +116,8 @@ class Spans:
 
     def each_once(self, read: Callable[[Self], Column]) -> Column:
         """What `read` makes of them. If most repeat, it is given each only once."""
-        is_short = self.words is not None and self.words.shape[1] <= _MOST_HASHED
-        found = repeated(list(self.words.T)) if is_short else None  # type: ignore[union-attr]
-        return (
-            read(self) if found is None else DictionaryColumn(read(self.take(found[0])), found[1])
-        )
+        if (words := self.words) is not None and words.shape[1] <= len(_MIXERS):
+            match repeated([words @ _MIXERS[: words.shape[1]]]):
+                case rows, codes if np.array_equal(words.take(rows.take(codes), axis=0), words):
+                    return DictionaryColumn(read(self.take(rows)), codes)
+        return read(self)

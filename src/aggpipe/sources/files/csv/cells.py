@@ -28,16 +28,25 @@ class Cells(Spans):
         return cls.of_rows(b"\0".join(cells), ends.reshape(-1, 1))[0]
 
     @lazy
+    def firsts(self) -> Array:
+        """The words lie closer together, and are wanted in any case unless there are quotes."""
+        is_quoted = self.size and self._text[self._starts[0]] == _QUOTE
+        return (
+            super().firsts if is_quoted or self.words is None else self.words[:, 0].astype(np.uint8)
+        )
+
+    @lazy
     def is_empty(self) -> Mask:
         return self.lengths == 0  # type: ignore[no-any-return]
 
     @lazy
-    def has_gaps(self) -> bool:
-        return not self.lengths.all()
+    def gaps(self) -> int:
+        """How many are empty."""
+        return self.size - int(np.count_nonzero(self.lengths))
 
     def present(self) -> Self:
         """Those that are not empty."""
-        return self.take((~self.is_empty).nonzero()[0]) if self.has_gaps else self
+        return self.take((~self.is_empty).nonzero()[0]) if self.gaps else self
 
     @lazy
     def data(self) -> bytes:
@@ -68,7 +77,7 @@ class Cells(Spans):
 
     def types(self, *filled: type) -> frozenset[type]:
         """Those of a column whose filled cells give these."""
-        return frozenset([*filled, Missing] if self.has_gaps else filled)
+        return frozenset([*filled, Missing] if self.gaps else filled)
 
     def tagged(self, data: Array, tag: int) -> tuple[Array, Any]:
         """The data and the tags of a typed column, given those of the filled cells."""

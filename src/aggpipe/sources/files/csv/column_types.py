@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import binascii
 import re
-from collections.abc import Callable, Set
+from collections.abc import Callable, Iterator, Set
 from functools import partial
 from typing import Final, NamedTuple
 
@@ -14,7 +14,7 @@ from bson import Decimal128, Int64, ObjectId
 from bson.errors import BSONError
 
 from aggpipe._compat import object_ids
-from aggpipe.columns.base import DECODED, Column, ObjectColumn
+from aggpipe.columns.base import DECODED, Array, Column, ObjectColumn
 from aggpipe.columns.mapped import Mapped
 from aggpipe.columns.typed import listed_lazily
 from aggpipe.errors import AggregationError, did_you_mean
@@ -44,11 +44,11 @@ class ColumnType(NamedTuple):
     in_bulk: Callable[[Cells], Column | None] | None = None  # for cells in their plainest form
 
     def column(self, cells: Cells) -> Column:
-        if self.in_bulk and cells.lengths.any() and (column := self.in_bulk(cells)) is not None:
+        if self.in_bulk and cells.gaps < cells.size and (column := self.in_bulk(cells)) is not None:
             return column
-        return cells.each_once(self._listed)
+        return cells.each_once(self.one_by_one)
 
-    def _listed(self, cells: Cells) -> Column:
+    def one_by_one(self, cells: Cells) -> Column:
         return ObjectColumn.recognised(self.values(cells), DECODED)
 
     def values(self, cells: Cells) -> list[Value]:
@@ -82,15 +82,22 @@ def _object_ids(cells: list[str]) -> list[Value]:
     return all_unwrapped("$oid", digits) if cells else []
 
 
+def _ids_of(keys: Array) -> Iterator[Value]:
+    return object_ids(listed_lazily(keys))
+
+
 def _exported_ids(cells: Cells) -> Column:
     """As mongoexport writes them, they are made only when they are needed."""
-    words = cells.words
-    if words is not None and words[0].nbytes == _EXPORTED_ID.itemsize:
-        rows = words.view(_EXPORTED_ID).ravel()
-        if rows["start"].tobytes() + rows["end"].tobytes() == _START * len(rows) + _END * len(rows):
-            keys = np.frombuffer(binascii.unhexlify(rows["digits"].tobytes()), "V12")
-            return Mapped(keys, lambda keys: object_ids(listed_lazily(keys)), cells.types(ObjectId))
-    return OBJECT_ID._listed(cells)
+    words = cells.present().words
+    if words is None or words[0].nbytes != _EXPORTED_ID.itemsize:
+        return OBJECT_ID.one_by_one(cells)
+    rows = words.view(_EXPORTED_ID).ravel()
+    if rows["start"].tobytes() + rows["end"].tobytes() != _START * len(rows) + _END * len(rows):
+        return OBJECT_ID.one_by_one(cells)
+    keys = np.frombuffer(binascii.unhexlify(rows["digits"].tobytes()), "V12")
+    if cells.gaps:
+        return ObjectColumn(cells.spread(list(_ids_of(keys)), MISSING), types=cells.types(ObjectId))
+    return Mapped(keys, _ids_of, cells.types(ObjectId))
 
 
 TEXT: Final = ColumnType(

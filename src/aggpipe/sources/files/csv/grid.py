@@ -7,6 +7,7 @@ from functools import cache
 from typing import Final
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from aggpipe.columns.base import Array, Rows
 from aggpipe.errors import FAILED_TO_PARSE
@@ -26,17 +27,6 @@ class LineDamage(Damage):
     def __init__(self, line: int, reason: str) -> None:
         super().__init__(FAILED_TO_PARSE, reason)
         self.line = line
-
-
-def _line_ends(feeds: Array, returns: Array, size: int) -> Array:
-    """The last byte of each line break, of any style."""
-    return feeds | returns & ~bitmaps.neighbours(feeds, size + 1)[1]
-
-
-def line_breaks(data: bytes, end: int) -> int:
-    """How many there are before a position."""
-    feeds, returns = bitmaps.where(data, b"\n\r")
-    return bitmaps.count(_line_ends(feeds, returns, len(data)), end)
 
 
 @cache
@@ -64,8 +54,8 @@ class Grid:
         feeds, returns, quotes, spaces, separators = bitmaps.where(
             data, b'\n\r" ' + self._separator
         )
-        self._line_ends, marks = _line_ends(feeds, returns, len(data)), feeds | returns | separators
-        self._ends = self._cell_ends(marks, quotes, spaces, is_last)
+        self._line_ends = feeds | returns & ~bitmaps.neighbours(feeds, len(data) + 1)[1]
+        self._ends = self._cell_ends(feeds | returns | separators, quotes, spaces, is_last)
         lasts = np.flatnonzero(self._raw.take(self._ends) != ord(separator))
         self.nbytes = int(self._ends[lasts[-1]]) + 1 if lasts.size else 0
         self._check_encoding()
@@ -163,16 +153,17 @@ class Grid:
         return cells
 
     @lazy
-    def _even_width(self) -> int:
-        """That of all rows, if they have one and follow one another; else 0."""
-        width, firsts = int(self.widths.min(initial=len(self._ends))), self._firsts
-        is_even = len(self) and firsts[-1] + self.widths[-1] - firsts[0] == width * len(self)
-        return width if is_even else 0
+    def _by_column(self) -> Array | None:
+        """If no row is blank or wider than another: the starts of each column, and of one more."""
+        first, width = self._firsts[0], self.widths.min()
+        end = self._firsts[-1] + self.widths[-1]
+        if end - first != width * len(self):
+            return None
+        return sliding_window_view(self._starts[first : end + 1], width + 1)[::width].T.copy()
 
     def _bounds(self, number: int) -> tuple[Rows, Rows]:
-        if number < (width := self._even_width):
-            cells = slice(self._firsts[0] + number, self._firsts[-1] + width, width)
-            return self._starts[cells].copy(), self._starts[1:][cells] - 1
+        if len(self) and self._by_column is not None and number + 1 < len(self._by_column):
+            return self._by_column[number], self._by_column[number + 1] - 1
         starts = self._starts.take(self._firsts + number, mode="clip")
         ends = self._ends.take(self._firsts + number, mode="clip")
         is_short = self.widths <= number

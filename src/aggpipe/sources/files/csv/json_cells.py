@@ -22,7 +22,7 @@ from aggpipe.values.types import MISSING, Value
 
 _LONG_NUMBER: Final = b"0" * 19
 _QUOTE, _SPACE = b'" '
-_PIECE: Final = 256  # cells, which are too few to wake the garbage collector
+_PIECE: Final = 128  # cells, which are too few to wake the garbage collector
 _DECODER: Final = msgspec.json.Decoder()
 
 
@@ -78,7 +78,7 @@ def _pieces(cells: Cells) -> Iterator[list[Value]]:
 
 def _decoded_lazily(cells: Cells) -> Iterable[Value]:
     values = chain.from_iterable(_pieces(cells.present()))
-    if not cells.has_gaps:
+    if not cells.gaps:
         return values
     return (MISSING if is_empty else next(values) for is_empty in cells.is_empty.tolist())
 

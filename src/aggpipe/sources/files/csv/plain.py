@@ -69,7 +69,7 @@ def row(separator: str, columns: Iterable[Collection[str] | None]) -> str:
 
     def cell(spellings: Collection[str] | None) -> str:
         if spellings is None:
-            return rf'(?>"(?:[^"]++|"")*+"|[^"\r\n{separator}]*+)'
+            return rf'(?>"(?:[^"\r]++|""|\r\n)*+"|[^"\r\n{separator}]*+)'
         known = {name: pattern for name, pattern in SPELLINGS.items() if name in spellings}
         quoted = "|".join([JSON.replace('"', '""')] * ("json" in known) + [*known.values(), ""])
         if separator == ",":

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Collection, Generator, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from typing import Final, NamedTuple
@@ -13,7 +13,6 @@ from aggpipe.columns.documents import Record
 from aggpipe.columns.export import Exporter
 from aggpipe.columns.mapped import Mapped
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError
-from aggpipe.memory.pages import reuse_pages
 from aggpipe.sources.files.csv import plain
 from aggpipe.sources.files.csv.cells import Cells
 from aggpipe.sources.files.csv.column_types import UNREADABLE, ColumnType
@@ -26,7 +25,7 @@ from aggpipe.sources.files.reader import Reading
 from aggpipe.values.paths import Path
 from aggpipe.values.types import MISSING, Missing, Value, brief
 
-_BLOCK_BYTES: Final = 1 << 21  # only the used cells become objects, so it can be large
+_BLOCK_BYTES: Final = 1 << 22  # enough rows to share the cost of each step on each column
 
 
 class _Sheet(NamedTuple):
@@ -59,14 +58,14 @@ def _inferred(
     """The type of each column that has none, over all files. Reading stops when all are text."""
     found: dict[str, tuple[Evidence, Header]] = {}
 
-    def familiar(header: Header, data: bytes) -> int:
+    def familiar(header: Header) -> Callable[[bytes], int]:
         """Rows whose cells are spelt as earlier ones were change no type, and need no grid."""
         if header.width > plain.MAX_COLUMNS:
-            return 0
+            return lambda data: 0
         columns: list[Collection[str] | None] = [()] * header.width
         for number, name, declared in header.headings.values():
             columns[number] = None if declared or name not in found else found[name][0].familiar()
-        return plain.passing(plain.row(header.separator, columns))(data)
+        return plain.passing(plain.row(header.separator, columns))
 
     for part in parts:
         with closing(_sheets(separator, part, reading, familiar)) as file:
@@ -167,7 +166,6 @@ def read_tables(
         reading.report(count - again // 2)
 
     first = reading._replace(report=report_first, block_bytes=_BLOCK_BYTES)
-    reuse_pages(_BLOCK_BYTES)
     types = _inferred(separator, parts, first)
     for part in parts:
         is_checked = False

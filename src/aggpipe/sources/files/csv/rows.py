@@ -8,9 +8,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Final, TypeAlias
 
+import numpy as np
+
 from aggpipe.memory.budget import format_size
+from aggpipe.memory.pages import reuse_pages
 from aggpipe.sources.files.csv.column_types import UNREADABLE
-from aggpipe.sources.files.csv.grid import Grid, LineDamage, line_breaks
+from aggpipe.sources.files.csv.grid import Grid, LineDamage
 from aggpipe.sources.files.csv.header import TITLE_HINT, Header, check_first_line, separator_in
 from aggpipe.sources.files.csv.numbers import read_numbers
 from aggpipe.sources.files.json_reader import MAX_DOCUMENT_TEXT
@@ -18,10 +21,13 @@ from aggpipe.sources.files.reader import Reader, Reading
 from aggpipe.sources.files.supply import Supply
 from aggpipe.values.types import brief
 
-Skips: TypeAlias = Callable[[Header, bytes], int]  # the bytes of the first rows that are not wanted
+# For a header, a function that counts the bytes of the first rows that are not wanted.
+# Each line of those must end with a line feed.
+Skips: TypeAlias = Callable[[Header], Callable[[bytes], int]]
 
 # The first grid has one size under any memory limit, since the header draws conclusions from it.
 _FIRST_BYTES: Final = 1 << 14
+_SKIPPED_BYTES: Final = 1 << 18  # at a time, so that they stay in the CPU's cache
 _TITLE_CELLS: Final = 2
 _BYTE_ORDER_MARK: Final = b"\xef\xbb\xbf"
 _NAMES_SEPARATOR: Final = re.compile(rb'"?sep=([,;|\t])"?[,;\t]*(?:\r\n|\r|\n)')  # for Excel
@@ -66,27 +72,46 @@ class RowReader(Reader[tuple[Header, Grid]]):
         """Whether only blank rows are left."""
         return not self._supply.peek(_FIRST_BYTES).strip(b' \t\r\n,;"')
 
+    def _read(self, count: int) -> bytes:
+        """It does not stop inside a line break."""
+        data = self._supply.read(count)
+        if data.endswith(b"\r") and self._supply.peek(1) == b"\n":
+            data += self._supply.read(1)
+        return data
+
+    def _skip(self, unwanted: Callable[[bytes], int]) -> bool:
+        """Passes over rows, but not the last ones. Says whether they were many."""
+        are_many = False
+        while data := self._read(min(self._block, _SKIPPED_BYTES)):
+            skipped = 0 if self._is_at_end() else unwanted(data)
+            self._supply.unread(data[skipped:])
+            self._line += int(np.count_nonzero(np.frombuffer(data, np.uint8, skipped) == ord("\n")))
+            if 2 * skipped < len(data):
+                break
+            are_many = True
+        return are_many
+
     def _grids(self, separator: str) -> Iterator[tuple[Grid, bool]]:
         """Each, and whether the file ends in it with no line break."""
-        rest, wanted, is_last = b"", _FIRST_BYTES, False
+        rest, wanted, is_last = 0, _FIRST_BYTES, False
         while not is_last:
-            if len(rest) > MAX_DOCUMENT_TEXT:
+            if rest > MAX_DOCUMENT_TEXT:
                 limit = format_size(MAX_DOCUMENT_TEXT)
                 reason = f"a row is longer than the limit of {limit}, or a quote is never closed"
                 raise LineDamage(self._line, reason)
-            self._check_room(len(rest))
-            data = rest + self._supply.read(wanted)
-            if data.endswith(b"\r") and self._supply.peek(1) == b"\n":
-                data += self._supply.read(1)
+            self._check_room(rest)
+            if self._skips and self._given and self._skip(self._skips(self._given)):
+                rest, wanted = 0, min(self._block, _SKIPPED_BYTES)  # as many more may follow
+            data = self._read(rest + wanted)
+            if len(data) > _SKIPPED_BYTES:
+                reuse_pages(self._block)
             is_last = not self._supply.peek(1)
-            if self._skips and self._given and not self._is_at_end():
-                skipped = self._skips(self._given, data)
-                data, self._line = data[skipped:], self._line + line_breaks(data, skipped)
             is_unended = is_last and not data.endswith((b"\n", b"\r"))
             grid = Grid(data + b"\n" * is_unended, separator, self._line, is_last)
+            self._supply.unread(data[grid.nbytes :])
             yield grid, is_unended
-            rest, self._line = data[grid.nbytes :], grid.next_line()
-            wanted = max(self._block, len(rest))  # doubling keeps the time linear for a long row
+            rest, self._line = len(data) - grid.nbytes, grid.next_line()
+            wanted = max(self._block, rest)  # doubling keeps the time linear for a long row
 
     def blocks(self) -> Iterator[tuple[Header, Grid]]:
         header = None
