@@ -7,8 +7,7 @@ from pymongo.server_api import ServerApi
 
 from aggpipe import View
 from aggpipe.sources.mongo.remote import Remote
-from aggpipe.views import pre_images
-from aggpipe.views.server import ServerBackend
+from aggpipe.views import copying, pre_images
 from tests.support.encryption import Vault
 from tests.support.faults import Saboteur
 from tests.views.comparing import assert_fresh
@@ -53,10 +52,10 @@ def test_a_strict_client(mongo_db, strict):
 def test_a_strict_refresher_that_dies_just_after_its_copy(mongo_db, strict, monkeypatch):
     def dying(*arguments):
         monkeypatch.undo()
-        ServerBackend._copy_over(*arguments)
+        copying.copy_over(*arguments)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(ServerBackend, "_copy_over", dying)
+    monkeypatch.setattr(copying, "copy_over", dying)
     with pytest.raises(KeyboardInterrupt):
         View(strict.sales, TOTALS, into="totals").refresh()
     View(strict.sales, TOTALS, into="totals").refresh()
@@ -68,11 +67,11 @@ def test_a_strict_refresher_that_stalls_before_its_copy(mongo_db, strict, monkey
         monkeypatch.undo()
         View(strict.sales, TOTALS, into="totals").refresh()
         with pytest.raises(OperationFailure) as refused:
-            ServerBackend._copy_over(*arguments)
+            copying.copy_over(*arguments)
         assert_fresh(mongo_db.sales, TOTALS)
         raise refused.value
 
-    monkeypatch.setattr(ServerBackend, "_copy_over", stalling)
+    monkeypatch.setattr(copying, "copy_over", stalling)
     View(strict.sales, TOTALS, into="totals").refresh()
     assert_fresh(mongo_db.sales, TOTALS)
 

@@ -16,6 +16,7 @@ from aggpipe.runtime.config import RunOptions
 from aggpipe.runtime.source import Nothing, Source
 from aggpipe.store import admin
 from aggpipe.store.documents import encodable
+from aggpipe.store.methods.find_and_modify import FindAndModifyMethods
 from aggpipe.store.methods.indexes import IndexMethods
 from aggpipe.store.methods.keywords import (
     CallOptions,
@@ -42,7 +43,7 @@ def _aggregate(source: object, pipeline: PipelineLike, options: RunOptions) -> C
     return start_call(source, text, options).cursor()
 
 
-class Collection(ReadMethods, WriteMethods, IndexMethods):
+class Collection(ReadMethods, WriteMethods, FindAndModifyMethods, IndexMethods):
     """Documents in memory, with the everyday methods of pymongo's `Collection`.
 
     A collection copies what goes in and what comes out, and is safe across threads. Its errors

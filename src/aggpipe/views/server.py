@@ -24,11 +24,11 @@ from aggpipe.sources.mongo.options import ServerOptions
 from aggpipe.sources.mongo.remote import Remote
 from aggpipe.values.encoding import DECODING
 from aggpipe.values.types import Document
-from aggpipe.views import pre_images
+from aggpipe.views import copying, pre_images
 from aggpipe.views.backend import NO_STREAM, CollectionIds
 from aggpipe.views.commits import Committer
 from aggpipe.views.encrypted import UnencryptedSource
-from aggpipe.views.state import CODEC, GROUP, HEADS, Head
+from aggpipe.views.state import CODEC, GROUP, Head
 from aggpipe.views.stream import StreamHistory
 from aggpipe.views.watermark import WatermarkHistory
 
@@ -48,7 +48,6 @@ class ServerBackend(Committer):
         self, source: Collection[Any], into: Collection[Any], watermark: str | None
     ) -> None:
         self.into, self.lock = into.name, threading.RLock()
-        self._mark = f"aggpipe.{into.name}"  # the name of an index; see `_copy_over`
         client, primary = source.database.client, ReadPreference.PRIMARY
         self.refuses_ciphertext = decrypts(client)
         client = without_decryption(client) if self.refuses_ciphertext else client
@@ -84,7 +83,6 @@ class ServerBackend(Committer):
         history = source and (self._watermark or (None if why_not else self._stream))
         into = _identity(listing.get(self.into))
         is_unknown = bool(head.made) and into not in (None, *head.made)
-        indexes = self.database[self.into].list_indexes() if is_unknown else ()
         return CollectionIds(
             _identity(source),
             into,
@@ -92,7 +90,7 @@ class ServerBackend(Committer):
             options.get("collation"),
             history or None,
             why_not or "",
-            any(index["name"] == self._mark for index in indexes),
+            is_unknown and copying.is_marked(self.database, self.into),
         )
 
     def _why_no_stream(self, source: Document) -> str | None:
@@ -151,28 +149,8 @@ class ServerBackend(Committer):
             return super().put_in_place(head, replaces)
         if not self._listing(head.swap):
             return False
-        self._copy_over(head)
+        copying.copy_over(self.database, head, self.session)
         return bool(self._listing(head.swap))  # so it was there all the while
-
-    def _copy_over(self, head: Head) -> None:
-        """For a client that may not rename. Changes nothing if another has finished this swap.
-
-        Nobody knows beforehand the UUID that `$out` gives the results. So an index that holds no
-        document, which `$out` keeps, marks the collection as the view's own.
-        """
-        assert head.swap is not None
-        never = {"aggpipe.mark": {"$exists": True}}
-        self.database[self.into].create_index(
-            "aggpipe.mark", self.session, name=self._mark, partialFilterExpression=never
-        )
-        guard: list[Document] = [
-            {"$match": {"_id": self.into, "swap": head.swap}},
-            {"$facet": {"heads": [{"$limit": 1}]}},
-            {"$replaceWith": {"$first": "$heads"}},  # an error if there is none
-            {"$redact": "$$PRUNE"},
-        ]
-        pipeline: list[Document] = [{"$unionWith": {"coll": HEADS, "pipeline": guard}}]
-        self.database[head.swap].aggregate([*pipeline, {"$out": self.into}], self.session).close()
 
     def release_source(self, head: Head) -> str | None:
         return pre_images.release(self.database, self._source.database, head)

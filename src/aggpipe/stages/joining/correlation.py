@@ -8,29 +8,24 @@ from typing import Final
 
 from bson import MaxKey, MinKey
 
-from aggpipe.columns.documents import annotated, select
 from aggpipe.expressions.calls import Call
 from aggpipe.expressions.env import METADATA, NOW
 from aggpipe.expressions.nodes import Expression, Literal, Node
 from aggpipe.expressions.operators.conditional import Junction, Switch
-from aggpipe.expressions.scope import Scope
 from aggpipe.query.predicates import ExprPredicate, Predicate
-from aggpipe.runtime.context import Batches, Context
-from aggpipe.runtime.stage import Pipeline, RequiredFields, StreamStage, stage_class
+from aggpipe.runtime.stage import Pipeline
 from aggpipe.stages.geo_near import GeoNear
 from aggpipe.stages.joining.geo_join import GeoJoinBuild, GeoJoinProbe
 from aggpipe.stages.joining.keys import JoinKey, elements, foreign_field, local_field
+from aggpipe.stages.joining.metadata import carrying_metadata
 from aggpipe.stages.joining.ranges import Inequality, Leading
 from aggpipe.stages.match import Match
 from aggpipe.stages.paging import Limit
-from aggpipe.stages.parser import expand, provided_by
 from aggpipe.stages.sort import Sort
 from aggpipe.values.order import Order
 from aggpipe.values.paths import Path
-from aggpipe.values.types import Document
 
 _INEQUALITIES: Final = ("$gt", "$gte", "$lt", "$lte")
-_CARRIER: Final = "\x01metadata"
 
 
 @dataclass(frozen=True)
@@ -58,7 +53,7 @@ def plan_join(stages: Pipeline, fields: tuple[Path, Path] | None, order: Order) 
     else:
         shared = next((n for n, s in enumerate(stages) if is_correlated(s.summary())), len(stages))
     hoisted, each = _hoist_filters(stages[shared:])
-    once, each = _carrying_metadata((*stages[:shared], *hoisted), each)
+    once, each = carrying_metadata((*stages[:shared], *hoisted), each)
     keys: tuple[JoinKey | None, JoinKey | None] = (
         (local_field(fields[0], order), foreign_field(fields[1], order)) if fields else (None, None)
     )
@@ -85,35 +80,6 @@ def plan_join(stages: Pipeline, fields: tuple[Path, Path] | None, order: Order) 
     rest = (*first.only(clause for clause in clauses if clause not in used), *each[1:])
     is_only_filter = len(ranges) == len(clauses) - len(used) == 1 and ranges[0].is_exact
     return JoinPlan(once, *keys, rest, ranges, _leading(each[1:]) if is_only_filter else None)
-
-
-@stage_class
-class RestoreMetadata(StreamStage):
-    """A join's table holds only documents, so metadata such as a score crosses it in a field."""
-
-    blocks = False
-
-    def specs(self) -> list[Document]:
-        return [{"$unset": _CARRIER}]
-
-    def needs(self, later: RequiredFields) -> RequiredFields:
-        return later.plus([(_CARRIER,)])
-
-    def run(self, batches: Batches, ctx: Context) -> Batches:
-        for batch in batches:
-            yield annotated(select(batch, [_CARRIER], keep=False), batch.field(_CARRIER))
-
-
-def _carrying_metadata(once: Pipeline, each: Pipeline) -> tuple[Pipeline, Pipeline]:
-    """The stages before and after the table, with those that carry what the later ones read."""
-    kinds = provided_by(once)
-    if not (kinds and any(inner.reads_metadata for stage in each for inner in stage.nested())):
-        return once, each
-    carried = {"$set": {_CARRIER: {kind: {"$meta": kind} for kind in sorted(kinds)}}}
-    # A leading filter stays first, where it can become the table's key.
-    is_key = isinstance(first := each[0], Match) and not (first.reads_metadata or () in first.reads)
-    restored = *each[:is_key], RestoreMetadata().like(first), *each[is_key:]
-    return (*once, *expand(Scope(metadata=kinds), carried)), restored
 
 
 def _leading(later: Pipeline) -> Leading | None:
