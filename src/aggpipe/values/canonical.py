@@ -188,7 +188,9 @@ class _ConvertingWalk(_Walk):
     converts = True
 
     def opaque(self, value: Opaque, depth: int) -> Value:
-        return _inward(_stood_for(value), value.field, depth, self) if value.convert else value
+        if not value.convert:
+            return value
+        return _copied(_stood_for(value), value.field, depth, self, SETTLED_TYPES)
 
 
 class _StrictWalk(_Walk):
@@ -204,64 +206,36 @@ def _unshared(value: Value) -> Value:
     return Code(str(value), canonical(value.scope))
 
 
-def _inward(value: Value, field: str, depth: int, walk: _Walk) -> Value:
+def _copied(value: Value, field: str, depth: int, walk: _Walk, kept: frozenset[type]) -> Value:
+    """Values of the `kept` types need no copy: `SETTLED_TYPES`, or `ATOM_TYPES` for an export."""
     kind = type(value)
     if kind is dict:
         walk.allowance = left = walk.allowance - len(value)
         is_usual = left > 0 and depth < MAX_DEPTH and value.__sizeof__() in SIZES_WITH_STR_KEYS
         copy = value.copy() if is_usual else walk.shallow(value, depth)
         for name, child in value.items():
-            kind = type(child)
-            if kind not in SETTLED_TYPES and not (kind is int and child.bit_length() < 64):
-                copy[name] = _inward(child, name, depth + 1, walk)
-        return copy
+            if type(child) not in kept and not (type(child) is int and child.bit_length() < 64):
+                copy[name] = _copied(child, name, depth + 1, walk, kept)
+        return as_reference(copy) if kept is ATOM_TYPES and "$ref" in copy and depth > 1 else copy
     if kind is list:
         walk.allowance = left = walk.allowance - len(value)
         copy = value.copy() if left > 0 and depth < MAX_DEPTH else walk.shallow(value, depth)
         for place, child in enumerate(value):
-            kind = type(child)
-            if kind not in SETTLED_TYPES and not (kind is int and child.bit_length() < 64):
-                copy[place] = _inward(child, field, depth + 1, walk)
+            if type(child) not in kept and not (type(child) is int and child.bit_length() < 64):
+                copy[place] = _copied(child, field, depth + 1, walk, kept)
         return copy
     if kind is datetime:
         return to_whole_millis(value)
+    if kind in kept:
+        return value
     if kind is int or kind is Int64:
         return value if LONG_MIN <= value <= LONG_MAX else Opaque(value, field)
     if kind is Regex or kind is Code:
         return _unshared(value)
-    if kind in CANONICAL_TYPES:
-        return walk.opaque(value, depth) if kind is Opaque else value
-    value = recognise(value, field)
-    return value if type(value) is DatetimeMS else _inward(value, field, depth, walk)
-
-
-def _outward(value: Value, depth: int, walk: _Walk) -> Value:
-    kind = type(value)
-    if kind is dict:
-        walk.allowance = left = walk.allowance - len(value)
-        is_usual = left > 0 and depth < MAX_DEPTH and value.__sizeof__() in SIZES_WITH_STR_KEYS
-        copy = value.copy() if is_usual else walk.shallow(value, depth)
-        for name, child in value.items():
-            if type(child) not in ATOM_TYPES:
-                copy[name] = _outward(child, depth + 1, walk)
-        return as_reference(copy) if "$ref" in copy and depth > 1 else copy
-    if kind is list:
-        walk.allowance = left = walk.allowance - len(value)
-        copy = value.copy() if left > 0 and depth < MAX_DEPTH else walk.shallow(value, depth)
-        for place, child in enumerate(value):
-            if type(child) not in ATOM_TYPES:
-                copy[place] = _outward(child, depth + 1, walk)
-        return copy
-    if kind is datetime:
-        return to_whole_millis(value)
     if kind is Opaque:
-        return value.value
-    if kind is Regex or kind is Code:
-        return _unshared(value)
-    if kind in ATOM_TYPES:
-        return value
-    value = recognise(value)
-    return value if type(value) is DatetimeMS else _outward(value, depth, walk)
+        return value.value if kept is ATOM_TYPES else walk.opaque(value, depth)
+    value = recognise(value, field)
+    return value if type(value) is DatetimeMS else _copied(value, field, depth, walk, kept)
 
 
 def as_reference(document: dict[str, Value]) -> Value:
@@ -280,7 +254,7 @@ def canonical(value: object, field: str = "", most: int | None = None) -> Value:
     """
     walk = _Walk()
     walk.root, walk.allowance = (value, _UNCHECKED_VALUES) if most is None else (None, most)
-    return _inward(value, field, 1, walk)
+    return _copied(value, field, 1, walk, SETTLED_TYPES)
 
 
 def fully_converted(value: object, field: str = "") -> Value:
@@ -291,7 +265,7 @@ def fully_converted(value: object, field: str = "") -> Value:
         return to_whole_millis(found)
     walk = _ConvertingWalk()
     walk.root, walk.allowance = value, _UNCHECKED_VALUES
-    return _inward(found, field, 1, walk)
+    return _copied(found, field, 1, walk, SETTLED_TYPES)
 
 
 def without_stand_ins(value: Value) -> Value:
@@ -303,7 +277,7 @@ def strictly_canonical(value: object) -> Value:
     """Like `canonical`, but it refuses a stand-in, as pymongo does."""
     walk = _StrictWalk()
     walk.root, walk.allowance = value, _UNCHECKED_VALUES
-    return _inward(value, "", 1, walk)
+    return _copied(value, "", 1, walk, SETTLED_TYPES)
 
 
 def settled(value: Value, field: str = "") -> Value:
@@ -341,7 +315,7 @@ def export(value: Value, depth: int = 1) -> Value:
     """A deep copy for the caller to keep and change. `depth` is 1 for a whole document."""
     walk = _Walk()
     walk.root, walk.allowance = value, _UNCHECKED_VALUES
-    return _outward(value, depth, walk)
+    return _copied(value, "", depth, walk, ATOM_TYPES)
 
 
 def exported(values: Iterable[Value], depth: int = 1) -> list[Value]:
