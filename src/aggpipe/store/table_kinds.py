@@ -75,7 +75,7 @@ class TimeSeriesTable(Table):
         return sum(len(chunk.documents) for chunk in self.chunks.values())
 
     def row_of(self, identifier: Value) -> int:
-        raise AggregationError(INVALID_OPTIONS, "a write to a time series cannot have a sort")
+        raise AggregationError(INVALID_OPTIONS, "a time series cannot be searched by _id")
 
     def add(self, document: Document, size: int, validate: bool) -> None:
         self._write(next(self.row_numbers), None, self.series.measurement(document), size)

@@ -9,7 +9,7 @@ from typing import Any, Final, NamedTuple, TypeAlias
 from aggpipe.columns.base import ObjectColumn
 from aggpipe.columns.documents import annotated
 from aggpipe.deadline import TIME_LIMIT_EXCEEDED, check_deadline
-from aggpipe.errors import BAD_VALUE, FAILED_TO_PARSE, AggregationError
+from aggpipe.errors import BAD_VALUE, FAILED_TO_PARSE, INVALID_OPTIONS, AggregationError
 from aggpipe.lazy import lazy
 from aggpipe.stages.writes import parse_update_pipeline
 from aggpipe.store.documents import document_of, prepared_copy, restored_copy, stamped
@@ -80,6 +80,8 @@ class Delete(Selection):
     def attempt(self, outcome: Outcome, done: set[int]) -> None:
         search = self.search
         table = self.collection.table().not_a_view()
+        if table.settings.series and self.options.get("sort"):
+            raise AggregationError(INVALID_OPTIONS, "a write to a time series cannot have a sort")
         for row in search.rows():
             outcome.old = table[row]
             table.delete(row)

@@ -99,6 +99,13 @@ def test_a_time_series_is_explained_though_it_has_no_index_on_id(twins):
         assert twins.ours.run({"explain": command})["executionStats"]["nReturned"] == count
 
 
+@pytest.mark.parametrize("change", [{"remove": True}, {"update": {"$set": {"m": 1}}}], ids=min)
+def test_a_write_to_a_time_series_takes_no_sort(twins, change):
+    twins.check({"create": "series", "timeseries": {"timeField": "t", "metaField": "m"}})
+    twins.check({"insert": "series", "documents": [{"_id": 1, "t": datetime(2024, 1, 1)}]})
+    twins.check({"findAndModify": "series", "sort": {"t": 1}, **change})
+
+
 @pytest.mark.parametrize("option", ["returnKey", "showRecordId"])
 @pytest.mark.parametrize("kind", [{"viewOn": "c"}, {"timeseries": {"timeField": "t"}}], ids=min)
 def test_only_a_collection_tells_how_its_documents_are_stored(twins, kind, option):
