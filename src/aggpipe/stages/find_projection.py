@@ -161,10 +161,8 @@ def parse_projection(spec: Document, query: Sequence[Predicate], scope: Scope) -
         places = dict.fromkeys(sliced, 1) | dict.fromkeys(matched, _PLACE)
         reshape = parse_project(fields | places, scope)
     else:
-        if sliced or matched:
-            parse_project(
-                fields | dict.fromkeys([*sliced, *matched], 0), scope
-            )  # refuses a collision
+        if sliced or matched:  # to refuse a collision
+            parse_project(fields | dict.fromkeys([*sliced, *matched], 0), scope)
         reshape = parse_project(plain if 0 in plain.values() else plain | _EXCLUDE_NOTHING, scope)
     assert isinstance(reshape, Transform)
     steps = (*matched.values(), *positional, *sliced.values())

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from datetime import datetime
 
 import pytest
@@ -10,8 +11,10 @@ from bson import ObjectId
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import aggpipe
 from aggpipe import AggregationError
 from aggpipe.sources.files.csv import plain
+from aggpipe.sources.files.csv.cells import Cells
 from tests.sources.files.csv.support import column, table
 
 OID = "6592c27389e8a9c328917d53"
@@ -112,8 +115,55 @@ def test_empty_cells_among_plain_ones(cell, value):
     assert repr(column(*cells, pipeline=kept)) == repr([value] * 40)
 
 
-def test_results_share_nothing():
-    text = "tags,to.zip,n\n" + '[1],7,"[1,2]"\n[1],,[]\n' * 100
+@given(st.lists(st.text("-.,019e ", min_size=1, max_size=8), min_size=1), st.sampled_from(".,"))
+def test_short_numbers_are_those_that_python_reads(cells, mark):
+    found = Cells.of(cells).short_numbers(mark)
+    spelling = re.compile(rf"-?(?:\d+[{mark}]?\d*|[{mark}]\d+)")
+    if all(spelling.fullmatch(cell) and len(cell) < 8 for cell in cells):
+        assert found.raw() == [float(cell.replace(mark, ".")) for cell in cells]
+    else:
+        assert found is None
+
+
+@pytest.mark.parametrize("odd", ["2024-04-03 01:02", "2024-04-03T01:02:03.5Z", "2024-04-03 01:02Z"])
+def test_dates_of_more_than_one_shape(odd):
+    expected = datetime.fromisoformat(odd.removesuffix("Z"))
+    assert column(odd, odd) == [expected] * 2
+    assert column("2024-04-03T00:00", odd, "2024-04-03") == [DAY, expected, DAY]
+
+
+@pytest.mark.parametrize("quote", ["", '"'])
+def test_zero_bytes_stay_in_cells_that_repeat(quote):
+    cells = ["a", "a\0", "\0a", "a\0\0"] * 20
+    assert table("v\n" + "".join(f"{quote}{cell}{quote}\n" for cell in cells)) == [
+        {"v": cell} for cell in cells
+    ]
+
+
+@pytest.mark.parametrize("longest", [3, 300])
+@pytest.mark.parametrize("wanted", [[], [5], range(0, 1000, 3), range(1000)], ids=len)
+def test_json_is_decoded_for_any_rows(wanted, longest):
+    values = [[n, "", "é," * (n % longest), {"a b": None}] for n in range(1000)]
+    writer = csv.writer(text := io.StringIO())
+    writer.writerows([("n", "v"), *((v[0], json.dumps(v, ensure_ascii=False)) for v in values)])
+    found = table(text.getvalue(), [{"$match": {"n": {"$in": list(wanted)}}}])
+    assert found == [{"n": n, "v": values[n]} for n in wanted]
+
+
+@pytest.mark.parametrize("late", ["[1", "[1] [2]", '"{""$minKey"":1}"'])
+def test_json_that_changes_after_the_first_pass_is_refused(tmp_path, late):
+    (path := tmp_path / "log.csv").write_text("n,v\n" + "1,[1]\n" * 20_000)
+    cursor = aggpipe.aggregate(path, [], **SMALL)
+    assert cursor.next() == {"n": 1, "v": [1]}
+    with path.open("a") as file:
+        file.write(f"1,{late}\n")
+    with pytest.raises(AggregationError, match="has changed while it was read"):
+        cursor.to_list()
+
+
+@pytest.mark.parametrize("tags", ["[1]", '"[""$5""]"'])
+def test_results_share_nothing(tags):
+    text = "tags,to.zip,n\n" + f'{tags},7,"[1,2]"\n{tags},,[]\n' * 100
     for tail in [], [{"$unwind": "$n"}], [{"$sort": {"to.zip": -1}}]:
         rows = table(text, [{"$set": {"same": "$tags", "also": "$to"}}, *tail])
         parts = [row[name] for row in rows for name in row.keys() - {"n"}]

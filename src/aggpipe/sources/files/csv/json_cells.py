@@ -1,11 +1,11 @@
-"""Cells of Extended JSON. All are decoded in one call, with a 0 after each to show its end."""
+"""Cells of Extended JSON, which are decoded many at a time."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, count
+from itertools import chain
 from typing import Final
 
 import msgspec
@@ -21,7 +21,7 @@ from aggpipe.values.extended_json import convert_fields
 from aggpipe.values.types import MISSING, Value
 
 _LONG_NUMBER: Final = b"0" * 19
-_QUOTE, _SPACE = b'" '
+_QUOTE, _SPACE, _DOLLAR = b'" $'
 _PIECE: Final = 128  # cells, which are too few to wake the garbage collector
 _DECODER: Final = msgspec.json.Decoder()
 
@@ -43,7 +43,7 @@ def read_json(cells: list[str]) -> list[Value]:
     """Raises ValueError or AggregationError unless each cell is one valid value."""
     if not cells:
         return []
-    data = "[{}\n,0]".format("\n,0,".join(cells)).encode()
+    data = "[{}\n,0]".format("\n,0,".join(cells)).encode()  # each 0 shows the end of a cell
     try:
         found: list[Value] = _decoded(data)
     except RecursionError:
@@ -61,18 +61,17 @@ def _pieces(cells: Cells) -> Iterator[list[Value]]:
     text = np.frombuffer(bytearray(cells.spaced()), np.uint8)
     quotes = (text == _QUOTE).nonzero()[0]
     text[quotes[::4]] = text[quotes[3::4]] = _SPACE
-    sizes = cells.lengths + 1 if cells.words is None else np.full(cells.size, cells.words[0].nbytes)
-    for row, piece in zip(
-        count(0, _PIECE), np.split(text, sizes.cumsum()[_PIECE - 1 : -1 : _PIECE])
-    ):
-        try:
+    sizes = (
+        cells.lengths + 1 if cells.words is None else np.full(cells.size, cells.words.strides[0])
+    )
+    pieces = np.split(text, sizes.cumsum()[_PIECE - 1 : -1 : _PIECE])
+    has_wrappers = _DOLLAR in text
+    for row, piece in zip(range(0, cells.size, _PIECE), pieces):
+        found = []
+        with suppress(msgspec.DecodeError):
             found = _DECODER.decode_lines(piece.data)
-        except msgspec.DecodeError:
-            found = []
-        if len(found) != min(_PIECE, cells.size - row):
-            raise AggregationError(
-                FAILED_TO_PARSE, "a table's cells of JSON changed as it was read"
-            )
+        if has_wrappers or len(found) != min(_PIECE, cells.size - row):
+            raise AggregationError(FAILED_TO_PARSE, "a CSV file has changed while it was read")
         yield found
 
 
