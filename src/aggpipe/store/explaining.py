@@ -131,6 +131,10 @@ def explain_count(search: Search, verbosity: str) -> Document:
     return _explained(search, optimise(search.stages()), verbosity, finish)
 
 
+def _would_delete(rows: list[int]) -> Document:
+    return {"nWouldDelete": len(rows)}
+
+
 def _would_update(table: Table, update: Update, upsert: bool, rows: list[int]) -> Document:
     results = ((table[row], *update.apply(table[row])) for row in rows)
     return {
@@ -145,11 +149,13 @@ def explain_write(statement: Delete | Modify, verbosity: str) -> Document:
 
     def finish(step: PlanStage) -> PlanStage:
         step.results = islice(step.results, search.limit or None)
-        if not isinstance(statement, Modify):
-            return _ending("DELETE", step, lambda rows: {"nWouldDelete": len(rows)})
-        tally = partial(_would_update, table, statement.parsed(table), statement.upsert)
-        return _ending("UPDATE", step, tally)
+        return _ending(name, step, tally)
 
     with search.collection.storage.lock:
-        table = search.collection.table().not_a_view()
+        table = search.collection.table()
+        name, tally = "DELETE", _would_delete
+        if isinstance(statement, Modify):
+            name = "UPDATE"
+            tally = partial(_would_update, table, statement.parsed(table), statement.upsert)
+        statement.check(table)
         return _explained(search, optimise(search.stages()), verbosity, finish)

@@ -75,13 +75,16 @@ class Selection:
     def search(self) -> Search:
         return Search(self.collection, self.query, limit=0 if self.many else 1, **self.options)
 
+    def check(self, table: Table) -> None:
+        """Refuses a write that a view or a time series does not take, also for explain."""
+        if table.not_a_view().settings.series and self.options.get("sort"):
+            raise AggregationError(INVALID_OPTIONS, "a write to a time series cannot have a sort")
+
 
 class Delete(Selection):
     def attempt(self, outcome: Outcome, done: set[int]) -> None:
         search = self.search
-        table = self.collection.table().not_a_view()
-        if table.settings.series and self.options.get("sort"):
-            raise AggregationError(INVALID_OPTIONS, "a write to a time series cannot have a sort")
+        self.check(table := self.collection.table())
         for row in search.rows():
             outcome.old = table[row]
             table.delete(row)
@@ -112,12 +115,15 @@ class Modify(Selection):
             raise AggregationError(FAILED_TO_PARSE, "a pipeline update takes no array filters")
         return Stages(query, scope, parse_update_pipeline(spec, scope), search.ctx)
 
+    def check(self, table: Table) -> None:
+        super().check(table)
+        if series := table.settings.series:
+            series.check_update(self.search.query, self.update, self.many and not self.upsert)
+
     def attempt(self, outcome: Outcome, done: set[int]) -> None:
         collection, search = self.collection, self.search
         update = self.parsed(table := collection.table())
-        table.not_a_view()
-        if series := table.settings.series:
-            series.check_update(search.query, self.update, self.many and not self.upsert)
+        self.check(table)
         cause = self.update
         if self.array_filters and isinstance(update, Operators):
             cause = FilteredUpdate(cause, update.tree.filters)

@@ -103,7 +103,22 @@ def test_a_time_series_is_explained_though_it_has_no_index_on_id(twins):
 def test_a_write_to_a_time_series_takes_no_sort(twins, change):
     twins.check({"create": "series", "timeseries": {"timeField": "t", "metaField": "m"}})
     twins.check({"insert": "series", "documents": [{"_id": 1, "t": datetime(2024, 1, 1)}]})
-    twins.check({"findAndModify": "series", "sort": {"t": 1}, **change})
+    twins.check(command := {"findAndModify": "series", "sort": {"t": 1}, **change})
+    twins.check({"explain": command})
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        {"u": {"$set": {"m": 1}}},
+        {"u": {"$set": {"v": 1}}, "multi": True},
+        {"u": {"$set": 1}, "multi": True},
+    ],
+    ids=str,
+)
+def test_explain_refuses_an_update_that_a_time_series_does(twins, statement):
+    twins.check({"create": "series", "timeseries": {"timeField": "t", "metaField": "m"}})
+    twins.check({"explain": {"update": "series", "updates": [{"q": {}, **statement}]}})
 
 
 @pytest.mark.parametrize("option", ["returnKey", "showRecordId"])
