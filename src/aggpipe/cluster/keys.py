@@ -9,7 +9,7 @@ from typing import Final, TypeAlias
 from bson import MaxKey, MinKey
 
 from aggpipe.cluster.settings import Cluster
-from aggpipe.errors import AggregationError
+from aggpipe.errors import INDEX_NOT_FOUND, AggregationError
 from aggpipe.sources.mongo.failures import is_forbidden, suppress_if
 from aggpipe.sources.mongo.remote import Remote
 from aggpipe.sources.mongo.specs import parts
@@ -22,7 +22,6 @@ Point: TypeAlias = list[Value]  # a value for each field of an index; for a hash
 Range: TypeAlias = tuple[Point, Point]  # from the first, and up to the second
 
 HASHED: Final = "hashed"
-_INDEX_NOT_FOUND: Final = 27
 _SAMPLES_IN_A_RANGE: Final = 20
 _MAX_SAMPLES: Final = 100_000
 
@@ -122,7 +121,7 @@ def _by_chosen_key(key: Document, remote: Remote) -> list[SplitIndex]:
     """An index that would give a document twice, or not at all, is passed over for `_id`."""
     if not any(list(i["key"].items())[: len(key)] == list(key.items()) for i in remote.indexes):
         reason = f"no index of {remote.name!r} starts with the split key {brief(key)}"
-        raise AggregationError(_INDEX_NOT_FOUND, reason)
+        raise AggregationError(INDEX_NOT_FOUND, reason)
     indexes = _starting_with(key, remote)
     return [SplitIndex(index, len(key)) for index in indexes if not _has_arrays(index, remote)]
 

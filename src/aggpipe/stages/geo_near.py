@@ -13,7 +13,14 @@ from aggpipe.columns.base import Column, ObjectColumn
 from aggpipe.columns.combine import concatenate, plain_path, write_path
 from aggpipe.columns.documents import Record, annotated, select
 from aggpipe.columns.typed import Numbers
-from aggpipe.errors import BAD_VALUE, NAMESPACE_NOT_FOUND, TYPE_MISMATCH, AggregationError, located
+from aggpipe.errors import (
+    BAD_VALUE,
+    INDEX_NOT_FOUND,
+    NAMESPACE_NOT_FOUND,
+    TYPE_MISMATCH,
+    AggregationError,
+    located,
+)
 from aggpipe.expressions.env import Env
 from aggpipe.expressions.nodes import Expression, Node
 from aggpipe.expressions.parser import parse_expression
@@ -53,7 +60,6 @@ from aggpipe.values.specs import Options
 from aggpipe.values.types import Document, Value, is_number, is_true, wrong_type
 from aggpipe.versions import later_form
 
-_INDEX_NOT_FOUND: Final = 27
 _NO_PLAN: Final = 291
 _DISTANCE, _POINT = "geoNearDistance", "geoNearPoint"
 # The options that may be expressions, each with the code for one that is not constant.
@@ -111,12 +117,10 @@ def _indexed_field(indexes: Sequence[Document]) -> Path:
     for kind in ("2d", "2dsphere"):
         keys = [index["key"] for index in indexes if kind in index["key"].values()]
         if len(keys) > 1:
-            raise AggregationError(
-                _INDEX_NOT_FOUND, f"there are several {kind} indexes; give 'key'"
-            )
+            raise AggregationError(INDEX_NOT_FOUND, f"there are several {kind} indexes; give 'key'")
         if keys:
             return next(tuple(name.split(".")) for name, way in keys[0].items() if way == kind)
-    code = _INDEX_NOT_FOUND if indexes else NAMESPACE_NOT_FOUND
+    code = INDEX_NOT_FOUND if indexes else NAMESPACE_NOT_FOUND
     raise AggregationError(code, "needs a collection with a 2d or 2dsphere index")
 
 
@@ -194,7 +198,7 @@ class GeoNear(StreamStage):
         with located(stage=self.label):
             if (indexes := source.indexes()) is None and not self.key:
                 reason = f"needs 'key', the field to search: {source.description} has no indexes"
-                raise AggregationError(_INDEX_NOT_FOUND, reason)
+                raise AggregationError(INDEX_NOT_FOUND, reason)
             return self.changed(indexes=indexes, key=self.key or _indexed_field(indexes or ()))
 
     def request(self, env: Env) -> NearQuery:
@@ -266,7 +270,7 @@ class GeoNear(StreamStage):
 def _parse_filter(query: Document, scope: Scope) -> Predicate | None:
     try:
         parsed = parse_query(query, scope)
-        return without_text(parsed, "'query'", _INDEX_NOT_FOUND) if query else None
+        return without_text(parsed, "'query'", INDEX_NOT_FOUND) if query else None
     except AggregationError as error:
         if error.code == NEAR_NOT_ALLOWED:
             raise AggregationError(BAD_VALUE, "'query' may not sort by distance as well") from None

@@ -8,7 +8,7 @@ from typing import Final, TypeGuard
 from aggpipe.columns.base import Column, ObjectColumn
 from aggpipe.columns.documents import Record, annotated
 from aggpipe.columns.typed import mask_of
-from aggpipe.errors import AggregationError, located
+from aggpipe.errors import INDEX_NOT_FOUND, AggregationError, located
 from aggpipe.expressions.nodes import Node
 from aggpipe.expressions.scope import Scope
 from aggpipe.lazy import lazy
@@ -22,7 +22,6 @@ from aggpipe.text.search import TextQuery
 from aggpipe.values.paths import dotted, top_names
 from aggpipe.values.types import MISSING, Document, Value
 
-_INDEX_NOT_FOUND: Final = 27
 _NO_PLAN: Final = 291
 
 
@@ -96,7 +95,7 @@ class TextMatch(StreamStage):
             return self.fields
         advice = "name the fields to search in text_index=" if indexes is None else "create one"
         reason = f"text index required for $text query, but {source.description} has none; {advice}"
-        raise AggregationError(_INDEX_NOT_FOUND, reason)
+        raise AggregationError(INDEX_NOT_FOUND, reason)
 
     def _check_plan(self, index: Document, indexes: Sequence[Document]) -> None:
         """A query that a server has no plan for must not pass here."""

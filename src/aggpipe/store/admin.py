@@ -5,11 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable
 from functools import partial
 
-from aggpipe.errors import INVALID_OPTIONS, NAMESPACE_NOT_FOUND, AggregationError, did_you_mean
+from aggpipe.errors import (
+    INDEX_NOT_FOUND,
+    INVALID_OPTIONS,
+    NAMESPACE_NOT_FOUND,
+    AggregationError,
+    did_you_mean,
+)
 from aggpipe.stages.union import MAX_NESTED_PIPELINES
 from aggpipe.store.atomic import Action, all_atomically
 from aggpipe.store.errors import NAMESPACE_EXISTS, NOT_IN_TRANSACTION
-from aggpipe.store.indexes import ID_INDEX, INDEX_NOT_FOUND, Index
+from aggpipe.store.indexes import ID_INDEX, Index
 from aggpipe.store.settings import Settings
 from aggpipe.store.source import Stored
 from aggpipe.store.storage import Storage, check_new_name

@@ -50,7 +50,6 @@ from aggpipe.values.types import (
 )
 
 ID_INDEX: Final = "_id_"
-INDEX_NOT_FOUND: Final = 27
 _KINDS: Final = ("2d", "2dsphere", "hashed", "text")
 _SWITCHES: Final = ("background", "unique", "hidden", "sparse")
 _LISTED: Final = (  # in the server's order

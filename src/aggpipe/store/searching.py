@@ -9,7 +9,7 @@ from itertools import islice
 
 from aggpipe.columns.base import Column
 from aggpipe.engine import start
-from aggpipe.errors import BAD_VALUE, AggregationError
+from aggpipe.errors import BAD_VALUE, INDEX_NOT_FOUND, AggregationError
 from aggpipe.expressions.env import METADATA, NOW
 from aggpipe.expressions.operators.sets import distinct_values
 from aggpipe.expressions.scope import Scope
@@ -228,6 +228,8 @@ class Search:
 
     def results(self, projection: Document | None) -> Iterator[Document]:
         """The documents that match now. They may be the stored ones, which must not be changed."""
+        if self._has_text and self.collection.view():
+            raise AggregationError(INDEX_NOT_FOUND, "text index required, and a view has none")
         reshape = self.projection(projection)
         given, stages = self._input()
         if not isinstance(given, list):

@@ -57,6 +57,8 @@ class Tail(Feed):
         self._pending: deque[tuple[int, Document]] = deque()
         with oplog.lock:
             self._table = self._collection.table()
+            if self._table.settings.kind != "collection":
+                raise AggregationError(168, "a view or a time series cannot be tailed")
             if self._collection.exists() and not self._table.settings.cap:
                 reason = "tailable cursor requested on non capped collection"
                 raise AggregationError(BAD_VALUE, reason)

@@ -121,11 +121,32 @@ def test_explain_refuses_an_update_that_a_time_series_does(twins, statement):
     twins.check({"explain": {"update": "series", "updates": [{"q": {}, **statement}]}})
 
 
-@pytest.mark.parametrize("option", ["returnKey", "showRecordId"])
+@pytest.mark.parametrize("option", ["returnKey", "showRecordId", "tailable"])
 @pytest.mark.parametrize("kind", [{"viewOn": "c"}, {"timeseries": {"timeField": "t"}}], ids=min)
 def test_only_a_collection_tells_how_its_documents_are_stored(twins, kind, option):
     twins.check({"create": min(kind), **kind})
     twins.check({"find": min(kind), option: True})
+
+
+@pytest.mark.parametrize("kind", [{"viewOn": "c"}, {"timeseries": {"timeField": "t"}}], ids=min)
+def test_map_reduce_reads_only_a_collection(twins, kind):
+    twins.check({"create": min(kind), **kind})
+    job = {"map": "function () {}", "reduce": "function () {}", "out": {"inline": 1}}
+    twins.check({"mapReduce": min(kind), **job})
+
+
+@pytest.mark.parametrize("pipeline", [[], [{"$match": {"n": 1}}], [{"$set": {"n": 2}}]], ids=str)
+def test_text_search_through_a_view(twins, pipeline):
+    twins.check({"insert": "posts", "documents": [{"_id": 1, "t": "cat", "n": 1}]})
+    for side in twins.ours, twins.real:
+        side.database.posts.create_index([("t", "text")])
+        side.database.drop_collection("v")
+    twins.check({"create": "v", "viewOn": "posts", "pipeline": pipeline})
+    query = {"$text": {"$search": "cat"}}
+    twins.check({"aggregate": "v", "pipeline": [{"$match": query}], "cursor": {}})
+    twins.check({"find": "v", "filter": query})
+    twins.check({"count": "v", "query": query})
+    twins.check({"distinct": "v", "key": "t", "query": query})
 
 
 def test_generated_queries_come_in_the_servers_order(twins):

@@ -5,8 +5,8 @@ from __future__ import annotations
 from math import inf
 from typing import Final, NamedTuple
 
-from aggpipe.errors import BAD_VALUE, AggregationError
-from aggpipe.store.indexes import INDEX_NOT_FOUND, Index
+from aggpipe.errors import BAD_VALUE, INDEX_NOT_FOUND, AggregationError
+from aggpipe.store.indexes import Index
 from aggpipe.store.indexing.keys import Cut, encoder
 from aggpipe.store.table import Table
 from aggpipe.values.numbers import as_long

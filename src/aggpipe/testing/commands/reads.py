@@ -188,6 +188,8 @@ def map_reduce_collection(request: Request) -> Document:
     from aggpipe.mapreduce.output import Destination
 
     options = request.options
+    if request.collection().table().settings.kind != "collection":
+        raise AggregationError(166, "mapReduce on a view or a time series is not supported")
     given = {
         name: options[name] for name in ("map", "reduce", "out", *_OF_A_JOB) if name in options
     }
