@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+import tracemalloc
 from datetime import datetime
 
 import pytest
@@ -79,6 +80,25 @@ def test_a_table_of_any_width(width):
     text = "\n".join([header, *rows, ",".join(["0.5"] * width), *rows])
     found = table(text, [{"$project": {"c1": 1}}], **SMALL)
     assert repr(found) == repr([{"c1": n} for n in [1.0] * len(rows) + [0.5] + [1.0] * len(rows)])
+
+
+def test_the_cells_that_short_rows_leave_out_stay_under_the_memory_limit(tmp_path):
+    header = ",".join(f"c{number}" for number in range(100))
+    (path := tmp_path / "short.csv").write_text(header + "\n" + "1\n2,a\n" * 30_000)
+    cursor = aggpipe.aggregate(path, [], memory_limit="32MB")
+    tracemalloc.start()
+    try:
+        for row, expected in zip(cursor, [{"c0": 1}, {"c0": 2, "c1": "a"}] * 30_000, strict=True):
+            assert row == expected
+        assert tracemalloc.get_traced_memory()[1] < 32 << 20
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_refusal_among_many_short_rows_has_its_line():
+    header = ",".join(f"c{number}.int32()" for number in range(100))
+    with pytest.raises(AggregationError, match="line 7002: 'x'"):
+        table(header + "\n" + "1\n" * 7000 + "x\n1\n")
 
 
 def test_blocks_that_end_with_a_row():

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from copy import copy
 from functools import cache
 from typing import Final
 
@@ -18,6 +20,7 @@ from aggpipe.sources.files.csv.cells import NUL, Cells
 from aggpipe.sources.files.reader import Damage
 
 _LF, _CR, _SPACE, _QUOTE = b'\n\r "'
+_FEW_CELLS: Final = 1 << 18
 _QUOTED_CELL: Final = re.compile(r'"((?:[^"]++|"")*+)"')
 
 
@@ -151,6 +154,15 @@ class Grid:
         cells = self.row(0)
         self._firsts, self.widths = self._firsts[1:], self.widths[1:]
         return cells
+
+    def parts(self, columns: int) -> Iterator[Grid]:
+        """Its rows, in one grid unless they leave out many cells, which take memory as columns."""
+        step = max(self.nbytes, _FEW_CELLS) // max(columns, 1)
+        for start in range(0, len(self), step):
+            part, rows = copy(self), slice(start, start + step)
+            vars(part).pop("_by_column", None)
+            part._firsts, part.widths = self._firsts[rows], self.widths[rows]
+            yield part
 
     @lazy
     def _by_column(self) -> Array | None:

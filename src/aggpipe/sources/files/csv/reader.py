@@ -43,13 +43,14 @@ class _Sheet(NamedTuple):
 def _sheets(
     separator: str | None, part: FileRange, reading: Reading, skips: Skips | None = None
 ) -> Generator[_Sheet, None, None]:
-    """Only the first pass skips rows."""
+    """Only the first pass skips rows, and only the second holds many columns at once."""
     reader, used = partial(RowReader, separator, part.column_types, skips), None
     for header, grid in part.blocks(reader, reading, is_last=skips is None):
         if used is None:
             wanted, headings = reading.fields, header.headings.values()
             used = [each for each in headings if wanted is None or each.path[0] in wanted]
-        yield _Sheet(part.file.name, header, grid, used)
+        for rows in [grid] if skips else grid.parts(len(used)):
+            yield _Sheet(part.file.name, header, rows, used)
 
 
 def _inferred(
