@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import aggpipe
 from aggpipe import AggregationError
-from aggpipe.sources.files.csv import plain
+from aggpipe.sources.files.csv import dates, plain
 from aggpipe.sources.files.csv.cells import Cells
 from tests.sources.files.csv.support import column, table
 
@@ -150,6 +150,17 @@ def test_dates_of_more_than_one_shape(odd):
     expected = datetime.fromisoformat(odd.removesuffix("Z"))
     assert column(odd, odd) == [expected] * 2
     assert column("2024-04-03T00:00", odd, "2024-04-03") == [DAY, expected, DAY]
+
+
+@pytest.mark.parametrize(
+    ("name", "parser"), [("v", "_date"), ("v.date(Monday 2 January 2006)", "_in_layout")]
+)
+def test_a_date_that_repeats_among_empty_cells_is_parsed_once(monkeypatch, name, parser):
+    parse, calls = getattr(dates, parser), []
+    monkeypatch.setattr(dates, parser, lambda *given: calls.append(given) or parse(*given))
+    cells = ["Wednesday 3 April 2024", *[""] * 9] * 20
+    assert column(*cells, name=name) == [DAY if cell else ... for cell in cells]
+    assert len(calls) == 1
 
 
 @pytest.mark.parametrize("quote", ["", '"'])

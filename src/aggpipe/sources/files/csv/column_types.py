@@ -149,7 +149,7 @@ def declared_type(name: str, argument: str, mark: Callable[[], str | None]) -> C
     if codes := LAYOUTS.get("date_go" if name == "date" else name):
         try:
             layout = argument.upper() if name == "date_oracle" else argument
-            return ColumnType(description, _each(layout_reader(codes, layout)))
+            return ColumnType(description, layout_reader(codes, layout))
         except ValueError:
             examples = "date(2/1/2006 15:04) or date_ms(d/M/yyyy H:mm)"
             raise ValueError(

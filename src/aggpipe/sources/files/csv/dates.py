@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Final
 
 import numpy as np
@@ -56,7 +56,7 @@ _PARTS: Final = re.compile(
 )
 
 
-def _date(cell: str, is_day_first: bool) -> Value:
+def _date(is_day_first: bool, cell: str) -> Value:
     if not (parts := _PARTS.fullmatch(cell)):
         from dateutil import parser
 
@@ -70,6 +70,11 @@ def _date(cell: str, is_day_first: bool) -> Value:
         hour = str(int(hour) % 12 + 12 * (half in "Pp"))
     offset = "" if zone.isalpha() else zone
     return datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}T{hour:0>2}{rest}{offset}")
+
+
+def _each_once(read: Callable[[str], Value], cells: list[str]) -> list[Value]:
+    """Parsing is so slow that this pays even where few cells repeat, or most are empty."""
+    return list(map(cache(read), cells))
 
 
 def plain_dates(cells: Cells) -> Dates | None:
@@ -92,7 +97,7 @@ def read_dates(is_day_first: bool, cells: list[str]) -> list[Value]:
     with suppress(ValueError):
         # Without the Z a date is in its canonical form already.
         return list(map(datetime.fromisoformat, "\n".join(cells).replace("Z", "").splitlines()))
-    return [_date(cell, is_day_first) for cell in cells]
+    return _each_once(partial(_date, is_day_first), cells)
 
 
 def _codes(pairs: str) -> dict[str, str]:
@@ -126,12 +131,12 @@ def _in_layout(format: str, cell: str) -> Value:
     return datetime.strptime(to_microseconds, format.replace("%S", "%S.%f"))
 
 
-def layout_reader(codes: Mapping[str, str], layout: str) -> Callable[[str], Value]:
-    """Reads a date of one layout. Raises ValueError if that has no year, or has a part twice."""
+def layout_reader(codes: Mapping[str, str], layout: str) -> Callable[[list[str]], list[Value]]:
+    """Reads dates of one layout. Raises ValueError if that has no year, or has a part twice."""
     tokens = "|".join(map(re.escape, sorted(codes, key=len, reverse=True)))
     text = re.sub(r"(?<=5|s|S)[.,](0+|9+|f+|FF\d?)(?!\d)", "", layout)
     format = re.sub(f"{tokens}|%", lambda token: codes.get(token[0], "%%"), text)
     used = [code for code in re.findall("%.", format) if code != "%%"]
     if len(used) > len(set(used)) or not {"%Y", "%y"}.intersection(used):
         raise ValueError
-    return partial(_in_layout, format)
+    return partial(_each_once, partial(_in_layout, format))
