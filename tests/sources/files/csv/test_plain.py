@@ -163,6 +163,11 @@ def test_a_date_that_repeats_among_empty_cells_is_parsed_once(monkeypatch, name,
     assert len(calls) == 1
 
 
+@given(st.lists(st.text('a"\0\n þÿ', max_size=4)))
+def test_cells_give_back_the_texts_that_they_were_made_of(items):
+    assert Cells.of(items).items == items
+
+
 @pytest.mark.parametrize("quote", ["", '"'])
 def test_zero_bytes_stay_in_cells_that_repeat(quote):
     cells = ["a", "a\0", "\0a", "a\0\0"] * 20

@@ -15,6 +15,7 @@ from aggpipe.values.types import Missing, Value
 NUL: Final = b"\xfe"  # stands for a zero byte in a cell, and is not in UTF-8
 
 _QUOTE: Final = ord('"')
+_AS_SPANS: Final = bytes.maketrans(b"\0\xff", NUL + b"\0")  # UTF-8 has no 0xFF either
 _AS_LINES: Final = bytes.maketrans(b"\n\0" + NUL, b"\r\n\0")
 
 
@@ -23,9 +24,9 @@ class Cells(Spans):
 
     @classmethod
     def of(cls, items: list[str]) -> Self:
-        cells = [item.encode().replace(b"\0", NUL).replace(b'"', b'""') for item in items]
-        ends = np.cumsum([len(cell) + 1 for cell in cells], dtype=np.intp) - 1
-        return cls.of_rows(b"\0".join(cells), ends.reshape(-1, 1))[0]
+        text = b"\xff".join([*map(str.encode, items), b""]).translate(_AS_SPANS)
+        text = text.replace(b'"', b'""')
+        return cls.of_rows(text, np.argwhere(np.frombuffer(text, np.uint8) == 0))[0]
 
     @lazy
     def firsts(self) -> Array:
