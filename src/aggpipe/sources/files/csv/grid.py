@@ -158,6 +158,9 @@ class Grid:
     def parts(self, columns: int) -> Iterator[Grid]:
         """Its rows, in one grid unless they leave out many cells, which take memory as columns."""
         step = max(self.nbytes, _FEW_CELLS) // max(columns, 1)
+        if len(self) <= step:
+            yield self
+            return
         for start in range(0, len(self), step):
             part, rows = copy(self), slice(start, start + step)
             vars(part).pop("_by_column", None)
