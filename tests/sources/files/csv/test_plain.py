@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+import tracemalloc
 from datetime import datetime
 
 import pytest
@@ -13,7 +14,7 @@ from hypothesis import strategies as st
 
 import aggpipe
 from aggpipe import AggregationError
-from aggpipe.sources.files.csv import plain
+from aggpipe.sources.files.csv import dates, plain
 from aggpipe.sources.files.csv.cells import Cells
 from tests.sources.files.csv.support import column, table
 
@@ -81,6 +82,25 @@ def test_a_table_of_any_width(width):
     assert repr(found) == repr([{"c1": n} for n in [1.0] * len(rows) + [0.5] + [1.0] * len(rows)])
 
 
+def test_the_cells_that_short_rows_leave_out_stay_under_the_memory_limit(tmp_path):
+    header = ",".join(f"c{number}" for number in range(100))
+    (path := tmp_path / "short.csv").write_text(header + "\n" + "1\n2,a\n" * 30_000)
+    cursor = aggpipe.aggregate(path, [], memory_limit="32MB")
+    tracemalloc.start()
+    try:
+        for row, expected in zip(cursor, [{"c0": 1}, {"c0": 2, "c1": "a"}] * 30_000, strict=True):
+            assert row == expected
+        assert tracemalloc.get_traced_memory()[1] < 32 << 20
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_refusal_among_many_short_rows_has_its_line():
+    header = ",".join(f"c{number}.int32()" for number in range(100))
+    with pytest.raises(AggregationError, match="line 7002: 'x'"):
+        table(header + "\n" + "1\n" * 7000 + "x\n1\n")
+
+
 def test_blocks_that_end_with_a_row():
     found = table("a,b\n" + "1,2\n" * 20_000, [{"$sortByCount": "$b"}], **SMALL)
     assert found == [{"_id": 2, "count": 20_000}]
@@ -130,6 +150,22 @@ def test_dates_of_more_than_one_shape(odd):
     expected = datetime.fromisoformat(odd.removesuffix("Z"))
     assert column(odd, odd) == [expected] * 2
     assert column("2024-04-03T00:00", odd, "2024-04-03") == [DAY, expected, DAY]
+
+
+@pytest.mark.parametrize(
+    ("name", "parser"), [("v", "_date"), ("v.date(Monday 2 January 2006)", "_in_layout")]
+)
+def test_a_date_that_repeats_among_empty_cells_is_parsed_once(monkeypatch, name, parser):
+    parse, calls = getattr(dates, parser), []
+    monkeypatch.setattr(dates, parser, lambda *given: calls.append(given) or parse(*given))
+    cells = ["Wednesday 3 April 2024", *[""] * 9] * 20
+    assert column(*cells, name=name) == [DAY if cell else ... for cell in cells]
+    assert len(calls) == 1
+
+
+@given(st.lists(st.text('a"\0\n þÿ', max_size=4)))
+def test_cells_give_back_the_texts_that_they_were_made_of(items):
+    assert Cells.of(items).items == items
 
 
 @pytest.mark.parametrize("quote", ["", '"'])
