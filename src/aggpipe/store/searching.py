@@ -183,6 +183,8 @@ class Search:
 
     def _input(self, order_shows: bool = True) -> tuple[list[Document] | Source, Pipeline]:
         """A few documents or a source of many, and the stages that make the result of them."""
+        if self._has_text and self.collection.view():
+            raise AggregationError(INDEX_NOT_FOUND, "text index required, and a view has none")
         with self.collection.storage.lock:
             return self._source(*self._narrowed(order_shows))
 
@@ -228,8 +230,6 @@ class Search:
 
     def results(self, projection: Document | None) -> Iterator[Document]:
         """The documents that match now. They may be the stored ones, which must not be changed."""
-        if self._has_text and self.collection.view():
-            raise AggregationError(INDEX_NOT_FOUND, "text index required, and a view has none")
         reshape = self.projection(projection)
         given, stages = self._input()
         if not isinstance(given, list):

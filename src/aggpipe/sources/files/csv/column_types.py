@@ -21,7 +21,7 @@ from aggpipe.errors import AggregationError, did_you_mean
 from aggpipe.formats.formulas import unguarded
 from aggpipe.sources.files.csv.cells import Cells
 from aggpipe.sources.files.csv.dates import LAYOUTS, layout_reader
-from aggpipe.sources.files.csv.json_cells import plain_json, read_json
+from aggpipe.sources.files.csv.json_cells import are_plain, plain_json, read_json
 from aggpipe.sources.files.csv.numbers import read_numbers
 from aggpipe.values.extended_json import all_unwrapped
 from aggpipe.values.types import INT_MAX, LONG_MAX, MISSING, Value, brief
@@ -107,8 +107,10 @@ BOOLEAN: Final = ColumnType("true or false", _each(lambda cell: _TRUTHS[cell.low
 OBJECT_ID: Final = ColumnType(
     "an ObjectId", _object_ids, in_bulk=lambda cells: cells.each_once(_exported_ids)
 )
-JSON: Final = ColumnType("JSON", read_json)
-PLAIN_JSON: Final = JSON._replace(in_bulk=plain_json)
+JSON: Final = ColumnType(
+    "JSON", read_json, in_bulk=lambda c: plain_json(c) if are_plain(c) else None
+)
+PLAIN_JSON: Final = JSON._replace(in_bulk=plain_json)  # as the first pass has found all cells
 
 _NUMBERS: Final[dict[str, Callable[[str], Value]]] = {
     "int32": partial(_within, INT_MAX, int),

@@ -72,7 +72,7 @@ def _date(is_day_first: bool, cell: str) -> Value:
     return datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}T{hour:0>2}{rest}{offset}")
 
 
-def _each_once(read: Callable[[str], Value], cells: list[str]) -> list[Value]:
+def _cached(read: Callable[[str], Value], cells: list[str]) -> list[Value]:
     """Parsing is so slow that this pays even where few cells repeat, or most are empty."""
     return list(map(cache(read), cells))
 
@@ -97,7 +97,7 @@ def read_dates(is_day_first: bool, cells: list[str]) -> list[Value]:
     with suppress(ValueError):
         # Without the Z a date is in its canonical form already.
         return list(map(datetime.fromisoformat, "\n".join(cells).replace("Z", "").splitlines()))
-    return _each_once(partial(_date, is_day_first), cells)
+    return _cached(partial(_date, is_day_first), cells)
 
 
 def _codes(pairs: str) -> dict[str, str]:
@@ -139,4 +139,4 @@ def layout_reader(codes: Mapping[str, str], layout: str) -> Callable[[list[str]]
     used = [code for code in re.findall("%.", format) if code != "%%"]
     if len(used) > len(set(used)) or not {"%Y", "%y"}.intersection(used):
         raise ValueError
-    return partial(_each_once, partial(_in_layout, format))
+    return partial(_cached, partial(_in_layout, format))

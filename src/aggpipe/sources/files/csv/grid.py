@@ -61,6 +61,7 @@ class Grid:
         self._ends = self._cell_ends(feeds | returns | separators, quotes, spaces, is_last)
         lasts = np.flatnonzero(self._raw.take(self._ends) != ord(separator))
         self.nbytes = int(self._ends[lasts[-1]]) + 1 if lasts.size else 0
+        self.cells = len(self._ends)  # those of blank rows too
         self._check_encoding()
         self._starts = np.zeros(len(self._ends) + 1, np.intp)
         np.add(self._ends, 1, out=self._starts[1:])

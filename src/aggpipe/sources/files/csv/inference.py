@@ -15,7 +15,7 @@ from aggpipe.sources.files.csv import column_types, dates, numbers, plain
 from aggpipe.sources.files.csv.cells import Cells
 from aggpipe.sources.files.csv.column_types import NULLS, TEXT, UNREADABLE, ColumnType
 from aggpipe.sources.files.csv.date_names import may_name_date, names_date
-from aggpipe.sources.files.csv.json_cells import read_json
+from aggpipe.sources.files.csv.json_cells import are_plain, read_json
 from aggpipe.values.types import LONG_MAX, LONG_MIN, brief
 
 _SPELLINGS: Final = {
@@ -131,9 +131,7 @@ class Evidence:
         if "unit" in self.seen or "$" in text or not text.isascii():
             self._units.update(_UNIT.findall(text) if self.seen.keys() & numbers.SPELLINGS else ())
         try:
-            if "json" in self.seen and plain.passing(plain.JSON + r"\x00")(cells.data) < len(
-                cells.data
-            ):
+            if "json" in self.seen and not are_plain(cells):
                 self._is_plain_json = False
                 read_json(list(set(cells.filled).difference(NULLS)))
         except UNREADABLE:

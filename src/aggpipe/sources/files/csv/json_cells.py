@@ -14,6 +14,7 @@ import numpy as np
 from aggpipe.columns.base import Column
 from aggpipe.columns.mapped import Mapped
 from aggpipe.errors import FAILED_TO_PARSE, AggregationError
+from aggpipe.sources.files.csv import plain
 from aggpipe.sources.files.csv.cells import Cells
 from aggpipe.sources.files.csv.dates import AS_ZEROS
 from aggpipe.values.canonical import MAX_DEPTH
@@ -82,6 +83,11 @@ def _decoded_lazily(cells: Cells) -> Iterable[Value]:
     return (MISSING if is_empty else next(values) for is_empty in cells.is_empty.tolist())
 
 
+def are_plain(cells: Cells) -> bool:
+    """Whether all are valid, with no wrapper and no escape, so that decoding cannot fail."""
+    return plain.passing(plain.JSON + r"\x00")(cells.data) == len(cells.data)
+
+
 def plain_json(cells: Cells) -> Column:
-    """The first pass found all plain, so each is decoded only when it is needed."""
+    """If they `are_plain`. Each is decoded only when it is needed."""
     return Mapped(cells, _decoded_lazily, cells.types(list, dict))

@@ -28,6 +28,7 @@ Skips: TypeAlias = Callable[[Header], Callable[[bytes], int]]
 # The first grid has one size under any memory limit, since the header draws conclusions from it.
 _FIRST_BYTES: Final = 1 << 14
 _SKIPPED_BYTES: Final = 1 << 18  # at a time, so that they stay in the CPU's cache
+_CELL_BYTES: Final = 8  # a block of shorter cells is smaller
 _TITLE_CELLS: Final = 2
 _BYTE_ORDER_MARK: Final = b"\xef\xbb\xbf"
 _NAMES_SEPARATOR: Final = re.compile(rb'"?sep=([,;|\t])"?[,;\t]*(?:\r\n|\r|\n)')  # for Excel
@@ -111,7 +112,9 @@ class RowReader(Reader[tuple[Header, Grid]]):
             self._supply.unread(data[grid.nbytes :])
             yield grid, is_unended
             rest, self._line = len(data) - grid.nbytes, grid.next_line()
-            wanted = max(self._block, rest)  # doubling keeps the time linear for a long row
+            # Each cell takes memory, however short. Doubling keeps the time linear for a long row.
+            fullness = min(len(data) / (_CELL_BYTES * max(grid.cells, 1)), 1)
+            wanted = max(int(self._block * fullness), rest, 1)
 
     def blocks(self) -> Iterator[tuple[Header, Grid]]:
         header = None
