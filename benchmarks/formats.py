@@ -21,7 +21,7 @@ from bson import ObjectId
 import aggpipe
 from aggpipe.formats.mongodump import Metadata
 from aggpipe.output.mongodump import SavedCollection, write_dump
-from benchmarks.groupings import DISTINCT, JOBS, ROUNDS, as_stored, check, seconds
+from benchmarks.groupings import JOBS, ROUNDS, as_stored, check, seconds
 from benchmarks.timing import report
 from benchmarks.workloads import Doc, sales
 
@@ -138,7 +138,7 @@ def backups(folder: Path, documents: list[Doc], expected: list[Doc], job: str) -
 
 
 def main(count: int = 200_000) -> None:
-    documents = list(map(as_stored, sales(DISTINCT))) * max(1, count // DISTINCT)
+    documents = list(map(as_stored, sales(count)))  # no copies, as cells that repeat are quicker
     print(f"{len(documents):,} documents; best CPU time of {ROUNDS}")
     expected = {job: JOBS[job].by_hand(documents) for job in JOBS}
     with tempfile.TemporaryDirectory() as folder:

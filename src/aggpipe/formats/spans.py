@@ -66,7 +66,8 @@ class Spans:
         """If all are short: a row of words for each, filled up with one zero byte or more."""
         count = int(self.lengths.max(initial=0)) // _WORD + 1
         width = count * _WORD
-        if width > len(PADDING) or (width - _WORD) * self.size > _MOST_GROWTH * self.lengths.sum():
+        is_uneven = count > 1 and (width - _WORD) * self.size > _MOST_GROWTH * self.lengths.sum()
+        if is_uneven or width > len(PADDING):
             return None
         windows: Array = np.ndarray(len(self._text) - width + 1, f"V{width}", self._text, 0, (1,))
         words = windows[self._starts].view(np.uint64).reshape(-1, count)
@@ -94,8 +95,10 @@ class Spans:
         """If each has under eight bytes, and those only digits, a minus and a decimal mark."""
         if self.words is None or self.words.shape[1] > 1:
             return None
-        is_negative = self.firsts == ord("-")
-        words = self.words.ravel() >> is_negative * np.uint8(8)
+        words, negative = self.words.ravel(), (self.firsts == ord("-")).nonzero()[0]
+        if len(negative):
+            words = words.copy()
+            words[negative] >>= 8
         others = ~words >> 4 & EACH_BYTE  # than digits
         first_other = others & -others
         whole_part, point = first_other - 1, words & first_other * 0xFF
@@ -106,10 +109,13 @@ class Spans:
             return None
         words &= EACH_BYTE * 0x0F
         for factor, shift, mask in _STEPS:
-            words = (words * factor + (words >> shift)) & mask
+            words *= factor << shift | 1
+            words >>= shift
+            words &= mask
         # Both are exact, so the quotient is the nearest double.
         numbers = words.view(np.int64) / _DIVISORS.take(np.bitwise_count(whole_part) >> 3)
-        np.negative(numbers, out=numbers, where=is_negative & (has_point | (words != 0)))
+        negative = negative[has_point[negative] | (words[negative] != 0)]  # an int has no -0
+        numbers[negative] *= -1
         if not has_point.any():
             return Numbers(numbers.astype(np.int64), INT)
         return Numbers(numbers, DOUBLE if has_point.all() else has_point * np.uint8(DOUBLE))

@@ -8,7 +8,6 @@ from functools import cache
 from typing import Final
 
 import msgspec
-import numpy as np
 
 from aggpipe.columns.base import ObjectColumn
 from aggpipe.columns.typed import Numbers
@@ -99,7 +98,7 @@ def plain_numbers(kind: type, mark: str, cells: Cells) -> Numbers | None:
     if kind is int:
         return Numbers(*cells.tagged(found.data, INT)) if found.top == INT else None
     data = found.data.astype(float)
-    np.copysign(data, -1, out=data, where=present.firsts == ord("-"))  # as -0 has lost its sign
+    data[(present.firsts == ord("-")) & (data == 0)] = -0.0  # which has lost its sign as an int
     return Numbers(*cells.tagged(data, DOUBLE))
 
 
