@@ -13,7 +13,7 @@ from typing import Any, Final, Self
 import numpy as np
 from bson import Int64
 
-from aggpipe.columns.base import Array, Column, Mask, ObjectColumn, Rows, TypedColumn
+from aggpipe.columns.base import Array, Column, Mask, ObjectColumn, Rows, TypedColumn, slices
 from aggpipe.lazy import lazy
 from aggpipe.values.dates import DAY, EPOCH, FIRST_MILLIS, LAST_MILLIS, SECOND
 from aggpipe.values.numbers import DOUBLE, INT, LONG
@@ -104,7 +104,9 @@ class Tagged(TypedColumn):
         return self._listable().tolist()  # type: ignore[no-any-return]
 
     def lazily(self) -> Iterable[Value]:
-        return listed_lazily(self._listable())
+        if self.uniform or self.size <= 4 * _PIECE:
+            return listed_lazily(self._listable())
+        return chain.from_iterable(piece.raw() for piece in slices(self, 4 * _PIECE))
 
     def take(self, rows: Rows) -> Self:
         return type(self)(self.data.take(rows), self.tags if self.uniform else self.tags.take(rows))

@@ -65,12 +65,13 @@ def _pieces(cells: Cells) -> Iterator[list[Value]]:
     sizes = (
         cells.lengths + 1 if cells.words is None else np.full(cells.size, cells.words.strides[0])
     )
-    pieces = np.split(text, sizes.cumsum()[_PIECE - 1 : -1 : _PIECE])
-    has_wrappers = _DOLLAR in text
-    for row, piece in zip(range(0, cells.size, _PIECE), pieces):
-        found = []
-        with suppress(msgspec.DecodeError):
-            found = _DECODER.decode_lines(piece.data)
+    edges = [0, *sizes.cumsum()[_PIECE - 1 :: _PIECE].tolist(), len(text)]
+    data, has_wrappers = text.data, _DOLLAR in text
+    for row, start, end in zip(range(0, cells.size, _PIECE), edges, edges[1:]):
+        try:
+            found = _DECODER.decode_lines(data[start:end])
+        except msgspec.DecodeError:
+            found = []
         if has_wrappers or len(found) != min(_PIECE, cells.size - row):
             raise AggregationError(FAILED_TO_PARSE, "a CSV file has changed while it was read")
         yield found
