@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Final, Self
 
@@ -18,6 +18,7 @@ EACH_BYTE: Final = 0x0101010101010101
 PADDING: Final = bytes(128)  # as wide as the spans that are quicker to gather by numpy
 
 _WORD: Final = 8
+_STRETCH: Final = 1024  # rows, which stay in the CPU's cache
 _MOST_GROWTH: Final = 4  # of their bytes, when each span is as wide as the widest
 _MIXERS: Final = MIXER ** np.arange(8, dtype=np.uint64)  # for so many words; more seldom repeat
 _FILLER: Final = b"\xff"  # which UTF-8 never has
@@ -62,17 +63,35 @@ class Spans:
         return np.frombuffer(self._text, np.uint8).take(self._starts)
 
     @lazy
+    def _windows(self) -> Array | None:
+        """If all are short: the bytes from each place on, in more words than the longest fills."""
+        extra = int(self.lengths.max(initial=0)) // _WORD * _WORD
+        is_uneven = extra and extra * self.size > _MOST_GROWTH * self.lengths.sum()
+        if is_uneven or (width := extra + _WORD) > len(PADDING):
+            return None
+        return np.ndarray(len(self._text) - width + 1, f"V{width}", self._text, 0, (1,))
+
+    @lazy
     def words(self) -> Array | None:
         """If all are short: a row of words for each, filled up with one zero byte or more."""
-        count = int(self.lengths.max(initial=0)) // _WORD + 1
-        width = count * _WORD
-        is_uneven = count > 1 and (width - _WORD) * self.size > _MOST_GROWTH * self.lengths.sum()
-        if is_uneven or width > len(PADDING):
-            return None
-        windows: Array = np.ndarray(len(self._text) - width + 1, f"V{width}", self._text, 0, (1,))
-        words = windows[self._starts].view(np.uint64).reshape(-1, count)
+        return None if self._windows is None else self._masked(self._windows[self._starts])
+
+    def _masked(self, windows: Array) -> Array:
+        words = windows.view(np.uint64).reshape(-1, count := windows.itemsize // _WORD)
         words &= _masks(count).take(self.lengths, axis=0)
         return words
+
+    @staticmethod
+    def prefetch(columns: Sequence[Spans]) -> None:
+        """Gathers the words of columns of the same rows, so that each row is fetched only once."""
+        short = [(each, each._windows) for each in columns if each._windows is not None]
+        gathered = [np.empty(each.size, windows.dtype) for each, windows in short]
+        for start in range(0, columns[0].size if short else 0, _STRETCH):
+            rows = slice(start, start + _STRETCH)
+            for (each, windows), found in zip(short, gathered):
+                found[rows] = windows[each._starts[rows]]
+        for (each, _), found in zip(short, gathered):
+            each.words = each._masked(found)
 
     def joined(self) -> bytes:
         """Each with a zero byte after it."""

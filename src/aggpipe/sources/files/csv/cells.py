@@ -28,13 +28,17 @@ class Cells(Spans):
         text = text.replace(b'"', b'""')
         return cls.of_rows(text, np.argwhere(np.frombuffer(text, np.uint8) == 0))[0]
 
+    @property
+    def seem_quoted(self) -> bool:
+        """Going by the first. The words of such cells are wanted only without their quotes."""
+        return self.size > 0 and self._text[self._starts[0]] == _QUOTE
+
     @lazy
     def firsts(self) -> Array:
-        """The words lie closer together, and are wanted in any case unless there are quotes."""
-        is_quoted = self.size and self._text[self._starts[0]] == _QUOTE
-        return (
-            super().firsts if is_quoted or self.words is None else self.words[:, 0].astype(np.uint8)
-        )
+        """The words lie closer together than the cells. An empty cell's byte means nothing."""
+        if self.seem_quoted or self.words is None:
+            return super().firsts
+        return self.words[:, 0].astype(np.uint8)
 
     @lazy
     def is_empty(self) -> Mask:

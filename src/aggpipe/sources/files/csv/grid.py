@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from copy import copy
 from functools import cache
 from typing import Final
@@ -189,7 +189,19 @@ class Grid:
     def column(self, number: int) -> Cells:
         """The cells of one column. A row that is too short has an empty one."""
         starts, ends = self._bounds(number)
-        cells = Cells(self._padded, starts, ends)
+        return self._bare(Cells(self._padded, starts, ends), starts, ends)
+
+    def columns(self, numbers: Sequence[int]) -> Iterator[Cells]:
+        """The same for several, and quicker if all rows are as wide."""
+        if self._by_column is None:
+            return map(self.column, numbers)
+        bounds = list(map(self._bounds, numbers))
+        found = [Cells(self._padded, *each) for each in bounds]
+        Cells.prefetch([cells for cells in found if not cells.seem_quoted])
+        return (self._bare(cells, *each) for cells, each in zip(found, bounds))
+
+    def _bare(self, cells: Cells, starts: Rows, ends: Rows) -> Cells:
+        """Without the spaces and quotes around them."""
         is_spaced = self._is_spaced and (
             _SPACE in cells.firsts or _SPACE in self._raw.take(ends - 1)
         )

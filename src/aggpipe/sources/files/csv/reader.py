@@ -86,8 +86,7 @@ def _inferred(
     }
 
 
-def _column(sheet: _Sheet, heading: Heading, kind: ColumnType) -> Column:
-    cells = sheet.grid.column(heading.number)
+def _column(sheet: _Sheet, heading: Heading, kind: ColumnType, cells: Cells) -> Column:
     try:
         return kind.column(cells)
     except UNREADABLE:
@@ -171,7 +170,8 @@ def read_tables(
     for part in parts:
         is_checked = False
         for sheet in _sheets(separator, part, first._replace(report=report_second)):
-            columns = {h.path: _column(sheet, h, h.declared or types[h.name]) for h in sheet.used}
+            texts = zip(sheet.used, sheet.grid.columns([each.number for each in sheet.used]))
+            columns = {h.path: _column(sheet, h, h.declared or types[h.name], c) for h, c in texts}
             if not is_checked:
                 is_checked = True
                 _warn_of_misspelt(sheet, reading.fields or ())
