@@ -5,7 +5,7 @@ import io
 import json
 import re
 import tracemalloc
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import pytest
 from bson import ObjectId
@@ -184,6 +184,28 @@ def test_json_is_decoded_for_any_rows(wanted, longest):
     writer.writerows([("n", "v"), *((v[0], json.dumps(v, ensure_ascii=False)) for v in values)])
     found = table(text.getvalue(), [{"$match": {"n": {"$in": list(wanted)}}}])
     assert found == [{"n": n, "v": values[n]} for n in wanted]
+
+
+@pytest.mark.parametrize("gaps", [0, 3, 7])
+def test_every_plain_type_in_many_rows_of_one_block(tmp_path, gaps):
+    def document(n):
+        fields = {
+            "id": ObjectId(n.to_bytes(12)),
+            "same": ObjectId((n % 9).to_bytes(12)),
+            "at": DAY + timedelta(milliseconds=n * 86_399_999),
+            "whole": n - 5000,
+            "double": (n - 5000) / 8,
+            "name": f"é{n % 50}",
+            "tags": [f"t{n}"] * (n % 3),
+            "to": {"zip": n},
+        }
+        kept = (item for k, item in enumerate(fields.items()) if not (gaps and (n + k) % gaps == 1))
+        return {"n": n} | dict(kept)
+
+    documents = list(map(document, range(12_000)))
+    aggpipe.aggregate(documents, []).write(path := tmp_path / "all.csv")
+    assert aggpipe.aggregate(path, []).to_list() == documents
+    assert aggpipe.aggregate(path, [{"$match": {"n": {"$gt": 9}}}]).to_list() == documents[10:]
 
 
 @pytest.mark.parametrize("late", ["[1", "[1] [2]", '"{""$minKey"":1}"'])

@@ -7,11 +7,13 @@ from typing import Final
 
 # Each is matched against a name's words, in lower case and with a space on both sides of each.
 _QUANTITY: Final = re.compile(
+    # It ends as a quantity does, or starts as a count.
     " (?:id|key|code|zip|no|nr|number|count|qty|units|amount|amt|total|sum|balance|price|cost|fee"
     "|value|salary|pay|rate|days|minutes|seconds|ms|betrag|montant|importe|valor) $"
     "|^ (?:num|number|count|days|seconds) (?!date )"
+    # Such as "total paid" and "created by", but not "value date".
     "|^(?!.* date |.*ed (?:at|on) $)(?: (?:total|amount|balance|price|cost|value|salary) |.* by $)"
-    r"|(?<=\w)(?<! valid)(?<! effective) to date $"
+    r"|(?<=\w)(?<! valid)(?<! effective) to date $"  # as in "year to date"
 )
 _CERTAIN: Final = re.compile(
     r" (?:(?!\w*(?:up|candi|man|vali|soli|qui|ommo)date )\w*date|dates|datetime|timestamp|dob|born"
